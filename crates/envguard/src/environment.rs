@@ -1,0 +1,183 @@
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use crate::secret::DISTINCTIVE_LEN;
+use crate::{Provider, Secret, classify};
+
+/// Why a variable did not reach the child.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum DropReason {
+    /// No rule passes it.
+    NotListed,
+    /// It is on the `never` list.
+    Never,
+    /// It can make a program run code, and was not named exactly.
+    RunsCode,
+    /// It describes the host's folders or session, and was not named exactly.
+    HostState,
+    /// It is a proxy setting, and the child is not on the host's network.
+    NoHostNetwork,
+    /// It is a credential, holds one, or configures the provider that one is for.
+    Credential,
+}
+
+impl fmt::Display for DropReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NotListed => "it is not listed",
+            Self::Never => "it is on the never list",
+            Self::RunsCode => "it can run code, so it passes only by its exact name",
+            Self::HostState => "it describes the host, so it passes only by its exact name",
+            Self::NoHostNetwork => "proxy settings pass only with the host's network",
+            Self::Credential => "it belongs to a credential",
+        })
+    }
+}
+
+/// The rule that let a variable in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    Base,
+    Provider,
+    Named,
+    Secret,
+}
+
+#[derive(Clone)]
+struct Variable {
+    value: OsString,
+    origin: Origin,
+}
+
+/// A child's whole environment, from [`EnvPolicy::build`](crate::EnvPolicy::build). `Debug` shows
+/// names only.
+#[derive(Clone)]
+pub struct Environment {
+    vars: BTreeMap<OsString, Variable>,
+    dropped: BTreeMap<OsString, DropReason>,
+}
+
+impl Environment {
+    pub(crate) fn empty() -> Self {
+        Self {
+            vars: BTreeMap::new(),
+            dropped: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) fn insert(&mut self, name: &OsStr, value: OsString, origin: Origin) {
+        self.dropped.remove(name);
+        self.vars.insert(name.into(), Variable { value, origin });
+    }
+
+    pub(crate) fn drop_variable(&mut self, name: &OsStr, reason: DropReason) {
+        self.vars.remove(name);
+        self.dropped.insert(name.into(), reason);
+    }
+
+    /// A variable's value.
+    pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.vars.get(name.as_ref()).map(|var| &*var.value)
+    }
+
+    /// Every name and value, sorted by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.vars.iter().map(|(name, var)| (&**name, &*var.value))
+    }
+
+    /// The variables that were left out, and why, sorted by name.
+    pub fn dropped(&self) -> impl Iterator<Item = (&OsStr, DropReason)> {
+        self.dropped.iter().map(|(name, reason)| (&**name, *reason))
+    }
+
+    /// Sets a variable of the caller's own making, such as `HOME`. The policy is not consulted.
+    pub fn set(&mut self, name: impl AsRef<OsStr>, value: impl Into<OsString>) -> &mut Self {
+        self.insert(name.as_ref(), value.into(), Origin::Named);
+        self
+    }
+
+    /// Replaces the command's whole environment with this one. For another command type, clear its
+    /// environment and pass it [`iter`](Self::iter).
+    pub fn apply<'c>(&self, command: &'c mut Command) -> &'c mut Command {
+        command.env_clear().envs(self.iter())
+    }
+
+    /// The values to redact: the provider's key, each secret however short, and other values of
+    /// eight bytes or more that look like credentials.
+    pub fn secrets(&self) -> Vec<Secret> {
+        let mut secrets = Vec::new();
+        for (name, var) in &self.vars {
+            let (name, value) = (name.to_string_lossy(), var.value.to_string_lossy());
+            let granted = var.origin == Origin::Secret || Provider::is_any_key(&name);
+            if granted || classify::is_credential(&name, value.as_bytes()) {
+                let password =
+                    classify::url_userinfo(&value).and_then(|user| user.rsplit(':').next());
+                secrets.extend(
+                    password
+                        .filter(|part| part.len() >= DISTINCTIVE_LEN)
+                        .map(Secret::new),
+                );
+                if granted || value.len() >= DISTINCTIVE_LEN {
+                    secrets.push(Secret::new(value));
+                }
+            }
+        }
+        secrets
+    }
+
+    /// Removes every variable that holds `secret`, under whatever name. A secret shorter than eight
+    /// bytes must be the whole value.
+    pub fn withhold(&mut self, secret: &Secret) -> &mut Self {
+        self.withhold_where(|_, var| secret.is_in(var.value.as_encoded_bytes()));
+        self
+    }
+
+    /// The environment for checks and terminals: this one without any credential.
+    ///
+    /// That removes every provider's variables, each secret, whatever looks like a credential by its
+    /// name (`*_TOKEN`, `*_KEY`, `*PASSWORD`, ...) or value (a URL with a password, a private key, a
+    /// well-known token prefix), and every copy of those values. A credential with a plain name and
+    /// shape is recognised only if it was passed as a [`secret`](crate::EnvPolicy::secret).
+    #[must_use]
+    pub fn without_credentials(&self) -> Self {
+        let secrets = self.secrets();
+        let mut clean = self.clone();
+        clean.withhold_where(|name, var| {
+            let value = var.value.as_encoded_bytes();
+            matches!(var.origin, Origin::Secret | Origin::Provider)
+                || Provider::ALL.iter().any(|provider| provider.owns(name))
+                || classify::is_credential(name, value)
+                || secrets.iter().any(|secret| secret.is_in(value))
+        });
+        clean
+    }
+
+    fn withhold_where(&mut self, unwanted: impl Fn(&str, &Variable) -> bool) {
+        let removed = self
+            .vars
+            .extract_if(.., |name, var| unwanted(&name.to_string_lossy(), var));
+        self.dropped
+            .extend(removed.map(|(name, _)| (name, DropReason::Credential)));
+    }
+}
+
+impl<'e> IntoIterator for &'e Environment {
+    type Item = (&'e OsStr, &'e OsStr);
+    type IntoIter = Box<dyn Iterator<Item = Self::Item> + 'e>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        Box::new(self.iter())
+    }
+}
+
+impl fmt::Debug for Environment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.vars.keys()).finish()
+    }
+}

@@ -1,0 +1,23 @@
+use crate::Provider;
+
+/// Why a request was refused. No message holds a variable's value.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A variable's name or `NAME[=VALUE]` is malformed. The text is not repeated, since it may be
+    /// a secret pasted in the wrong place.
+    #[error("invalid variable: {0}")]
+    InvalidVariable(&'static str),
+    /// The name is not one of [`Provider::ALL`].
+    #[error("unknown provider {0:?}: use claude, codex, gemini, opencode or hermes")]
+    UnknownProvider(String),
+    /// None of the provider's key variables is set.
+    #[error("no key for {0}: {fix}", fix = .0.missing_key_fix())]
+    MissingKey(Provider),
+    /// A variable that should hold a secret is unset or empty.
+    #[error("{0} is unset or empty: export it first")]
+    MissingVariable(String),
+    /// A variable that should hold a secret is not UTF-8.
+    #[error("{0} is not valid UTF-8: export it as text, in base64 for example")]
+    NotUnicode(String),
+}

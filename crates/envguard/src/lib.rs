@@ -1,0 +1,45 @@
+//! A child's environment, built from nothing.
+//!
+//! An [`EnvPolicy`] picks variables from a [`ParentEnv`]: a small base, one [`Provider`]'s
+//! namespace, and what the operator lists. The resulting [`Environment`] applies to any command
+//! and names what it dropped.
+//!
+//! ```
+//! use stockade_envguard::{EnvPolicy, ParentEnv, Provider};
+//!
+//! // A real program calls `ParentEnv::ambient()`.
+//! let parent = ParentEnv::from_iter([
+//!     ("PATH", "/usr/bin:."),
+//!     ("ANTHROPIC_API_KEY", "dummy-key"),
+//!     ("GITHUB_TOKEN", "dummy-token"),
+//! ]);
+//! let agent = EnvPolicy::new()
+//!     .provider(Provider::Claude)
+//!     .pass("RUST_LOG=debug".parse()?)
+//!     .build(&parent)?;
+//! assert_eq!(agent.get("PATH").unwrap(), "/usr/bin");
+//! assert!(agent.get("GITHUB_TOKEN").is_none());
+//!
+//! let check = agent.without_credentials();
+//! assert!(check.get("ANTHROPIC_API_KEY").is_none());
+//! check.apply(&mut std::process::Command::new("cargo"));
+//! # Ok::<(), stockade_envguard::Error>(())
+//! ```
+#![forbid(unsafe_code)]
+
+mod classify;
+mod environment;
+mod error;
+mod parent;
+mod policy;
+mod provider;
+mod secret;
+mod spec;
+
+pub use environment::{DropReason, Environment};
+pub use error::Error;
+pub use parent::ParentEnv;
+pub use policy::EnvPolicy;
+pub use provider::{Provider, ProviderKey};
+pub use secret::Secret;
+pub use spec::{EnvSpec, VarName};

@@ -1,0 +1,54 @@
+use std::collections::BTreeMap;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
+
+use crate::{Error, Secret};
+
+/// The parent's variables, read once. `Debug` shows names only.
+///
+/// Collect one from name and value pairs, or call [`ParentEnv::ambient`].
+#[derive(Clone, Default)]
+pub struct ParentEnv(BTreeMap<OsString, OsString>);
+
+impl ParentEnv {
+    /// Copies this process's environment. Nothing else in the crate reads it.
+    pub fn ambient() -> Self {
+        std::env::vars_os().collect()
+    }
+
+    /// A variable's value.
+    pub fn get(&self, name: impl AsRef<OsStr>) -> Option<&OsStr> {
+        self.0.get(name.as_ref()).map(OsString::as_os_str)
+    }
+
+    /// Every variable, sorted by name.
+    pub fn iter(&self) -> impl Iterator<Item = (&OsStr, &OsStr)> {
+        self.0.iter().map(|(name, value)| (&**name, &**value))
+    }
+
+    /// A variable's value as a secret; `None` if it is unset or blank.
+    pub(crate) fn secret(&self, name: &str) -> Result<Option<Secret>, Error> {
+        match self.get(name).map(OsStr::to_str) {
+            None => Ok(None),
+            Some(None) => Err(Error::NotUnicode(name.into())),
+            Some(Some(value)) => Ok((!value.trim().is_empty()).then(|| Secret::new(value))),
+        }
+    }
+}
+
+impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for ParentEnv {
+    /// Of two variables with one name the first counts, as for `getenv`.
+    fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
+        let mut vars = BTreeMap::new();
+        for (name, value) in pairs {
+            vars.entry(name.into()).or_insert_with(|| value.into());
+        }
+        Self(vars)
+    }
+}
+
+impl fmt::Debug for ParentEnv {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}

@@ -1,0 +1,3 @@
+//! The crate's promises, tested through its public API.
+
+mod environment;
