@@ -1,0 +1,29 @@
+//! The same claim of success, decided by a check that passes, fails and crashes.
+//!
+//! Run it with `cargo run -p stockade-verdict --example checked_outcome`.
+
+use std::error::Error;
+use std::process::Command;
+
+use stockade_verdict::{Attempt, CheckStatus, Node, Task, Verdict, close};
+
+fn main() -> Result<(), Box<dyn Error>> {
+    for check in ["exit 0", "exit 1", "kill -KILL $$"] {
+        let task = Task::new().check(check);
+        let node = Node::builder(&task).start()?;
+        node.inbox()
+            .authorize(node.token().expose())?
+            .submit(Verdict::done("it all works"))?;
+        let record = node.end();
+
+        // A check of real work runs the agent's code, so it belongs in a sandbox.
+        let output = Command::new("sh").args(["-c", check]).output()?;
+        let attempt = Attempt::new(record)
+            .check(check, CheckStatus::from_exit(output.status, &output.stderr));
+        match close(&task, &attempt) {
+            Ok(_sealed) => println!("passed"),
+            Err(unsealed) => println!("{unsealed}"),
+        }
+    }
+    Ok(())
+}

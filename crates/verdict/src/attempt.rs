@@ -1,0 +1,173 @@
+//! What was observed of one try at a task.
+
+use std::fmt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use serde::{Deserialize, Serialize};
+
+use crate::NodeRecord;
+
+/// The facts of one try at a task, as the trusted side observed them: the input of [`close`](crate::close).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// What the agent submitted.
+    pub node: NodeRecord,
+    /// What kept its turn from ending normally.
+    pub faults: Vec<Fault>,
+    /// The result of each check that was run.
+    pub checks: Vec<CheckResult>,
+    /// Frozen paths that were changed, created or removed, for display.
+    pub frozen_changes: Vec<String>,
+}
+
+impl Attempt {
+    /// An attempt whose turn ended normally, and whose checks have not run.
+    pub fn new(node: NodeRecord) -> Self {
+        Self {
+            node,
+            faults: Vec::new(),
+            checks: Vec::new(),
+            frozen_changes: Vec::new(),
+        }
+    }
+
+    /// Records that the turn did not end normally.
+    #[must_use]
+    pub fn fault(mut self, fault: Fault) -> Self {
+        self.faults.push(fault);
+        self
+    }
+
+    /// Records one run of a check. If a check is run twice, both runs must pass.
+    #[must_use]
+    pub fn check(mut self, name: impl Into<String>, status: CheckStatus) -> Self {
+        self.checks.push(CheckResult {
+            name: name.into(),
+            status,
+        });
+        self
+    }
+
+    /// Records a change to a path that the operator froze.
+    #[must_use]
+    pub fn frozen_change(mut self, path: impl AsRef<Path>) -> Self {
+        self.frozen_changes
+            .push(path.as_ref().to_string_lossy().into_owned());
+        self
+    }
+}
+
+/// One run of one check.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct CheckResult {
+    /// The check's name in the [`Task`](crate::Task).
+    pub name: String,
+    /// How it ended.
+    pub status: CheckStatus,
+}
+
+/// How a check ended.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case", deny_unknown_fields)]
+#[non_exhaustive]
+pub enum CheckStatus {
+    /// It ran to its end and exited 0.
+    Passed,
+    /// It ran to its end and said no.
+    Failed {
+        /// Its exit code.
+        code: i32,
+    },
+    /// It gave no answer.
+    Faulted(Fault),
+}
+
+impl CheckStatus {
+    /// Reads a finished process: 0 passes, a signal is a crash, and another code fails.
+    ///
+    /// Tools report a full disk with the same code as a failing test, so a failure whose `output`
+    /// (its tail will do) holds the system's message for one is a fault. The output is untrusted,
+    /// and never makes a pass.
+    pub fn from_exit(status: ExitStatus, output: &[u8]) -> Self {
+        const FULL_DISK: [&str; 2] = ["no space left on device", "disk quota exceeded"];
+        match status.code() {
+            Some(0) => Self::Passed,
+            None => Self::Faulted(Fault::new(FaultKind::Crash, status.to_string())),
+            Some(code) => {
+                let output = String::from_utf8_lossy(output).to_ascii_lowercase();
+                match FULL_DISK
+                    .into_iter()
+                    .find(|message| output.contains(message))
+                {
+                    Some(message) => Self::Faulted(Fault::new(FaultKind::DiskFull, message)),
+                    None => Self::Failed { code },
+                }
+            }
+        }
+    }
+}
+
+/// Something that stopped a turn or a check from giving an answer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Fault {
+    /// What kind of thing it was.
+    pub kind: FaultKind,
+    /// The particulars, for a person.
+    pub detail: String,
+}
+
+impl Fault {
+    /// A fault of this kind.
+    pub fn new(kind: FaultKind, detail: impl Into<String>) -> Self {
+        Self {
+            kind,
+            detail: detail.into(),
+        }
+    }
+}
+
+/// The kinds of [`Fault`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// A deadline passed.
+    Timeout,
+    /// The process died.
+    Crash,
+    /// A disk filled up.
+    DiskFull,
+    /// A limit on a resource, such as memory or tokens, was hit.
+    Limit,
+    /// It was cancelled.
+    Cancelled,
+    /// It could not be started.
+    NotStarted,
+    /// The agent broke the protocol, or answered with an error.
+    Protocol,
+    /// The model's provider ended the turn.
+    Provider,
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let what = match self.kind {
+            FaultKind::Timeout => "timed out",
+            FaultKind::Crash => "crashed",
+            FaultKind::DiskFull => "met a full disk",
+            FaultKind::Limit => "hit a limit",
+            FaultKind::Cancelled => "was cancelled",
+            FaultKind::NotStarted => "could not start",
+            FaultKind::Protocol => "ended in an error",
+            FaultKind::Provider => "was ended by the provider",
+        };
+        write!(f, "{what}: {}", self.detail)
+    }
+}

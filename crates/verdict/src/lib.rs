@@ -1,0 +1,50 @@
+//! Decide whether an agent's work passed, without taking its word for it.
+//!
+//! A [`Node`] is one agent's turn at one task. It has a random [`Token`], and takes a [`Verdict`]
+//! only from the token's holder and only on the targets it was given. Code that runs beside the
+//! agent can steal the token, so a verdict is never enough: [`close`] returns [`Sealed`] only when
+//! the operator's checks all passed too. An agent can veto, never grant.
+//!
+//! ```
+//! use stockade_verdict::{Attempt, CheckStatus, Node, Outcome, Task, Verdict, close};
+//!
+//! let task = Task::new().check("cargo test");
+//! let node = Node::builder(&task).start()?;
+//!
+//! // The agent presents its token and claims success.
+//! let token = node.token().expose();
+//! node.inbox().authorize(token)?.submit(Verdict::done("all fixed"))?;
+//!
+//! // The check disagrees, and the check decides.
+//! let attempt = Attempt::new(node.end()).check("cargo test", CheckStatus::Failed { code: 101 });
+//! let unsealed = close(&task, &attempt).unwrap_err();
+//! assert_eq!(unsealed.outcome(), Outcome::Failed);
+//! assert_eq!(unsealed.reasons()[0].code.as_str(), "check-failed");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
+
+#![forbid(unsafe_code)]
+
+mod attempt;
+mod closure;
+#[cfg(feature = "mcp")]
+pub mod mcp;
+mod node;
+mod outcome;
+mod task;
+mod token;
+mod verdict;
+
+pub use attempt::{Attempt, CheckResult, CheckStatus, Fault, FaultKind};
+pub use closure::{Sealed, Unsealed, close};
+pub use node::{Authorized, Inbox, Node, NodeBuilder, NodeRecord, Rejection};
+pub use outcome::{Code, Outcome, Reason};
+pub use task::Task;
+pub use token::Token;
+pub use verdict::{Item, Verdict};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

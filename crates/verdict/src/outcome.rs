@@ -1,0 +1,158 @@
+//! The three outcomes, and the reasons for not passing.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::FaultKind;
+
+/// How a run ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    /// Every check passed, and the agent did not veto.
+    Passed,
+    /// The work was shown to fall short.
+    Failed,
+    /// Nothing was shown either way.
+    Inconclusive,
+}
+
+impl fmt::Display for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Inconclusive => "inconclusive",
+        })
+    }
+}
+
+/// One reason why a run did not pass.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Reason {
+    /// What a program should match on.
+    pub code: Code,
+    /// The check, assertion or path that it is about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// The kind of fault behind a [`Code::TurnFaulted`] or a [`Code::CheckFaulted`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub fault: Option<FaultKind>,
+    /// A sentence for a person. Its wording may change, and it may quote the agent.
+    pub message: String,
+}
+
+impl Reason {
+    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            subject: None,
+            fault: None,
+            message: message.into(),
+        }
+    }
+
+    pub(crate) fn about(self, subject: &str) -> Self {
+        Self {
+            subject: Some(subject.to_owned()),
+            ..self
+        }
+    }
+
+    pub(crate) fn caused_by(self, fault: FaultKind) -> Self {
+        Self {
+            fault: Some(fault),
+            ..self
+        }
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.code, self.message)
+    }
+}
+
+/// How much a reason weighs. The heaviest one present decides the outcome.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Weight {
+    /// Something that a pass needs is missing.
+    Gap,
+    /// The work falls short.
+    Failure,
+    /// The turn cannot be relied on, so what it left behind proves nothing.
+    Void,
+    /// The agent broke the operator's rules, however its turn ended.
+    Violation,
+}
+
+impl Weight {
+    pub(crate) fn outcome(self) -> Outcome {
+        match self {
+            Self::Gap | Self::Void => Outcome::Inconclusive,
+            Self::Failure | Self::Violation => Outcome::Failed,
+        }
+    }
+}
+
+macro_rules! codes {
+    ($($(#[$doc:meta])* $variant:ident = $text:literal, $weight:ident;)*) => {
+        /// The stable code of a [`Reason`]. Codes are added, but never renamed or reused.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Code {
+            $($(#[$doc])* #[serde(rename = $text)] $variant,)*
+        }
+
+        impl Code {
+            /// The code as it appears in JSON.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $text,)*
+                }
+            }
+
+            pub(crate) fn weight(self) -> Weight {
+                match self {
+                    $(Self::$variant => Weight::$weight,)*
+                }
+            }
+        }
+    };
+}
+
+codes! {
+    /// A frozen path was changed, created or removed.
+    FrozenChanged = "frozen-changed", Violation;
+    /// The agent's turn did not end normally.
+    TurnFaulted = "turn-faulted", Void;
+    /// Two differing verdicts came with the node's token.
+    VerdictConflict = "verdict-conflict", Void;
+    /// The verdict judges an assertion that the task does not assign.
+    TargetUnassigned = "target-unassigned", Void;
+    /// A check ran and said no.
+    CheckFailed = "check-failed", Failure;
+    /// The agent says that the task is not done.
+    AgentVeto = "agent-veto", Failure;
+    /// The agent says that an assertion does not hold.
+    TargetVetoed = "target-vetoed", Failure;
+    /// A check gave no answer.
+    CheckFaulted = "check-faulted", Gap;
+    /// A required check has no result.
+    CheckNotRun = "check-not-run", Gap;
+    /// The task has no check.
+    NoChecks = "no-checks", Gap;
+    /// The agent submitted no verdict.
+    NoVerdict = "no-verdict", Gap;
+    /// The verdict leaves out an assigned assertion.
+    TargetUnjudged = "target-unjudged", Gap;
+}
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}
