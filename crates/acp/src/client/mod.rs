@@ -1,0 +1,118 @@
+//! The drivers. `link` is the state that threads or tasks share, and `ops` is each operation, written once.
+
+#[cfg(feature = "tokio")]
+mod asynchronous;
+mod blocking;
+mod link;
+mod ops;
+mod session;
+
+use std::sync::Arc;
+
+use serde_json::value::RawValue;
+
+#[cfg(feature = "tokio")]
+pub use self::asynchronous::AsyncClient;
+pub use self::blocking::Client;
+pub use self::link::Canceller;
+pub use self::session::{Session, SessionConfig};
+use crate::schema::{Implementation, SessionNotification};
+use crate::services::Services;
+use crate::{Files, Limits, Permissions, Terminals};
+
+/// Sets up a client. Begin with [`Client::builder`], and end with [`connect`](Self::connect).
+#[must_use]
+pub struct ClientBuilder {
+    limits: Limits,
+    info: Implementation,
+    services: Services,
+    canceller: Canceller,
+    listeners: Listeners,
+}
+
+type OnNotification = Box<dyn FnMut(&str, &RawValue) + Send>;
+
+struct Listeners {
+    update: Box<dyn FnMut(SessionNotification) + Send>,
+    notification: OnNotification,
+}
+
+impl Default for ClientBuilder {
+    fn default() -> Self {
+        Self {
+            limits: Limits::default(),
+            info: Implementation::new("stockade", env!("CARGO_PKG_VERSION")),
+            services: Services::default(),
+            canceller: Canceller::default(),
+            listeners: Listeners {
+                update: Box::new(drop),
+                notification: Box::new(|_, _| {}),
+            },
+        }
+    }
+}
+
+impl ClientBuilder {
+    /// Replaces the default sizes and deadlines.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+
+    /// The name and version that the agent is told.
+    pub fn client_info(mut self, name: impl Into<String>, version: impl Into<String>) -> Self {
+        self.info = Implementation::new(name, version);
+        self
+    }
+
+    /// Advertises and serves `fs/*`.
+    pub fn files(mut self, files: impl Files + 'static) -> Self {
+        self.services.files = Some(Arc::new(files));
+        self
+    }
+
+    /// Advertises and serves `terminal/*`.
+    pub fn terminals(mut self, terminals: impl Terminals + 'static) -> Self {
+        self.services.terminals = Some(Arc::new(terminals));
+        self
+    }
+
+    /// Decides permission requests. Without it, all are denied.
+    pub fn permissions(mut self, permissions: impl Permissions + 'static) -> Self {
+        self.services.permissions = Some(Arc::new(permissions));
+        self
+    }
+
+    /// Lets another thread stop the client, even while it connects.
+    pub fn canceller(mut self, canceller: &Canceller) -> Self {
+        self.canceller = canceller.clone();
+        self
+    }
+
+    /// Receives each update, in order; all of a turn's come before its end.
+    ///
+    /// It runs where the agent is read, so a slow callback slows the agent, and one that waits for the agent's
+    /// answer waits in vain. It may cancel.
+    pub fn on_update(mut self, callback: impl FnMut(SessionNotification) + Send + 'static) -> Self {
+        self.listeners.update = Box::new(callback);
+        self
+    }
+
+    /// Receives the method and parameters of notifications that the client would ignore: those of extensions, and
+    /// updates that the schema does not know.
+    pub fn on_notification(
+        mut self,
+        callback: impl FnMut(&str, &RawValue) + Send + 'static,
+    ) -> Self {
+        self.listeners.notification = Box::new(callback);
+        self
+    }
+}
+
+impl std::fmt::Debug for ClientBuilder {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ClientBuilder")
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,135 @@
+use std::path::PathBuf;
+
+use serde_json::{Map, Value};
+
+use crate::schema::{
+    HttpHeader, McpServer, McpServerHttp, SessionConfigOption, SessionConfigOptionValue, SessionId,
+    SessionModeState,
+};
+
+/// How to open a conversation. Its `Debug` form leaves out the MCP servers and `_meta`, which hold tokens.
+#[derive(Clone)]
+#[must_use]
+pub struct SessionConfig {
+    pub(super) cwd: PathBuf,
+    pub(super) directories: Vec<PathBuf>,
+    pub(super) servers: Vec<McpServer>,
+    pub(super) meta: Map<String, Value>,
+    pub(super) mode: Option<String>,
+    pub(super) forbidden_modes: Vec<String>,
+    pub(super) model: Option<String>,
+    pub(super) options: Vec<(String, SessionConfigOptionValue)>,
+}
+
+impl SessionConfig {
+    /// A conversation about `cwd`, an absolute path as the agent sees it.
+    pub fn new(cwd: impl Into<PathBuf>) -> Self {
+        Self {
+            cwd: cwd.into(),
+            directories: Vec::new(),
+            servers: Vec::new(),
+            meta: Map::new(),
+            mode: None,
+            forbidden_modes: Vec::new(),
+            model: None,
+            options: Vec::new(),
+        }
+    }
+
+    /// One more folder for the agent to work in. It is an error if the agent takes none.
+    pub fn additional_directory(mut self, path: impl Into<PathBuf>) -> Self {
+        self.directories.push(path.into());
+        self
+    }
+
+    /// Offers an MCP server. It is an error if the agent lacks its transport.
+    pub fn mcp_server(mut self, server: McpServer) -> Self {
+        self.servers.push(server);
+        self
+    }
+
+    /// Offers an MCP server over HTTP, with headers such as `("Authorization", "Bearer ...")`.
+    pub fn mcp_http(
+        self,
+        name: impl Into<String>,
+        url: impl Into<String>,
+        headers: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
+    ) -> Self {
+        let headers = headers
+            .into_iter()
+            .map(|(name, value)| HttpHeader::new(name, value))
+            .collect();
+        self.mcp_server(McpServer::Http(
+            McpServerHttp::new(name, url).headers(headers),
+        ))
+    }
+
+    /// Sets one key of the request's `_meta`.
+    pub fn meta(mut self, key: impl Into<String>, value: Value) -> Self {
+        self.meta.insert(key.into(), value);
+        self
+    }
+
+    /// Sets the agent's mode before the first turn. If that fails, the connection ends with
+    /// [`Error::Mode`](crate::Error::Mode).
+    pub fn mode(mut self, mode: impl Into<String>) -> Self {
+        self.mode = Some(mode.into());
+        self
+    }
+
+    /// Ends the connection if the agent is, or later reports that it is, in `mode`, in any conversation.
+    pub fn forbid_mode(mut self, mode: impl Into<String>) -> Self {
+        self.forbidden_modes.push(mode.into());
+        self
+    }
+
+    /// Chooses the model through the agent's config options. It is an error if the agent does not confirm it.
+    pub fn model(mut self, model: impl Into<String>) -> Self {
+        self.model = Some(model.into());
+        self
+    }
+
+    /// Sets a config option before the first turn. It is an error if the agent does not confirm it.
+    pub fn option(
+        mut self,
+        id: impl Into<String>,
+        value: impl Into<SessionConfigOptionValue>,
+    ) -> Self {
+        self.options.push((id.into(), value.into()));
+        self
+    }
+}
+
+impl std::fmt::Debug for SessionConfig {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("SessionConfig")
+            .field("cwd", &self.cwd)
+            .field("mode", &self.mode)
+            .finish_non_exhaustive()
+    }
+}
+
+/// An open conversation. Only a client makes one, and only once its mode is set.
+#[derive(Debug, Clone)]
+pub struct Session {
+    pub(super) id: SessionId,
+    pub(super) modes: Option<SessionModeState>,
+    pub(super) options: Vec<SessionConfigOption>,
+}
+
+impl Session {
+    /// The agent's id for it. Keep it to load the conversation later.
+    pub fn id(&self) -> &SessionId {
+        &self.id
+    }
+
+    /// The agent's modes, as of the last change that this client made.
+    pub fn modes(&self) -> Option<&SessionModeState> {
+        self.modes.as_ref()
+    }
+
+    /// The agent's config options, as of the last change that this client made.
+    pub fn config_options(&self) -> &[SessionConfigOption] {
+        &self.options
+    }
+}

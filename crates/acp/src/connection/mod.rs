@@ -1,0 +1,441 @@
+//! The client's state machine, for those who write their own driver. It does no I/O and reads no clock.
+//!
+//! Feed [`Connection::receive`] the frames of a [`Framer`](crate::Framer), act on each [`Event`], and write what
+//! [`Connection::take_output`] gives to the agent.
+
+mod call;
+pub(crate) mod modes;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use serde_json::value::RawValue;
+
+pub use self::call::Call;
+use crate::message::{self, Checked, MAX_ID, Message, Strays, parse, rpc_error};
+use crate::schema::{self, ErrorCode, RequestId, SessionId, SessionNotification};
+use crate::tool_calls::ToolCalls;
+use crate::{Error, Limits, Result};
+
+/// Names a request that was sent to the agent.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Ticket(i64);
+
+/// The duty to answer one request of the agent, through [`Connection::respond`].
+#[derive(Debug)]
+#[must_use]
+pub struct Responder(u64);
+
+/// What a frame meant.
+#[derive(Debug)]
+#[non_exhaustive]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "updates are the hot path, and a box would allocate for each"
+)]
+pub enum Event {
+    /// Progress in one of this connection's conversations.
+    Update(SessionNotification),
+    /// The answer to a request.
+    Reply(Ticket, Result<Box<RawValue>>),
+    /// A request of the agent, in one of this connection's conversations.
+    Call(Responder, Call),
+    /// The method and parameters of an extension's notification, or of an update that the schema does not know.
+    Notification(String, Box<RawValue>),
+}
+
+/// One client's view of one agent: open requests both ways, conversations, and unsent output.
+pub struct Connection {
+    limits: Limits,
+    output: Vec<u8>,
+    /// Bytes of the last [`Self::take_output`], which the driver may still be writing.
+    writing: usize,
+    serial: i64,
+    sent: HashMap<i64, Sent>,
+    served: HashMap<u64, Served>,
+    sessions: HashSet<SessionId>,
+    forbidden_modes: Vec<String>,
+    tool_calls: ToolCalls,
+    strays: Strays,
+}
+
+struct Sent {
+    method: String,
+    session: Option<SessionId>,
+    cancelled: bool,
+}
+
+impl Sent {
+    fn is_turn_of(&self, session: &SessionId) -> bool {
+        self.method == "session/prompt" && self.session.as_ref() == Some(session)
+    }
+}
+
+struct Served {
+    id: RequestId,
+    /// Set for a permission request only.
+    session: Option<SessionId>,
+    weight: usize,
+    /// The entry outlives an early answer: its work goes on, and must still count against the limits.
+    answered: Arc<AtomicBool>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct InSession {
+    session_id: SessionId,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct CancelRequest {
+    request_id: RequestId,
+}
+
+impl Connection {
+    /// A connection on which nothing has been sent.
+    pub fn new(limits: Limits) -> Self {
+        Self {
+            limits,
+            output: Vec::new(),
+            writing: 0,
+            serial: 0,
+            sent: HashMap::new(),
+            served: HashMap::new(),
+            sessions: HashSet::new(),
+            forbidden_modes: Vec::new(),
+            tool_calls: ToolCalls::default(),
+            strays: Strays::default(),
+        }
+    }
+
+    /// Makes it an [`Error::Mode`] for the agent to report that it is in `mode`.
+    pub fn forbid_mode(&mut self, mode: &str) {
+        if !self.forbids(mode) {
+            self.forbidden_modes.push(mode.to_owned());
+        }
+    }
+
+    pub(crate) fn forbids(&self, mode: &str) -> bool {
+        self.forbidden_modes
+            .iter()
+            .any(|forbidden| forbidden == mode)
+    }
+
+    /// Queues a request. Fails if it cannot be encoded, is too large, or is a second turn in one conversation.
+    pub fn request(&mut self, method: &str, params: &(impl Serialize + ?Sized)) -> Result<Ticket> {
+        let params = serde_json::value::to_raw_value(params)
+            .map_err(|error| Error::Usage(format!("cannot encode {method}: {error}")))?;
+        let session = serde_json::from_str::<InSession>(params.get())
+            .ok()
+            .map(|params| params.session_id);
+        if let ("session/prompt", Some(session)) = (method, &session)
+            && self.sent.values().any(|sent| sent.is_turn_of(session))
+        {
+            return Err(Error::Usage(
+                "a turn is still running in this conversation".into(),
+            ));
+        }
+        self.serial += 1;
+        let frame = message::request(Some(&RequestId::Number(self.serial)), method, &params)?;
+        if frame.len() - 1 > self.limits.frame {
+            return Err(Error::Limit {
+                what: "bytes in one frame",
+                limit: self.limits.frame,
+            });
+        }
+        self.queue(frame)?;
+        if let ("session/load" | "session/resume", Some(session)) = (method, &session) {
+            self.sessions.insert(session.clone());
+        }
+        self.sent.insert(
+            self.serial,
+            Sent {
+                method: method.to_owned(),
+                session,
+                cancelled: false,
+            },
+        );
+        Ok(Ticket(self.serial))
+    }
+
+    /// Queues a notification.
+    pub fn notify(&mut self, method: &str, params: &(impl Serialize + ?Sized)) -> Result<()> {
+        self.queue(message::request(None, method, params)?)
+    }
+
+    /// Cancels the turn that is running in `session` and gives its ticket. Permission requests are answered
+    /// `cancelled`, now and until the turn ends.
+    pub fn cancel_turn(&mut self, session: &SessionId) -> Result<Option<Ticket>> {
+        let turn = self
+            .sent
+            .iter()
+            .find(|(_, sent)| sent.is_turn_of(session))
+            .map(|(&id, _)| Ticket(id));
+        turn.map(|ticket| self.cancel(ticket).map(|()| ticket))
+            .transpose()
+    }
+
+    /// Asks the agent to give up a request, once. Its [`Event::Reply`] may still come.
+    pub fn cancel(&mut self, ticket: Ticket) -> Result<()> {
+        let Some(sent) = self.sent.get_mut(&ticket.0).filter(|sent| !sent.cancelled) else {
+            return Ok(());
+        };
+        sent.cancelled = true;
+        match sent
+            .session
+            .clone()
+            .filter(|session| sent.is_turn_of(session))
+        {
+            Some(session) => {
+                self.notify(
+                    "session/cancel",
+                    &schema::CancelNotification::new(session.clone()),
+                )?;
+                self.withdraw(|served| served.session.as_ref() == Some(&session))
+            }
+            None => self.notify("$/cancel_request", &json!({ "requestId": ticket.0 })),
+        }
+    }
+
+    /// Queues the answer to a request of the agent, unless it has been cancelled since.
+    pub fn respond(
+        &mut self,
+        responder: Responder,
+        result: Result<impl Serialize, schema::Error>,
+    ) -> Result<()> {
+        match self.served.remove(&responder.0) {
+            Some(served) if !served.answered.load(Ordering::Relaxed) => {
+                self.answer(&served.id, &result)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The bytes to write to the agent. They count as unread until the next call, so write them all first.
+    pub fn take_output(&mut self) -> Vec<u8> {
+        self.writing = self.output.len();
+        std::mem::take(&mut self.output)
+    }
+
+    /// The bytes that the agent has not read yet.
+    pub fn backlog(&self) -> usize {
+        self.output.len() + self.writing
+    }
+
+    /// Takes one frame from the agent. Requests that are unknown, invalid or over a limit are answered here.
+    ///
+    /// # Errors
+    /// Every error ends the connection: do not call this again.
+    pub fn receive(&mut self, frame: &[u8]) -> Result<Option<Event>> {
+        let Some(checked) = Checked::new(frame, &self.limits)? else {
+            return self.stray(frame);
+        };
+        if let Some(note) = checked.update() {
+            return self.update(note, frame.len());
+        }
+        match checked.message()? {
+            Message::Stray => self.stray(frame),
+            Message::Request { id, method, params } => self.call(id, &method, params),
+            Message::Response {
+                id: RequestId::Number(id),
+                result,
+            } => match self.sent.remove(&id) {
+                Some(sent) => Ok(Some(Event::Reply(Ticket(id), self.reply(sent, result)))),
+                None => self.stray(frame),
+            },
+            Message::Response { .. } => self.stray(frame),
+            Message::Notification { method, params } => {
+                if method == "session/update"
+                    && let Ok(note) = parse(params.get())
+                {
+                    return self.update(note, frame.len());
+                }
+                if method == "$/cancel_request"
+                    && let Ok(CancelRequest { request_id }) = parse(params.get())
+                {
+                    return self
+                        .withdraw(|served| served.id == request_id)
+                        .map(|()| None);
+                }
+                Ok(Some(Event::Notification(
+                    method.into_owned(),
+                    params.to_owned(),
+                )))
+            }
+        }
+    }
+
+    /// Tells whoever serves the agent's requests that nobody waits for them any more.
+    pub(crate) fn abandon(&mut self) {
+        self.served
+            .values()
+            .for_each(|served| served.answered.store(true, Ordering::Relaxed));
+    }
+
+    fn stray(&mut self, frame: &[u8]) -> Result<Option<Event>> {
+        self.strays.count(frame, &self.limits).map(|()| None)
+    }
+
+    fn update(&mut self, note: SessionNotification, frame_length: usize) -> Result<Option<Event>> {
+        // Agents send a new conversation's first updates ahead of the answer that names it.
+        if !self.sessions.contains(&note.session_id)
+            && !self.sent.values().any(|sent| sent.method == "session/new")
+        {
+            return Ok(None);
+        }
+        if let Some(mode) = modes::entered(&note.update, &self.forbidden_modes) {
+            return Err(Error::Mode {
+                mode: mode.clone(),
+                reason: "the agent entered it, and it is forbidden".into(),
+            });
+        }
+        self.tool_calls.observe(&note, frame_length);
+        Ok(Some(Event::Update(note)))
+    }
+
+    fn reply(&mut self, sent: Sent, result: Result<&RawValue, &RawValue>) -> Result<Box<RawValue>> {
+        match (sent.method.as_str(), result, &sent.session) {
+            ("session/new", Ok(result), _) => {
+                if let Ok(InSession { session_id }) = parse(result.get()) {
+                    if session_id.0.len() > MAX_ID {
+                        return Err(Error::Limit {
+                            what: "bytes in a session id",
+                            limit: MAX_ID,
+                        });
+                    }
+                    self.sessions.insert(session_id);
+                }
+            }
+            ("session/load" | "session/resume", Err(_), Some(session))
+            | ("session/close" | "session/delete", Ok(_), Some(session)) => {
+                self.sessions.remove(session);
+            }
+            _ => {}
+        }
+        result
+            .map(RawValue::to_owned)
+            .map_err(|error| match parse(error.get()) {
+                Ok(error) => Error::Agent {
+                    method: sent.method,
+                    error,
+                },
+                Err(why) => Error::Protocol(format!(
+                    "the error that answered {} is malformed: {why}",
+                    sent.method
+                )),
+            })
+    }
+
+    fn call(&mut self, id: RequestId, method: &str, params: &RawValue) -> Result<Option<Event>> {
+        let weight = params.get().len();
+        let call = match self.admit(method, params) {
+            Ok(call) => call,
+            Err(error) => return self.answer(&id, &Err::<(), _>(error)).map(|()| None),
+        };
+        let (session, answered) = match &call {
+            Call::Permission(request) => {
+                (Some(request.session().clone()), request.withdrawn.clone())
+            }
+            _ => (None, Arc::default()),
+        };
+        if let Some(session) = &session
+            && self
+                .sent
+                .values()
+                .any(|sent| sent.cancelled && sent.is_turn_of(session))
+        {
+            return self.answer(&id, &Ok(permission_cancelled())).map(|()| None);
+        }
+        self.serial += 1;
+        let key = self.serial.unsigned_abs();
+        self.served.insert(
+            key,
+            Served {
+                id,
+                session,
+                weight,
+                answered,
+            },
+        );
+        Ok(Some(Event::Call(Responder(key), call)))
+    }
+
+    fn admit(&self, method: &str, params: &RawValue) -> Result<Call, schema::Error> {
+        let weight = params.get().len()
+            + self
+                .served
+                .values()
+                .map(|served| served.weight)
+                .sum::<usize>();
+        if self.served.len() >= self.limits.calls || weight > self.limits.backlog() {
+            return Err(rpc_error(
+                ErrorCode::InternalError,
+                "too many requests at once; wait for an answer",
+            ));
+        }
+        let call = Call::parse(method, params, &self.tool_calls)?;
+        if !self.sessions.contains(call.session()) {
+            return Err(rpc_error(ErrorCode::InvalidParams, "no such session"));
+        }
+        Ok(call)
+    }
+
+    fn withdraw(&mut self, chosen: impl Fn(&Served) -> bool) -> Result<()> {
+        let open = self
+            .served
+            .values()
+            .filter(|served| chosen(served) && !served.answered.swap(true, Ordering::Relaxed));
+        let open: Vec<_> = open
+            .map(|served| (served.id.clone(), served.session.is_some()))
+            .collect();
+        open.into_iter().try_for_each(|(id, is_permission)| {
+            let cancelled = || rpc_error(ErrorCode::RequestCancelled, "cancelled");
+            self.answer(
+                &id,
+                &is_permission
+                    .then(permission_cancelled)
+                    .ok_or_else(cancelled),
+            )
+        })
+    }
+
+    fn answer(
+        &mut self,
+        id: &RequestId,
+        result: &Result<impl Serialize, schema::Error>,
+    ) -> Result<()> {
+        self.queue(message::answer(id, result, &self.limits)?)
+    }
+
+    fn queue(&mut self, frame: Vec<u8>) -> Result<()> {
+        if self.backlog() + frame.len() > self.limits.backlog() {
+            return Err(Error::Limit {
+                what: "bytes that the agent has not read",
+                limit: self.limits.backlog(),
+            });
+        }
+        if self.output.is_empty() {
+            self.output = frame
+        } else {
+            self.output.extend_from_slice(&frame)
+        }
+        Ok(())
+    }
+}
+
+fn permission_cancelled() -> schema::RequestPermissionResponse {
+    schema::RequestPermissionResponse::new(schema::RequestPermissionOutcome::Cancelled)
+}
+
+/// Unsent output holds tokens, so it stays out.
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Connection")
+            .field("limits", &self.limits)
+            .finish_non_exhaustive()
+    }
+}

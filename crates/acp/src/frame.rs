@@ -1,0 +1,143 @@
+use std::io::{ErrorKind, Read};
+
+use crate::{Error, Limits, Result};
+
+/// Bytes asked of a pipe at once: its default capacity on Linux.
+pub(crate) const CHUNK: usize = 64 << 10;
+
+/// Cuts a byte stream into newline-delimited frames of bounded size. It does no I/O.
+///
+/// ```
+/// let mut framer = stockade_acp::Framer::new(1024);
+/// let mut frames = Vec::new();
+/// for chunk in ["{}\n{\"a\"", ":1}\r\n"] {
+///     framer.push(chunk.as_bytes(), |frame| Ok(frames.push(frame.to_vec())))?;
+/// }
+/// assert_eq!(frames, [&b"{}"[..], b"{\"a\":1}"]);
+/// # Ok::<(), stockade_acp::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Framer {
+    partial: Vec<u8>,
+    limit: usize,
+    overflowed: bool,
+}
+
+impl Framer {
+    /// A framer that refuses a line of more than `limit` bytes.
+    pub fn new(limit: usize) -> Self {
+        Self {
+            partial: Vec::new(),
+            limit,
+            overflowed: false,
+        }
+    }
+
+    /// Calls `each` with every frame that `bytes` completes, without the white space around it. Blank lines are
+    /// skipped. A frame that lies wholly in `bytes` is not copied.
+    ///
+    /// # Errors
+    /// The first error of `each`, or [`Error::Limit`] as soon as a line is too long. The rest of such a line could
+    /// pass for a frame, so every later call fails too.
+    pub fn push(
+        &mut self,
+        mut bytes: &[u8],
+        mut each: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        loop {
+            let end = memchr::memchr(b'\n', bytes);
+            let line = &bytes[..end.unwrap_or(bytes.len())];
+            self.overflowed |= line.len() > self.limit - self.partial.len();
+            if self.overflowed {
+                self.partial = Vec::new();
+                return Err(Error::Limit {
+                    what: "bytes in one frame",
+                    limit: self.limit,
+                });
+            }
+            let Some(end) = end else {
+                self.partial.extend_from_slice(line);
+                return Ok(());
+            };
+            let frame = if self.partial.is_empty() {
+                line.trim_ascii()
+            } else {
+                self.partial.extend_from_slice(line);
+                self.partial.trim_ascii()
+            };
+            let result = if frame.is_empty() {
+                Ok(())
+            } else {
+                each(frame)
+            };
+            self.partial.clear();
+            result?;
+            bytes = &bytes[end + 1..];
+        }
+    }
+}
+
+/// Feeds `each` the frames of `reader` until it ends. A last line needs no newline.
+pub(crate) fn read_frames(
+    mut reader: impl Read,
+    limit: usize,
+    mut each: impl FnMut(&[u8]) -> Result<()>,
+) -> Result<()> {
+    let mut framer = Framer::new(limit);
+    let mut chunk = vec![0; CHUNK];
+    loop {
+        match reader.read(&mut chunk) {
+            Ok(0) => return framer.push(b"\n", each),
+            Ok(count) => framer.push(&chunk[..count], &mut each)?,
+            Err(error) if error.kind() == ErrorKind::Interrupted => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+}
+
+/// Refuses JSON that is too deep or has too many values, before a parser recurses into it or allocates for it.
+pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<()> {
+    let (mut depth, mut values, mut at) = (0_usize, 1_usize, 0);
+    while let Some(&byte) = json.get(at) {
+        at += 1;
+        match byte {
+            b'"' => at += string_length(&json[at..]),
+            b'{' | b'[' => {
+                depth += 1;
+                values += 1;
+                if depth > limits.depth {
+                    return Err(Error::Limit {
+                        what: "levels of JSON nesting",
+                        limit: limits.depth,
+                    });
+                }
+            }
+            b'}' | b']' => depth = depth.saturating_sub(1),
+            b',' => values += 1,
+            _ => {}
+        }
+    }
+    if values > limits.values {
+        return Err(Error::Limit {
+            what: "JSON values in one frame",
+            limit: limits.values,
+        });
+    }
+    Ok(())
+}
+
+/// The length of the string that `rest` is the inside of, with its closing quote.
+fn string_length(rest: &[u8]) -> usize {
+    let unescaped = |&quote: &usize| {
+        rest[..quote]
+            .iter()
+            .rev()
+            .take_while(|&&byte| byte == b'\\')
+            .count()
+            % 2
+            == 0
+    };
+    memchr::memchr_iter(b'"', rest)
+        .find(unescaped)
+        .map_or(rest.len(), |quote| quote + 1)
+}

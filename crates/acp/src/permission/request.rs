@@ -1,0 +1,176 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::Decision;
+use crate::message::{params, rpc_error};
+use crate::schema::{
+    self, ErrorCode, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
+    RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome, SessionId,
+    ToolCall, ToolCallContent, ToolCallUpdateFields, ToolKind,
+};
+use crate::tool_calls::ToolCalls;
+
+/// The keys under which agents put a file's path in a tool's input.
+const PATH_KEYS: [&str; 5] = ["file_path", "filePath", "filepath", "notebook_path", "path"];
+
+/// A permission request, joined with what the agent said earlier about the same tool call.
+#[derive(Debug)]
+pub struct Request {
+    session: SessionId,
+    call: ToolCall,
+    options: Vec<PermissionOption>,
+    readable: bool,
+    /// The server and tool, where the agent program names them apart from anything that the model writes.
+    mcp_tool: Option<(String, String)>,
+    pub(crate) withdrawn: Arc<AtomicBool>,
+}
+
+impl Request {
+    pub(crate) fn parse(raw: &RawValue, tool_calls: &ToolCalls) -> Result<Self, schema::Error> {
+        let json: Value = params(raw)?;
+        let request = RequestPermissionRequest::deserialize(&json).map_err(|error| {
+            rpc_error(
+                ErrorCode::InvalidParams,
+                crate::text::whole_or_size(&error.to_string()),
+            )
+        })?;
+        let id = request.tool_call.tool_call_id;
+        let earlier = tool_calls.get(&request.session_id, &id);
+        let readable = nothing_was_dropped(&json["toolCall"], &request.tool_call.fields);
+        let mcp_tool = mcp_tool(&json, earlier);
+        let mut call = earlier.cloned().unwrap_or_else(|| ToolCall::new(id, ""));
+        call.update(request.tool_call.fields);
+        Ok(Self {
+            session: request.session_id,
+            call,
+            options: request.options,
+            readable,
+            mcp_tool,
+            withdrawn: Arc::default(),
+        })
+    }
+
+    /// The conversation.
+    pub fn session(&self) -> &SessionId {
+        &self.session
+    }
+
+    /// The tool call, as the agent describes it.
+    pub fn tool_call(&self) -> &ToolCall {
+        &self.call
+    }
+
+    /// The call's kind, or `None` when its kind, name, locations or content could not be read in full.
+    pub fn kind(&self) -> Option<ToolKind> {
+        self.readable.then_some(self.call.kind)
+    }
+
+    /// Every path that the call names in its locations, its diffs or its input.
+    pub fn paths(&self) -> Vec<&Path> {
+        let located = self
+            .call
+            .locations
+            .iter()
+            .map(|location| location.path.as_path());
+        let changed = self
+            .call
+            .content
+            .iter()
+            .filter_map(|content| match content {
+                ToolCallContent::Diff(diff) => Some(diff.path.as_path()),
+                _ => None,
+            });
+        let given = PATH_KEYS
+            .iter()
+            .filter_map(|key| self.call.raw_input.as_ref()?[key].as_str())
+            .map(Path::new);
+        let mut paths: Vec<_> = located.chain(changed).chain(given).collect();
+        paths.sort_unstable();
+        paths.dedup();
+        paths
+    }
+
+    /// Whether this calls `tool` of the MCP server `server`.
+    ///
+    /// A title proves nothing, since a model picks it by naming a command or a file. This goes by what the agent
+    /// program fills in: the call's `name` (`mcp__server__tool`), or the MCP markers of Codex and Gemini.
+    pub fn is_mcp_tool(&self, server: &str, tool: &str) -> bool {
+        self.readable
+            && match &self.mcp_tool {
+                Some(named) => named.0 == server && named.1 == tool,
+                None => self.call.name.as_deref() == Some(&format!("mcp__{server}__{tool}")),
+            }
+    }
+
+    /// Whether nobody waits for the answer any more: the turn was cancelled, or the connection ended.
+    pub fn is_withdrawn(&self) -> bool {
+        self.withdrawn.load(Ordering::Relaxed)
+    }
+
+    /// The result that tells the agent `decision`.
+    ///
+    /// The option is chosen by its kind. `allow_always` is never chosen, because the agent would stop asking; a
+    /// request without `allow_once` is denied. Without an option that rejects, the outcome is `cancelled`.
+    pub fn answer(&self, decision: Decision) -> RequestPermissionResponse {
+        let option = (decision == Decision::Allow)
+            .then(|| self.option(PermissionOptionKind::AllowOnce))
+            .flatten()
+            .or_else(|| self.option(PermissionOptionKind::RejectOnce))
+            .or_else(|| self.option(PermissionOptionKind::RejectAlways));
+        RequestPermissionResponse::new(option.map_or(
+            RequestPermissionOutcome::Cancelled,
+            |option| {
+                RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(
+                    option.option_id.clone(),
+                ))
+            },
+        ))
+    }
+
+    pub(crate) fn can_be_allowed(&self) -> bool {
+        self.option(PermissionOptionKind::AllowOnce).is_some()
+    }
+
+    /// Only the id goes back, so one that options of different kinds share is no answer.
+    fn option(&self, kind: PermissionOptionKind) -> Option<&PermissionOption> {
+        let chosen = self.options.iter().find(|option| option.kind == kind)?;
+        self.options
+            .iter()
+            .all(|other| other.option_id != chosen.option_id || other.kind == kind)
+            .then_some(chosen)
+    }
+}
+
+/// The schema crate turns a field that it cannot read into a default, and skips such items of a list.
+fn nothing_was_dropped(sent: &Value, read: &ToolCallUpdateFields) -> bool {
+    let whole = |key: &str, count: Option<usize>| {
+        sent[key].is_null() || count.is_some() && sent[key].as_array().map(Vec::len) == count
+    };
+    serde_json::to_value(read.kind).is_ok_and(|kind| kind == sent["kind"])
+        && (sent["name"].is_null() || read.name.is_some())
+        && whole("locations", read.locations.as_ref().map(Vec::len))
+        && whole("content", read.content.as_ref().map(Vec::len))
+}
+
+fn mcp_tool(request: &Value, earlier: Option<&ToolCall>) -> Option<(String, String)> {
+    let pair = |object: &Value, server: &str, tool: &str| {
+        Some((
+            object[server].as_str()?.to_owned(),
+            object[tool].as_str()?.to_owned(),
+        ))
+    };
+    // A model writes a tool's input, so `server` and `tool` in it count only beside Codex's marker.
+    if request["_meta"]["is_mcp_tool_approval"] == true {
+        return pair(earlier?.raw_input.as_ref()?, "server", "tool");
+    }
+    pair(
+        &request["toolCall"]["_meta"]["gemini-cli"]["mcp"],
+        "server_name",
+        "tool_name",
+    )
+}
