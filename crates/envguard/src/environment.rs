@@ -102,6 +102,12 @@ impl Environment {
         self
     }
 
+    /// Sets a credential of the caller's own making, such as a token for this run.
+    pub fn set_secret(&mut self, name: impl AsRef<OsStr>, value: &Secret) -> &mut Self {
+        self.insert(name.as_ref(), value.expose().into(), Origin::Secret);
+        self
+    }
+
     /// Replaces the command's whole environment with this one. For another command type, clear its
     /// environment and pass it [`iter`](Self::iter).
     pub fn apply<'c>(&self, command: &'c mut Command) -> &'c mut Command {
@@ -156,6 +162,20 @@ impl Environment {
                 || secrets.iter().any(|secret| secret.is_in(value))
         });
         clean
+    }
+
+    /// This environment without proxy settings, for a check that has no network.
+    #[must_use]
+    pub fn without_proxy(&self) -> Self {
+        let mut offline = self.clone();
+        for name in self
+            .vars
+            .keys()
+            .filter(|name| name.to_str().is_some_and(classify::is_proxy))
+        {
+            offline.drop_variable(name, DropReason::NoHostNetwork);
+        }
+        offline
     }
 
     fn withhold_where(&mut self, unwanted: impl Fn(&str, &Variable) -> bool) {

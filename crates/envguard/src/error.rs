@@ -1,6 +1,6 @@
 use crate::Provider;
 
-/// Why a request was refused. No message holds a variable's value.
+/// Why a request was refused or, for [`Error::Io`], what failed. No message holds a variable's value.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -20,4 +20,31 @@ pub enum Error {
     /// A variable that should hold a secret is not UTF-8.
     #[error("{0} is not valid UTF-8: export it as text, in base64 for example")]
     NotUnicode(String),
+    /// A credential is neither a literal nor one exact variable.
+    #[error("invalid credential: {0}")]
+    InvalidCredential(&'static str),
+    /// An endpoint's URL is malformed or holds a credential.
+    #[error("invalid endpoint URL: {0}")]
+    InvalidEndpoint(&'static str),
+    /// The secrets are too large to search for.
+    #[error("the secrets are too large to redact: pass big ones as files")]
+    TooLarge,
+    /// A subscription login cannot be lent.
+    #[error("cannot use the {provider} login: {problem}; {fix}")]
+    Login {
+        /// Whose login it is.
+        provider: Provider,
+        /// What is wrong with it.
+        problem: &'static str,
+        /// What the operator can do.
+        fix: &'static str,
+    },
+    /// The operating system failed.
+    #[error("cannot {action}: {cause}")]
+    Io {
+        /// The step that failed.
+        action: &'static str,
+        /// How it failed.
+        cause: std::io::Error,
+    },
 }

@@ -1,4 +1,4 @@
-//! A child's environment, built from nothing.
+//! A child's environment, built from nothing, and the secrets that must stay out of its records.
 //!
 //! An [`EnvPolicy`] picks variables from a [`ParentEnv`]: a small base, one [`Provider`]'s
 //! namespace, and what the operator lists. The resulting [`Environment`] applies to any command
@@ -25,21 +25,40 @@
 //! check.apply(&mut std::process::Command::new("cargo"));
 //! # Ok::<(), stockade_envguard::Error>(())
 //! ```
+//!
+//! [`Grants`] collects a run's secrets, and its [`Redactor`] removes them from text and streams.
+//! With the `login` feature, `Login` lends the access token of a subscription.
 #![forbid(unsafe_code)]
 
 mod classify;
+mod credential;
+mod endpoint;
 mod environment;
 mod error;
+mod grants;
+#[cfg(all(feature = "login", unix))]
+mod login;
 mod parent;
 mod policy;
 mod provider;
+mod redact;
 mod secret;
 mod spec;
 
+pub use credential::CredentialRef;
+pub use endpoint::Endpoint;
 pub use environment::{DropReason, Environment};
 pub use error::Error;
+pub use grants::{Fingerprint, FingerprintKey, Grants};
+#[cfg(all(feature = "login", unix))]
+pub use login::{LentLogin, Login, Recheck};
 pub use parent::ParentEnv;
 pub use policy::EnvPolicy;
 pub use provider::{Provider, ProviderKey};
+pub use redact::{RedactingWriter, Redactor, Scanner};
 pub use secret::Secret;
 pub use spec::{EnvSpec, VarName};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

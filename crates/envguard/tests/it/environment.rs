@@ -260,3 +260,12 @@ fn values_need_not_be_unicode() {
     let env = passing(&["*"]).build(&host).unwrap();
     assert_eq!(Vec::from_iter(&env), [(OsStr::new("A"), odd)]);
 }
+
+#[test]
+fn a_check_loses_the_runs_token_and_proxy() {
+    let mut env = passing(&["CI=1"]).build(&parent(&[])).unwrap();
+    env.set("https_proxy", "http://127.0.0.1:1")
+        .set_secret("PLAIN", &stockade_envguard::Secret::new("t"));
+    assert_eq!(seen(&env.without_credentials()), "CI https_proxy");
+    assert_eq!(seen(&env.without_credentials().without_proxy()), "CI");
+}

@@ -1,0 +1,149 @@
+mod matcher;
+mod spellings;
+mod writer;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use aho_corasick::automaton::StateID;
+
+use crate::{Error, Secret};
+use matcher::Matcher;
+pub use writer::RedactingWriter;
+
+/// The limit on all values together. The automaton takes some hundred times as much memory.
+const MAX_SECRET_BYTES: usize = 1 << 20;
+
+/// Finds secrets in text and replaces them with `[REDACTED]`. Clones share one automaton.
+///
+/// It knows each value raw, in base64 (both alphabets, at any alignment), in hex, with percent, form
+/// or JSON escapes, and line by line if it has several. Matches that overlap or touch become one
+/// marker. Redact first and truncate afterwards, or a cut leaves half a secret.
+///
+/// It finds exact values, so it catches accidents. A program that means to leak can always encode
+/// a value some other way.
+///
+/// ```
+/// use std::io::Write;
+/// use stockade_envguard::{Redactor, Secret};
+///
+/// let redactor = Redactor::new([&Secret::new("hunter2")])?;
+/// let mut log = redactor.writer(Vec::new());
+/// log.write_all(b"key=hun")?;
+/// log.write_all(b"ter2 hex=68756e74657232")?;
+/// assert_eq!(log.finish()?, b"key=[REDACTED] hex=[REDACTED]");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Redactor {
+    matcher: Arc<Matcher>,
+    marker: &'static str,
+}
+
+impl Redactor {
+    /// A redactor for these values. If one is part of `[REDACTED]`, the marker is `***` instead.
+    ///
+    /// # Errors
+    /// When the values come to more than 1 MiB.
+    pub fn new<'s>(secrets: impl IntoIterator<Item = &'s Secret>) -> Result<Self, Error> {
+        let (mut patterns, mut size) = (BTreeSet::new(), 0);
+        for secret in secrets {
+            size += secret.expose().len();
+            if size > MAX_SECRET_BYTES {
+                return Err(Error::TooLarge);
+            }
+            spellings::add(secret.expose(), &mut patterns);
+        }
+        let patterns = Vec::from_iter(patterns);
+        let clean = |marker: &&str| !patterns.iter().any(|pattern| marker.contains(pattern));
+        let marker = ["[REDACTED]", "***", "###"]
+            .into_iter()
+            .find(clean)
+            .unwrap_or("");
+        Ok(Self {
+            matcher: Arc::new(Matcher::new(&patterns)?),
+            marker,
+        })
+    }
+
+    /// Redacts a whole record.
+    pub fn redact(&self, bytes: &[u8]) -> Vec<u8> {
+        let mut writer = self.writer(Vec::with_capacity(bytes.len()));
+        io::Write::write_all(&mut writer, bytes)
+            .and_then(|()| writer.finish())
+            .expect("a Vec takes every write")
+    }
+
+    /// Redacts a whole text.
+    pub fn redact_str(&self, text: &str) -> String {
+        String::from_utf8_lossy(&self.redact(text.as_bytes())).into_owned()
+    }
+
+    /// Redacts a stream on its way to `inner`.
+    pub fn writer<W: io::Write>(&self, inner: W) -> RedactingWriter<W> {
+        RedactingWriter::new(self.clone(), inner)
+    }
+
+    /// Whether `bytes` holds a secret.
+    pub fn finds(&self, bytes: &[u8]) -> bool {
+        self.scanner().scan(bytes)
+    }
+
+    /// Searches a stream without keeping any of it.
+    pub fn scanner(&self) -> Scanner {
+        Scanner {
+            matcher: self.matcher.clone(),
+            state: self.matcher.start(),
+            found: false,
+        }
+    }
+}
+
+impl fmt::Debug for Redactor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Redactor").finish_non_exhaustive()
+    }
+}
+
+/// Tells whether a stream holds a secret. It is also a [`Write`](io::Write), for [`io::copy`].
+pub struct Scanner {
+    matcher: Arc<Matcher>,
+    state: StateID,
+    found: bool,
+}
+
+impl Scanner {
+    /// Reads the next piece, and returns [`found`](Self::found).
+    pub fn scan(&mut self, bytes: &[u8]) -> bool {
+        if !self.found {
+            self.matcher
+                .advance(&mut self.state, bytes, |_, _| self.found = true);
+        }
+        self.found
+    }
+
+    /// Whether the stream has held a secret so far.
+    pub fn found(&self) -> bool {
+        self.found
+    }
+}
+
+impl io::Write for Scanner {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.scan(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Scanner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scanner")
+            .field("found", &self.found)
+            .finish_non_exhaustive()
+    }
+}
