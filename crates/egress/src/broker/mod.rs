@@ -1,0 +1,219 @@
+mod api;
+mod custom;
+mod request;
+mod response;
+mod wiring;
+
+use std::fmt;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use stockade_envguard::{Endpoint, ParentEnv, Provider, Redactor, Secret};
+use tokio::sync::Semaphore;
+
+use crate::rules::Host;
+use crate::{BrokerReport, Error, Target};
+use api::Api;
+pub use custom::CustomApi;
+pub(crate) use request::serve;
+
+/// How many request bodies may be in memory at once, for the check on models.
+const BUFFERED_BODIES: usize = 8;
+
+/// A reverse proxy that holds one API key. The child gets a loopback base URL and a random
+/// placeholder; the broker swaps in the real key toward its one upstream.
+///
+/// It passes only the API's inference routes, streams answers as they come, passes errors and
+/// `Retry-After` through, follows no redirect, and redacts the key from what comes back. `Debug`
+/// shows neither key nor upstream. Add it with [`Egress::broker`](crate::Egress::broker).
+pub struct Broker {
+    name: String,
+    api: Api,
+    key: Secret,
+    key_variable: String,
+    base_url_variable: String,
+    header: HeaderName,
+    prefix: String,
+    placeholder: Secret,
+    upstream: Endpoint,
+    /// Whether the upstream is the operator's own, rather than the vendor's.
+    private: bool,
+    max_requests: Option<u64>,
+    models: Option<Vec<String>>,
+    requests: AtomicU64,
+    buffers: Semaphore,
+    redactors: OnceLock<Option<response::Redactors>>,
+}
+
+impl Broker {
+    /// A broker for the key that [`Provider::key`] finds.
+    ///
+    /// The key's variable picks the API and the header. The parent's `ANTHROPIC_BASE_URL`,
+    /// `OPENAI_BASE_URL`, `GOOGLE_GEMINI_BASE_URL` or `OPENROUTER_BASE_URL` replaces the vendor's
+    /// own upstream.
+    ///
+    /// # Errors
+    /// When the key is missing or the base URL is refused. The message names the fix.
+    pub fn for_provider(provider: Provider, parent: &ParentEnv) -> Result<Self, Error> {
+        let key = provider.key(parent)?;
+        let base_url_variable = key.base_url_variable();
+        let (name, api, vendor) = match base_url_variable {
+            "ANTHROPIC_BASE_URL" => ("anthropic", Api::Anthropic, "https://api.anthropic.com"),
+            "OPENAI_BASE_URL" => ("openai", Api::OpenAi, "https://api.openai.com/v1"),
+            "OPENROUTER_BASE_URL" => ("openrouter", Api::OpenAi, "https://openrouter.ai/api/v1"),
+            "GOOGLE_GEMINI_BASE_URL" => (
+                "gemini",
+                Api::Gemini,
+                "https://generativelanguage.googleapis.com",
+            ),
+            _ => {
+                return Err(Error::Policy(
+                    "no broker knows this provider's API: describe it as a custom one",
+                ));
+            }
+        };
+        let (header, prefix) = match (key.variable(), &api) {
+            ("ANTHROPIC_API_KEY", _) => (HeaderName::from_static("x-api-key"), ""),
+            (_, Api::Gemini) => (HeaderName::from_static("x-goog-api-key"), ""),
+            _ => (AUTHORIZATION, "Bearer "),
+        };
+        let url = parent
+            .get(base_url_variable)
+            .filter(|url| !url.is_empty())
+            .map_or(vendor.into(), |url| url.to_string_lossy());
+        let upstream: Endpoint = url.parse().map_err(|cause| Error::Credential {
+            variable: Some(base_url_variable.into()),
+            cause,
+        })?;
+        let private = upstream != vendor.parse()?;
+        let broker = Self::new(
+            api,
+            key.secret(),
+            key.variable(),
+            base_url_variable,
+            header,
+            prefix,
+            upstream,
+        )?;
+        Ok(Self {
+            name: name.into(),
+            private,
+            ..broker
+        })
+    }
+
+    fn new(
+        api: Api,
+        key: &Secret,
+        key_variable: &str,
+        base_url_variable: &str,
+        header: HeaderName,
+        prefix: &str,
+        upstream: Endpoint,
+    ) -> Result<Self, Error> {
+        let mut random = [0; 16];
+        getrandom::fill(&mut random).map_err(|cause| {
+            Error::io("get random bytes")(std::io::Error::other(cause.to_string()))
+        })?;
+        let broker = Self {
+            name: key_variable.into(),
+            api,
+            // A key read from a file often keeps its line ending.
+            key: Secret::new(key.expose().trim()),
+            key_variable: key_variable.into(),
+            base_url_variable: base_url_variable.into(),
+            header,
+            prefix: prefix.into(),
+            placeholder: Secret::new(format!(
+                "stockade-placeholder-{:032x}",
+                u128::from_le_bytes(random)
+            )),
+            upstream,
+            private: true,
+            max_requests: None,
+            models: None,
+            requests: AtomicU64::new(0),
+            buffers: Semaphore::new(BUFFERED_BODIES),
+            redactors: OnceLock::new(),
+        };
+        broker.credential()?;
+        broker.target()?;
+        Ok(broker)
+    }
+
+    /// Refuses every request after this many have been sent upstream.
+    #[must_use]
+    pub fn max_requests(mut self, most: u64) -> Self {
+        self.max_requests = Some(most);
+        self
+    }
+
+    /// Allows only these models. A final `*` matches any ending, and an empty list allows none.
+    #[must_use]
+    pub fn models(mut self, allowed: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.models = Some(allowed.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// The variable in which the child finds the placeholder.
+    pub fn key_variable(&self) -> &str {
+        &self.key_variable
+    }
+
+    /// The variable in which the child finds the broker's base URL.
+    pub fn base_url_variable(&self) -> &str {
+        &self.base_url_variable
+    }
+
+    fn credential(&self) -> Result<HeaderValue, Error> {
+        let mut value = HeaderValue::try_from(format!("{}{}", self.prefix, self.key.expose()))
+            .map_err(|_| Error::Policy("the API key or its prefix has a line break or a control character: export it again"))?;
+        value.set_sensitive(true);
+        Ok(value)
+    }
+
+    fn target(&self) -> Result<Target, Error> {
+        Ok(Target {
+            host: Host::parse(self.upstream.host())?,
+            port: self.upstream.port(),
+        })
+    }
+
+    /// The key, and the parts of a private upstream.
+    fn secrets(&self) -> Vec<Secret> {
+        let mut secrets = if self.private {
+            self.upstream.inventory()
+        } else {
+            Vec::new()
+        };
+        secrets.push(self.key.clone());
+        secrets
+    }
+
+    /// Built at the first request, to keep them out of the child's start-up.
+    fn redactors(&self) -> Option<&response::Redactors> {
+        let build = || {
+            Some(response::Redactors {
+                key: Redactor::new([&self.key]).ok()?,
+                all: Redactor::new(&self.secrets()).ok()?,
+            })
+        };
+        self.redactors.get_or_init(build).as_ref()
+    }
+
+    pub(crate) fn first_report(&self) -> BrokerReport {
+        BrokerReport {
+            api: self.name.clone(),
+            ..BrokerReport::default()
+        }
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker")
+            .field("api", &self.name)
+            .finish_non_exhaustive()
+    }
+}

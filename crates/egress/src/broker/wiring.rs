@@ -1,0 +1,89 @@
+//! Joins a child's environment to its network.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use stockade_envguard::{Environment, Grants, Secret};
+
+use crate::server::Service;
+use crate::{Broker, Egress, Error};
+
+impl Egress {
+    /// Adds a broker. The child also gets the proxy, so that other hosts it tries are reported.
+    #[must_use]
+    pub fn broker(mut self, broker: Broker) -> Self {
+        self.brokers.push(Arc::new(broker));
+        self
+    }
+
+    /// Uses a subscription login in place of a broker: allows its inference hosts, and notes in the
+    /// report that the child could read its token. Copying it in is `Login::lend`.
+    #[cfg(unix)]
+    #[must_use]
+    pub fn login(mut self, login: &stockade_envguard::Login) -> Self {
+        self.login = Some(login.clone());
+        self
+    }
+
+    #[cfg(unix)]
+    pub(crate) fn with_login_hosts(&self, mut rules: crate::HostRules) -> crate::HostRules {
+        rules.extend(
+            self.login
+                .iter()
+                .flat_map(|login| login.hosts())
+                .filter_map(|host| host.parse().ok()),
+        );
+        rules
+    }
+
+    /// Makes `env` fit to give to the child, and adds all that must be redacted to `grants`.
+    ///
+    /// It removes each brokered key, under whatever name it was passed, and
+    /// with a login the provider's keys. It sets the base URLs, placeholders and
+    /// [`variables`](Self::variables). Derive the environments of checks and terminals afterwards.
+    ///
+    /// # Errors
+    /// As [`check`](Self::check), and when two brokers want the same variable.
+    pub fn prepare(&self, env: &mut Environment, grants: &mut Grants) -> Result<(), Error> {
+        self.check()?;
+        let mut names = BTreeSet::new();
+        if !self.brokers.iter().all(|broker| {
+            names.insert(&broker.key_variable) && names.insert(&broker.base_url_variable)
+        }) {
+            return Err(Error::Policy(
+                "a broker's variable is used twice: give each key and base URL its own",
+            ));
+        }
+        grants.extend(env.secrets());
+        #[cfg(unix)]
+        if let Some(login) = &self.login {
+            grants.add(login.token().clone());
+            for name in login.provider().key_variables() {
+                if let Some(key) = env.get(name).map(|key| Secret::new(key.to_string_lossy())) {
+                    env.withhold(&key);
+                }
+            }
+        }
+        for broker in &self.brokers {
+            grants.extend(broker.secrets());
+            env.withhold(&broker.key);
+        }
+        for (port, service) in self.services() {
+            if let Service::Broker(_, broker) = service {
+                env.set_secret(&broker.key_variable, &broker.placeholder);
+                env.set(
+                    &broker.base_url_variable,
+                    format!(
+                        "http://{}:{port}{}",
+                        self.inside_host(),
+                        broker.api.base_path()
+                    ),
+                );
+            }
+        }
+        for (name, value) in self.variables() {
+            env.set(name, value);
+        }
+        Ok(())
+    }
+}

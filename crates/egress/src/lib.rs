@@ -1,0 +1,57 @@
+//! The only way out of a sandbox whose network has nothing but loopback.
+//!
+//! An [`Egress`] serves three things on listeners that were bound inside the sandbox: an HTTP proxy
+//! that reaches only the hosts in its [`HostRules`], forwarded host loopback ports and, with the
+//! `broker` feature, a `Broker` that adds an API key which the child never holds.
+//!
+//! ```
+//! use std::io::{Read, Write};
+//! use stockade_egress::{Egress, HostRules};
+//!
+//! let rules = HostRules::from_iter(["*.example.com".parse()?, "@npm".parse()?]);
+//! assert!(rules.explain(&"docs.example.com".parse()?).is_allowed());
+//!
+//! let mut egress = Egress::new(rules);
+//! // With a sandbox, have it bind `egress.ports()` and give the child `egress.variables()`.
+//! let listeners = egress.bind_on_host()?;
+//! let proxy = listeners[0].local_addr()?;
+//! let running = egress.start(listeners)?;
+//!
+//! let mut client = std::net::TcpStream::connect(proxy)?;
+//! client.write_all(b"CONNECT other.test:443 HTTP/1.1\r\n\r\n")?;
+//! let mut answer = String::new();
+//! client.read_to_string(&mut answer)?;
+//! assert!(answer.starts_with("HTTP/1.1 403"));
+//!
+//! let report = running.finish();
+//! assert_eq!(report.denials().next().unwrap().fix.as_deref(), Some("--allow-host other.test"));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+#[cfg(feature = "broker")]
+mod broker;
+mod connect;
+mod egress;
+mod error;
+mod http;
+mod limits;
+mod listen;
+mod proxy;
+mod report;
+mod rules;
+mod server;
+
+#[cfg(feature = "broker")]
+pub use broker::{Broker, CustomApi};
+pub use connect::UpstreamProxy;
+pub use egress::Egress;
+pub use error::Error;
+pub use limits::Limits;
+pub use report::{BrokerReport, Decision, Ending, Monitor, Outcome, Report};
+pub use rules::{Explanation, HostRule, HostRules, Target};
+pub use server::{Running, Server};
+
+#[cfg(all(doctest, feature = "broker"))]
+#[doc = include_str!("../README.md")]
+struct Readme;

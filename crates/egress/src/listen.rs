@@ -1,0 +1,127 @@
+//! Accepts a bounded number of connections, and ends those that go quiet.
+
+use std::io;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::connect::Stream;
+
+const RELAY_BUFFER: usize = 64 << 10;
+/// Idleness is noticed up to one part in this many late.
+const IDLE_CHECKS: u32 = 8;
+
+/// Serves `listener` until the future is dropped, which ends every connection.
+pub(crate) async fn accept<F>(
+    listener: TcpListener,
+    connections: usize,
+    idle: Option<Duration>,
+    serve: impl Fn(Client) -> F,
+) where
+    F: Future<Output = ()> + Send + 'static,
+{
+    let mut open = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = open.join_next() => {}
+            accepted = listener.accept(), if open.len() < connections => match accepted {
+                Ok((stream, _)) => {
+                    let _ = stream.set_nodelay(true);
+                    let active = Arc::new(AtomicBool::new(false));
+                    let serving = serve(Client { stream, active: active.clone() });
+                    open.spawn(async move {
+                        tokio::select! {
+                            () = serving => {}
+                            () = gone_quiet(&active, idle.unwrap_or_default()), if idle.is_some() => {}
+                        }
+                    });
+                }
+                // Out of descriptors, most likely, until some connection ends.
+                Err(_) => sleep(Duration::from_millis(50)).await,
+            },
+        }
+    }
+}
+
+async fn gone_quiet(active: &AtomicBool, idle: Duration) {
+    let mut quiet = 0;
+    while quiet < IDLE_CHECKS {
+        sleep(idle / IDLE_CHECKS).await;
+        quiet = if active.swap(false, Ordering::Relaxed) {
+            0
+        } else {
+            quiet + 1
+        };
+    }
+}
+
+/// A connection from the child.
+pub(crate) struct Client {
+    stream: TcpStream,
+    active: Arc<AtomicBool>,
+}
+
+impl Client {
+    /// Copies both ways, passing a half-close on.
+    pub(crate) async fn relay(mut self, mut peer: Stream) {
+        let _ = tokio::io::copy_bidirectional_with_sizes(
+            &mut self,
+            &mut peer,
+            RELAY_BUFFER,
+            RELAY_BUFFER,
+        )
+        .await;
+    }
+
+    /// Closing with input unread sends a reset, which can destroy the answer before it is read.
+    pub(crate) async fn close(mut self) {
+        let _ = self.shutdown().await;
+        let _ = timeout(
+            Duration::from_secs(2),
+            tokio::io::copy(&mut self.take(64 << 20), &mut tokio::io::sink()),
+        )
+        .await;
+    }
+
+    fn note<T>(&self, poll: Poll<T>) -> Poll<T> {
+        self.active.fetch_or(poll.is_ready(), Ordering::Relaxed);
+        poll
+    }
+}
+
+impl AsyncRead for Client {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        let poll = Pin::new(&mut self.stream).poll_read(cx, buffer);
+        self.note(poll)
+    }
+}
+
+impl AsyncWrite for Client {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        let poll = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.note(poll)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

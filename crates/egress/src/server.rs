@@ -1,0 +1,216 @@
+use std::convert::Infallible;
+use std::fmt;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use tokio::sync::oneshot;
+use tokio::task::JoinSet;
+
+use crate::connect::{Carry, Connector, Failure};
+use crate::listen::{self, Client};
+use crate::rules::Host;
+use crate::{Decision, Error, HostRules, Limits, Monitor, Outcome, Report, Target, proxy};
+
+pub(crate) type OnDenial = Box<dyn Fn(&Decision) + Send + Sync>;
+
+/// What a listener is for.
+#[derive(Clone)]
+pub(crate) enum Service {
+    Proxy,
+    Forward(u16),
+    /// With its place in the report.
+    #[cfg(feature = "broker")]
+    Broker(usize, Arc<crate::Broker>),
+}
+
+/// What every connection of one sandbox uses.
+pub(crate) struct Shared {
+    pub(crate) rules: HostRules,
+    pub(crate) limits: Limits,
+    pub(crate) connector: Connector,
+    pub(crate) on_denial: Option<OnDenial>,
+    pub(crate) monitor: Monitor,
+}
+
+impl Shared {
+    pub(crate) fn record(&self, decision: &Decision) {
+        if self.monitor.record(decision, self.limits.decisions)
+            && decision.is_denial()
+            && let Some(callback) = &self.on_denial
+        {
+            callback(decision);
+        }
+    }
+}
+
+/// An [`Egress`](crate::Egress) with its listeners, ready for a tokio runtime.
+pub struct Server {
+    shared: Arc<Shared>,
+    listeners: Vec<(TcpListener, Service)>,
+}
+
+impl Server {
+    pub(crate) fn new(shared: Shared, listeners: Vec<(TcpListener, Service)>) -> Self {
+        Self {
+            shared: Arc::new(shared),
+            listeners,
+        }
+    }
+
+    /// A handle on the report. Take it before [`serve`](Self::serve).
+    pub fn monitor(&self) -> Monitor {
+        self.shared.monitor.clone()
+    }
+
+    /// Serves until the future is dropped, which closes the listeners and every connection. The
+    /// runtime needs I/O and time enabled.
+    ///
+    /// # Errors
+    /// When a listener cannot be registered with the runtime.
+    pub async fn serve(self) -> Result<Infallible, Error> {
+        let _accepting = self.accept()?;
+        std::future::pending().await
+    }
+
+    fn accept(self) -> Result<JoinSet<()>, Error> {
+        let mut accepting = JoinSet::new();
+        for (listener, service) in self.listeners {
+            let listener = listener
+                .set_nonblocking(true)
+                .and_then(|()| tokio::net::TcpListener::from_std(listener))
+                .map_err(Error::io("listen"))?;
+            let (shared, limits) = (self.shared.clone(), self.shared.limits);
+            let idle = (!matches!(service, Service::Forward(_))).then_some(limits.idle_time);
+            accepting.spawn(listen::accept(
+                listener,
+                limits.connections,
+                idle,
+                move |client| dispatch(shared.clone(), service.clone(), client),
+            ));
+        }
+        Ok(accepting)
+    }
+
+    pub(crate) fn spawn(self) -> Result<Running, Error> {
+        let monitor = self.monitor();
+        if self.listeners.is_empty() {
+            return Ok(Running {
+                monitor,
+                thread: None,
+            });
+        }
+        let (stop, stopped) = oneshot::channel();
+        let (tell, started) = std::sync::mpsc::channel();
+        // The runtime lives on the thread alone, so the handle works inside another runtime too.
+        let run = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build();
+            let runtime = match runtime {
+                Ok(runtime) => runtime,
+                Err(cause) => {
+                    return drop(tell.send(Err(Error::io("start the network's runtime")(cause))));
+                }
+            };
+            runtime.block_on(async {
+                match self.accept() {
+                    Ok(_accepting) => {
+                        let _ = tell.send(Ok(()));
+                        let _ = stopped.await;
+                    }
+                    Err(error) => drop(tell.send(Err(error))),
+                }
+            });
+            // A lookup cannot be cancelled, and must not hold up the end of the run.
+            runtime.shutdown_background();
+        };
+        let failed = Error::io("start the network's thread");
+        let thread = std::thread::Builder::new()
+            .name("stockade-egress".into())
+            .spawn(run)
+            .map_err(&failed)?;
+        let running = Running {
+            monitor,
+            thread: Some((stop, thread)),
+        };
+        started
+            .recv()
+            .map_err(|gone| failed(std::io::Error::other(gone)))??;
+        Ok(running)
+    }
+}
+
+async fn dispatch(shared: Arc<Shared>, service: Service, client: Client) {
+    match service {
+        Service::Proxy => proxy::serve(shared, client).await,
+        Service::Forward(port) => forward(&shared, port, client).await,
+        #[cfg(feature = "broker")]
+        Service::Broker(index, broker) => {
+            crate::broker::serve(&shared, index, &broker, client).await
+        }
+    }
+}
+
+async fn forward(shared: &Shared, port: u16, client: Client) {
+    let target = Target {
+        host: Host::Name("localhost".into()),
+        port,
+    };
+    match shared
+        .connector
+        .connect(&target, None, Carry::Tunnel, shared.limits.connect_time)
+        .await
+    {
+        Ok(link) => {
+            shared.record(&Decision::new(
+                Some(&target),
+                Outcome::Allowed,
+                "forwarded port",
+            ));
+            client.relay(link.stream).await;
+        }
+        Err(Failure::Unreachable(reason)) => {
+            shared.record(&Decision::new(Some(&target), Outcome::Unreachable, reason))
+        }
+        Err(Failure::NotPublic(_)) => {}
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").finish_non_exhaustive()
+    }
+}
+
+/// Egress on its own thread. Dropping it closes the listeners and every connection, and waits for
+/// the thread.
+#[derive(Debug)]
+#[must_use = "dropping this stops the network"]
+pub struct Running {
+    monitor: Monitor,
+    thread: Option<(oneshot::Sender<Infallible>, JoinHandle<()>)>,
+}
+
+impl Running {
+    /// The report so far.
+    pub fn report(&self) -> Report {
+        self.monitor.report()
+    }
+
+    /// Stops, and returns the whole report.
+    pub fn finish(self) -> Report {
+        let monitor = self.monitor.clone();
+        drop(self);
+        monitor.report()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            let _ = thread.join();
+        }
+    }
+}

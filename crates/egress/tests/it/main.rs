@@ -1,0 +1,10 @@
+//! The crate's promises, against loopback servers and an injected resolver and dialer.
+
+#[cfg(feature = "broker")]
+mod broker;
+mod chain;
+mod proxy;
+mod rules;
+mod support;
+#[cfg(feature = "broker")]
+mod wiring;
