@@ -37,6 +37,8 @@ mod frame;
 mod limits;
 mod message;
 pub mod permission;
+#[cfg(feature = "presets")]
+pub mod preset;
 mod services;
 mod stderr;
 #[cfg(feature = "testing")]

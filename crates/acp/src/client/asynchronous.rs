@@ -5,7 +5,8 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::sync::{mpsc, watch};
 
 use super::link::{Hooks, Link, Owner, Signal, Waiter};
-use super::ops::{Mailbox, Ops, client_methods};
+use super::methods::client_methods;
+use super::ops::{Mailbox, Ops};
 use super::{ClientBuilder, Listeners, Session, SessionConfig};
 use crate::frame::CHUNK;
 use crate::{Error, Framer, Result, schema};

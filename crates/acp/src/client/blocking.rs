@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use super::link::{Hooks, Link, Owner, Signal, Waiter};
-use super::ops::{Mailbox, Ops, client_methods};
+use super::methods::client_methods;
+use super::ops::{Mailbox, Ops};
 use super::{ClientBuilder, Session, SessionConfig};
 use crate::frame::read_frames;
 use crate::{Error, Result, schema};

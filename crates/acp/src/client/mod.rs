@@ -3,9 +3,12 @@
 #[cfg(feature = "tokio")]
 mod asynchronous;
 mod blocking;
+mod conversations;
 mod link;
+mod methods;
 mod ops;
 mod session;
+mod settings;
 
 use std::sync::Arc;
 

@@ -11,13 +11,13 @@ use crate::schema::{
 #[derive(Clone)]
 #[must_use]
 pub struct SessionConfig {
-    pub(super) cwd: PathBuf,
+    pub(crate) cwd: PathBuf,
     pub(super) directories: Vec<PathBuf>,
     pub(super) servers: Vec<McpServer>,
-    pub(super) meta: Map<String, Value>,
-    pub(super) mode: Option<String>,
-    pub(super) forbidden_modes: Vec<String>,
-    pub(super) model: Option<String>,
+    pub(crate) meta: Map<String, Value>,
+    pub(crate) mode: Option<String>,
+    pub(crate) forbidden_modes: Vec<String>,
+    pub(crate) model: Option<String>,
     pub(super) options: Vec<(String, SessionConfigOptionValue)>,
 }
 
@@ -77,7 +77,7 @@ impl SessionConfig {
         self
     }
 
-    /// Ends the connection if the agent is, or later reports that it is, in `mode`, in any conversation.
+    /// Lets no turn start or go on while the agent, by its own report, is in `mode`, in any conversation.
     pub fn forbid_mode(mut self, mode: impl Into<String>) -> Self {
         self.forbidden_modes.push(mode.into());
         self

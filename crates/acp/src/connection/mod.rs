@@ -6,7 +6,7 @@
 mod call;
 pub(crate) mod modes;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -56,7 +56,8 @@ pub struct Connection {
     serial: i64,
     sent: HashMap<i64, Sent>,
     served: HashMap<u64, Served>,
-    sessions: HashSet<SessionId>,
+    /// With the forbidden mode that each is in. An agent may start in one, or replay one, before its mode is set.
+    sessions: HashMap<SessionId, Option<String>>,
     forbidden_modes: Vec<String>,
     tool_calls: ToolCalls,
     strays: Strays,
@@ -105,14 +106,14 @@ impl Connection {
             serial: 0,
             sent: HashMap::new(),
             served: HashMap::new(),
-            sessions: HashSet::new(),
+            sessions: HashMap::new(),
             forbidden_modes: Vec::new(),
             tool_calls: ToolCalls::default(),
             strays: Strays::default(),
         }
     }
 
-    /// Makes it an [`Error::Mode`] for the agent to report that it is in `mode`.
+    /// Makes it an [`Error::Mode`] for the agent to be in `mode` during a turn, by its own report.
     pub fn forbid_mode(&mut self, mode: &str) {
         if !self.forbids(mode) {
             self.forbidden_modes.push(mode.to_owned());
@@ -132,12 +133,15 @@ impl Connection {
         let session = serde_json::from_str::<InSession>(params.get())
             .ok()
             .map(|params| params.session_id);
-        if let ("session/prompt", Some(session)) = (method, &session)
-            && self.sent.values().any(|sent| sent.is_turn_of(session))
-        {
-            return Err(Error::Usage(
-                "a turn is still running in this conversation".into(),
-            ));
+        if let ("session/prompt", Some(session)) = (method, &session) {
+            if self.turn(session).is_some() {
+                return Err(Error::Usage(
+                    "a turn is still running in this conversation".into(),
+                ));
+            }
+            if let Some(Some(mode)) = self.sessions.get(session) {
+                return Err(modes::forbidden(mode));
+            }
         }
         self.serial += 1;
         let frame = message::request(Some(&RequestId::Number(self.serial)), method, &params)?;
@@ -149,7 +153,7 @@ impl Connection {
         }
         self.queue(frame)?;
         if let ("session/load" | "session/resume", Some(session)) = (method, &session) {
-            self.sessions.insert(session.clone());
+            self.sessions.entry(session.clone()).or_default();
         }
         self.sent.insert(
             self.serial,
@@ -170,13 +174,16 @@ impl Connection {
     /// Cancels the turn that is running in `session` and gives its ticket. Permission requests are answered
     /// `cancelled`, now and until the turn ends.
     pub fn cancel_turn(&mut self, session: &SessionId) -> Result<Option<Ticket>> {
-        let turn = self
-            .sent
+        self.turn(session)
+            .map(|ticket| self.cancel(ticket).map(|()| ticket))
+            .transpose()
+    }
+
+    fn turn(&self, session: &SessionId) -> Option<Ticket> {
+        self.sent
             .iter()
             .find(|(_, sent)| sent.is_turn_of(session))
-            .map(|(&id, _)| Ticket(id));
-        turn.map(|ticket| self.cancel(ticket).map(|()| ticket))
-            .transpose()
+            .map(|(&id, _)| Ticket(id))
     }
 
     /// Asks the agent to give up a request, once. Its [`Event::Reply`] may still come.
@@ -282,19 +289,26 @@ impl Connection {
 
     fn update(&mut self, note: SessionNotification, frame_length: usize) -> Result<Option<Event>> {
         // Agents send a new conversation's first updates ahead of the answer that names it.
-        if !self.sessions.contains(&note.session_id)
+        if !self.sessions.contains_key(&note.session_id)
             && !self.sent.values().any(|sent| sent.method == "session/new")
         {
             return Ok(None);
         }
-        if let Some(mode) = modes::entered(&note.update, &self.forbidden_modes) {
-            return Err(Error::Mode {
-                mode: mode.clone(),
-                reason: "the agent entered it, and it is forbidden".into(),
-            });
+        if let Some(mode) = modes::reported(&note.update) {
+            self.note_mode(&note.session_id, Some(mode));
+            if self.forbids(mode) && self.turn(&note.session_id).is_some() {
+                return Err(modes::forbidden(mode));
+            }
         }
         self.tool_calls.observe(&note, frame_length);
         Ok(Some(Event::Update(note)))
+    }
+
+    fn note_mode(&mut self, session: &SessionId, mode: Option<&str>) {
+        let forbidden = mode.filter(|mode| self.forbids(mode)).map(str::to_owned);
+        self.sessions
+            .entry(session.clone())
+            .and_modify(|entry| *entry = forbidden);
     }
 
     fn reply(&mut self, sent: Sent, result: Result<&RawValue, &RawValue>) -> Result<Box<RawValue>> {
@@ -307,12 +321,20 @@ impl Connection {
                             limit: MAX_ID,
                         });
                     }
-                    self.sessions.insert(session_id);
+                    self.sessions.entry(session_id).or_default();
                 }
             }
             ("session/load" | "session/resume", Err(_), Some(session))
             | ("session/close" | "session/delete", Ok(_), Some(session)) => {
                 self.sessions.remove(session);
+            }
+            ("session/set_mode", Ok(_), Some(session)) => self.note_mode(session, None),
+            ("session/set_config_option", Ok(result), Some(session)) => {
+                if let Ok(answer) = parse::<schema::SetSessionConfigOptionResponse>(result.get())
+                    && let Some(mode) = modes::selected(&answer.config_options)
+                {
+                    self.note_mode(session, Some(mode));
+                }
             }
             _ => {}
         }
@@ -378,7 +400,7 @@ impl Connection {
             ));
         }
         let call = Call::parse(method, params, &self.tool_calls)?;
-        if !self.sessions.contains(call.session()) {
+        if !self.sessions.contains_key(call.session()) {
             return Err(rpc_error(ErrorCode::InvalidParams, "no such session"));
         }
         Ok(call)

@@ -40,12 +40,25 @@ pub(crate) fn choices(select: &SessionConfigSelect) -> Vec<&str> {
     }
 }
 
-/// The mode out of `forbidden` that `update` says the agent is in.
-pub(crate) fn entered<'a>(update: &SessionUpdate, forbidden: &'a [String]) -> Option<&'a String> {
-    forbidden.iter().find(|mode| match update {
-        SessionUpdate::CurrentModeUpdate(update) => *update.current_mode_id.0 == ***mode,
-        SessionUpdate::ConfigOptionUpdate(update) => mode_selectors(&update.config_options)
-            .any(|(_, select)| *select.current_value.0 == ***mode),
-        _ => false,
-    })
+/// The mode that config options show, if they show one.
+pub(crate) fn selected(options: &[SessionConfigOption]) -> Option<&str> {
+    mode_selectors(options)
+        .next()
+        .map(|(_, select)| &*select.current_value.0)
+}
+
+/// The mode that `update` says the agent is in, if it says so.
+pub(crate) fn reported(update: &SessionUpdate) -> Option<&str> {
+    match update {
+        SessionUpdate::CurrentModeUpdate(update) => Some(&update.current_mode_id.0),
+        SessionUpdate::ConfigOptionUpdate(update) => selected(&update.config_options),
+        _ => None,
+    }
+}
+
+pub(crate) fn forbidden(mode: &str) -> crate::Error {
+    crate::Error::Mode {
+        mode: mode.to_owned(),
+        reason: "the agent is in it, and it is forbidden".into(),
+    }
 }

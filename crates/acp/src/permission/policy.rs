@@ -1,6 +1,13 @@
+use std::sync::Mutex;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Decision, Ground, Log, Permissions, Record, Request};
+use super::authorizer::Governor;
+use super::{
+    Authorizer, AuthorizerError, Containment, Decision, Ground, Log, Permissions, Record, Request,
+};
+use crate::lock;
+use crate::schema::ToolKind;
 
 /// What a [`Policy`] does with a request that nothing else decides.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,12 +17,21 @@ pub enum Mode {
     /// Deny it.
     #[default]
     Deny,
+    /// Ask a person, through the policy's [`Prompt`]. Without one, deny it.
+    Ask,
+    /// Allow it if its kind is `read`, `search` or `think`.
+    AllowRead,
     /// Allow it.
     AllowAll,
 }
 
 impl Mode {
-    const NAMES: [(Self, &str); 2] = [(Self::Deny, "deny"), (Self::AllowAll, "allow-all")];
+    const NAMES: [(Self, &str); 4] = [
+        (Self::Deny, "deny"),
+        (Self::Ask, "ask"),
+        (Self::AllowRead, "allow-read"),
+        (Self::AllowAll, "allow-all"),
+    ];
 }
 
 impl std::str::FromStr for Mode {
@@ -46,12 +62,57 @@ impl std::fmt::Display for Mode {
     }
 }
 
-/// The ready-made [`Permissions`]. It records each decision.
-#[derive(Debug, Default)]
+/// Puts a request to a person, one at a time. `TextPrompt` (feature `prompt`) is one.
+pub trait Prompt: Send {
+    /// Shows the request and waits for the answer. Pass the agent's text through [`safe_text`](crate::safe_text).
+    fn ask(&mut self, request: &Request) -> Answer;
+}
+
+/// A person's answer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer {
+    /// Allow this call.
+    Allow,
+    /// Allow this call, and those of its kind from now on. Rules still apply.
+    AllowKind,
+    /// Deny this call.
+    Deny,
+}
+
+/// What a rule or a mode calls for.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Step {
+    Deny,
+    Ask,
+    Allow,
+}
+
+type OnDecision = Box<dyn Fn(&Record) + Send + Sync>;
+
+/// The ready-made [`Permissions`]. It records each decision. The first of these that applies decides:
+///
+/// 1. A trusted tool is allowed.
+/// 2. A rule that denies.
+/// 3. The authorizer, if there is one. What it allows still goes to a person if a rule asks.
+/// 4. A rule that asks or allows.
+/// 5. The [`Mode`].
+#[derive(Default)]
 pub struct Policy {
     mode: Mode,
     trusted: Vec<(String, String)>,
+    #[cfg(feature = "confine")]
+    rules: Option<super::rules::Rules>,
+    governor: Option<Governor>,
+    person: Mutex<Person>,
     log: Log,
+    on_decision: Option<OnDecision>,
+}
+
+#[derive(Default)]
+struct Person {
+    prompt: Option<Box<dyn Prompt>>,
+    allowed_kinds: Vec<ToolKind>,
 }
 
 impl Policy {
@@ -71,33 +132,147 @@ impl Policy {
         self
     }
 
+    /// Where to ask a person.
+    #[must_use]
+    pub fn prompt(self, prompt: impl Prompt + 'static) -> Self {
+        lock(&self.person).prompt = Some(Box::new(prompt));
+        self
+    }
+
+    /// Sets the rules, whose paths are relative to `workspace`. An unknown kind or a bad pattern is an error.
+    #[cfg(feature = "confine")]
+    pub fn rules(
+        mut self,
+        rules: &[super::Rule],
+        workspace: stockade_confine::Root,
+    ) -> crate::Result<Self> {
+        self.rules = Some(super::rules::Rules::new(rules, workspace)?);
+        Ok(self)
+    }
+
+    /// Makes this a governed run: `authorizer` takes the place of the mode, and a failure of it denies.
+    ///
+    /// Unless `containment` has both limits and restricted egress, whatever may be a shell is denied: the kinds
+    /// `execute` and `other`, and requests that could not be read.
+    ///
+    /// # Errors
+    /// The authorizer's health check fails, or the run is not contained and the agent need not ask.
+    pub fn governed(
+        mut self,
+        authorizer: impl Authorizer + 'static,
+        containment: Containment,
+    ) -> Result<Self, AuthorizerError> {
+        self.governor = Some(Governor::new(Box::new(authorizer), containment)?);
+        Ok(self)
+    }
+
+    /// Receives each decision as it is made.
+    #[must_use]
+    pub fn on_decision(mut self, callback: impl Fn(&Record) + Send + Sync + 'static) -> Self {
+        self.on_decision = Some(Box::new(callback));
+        self
+    }
+
     /// A handle to the decisions. Take it before you give the policy to a client.
     pub fn log(&self) -> Log {
         self.log.clone()
     }
 
-    fn judge(&self, request: &Request) -> (Decision, Ground) {
+    pub(crate) fn record(&self, request: &Request, decision: Decision, ground: Ground) -> Decision {
+        let record = Record::new(request, decision, ground);
+        self.on_decision
+            .iter()
+            .for_each(|callback| callback(&record));
+        self.log.push(record);
+        decision
+    }
+
+    /// The error is the ground for asking a person.
+    fn judge(&self, request: &Request) -> Result<(Decision, Ground), Ground> {
         if !request.can_be_allowed() {
-            return (Decision::Deny, Ground::NoOption);
+            return Ok((Decision::Deny, Ground::NoOption));
         }
         if self
             .trusted
             .iter()
             .any(|(server, tool)| request.is_mcp_tool(server, tool))
         {
-            return (Decision::Allow, Ground::TrustedTool);
+            return Ok((Decision::Allow, Ground::TrustedTool));
         }
-        match self.mode {
-            Mode::Deny => (Decision::Deny, Ground::Mode),
-            Mode::AllowAll => (Decision::Allow, Ground::Mode),
+        let (step, ground) = self.step(request);
+        let by_rule = |wanted| step == wanted && ground != Ground::Mode;
+        if let Some(governor) = self.governor.as_ref().filter(|_| !by_rule(Step::Deny)) {
+            let ruling = governor.judge(request);
+            if ruling.0 == Decision::Deny || !by_rule(Step::Ask) {
+                return Ok(ruling);
+            }
+        }
+        match step {
+            Step::Deny => Ok((Decision::Deny, ground)),
+            Step::Allow => Ok((Decision::Allow, ground)),
+            Step::Ask => Err(ground),
+        }
+    }
+
+    fn step(&self, request: &Request) -> (Step, Ground) {
+        #[cfg(feature = "confine")]
+        if let Some((step, index)) = self.rules.as_ref().and_then(|rules| rules.find(request)) {
+            return (step, Ground::Rule(index));
+        }
+        let reads = matches!(
+            request.kind(),
+            Some(ToolKind::Read | ToolKind::Search | ToolKind::Think)
+        );
+        let step = match self.mode {
+            Mode::Ask => Step::Ask,
+            Mode::AllowAll => Step::Allow,
+            Mode::AllowRead if reads => Step::Allow,
+            Mode::AllowRead | Mode::Deny => Step::Deny,
+        };
+        (step, Ground::Mode)
+    }
+
+    fn ask(&self, request: &Request, why: &Ground) -> (Decision, Ground) {
+        let mut person = lock(&self.person);
+        if *why == Ground::Mode
+            && request
+                .kind()
+                .is_some_and(|kind| person.allowed_kinds.contains(&kind))
+        {
+            return (Decision::Allow, Ground::Remembered);
+        }
+        let answer = person
+            .prompt
+            .as_mut()
+            .filter(|_| !request.is_withdrawn())
+            .map(|prompt| prompt.ask(request));
+        // What is typed after a withdrawal may have been meant for something else.
+        match answer.filter(|_| !request.is_withdrawn()) {
+            None => (Decision::Deny, Ground::Unasked),
+            Some(Answer::Deny) => (Decision::Deny, Ground::Person),
+            Some(Answer::Allow) => (Decision::Allow, Ground::Person),
+            Some(Answer::AllowKind) => {
+                person.allowed_kinds.extend(request.kind());
+                (Decision::Allow, Ground::Person)
+            }
         }
     }
 }
 
 impl Permissions for Policy {
     fn decide(&self, request: &Request) -> Decision {
-        let (decision, ground) = self.judge(request);
-        self.log.push(Record::new(request, decision, ground));
-        decision
+        let (decision, ground) = self
+            .judge(request)
+            .unwrap_or_else(|why| self.ask(request, &why));
+        self.record(request, decision, ground)
+    }
+}
+
+impl std::fmt::Debug for Policy {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Policy")
+            .field("mode", &self.mode)
+            .field("trusted", &self.trusted)
+            .finish_non_exhaustive()
     }
 }

@@ -21,6 +21,20 @@ pub enum Ground {
     Mode,
     /// The agent offered no way to allow the call just once.
     NoOption,
+    /// The rule at this index.
+    Rule(usize),
+    /// A person answered.
+    Person,
+    /// A person had allowed this kind for the whole run.
+    Remembered,
+    /// A person should have been asked, and there was no prompt, or the request was withdrawn.
+    Unasked,
+    /// The authorizer answered, with this reason if it gave one.
+    Authorizer(String),
+    /// The authorizer failed, in this way.
+    AuthorizerFailed(String),
+    /// The call may be a shell, and a governed run lacks limits or restricted egress.
+    Uncontained,
 }
 
 /// One decision. Its text is safe for a terminal; a very long text is replaced by its size, never cut.

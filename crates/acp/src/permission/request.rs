@@ -66,8 +66,24 @@ impl Request {
     }
 
     /// The call's kind, or `None` when its kind, name, locations or content could not be read in full.
+    ///
+    /// A call whose input has a `command` is `Execute`: agents label a shell command by what it seems to do.
     pub fn kind(&self) -> Option<ToolKind> {
-        self.readable.then_some(self.call.kind)
+        self.readable.then(|| {
+            if self.command().is_some() {
+                ToolKind::Execute
+            } else {
+                self.call.kind
+            }
+        })
+    }
+
+    pub(super) fn command(&self) -> Option<&Value> {
+        self.call
+            .raw_input
+            .as_ref()?
+            .get("command")
+            .filter(|command| !command.is_null())
     }
 
     /// Every path that the call names in its locations, its diffs or its input.

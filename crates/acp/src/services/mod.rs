@@ -25,7 +25,7 @@ pub enum ServiceError {
     #[error("refused: {0}")]
     Refused(String),
     /// The file or terminal does not exist.
-    #[error("not found: {0}")]
+    #[error("Resource not found: {0}")]
     NotFound(String),
     /// It was allowed, and failed.
     #[error("{0}")]
