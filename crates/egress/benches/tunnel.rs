@@ -36,6 +36,10 @@ fn through_socat(source: SocketAddr, mebibytes: usize) -> io::Result<f64> {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
+    // `cargo test --all-targets` runs this too, unoptimized and without the flag.
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return Ok(());
+    }
     let mebibytes: usize = std::env::args()
         .find_map(|arg| arg.parse().ok())
         .unwrap_or(1024);

@@ -24,7 +24,7 @@ const LOOPBACK_SPELLINGS: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 pub struct Egress {
     pub(crate) rules: HostRules,
     forwards: Vec<u16>,
-    host_network: bool,
+    pub(crate) host_network: bool,
     always_proxy: bool,
     /// Ports from `bind_on_host`, in the order of `services`.
     host_ports: Option<Vec<u16>>,

@@ -39,6 +39,10 @@ impl Write for Discard {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
+    // `cargo test --all-targets` runs this too, unoptimized and without the flag.
+    if !std::env::args().any(|arg| arg == "--bench") {
+        return Ok(());
+    }
     let mebibytes: u64 = std::env::args()
         .find_map(|arg| arg.parse().ok())
         .unwrap_or(1024);

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::fmt;
 
-use crate::{Error, Secret};
+use crate::{EnvSpec, Error, Secret};
 
 /// The parent's variables, read once. `Debug` shows names only.
 ///
@@ -14,6 +14,17 @@ impl ParentEnv {
     /// Copies this process's environment. Nothing else in the crate reads it.
     pub fn ambient() -> Self {
         std::env::vars_os().collect()
+    }
+
+    /// Takes each `NAME=VALUE` as if it had been exported, so that a key or base URL given that way
+    /// is found by [`Provider::key`](crate::Provider::key) and by a broker.
+    #[must_use]
+    pub fn with_values<'s>(mut self, specs: impl IntoIterator<Item = &'s EnvSpec>) -> Self {
+        let values = specs
+            .into_iter()
+            .filter_map(|spec| Some((spec.name().into(), spec.value()?.into())));
+        self.0.extend(values);
+        self
     }
 
     /// A variable's value.

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use stockade_envguard::{Environment, Grants, Secret};
+use stockade_envguard::{Endpoint, Environment, Grants, Secret};
 
+use super::api::Api;
 use crate::server::Service;
 use crate::{Broker, Egress, Error};
 
@@ -36,14 +37,16 @@ impl Egress {
         rules
     }
 
-    /// Makes `env` fit to give to the child, and adds all that must be redacted to `grants`.
+    /// Makes `env` fit to give to the child, and adds all that must be redacted to `grants`. Call it
+    /// once for each environment.
     ///
     /// It removes each brokered key, under whatever name it was passed, and
     /// with a login the provider's keys. It sets the base URLs, placeholders and
     /// [`variables`](Self::variables). Derive the environments of checks and terminals afterwards.
     ///
     /// # Errors
-    /// As [`check`](Self::check), and when two brokers want the same variable.
+    /// As [`check`](Self::check), when two brokers want the same variable, and when `env` has
+    /// another key or base URL than its broker was made with. `ParentEnv::with_values` avoids that.
     pub fn prepare(&self, env: &mut Environment, grants: &mut Grants) -> Result<(), Error> {
         self.check()?;
         let mut names = BTreeSet::new();
@@ -52,6 +55,11 @@ impl Egress {
         }) {
             return Err(Error::Policy(
                 "a broker's variable is used twice: give each key and base URL its own",
+            ));
+        }
+        if self.brokers.iter().any(|broker| broker.disagrees_with(env)) {
+            return Err(Error::Policy(
+                "the broker reads its key and base URL from the environment: export them instead of using --env",
             ));
         }
         grants.extend(env.secrets());
@@ -84,6 +92,40 @@ impl Egress {
         for (name, value) in self.variables() {
             env.set(name, value);
         }
+        if self.host_network && !self.brokers.is_empty() {
+            bypass_operators_proxy(env);
+        }
         Ok(())
     }
+}
+
+impl Broker {
+    /// Overwriting such a value would send requests where the operator did not mean them to go.
+    fn disagrees_with(&self, env: &Environment) -> bool {
+        let get = |name| {
+            env.get(name)
+                .filter(|value| !value.is_empty())
+                .map(|value| value.to_string_lossy())
+        };
+        let other_key =
+            get(&self.key_variable).is_some_and(|key| Secret::new(key.trim()) != self.key);
+        let other_url = get(&self.base_url_variable)
+            .is_some_and(|url| !url.parse().is_ok_and(|url: Endpoint| url == self.upstream));
+        other_key || (other_url && !matches!(self.api, Api::Custom(_)))
+    }
+}
+
+/// Some agents send even loopback requests to a proxy, where they would never find the broker.
+fn bypass_operators_proxy(env: &mut Environment) {
+    let listed = env
+        .get("no_proxy")
+        .or(env.get("NO_PROXY"))
+        .unwrap_or_default()
+        .to_string_lossy();
+    let except = match listed.trim() {
+        "*" => "*".into(),
+        "" => "127.0.0.1".into(),
+        listed => format!("{listed},127.0.0.1"),
+    };
+    env.set("no_proxy", &except).set("NO_PROXY", except);
 }

@@ -139,3 +139,44 @@ fn a_login_opens_its_hosts_replaces_the_key_and_is_reported() {
     assert_eq!(status(&tunnel(proxy, "other.test:443")), "403");
     assert_eq!(running.finish().readable_login.as_deref(), Some("claude"));
 }
+
+#[test]
+fn key_stays_outside_of_an_upstream_that_the_operator_replaced() {
+    let parent = ParentEnv::from_iter([("ANTHROPIC_API_KEY", KEY)]);
+    for spec in [
+        "ANTHROPIC_BASE_URL=https://gateway.test",
+        "ANTHROPIC_API_KEY=other",
+    ] {
+        let spec: stockade_envguard::EnvSpec = spec.parse().unwrap();
+        let prepare = |parent: &ParentEnv| {
+            let mut env = EnvPolicy::new()
+                .provider(Provider::Claude)
+                .pass(spec.clone())
+                .build(parent)
+                .unwrap();
+            let broker = Broker::for_provider(Provider::Claude, parent).unwrap();
+            Egress::new(rules(""))
+                .broker(broker)
+                .prepare(&mut env, &mut Grants::new())
+        };
+        assert!(prepare(&parent).unwrap_err().to_string().contains("export"));
+        prepare(&parent.clone().with_values([&spec])).unwrap();
+    }
+}
+
+#[test]
+fn on_the_hosts_network_the_broker_is_not_behind_the_operators_proxy() {
+    let parent = ParentEnv::from_iter([
+        ("GEMINI_API_KEY", KEY),
+        ("HTTP_PROXY", "http://proxy.corp"),
+        ("NO_PROXY", ".corp"),
+    ]);
+    let mut env = EnvPolicy::new().host_network(true).build(&parent).unwrap();
+    let egress = Egress::new(rules(""))
+        .host_network(true)
+        .broker(Broker::for_provider(Provider::Gemini, &parent).unwrap());
+    egress.prepare(&mut env, &mut Grants::new()).unwrap();
+    assert_eq!(egress.ports().len(), 1);
+    assert_eq!(env.get("HTTP_PROXY").unwrap(), "http://proxy.corp");
+    assert_eq!(env.get("no_proxy").unwrap(), ".corp,127.0.0.1");
+}

@@ -113,7 +113,7 @@ struct Sieve {
 
 impl Sieve {
     fn new(patterns: &[String]) -> Option<Self> {
-        let shortest = patterns.iter().map(String::len).min()?;
+        let shortest = patterns.iter().map(String::len).min().unwrap_or(usize::MAX);
         let stride = (shortest.checked_sub(GRAM)? + 1).min(MAX_STRIDE);
         let mut bits = Box::new([0; _]);
         for pattern in patterns {
