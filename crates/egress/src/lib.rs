@@ -12,6 +12,7 @@
 //! assert!(rules.explain(&"docs.example.com".parse()?).is_allowed());
 //!
 //! let mut egress = Egress::new(rules);
+//! # egress = egress.resolver(|_| async { Ok(Vec::new()) });
 //! // With a sandbox, have it bind `egress.ports()` and give the child `egress.variables()`.
 //! let listeners = egress.bind_on_host()?;
 //! let proxy = listeners[0].local_addr()?;

@@ -3,6 +3,8 @@
 #[cfg(feature = "broker")]
 mod broker;
 mod chain;
+#[cfg(feature = "broker")]
+mod child;
 mod proxy;
 mod rules;
 mod support;

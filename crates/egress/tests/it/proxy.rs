@@ -308,7 +308,8 @@ fn a_forwarded_port_carries_bytes_and_a_half_close() {
 
 #[tokio::test]
 async fn egress_serves_on_the_callers_runtime_until_dropped() {
-    let mut egress = Egress::new(rules("")).always_proxy(true);
+    let egress = Egress::new(rules("")).always_proxy(true);
+    let mut egress = World::default().around(egress, &Origin::answering(OK), |_, _| PUBLIC);
     let listeners = egress.bind_on_host().unwrap();
     let proxy = listeners[0].local_addr().unwrap();
     let server = egress.server(listeners).unwrap();

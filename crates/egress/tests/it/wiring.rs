@@ -1,7 +1,7 @@
 use stockade_egress::{Broker, CustomApi, Egress};
 use stockade_envguard::{EnvPolicy, Grants, Login, ParentEnv, Provider};
 
-use crate::broker::KEY;
+use crate::child::KEY;
 use crate::support::*;
 
 #[test]
