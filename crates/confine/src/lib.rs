@@ -29,6 +29,7 @@
 mod entry;
 mod error;
 mod list;
+mod lock;
 mod metadata;
 mod patterns;
 mod read;
@@ -36,11 +37,18 @@ mod remove;
 mod resolve;
 mod root;
 mod sys;
+mod transaction;
 mod write;
 
 pub use cap_std;
 pub use error::{Error, ErrorKind, Result};
 pub use list::{Entry, Walk};
+pub use lock::Lock;
 pub use metadata::{FileKind, Metadata, Timestamp};
 pub use patterns::{DEFAULT_PROTECTED, Patterns, PatternsBuilder};
 pub use root::Root;
+pub use transaction::{Recovery, Transaction};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -169,6 +169,14 @@ impl Patterns {
         listed(path) || (is_git && listed(&path.join("config")))
     }
 
+    /// Whether an `unprotect` pattern covers `path`, for a caller that protects paths of its own.
+    pub fn is_unprotected(&self, path: impl AsRef<Path>) -> bool {
+        let path = path.as_ref();
+        self.0
+            .as_ref()
+            .is_some_and(|sets| matches(&sets.excepted, path) && !matches(&sets.hidden, path))
+    }
+
     /// Whether a symbolic link at `path` is protected. Beyond [`is_protected`](Self::is_protected),
     /// that holds for a link in place of a folder that a pattern passes through: a link at `ci` would
     /// choose the content of `ci/deploy.sh`.

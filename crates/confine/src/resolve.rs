@@ -87,7 +87,7 @@ fn parts(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> {
 }
 
 /// Whether `path` is only names with single slashes between them.
-fn is_plain(path: &Path) -> bool {
+pub(crate) fn is_plain(path: &Path) -> bool {
     parts(path.as_os_str().as_bytes()).all(|part| !matches!(part, b"" | b"." | b".."))
 }
 
@@ -135,7 +135,7 @@ impl Root {
     }
 
     #[inline]
-    fn relative<'a>(&self, path: &'a Path) -> Step<&'a Path> {
+    pub(crate) fn relative<'a>(&self, path: &'a Path) -> Step<&'a Path> {
         let bytes = path.as_os_str().as_bytes();
         if bytes.is_empty() || bytes.len() >= MAX_PATH || bytes.contains(&0) {
             let why = "a path must have 1 to 4095 bytes, and no NUL";

@@ -5,3 +5,4 @@ mod operations;
 mod reserved;
 mod special;
 mod support;
+mod transaction;
