@@ -39,6 +39,7 @@ mod message;
 pub mod permission;
 #[cfg(feature = "presets")]
 pub mod preset;
+pub mod proxy;
 mod services;
 mod stderr;
 #[cfg(feature = "testing")]
@@ -56,7 +57,7 @@ pub use error::{Error, Result};
 pub use frame::Framer;
 pub use limits::Limits;
 pub use permission::Permissions;
-pub use services::{Files, ServiceError, Terminal, Terminals};
+pub use services::{Files, HostFile, ServiceError, Terminal, Terminals};
 pub use stderr::StderrTail;
 pub use text::{message_text, safe_line, safe_text};
 

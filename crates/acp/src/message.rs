@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::frame::check_shape;
@@ -247,7 +248,7 @@ pub(crate) fn failure<T: Serialize + ?Sized>(id: &RequestId, error: &T) -> Resul
 /// Encodes an answer. One that does not fit in a frame becomes an error.
 pub(crate) fn answer(
     id: &RequestId,
-    result: &Result<impl Serialize, schema::Error>,
+    result: &Result<impl Serialize, impl Serialize>,
     limits: &Limits,
 ) -> Result<Vec<u8>> {
     let frame = match result {
@@ -263,3 +264,29 @@ pub(crate) fn answer(
     );
     failure(id, &rpc_error(schema::ErrorCode::InternalError, message))
 }
+
+/// Encodes a request or notification on its way through the proxy. `null` parameters stay absent.
+pub(crate) fn relayed(id: Option<i64>, method: &str, params: &Value) -> Vec<u8> {
+    let (id, params) = (
+        id.map(RequestId::Number),
+        Some(params).filter(|params| !params.is_null()),
+    );
+    Outgoing {
+        id: id.as_ref(),
+        method: Some(method),
+        params,
+        ..Outgoing::EMPTY
+    }
+    .encode()
+    .expect(VALUES_ENCODE)
+}
+
+pub(crate) fn relayed_answer(
+    id: &RequestId,
+    outcome: &Result<Value, Value>,
+    limits: &Limits,
+) -> Vec<u8> {
+    answer(id, outcome, limits).expect(VALUES_ENCODE)
+}
+
+const VALUES_ENCODE: &str = "a JSON value can always be written to memory";

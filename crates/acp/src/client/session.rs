@@ -18,7 +18,7 @@ pub struct SessionConfig {
     pub(crate) mode: Option<String>,
     pub(crate) forbidden_modes: Vec<String>,
     pub(crate) model: Option<String>,
-    pub(super) options: Vec<(String, SessionConfigOptionValue)>,
+    pub(crate) options: Vec<(String, SessionConfigOptionValue)>,
 }
 
 impl SessionConfig {

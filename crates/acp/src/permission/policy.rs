@@ -178,6 +178,13 @@ impl Policy {
         self.log.clone()
     }
 
+    /// Decides and records a request, unless it is one for a person.
+    pub(crate) fn screen(&self, request: &Request) -> Option<Decision> {
+        self.judge(request)
+            .ok()
+            .map(|(decision, ground)| self.record(request, decision, ground))
+    }
+
     pub(crate) fn record(&self, request: &Request, decision: Decision, ground: Ground) -> Decision {
         let record = Record::new(request, decision, ground);
         self.on_decision

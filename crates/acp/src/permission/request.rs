@@ -148,6 +148,25 @@ impl Request {
         ))
     }
 
+    /// What choosing the option with this id amounts to.
+    pub(crate) fn meaning(&self, chosen: Option<&str>) -> Decision {
+        let mut options = self
+            .options
+            .iter()
+            .filter(|option| Some(&*option.option_id.0) == chosen);
+        let allows = options.any(|option| {
+            matches!(
+                option.kind,
+                PermissionOptionKind::AllowOnce | PermissionOptionKind::AllowAlways
+            )
+        });
+        if allows {
+            Decision::Allow
+        } else {
+            Decision::Deny
+        }
+    }
+
     pub(crate) fn can_be_allowed(&self) -> bool {
         self.option(PermissionOptionKind::AllowOnce).is_some()
     }

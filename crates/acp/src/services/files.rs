@@ -1,4 +1,4 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::ServiceError;
 
@@ -22,6 +22,41 @@ pub trait Files: Send + Sync {
             "{} may not be written",
             path.display()
         )))
+    }
+
+    /// Where a program on the host finds the file that [`read`](Self::read) would give, with no link on the way.
+    ///
+    /// The proxy asks this before and after it takes an editor's unsaved text in the file's place, and goes by the
+    /// disk unless both answers are equal. The default, `None`, always goes by the disk.
+    fn on_host(&self, path: &Path) -> Option<HostFile> {
+        let _ = path;
+        None
+    }
+
+    /// Where a program on the host would carry out [`write`](Self::write), if anywhere, or the refusal that `write`
+    /// would give. It changes nothing.
+    fn write_target(&self, path: &Path) -> Result<Option<PathBuf>, ServiceError> {
+        let _ = path;
+        Ok(None)
+    }
+}
+
+/// A file's path on the host, at one moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct HostFile {
+    path: PathBuf,
+    stamp: Vec<u64>,
+}
+
+impl HostFile {
+    /// `stamp` must change whenever the file or a folder on `path` is replaced, even if it is then put back.
+    pub fn new(path: PathBuf, stamp: Vec<u64>) -> Self {
+        Self { path, stamp }
+    }
+
+    /// The absolute path.
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 }
 

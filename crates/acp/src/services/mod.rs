@@ -2,14 +2,14 @@
 
 #[cfg(feature = "confine")]
 mod confined;
-mod files;
+pub(crate) mod files;
 mod terminals;
 
 use std::sync::Arc;
 
 use serde_json::Value;
 
-pub use self::files::Files;
+pub use self::files::{Files, HostFile};
 use self::terminals::OpenTerminals;
 pub use self::terminals::{Terminal, Terminals};
 use crate::connection::Call;

@@ -2,11 +2,16 @@
 
 mod asynchronous;
 mod authorizer;
+mod conformance;
+mod editor;
 mod files;
 mod frames;
 mod permissions;
 mod policy;
 mod presets;
+mod proxy;
+mod proxy_files;
 mod support;
+mod terminals;
 mod text;
 mod turn;

@@ -1,0 +1,112 @@
+use std::sync::Arc;
+
+use super::buffers::Buffers;
+use crate::permission::Policy;
+use crate::services::Services;
+use crate::{Files, SessionConfig, Terminals};
+
+/// The rules for one agent behind the proxy. By default it gets no files and no terminals, and its mode is its own.
+#[must_use]
+pub struct Profile {
+    pub(super) services: Services,
+    pub(super) policy: Option<Policy>,
+    pub(super) config: SessionConfig,
+    pub(super) instructions: String,
+    pub(super) editor_writes: bool,
+    pub(super) buffers: Buffers,
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self {
+            services: Services::default(),
+            policy: None,
+            config: SessionConfig::new("/"),
+            instructions: String::new(),
+            editor_writes: false,
+            buffers: Buffers::default(),
+        }
+    }
+}
+
+impl Profile {
+    /// The default profile.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// All that a preset asks for: its modes and `_meta`, the instructions in `workspace`, and `files` if the agent
+    /// takes them. It fails as [`Launch::instructions`](crate::preset::Launch::instructions) does.
+    #[cfg(feature = "presets")]
+    pub fn from_launch(
+        launch: &crate::preset::Launch,
+        files: impl Files + 'static,
+        workspace: &std::path::Path,
+    ) -> Result<Self, crate::ServiceError> {
+        let profile = Self::new()
+            .conversations(launch.session_config(workspace))
+            .instructions(launch.instructions(&files, workspace)?);
+        Ok(if launch.takes_files() {
+            profile.files(files)
+        } else {
+            profile
+        })
+    }
+
+    /// Advertises and serves `fs/*`.
+    pub fn files(mut self, files: impl Files + 'static) -> Self {
+        self.services.files = Some(Arc::new(files));
+        self
+    }
+
+    /// Advertises and serves `terminal/*`.
+    pub fn terminals(mut self, terminals: impl Terminals + 'static) -> Self {
+        self.services.terminals = Some(Arc::new(terminals));
+        self
+    }
+
+    /// Lets `policy` decide permission requests first. The editor takes the place of its prompt, so with
+    /// [`Mode::Ask`](crate::permission::Mode::Ask) it gets all that no rule or authorizer decides.
+    pub fn permissions(mut self, policy: Policy) -> Self {
+        self.policy = Some(policy);
+        self
+    }
+
+    /// Gives each conversation the `_meta`, model, options, mode and forbidden modes of `config`. Its folders and
+    /// MCP servers are the editor's to choose, and are not used.
+    pub fn conversations(mut self, config: SessionConfig) -> Self {
+        self.config = config;
+        self
+    }
+
+    /// Text to add to the first prompt of each new conversation.
+    pub fn instructions(mut self, text: impl Into<String>) -> Self {
+        self.instructions = text.into();
+        self
+    }
+
+    /// Has the editor carry out the writes that the policy allows, so that they land in its buffers.
+    ///
+    /// The editor opens the path outside the sandbox, after the check. An agent that swaps in a link at the right
+    /// moment can thus have it write any file of the operator's.
+    pub fn dangerously_write_through_editor(mut self) -> Self {
+        self.editor_writes = true;
+        self
+    }
+
+    pub(super) fn forbids(&self, mode: &str) -> bool {
+        self.config
+            .forbidden_modes
+            .iter()
+            .any(|forbidden| forbidden == mode)
+    }
+}
+
+impl std::fmt::Debug for Profile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Profile")
+            .field("policy", &self.policy)
+            .field("config", &self.config)
+            .finish_non_exhaustive()
+    }
+}

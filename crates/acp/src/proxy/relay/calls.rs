@@ -1,0 +1,289 @@
+//! An agent's requests. Those that take I/O become jobs, which may go on by way of the editor.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use serde_json::{Value, json};
+
+use super::agent::{acts_on_host, scrubbed};
+use super::task::Task;
+use super::{Action, AgentId, Outcome, Relay, error};
+use crate::connection::Call;
+use crate::schema::{ErrorCode, RawValue, RequestId};
+use crate::services::is_bulky;
+use crate::{Error, Result, message};
+
+/// A request of an agent's that has not been dealt with.
+pub(super) struct Served {
+    id: RequestId,
+    weight: usize,
+    /// It was answered as cancelled. Its job goes on, and still counts against the limits.
+    cancelled: bool,
+}
+
+/// A request that the editor has yet to answer.
+pub(super) struct AtEditor {
+    pub(super) agent: AgentId,
+    then: Option<Then>,
+}
+
+type Then = Box<dyn FnOnce(Outcome) -> Next + Send>;
+
+/// What comes of a job.
+pub(super) enum Next {
+    Answer(Outcome),
+    Created(Outcome),
+    /// An answer, a terminal's id, and its output.
+    Show(Outcome, String, String),
+    /// A request to the editor. Without a `Then`, its answer is the agent's.
+    Editor(String, Value, Option<Then>),
+    Nothing,
+}
+
+/// Work that may block: on a file, a terminal or an authorizer.
+pub struct Job {
+    agent: AgentId,
+    key: i64,
+    bulky: bool,
+    work: Box<dyn FnOnce() -> Next + Send>,
+}
+
+/// A job's result, for [`Relay::finish`].
+#[must_use]
+pub struct Finished {
+    agent: AgentId,
+    key: i64,
+    next: Next,
+}
+
+impl Job {
+    /// A job that answers nothing.
+    pub(super) fn chore(agent: AgentId, work: impl FnOnce() + Send + 'static) -> Self {
+        let work = Box::new(|| {
+            work();
+            Next::Nothing
+        });
+        Self {
+            agent,
+            key: 0,
+            bulky: false,
+            work,
+        }
+    }
+
+    /// The agent that it is for.
+    pub fn agent(&self) -> AgentId {
+        self.agent
+    }
+
+    /// Whether its answer can be as large as a frame. To bound memory, run an agent's bulky jobs one at a time, and
+    /// only while that agent reads what it is sent.
+    pub fn is_bulky(&self) -> bool {
+        self.bulky
+    }
+
+    /// Does the work. A panic in it becomes an error for the agent.
+    pub fn run(self) -> Finished {
+        let failed = |_| Next::Answer(Err(error(ErrorCode::InternalError, "the proxy failed")));
+        Finished {
+            agent: self.agent,
+            key: self.key,
+            next: catch_unwind(AssertUnwindSafe(self.work)).unwrap_or_else(failed),
+        }
+    }
+}
+
+impl Relay {
+    pub(super) fn call(
+        &mut self,
+        agent: AgentId,
+        id: RequestId,
+        method: &str,
+        raw: &RawValue,
+    ) -> Result<()> {
+        let (key, weight) = (self.next_serial(), raw.get().len());
+        let mut params = if acts_on_host(method) {
+            json!({})
+        } else {
+            scrubbed(raw)?
+        };
+        let peer = self.peers.get(&agent).ok_or(Error::Closed)?;
+        let profile = peer.profile.clone();
+        let screened = method == "session/request_permission" && profile.policy.is_some();
+        let load = weight
+            + peer
+                .served
+                .values()
+                .map(|served| served.weight)
+                .sum::<usize>();
+        let call = if peer.served.len() >= self.limits.calls || load > self.limits.backlog() {
+            Err(error(
+                ErrorCode::InternalError,
+                "too many requests at once; wait for an answer",
+            ))
+        } else if acts_on_host(method) || screened {
+            Call::parse(method, raw, &peer.tool_calls)
+                .map(Some)
+                .map_err(|why| json!(why))
+        } else {
+            Ok(None)
+        };
+        let call = call.and_then(|call| {
+            call.iter().for_each(|call| {
+                crate::proxy::rewrite::merge(&mut params, json!({ "sessionId": call.session() }))
+            });
+            let is_own = self.rename_session(agent, &mut params);
+            is_own
+                .then_some(call)
+                .ok_or_else(|| error(ErrorCode::InvalidParams, "no such session"))
+        });
+        self.peers
+            .get_mut(&agent)
+            .ok_or(Error::Closed)?
+            .served
+            .insert(
+                key,
+                Served {
+                    id,
+                    weight,
+                    cancelled: false,
+                },
+            );
+        match call {
+            Err(refusal) => self.finish(Finished {
+                agent,
+                key,
+                next: Next::Answer(Err(refusal)),
+            }),
+            Ok(None) => self.finish(Finished {
+                agent,
+                key,
+                next: Next::Editor(method.to_owned(), params, None),
+            }),
+            Ok(Some(call)) => {
+                let offers = |name| {
+                    self.greeting
+                        .as_ref()
+                        .is_some_and(|hello| hello["clientCapabilities"]["fs"][name] == true)
+                };
+                let task = Task {
+                    editor_reads: offers("readTextFile"),
+                    editor_writes: offers("writeTextFile") && profile.editor_writes,
+                    max_terminals: self.limits.terminals,
+                    profile,
+                    params,
+                };
+                let bulky = is_bulky(&call);
+                self.actions.push(Action::Run(Job {
+                    agent,
+                    key,
+                    bulky,
+                    work: Box::new(|| task.run(call)),
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the result of an [`Action::Run`].
+    pub fn finish(&mut self, Finished { agent, key, next }: Finished) {
+        let Some(peer) = self.peers.get_mut(&agent) else {
+            return;
+        };
+        let Some(cancelled) = peer.served.get(&key).map(|served| served.cancelled) else {
+            return;
+        };
+        let outcome = match next {
+            Next::Editor(method, params, then) if !cancelled => {
+                self.at_editor.insert(key, AtEditor { agent, then });
+                return self.actions.push(Action::ToEditor(message::relayed(
+                    Some(key),
+                    &method,
+                    &params,
+                )));
+            }
+            Next::Editor(..) | Next::Nothing => Ok(Value::Null),
+            Next::Answer(outcome) => outcome,
+            Next::Created(outcome) => {
+                let terminal = outcome
+                    .iter()
+                    .filter_map(|created| created["terminalId"].as_str());
+                terminal.for_each(|terminal| peer.screens.open(terminal.to_owned()));
+                outcome
+            }
+            Next::Show(outcome, terminal, text) => {
+                self.show_output(agent, &terminal, text);
+                outcome
+            }
+        };
+        if let Some(served) = self
+            .peers
+            .get_mut(&agent)
+            .and_then(|peer| peer.served.remove(&key))
+            && !cancelled
+        {
+            self.actions.push(Action::ToAgent(
+                agent,
+                message::relayed_answer(&served.id, &outcome, &self.limits),
+            ));
+        }
+    }
+
+    pub(super) fn editor_answered(&mut self, id: &RequestId, outcome: Outcome) {
+        let RequestId::Number(key) = *id else { return };
+        let Some(AtEditor { agent, then }) = self.at_editor.remove(&key) else {
+            return;
+        };
+        match then {
+            Some(then) => self.actions.push(Action::Run(Job {
+                agent,
+                key,
+                bulky: true,
+                work: Box::new(|| then(outcome)),
+            })),
+            None => self.finish(Finished {
+                agent,
+                key,
+                next: Next::Answer(outcome),
+            }),
+        }
+    }
+
+    pub(super) fn agent_cancelled(&mut self, agent: AgentId, id: &Value) {
+        let mut open = self
+            .peers
+            .get_mut(&agent)
+            .into_iter()
+            .flat_map(|peer| &mut peer.served);
+        let Some((key, served)) =
+            open.find(|(_, served)| !served.cancelled && json!(served.id) == *id)
+        else {
+            return;
+        };
+        if self.at_editor.contains_key(key) {
+            let params = json!({ "requestId": key });
+            return self.tell_editor("$/cancel_request", &params);
+        }
+        served.cancelled = true;
+        let outcome = Err(error(ErrorCode::RequestCancelled, "cancelled"));
+        self.actions.push(Action::ToAgent(
+            agent,
+            message::relayed_answer(&served.id, &outcome, &self.limits),
+        ));
+    }
+}
+
+impl std::fmt::Debug for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Job")
+            .field("agent", &self.agent)
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Finished {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Finished")
+            .field("agent", &self.agent)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,150 @@
+//! The I/O behind an agent's requests. It runs in jobs, never in the relay itself.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::Outcome;
+use super::calls::Next;
+use crate::connection::Call;
+use crate::permission::{Ground, Request};
+use crate::proxy::Profile;
+use crate::schema::{self, ReadTextFileRequest, WriteTextFileRequest};
+use crate::services::files;
+use crate::{HostFile, ServiceError, safe_text};
+
+/// How much of a terminal's output the editor is shown.
+const MAX_SHOWN: usize = 64 << 10;
+
+/// What a job needs to serve one call.
+pub(super) struct Task {
+    pub(super) profile: Arc<Profile>,
+    /// For the editor: a permission request's parameters, or else just the conversation's id.
+    pub(super) params: Value,
+    pub(super) editor_reads: bool,
+    pub(super) editor_writes: bool,
+    pub(super) max_terminals: usize,
+}
+
+impl Task {
+    pub(super) fn run(self, call: Call) -> Next {
+        let (session, terminal) = match call {
+            Call::Permission(request) => return self.permission(*request),
+            Call::Read(request) => return self.read(request),
+            Call::Write(request) => return self.write(request),
+            Call::CreateTerminal(_) => return Next::Created(self.serve(call)),
+            Call::KillTerminal(_) => return Next::Answer(self.serve(call)),
+            Call::TerminalOutput(ref request) => (&request.session_id, request.terminal_id.clone()),
+            Call::WaitForTerminal(ref request) => {
+                (&request.session_id, request.terminal_id.clone())
+            }
+            Call::ReleaseTerminal(ref request) => {
+                (&request.session_id, request.terminal_id.clone())
+            }
+        };
+        let open = self.profile.services.open.get(session, &terminal);
+        let outcome = self.serve(call);
+        let Ok(output) = open.map(|open| open.output().output) else {
+            return Next::Answer(outcome);
+        };
+        let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(MAX_SHOWN))..];
+        Next::Show(outcome, terminal.to_string(), safe_text(tail).into_owned())
+    }
+
+    fn serve(&self, call: Call) -> Outcome {
+        self.profile
+            .services
+            .serve(call, self.max_terminals)
+            .map_err(|why| json!(why))
+    }
+
+    fn permission(self, request: Request) -> Next {
+        let Self {
+            profile, params, ..
+        } = self;
+        if let Some(decision) = profile
+            .policy
+            .as_ref()
+            .and_then(|policy| policy.screen(&request))
+        {
+            return Next::Answer(Ok(json!(request.answer(decision))));
+        }
+        let then = move |outcome: Outcome| {
+            let chosen = outcome
+                .as_ref()
+                .ok()
+                .and_then(|answer| answer["outcome"]["optionId"].as_str());
+            if let Some(policy) = &profile.policy {
+                policy.record(&request, request.meaning(chosen), Ground::Person);
+            }
+            Next::Answer(outcome)
+        };
+        Next::Editor(
+            "session/request_permission".into(),
+            params,
+            Some(Box::new(then)),
+        )
+    }
+
+    fn on_host(&self, path: &std::path::Path) -> Option<HostFile> {
+        self.profile
+            .services
+            .files
+            .as_ref()?
+            .on_host(files::absolute(path).ok()?)
+    }
+
+    /// The editor opens the path outside the sandbox, where a link that the agent swaps in would lead anywhere. So
+    /// its text is used only if nothing on the path changed meanwhile.
+    fn read(self, request: ReadTextFileRequest) -> Next {
+        let before = self
+            .editor_reads
+            .then(|| self.on_host(&request.path))
+            .flatten();
+        let from_disk = self.serve(Call::Read(request.clone()));
+        let Some(before) = before.filter(|_| from_disk.is_ok()) else {
+            return Next::Answer(from_disk);
+        };
+        let params = json!({ "sessionId": self.params["sessionId"], "path": before.path() });
+        let then = move |outcome: Outcome| {
+            let text = outcome
+                .as_ref()
+                .ok()
+                .and_then(|answer| answer["content"].as_str());
+            let usable =
+                self.profile
+                    .buffers
+                    .accept(&before, self.on_host(&request.path).as_ref(), text);
+            Next::Answer(match text.filter(|_| usable) {
+                Some(text) => Ok(
+                    json!({ "content": files::lines(text.to_owned(), request.line, request.limit) }),
+                ),
+                None => self.serve(Call::Read(request)),
+            })
+        };
+        Next::Editor("fs/read_text_file".into(), params, Some(Box::new(then)))
+    }
+
+    fn write(self, request: WriteTextFileRequest) -> Next {
+        let Some(files) = &self.profile.services.files else {
+            return Next::Answer(self.serve(Call::Write(request)));
+        };
+        let refused = |why: ServiceError| Next::Answer(Err(json!(schema::Error::from(why))));
+        let target = match files::absolute(&request.path).and_then(|path| files.write_target(path))
+        {
+            Ok(target) => target,
+            Err(why) => return refused(why),
+        };
+        if let Some(path) = target.as_ref().filter(|_| self.editor_writes) {
+            let params = json!({ "sessionId": self.params["sessionId"], "path": path, "content": request.content });
+            return Next::Editor("fs/write_text_file".into(), params, None);
+        }
+        if let Err(why) = files.write(&request.path, &request.content) {
+            return refused(why);
+        }
+        target
+            .iter()
+            .for_each(|path| self.profile.buffers.wrote(path, &request.content));
+        Next::Answer(Ok(json!({})))
+    }
+}
