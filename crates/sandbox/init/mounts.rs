@@ -1,0 +1,185 @@
+//! Builds the new root. Every path is opened without following links and then used by
+//! descriptor, so a workspace that changes meanwhile cannot redirect a mount.
+
+use crate::sys::{self, AT_FDCWD, Fd, O_DIRECTORY, O_NOFOLLOW, O_PATH, Result, syscall};
+use core::ffi::CStr;
+
+const EMPTY_PATH: usize = 0x1000;
+const RECURSIVE: usize = 0x8000;
+const NOSUID_NODEV: usize = 6;
+
+/// The folder that relative paths start from.
+pub struct Root(Option<Fd>);
+
+impl Root {
+    pub const NONE: Self = Self(None);
+
+    /// Mounts a tmpfs where it covers nothing that can be granted.
+    pub fn fresh(options: &CStr) -> Result<Self> {
+        const SPOT: &CStr = c"/proc/fs";
+        const ALL_PRIVATE: usize = 0x4000 | 1 << 18;
+        mount(c"none", c"/", ALL_PRIVATE, c"")?;
+        mount(c"tmpfs", SPOT, NOSUID_NODEV, options)?;
+        Self::at(SPOT)
+    }
+
+    pub fn at(path: &CStr) -> Result<Self> {
+        Ok(Self(Some(sys::open(
+            AT_FDCWD,
+            path,
+            O_PATH | O_DIRECTORY,
+            0,
+        )?)))
+    }
+
+    fn fd(&self) -> i32 {
+        self.0.as_ref().map_or(-1, |root| root.0)
+    }
+
+    /// Opens a path for reference only. A last component that is a link is opened itself.
+    pub fn find(&self, path: &CStr) -> Result<Fd> {
+        const NO_SYMLINKS: u64 = 4;
+        let how = [
+            (O_PATH | O_NOFOLLOW | sys::O_CLOEXEC) as u64,
+            0,
+            NO_SYMLINKS,
+        ];
+        // SAFETY: the path is a C string, and three words are an open_how.
+        unsafe { syscall!(OPENAT2, self.fd(), path.as_ptr(), how.as_ptr(), 24) }.map(Fd::new)
+    }
+
+    pub fn dir(&self, parent: &CStr, name: &CStr, mode: u64) -> Result<()> {
+        let parent = self.find(parent)?;
+        // SAFETY: the name is a C string.
+        unless_present(unsafe { syscall!(MKDIRAT, parent.0, name.as_ptr(), mode) })
+    }
+
+    pub fn link(&self, parent: &CStr, name: &CStr, target: &CStr) -> Result<()> {
+        let parent = self.find(parent)?;
+        // SAFETY: both are C strings.
+        unless_present(unsafe { syscall!(SYMLINKAT, target.as_ptr(), parent.0, name.as_ptr()) })
+    }
+
+    pub fn file(
+        &self,
+        parent: &CStr,
+        name: &CStr,
+        content: &[u8],
+        [mode, size, seconds, nanoseconds]: [u64; 4],
+    ) -> Result<()> {
+        let file = match sys::open(
+            self.find(parent)?.0,
+            name,
+            sys::O_WRONLY | sys::O_CREAT_EXCL,
+            mode as usize,
+        ) {
+            Err(sys::EEXIST) => return Ok(()),
+            file => file?,
+        };
+        sys::write_all(file.0, content)?;
+        let times = [seconds, nanoseconds, seconds, nanoseconds];
+        // SAFETY: these take numbers, and four words are two timespecs.
+        unsafe {
+            if size != content.len() as u64 {
+                syscall!(FTRUNCATE, file.0, size)?;
+            }
+            if seconds != 0 {
+                syscall!(UTIMENSAT, file.0, 0, times.as_ptr())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn bind(&self, source: &CStr, target: &CStr, attributes: u64) -> Result<()> {
+        const CLONE: usize = 1;
+        const BOTH_EMPTY: usize = 0x44;
+        let (source, target) = (self.find(source)?, self.find(target)?);
+        let flags = CLONE | EMPTY_PATH | RECURSIVE | sys::O_CLOEXEC;
+        // SAFETY: the paths are C strings.
+        let tree = Fd::new(unsafe { syscall!(OPEN_TREE, source.0, c"".as_ptr(), flags) }?);
+        restrict(tree.0, RECURSIVE, attributes)?;
+        // SAFETY: the paths are C strings.
+        unsafe {
+            syscall!(
+                MOVE_MOUNT,
+                tree.0,
+                c"".as_ptr(),
+                target.0,
+                c"".as_ptr(),
+                BOTH_EMPTY
+            )
+        }
+        .map(drop)
+    }
+
+    pub fn mount(&self, kind: &CStr, target: &CStr, flags: u64, options: &CStr) -> Result<()> {
+        let _target = self.hold(target, 23)?;
+        mount(kind, c"/proc/self/fd/23", flags as usize, options)
+    }
+
+    pub fn overlay(&self, [lower, upper, work, target]: [&CStr; 4]) -> Result<()> {
+        let _layers = (
+            self.hold(lower, 20)?,
+            self.hold(upper, 21)?,
+            self.hold(work, 22)?,
+        );
+        let options = c"lowerdir=/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr,volatile";
+        self.mount(c"overlay", target, NOSUID_NODEV as u64, options)
+    }
+
+    /// Opens a path under a fixed number, for calls that take no descriptor.
+    fn hold(&self, path: &CStr, number: i32) -> Result<Fd> {
+        sys::duplicate(self.find(path)?.0, number).map(Fd::new)
+    }
+
+    pub fn pivot(&self) -> Result<()> {
+        const READ_ONLY: u64 = 1;
+        const DETACH: usize = 2;
+        restrict(self.fd(), 0, READ_ONLY)?;
+        let here = c".".as_ptr();
+        // SAFETY: these take numbers and C strings.
+        unsafe {
+            syscall!(FCHDIR, self.fd())?;
+            syscall!(PIVOT_ROOT, here, here)?;
+            syscall!(UMOUNT2, here, DETACH).map(drop)
+        }
+    }
+}
+
+fn unless_present(result: Result) -> Result<()> {
+    match result {
+        Ok(_) | Err(sys::EEXIST) => Ok(()),
+        Err(errno) => Err(errno),
+    }
+}
+
+fn mount(kind: &CStr, target: &CStr, flags: usize, options: &CStr) -> Result<()> {
+    // SAFETY: all four are C strings.
+    unsafe {
+        syscall!(
+            MOUNT,
+            kind.as_ptr(),
+            target.as_ptr(),
+            kind.as_ptr(),
+            flags,
+            options.as_ptr()
+        )
+    }
+    .map(drop)
+}
+
+fn restrict(mount: i32, flags: usize, attributes: u64) -> Result<()> {
+    let change = [attributes, 0, 0, 0];
+    // SAFETY: the path is a C string, and four words are a mount_attr.
+    unsafe {
+        syscall!(
+            MOUNT_SETATTR,
+            mount,
+            c"".as_ptr(),
+            EMPTY_PATH | flags,
+            change.as_ptr(),
+            32
+        )
+    }
+    .map(drop)
+}

@@ -1,0 +1,62 @@
+//! The init proper: set up, then answer requests until the library goes.
+
+use crate::channel;
+use crate::sys::{self, Fd, syscall};
+use crate::wire::{event, request, stage};
+use crate::{CONTROL, descendants, keeper, setup};
+
+pub fn run() -> ! {
+    let children =
+        match sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1).and_then(|_| sys::child_events()) {
+            Ok(children) => children,
+            Err(_) => sys::exit(125),
+        };
+    // Commands are served only once a batch of steps has ended in confinement.
+    let mut confined = false;
+    while let Some([asked, changed]) = sys::poll([CONTROL, children.0], None) {
+        if changed {
+            sys::drain(&children);
+            reap_keepers();
+        }
+        if !asked {
+            continue;
+        }
+        match channel::receive_request(CONTROL) {
+            None => break,
+            Some((request::STEPS, [extra, ..])) if !confined => confined = setup::run(extra),
+            Some((request::SPAWN, [Some(socket), Some(a), Some(b), Some(c)])) if confined => {
+                // A signal other than SIGCHLD tells keepers from the orphans that come to us.
+                match sys::fork(sys::SIGUSR1) {
+                    Ok(0) => keeper::run(socket, [a, b, c]),
+                    Ok(_) => {}
+                    Err(errno) => channel::send_failure(socket.0, stage::FORK, errno),
+                }
+            }
+            Some((request::SOCKET_V4, [Some(answer), ..])) => send_socket(&answer, 2),
+            Some((request::SOCKET_V6, [Some(answer), ..])) => send_socket(&answer, 10),
+            // Dropping its descriptors tells the asker.
+            Some(_) => {}
+        }
+    }
+    sys::exit(0)
+}
+
+/// A command can signal its keeper. One that was stopped or killed no longer guards anything, so
+/// what it kept is ended here.
+fn reap_keepers() {
+    while let Ok((pid @ 1.., status)) = sys::wait(sys::WNOHANG | sys::WUNTRACED | sys::WCLONE) {
+        if sys::is_stop(status) {
+            sys::kill(pid as isize, sys::SIGKILL);
+        }
+    }
+    descendants::end_all();
+}
+
+fn send_socket(answer: &Fd, family: usize) {
+    const STREAM: usize = 1;
+    // SAFETY: takes numbers.
+    match unsafe { syscall!(SOCKET, family, STREAM | sys::O_CLOEXEC) } {
+        Ok(socket) => channel::send_with(answer.0, event::SOCKET, &Fd::new(socket)),
+        Err(errno) => channel::send_failure(answer.0, stage::PREPARE, errno),
+    }
+}

@@ -1,0 +1,165 @@
+//! A running command.
+
+use crate::{
+    Exit, Result,
+    engine::{Counters, read_event},
+    error::During,
+    exit::Ending,
+    output::Meter,
+    sandbox::Shared,
+    wire::event,
+};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::{
+    fmt,
+    io::{PipeReader, PipeWriter, Write},
+    os::unix::net::UnixStream,
+    sync::Arc,
+    thread::JoinHandle,
+    time::{Duration, Instant},
+};
+
+/// A running command.
+///
+/// When the command ends, so do its descendants, whatever session they moved to. Dropping this
+/// ends them all, and leaves the sandbox's other commands alone.
+pub struct Child {
+    /// Writes to the command's input, if that is piped.
+    pub stdin: Option<PipeWriter>,
+    /// Reads the command's output, if that is piped.
+    pub stdout: Option<PipeReader>,
+    /// Reads the command's errors, if they are piped.
+    pub stderr: Option<PipeReader>,
+    pub(crate) socket: UnixStream,
+    pub(crate) meter: Arc<Meter>,
+    /// The thread that meters its output, when there is a limit and we do not read it ourselves.
+    pub(crate) relay: Option<JoinHandle<()>>,
+    shared: Arc<Shared>,
+    began: Instant,
+    before: Counters,
+    timed_out: bool,
+    ending: Option<Ending>,
+}
+
+impl Child {
+    pub(crate) fn new(shared: Arc<Shared>, socket: UnixStream, before: Counters) -> Self {
+        Self {
+            stdin: None,
+            stdout: None,
+            stderr: None,
+            meter: Arc::new(Meter::new(shared.started.report.limits.output)),
+            relay: None,
+            began: Instant::now(),
+            timed_out: false,
+            ending: None,
+            socket,
+            shared,
+            before,
+        }
+    }
+
+    /// Sends a signal to the command's process group. It is no error if the command has ended.
+    pub fn signal(&self, signal: i32) -> Result<()> {
+        let signal = u8::try_from(signal)
+            .ok()
+            .filter(|signal| (1..=64).contains(signal));
+        let signal =
+            signal.ok_or_else(|| crate::Error::refused("a signal's number is from 1 to 64"))?;
+        send_signal(&self.socket, signal.into());
+        Ok(())
+    }
+
+    /// Ends the command and all its descendants. [`wait`](Self::wait) returns when they are gone.
+    pub fn kill(&self) {
+        send_signal(&self.socket, libc::SIGKILL);
+    }
+
+    /// Closes the command's input, and waits until it and its descendants are gone.
+    pub fn wait(&mut self) -> Result<Exit> {
+        self.stdin = None;
+        loop {
+            if let Some(ending) = self.ending {
+                if let Some(relay) = self.relay.take().filter(|_| !ending.was_killed()) {
+                    let _ = relay.join();
+                }
+                return Ok(self.exit(ending));
+            }
+            self.next_event()?;
+        }
+    }
+
+    /// Says how the command ended, if it has. Never waits.
+    pub fn try_wait(&mut self) -> Result<Option<Exit>> {
+        while self.ending.is_none() && self.has_event(Duration::ZERO) {
+            self.next_event()?;
+        }
+        let relayed = self.relay.as_ref().is_none_or(JoinHandle::is_finished);
+        Ok(self
+            .ending
+            .filter(|ending| relayed || ending.was_killed())
+            .map(|ending| self.exit(ending)))
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    fn has_event(&self, patience: Duration) -> bool {
+        let mut socket = [PollFd::new(&self.socket, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut socket, Timespec::try_from(patience).ok().as_ref()))
+            .is_ok_and(|ready| ready > 0)
+    }
+
+    /// Waits for one event, and returns whether it says that the command was stopped.
+    pub(crate) fn next_event(&mut self) -> Result<bool> {
+        let (status, cpu, peak) = match read_event(&self.socket).during("wait for the command")? {
+            Some([event::EXITED, status, cpu, peak]) => (status as i32, cpu, peak),
+            Some([kind, ..]) => {
+                self.timed_out |= kind == event::TIMED_OUT;
+                return Ok(kind == event::STOPPED);
+            }
+            // Its keeper was killed, with the sandbox or by the command, and the rest goes too.
+            None => (libc::SIGKILL, 0, 0),
+        };
+        let engine = &self.shared.started.engine;
+        self.ending = Some(Ending {
+            status,
+            elapsed: self.began.elapsed(),
+            cpu_time: Duration::from_micros(cpu),
+            largest_process: peak * 1024,
+            timed_out: self.timed_out || status == libc::SIGKILL && engine.timed_out(),
+            before: self.before,
+            after: engine.counters(),
+        });
+        Ok(false)
+    }
+
+    fn exit(&self, ending: Ending) -> Exit {
+        Exit::new(ending, &self.shared, &self.meter)
+    }
+}
+
+/// If the other end has gone, so has the command.
+pub(crate) fn send_signal(mut socket: &UnixStream, signal: i32) {
+    let _ = socket.write(&[signal as u8]);
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        // Another command can trace this one and delay its end, so the wait is bounded.
+        const PATIENCE: Duration = Duration::from_secs(10);
+        if self.ending.is_none() {
+            self.kill();
+            while self.ending.is_none() && self.has_event(PATIENCE) && self.next_event().is_ok() {}
+        }
+    }
+}
+
+impl fmt::Debug for Child {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Child")
+            .field("ended", &self.has_ended())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,343 @@
+//! A command to run in a sandbox.
+
+use crate::{
+    Child, Error, ErrorKind, Exit, Result, Stdio,
+    engine::{Request, read_event},
+    error::During,
+    output,
+    sandbox::Shared,
+    wire::{event, stage},
+};
+use std::{
+    collections::BTreeMap,
+    env,
+    ffi::{OsStr, OsString},
+    fmt, io,
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+/// Another command in the sandbox can stop one that is starting. This bounds the wait for it.
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// A command to run in a sandbox, made by [`Sandbox::command`](crate::Sandbox::command).
+///
+/// It inherits no variable and no descriptor. Its environment starts with the sandbox's own: `PATH`,
+/// `HOME`, `TMPDIR`, the user's name, and where toolchains are. Its input is empty by default, and
+/// its output goes to this process's.
+#[derive(Clone)]
+pub struct Command {
+    pub(crate) shared: Arc<Shared>,
+    arguments: Vec<OsString>,
+    env: BTreeMap<OsString, OsString>,
+    folder: PathBuf,
+    timeout: Option<Duration>,
+    pub(crate) streams: [Stdio; 3],
+}
+
+impl Command {
+    pub(crate) fn new(shared: Arc<Shared>, program: &OsStr) -> Self {
+        let started = &shared.started;
+        let folder = started
+            .workspace
+            .as_ref()
+            .map(|workspace| &workspace.folder)
+            .or(started.home.as_ref());
+        Self {
+            arguments: vec![program.to_owned()],
+            env: started.env.clone(),
+            folder: folder.map_or_else(|| "/".into(), |folder| folder.path.clone()),
+            timeout: None,
+            streams: [Stdio::null(), Stdio::inherit(), Stdio::inherit()],
+            shared,
+        }
+    }
+
+    /// Adds an argument.
+    pub fn arg(&mut self, argument: impl AsRef<OsStr>) -> &mut Self {
+        self.args([argument])
+    }
+
+    /// Adds arguments.
+    pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
+        self.arguments.extend(
+            arguments
+                .into_iter()
+                .map(|argument| argument.as_ref().to_owned()),
+        );
+        self
+    }
+
+    /// Sets a variable.
+    pub fn env(&mut self, name: impl AsRef<OsStr>, value: impl AsRef<OsStr>) -> &mut Self {
+        self.envs([(name, value)])
+    }
+
+    /// Sets variables.
+    pub fn envs(
+        &mut self,
+        variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
+    ) -> &mut Self {
+        self.env.extend(
+            variables
+                .into_iter()
+                .map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned())),
+        );
+        self
+    }
+
+    /// Removes a variable.
+    pub fn env_remove(&mut self, name: impl AsRef<OsStr>) -> &mut Self {
+        self.env.remove(name.as_ref());
+        self
+    }
+
+    /// Sets the folder to start in, as the sandbox sees it. A relative one is taken from the
+    /// workspace, which is the default.
+    pub fn current_dir(&mut self, folder: impl AsRef<Path>) -> &mut Self {
+        let folder = folder.as_ref();
+        self.folder = match &self.shared.started.workspace {
+            Some(workspace) if !folder.starts_with(&workspace.folder.path) => workspace
+                .folder
+                .path
+                .join(folder.strip_prefix(&workspace.named).unwrap_or(folder)),
+            _ => self.folder.join(folder),
+        };
+        self
+    }
+
+    /// Ends this command and its descendants after a time. The sandbox lives on.
+    pub fn timeout(&mut self, timeout: Duration) -> &mut Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// Sets the standard input.
+    pub fn stdin(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[0] = stream.into();
+        self
+    }
+
+    /// Sets the standard output.
+    pub fn stdout(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[1] = stream.into();
+        self
+    }
+
+    /// Sets the standard error.
+    pub fn stderr(&mut self, stream: impl Into<Stdio>) -> &mut Self {
+        self.streams[2] = stream.into();
+        self
+    }
+
+    /// Starts the command, and returns once its program is running.
+    pub fn spawn(&mut self) -> Result<Child> {
+        let [
+            (stdin, our_stdin),
+            (stdout, our_stdout),
+            (stderr, our_stderr),
+        ] = [
+            self.streams[0].open(0)?,
+            self.streams[1].open(1)?,
+            self.streams[2].open(2)?,
+        ];
+        let mut child = match self.shared.started.report.limits.output {
+            None => self.launch([stdin, stdout, stderr], None)?,
+            Some(_) => output::launch_metered(self, [stdin, stdout, stderr])?,
+        };
+        child.stdin = our_stdin.map(Into::into);
+        child.stdout = our_stdout.map(Into::into);
+        child.stderr = our_stderr.map(Into::into);
+        Ok(child)
+    }
+
+    /// Runs the command to its end.
+    pub fn status(&mut self) -> Result<Exit> {
+        self.spawn()?.wait()
+    }
+
+    /// Starts the command on these very streams. The caller meters its output.
+    pub(crate) fn launch(&self, streams: [OwnedFd; 3], terminal: Option<usize>) -> Result<Child> {
+        let request = self.request(terminal)?;
+        let engine = &self.shared.started.engine;
+        let before = engine.counters();
+        let socket = engine.spawn(&request, streams)?;
+        let step = "start the command";
+        socket.set_read_timeout(Some(START_TIMEOUT)).during(step)?;
+        match read_event(&socket).during(step)? {
+            Some([event::STARTED, ..]) => {
+                // macOS refuses this once the peer has gone, and then no read can wait.
+                let _ = socket.set_read_timeout(None);
+                Ok(Child::new(Arc::clone(&self.shared), socket, before))
+            }
+            Some([event::FAILED, stage, errno, _]) => {
+                Err(self.failure(stage, io::Error::from_raw_os_error(errno as i32)))
+            }
+            _ => Err(Error::ended()),
+        }
+    }
+
+    fn request(&self, terminal: Option<usize>) -> Result<Request> {
+        let mut strings = self
+            .arguments
+            .iter()
+            .chain(self.env.values())
+            .map(OsString::as_os_str)
+            .chain([self.folder.as_os_str()]);
+        if strings.any(|string| string.as_bytes().contains(&0)) {
+            return Err(Error::refused(
+                "an argument, a variable or the folder holds a NUL, which no program can be given",
+            ));
+        }
+        if self
+            .env
+            .keys()
+            .any(|name| name.is_empty() || name.as_bytes().iter().any(|byte| b"=\0".contains(byte)))
+        {
+            return Err(Error::refused(
+                "a variable's name is empty, or holds `=` or a NUL",
+            ));
+        }
+        let program = &self.arguments[0];
+        let programs = if program.is_empty() || program.as_bytes().contains(&b'/') {
+            vec![program.into()]
+        } else {
+            let path = self.env.get(OsStr::new("PATH"));
+            path.iter()
+                .flat_map(env::split_paths)
+                .filter(|folder| folder.is_absolute())
+                .map(|folder| folder.join(program))
+                .collect()
+        };
+        Ok(Request {
+            programs,
+            arguments: self.arguments.clone(),
+            env: self.env.clone(),
+            folder: self.folder.clone(),
+            timeout: self.timeout,
+            terminal,
+            rlimits: self.shared.started.report.limits.rlimits(),
+        })
+    }
+
+    fn failure(&self, stage: u64, cause: io::Error) -> Error {
+        match stage {
+            stage::EXEC => self.not_executed(&cause),
+            stage::CHDIR => Error::io(
+                format_args!(
+                    "start in {} (it must be in the workspace or a grant)",
+                    self.folder.display()
+                ),
+                cause,
+            ),
+            stage::FORK => Error::io(
+                "make a process (if the sandbox is full, raise --pids or --memory)",
+                cause,
+            ),
+            stage::RLIMIT => Error::io("set the command's limits", cause),
+            stage::TERMINAL => Error::io("give the command its terminal", cause),
+            _ => Error::io("prepare the command", cause),
+        }
+    }
+
+    fn not_executed(&self, cause: &io::Error) -> Error {
+        let program = Path::new(&self.arguments[0]);
+        let name = program.display();
+        let missing = cause.kind() == io::ErrorKind::NotFound;
+        let is_path = program.as_os_str().as_bytes().contains(&b'/');
+        let on_host = if is_path {
+            Some(self.folder.join(program))
+        } else {
+            self.shared.host.find_program(program)
+        };
+        let on_host = on_host
+            .filter(|path| crate::host::is_executable(path))
+            .and_then(|path| path.canonicalize().ok());
+        let in_workspace = |path: &Path| {
+            self.shared
+                .started
+                .workspace
+                .as_ref()
+                .is_some_and(|workspace| path.starts_with(&workspace.folder.path))
+        };
+        // Landlock denies what a mount namespace would not show.
+        let out_of_view = missing || cause.kind() == io::ErrorKind::PermissionDenied;
+        match on_host.filter(|_| out_of_view) {
+            Some(path) => {
+                let interpreter = interpreter(&path)
+                    .filter(|interpreter| in_workspace(&path) || !interpreter.exists());
+                Error::new(
+                    ErrorKind::NotFound,
+                    match interpreter {
+                        Some(interpreter) if interpreter.exists() => {
+                            format!(
+                                "{name} needs {interpreter:?}, which is on the host but not in the sandbox; add --read {:?}",
+                                install_folder(&interpreter)
+                            )
+                        }
+                        Some(interpreter) => {
+                            format!("{name} needs {interpreter:?}, which is not installed")
+                        }
+                        None => format!(
+                            "{name} is on the host, at {}, but it or its interpreter is not in the sandbox; add --read {}",
+                            path.display(),
+                            install_folder(&path).display()
+                        ),
+                    },
+                )
+            }
+            None if missing => {
+                Error::new(ErrorKind::NotFound, format!("{name}: command not found"))
+            }
+            None if cause.raw_os_error() == Some(libc::ENOEXEC) => Error::new(
+                ErrorKind::NotExecutable,
+                format!(
+                    "{name} is not a program; a script must start with a line such as #!/bin/sh"
+                ),
+            ),
+            None => Error::new(
+                ErrorKind::NotExecutable,
+                format!("{name} cannot be executed: {cause}"),
+            ),
+        }
+    }
+}
+
+/// The program that a script's first line names.
+fn interpreter(script: &Path) -> Option<PathBuf> {
+    use io::Read;
+    let mut start = Vec::new();
+    std::fs::File::open(script)
+        .ok()?
+        .take(256)
+        .read_to_end(&mut start)
+        .ok()?;
+    let word = start
+        .strip_prefix(b"#!")?
+        .trim_ascii_start()
+        .split(|byte| b" \t\n".contains(byte))
+        .next()?;
+    Some(OsStr::from_bytes(word).into())
+}
+
+/// The least that is worth granting for a program: its folder, unless that is a home or the like.
+fn install_folder(program: &Path) -> &Path {
+    program
+        .parent()
+        .filter(|folder| folder.ancestors().count() > 3 || folder.ends_with("bin"))
+        .unwrap_or(program)
+}
+
+impl fmt::Debug for Command {
+    /// Shows the variables' names only, since a value may be a credential.
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.env.keys().collect();
+        formatter
+            .debug_struct("Command")
+            .field("arguments", &self.arguments)
+            .field("env", &names)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,134 @@
+//! How a command ended.
+
+use crate::{Backend, Limit, engine::Counters, output::Meter, sandbox::Shared};
+use serde::{Deserialize, Serialize};
+use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+
+/// How a command ended, and what it used.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Exit {
+    /// Its exit code, unless a signal ended it.
+    pub code: Option<i32>,
+    /// The signal that ended it.
+    pub signal: Option<i32>,
+    /// The limit that was hit while it ran.
+    ///
+    /// The kernel keeps no count of refused opens or writes. So for `OpenFiles`, and for `FileSize`
+    /// and `Scratch` when there is no other sign, this relies on a failed command's last words,
+    /// where those went through this crate.
+    pub limit: Option<Limit>,
+    /// From its start to its end.
+    pub elapsed: Duration,
+    /// The CPU time of it and its descendants. Zero if the whole sandbox was ended under it.
+    pub cpu_time: Duration,
+    /// How long the sandbox was held back by its CPU limit meanwhile.
+    pub throttled: Duration,
+    /// In bytes: with a memory limit, the most that the sandbox has used, cached files included;
+    /// otherwise the most that one of its processes had resident.
+    pub peak_memory: u64,
+    /// Whether it failed saying that it could not make a namespace, which `nested` would allow.
+    pub needs_nesting: bool,
+}
+
+/// What is known when a command's last process has gone.
+#[derive(Clone, Copy)]
+pub(crate) struct Ending {
+    pub(crate) status: i32,
+    pub(crate) elapsed: Duration,
+    pub(crate) cpu_time: Duration,
+    pub(crate) largest_process: u64,
+    pub(crate) timed_out: bool,
+    pub(crate) before: Counters,
+    pub(crate) after: Counters,
+}
+
+impl Ending {
+    pub(crate) fn was_killed(&self) -> bool {
+        self.status == libc::SIGKILL
+    }
+}
+
+impl Exit {
+    pub(crate) fn new(ending: Ending, sandbox: &Shared, meter: &Meter) -> Self {
+        let (status, report) = (ExitStatus::from_raw(ending.status), &sandbox.started.report);
+        let Ending { before, after, .. } = ending;
+        let last_words = if status.success() {
+            String::new()
+        } else {
+            meter.tail().to_lowercase()
+        };
+        let said = |phrases: &[&str]| phrases.iter().any(|phrase| last_words.contains(phrase));
+        // A shell reports its child's signal as a code.
+        let too_large =
+            status.signal() == Some(libc::SIGXFSZ) || status.code() == Some(128 + libc::SIGXFSZ);
+        let limits = &report.limits;
+        let signs = [
+            (Limit::Timeout, ending.timed_out),
+            (Limit::Output, meter.exceeded()),
+            (Limit::Memory, after.memory_kills > before.memory_kills),
+            (Limit::Pids, after.refused_forks > before.refused_forks),
+            (
+                Limit::FileSize,
+                limits.file_size.is_some()
+                    && (too_large || said(&["file too large", "file size limit", "efbig"])),
+            ),
+            (
+                Limit::Scratch,
+                limits.scratch.is_some()
+                    && (after.scratch_full || said(&["no space left", "enospc"])),
+            ),
+            (
+                Limit::OpenFiles,
+                limits.open_files.is_some() && said(&["too many open files", "emfile"]),
+            ),
+        ];
+        let refused_namespace =
+            said(&["bwrap: ", "unshare", "namespace"]) && said(&["not permitted", "no permission"]);
+        Self {
+            code: status.code(),
+            signal: status.signal(),
+            limit: signs
+                .into_iter()
+                .find_map(|(limit, hit)| hit.then_some(limit)),
+            elapsed: ending.elapsed,
+            cpu_time: ending.cpu_time,
+            throttled: after.throttled.saturating_sub(before.throttled),
+            peak_memory: after.peak_memory.unwrap_or(ending.largest_process),
+            needs_nesting: refused_namespace
+                && !sandbox.nested
+                && report.backend != Backend::DangerouslyUnconfined,
+        }
+    }
+
+    /// Whether it exited with 0 and hit no limit.
+    pub fn success(&self) -> bool {
+        self.code == Some(0) && self.limit.is_none()
+    }
+
+    /// The status that a shell would give: the code, 128 plus a signal, or 124 after a timeout.
+    /// A command whose output was cut off counts as killed, even if it had already finished.
+    pub fn shell_code(&self) -> u8 {
+        match (self.limit, self.code) {
+            (Some(Limit::Timeout), _) => 124,
+            (Some(Limit::Output), _) => 128 + libc::SIGKILL as u8,
+            (_, Some(code)) => code as u8,
+            _ => 128 + self.signal.unwrap_or(0) as u8,
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.limit, self.code) {
+            (Some(Limit::Timeout), _) => write!(formatter, "timed out after {:.1?}", self.elapsed),
+            (Some(limit), _) => write!(formatter, "hit the {limit} limit"),
+            (None, Some(code)) => write!(formatter, "exited with {code}"),
+            (None, None) => write!(
+                formatter,
+                "was ended by signal {}",
+                self.signal.unwrap_or(0)
+            ),
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! What a policy means for one path.
+
+use crate::{Host, Policy, Result};
+use serde::Serialize;
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+/// What a command may do at a path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Access {
+    /// Nothing is there.
+    Absent,
+    /// Something is there, but not the host's content.
+    Hidden,
+    /// It can be read.
+    Read,
+    /// It can be read and written, and writes are thrown away.
+    Throwaway,
+    /// It can be read and written.
+    Write,
+    /// It is a socket or a device that can be used.
+    Use,
+}
+
+/// What a command may do at a path, and why.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Explanation {
+    /// The path, with its links resolved.
+    pub path: PathBuf,
+    /// What can be done there.
+    pub access: Access,
+    /// The rule that decides it.
+    pub rule: String,
+    /// What would change it, if anything can.
+    pub change: Option<String>,
+}
+
+impl Policy {
+    /// Says what a command may do at a path, from the plan that a sandbox would enforce. It starts
+    /// nothing and changes nothing.
+    pub fn explain(&self, host: &Host, path: impl AsRef<Path>) -> Result<Explanation> {
+        let path = host.current_dir().join(path);
+        if self.backend == crate::Backend::DangerouslyUnconfined {
+            let (rule, change) = (
+                "the `none` backend confines nothing".into(),
+                Some("--backend auto confines it".into()),
+            );
+            return Ok(Explanation {
+                path,
+                access: Access::Write,
+                rule,
+                change,
+            });
+        }
+        crate::platform::explain(self, host, &path)
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let access = match self.access {
+            Access::Absent => "absent",
+            Access::Hidden => "hidden",
+            Access::Read => "read-only",
+            Access::Throwaway => "writable, and writes are thrown away",
+            Access::Write => "readable and writable",
+            Access::Use => "usable",
+        };
+        write!(
+            formatter,
+            "{}: {access}\n  rule:   {}",
+            self.path.to_string_lossy().escape_debug(),
+            self.rule
+        )?;
+        self.change
+            .iter()
+            .try_for_each(|change| write!(formatter, "\n  change: {change}"))
+    }
+}

@@ -1,0 +1,95 @@
+//! Careful reads of the host's files.
+
+use std::{
+    collections::VecDeque,
+    ffi::OsString,
+    fs::{self, File},
+    io::Read,
+    os::unix::fs::OpenOptionsExt,
+    path::{Path, PathBuf},
+};
+
+/// Reads a regular file of at most `max` bytes. Never blocks on a FIFO.
+pub(crate) fn read_small(path: &Path, max: u64) -> Option<Vec<u8>> {
+    let found = path
+        .metadata()
+        .ok()
+        .filter(|found| found.is_file() && found.len() <= max)?;
+    let file = File::options()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
+        .open(path)
+        .ok()?;
+    let mut content = Vec::with_capacity(found.len() as usize);
+    file.take(max).read_to_end(&mut content).ok()?;
+    Some(content)
+}
+
+/// As [`read_small`], for a settings file.
+pub(crate) fn read_text(path: impl AsRef<Path>) -> Option<String> {
+    String::from_utf8(read_small(path.as_ref(), 4 << 20)?).ok()
+}
+
+/// The entries of a folder. One that cannot be listed has none.
+pub(crate) fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
+    fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Where a path leads, and how.
+pub(crate) struct Resolved {
+    /// Has no link, `.` or `..` in it.
+    pub(crate) path: PathBuf,
+    /// Each link on the way, with its target as written.
+    pub(crate) links: Vec<(PathBuf, PathBuf)>,
+    /// What is there, if anything.
+    pub(crate) found: Option<fs::Metadata>,
+}
+
+impl Resolved {
+    pub(crate) fn is_dir(&self) -> bool {
+        self.found.as_ref().is_some_and(fs::Metadata::is_dir)
+    }
+}
+
+/// Resolves an absolute path on the host.
+pub(crate) fn resolve(path: &Path) -> Resolved {
+    resolve_through(path, Path::to_owned)
+}
+
+/// Resolves an absolute path, looking each part up where `locate` says that it is on the host.
+pub(crate) fn resolve_through(path: &Path, locate: impl Fn(&Path) -> PathBuf) -> Resolved {
+    const MAX_LINKS: usize = 40;
+    let mut pending: VecDeque<OsString> = path.iter().map(OsString::from).collect();
+    let mut resolved = Resolved {
+        path: PathBuf::from("/"),
+        links: Vec::new(),
+        found: None,
+    };
+    let mut missing = false;
+    while let Some(part) = pending.pop_front() {
+        resolved.found = None;
+        if part == ".." {
+            resolved.path.pop();
+        } else if part != "." {
+            resolved.path.push(&part);
+        }
+        if missing || (part == "/" && !pending.is_empty()) {
+            continue;
+        }
+        let place = locate(&resolved.path);
+        match place.symlink_metadata() {
+            Ok(found) if !found.is_symlink() => resolved.found = Some(found),
+            Ok(_) if resolved.links.len() < MAX_LINKS => {
+                let target = place.read_link().unwrap_or_default();
+                target
+                    .iter()
+                    .rev()
+                    .for_each(|part| pending.push_front(part.to_owned()));
+                resolved.links.push((resolved.path.clone(), target));
+                resolved.path.pop();
+            }
+            _ => missing = true,
+        }
+    }
+    resolved
+}

@@ -1,0 +1,323 @@
+//! Runs a command as if a shell had started it, without handing it the operator's terminal or files.
+
+use crate::{
+    Child, Command, Exit, Result, Stdio,
+    child::send_signal,
+    error::During,
+    output::{Blocking, Tap, pipe},
+    stdio::{file_type, same_file, standard},
+    sys::signals::Caught,
+    terminal::{Modes, Terminal},
+};
+use libc::{
+    SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
+};
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    fs::{FileType, SeekFrom},
+    io::{Errno, ioctl_fionbio, ioctl_fionread, retry_on_intr},
+    process::{Signal, getpid, kill_current_process_group, kill_process},
+    termios::isatty,
+};
+use std::{
+    io::{self, Write},
+    os::fd::{AsFd, OwnedFd},
+    sync::{Arc, Mutex, PoisonError},
+    time::{Duration, Instant},
+};
+
+const RELAYED: [i32; 9] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT,
+];
+
+/// How long a command may ignore a request to terminate.
+const GRACE: Duration = Duration::from_secs(10);
+
+impl Command {
+    /// Runs the command to its end on this process's standard streams.
+    ///
+    /// At a terminal it gets a terminal of its own, with resizing, Ctrl-C and job control; the
+    /// operator's is restored afterwards. Signals sent to this process meanwhile go to the command,
+    /// which is killed if it outlasts `SIGTERM` or `SIGHUP` by ten seconds. One command can be in
+    /// the foreground at a time.
+    pub fn foreground(&mut self) -> Result<Exit> {
+        self.foreground_through(|stream| stream)
+    }
+
+    /// As [`foreground`](Self::foreground), with each output stream wrapped by `filter`, which may
+    /// redact it. A wrapper is flushed after every write, and dropped when the command has ended.
+    pub fn foreground_through(
+        &mut self,
+        filter: impl Fn(Box<dyn Write + Send>) -> Box<dyn Write + Send>,
+    ) -> Result<Exit> {
+        let signals = Caught::new(&RELAYED).during("catch signals")?;
+        let terminal = Terminal::find();
+        let (mut outputs, mut sinks, modes) = (Vec::new(), Vec::new(), Arc::default());
+        let mut pty = None;
+        if let Some(terminal) = &terminal {
+            let step = "open a terminal for the command";
+            let (ours, theirs) = self.shared.started.engine.open_terminal().during(step)?;
+            terminal
+                .prepare(&theirs)
+                .and_then(|()| Ok(ioctl_fionbio(&ours, true)?))
+                .during(step)?;
+            outputs.push(ours.try_clone().during(step)?);
+            sinks.push(filter(Box::new(Screen(Arc::clone(&modes)))));
+            pty = Some((ours, theirs));
+        }
+        let share = |fd: &OwnedFd| fd.try_clone().during("share a descriptor");
+        let on_terminal = |number| pty.as_ref().filter(|_| isatty(standard(number)));
+
+        let mut input = None;
+        let stdin = if let Some((ours, theirs)) = on_terminal(0) {
+            input = Some(Input {
+                to: share(ours)?,
+                pending: Vec::new(),
+            });
+            share(theirs)?
+        } else if file_type(standard(0)) == FileType::RegularFile {
+            // Through /dev/stdin a file could be opened again, for writing.
+            let (theirs, ours) = pipe()?;
+            ioctl_fionbio(&ours, true).during("prepare a pipe")?;
+            input = Some(Input {
+                to: ours,
+                pending: Vec::new(),
+            });
+            theirs
+        } else {
+            Stdio::inherit().open(0)?.0
+        };
+        let unread = (file_type(standard(0)) == FileType::RegularFile)
+            .then(|| share(&stdin))
+            .transpose()?;
+        let mut relay = |number| match on_terminal(number) {
+            Some((_, theirs)) => share(theirs),
+            None => {
+                let (ours, theirs) = pipe()?;
+                outputs.push(ours);
+                sinks.push(filter(Box::new(Blocking(standard(number)))));
+                Ok(theirs)
+            }
+        };
+        let stdout = relay(1)?;
+        let stderr = if same_file(standard(1), standard(2)) {
+            share(&stdout)?
+        } else {
+            relay(2)?
+        };
+
+        let child = self.launch(
+            [stdin, stdout, stderr],
+            terminal.as_ref().map(|terminal| terminal.stream),
+        )?;
+        let taps = outputs
+            .into_iter()
+            .enumerate()
+            .map(|(sink, source)| Tap::new(source, &child, sink))
+            .collect::<Result<_>>()?;
+        let mut session = Session {
+            child,
+            signals,
+            terminal,
+            pty,
+            input,
+            taps,
+            sinks,
+            kill_at: None,
+        };
+        session.run()?;
+
+        session.sinks.clear();
+        let undo = modes.lock().unwrap_or_else(PoisonError::into_inner).undo();
+        let _ = Screen(Arc::default()).write_all(undo.as_bytes());
+        if let Some(unread) = unread {
+            // Leave the file where the command left off, for whoever reads it next.
+            let ahead = ioctl_fionread(unread).unwrap_or(0)
+                + session
+                    .input
+                    .as_ref()
+                    .map_or(0, |input| input.pending.len() as u64);
+            let _ = rustix::fs::seek(standard(0), SeekFrom::Current(-(ahead as i64)));
+        }
+        session.child.wait()
+    }
+}
+
+/// Writes to the operator's terminal.
+struct Screen(Arc<Mutex<Modes>>);
+
+impl Write for Screen {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let stream = [1, 2]
+            .into_iter()
+            .find(|&number| isatty(standard(number)))
+            .unwrap_or(0);
+        let written = Blocking(standard(stream)).write(bytes)?;
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .observe(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+/// Carries our standard input to the command.
+struct Input {
+    to: OwnedFd,
+    pending: Vec<u8>,
+}
+
+impl Input {
+    /// Reads if nothing is pending, and writes. Returns false at the end.
+    fn advance(&mut self) -> bool {
+        if self.pending.is_empty() {
+            let mut buffer = [0; 16 << 10];
+            match rustix::io::read(standard(0), &mut buffer) {
+                Err(Errno::INTR | Errno::AGAIN) => return true,
+                Ok(0) | Err(_) => {
+                    // On a terminal, the end of input is a key.
+                    let _ = isatty(&self.to).then(|| rustix::io::write(&self.to, b"\x04"));
+                    return false;
+                }
+                Ok(count) => self.pending.extend(&buffer[..count]),
+            }
+        }
+        match rustix::io::write(&self.to, &self.pending) {
+            Ok(count) => drop(self.pending.drain(..count)),
+            Err(Errno::INTR | Errno::AGAIN) => {}
+            Err(_) => return false,
+        }
+        true
+    }
+}
+
+struct Session {
+    child: Child,
+    signals: Caught,
+    terminal: Option<Terminal>,
+    /// Ours, then the command's. We hold theirs too, so that ours stays open to the end.
+    pty: Option<(OwnedFd, OwnedFd)>,
+    input: Option<Input>,
+    taps: Vec<Tap>,
+    sinks: Vec<Box<dyn Write + Send>>,
+    kill_at: Option<Instant>,
+}
+
+impl Session {
+    fn run(&mut self) -> Result<()> {
+        while !self.child.has_ended() {
+            // `fg` sends no signal to a job that is running, so a background one looks again.
+            let mut in_background = false;
+            if let Some(terminal) = self
+                .terminal
+                .as_mut()
+                .filter(|terminal| terminal.stream == 0)
+            {
+                in_background = !terminal.is_foreground();
+                if !terminal.is_taken() {
+                    terminal.take();
+                }
+            }
+            let mut fds = vec![
+                PollFd::new(&self.child.socket, PollFlags::IN),
+                PollFd::new(&self.signals, PollFlags::IN),
+            ];
+            fds.extend(
+                self.taps
+                    .iter()
+                    .map(|tap| PollFd::new(&tap.source, PollFlags::IN)),
+            );
+            // A pager that has put the terminal in raw mode wants the keys itself.
+            in_background |= self.terminal.as_ref().is_some_and(Terminal::is_anothers);
+            fds.extend(self.input.as_ref().filter(|_| !in_background).map(|input| {
+                match input.pending.is_empty() {
+                    true => PollFd::from_borrowed_fd(standard(0), PollFlags::IN),
+                    false => PollFd::from_borrowed_fd(input.to.as_fd(), PollFlags::OUT),
+                }
+            }));
+            let tick = (in_background || self.kill_at.is_some()).then_some(Timespec {
+                tv_sec: 0,
+                tv_nsec: 100_000_000,
+            });
+            retry_on_intr(|| poll(&mut fds, tick.as_ref())).during("wait for the command")?;
+            let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+
+            let mut rest = ready[2..].iter().copied();
+            self.taps.retain(|tap| {
+                rest.next() == Some(false) || tap.pass(&mut self.sinks[tap.sink]).is_some()
+            });
+            if rest.next() == Some(true)
+                && !self.terminal.as_ref().is_some_and(Terminal::is_anothers)
+            {
+                self.input.take_if(|input| !input.advance());
+            }
+            if ready[1] {
+                self.signals
+                    .take()
+                    .into_iter()
+                    .for_each(|signal| self.relay(signal));
+            }
+            if ready[0] && self.child.next_event()? {
+                self.suspend(true);
+            }
+            if self
+                .kill_at
+                .take_if(|moment| *moment <= Instant::now())
+                .is_some()
+            {
+                self.child.kill();
+            }
+        }
+        self.drain();
+        Ok(())
+    }
+
+    fn drain(&mut self) {
+        for tap in &self.taps {
+            tap.drain(&mut self.sinks[tap.sink]);
+        }
+    }
+
+    fn relay(&mut self, signal: i32) {
+        match (signal, &mut self.terminal, &self.pty) {
+            (SIGWINCH | SIGCONT, Some(terminal), Some((ours, _))) => {
+                terminal.take();
+                terminal.copy_size(ours);
+            }
+            (SIGCONT, ..) => {}
+            // Without a terminal the command's keeper reports no stop.
+            (SIGTSTP, None, _) => {
+                send_signal(&self.child.socket, SIGSTOP);
+                self.suspend(false);
+            }
+            _ => send_signal(&self.child.socket, signal),
+        }
+        if matches!(signal, SIGTERM | SIGHUP) {
+            self.kill_at.get_or_insert(Instant::now() + GRACE);
+        }
+    }
+
+    /// Stops this process until the shell continues it, and then continues the command.
+    fn suspend(&mut self, by_command: bool) {
+        self.drain();
+        // When the keys went to the command, nothing else in our job has heard of the stop.
+        let whole_job = by_command && self.terminal.as_ref().is_some_and(Terminal::is_taken);
+        if let Some(terminal) = &mut self.terminal {
+            terminal.restore();
+        }
+        // The kernel drops this signal if no shell is there to continue us.
+        self.signals.released(SIGTSTP, || {
+            let _ = if whole_job {
+                kill_current_process_group(Signal::TSTP)
+            } else {
+                kill_process(getpid(), Signal::TSTP)
+            };
+        });
+        self.relay(SIGCONT);
+        send_signal(&self.child.socket, SIGCONT);
+    }
+}

@@ -1,0 +1,76 @@
+//! The digest that pins an image.
+
+use crate::{Result, Rootfs, error::During};
+use sha2::{Digest, Sha256};
+use std::{
+    fs::{self, File},
+    io::{self, Read},
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+impl Rootfs {
+    /// Reads the whole image and returns its digest, `sha256:` and 64 hex digits.
+    ///
+    /// The hash takes each entry, depth first and with names in byte order, as three fields: its
+    /// relative path; `d`, `l`, `f`, `x` (a file with any executable bit) or `o` (other); and a
+    /// link's target, the SHA-256 of a file, or nothing. Each field follows its length in eight
+    /// big-endian bytes. Owners and times are left out, so an image unpacks to the same digest
+    /// for every user.
+    pub fn measure(&self) -> Result<String> {
+        let mut hash = Sha256::new();
+        let mut pending = names_last_first(&self.path, Path::new(""))
+            .during(format_args!("read the image {}", self.path.display()))?;
+        while let Some(relative) = pending.pop() {
+            let path = self.path.join(&relative);
+            let (kind, content) =
+                describe(&path).during(format_args!("read {} in the image", path.display()))?;
+            if kind == b'd' {
+                pending.extend(
+                    names_last_first(&path, &relative)
+                        .during(format_args!("list {} in the image", path.display()))?,
+                );
+            }
+            for field in [relative.as_os_str().as_bytes(), &[kind], &content] {
+                hash.update((field.len() as u64).to_be_bytes());
+                hash.update(field);
+            }
+        }
+        Ok(hash
+            .finalize()
+            .iter()
+            .fold("sha256:".to_owned(), |text, byte| {
+                format!("{text}{byte:02x}")
+            }))
+    }
+}
+
+fn names_last_first(folder: &Path, relative: &Path) -> io::Result<Vec<PathBuf>> {
+    let mut names = fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.file_name()))
+        .collect::<io::Result<Vec<_>>>()?;
+    names.sort();
+    Ok(names.iter().rev().map(|name| relative.join(name)).collect())
+}
+
+fn describe(path: &Path) -> io::Result<(u8, Vec<u8>)> {
+    let found = path.symlink_metadata()?;
+    if found.is_symlink() {
+        return Ok((b'l', path.read_link()?.as_os_str().as_bytes().to_vec()));
+    }
+    if !found.is_file() {
+        return Ok((if found.is_dir() { b'd' } else { b'o' }, Vec::new()));
+    }
+    let (mut file, mut hash, mut buffer) = (File::open(path)?, Sha256::new(), [0; 64 << 10]);
+    while let count @ 1.. = file.read(&mut buffer)? {
+        hash.update(&buffer[..count]);
+    }
+    Ok((
+        if found.mode() & 0o111 == 0 {
+            b'f'
+        } else {
+            b'x'
+        },
+        hash.finalize().to_vec(),
+    ))
+}

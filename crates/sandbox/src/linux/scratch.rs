@@ -1,0 +1,50 @@
+//! A private folder on the host, for backends that cannot mount a tmpfs.
+
+use crate::{Error, Host, Result};
+use std::{
+    fs::{self, DirBuilder},
+    hash::{BuildHasher, RandomState},
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+};
+
+/// The supervisor removes it, even if we are killed. Dropping it covers a start that failed earlier.
+pub(super) struct ScratchFolder(PathBuf);
+
+/// A name that no other sandbox has, and that nobody can guess.
+pub(super) fn unique_name() -> String {
+    format!(
+        "stockade-{:012x}",
+        RandomState::new().hash_one(std::process::id()) >> 16
+    )
+}
+
+impl ScratchFolder {
+    pub(super) fn new(host: &Host) -> Result<Self> {
+        let parent = host
+            .folder("TMPDIR")
+            .and_then(|folder| folder.canonicalize().ok())
+            .or_else(|| Path::new("/tmp").canonicalize().ok());
+        let path = parent.unwrap_or_else(|| "/tmp".into()).join(unique_name());
+        match DirBuilder::new().mode(0o700).create(&path) {
+            Ok(()) => Ok(Self(path)),
+            Err(cause) => Err(Error::io(
+                format_args!(
+                    "make {} (set TMPDIR to a folder that you can write)",
+                    path.display()
+                ),
+                cause,
+            )),
+        }
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for ScratchFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
+}

@@ -1,0 +1,313 @@
+//! The system-call filter.
+//!
+//! It is assembled here because one filter must give two different errors and treat x32 apart,
+//! which seccompiler cannot express.
+
+use libc::{ENOSYS, c_int, c_long};
+
+/// What the filter must make up for, or leave open.
+#[derive(Clone, Copy)]
+pub(super) struct Needs {
+    /// Commands may make namespaces and mounts.
+    pub(super) nested: bool,
+    /// Files that commands create belong to root on the host.
+    pub(super) for_root: bool,
+    /// There is no IPC or PID namespace.
+    pub(super) on_host: bool,
+    /// Whether IP sockets can be made.
+    pub(super) internet: bool,
+    /// Whether Unix sockets other than connected pairs can be made.
+    pub(super) unix: bool,
+}
+
+/// When a call is refused. Arguments are judged by their low half, which is all that the kernel
+/// reads of the ones named here.
+enum If {
+    Always,
+    /// Each of these arguments has one of its bits.
+    Bits(Vec<(u32, u32)>),
+    /// The argument, under the mask, is one of these.
+    Among(u32, u32, Vec<u32>),
+    /// The argument, under the mask, is none of these.
+    Outside(u32, u32, Vec<u32>),
+}
+
+const FCHMODAT2: c_long = 452;
+const OPEN_TREE_ATTR: c_long = 467;
+
+fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
+    use libc::*;
+    let mut rules = Vec::new();
+    let mut refuse =
+        |errno, calls: &[c_long]| rules.extend(calls.iter().map(|&call| (call, errno, If::Always)));
+
+    // Their work is out of a filter's sight. This error makes runtimes use the older calls.
+    refuse(
+        ENOSYS,
+        &[
+            SYS_clone3,
+            SYS_io_uring_setup,
+            SYS_io_uring_enter,
+            SYS_io_uring_register,
+        ],
+    );
+    // Keyrings are in no namespace, and hold credentials.
+    refuse(EPERM, &[SYS_keyctl, SYS_add_key, SYS_request_key]);
+    // The usual ways in to a kernel bug, which no build needs.
+    refuse(EPERM, &[SYS_bpf, SYS_perf_event_open, SYS_userfaultfd]);
+    // A handle opens a file without a path, and so without the view.
+    refuse(EPERM, &[SYS_open_by_handle_at]);
+    // The kernel's log tells about the host.
+    refuse(EPERM, &[SYS_syslog]);
+    // These need a capability anyway; this holds if one is ever gained.
+    refuse(
+        EPERM,
+        &[
+            SYS_init_module,
+            SYS_finit_module,
+            SYS_delete_module,
+            SYS_kexec_load,
+            SYS_reboot,
+            SYS_swapon,
+            SYS_swapoff,
+            SYS_acct,
+            SYS_quotactl,
+        ],
+    );
+    if !needs.nested {
+        // A new user namespace comes with every capability, and mounts would undo the view.
+        refuse(
+            EPERM,
+            &[
+                SYS_setns,
+                SYS_mount,
+                SYS_umount2,
+                SYS_pivot_root,
+                SYS_chroot,
+                SYS_mount_setattr,
+            ],
+        );
+        refuse(
+            EPERM,
+            &[
+                SYS_open_tree,
+                OPEN_TREE_ATTR,
+                SYS_move_mount,
+                SYS_fsopen,
+                SYS_fsconfig,
+                SYS_fsmount,
+                SYS_fspick,
+            ],
+        );
+    }
+    if needs.on_host {
+        // These reach the host's objects by number or name.
+        refuse(
+            EPERM,
+            &[
+                SYS_shmget,
+                SYS_shmat,
+                SYS_shmctl,
+                SYS_semget,
+                SYS_semop,
+                SYS_semtimedop,
+                SYS_semctl,
+            ],
+        );
+        refuse(
+            EPERM,
+            &[
+                SYS_msgget,
+                SYS_msgsnd,
+                SYS_msgrcv,
+                SYS_msgctl,
+                SYS_mq_open,
+                SYS_mq_unlink,
+            ],
+        );
+    }
+    if needs.for_root && !needs.nested {
+        // Its mode is out of a filter's sight; see below.
+        refuse(ENOSYS, &[SYS_openat2]);
+    }
+
+    if !needs.nested {
+        let namespaces = CLONE_NEWUSER
+            | CLONE_NEWNS
+            | CLONE_NEWPID
+            | CLONE_NEWNET
+            | CLONE_NEWIPC
+            | CLONE_NEWUTS
+            | CLONE_NEWCGROUP;
+        rules.push((SYS_clone, EPERM, If::Bits(vec![(0, namespaces as u32)])));
+        // The time namespace's bit is part of a signal's number for clone.
+        rules.push((
+            SYS_unshare,
+            EPERM,
+            If::Bits(vec![(0, namespaces as u32 | 0x80)]),
+        ));
+    }
+    // These type into a terminal.
+    rules.push((
+        SYS_ioctl,
+        EPERM,
+        If::Among(1, !0, vec![TIOCSTI as u32, TIOCLINUX as u32]),
+    ));
+    // Other families, vsock above all, are in no namespace.
+    let families = [
+        (AF_UNIX, needs.unix),
+        (AF_INET, needs.internet),
+        (AF_INET6, needs.internet),
+        (AF_NETLINK, needs.internet),
+    ];
+    let families = families
+        .iter()
+        .filter(|(_, allowed)| *allowed)
+        .map(|(family, _)| *family as u32)
+        .collect();
+    rules.push((
+        SYS_socket,
+        if needs.internet { EAFNOSUPPORT } else { EPERM },
+        If::Outside(0, !0, families),
+    ));
+    if !needs.unix {
+        // One of a datagram pair can still send to any path.
+        rules.push((
+            SYS_socketpair,
+            EPERM,
+            If::Outside(1, 0xf, vec![SOCK_STREAM as u32, SOCK_SEQPACKET as u32]),
+        ));
+    }
+    if needs.on_host {
+        // Lowering the supervisor's limits would disarm it.
+        rules.push((SYS_prlimit64, EPERM, If::Bits(vec![(0, !0), (2, !0)])));
+    }
+    if needs.for_root {
+        // A set-user-id file would be a root shell for whoever runs it on the host.
+        let creating = (O_CREAT | O_TMPFILE & !O_DIRECTORY) as u32;
+        let mut modes = vec![
+            (SYS_fchmod, 1),
+            (SYS_fchmodat, 2),
+            (FCHMODAT2, 2),
+            (SYS_mknodat, 2),
+        ];
+        let mut opens = vec![(SYS_openat, 2)];
+        modes.extend(LEGACY_MODES);
+        opens.extend(LEGACY_OPENS);
+        rules.extend(
+            modes
+                .into_iter()
+                .map(|(call, mode)| (call, EPERM, If::Bits(vec![(mode, S_ISUID)]))),
+        );
+        rules.extend(opens.into_iter().map(|(call, flags)| {
+            (
+                call,
+                EPERM,
+                If::Bits(vec![(flags, creating), (flags + 1, S_ISUID)]),
+            )
+        }));
+    }
+    // The kernel remembers calls that are always allowed. The others walk the list, so go first.
+    rules.sort_by_key(|(_, _, condition)| matches!(condition, If::Always));
+    rules
+}
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    pub(super) const AUDIT_ARCH: u32 = 0xc000_003e;
+    pub(super) const LEGACY_MODES: [(i64, u32); 3] = [
+        (libc::SYS_chmod, 1),
+        (libc::SYS_creat, 1),
+        (libc::SYS_mknod, 1),
+    ];
+    pub(super) const LEGACY_OPENS: [(i64, u32); 1] = [(libc::SYS_open, 1)];
+}
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    pub(super) const AUDIT_ARCH: u32 = 0xc000_00b7;
+    pub(super) const LEGACY_MODES: [(i64, u32); 0] = [];
+    pub(super) const LEGACY_OPENS: [(i64, u32); 0] = [];
+}
+use arch::{AUDIT_ARCH, LEGACY_MODES, LEGACY_OPENS};
+
+/// Code, jump if true, jump if false, operand.
+struct Instruction(u16, usize, usize, u32);
+
+const LOAD: u16 = 0x20;
+const AND: u16 = 0x54;
+const IF_EQUAL: u16 = 0x15;
+const IF_AT_LEAST: u16 = 0x35;
+const IF_ANY_BIT: u16 = 0x45;
+
+fn load_argument(index: u32) -> Instruction {
+    Instruction(LOAD, 0, 0, 16 + 8 * index)
+}
+
+fn answer(action: u32) -> Instruction {
+    Instruction(0x06, 0, 0, action)
+}
+
+/// The instructions for one call, which always end in an answer.
+fn judge(errno: c_int, condition: &If) -> Vec<Instruction> {
+    let (refuse, allow) = (
+        answer(libc::SECCOMP_RET_ERRNO | errno as u32),
+        answer(libc::SECCOMP_RET_ALLOW),
+    );
+    let compare = |argument, mask, values: &[u32], otherwise, on_match| {
+        let jumps = values
+            .iter()
+            .enumerate()
+            .map(|(index, &value)| Instruction(IF_EQUAL, values.len() - index, 0, value));
+        [load_argument(argument), Instruction(AND, 0, 0, mask)]
+            .into_iter()
+            .chain(jumps)
+            .chain([otherwise, on_match])
+            .collect()
+    };
+    match condition {
+        If::Always => vec![refuse],
+        If::Bits(tests) => {
+            let test = |(index, &(argument, bits))| {
+                [
+                    load_argument(argument),
+                    Instruction(IF_ANY_BIT, 0, 2 * (tests.len() - index) - 1, bits),
+                ]
+            };
+            tests
+                .iter()
+                .enumerate()
+                .flat_map(test)
+                .chain([refuse, allow])
+                .collect()
+        }
+        If::Among(argument, mask, values) => compare(*argument, *mask, values, allow, refuse),
+        If::Outside(argument, mask, values) => compare(*argument, *mask, values, refuse, allow),
+    }
+}
+
+/// The filter, as the kernel takes it.
+pub(super) fn program(needs: Needs) -> Vec<u8> {
+    const X32: u32 = 0x4000_0000;
+    // The 32-bit and x32 entry points number their calls differently, so nothing passes there.
+    let mut program = vec![
+        Instruction(LOAD, 0, 0, 4),
+        Instruction(IF_EQUAL, 1, 0, AUDIT_ARCH),
+        answer(libc::SECCOMP_RET_KILL_PROCESS),
+        Instruction(LOAD, 0, 0, 0),
+        Instruction(IF_AT_LEAST, 0, 1, X32),
+        answer(libc::SECCOMP_RET_ERRNO | ENOSYS as u32),
+    ];
+    for (call, errno, condition) in rules(needs) {
+        let body = judge(errno, &condition);
+        program.push(Instruction(IF_EQUAL, 0, body.len(), call as u32));
+        program.extend(body);
+    }
+    program.push(answer(libc::SECCOMP_RET_ALLOW));
+    let encode = |Instruction(code, yes, no, operand): Instruction| {
+        code.to_ne_bytes()
+            .into_iter()
+            .chain([yes as u8, no as u8])
+            .chain(operand.to_ne_bytes())
+    };
+    program.into_iter().flat_map(encode).collect()
+}

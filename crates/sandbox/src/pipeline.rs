@@ -1,0 +1,145 @@
+//! Commands joined by `&&` and `|`, run without a shell.
+
+use crate::{
+    Command, Error, Exit, Result, Sandbox, Stdio,
+    error::During,
+    output::{Tap, pipe, pump},
+    split::stages,
+};
+use std::{
+    fmt,
+    io::Write,
+    str::FromStr,
+    time::{Duration, Instant},
+};
+
+/// Commands joined by `&&` and `|`, as a check is written. No shell runs: the line is split as by
+/// [`split`](crate::split), and every stage's status counts.
+///
+/// ```
+/// use stockade_sandbox::{Pipeline, Policy, Sandbox};
+///
+/// # if !cfg!(target_os = "linux") { return Ok(()); }
+/// let check: Pipeline = "echo built && false | cat && echo unreached".parse()?;
+/// let mut log = Vec::new();
+/// let ran = check.run(&Sandbox::start(&Policy::default())?, None, |_| {}, &mut log)?;
+/// assert_eq!(log, b"built\n");
+/// assert_eq!(ran.decisive().0, ["false"]);
+/// # Ok::<(), stockade_sandbox::Error>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pipeline {
+    line: String,
+    groups: Vec<Vec<Vec<String>>>,
+}
+
+/// How the stages of a [`Pipeline`] ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PipelineExit {
+    /// Never empty.
+    stages: Vec<(Vec<String>, Exit)>,
+}
+
+impl FromStr for Pipeline {
+    type Err = Error;
+
+    fn from_str(line: &str) -> Result<Self> {
+        Ok(Self {
+            line: line.trim().to_owned(),
+            groups: stages(line)?,
+        })
+    }
+}
+
+impl Pipeline {
+    /// Each stage's arguments, the program first.
+    pub fn stages(&self) -> impl Iterator<Item = &[String]> {
+        self.groups.iter().flatten().map(Vec::as_slice)
+    }
+
+    /// Refuses the pipeline unless every stage's program is in the list, spelled exactly so. An
+    /// empty list allows nothing.
+    pub fn only(self, programs: &[impl AsRef<str>]) -> Result<Self> {
+        let unlisted = self
+            .stages()
+            .find(|stage| !programs.iter().any(|program| program.as_ref() == stage[0]))
+            .map(|stage| stage[0].clone());
+        match unlisted {
+            Some(program) => Err(Error::refused(format!(
+                "`{self}` runs {program}, which is not among the allowed programs; list it, or change the line"
+            ))),
+            None => Ok(self),
+        }
+    }
+
+    /// Runs the stages until one fails, within `timeout` for them all. `prepare` gives each its
+    /// environment and folder. Their errors and each last stage's output go to `log`.
+    pub fn run(
+        &self,
+        sandbox: &Sandbox,
+        timeout: Option<Duration>,
+        prepare: impl Fn(&mut Command),
+        log: &mut dyn Write,
+    ) -> Result<PipelineExit> {
+        let began = Instant::now();
+        let mut ran = PipelineExit { stages: Vec::new() };
+        for group in &self.groups {
+            let (mut children, mut taps) = (Vec::new(), Vec::new());
+            let mut input = Stdio::null().open(0)?.0;
+            for (index, stage) in group.iter().enumerate() {
+                let mut command = sandbox.command(&stage[0]);
+                prepare(command.args(&stage[1..]));
+                if let Some(timeout) = timeout {
+                    command.timeout(timeout.saturating_sub(began.elapsed()));
+                }
+                let ((our_log, their_log), (next_input, mut stdout)) = (pipe()?, pipe()?);
+                if index + 1 == group.len() {
+                    stdout = their_log.try_clone().during("share a pipe")?;
+                }
+                let child = command.launch(
+                    [std::mem::replace(&mut input, next_input), stdout, their_log],
+                    None,
+                )?;
+                taps.push(Tap::new(our_log, &child, 0)?);
+                children.push(child);
+            }
+            pump(taps, &mut [log])?;
+            for (stage, mut child) in group.iter().zip(children) {
+                ran.stages.push((stage.clone(), child.wait()?));
+            }
+            if !ran.success() {
+                break;
+            }
+        }
+        Ok(ran)
+    }
+}
+
+impl fmt::Display for Pipeline {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.line)
+    }
+}
+
+impl PipelineExit {
+    /// Whether every stage ran and succeeded.
+    pub fn success(&self) -> bool {
+        self.stages.iter().all(|(_, exit)| exit.success())
+    }
+
+    /// The stages that ran, in order.
+    pub fn stages(&self) -> impl Iterator<Item = (&[String], Exit)> {
+        self.stages
+            .iter()
+            .map(|(stage, exit)| (stage.as_slice(), *exit))
+    }
+
+    /// The stage that says most about the result: one that hit a limit, else the last that failed,
+    /// else the last.
+    pub fn decisive(&self) -> (&[String], Exit) {
+        let weight = |(_, exit): &(_, Exit)| (exit.limit.is_some(), !exit.success());
+        self.stages()
+            .max_by_key(weight)
+            .expect("a pipeline has a stage")
+    }
+}

@@ -1,0 +1,368 @@
+//! The workspace, what the operator granted beside it, and what no grant uncovers.
+
+use super::{
+    OWN_FOLDER, Plan,
+    view::{Grant, Kind, Rule, rebase},
+};
+use crate::{
+    Error, Host, Note, Policy, Result,
+    files::{Resolved, resolve},
+    git::Folders,
+};
+use std::{
+    ffi::OsStr,
+    fs,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileTypeExt, MetadataExt},
+    },
+    path::{Component, Path, PathBuf},
+};
+
+pub(super) struct Granted {
+    resolved: Resolved,
+    grant: Grant,
+    rule: Rule,
+}
+
+impl Plan {
+    /// Resolves everything that is granted, before anything else is looked up: what can be written
+    /// decides what can be believed.
+    pub(super) fn resolve_grants(&mut self, policy: &Policy, host: &Host) -> Result<Vec<Granted>> {
+        let mut granted = Vec::new();
+        let in_workspace = if policy.read_only {
+            Grant::Read
+        } else {
+            Grant::Write
+        };
+        if let Some(workspace) = &policy.workspace {
+            let resolved = self.resolve_named("--workspace", workspace, host)?;
+            host.check_workspace(&resolved.path)?;
+            if !resolved.is_dir() {
+                return Err(Error::refused(format!(
+                    "the workspace {} is not a folder",
+                    resolved.path.display()
+                )));
+            }
+            self.writable.push(resolved.path.clone());
+            self.workspace = Some(resolved.path.clone());
+            if policy.source.is_none() {
+                granted.extend(self.git_folder(&resolved.path).map(|resolved| Granted {
+                    resolved,
+                    grant: in_workspace,
+                    rule: Rule::GitFolder,
+                }));
+            }
+            granted.push(Granted {
+                resolved,
+                grant: in_workspace,
+                rule: Rule::Workspace,
+            });
+        } else if policy.source.is_some()
+            || !policy.overlays.is_empty()
+            || !policy.hide.is_empty()
+            || !policy.protect.is_empty()
+        {
+            return Err(Error::refused(
+                "a staged copy, overlays, --hide and --protect need a workspace; name one",
+            ));
+        }
+        let written = policy.write.iter().chain(&policy.home);
+        self.writable
+            .extend(written.map(|path| resolve(&host.current_dir().join(path)).path));
+
+        let lists = [
+            ("--read", &policy.read, Grant::Read),
+            ("--write", &policy.write, Grant::Write),
+            ("--socket", &policy.socket, Grant::Socket),
+            ("--device", &policy.device, Grant::Device),
+        ];
+        for (flag, paths, grant) in lists {
+            for path in paths {
+                let resolved = self.resolve_named(flag, path, host)?;
+                self.check_kind(flag, &resolved, grant)?;
+                granted.push(Granted {
+                    resolved,
+                    grant,
+                    rule: Rule::Granted(flag),
+                });
+            }
+        }
+        Ok(granted)
+    }
+
+    /// The git folder of a linked worktree or a submodule, which is outside it.
+    fn git_folder(&mut self, workspace: &Path) -> Option<Resolved> {
+        let folders = Folders::claimed_by(workspace)
+            .filter(|folders| !folders.common.starts_with(workspace))?;
+        if folders.point_back_to(workspace) {
+            self.writable.push(folders.common.clone());
+            return Some(resolve(&folders.common));
+        }
+        let why = "is named by the workspace's .git, but does not name the workspace in turn, so git cannot reach it; grant it with --write if it is yours";
+        self.warnings
+            .push(Note::about("git-folder-unreachable", &folders.common, why));
+        None
+    }
+
+    /// Resolves a path that the operator named, and that must exist.
+    pub(super) fn resolve_named(&self, flag: &str, path: &Path, host: &Host) -> Result<Resolved> {
+        let resolved = self.resolve_outside_links(flag, path, host)?;
+        if resolved.found.is_none() {
+            let cause = host
+                .current_dir()
+                .join(path)
+                .metadata()
+                .err()
+                .map_or_else(|| "it is gone".into(), |cause| cause.to_string());
+            return Err(Error::refused(format!(
+                "{flag} {}: {cause}; create it or correct the path",
+                path.display()
+            )));
+        }
+        Ok(resolved)
+    }
+
+    /// Resolves a path that the operator named, unless an earlier run could have redirected it.
+    pub(super) fn resolve_outside_links(
+        &self,
+        flag: &str,
+        path: &Path,
+        host: &Host,
+    ) -> Result<Resolved> {
+        if path.as_os_str().is_empty() || path.as_os_str().as_bytes().contains(&0) {
+            return Err(Error::refused(format!(
+                "{flag} needs a path, and {path:?} is not one"
+            )));
+        }
+        let resolved = resolve(&host.current_dir().join(path));
+        let leads_out = |link: &Path| {
+            self.writable
+                .iter()
+                .any(|folder| link.starts_with(folder) && !resolved.path.starts_with(folder))
+        };
+        if let Some((link, _)) = resolved.links.iter().find(|(link, _)| leads_out(link)) {
+            return Err(Error::refused(format!(
+                "{flag} {} leads to {:?} through the link {link:?}, which a sandbox can change; if you mean that place, name it directly",
+                path.display(),
+                resolved.path
+            )));
+        }
+        if resolved.path.parent().is_none()
+            || resolved.path.starts_with("/proc")
+            || resolved.path.starts_with(OWN_FOLDER)
+        {
+            return Err(Error::refused(format!(
+                "{flag} {} is never granted; name the folders that are needed",
+                path.display()
+            )));
+        }
+        Ok(resolved)
+    }
+
+    fn check_kind(&mut self, flag: &str, resolved: &Resolved, grant: Grant) -> Result<()> {
+        let Some(kind) = resolved.found.as_ref().map(fs::Metadata::file_type) else {
+            return Ok(());
+        };
+        let is_device = kind.is_char_device() || kind.is_block_device();
+        let wrong = match grant {
+            Grant::Socket if !kind.is_socket() => "is not a socket; use --read or --write",
+            Grant::Device
+                if !is_device && !(kind.is_dir() && resolved.path.starts_with("/dev")) =>
+            {
+                "is not a device; use --read or --write"
+            }
+            Grant::Read | Grant::Write if kind.is_socket() => "is a socket; use --socket",
+            Grant::Read | Grant::Write if is_device || resolved.path == Path::new("/dev") => {
+                "is a device; use --device"
+            }
+            Grant::Write if !kind.is_dir() => {
+                let why = "is granted alone, so a program that saves by renaming another file over it will fail; grant its folder for that";
+                self.warnings
+                    .push(Note::about("single-file-grant", &resolved.path, why));
+                return Ok(());
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::refused(format!(
+            "{flag} {} {wrong}",
+            resolved.path.display()
+        )))
+    }
+
+    pub(super) fn add_grants(&mut self, policy: &Policy, mut granted: Vec<Granted>) -> Result<()> {
+        // At the same path, the later one holds.
+        granted.sort_by_key(|granted| {
+            (
+                granted.rule == Rule::Workspace,
+                granted.grant == Grant::Write,
+            )
+        });
+        for Granted {
+            resolved,
+            grant,
+            rule,
+        } in granted
+        {
+            self.view
+                .remove_beneath(&resolved.path, |entry| match entry.rule {
+                    Rule::Home => true,
+                    Rule::Toolchain | Rule::Cache => grant == Grant::Write,
+                    Rule::Own => resolved.path.starts_with("/dev"),
+                    _ => false,
+                });
+            self.view.show(&resolved, grant, rule);
+        }
+        let Some(workspace) = self.workspace.clone() else {
+            return Ok(());
+        };
+        if let Some(copy) = &policy.source {
+            let source = existing_folder(copy, "the staged copy")?;
+            let grant = if policy.read_only {
+                Grant::Read
+            } else {
+                Grant::Write
+            };
+            self.view.insert(
+                &workspace,
+                Kind::Host {
+                    source,
+                    grant,
+                    dir: true,
+                },
+                Rule::Workspace,
+            );
+        }
+        for overlay in &policy.overlays {
+            let is_beneath = overlay
+                .path
+                .components()
+                .all(|part| matches!(part, Component::Normal(_)));
+            if !is_beneath || overlay.path.as_os_str().is_empty() {
+                return Err(Error::refused(format!(
+                    "the overlay's path {:?} must be relative, and beneath the workspace",
+                    overlay.path
+                )));
+            }
+            let source = existing_folder(&overlay.source, "the overlay's source")?;
+            let store = overlay
+                .store
+                .as_ref()
+                .map(|store| existing_folder(store, "the overlay's store"))
+                .transpose()?;
+            let path: PathBuf = workspace.join(&overlay.path).components().collect();
+            self.view.insert(
+                path,
+                Kind::Overlay {
+                    source,
+                    store,
+                    parts: None,
+                },
+                Rule::Overlay,
+            );
+        }
+        self.note_ownership(policy, &workspace);
+        Ok(())
+    }
+
+    fn note_ownership(&mut self, policy: &Policy, workspace: &Path) {
+        let uid = rustix::process::geteuid().as_raw();
+        let found = self
+            .view
+            .source(workspace)
+            .and_then(|source| source.metadata().ok());
+        if uid == 0
+            && !policy.read_only
+            && found.is_some_and(|found| found.uid() != 0 && found.mode() & 0o002 == 0)
+        {
+            let why = "belongs to another user, and the sandbox has none of root's power over it; run as its owner";
+            self.warnings
+                .push(Note::about("foreign-workspace", workspace, why));
+        }
+    }
+
+    /// Masks Stockade's own state and config wherever the view would show them.
+    pub(super) fn mask_private(&mut self, policy: &Policy, host: &Host) -> Result<()> {
+        let named = policy
+            .private
+            .iter()
+            .map(|path| host.current_dir().join(path));
+        for path in host
+            .state_dir()
+            .into_iter()
+            .chain(host.config_dir())
+            .chain(named)
+        {
+            let private = resolve(&path);
+            let mut masked = Vec::new();
+            for (top, entry) in self.view.iter() {
+                let (Kind::Host { source, .. } | Kind::Overlay { source, .. }) = &entry.kind else {
+                    continue;
+                };
+                // A stage or a kept home lives there, and is shown at another path.
+                if source.starts_with(&private.path) && source == top {
+                    return Err(Error::refused(format!(
+                        "{} is in {}, which no sandbox may see; move it, or grant something else",
+                        top.display(),
+                        private.path.display()
+                    )));
+                }
+                let inside = rebase(&private.path, source, top);
+                if private.path.starts_with(source)
+                    && self
+                        .view
+                        .governing(&inside)
+                        .is_some_and(|(governing, _)| governing == top)
+                {
+                    masked.push(inside);
+                }
+            }
+            for inside in masked {
+                if private.found.is_none() {
+                    if !self.view.writes_through(&inside) {
+                        continue;
+                    }
+                    // Otherwise the sandbox could create it, with a policy of its own choosing.
+                    self.missing_folders.insert(private.path.clone());
+                }
+                self.view.insert(
+                    inside,
+                    Kind::masking(private.found.is_none() || private.is_dir()),
+                    Rule::Private,
+                );
+            }
+            self.private.push(private.path);
+            self.pins
+                .extend(private.links.into_iter().map(|(link, _)| (link, false)));
+        }
+        Ok(())
+    }
+
+    /// A read-only mount does not stop `connect`, so mask each socket that is listening in view.
+    pub(super) fn mask_host_sockets(&mut self) {
+        let table = fs::read("/proc/net/unix").unwrap_or_default();
+        for line in table.split(|&byte| byte == b'\n') {
+            let Some(start) = line.windows(2).position(|pair| pair == b" /") else {
+                continue;
+            };
+            let socket = resolve(Path::new(OsStr::from_bytes(&line[start + 1..])));
+            let granted = self
+                .view
+                .governing(&socket.path)
+                .is_some_and(|(_, entry)| entry.rule == Rule::Granted("--socket"));
+            if socket
+                .found
+                .is_some_and(|found| found.file_type().is_socket())
+                && self.view.shows(&socket.path)
+                && !granted
+            {
+                self.view.insert(socket.path, Kind::Mask, Rule::HostSocket);
+            }
+        }
+    }
+}
+
+fn existing_folder(path: &Path, what: &str) -> Result<PathBuf> {
+    let folder = path.canonicalize().ok().filter(|folder| folder.is_dir());
+    folder.ok_or_else(|| Error::refused(format!("{what} {} is not a folder", path.display())))
+}

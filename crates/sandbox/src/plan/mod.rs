@@ -1,0 +1,122 @@
+//! Compiles a policy into a plan. Every backend, and `explain`, reads the same one.
+
+mod caches;
+mod explain;
+mod grants;
+mod home;
+mod pattern;
+mod protect;
+mod repository;
+mod stand_in;
+mod system;
+mod toolchains;
+pub(crate) mod view;
+
+use crate::{Host, Note, Policy, Result, files::Resolved};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    path::{Path, PathBuf},
+};
+use view::{Rule, View};
+
+pub(crate) use system::{HOSTNAME, User};
+
+/// The sandbox's own settings files are here.
+pub(crate) const OWN_FOLDER: &str = "/.stockade";
+
+#[derive(Default)]
+pub(crate) struct Plan {
+    pub(crate) view: View,
+    /// Paths that cannot be renamed, removed or replaced, and whether each is a folder.
+    pub(crate) pins: BTreeMap<PathBuf, bool>,
+    /// What every command's environment starts from.
+    pub(crate) env: BTreeMap<OsString, OsString>,
+    pub(crate) workspace: Option<PathBuf>,
+    pub(crate) home: PathBuf,
+    /// Host folders to make, for the operator alone, before the sandbox starts.
+    pub(crate) missing_folders: BTreeSet<PathBuf>,
+    /// A link on the way to a path that the policy guards by name.
+    pub(crate) guarded_link: Option<PathBuf>,
+    /// Settings files that the view replaces, though they hold no credential.
+    pub(crate) harmless: Vec<PathBuf>,
+    /// What no sandbox may see.
+    pub(crate) private: Vec<PathBuf>,
+    pub(crate) rootfs_digest: Option<String>,
+    pub(crate) warnings: Vec<Note>,
+    pub(crate) notes: Vec<Note>,
+    /// Host folders that some sandbox of this policy can write. Nothing found there is believed.
+    writable: Vec<PathBuf>,
+    git_config: Vec<u8>,
+}
+
+impl Plan {
+    /// Reads the host and changes nothing. `sockets_scoped` says whether the kernel will keep the
+    /// host's path sockets out of reach by itself.
+    pub(crate) fn new(policy: &Policy, host: &Host, sockets_scoped: bool) -> Result<Self> {
+        let mut plan = Self::default();
+        let grants = plan.resolve_grants(policy, host)?;
+        plan.add_system(policy, host)?;
+        plan.add_home(policy, host)?;
+        if policy.rootfs.is_none() {
+            plan.add_toolchains(policy, host);
+            plan.add_caches(policy, host);
+        }
+        plan.add_grants(policy, grants)?;
+        plan.mask_private(policy, host)?;
+        plan.guard_workspace(policy, host)?;
+        if !sockets_scoped {
+            plan.mask_host_sockets();
+        }
+        plan.add_git_config();
+        if policy.rootfs.is_some() {
+            plan.make_room_in_image()?;
+        }
+        plan.pin_parents();
+        Ok(plan)
+    }
+
+    fn set_env(&mut self, name: &str, value: impl Into<OsString>) {
+        self.env.insert(name.into(), value.into());
+    }
+
+    fn is_untrusted(&self, path: &Path) -> bool {
+        self.writable.iter().any(|folder| path.starts_with(folder))
+    }
+
+    /// Resolves a path unless a sandbox could have chosen where it leads, or what is there.
+    fn resolve_trusted(&self, path: &Path) -> Option<Resolved> {
+        let resolved = crate::files::resolve(path);
+        let swayed = resolved
+            .links
+            .iter()
+            .map(|(link, _)| link)
+            .chain([&resolved.path])
+            .any(|hop| self.is_untrusted(hop));
+        (resolved.found.is_some() && !swayed).then_some(resolved)
+    }
+
+    /// A guard is on a path, so the folders above it must keep their names.
+    fn pin_parents(&mut self) {
+        let guards = self.view.iter().filter(|(_, entry)| {
+            matches!(
+                entry.rule,
+                Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
+            )
+        });
+        let guarded = guards
+            .map(|(path, _)| path)
+            .chain(self.pins.keys().map(PathBuf::as_path));
+        let parents: BTreeSet<PathBuf> = guarded
+            .flat_map(|path| path.ancestors().skip(1))
+            .map(Path::to_owned)
+            .collect();
+        self.pins
+            .extend(parents.into_iter().map(|parent| (parent, true)));
+        // An entry is a mount point, which is as good as a pin.
+        let view = &self.view;
+        self.pins.retain(|path, _| {
+            view.writes_through(path) && view.governing(path).is_some_and(|(top, _)| top != path)
+        });
+    }
+}

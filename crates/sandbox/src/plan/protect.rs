@@ -1,0 +1,450 @@
+//! Finds what to hide and protect inside the workspace.
+
+use super::{
+    Plan,
+    pattern::Patterns,
+    view::{Grant, Kind, Rule},
+};
+use crate::{
+    Error, Host, Note, Policy, Result,
+    files::{Resolved, resolve_through},
+};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    ffi::OsStr,
+    fs, io,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+/// What an editor, a shell or an agent runs or obeys when it opens a folder.
+const PROTECTED_NAMES: &[&str] = &[
+    ".mcp.json",
+    ".claude",
+    ".codex",
+    ".gemini",
+    ".agents",
+    ".opencode",
+    "opencode.json",
+    "opencode.jsonc",
+    ".cursor",
+    ".cursorrules",
+    ".windsurf",
+    ".windsurfrules",
+    ".clinerules",
+    "AGENTS.md",
+    "AGENTS.override.md",
+    "CLAUDE.md",
+    "CLAUDE.local.md",
+    "GEMINI.md",
+    "SKILL.md",
+    "copilot-instructions.md",
+    ".vscode",
+    ".idea",
+    ".zed",
+    ".devcontainer",
+    ".devcontainer.json",
+    ".exrc",
+    ".nvim.lua",
+    ".nvimrc",
+    ".dir-locals.el",
+    ".envrc",
+];
+
+/// Folders that tools empty and refill. A default protection in one would only break them.
+const GENERATED_NAMES: &[&str] = &[
+    "node_modules",
+    "target",
+    ".venv",
+    "venv",
+    ".tox",
+    "__pycache__",
+    "site-packages",
+    ".next",
+    ".gradle",
+];
+
+/// The search for default protections stops going deeper after this many entries.
+const DEFAULT_SEARCH_ENTRIES: usize = 20_000;
+const MAX_ENTRIES: usize = 2_000_000;
+
+pub(super) fn is_protected_name(name: &OsStr) -> bool {
+    PROTECTED_NAMES
+        .iter()
+        .any(|known| name.eq_ignore_ascii_case(known))
+        || name
+            .as_bytes()
+            .to_ascii_lowercase()
+            .ends_with(b".code-workspace")
+}
+
+pub(super) struct Guards<'a> {
+    pub(super) plan: &'a mut Plan,
+    pub(super) host: &'a Host,
+    pub(super) workspace: PathBuf,
+    hide: Patterns,
+    protect: Patterns,
+    unprotect: Patterns,
+    /// Whether the default protections are wanted, and can matter.
+    defaults: bool,
+    /// The patterns that matched something, with their flags.
+    matched: BTreeSet<(&'static str, usize)>,
+    /// The folders that have a `.git`.
+    pub(super) work_trees: Vec<PathBuf>,
+}
+
+/// A folder still to be searched, and what holds for everything in it.
+#[derive(Clone, Default)]
+struct Pending {
+    relative: PathBuf,
+    protected: bool,
+    excepted: bool,
+    defaults: bool,
+}
+
+impl Plan {
+    pub(super) fn guard_workspace(&mut self, policy: &Policy, host: &Host) -> Result<()> {
+        let Some(workspace) = self.workspace.clone() else {
+            return Ok(());
+        };
+        let defaults = policy.default_protections
+            && self
+                .view
+                .iter()
+                .any(|(path, _)| path.starts_with(&workspace) && self.view.writes_through(path));
+        let mut guards = Guards {
+            hide: Patterns::new("--hide", &policy.hide)?,
+            protect: Patterns::new("--protect", &policy.protect)?,
+            unprotect: Patterns::new("--unprotect", &policy.unprotect)?,
+            plan: self,
+            host,
+            workspace,
+            defaults,
+            matched: BTreeSet::new(),
+            work_trees: Vec::new(),
+        };
+        guards.search()?;
+        guards.follow_literal_patterns();
+        guards.note_alternates();
+        if defaults {
+            guards.protect_repositories();
+        }
+        guards.add_stand_ins();
+        Ok(())
+    }
+}
+
+impl Guards<'_> {
+    /// Breadth first, so that the default search spends its allowance near the top.
+    fn search(&mut self) -> Result<()> {
+        let mut queue = VecDeque::from([Pending {
+            defaults: self.defaults,
+            ..Pending::default()
+        }]);
+        let (mut seen, mut cut_short) = (0, false);
+        while let Some(mut folder) = queue.pop_front() {
+            if folder.defaults && seen > DEFAULT_SEARCH_ENTRIES {
+                (folder.defaults, cut_short) = (false, true);
+            }
+            let for_patterns = [&self.hide, &self.protect]
+                .iter()
+                .any(|patterns| patterns.reach_into(&folder.relative))
+                || folder.protected && self.unprotect.reach_into(&folder.relative);
+            if !folder.defaults && !for_patterns {
+                continue;
+            }
+            let path: PathBuf = self.workspace.join(&folder.relative).components().collect();
+            let Some(source) = self.plan.view.source(&path) else {
+                continue;
+            };
+            match fs::read_dir(source).and_then(|listing| listing.collect::<io::Result<Vec<_>>>()) {
+                Ok(listing) => {
+                    seen += listing.len();
+                    let mut names: Vec<_> = listing
+                        .iter()
+                        .map(|entry| {
+                            (
+                                entry.file_name(),
+                                entry.file_type().is_ok_and(|kind| kind.is_dir()),
+                            )
+                        })
+                        .collect();
+                    // An overlay may have no mount point yet.
+                    let overlays = self
+                        .plan
+                        .view
+                        .beneath(&path)
+                        .filter(|(_, entry)| for_patterns && entry.rule == Rule::Overlay);
+                    let leading: BTreeSet<_> = overlays
+                        .filter_map(|(overlay, _)| {
+                            Some(overlay.strip_prefix(&path).ok()?.iter().next()?.to_owned())
+                        })
+                        .collect();
+                    names.retain(|(name, _)| !leading.contains(name));
+                    names.extend(leading.into_iter().map(|name| (name, true)));
+                    queue.extend(
+                        names
+                            .iter()
+                            .filter_map(|(name, dir)| self.visit(&folder, name, *dir)),
+                    );
+                }
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+                // Its owner could make it readable again from inside.
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::PermissionDenied
+                        && path != self.workspace =>
+                {
+                    self.plan.view.insert(
+                        &path,
+                        Kind::Blank,
+                        Rule::Hidden("a folder that cannot be searched".into()),
+                    );
+                    self.plan.notes.push(Note::about(
+                        "unsearchable-folder",
+                        &path,
+                        "cannot be searched for paths to guard, so it is hidden",
+                    ));
+                }
+                Err(cause) => {
+                    return Err(Error::io(
+                        format_args!("search {path:?} for paths to guard"),
+                        cause,
+                    ));
+                }
+            }
+            if seen > MAX_ENTRIES {
+                return Err(Error::refused(format!(
+                    "the workspace has over {MAX_ENTRIES} entries to search for --hide and --protect; start each pattern with a folder"
+                )));
+            }
+        }
+        if cut_short {
+            let why = format!(
+                "default protections were sought in the {DEFAULT_SEARCH_ENTRIES} entries nearest the workspace's top; name deeper ones with --protect"
+            );
+            self.plan.notes.push(Note::new("search-cut-short", why));
+        }
+        Ok(())
+    }
+
+    /// Guards one entry, and returns it if it is a folder to search.
+    fn visit(&mut self, folder: &Pending, name: &OsStr, dir: bool) -> Option<Pending> {
+        let is_git = name.eq_ignore_ascii_case(".git");
+        let by_default = folder.defaults && is_protected_name(name);
+        if !dir
+            && !is_git
+            && !by_default
+            && !folder.protected
+            && self.hide.list.is_empty()
+            && self.protect.list.is_empty()
+        {
+            return None;
+        }
+        let relative = folder.relative.join(name);
+        let path = self.workspace.join(&relative);
+        let (hidden, protected) = (
+            self.hide.matching(&relative),
+            self.protect.matching(&relative),
+        );
+        self.matched.extend(
+            hidden
+                .iter()
+                .map(|&index| ("--hide", index))
+                .chain(protected.iter().map(|&index| ("--protect", index))),
+        );
+        if let Some(&index) = hidden.first() {
+            self.hide(&path, self.hide.list[index].text.clone());
+            return None;
+        }
+        if is_git && (folder.defaults || !self.defaults) {
+            self.work_trees.extend(path.parent().map(Path::to_owned));
+        }
+        let mut next = Pending {
+            excepted: folder.excepted || !self.unprotect.matching(&relative).is_empty(),
+            defaults: folder.defaults
+                && !is_git
+                && !GENERATED_NAMES.iter().any(|generated| name == *generated),
+            protected: folder.protected,
+            relative,
+        };
+        if next.excepted {
+            if std::mem::take(&mut next.protected) {
+                self.lift_protection(&path, dir);
+            }
+        } else if !folder.protected && (by_default || !protected.is_empty()) {
+            self.protect(
+                &path,
+                protected
+                    .first()
+                    .map(|&index| self.protect.list[index].text.clone()),
+            );
+            next.protected = true;
+        }
+        dir.then_some(next)
+    }
+
+    /// The search follows no link, but `--hide config/key` is meant even if `config` is one.
+    fn follow_literal_patterns(&mut self) {
+        for flag in ["--hide", "--protect"] {
+            let patterns = if flag == "--hide" {
+                &self.hide
+            } else {
+                &self.protect
+            };
+            let unmatched = patterns
+                .list
+                .iter()
+                .enumerate()
+                .filter(|(index, _)| !self.matched.contains(&(flag, *index)));
+            let unmatched: Vec<_> = unmatched
+                .map(|(_, pattern)| {
+                    (
+                        pattern.text.clone(),
+                        pattern.literal.then(|| pattern.fixed.join("/")),
+                    )
+                })
+                .collect();
+            for (text, literal) in unmatched {
+                match literal
+                    .map(|relative| self.workspace.join(relative))
+                    .filter(|path| self.resolve(path).found.is_some())
+                {
+                    Some(path) if flag == "--hide" => self.hide(&path, text),
+                    Some(path) => self.protect(&path, Some(text)),
+                    None => {
+                        let why = format!(
+                            "matches nothing in the workspace, so {flag} guards nothing by it; patterns start at the workspace's top"
+                        );
+                        self.plan
+                            .warnings
+                            .push(Note::about("unmatched-pattern", text, why));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Resolves a path as the sandbox would see it without the guards.
+    pub(super) fn resolve(&self, path: &Path) -> Resolved {
+        resolve_through(path, |part| {
+            self.plan
+                .view
+                .source(part)
+                .unwrap_or_else(|| part.to_owned())
+        })
+    }
+
+    /// Resolves a path, and fixes the links on its way. Returns it if it exists.
+    fn fix_links(&mut self, path: &Path, rule: &Rule) -> Option<Resolved> {
+        let resolved = self.resolve(path);
+        self.plan
+            .pins
+            .extend(resolved.links.iter().map(|(link, _)| (link.clone(), false)));
+        if *rule != Rule::Protected(None) {
+            let replaceable = resolved
+                .links
+                .iter()
+                .find(|(link, _)| self.plan.view.writes_through(link));
+            self.plan.guarded_link = replaceable
+                .map(|(link, _)| link.clone())
+                .or(self.plan.guarded_link.take());
+        }
+        if resolved.found.is_some() {
+            return Some(resolved);
+        }
+        if resolved.links.iter().any(|(link, _)| link == path)
+            && self.plan.view.writes_through(&resolved.path)
+        {
+            self.plan.view.insert(path, Kind::Mask, rule.clone());
+            let why = format!(
+                "is a guarded link to {:?}, which does not exist; nothing can be written through it, but that path can be created",
+                resolved.path
+            );
+            self.plan
+                .warnings
+                .push(Note::about("dangling-link", path, why));
+        }
+        None
+    }
+
+    /// Makes a path read-only, if the sandbox could otherwise write it.
+    pub(super) fn protect(&mut self, path: &Path, pattern: Option<String>) {
+        if path
+            .strip_prefix(&self.workspace)
+            .is_ok_and(|relative| self.unprotect.covering(relative).is_some())
+        {
+            return;
+        }
+        let rule = Rule::Protected(pattern);
+        let Some(target) = self.fix_links(path, &rule) else {
+            return;
+        };
+        let view = &mut self.plan.view;
+        let in_overlay = view
+            .governing(&target.path)
+            .is_some_and(|(_, entry)| entry.rule == Rule::Overlay);
+        if let Some(source) = view
+            .source(&target.path)
+            .filter(|_| in_overlay || view.writes_through(&target.path))
+        {
+            view.remove_beneath(&target.path, |entry| entry.rule == Rule::Granted("--write"));
+            view.insert(
+                &target.path,
+                Kind::Host {
+                    source,
+                    grant: Grant::Read,
+                    dir: target.is_dir(),
+                },
+                rule,
+            );
+        }
+    }
+
+    fn lift_protection(&mut self, path: &Path, dir: bool) {
+        let source = self
+            .plan
+            .view
+            .source(path)
+            .filter(|source| !source.is_symlink());
+        let protected = self
+            .plan
+            .view
+            .governing(path)
+            .filter(|(_, entry)| matches!(entry.rule, Rule::Protected(_)));
+        let was_writable = protected
+            .and_then(|(top, _)| top.parent())
+            .is_some_and(|parent| self.plan.view.writes_through(parent));
+        if let Some(source) = source.filter(|_| was_writable) {
+            self.plan.view.insert(
+                path,
+                Kind::Host {
+                    source,
+                    grant: Grant::Write,
+                    dir,
+                },
+                Rule::Unprotected,
+            );
+        }
+    }
+
+    fn hide(&mut self, path: &Path, pattern: String) {
+        let rule = Rule::Hidden(pattern);
+        let Some(target) = self.fix_links(path, &rule) else {
+            return;
+        };
+        // A link that leads out of the workspace must not blank the system.
+        let place = if target.path.starts_with(&self.workspace) && target.path != self.workspace {
+            &target.path
+        } else {
+            path
+        };
+        if self.plan.view.source(place).is_some() {
+            self.plan.view.remove_beneath(place, |_| true);
+            self.plan.view.insert(
+                place,
+                Kind::masking(place == target.path && target.is_dir()),
+                rule,
+            );
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! The system's trees, and the sandbox's own `/proc`, `/dev` and user.
+
+use super::{
+    Plan,
+    view::{Grant, Kind, Rule},
+};
+use crate::{
+    Error, Host, Network, Policy, Result, Rootfs,
+    error::During,
+    files::{entries, read_text, resolve},
+    host::DEFAULT_PATH,
+};
+use std::{
+    env, fs,
+    os::unix::{ffi::OsStrExt, fs::MetadataExt},
+    path::{Path, PathBuf},
+};
+
+pub(crate) const HOSTNAME: &str = "stockade";
+
+const TREES: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/libx32",
+    "/etc",
+    "/nix/store",
+    "/gnu/store",
+    "/run/current-system",
+];
+
+/// Settings that are often links out of `/etc`.
+const LINKED_SETTINGS: &[&str] = &[
+    "/etc/resolv.conf",
+    "/etc/localtime",
+    "/etc/ssl/certs",
+    "/etc/ssl/certs/ca-certificates.crt",
+    "/etc/ssl/cert.pem",
+    "/etc/pki/tls/certs/ca-bundle.crt",
+];
+
+const CA_VARIABLES: &[&str] = &[
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "CURL_CA_BUNDLE",
+    "REQUESTS_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "GIT_SSL_CAINFO",
+];
+
+/// Files that every user can read, and that administrators put credentials in all the same.
+const CREDENTIALS: &[&str] = &[
+    "/etc/environment",
+    "/etc/npmrc",
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "/etc/apt/auth.conf",
+    "/etc/apt/auth.conf.d",
+    "/etc/netrc",
+];
+
+/// The user inside the sandbox, who owns what the operator owns.
+#[derive(Clone, Copy)]
+pub(crate) struct User {
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+    /// Whether root started the sandbox. Its user then still owns root's files.
+    pub(crate) for_root: bool,
+}
+
+impl User {
+    pub(crate) fn current() -> Self {
+        let (uid, gid) = (
+            rustix::process::geteuid().as_raw(),
+            rustix::process::getegid().as_raw(),
+        );
+        let or_ordinary = |id| if id == 0 { 1000 } else { id };
+        // In a user namespace root can go by another number, and still owns /proc/sys.
+        let for_root = uid == 0
+            || fs::metadata("/proc/sys").is_ok_and(|found| found.uid() == uid && uid != 65534);
+        Self {
+            uid: or_ordinary(uid),
+            gid: or_ordinary(gid),
+            for_root,
+        }
+    }
+}
+
+impl Plan {
+    pub(super) fn add_system(&mut self, policy: &Policy, host: &Host) -> Result<()> {
+        let user = User::current();
+        match &policy.rootfs {
+            Some(rootfs) => self.add_image(rootfs, host)?,
+            None => self.add_host_trees(host, user),
+        }
+        for path in [
+            "/sys/devices/system/cpu",
+            "/sys/kernel/mm/transparent_hugepage",
+        ] {
+            self.view.offer(&resolve(Path::new(path)), Rule::System);
+        }
+        self.view.insert("/proc", Kind::Proc, Rule::Own);
+        if user.for_root {
+            self.cover_proc()?;
+        }
+        self.add_devices();
+        for path in ["/tmp", "/var/tmp", "/dev/shm"] {
+            self.view.insert(path, Kind::Scratch, Rule::Own);
+        }
+        self.set_env("TMPDIR", "/tmp");
+
+        let inherited = if policy.network == Network::Host {
+            read_text("/etc/hosts")
+        } else {
+            None
+        };
+        let hosts = inherited.unwrap_or_else(|| "127.0.0.1 localhost\n::1 localhost".into());
+        self.replace_setting("/etc/hosts", format!("{hosts}\n127.0.1.1 {HOSTNAME}\n"));
+        if policy.rootfs.is_some() && policy.network == Network::Host {
+            self.replace_setting(
+                "/etc/resolv.conf",
+                read_text("/etc/resolv.conf").unwrap_or_default(),
+            );
+        }
+        Ok(())
+    }
+
+    fn add_host_trees(&mut self, host: &Host, user: User) {
+        for tree in TREES {
+            self.view.offer(&resolve(Path::new(tree)), Rule::System);
+        }
+        let certificates = CA_VARIABLES.iter().filter_map(|name| host.folder(name));
+        for path in LINKED_SETTINGS.iter().map(Path::new).chain(certificates) {
+            if let Some(setting) = self
+                .resolve_trusted(path)
+                .filter(|setting| !setting.is_dir() || !host.holds_home(&setting.path))
+            {
+                self.view.offer(&setting, Rule::System);
+            }
+        }
+        for path in CREDENTIALS {
+            self.mask_credential(Path::new(path));
+        }
+        if user.for_root {
+            for settings in ["/etc", "/usr/local/etc"] {
+                self.mask_root_only(resolve(Path::new(settings)).path);
+            }
+        } else {
+            // Root could read everything here, so it gets only what PATH reaches.
+            self.view.offer(&resolve(Path::new("/opt")), Rule::System);
+            self.copy_ssh_settings();
+        }
+        let path = env::join_paths(host.search_path()).unwrap_or_default();
+        self.set_env(
+            "PATH",
+            if path.is_empty() {
+                DEFAULT_PATH.into()
+            } else {
+                path
+            },
+        );
+    }
+
+    /// Masks a credential that would otherwise be in view.
+    pub(super) fn mask_credential(&mut self, path: &Path) {
+        if let Ok(found) = path.symlink_metadata()
+            && !found.is_symlink()
+            && self.view.shows(path)
+        {
+            // An empty file, since tools stop at one that they cannot read.
+            let kind = if found.is_dir() {
+                Kind::Blank
+            } else {
+                Kind::file("")
+            };
+            self.view.insert(path, kind, Rule::Credential);
+        }
+    }
+
+    /// Masks what an ordinary user could not read.
+    fn mask_root_only(&mut self, top: PathBuf) {
+        let mut pending = vec![top];
+        while let Some(folder) = pending.pop() {
+            for entry in entries(folder)
+                .filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_symlink()))
+            {
+                let Ok(found) = entry.metadata() else {
+                    continue;
+                };
+                let needed = if found.is_dir() { 0o005 } else { 0o004 };
+                if found.mode() & needed != needed {
+                    self.view.remove_beneath(&entry.path(), |_| true);
+                    self.view
+                        .insert(entry.path(), Kind::masking(found.is_dir()), Rule::RootOnly);
+                } else if found.is_dir() {
+                    pending.push(entry.path());
+                }
+            }
+        }
+    }
+
+    /// In a user namespace root's files belong to nobody, and ssh refuses to include such a file.
+    fn copy_ssh_settings(&mut self) {
+        for entry in entries("/etc/ssh/ssh_config.d") {
+            let path = resolve(&entry.path()).path;
+            if let Some(text) = read_text(&path).filter(|_| self.view.shows(&path)) {
+                self.view.insert(path, Kind::file(text), Rule::Own);
+            }
+        }
+    }
+
+    /// Root needs no capability to write `/proc/sys`, or to change the mode of the host's entries.
+    fn cover_proc(&mut self) -> Result<()> {
+        for entry in fs::read_dir("/proc").during("list /proc")?.flatten() {
+            let name = entry.file_name();
+            if name.as_bytes().iter().all(u8::is_ascii_digit) {
+                // The kernel lists processes last.
+                break;
+            }
+            let Some(found) = entry.metadata().ok().filter(|found| !found.is_symlink()) else {
+                continue;
+            };
+            let harmless = if found.is_dir() {
+                name == "sys"
+            } else {
+                found.mode() & 0o004 != 0
+            };
+            self.view.insert(
+                entry.path(),
+                if harmless {
+                    Kind::ProcReadOnly
+                } else {
+                    Kind::masking(found.is_dir())
+                },
+                Rule::RootOnly,
+            );
+        }
+        Ok(())
+    }
+
+    fn add_devices(&mut self) {
+        for name in ["null", "zero", "full", "random", "urandom", "tty"] {
+            let source = Path::new("/dev").join(name);
+            if source.exists() {
+                self.view.insert(
+                    source.clone(),
+                    Kind::Host {
+                        source,
+                        grant: Grant::Device,
+                        dir: false,
+                    },
+                    Rule::Own,
+                );
+            }
+        }
+        self.view.insert("/dev/pts", Kind::Terminals, Rule::Own);
+        let links = [
+            ("ptmx", "pts/ptmx"),
+            ("fd", "/proc/self/fd"),
+            ("stdin", "/proc/self/fd/0"),
+            ("stdout", "/proc/self/fd/1"),
+            ("stderr", "/proc/self/fd/2"),
+        ];
+        for (name, target) in links {
+            self.view.insert(
+                Path::new("/dev").join(name),
+                Kind::Link(target.into()),
+                Rule::Own,
+            );
+        }
+    }
+
+    /// Puts a file of ours where the system has, or should have, its own.
+    pub(super) fn replace_setting(&mut self, path: &str, content: String) {
+        self.view.insert(path, Kind::file(content), Rule::Own);
+    }
+
+    fn add_image(&mut self, rootfs: &Rootfs, host: &Host) -> Result<()> {
+        let image = self.resolve_named("--rootfs", &rootfs.path, host)?.path;
+        if self.is_untrusted(&image)
+            || self
+                .writable
+                .iter()
+                .any(|folder| folder.starts_with(&image))
+        {
+            return Err(Error::refused(format!(
+                "the image {} overlaps a folder that the sandbox can write; keep it outside the workspace and every --write",
+                image.display()
+            )));
+        }
+        if let Some(expected) = &rootfs.digest {
+            let actual = Rootfs::new(&image).measure()?;
+            if actual != *expected {
+                return Err(Error::refused(format!(
+                    "the image {} has the digest {actual}, not {expected}; unpack it again, or pin the new digest if you trust the change",
+                    image.display()
+                )));
+            }
+            self.rootfs_digest = Some(actual);
+        }
+        self.spread(&image, Path::new("/"))?;
+        for own in ["/proc", "/sys", "/dev", "/tmp"] {
+            self.view.insert(own, Kind::Blank, Rule::Own);
+        }
+        self.set_env("PATH", DEFAULT_PATH);
+        Ok(())
+    }
+
+    /// Shows each child of an image's folder by itself, so that more can be put beside them.
+    fn spread(&mut self, source: &Path, path: &Path) -> Result<()> {
+        for entry in fs::read_dir(source)
+            .during(format_args!("list the image's {}", source.display()))?
+            .flatten()
+        {
+            let (source, target) = (entry.path(), path.join(entry.file_name()));
+            if self
+                .view
+                .governing(&target)
+                .is_some_and(|(top, _)| top == target)
+            {
+                continue;
+            }
+            let kind = match source.read_link() {
+                Ok(link) => Kind::Link(link),
+                Err(_) => Kind::Host {
+                    dir: source.is_dir(),
+                    source,
+                    grant: Grant::Read,
+                },
+            };
+            self.view.insert(target, kind, Rule::Image);
+        }
+        Ok(())
+    }
+
+    /// An image has no reason to have a mount point for the workspace, so make room for each entry
+    /// that lacks one.
+    pub(super) fn make_room_in_image(&mut self) -> Result<()> {
+        loop {
+            let crowded = self.view.iter().find_map(|(path, _)| {
+                let (top, entry) = self.view.governing(path.parent()?)?;
+                if entry.rule == Rule::Image && matches!(entry.kind, Kind::Link(_)) {
+                    return Some((top.to_owned(), None));
+                }
+                let source = self
+                    .view
+                    .source(top)
+                    .filter(|_| entry.rule == Rule::Image)?;
+                let wanted = super::view::rebase(path, top, &source);
+                let there = resolve(&wanted);
+                (there.found.is_none() || there.path != wanted)
+                    .then(|| (top.to_owned(), Some(source)))
+            });
+            let Some((top, source)) = crowded else {
+                return Ok(());
+            };
+            self.view.insert(&top, Kind::Blank, Rule::Image);
+            if let Some(source) = source {
+                self.spread(&source, &top)?;
+            }
+        }
+    }
+}

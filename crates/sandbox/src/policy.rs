@@ -1,0 +1,287 @@
+//! What a sandbox may see and do, as plain data.
+
+use crate::{Error, Limits, Result};
+use serde::{Deserialize, Serialize};
+use std::{fmt, path::PathBuf, str::FromStr};
+
+/// What a sandbox may see and do beyond the default view, which is the system read-only, the
+/// operator's toolchains, a throwaway home and no network.
+///
+/// Start from [`Policy::new`] and set fields. A relative path is taken from [`Host`](crate::Host)'s
+/// current folder. Patterns mean what they do in `stockade-confine`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[non_exhaustive]
+pub struct Policy {
+    /// The folder to work in, writable at its own path. Never the home folder or a parent of it.
+    pub workspace: Option<PathBuf>,
+    /// A copy to show at the workspace's path in its place. See [`Policy::staged`].
+    pub source: Option<PathBuf>,
+    /// Host folders to show inside the workspace, with every write thrown away.
+    pub overlays: Vec<Overlay>,
+    /// Makes the workspace read-only.
+    pub read_only: bool,
+    /// More paths that can be read.
+    pub read: Vec<PathBuf>,
+    /// More paths that can be written.
+    pub write: Vec<PathBuf>,
+    /// Unix sockets of the host that can be connected to.
+    pub socket: Vec<PathBuf>,
+    /// Devices, or folders of them, that can be used.
+    pub device: Vec<PathBuf>,
+    /// Programs to bring in with their install folders, as if `PATH` reached them.
+    pub tools: Vec<PathBuf>,
+    /// Patterns for workspace paths that can be neither read nor changed.
+    pub hide: Vec<String>,
+    /// Patterns for workspace paths that can be read but not changed.
+    pub protect: Vec<String>,
+    /// Exceptions to `protect` and to the default protections.
+    pub unprotect: Vec<String>,
+    /// Whether the files that make git, an editor or an agent run code are protected. Default: yes.
+    pub default_protections: bool,
+    /// Whether the toolchains that `PATH` reaches, and git's identity, are shown. Default: yes.
+    pub toolchains: bool,
+    /// Whether package caches are shown, under throwaway overlays. Default: yes.
+    pub caches: bool,
+    /// Folders that stay masked whatever is granted, beside Stockade's own state and config.
+    pub private: Vec<PathBuf>,
+    /// A host folder to keep as the home folder, in place of a throwaway one. Made if absent.
+    pub home: Option<PathBuf>,
+    /// An unpacked image to use in place of the host's system and toolchains.
+    pub rootfs: Option<Rootfs>,
+    /// Which network the sandbox is on.
+    pub network: Network,
+    /// Ports of the host's loopback that can be reached on the sandbox's.
+    pub forward: Vec<u16>,
+    /// Ports of the sandbox's loopback that can be reached on the host's.
+    pub publish: Vec<u16>,
+    /// Bounds on what it may use.
+    pub limits: Limits,
+    /// What enforces all this.
+    pub backend: Backend,
+    /// Lets a command build a sandbox of its own. This weakens ours; the report says how.
+    pub nested: bool,
+}
+
+impl Default for Policy {
+    /// The default view, with no workspace.
+    fn default() -> Self {
+        Self {
+            workspace: None,
+            source: None,
+            overlays: Vec::new(),
+            read_only: false,
+            read: Vec::new(),
+            write: Vec::new(),
+            socket: Vec::new(),
+            device: Vec::new(),
+            tools: Vec::new(),
+            hide: Vec::new(),
+            protect: Vec::new(),
+            unprotect: Vec::new(),
+            default_protections: true,
+            toolchains: true,
+            caches: true,
+            private: Vec::new(),
+            home: None,
+            rootfs: None,
+            network: Network::None,
+            forward: Vec::new(),
+            publish: Vec::new(),
+            limits: Limits::default(),
+            backend: Backend::Auto,
+            nested: false,
+        }
+    }
+}
+
+impl Policy {
+    /// The default view, with this workspace.
+    pub fn new(workspace: impl Into<PathBuf>) -> Self {
+        Self {
+            workspace: Some(workspace.into()),
+            ..Self::default()
+        }
+    }
+
+    /// For tests that an agent generated: the image as the system, read-only source, no network,
+    /// 2 GiB of memory, 512 processes, 2 CPUs, 1 GiB of scratch space, 256 MiB a file, 1,024 open
+    /// files, 16 MiB of output and 10 minutes.
+    pub fn generated_tests(workspace: impl Into<PathBuf>, rootfs: Rootfs) -> Result<Self> {
+        if rootfs.digest.is_none() {
+            let (path, digest) = (rootfs.path.display(), rootfs.measure()?);
+            return Err(Error::refused(format!(
+                "generated tests need a pinned image; if you trust it as it is, use --rootfs {path}@{digest}"
+            )));
+        }
+        Ok(Self {
+            rootfs: Some(rootfs),
+            read_only: true,
+            limits: Limits::for_generated_tests(),
+            ..Self::new(workspace)
+        })
+    }
+
+    /// Shows `copy` at the workspace's path. The default protections are lifted, so that all of
+    /// git works: whoever takes changes out of the copy must withhold the protected ones.
+    #[must_use]
+    pub fn staged(mut self, copy: impl Into<PathBuf>) -> Self {
+        self.source = Some(copy.into());
+        self.default_protections = false;
+        self
+    }
+
+    /// Adds a path that can be read.
+    #[must_use]
+    pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
+        self.read.push(path.into());
+        self
+    }
+
+    /// Adds a path that can be written.
+    #[must_use]
+    pub fn write(mut self, path: impl Into<PathBuf>) -> Self {
+        self.write.push(path.into());
+        self
+    }
+
+    /// Adds a pattern to hide.
+    #[must_use]
+    pub fn hide(mut self, pattern: impl Into<String>) -> Self {
+        self.hide.push(pattern.into());
+        self
+    }
+
+    /// Adds a pattern to protect.
+    #[must_use]
+    pub fn protect(mut self, pattern: impl Into<String>) -> Self {
+        self.protect.push(pattern.into());
+        self
+    }
+}
+
+/// A host folder shown inside the workspace. The host's folder never changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Overlay {
+    /// The host's folder.
+    pub source: PathBuf,
+    /// Where it is shown, relative to the workspace.
+    pub path: PathBuf,
+    /// An empty host folder that takes the writes, for output too large for memory. The caller
+    /// removes it afterwards. Default: the sandbox's scratch space.
+    #[serde(default)]
+    pub store: Option<PathBuf>,
+}
+
+impl Overlay {
+    /// Shows `source` at `path`.
+    pub fn new(source: impl Into<PathBuf>, path: impl Into<PathBuf>) -> Self {
+        Self {
+            source: source.into(),
+            path: path.into(),
+            store: None,
+        }
+    }
+}
+
+/// An unpacked image, written `DIR` or `DIR@sha256:HEX`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rootfs {
+    /// Its folder.
+    pub path: PathBuf,
+    /// What [`Rootfs::measure`] must give, or the sandbox does not start.
+    #[serde(default)]
+    pub digest: Option<String>,
+}
+
+impl Rootfs {
+    /// An image that is taken as it is.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            digest: None,
+        }
+    }
+}
+
+impl FromStr for Rootfs {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_hex =
+            |hex: &str| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match text
+            .rsplit_once('@')
+            .map(|(path, digest)| (path, digest.strip_prefix("sha256:").unwrap_or(digest)))
+        {
+            None => Ok(Self::new(text)),
+            Some((_, rest)) if rest.contains('/') => Ok(Self::new(text)),
+            Some((path, hex)) if is_hex(hex) => Ok(Self {
+                path: path.into(),
+                digest: Some(format!("sha256:{}", hex.to_ascii_lowercase())),
+            }),
+            Some(_) => Err(Error::refused(format!(
+                "the digest in `{text}` is not `sha256:` and 64 hex digits; if the `@` is part of the folder's name, end it with `/`"
+            ))),
+        }
+    }
+}
+
+/// Gives an enum of plain words its spelling, in both directions.
+macro_rules! words {
+    ($type:ident $what:literal: $($variant:ident $word:literal),*) => {
+        impl fmt::Display for $type {
+            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+                formatter.pad(match self { $(Self::$variant => $word),* })
+            }
+        }
+
+        impl FromStr for $type {
+            type Err = Error;
+
+            fn from_str(text: &str) -> Result<Self> {
+                match text {
+                    $($word => Ok(Self::$variant),)*
+                    _ => Err(Error::refused(format!("`{text}` is not a {}; use one of: {}", $what, [$($word),*].join(", ")))),
+                }
+            }
+        }
+    };
+}
+
+/// Which network a sandbox is on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Network {
+    /// A loopback of its own and nothing else.
+    #[default]
+    None,
+    /// The host's, with every address that the host can reach.
+    Host,
+}
+words!(Network "network": None "none", Host "host");
+
+/// What enforces a policy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Backend {
+    /// The first of `Native`, `Bwrap` and `Landlock` that can. Never `DangerouslyUnconfined`.
+    #[default]
+    Auto,
+    /// Namespaces, Landlock and seccomp.
+    Native,
+    /// The same, with bubblewrap making the namespaces, for hosts where only it may.
+    Bwrap,
+    /// Landlock and seccomp alone, for hosts where nothing may make namespaces.
+    Landlock,
+    /// Nothing but a process group, deadlines and rlimits. Written `none`.
+    #[serde(rename = "none")]
+    DangerouslyUnconfined,
+}
+words!(Backend "backend": Auto "auto", Native "native", Bwrap "bwrap", Landlock "landlock", DangerouslyUnconfined "none");

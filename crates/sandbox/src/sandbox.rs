@@ -1,0 +1,143 @@
+//! A live sandbox.
+
+use crate::{
+    Backend, Command, Error, Host, Network, Policy, Report, Result,
+    engine::{Folder, Started},
+    error::During,
+    platform, ports, unconfined,
+};
+use std::{
+    ffi::OsStr,
+    fmt,
+    net::{TcpListener, TcpStream},
+    os::fd::OwnedFd,
+    path::Path,
+    sync::Arc,
+};
+
+/// A set of namespaces, or what a weaker backend has in their place, in which commands can run.
+///
+/// Its commands share files, a network and limits, and can signal each other. Dropping it ends
+/// every process inside, and returns when they are gone.
+pub struct Sandbox {
+    shared: Arc<Shared>,
+    _relays: Option<ports::Relays>,
+}
+
+/// What commands keep of their sandbox.
+pub(crate) struct Shared {
+    pub(crate) started: Started,
+    pub(crate) host: Host,
+    pub(crate) nested: bool,
+}
+
+impl Sandbox {
+    /// Starts a sandbox in this process's surroundings, which it reads with [`Host::current`].
+    pub fn start(policy: &Policy) -> Result<Self> {
+        Self::start_on(policy, &Host::current()?)
+    }
+
+    /// Starts a sandbox. If any part of the policy cannot be enforced, nothing is left running.
+    pub fn start_on(policy: &Policy, host: &Host) -> Result<Self> {
+        policy.limits.validate()?;
+        ports::validate(policy)?;
+        let started = match policy.backend {
+            Backend::DangerouslyUnconfined => unconfined::start(policy, host)?,
+            _ => platform::start(policy, host)?,
+        };
+        let mut sandbox = Self {
+            shared: Arc::new(Shared {
+                started,
+                host: host.clone(),
+                nested: policy.nested,
+            }),
+            _relays: None,
+        };
+        // On the host's network every port is already the same on both sides.
+        if sandbox.report().network == Network::None {
+            sandbox._relays = ports::Relays::start(policy, &sandbox.shared)?;
+        }
+        Ok(sandbox)
+    }
+
+    /// Prepares a command. The program is looked up inside, on the command's `PATH`.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        Command::new(Arc::clone(&self.shared), program.as_ref())
+    }
+
+    /// What is enforced.
+    pub fn report(&self) -> &Report {
+        &self.shared.started.report
+    }
+
+    /// The workspace's path as commands see it. That is the policy's, except that a backend without
+    /// mounts runs a staged copy at the copy's own path.
+    pub fn workspace(&self) -> Option<&Path> {
+        Some(&self.shared.started.workspace.as_ref()?.folder.path)
+    }
+
+    /// A descriptor of the sandbox's own workspace mount, through which the tree is what commands
+    /// see, hidden and protected paths included. Commands can put links there, so resolve paths
+    /// beneath it with `stockade-confine` or the like.
+    pub fn workspace_fd(&self) -> Result<OwnedFd> {
+        duplicate(
+            self.shared
+                .started
+                .workspace
+                .as_ref()
+                .map(|workspace| &workspace.folder),
+            "workspace",
+        )
+    }
+
+    /// The home folder's path as commands see it.
+    pub fn home(&self) -> Option<&Path> {
+        Some(&self.shared.started.home.as_ref()?.path)
+    }
+
+    /// A descriptor of the home folder, for putting a program's settings there. What
+    /// [`workspace_fd`](Self::workspace_fd) says about links applies.
+    pub fn home_fd(&self) -> Result<OwnedFd> {
+        duplicate(self.shared.started.home.as_ref(), "home folder")
+    }
+
+    /// Listens on `127.0.0.1` of the sandbox's network; port 0 picks a free one. On
+    /// [`Network::None`] no process of the host can connect.
+    pub fn listen(&self, port: u16) -> Result<TcpListener> {
+        ports::listen(&self.shared, port)
+    }
+
+    /// Connects to a port on the sandbox's loopback.
+    pub fn connect(&self, port: u16) -> Result<TcpStream> {
+        ports::connect(&self.shared, port)
+    }
+
+    /// Ends every process inside, from any thread, and returns when they are gone.
+    pub fn stop(&self) {
+        self.shared.started.engine.stop();
+    }
+}
+
+fn duplicate(folder: Option<&Folder>, what: &str) -> Result<OwnedFd> {
+    let folder = folder.ok_or_else(|| Error::refused(format!("this sandbox has no {what}")))?;
+    folder
+        .fd
+        .try_clone()
+        .during(format_args!("open the sandbox's {what}"))
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl fmt::Debug for Sandbox {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Sandbox")
+            .field("workspace", &self.workspace())
+            .field("report", self.report())
+            .finish_non_exhaustive()
+    }
+}

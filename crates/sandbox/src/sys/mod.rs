@@ -1,0 +1,20 @@
+//! The calls that have no safe form. With the init, this is all of the crate's `unsafe`.
+
+pub(crate) mod process;
+pub(crate) mod signals;
+
+/// The version of Landlock that the kernel offers. Zero if it is absent, off or filtered out.
+#[cfg(target_os = "linux")]
+pub(crate) fn landlock_abi() -> u32 {
+    const VERSION: libc::c_uint = 1;
+    // SAFETY: with this flag the call reads no memory and makes no descriptor.
+    let version = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0usize,
+            VERSION,
+        )
+    };
+    u32::try_from(version).unwrap_or(0)
+}
