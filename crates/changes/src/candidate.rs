@@ -1,0 +1,206 @@
+//! What sealing a stage found.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::tree::Entry;
+use crate::{Digest, Kind, TreePath};
+
+/// The starting tree plus exactly what `apply` would write.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// The digest of the candidate's tree, which is the subject of a receipt.
+    pub digest: Digest,
+    /// The digest of the starting tree.
+    pub start_digest: Digest,
+    /// What `apply` would do, in path order.
+    pub changes: Vec<Change>,
+    /// What the agent changed and `apply` never will.
+    pub withheld: Vec<Withheld>,
+    /// The changes that touch tests.
+    pub test_edits: Vec<TreePath>,
+    /// The changes that touch what runs the tests.
+    pub runner_edits: Vec<TreePath>,
+    /// Why this candidate cannot pass, whatever its checks say.
+    pub objections: Vec<Objection>,
+    /// The ignored folders that checks see. No digest covers them.
+    pub borrowed: Vec<TreePath>,
+}
+
+/// A file or link that differs from the starting tree.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// Where, relative to the workspace.
+    pub path: TreePath,
+    /// How.
+    pub kind: ChangeKind,
+    /// What was there.
+    pub old: Option<Version>,
+    /// What is there now.
+    pub new: Option<Version>,
+}
+
+/// How a path changed. A rename is a deletion and an addition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ChangeKind {
+    /// It is new.
+    Added,
+    /// Its content, kind or executable bit differs.
+    Modified,
+    /// It is gone.
+    Deleted,
+}
+
+/// One side of a [`Change`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Version {
+    /// A file or a link.
+    pub kind: Kind,
+    /// Whether its owner may run it.
+    pub executable: bool,
+    /// The size of its content.
+    pub len: u64,
+    /// The SHA-256 of its content.
+    pub digest: Digest,
+}
+
+impl Change {
+    pub(crate) fn new(path: TreePath, old: Option<&Entry>, new: Option<&Entry>) -> Self {
+        let version = |e: &Entry| Version {
+            kind: e.kind,
+            executable: e.is_executable(),
+            len: e.len,
+            digest: e.digest,
+        };
+        let kind = match (old, new) {
+            (None, _) => ChangeKind::Added,
+            (_, None) => ChangeKind::Deleted,
+            _ => ChangeKind::Modified,
+        };
+        Self {
+            path,
+            kind,
+            old: old.map(version),
+            new: new.map(version),
+        }
+    }
+}
+
+/// A change that is left out of the candidate.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Withheld {
+    /// Where. It is `None` when the path itself holds a secret, or could not be scanned.
+    pub path: Option<TreePath>,
+    /// Why.
+    pub reason: WithheldReason,
+}
+
+/// Why a change is withheld.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum WithheldReason {
+    /// The path is protected or hidden.
+    Protected,
+    /// It is, or lies in, a new nested repository or an embedded bare one.
+    Repository,
+    /// Its path or content holds a secret.
+    Secret,
+    /// It could not be read or scanned.
+    Unscanned,
+    /// It is a FIFO, a socket or a device.
+    Special,
+    /// It would replace something that stays: a withheld path, an ignored folder, or a file outside the capsule.
+    Blocked,
+}
+
+impl fmt::Display for Withheld {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let why = match self.reason {
+            WithheldReason::Protected => "protected",
+            WithheldReason::Repository => "a nested or embedded repository",
+            WithheldReason::Secret => "holds a secret",
+            WithheldReason::Unscanned => "could not be read or scanned",
+            WithheldReason::Special => "not a file or a link",
+            WithheldReason::Blocked => "would replace something that stays",
+        };
+        match &self.path {
+            Some(path) => write!(f, "{path}: {why}"),
+            None => write!(f, "(path not shown): {why}"),
+        }
+    }
+}
+
+/// How a run ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// The checks passed.
+    Passed,
+    /// Something is wrong with the work.
+    Failed,
+    /// Nothing was proved either way.
+    Inconclusive,
+}
+
+/// A reason why a candidate cannot pass.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Objection {
+    /// Stable: `frozen-changed`, `secret-in-change`, `change-unscanned` or `runner-edited`.
+    pub code: String,
+    /// The best that the run can now be: failed or inconclusive.
+    pub outcome: Outcome,
+    /// A sentence for the operator, safe to print.
+    pub message: String,
+    /// The paths concerned, where they can be shown.
+    pub paths: Vec<TreePath>,
+}
+
+impl Candidate {
+    /// What `outcome` becomes once the objections count. They never improve it.
+    pub fn limit(&self, outcome: Outcome) -> Outcome {
+        let all = || {
+            self.objections
+                .iter()
+                .map(|objection| objection.outcome)
+                .chain([outcome])
+        };
+        [Outcome::Failed, Outcome::Inconclusive]
+            .into_iter()
+            .find(|worst| all().any(|o| o == *worst))
+            .unwrap_or(outcome)
+    }
+
+    /// Objects if `paths` has any item, even one that cannot be shown.
+    pub(crate) fn object(
+        &mut self,
+        code: &str,
+        outcome: Outcome,
+        message: &str,
+        paths: Vec<Option<TreePath>>,
+    ) {
+        if paths.is_empty() {
+            return;
+        }
+        let name = |path: &Option<TreePath>| {
+            path.as_ref()
+                .map_or("(path not shown)".into(), TreePath::to_string)
+        };
+        let mut names: Vec<String> = paths.iter().take(5).map(name).collect();
+        names.extend((paths.len() > 5).then(|| format!("{} more", paths.len() - 5)));
+        let (code, message) = (code.to_owned(), format!("{message}: {}", names.join(", ")));
+        self.objections.push(Objection {
+            code,
+            outcome,
+            message,
+            paths: paths.into_iter().flatten().collect(),
+        });
+    }
+}

@@ -1,0 +1,174 @@
+//! A candidate's changes, for a person or a program to review.
+
+mod hunks;
+mod patch;
+mod render;
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::tree::{Entry, Kind, Tree, content};
+use crate::{Change, Digest, Objection, Stage, Status, TreePath, Withheld, classify, guard};
+
+/// The largest file that is compared line by line, and the most text that one [`Diff`] holds.
+const MAX_COMPARED: u64 = 8 << 20;
+const MAX_SHOWN: usize = 256 << 20;
+
+/// The changes of a candidate. Serialize it for JSON, or print [`unified`](Self::unified) or [`stat`](Self::stat).
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// The stage's id.
+    pub id: String,
+    /// The stage's status.
+    pub status: Status,
+    /// The candidate's digest.
+    pub digest: Digest,
+    /// What to read first.
+    pub closer_look: Vec<CloserLook>,
+    /// What `apply` would do.
+    pub files: Vec<FileDiff>,
+    /// What it would leave out.
+    pub withheld: Vec<Withheld>,
+    /// The changes that touch tests.
+    pub test_edits: Vec<TreePath>,
+    /// The changes that touch what runs the tests.
+    pub runner_edits: Vec<TreePath>,
+    /// Why the candidate cannot pass.
+    pub objections: Vec<Objection>,
+}
+
+/// One changed file or link.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct FileDiff {
+    /// What changed.
+    #[serde(flatten)]
+    pub change: Change,
+    /// Lines added.
+    pub added: usize,
+    /// Lines removed.
+    pub removed: usize,
+    /// The unified hunks; `None` for binary or very large content. This is the agent's own text: pass
+    /// it through [`neutralize`](crate::neutralize) before it reaches a terminal.
+    pub hunks: Option<String>,
+}
+
+/// A change that can do more than its diff suggests.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct CloserLook {
+    /// Where.
+    pub path: TreePath,
+    /// Why.
+    pub concern: Concern,
+}
+
+/// Why a change needs a closer look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Concern {
+    /// A build, an editor, git or CI will run or obey it.
+    RunByTools,
+    /// It was not executable before.
+    NewExecutable,
+    /// It is a link that leads outside the workspace, or into a git folder.
+    LinkLeadsOut,
+    /// The diff does not show its content.
+    NotShown,
+}
+
+impl Stage {
+    /// The candidate's changes against the starting tree.
+    pub fn diff(&self) -> Result<Diff> {
+        let (candidate, tree) = self.candidate_tree()?;
+        let run_by_tools = classify::run_by_tools()?;
+        let (mut files, mut closer_look, mut room) = (Vec::new(), Vec::new(), MAX_SHOWN);
+        for change in candidate.changes {
+            let (old, new) = (
+                content(&self.start, &change.path),
+                content(&tree, &change.path),
+            );
+            let mut file = FileDiff {
+                change,
+                added: 0,
+                removed: 0,
+                hunks: None,
+            };
+            if room > 0
+                && let Some(sides) = self.load_sides(old, new)?
+                && !sides.iter().any(|side| side.contains(&0))
+            {
+                let hunks = hunks::compare(&sides[0], &sides[1]);
+                room = room.saturating_sub(hunks.text.len());
+                (file.added, file.removed) = (hunks.added, hunks.removed);
+                file.hunks = Some(String::from_utf8_lossy(&hunks.text).into_owned());
+            }
+            let path = &file.change.path;
+            let is_link = new.is_some_and(|entry| entry.kind == Kind::Symlink);
+            let is_run = run_by_tools.has(path) || (is_link && run_by_tools.is_steered_by(path));
+            let concerns = [
+                (
+                    Concern::RunByTools,
+                    is_run || candidate.runner_edits.binary_search(path).is_ok(),
+                ),
+                (
+                    Concern::NewExecutable,
+                    new.is_some_and(Entry::is_executable) && !old.is_some_and(Entry::is_executable),
+                ),
+                (
+                    Concern::LinkLeadsOut,
+                    is_link && self.leads_out(&tree, path),
+                ),
+                (Concern::NotShown, new.is_some() && file.hunks.is_none()),
+            ];
+            let raised = concerns.into_iter().filter(|(_, raised)| *raised);
+            closer_look.extend(raised.map(|(concern, _)| CloserLook {
+                path: path.clone(),
+                concern,
+            }));
+            files.push(file);
+        }
+        Ok(Diff {
+            id: self.id().to_owned(),
+            status: self.info().status,
+            digest: candidate.digest,
+            closer_look,
+            files,
+            withheld: candidate.withheld,
+            test_edits: candidate.test_edits,
+            runner_edits: candidate.runner_edits,
+            objections: candidate.objections,
+        })
+    }
+
+    /// The old and the new content, unless one is too large to compare.
+    fn load_sides(&self, old: Option<&Entry>, new: Option<&Entry>) -> Result<Option<[Vec<u8>; 2]>> {
+        if [old, new]
+            .iter()
+            .flatten()
+            .any(|entry| entry.len > MAX_COMPARED)
+        {
+            return Ok(None);
+        }
+        let read =
+            |side: Option<&Entry>| side.map_or(Ok(Vec::new()), |entry| self.pack.read(entry));
+        Ok(Some([read(old)?, read(new)?]))
+    }
+
+    fn leads_out(&self, tree: &Tree, link: &TreePath) -> bool {
+        let trail = guard::follow(self.workspace(), &self.workspace().join(link), |path| {
+            let entry = tree.get(path).filter(|entry| entry.kind == Kind::Symlink)?;
+            Some(OsString::from_vec(self.pack.read(entry).ok()?).into())
+        });
+        trail.end.is_none_or(|end| {
+            end.bytes()
+                .split(|byte| *byte == b'/')
+                .any(crate::git::is_dot_git)
+        })
+    }
+}

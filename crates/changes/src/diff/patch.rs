@@ -1,0 +1,119 @@
+//! The exact changes, in git's patch format.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
+
+use super::hunks::{self, NO_NEWLINE};
+use crate::error::{At, Result};
+use crate::text::escape_bytes;
+use crate::tree::{Entry, Kind, content};
+use crate::{Stage, TreePath};
+
+const OUTPUT: &str = "the patch";
+
+pub(super) fn git_mode(kind: Kind, executable: bool) -> &'static str {
+    match kind {
+        Kind::Symlink => "120000",
+        _ if executable => "100755",
+        _ => "100644",
+    }
+}
+
+fn quoted(prefix: &str, path: &TreePath) -> String {
+    let special = |c: char| !(c.is_ascii_graphic() || c == ' ') || matches!(c, '"' | '\\');
+    let name = escape_bytes(path.bytes(), special, |byte| format!("\\{byte:03o}"));
+    if name.contains([' ', '\\']) {
+        format!("\"{prefix}/{name}\"")
+    } else {
+        format!("{prefix}/{name}")
+    }
+}
+
+impl Stage {
+    /// Writes a patch that `git apply` accepts, binary files and odd names included.
+    ///
+    /// It holds the agent's bytes as they are, so it belongs in a file or a pipe, never on a terminal.
+    pub fn write_patch(&self, out: impl Write) -> Result<()> {
+        let (candidate, tree) = self.candidate_tree()?;
+        let mut out = BufWriter::new(out);
+        for path in candidate.changes.iter().map(|change| &change.path) {
+            match (content(&self.start, path), content(&tree, path)) {
+                (Some(old), Some(new)) if old.kind != new.kind => {
+                    self.patch_file(&mut out, path, Some(old), None)?;
+                    self.patch_file(&mut out, path, None, Some(new))?;
+                }
+                (old, new) => self.patch_file(&mut out, path, old, new)?,
+            }
+        }
+        out.flush().at(OUTPUT)
+    }
+
+    fn patch_file(
+        &self,
+        out: &mut dyn Write,
+        path: &TreePath,
+        old: Option<&Entry>,
+        new: Option<&Entry>,
+    ) -> Result<()> {
+        let (a, b) = (quoted("a", path), quoted("b", path));
+        let mode =
+            |side: Option<&Entry>| side.map(|entry| git_mode(entry.kind, entry.is_executable()));
+        let modes = match (mode(old), mode(new)) {
+            (None, Some(new)) => format!("new file mode {new}\n"),
+            (Some(old), None) => format!("deleted file mode {old}\n"),
+            (Some(old), Some(new)) if old != new => format!("old mode {old}\nnew mode {new}\n"),
+            _ => String::new(),
+        };
+        write!(out, "diff --git {a} {b}\n{modes}").at(OUTPUT)?;
+        let digest =
+            |side: Option<&Entry>| side.filter(|entry| entry.len > 0).map(|entry| entry.digest);
+        if digest(old) == digest(new) {
+            return Ok(());
+        }
+        writeln!(
+            out,
+            "--- {}\n+++ {}",
+            old.map_or("/dev/null", |_| &a),
+            new.map_or("/dev/null", |_| &b)
+        )
+        .at(OUTPUT)?;
+        if let Some([old, new]) = self.load_sides(old, new)? {
+            return out.write_all(&hunks::compare(&old, &new).text).at(OUTPUT);
+        }
+        let (removed, added) = (
+            self.stream(&mut io::sink(), b'-', old)?,
+            self.stream(&mut io::sink(), b'+', new)?,
+        );
+        out.write_all(hunks::header(0..removed, 0..added).as_bytes())
+            .at(OUTPUT)?;
+        self.stream(out, b'-', old)?;
+        self.stream(out, b'+', new).map(drop)
+    }
+
+    /// Writes every line of a content after `sign`, in bounded memory, and counts them.
+    fn stream(&self, out: &mut dyn Write, sign: u8, side: Option<&Entry>) -> Result<usize> {
+        let Some(entry) = side else { return Ok(0) };
+        let (mut reader, mut lines, mut at_start) =
+            (BufReader::new(self.pack.reader(entry)?), 0, true);
+        let mut copy = || -> io::Result<usize> {
+            loop {
+                let chunk = reader.fill_buf()?;
+                if chunk.is_empty() {
+                    return out
+                        .write_all(if at_start { b"" } else { NO_NEWLINE })
+                        .map(|()| lines);
+                }
+                for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                    if at_start {
+                        lines += 1;
+                        out.write_all(&[sign])?;
+                    }
+                    out.write_all(piece)?;
+                    at_start = piece.ends_with(b"\n");
+                }
+                let read = chunk.len();
+                reader.consume(read);
+            }
+        };
+        copy().at(OUTPUT)
+    }
+}

@@ -1,0 +1,78 @@
+//! Stage a workspace for an agent that you do not trust, see what it changed, and apply that or not.
+//!
+//! This crate starts no process and mounts nothing. It gives you [`Mounts`] to hand to a sandbox.
+//!
+//! ```
+//! use stockade_changes::{ApplyOptions, NoSecrets, Outcome, StageOptions, Store};
+//!
+//! # let (a, b) = (tempfile::tempdir()?, tempfile::tempdir()?);
+//! # let (workspace, state) = (a.path(), b.path());
+//! let store = Store::open(state)?;
+//! let mut stage = store.stage(workspace, StageOptions::new().frozen(["tests"]))?;
+//!
+//! // Run the agent with `mounts.source` at the workspace's path, then end all its processes.
+//! let mounts = stage.mounts()?;
+//! std::fs::write(mounts.source.join("fix.txt"), "fixed\n")?;
+//! std::fs::write(mounts.source.join(".mcp.json"), "{}")?;
+//! let candidate = stage.seal(&NoSecrets)?;
+//! assert_eq!((candidate.changes.len(), candidate.withheld.len()), (1, 1));
+//!
+//! // Run each check on a copy of its own.
+//! let copy = stage.check_copy()?;
+//! let passed = copy.mounts().source.join("fix.txt").exists();
+//! stage.conclude(&candidate, if passed { Outcome::Passed } else { Outcome::Failed })?;
+//!
+//! println!("{}", stage.diff()?.unified(false));
+//! stage.apply(ApplyOptions::new())?;
+//! assert!(workspace.join("fix.txt").exists() && !workspace.join(".mcp.json").exists());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! For a run in the checkout itself, see [`Store::watch`]. For digests and drift, see [`Snapshot`].
+
+#![forbid(unsafe_code)]
+
+mod candidate;
+mod classify;
+mod diff;
+mod digest;
+mod error;
+mod git;
+mod guard;
+mod options;
+mod pack;
+mod path;
+mod progress;
+mod rules;
+mod scanner;
+mod snapshot;
+mod stage;
+mod store;
+mod stored;
+mod sweep;
+mod text;
+mod tree;
+mod walk;
+
+pub use candidate::{
+    Candidate, Change, ChangeKind, Objection, Outcome, Version, Withheld, WithheldReason,
+};
+pub use diff::{CloserLook, Concern, Diff, FileDiff};
+pub use digest::Digest;
+pub use error::{Error, Result};
+pub use options::{Limits, StageOptions};
+pub use path::TreePath;
+pub use progress::{Phase, Progress};
+pub use rules::IgnoreRules;
+pub use scanner::{NoSecrets, Scanner};
+pub use snapshot::{Drift, Snapshot, SnapshotOptions};
+pub use stage::{Applied, ApplyOptions, Mounts, SetupCopy, Stage, Throwaway};
+pub use store::{StageInfo, Status, Store};
+pub use sweep::{Finding, FindingKind, Sweep, SweepOptions, SweepReport};
+pub use text::neutralize;
+pub use tree::Kind;
+pub use walk::Unreadable;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

@@ -1,0 +1,232 @@
+//! The contents that a stage keeps, out of any agent's reach.
+//!
+//! Small files share one file, which is far cheaper than a second copy of the tree. A large one is
+//! a file of its own, so that the file system can share its blocks.
+
+use std::ffi::OsStr;
+use std::fs::{File, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::SystemTime;
+
+use rayon::prelude::*;
+use stockade_confine::Root;
+
+use crate::digest::Hashing;
+use crate::error::{At, Error, Result};
+use crate::progress::Reporter;
+use crate::tree::{Entry, Kind, Tree, to_time};
+use crate::walk::{BATCH, Unreadable, require_complete};
+use crate::{Digest, Phase, TreePath};
+
+const LARGE: u64 = 256 << 10;
+
+#[derive(Debug)]
+pub(crate) struct Pack {
+    folder: Root,
+    file: File,
+    end: AtomicU64,
+}
+
+impl Pack {
+    pub(crate) fn open(folder: &Root) -> Result<Self> {
+        let path = folder.path().join("pack");
+        let mut options = OpenOptions::new();
+        let file = options
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o600)
+            .open(&path)
+            .at(&path)?;
+        Ok(Self {
+            end: file.metadata().at(&path)?.len().into(),
+            file,
+            folder: folder.clone(),
+        })
+    }
+
+    fn append(&self, bytes: &[u8]) -> Result<u64> {
+        let offset = self.end.fetch_add(bytes.len() as u64, Relaxed);
+        self.file
+            .write_all_at(bytes, offset)
+            .at(self.folder.path())
+            .map(|()| offset)
+    }
+
+    /// Makes the file for a large content. One byte in the pack reserves its number.
+    fn create_large(&self, entry: &mut Entry) -> Result<File> {
+        entry.offset = self.append(&[0])?;
+        Ok(self
+            .folder
+            .create_new(format!("pack-{}", entry.offset), 0o600)?)
+    }
+
+    fn open_large(&self, entry: &Entry) -> Result<File> {
+        Ok(self.folder.open(format!("pack-{}", entry.offset))?)
+    }
+
+    /// Keeps `bytes` as the content of `entry`.
+    pub(crate) fn add(&self, bytes: &[u8], entry: &mut Entry) -> Result<()> {
+        (entry.len, entry.digest) = (bytes.len() as u64, Digest::of(bytes));
+        if entry.len >= LARGE {
+            return self
+                .create_large(entry)?
+                .write_all(bytes)
+                .at(self.folder.path());
+        }
+        entry.offset = self.append(bytes)?;
+        Ok(())
+    }
+
+    /// Keeps the file or link at `path`, and makes `entry` describe what was kept.
+    pub(crate) fn capture(&self, from: &Root, path: &TreePath, entry: &mut Entry) -> Result<()> {
+        let moment = SystemTime::now();
+        if entry.kind == Kind::Symlink {
+            self.add(from.read_link(path)?.as_os_str().as_bytes(), entry)?;
+        } else {
+            let (mut file, found) = from.open_with_metadata(path)?;
+            *entry = Entry::new(&found);
+            if found.len < LARGE {
+                let mut bytes = vec![0; found.len as usize];
+                file.read_exact(&mut bytes).at(path)?;
+                self.add(&bytes, entry)?;
+            } else {
+                io::copy(&mut file.take(found.len), &mut self.create_large(entry)?)
+                    .at(self.folder.path())?;
+                let mut kept = Hashing::new(self.open_large(entry)?);
+                entry.digest = kept.drain(found.len, &mut Vec::new()).at(path)?;
+                if kept.len != found.len {
+                    return Err(io::Error::other("it shrank while it was read")).at(path);
+                }
+            }
+        }
+        entry.settle(moment);
+        Ok(())
+    }
+
+    pub(crate) fn capture_all<'a>(
+        &self,
+        from: &Root,
+        entries: impl Iterator<Item = (&'a TreePath, &'a mut Entry)>,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        let mut entries: Vec<_> = entries.filter(|(_, entry)| entry.has_content()).collect();
+        let count = reporter.counter(Phase::Reading, Some(entries.len()));
+        let batches = entries.par_chunks_mut(BATCH).map(|batch| {
+            let mut unreadable = Vec::new();
+            for (path, entry) in batch.iter_mut() {
+                match self.capture(from, path, entry) {
+                    Ok(()) => {}
+                    Err(full @ Error::DiskFull(_)) => return Err(full),
+                    Err(error) => unreadable.push(Unreadable::new(path, error)),
+                }
+            }
+            count(batch.len());
+            Ok(unreadable)
+        });
+        require_complete(batches.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    fn read_small(&self, entry: &Entry) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; entry.len.min(LARGE) as usize];
+        self.file
+            .read_exact_at(&mut bytes, entry.offset)
+            .at(self.folder.path())?;
+        Ok(bytes)
+    }
+
+    /// The content of `entry`, once it has matched its digest.
+    pub(crate) fn reader(&self, entry: &Entry) -> Result<Box<dyn Read>> {
+        if entry.len < LARGE {
+            return Ok(Box::new(io::Cursor::new(self.read(entry)?)));
+        }
+        let digest = Hashing::new(self.open_large(entry)?).drain(u64::MAX, &mut Vec::new());
+        self.require(digest.at(self.folder.path())?, entry)?;
+        Ok(Box::new(self.open_large(entry)?))
+    }
+
+    /// Like [`reader`](Self::reader), in memory.
+    pub(crate) fn read(&self, entry: &Entry) -> Result<Vec<u8>> {
+        let bytes = match entry.len {
+            ..LARGE => self.read_small(entry)?,
+            _ => self.folder.read(format!("pack-{}", entry.offset))?,
+        };
+        self.require(Digest::of(&bytes), entry).map(|()| bytes)
+    }
+
+    fn require(&self, digest: Digest, entry: &Entry) -> Result<()> {
+        if digest == entry.digest {
+            Ok(())
+        } else {
+            Err(Error::Damaged(self.folder.path().join("pack")))
+        }
+    }
+
+    /// Writes out `tree`, whose folders must all be in it, and gives each file its new inode and times.
+    /// Without `verify`, the contents must be ones that this process has just kept.
+    pub(crate) fn unpack(
+        &self,
+        tree: &mut Tree,
+        to: &Root,
+        verify: bool,
+        reporter: &Reporter,
+    ) -> Result<()> {
+        for (path, _) in tree.iter().filter(|(_, entry)| entry.kind == Kind::Folder) {
+            to.create_dir_all(path)?;
+        }
+        let mut entries: Vec<_> = tree
+            .iter_mut()
+            .filter(|(_, entry)| entry.has_content())
+            .collect();
+        let count = reporter.counter(Phase::Copying, Some(entries.len()));
+        entries.par_chunks_mut(BATCH).try_for_each(|batch| {
+            for siblings in
+                batch.chunk_by_mut(|a, b| a.0.folders().next_back() == b.0.folders().next_back())
+            {
+                let folder = to.open_dir(siblings[0].0.parent().or_dot())?;
+                for (path, entry) in siblings {
+                    self.unpack_one(&folder, OsStr::from_bytes(path.name()), entry, verify)?;
+                }
+            }
+            count(batch.len());
+            Ok(())
+        })
+    }
+
+    pub(crate) fn unpack_one(
+        &self,
+        to: &Root,
+        path: &OsStr,
+        entry: &mut Entry,
+        verify: bool,
+    ) -> Result<()> {
+        use std::os::unix::fs::MetadataExt;
+        entry.settled = false;
+        if entry.kind == Kind::Symlink {
+            return Ok(to.symlink_unchecked(OsStr::from_bytes(&self.read(entry)?), path)?);
+        }
+        let mut file = to.create_new(path, entry.mode | 0o400)?;
+        let written = match (entry.len < LARGE, verify) {
+            (true, true) => file.write_all(&self.read(entry)?),
+            (true, false) => file.write_all(&self.read_small(entry)?),
+            (false, _) => {
+                if verify {
+                    self.reader(entry)?;
+                }
+                io::copy(&mut self.open_large(entry)?, &mut file).map(drop)
+            }
+        };
+        let made = written
+            .and_then(|()| file.set_modified(to_time(entry.modified)))
+            .and_then(|()| file.metadata());
+        let made = made.or_else(|error| Err(error).at(to.path().join(path)))?;
+        (entry.mode, entry.device, entry.inode) = (made.mode() & 0o7777, made.dev(), made.ino());
+        entry.modified = (made.mtime(), made.mtime_nsec() as u32);
+        entry.changed = (made.ctime(), made.ctime_nsec() as u32);
+        Ok(())
+    }
+}

@@ -1,0 +1,290 @@
+//! Staging a workspace.
+
+use std::time::SystemTime;
+
+use stockade_confine::{Lock, Root};
+
+use super::{
+    Borrowed, CHECK_TREE, INFO, PLAN, Plan, START_TREE, SUPPORT_TREE, Stage, WORK, WORK_TREE,
+};
+use crate::error::{At, Error, Result};
+use crate::git::{Repository, private::PrivateGit};
+use crate::guard::Targets;
+use crate::options::{self, Policy};
+use crate::pack::Pack;
+use crate::progress::Reporter;
+use crate::tree::{self, CLOCK_TICK, Entry, Kind, Tree};
+use crate::walk::{self, Ignore, Walked, Walker, require_complete};
+use crate::{StageInfo, StageOptions, Status, Store, TreePath, rules, stored};
+
+impl Stage {
+    pub(crate) fn create(
+        store: &Store,
+        id: &str,
+        folder: Root,
+        lock: Lock,
+        workspace: &Root,
+        mut options: StageOptions,
+    ) -> Result<Self> {
+        let (created, reporter, limits) = (SystemTime::now(), &store.reporter, options.limits);
+        let pack = Pack::open(&folder)?;
+        let check_files = capture_check_files(&mut options, workspace, &pack, reporter)?;
+        let mut policy = options.compile()?;
+
+        let user = if options.user_excludes {
+            rules::user_excludes()?
+        } else {
+            String::new()
+        };
+        let mut walked =
+            Walker::new(workspace, Ignore::Discover(&user), limits, reporter).walk()?;
+        if add_targets(&mut options, &policy, workspace, &walked)? {
+            policy = options.compile()?;
+        }
+        walked
+            .unreadable
+            .retain(|lost| !policy.guarded.is_hidden(&lost.path));
+        require_complete(std::mem::take(&mut walked.unreadable))?;
+        let start = capture_start(
+            std::mem::take(&mut walked.tree),
+            &policy,
+            workspace,
+            &pack,
+            reporter,
+        )?;
+        if policy.capsule.is_some() && !start.keys().any(|path| policy.shows(path)) {
+            return Err(Error::Invalid(
+                "the capsule's patterns match nothing in the workspace".into(),
+            ));
+        }
+
+        let mut notes = Vec::new();
+        let (files, borrowed, alternates) = Default::default();
+        let mut git = PrivateGit {
+            pack: &pack,
+            limits,
+            reporter,
+            files,
+            borrowed,
+            alternates,
+        };
+        let mut git_entries = Vec::new();
+        for path in walked
+            .git_entries
+            .keys()
+            .filter(|path| path.name() == b".git" && !policy.guarded.is_hidden(path))
+        {
+            match Repository::open(workspace, &path.parent()) {
+                Ok(Some(repository)) => {
+                    git.add(&repository, &path.parent())?;
+                    git_entries.push(path.clone());
+                }
+                Ok(None) => {}
+                // Without its index, tracked files that match an ignore rule would silently go missing.
+                Err(error) if path.parent().is_top() => return Err(error),
+                Err(error) => notes.push(format!("{path} is left out: {error}")),
+            }
+        }
+        let PrivateGit {
+            files: mut support,
+            borrowed: git_stores,
+            alternates,
+            ..
+        } = git;
+        notes.extend(
+            alternates
+                .iter()
+                .map(|store| format!("git needs a grant to read its alternate store {store:?}")),
+        );
+        if options.without_overlays {
+            notes.push("without overlays, ignored folders and git's objects are copied for each run and check".into());
+        }
+
+        walked
+            .ignored
+            .retain(|path, _| !policy.guarded.is_hidden(path));
+        let named = |(path, entry): &(&TreePath, &mut Entry)| {
+            entry.has_content() && policy.include.has(path)
+        };
+        pack.capture_all(workspace, walked.ignored.iter_mut().filter(named), reporter)?;
+        support.extend(
+            walked
+                .ignored
+                .iter_mut()
+                .filter(named)
+                .map(|(path, entry)| (path.clone(), *entry)),
+        );
+        let ignored_folders = Borrowed::ignored_folders(workspace, &walked.ignored, &policy);
+
+        let plan = Plan {
+            options,
+            rules: walked.rules,
+            git_entries,
+            ignored_folders,
+            git_stores,
+            set_up: false,
+            notes,
+        };
+        let workspace = workspace.path().to_owned();
+        let info = StageInfo {
+            id: id.to_owned(),
+            workspace,
+            created,
+            status: Status::Open,
+            changes: 0,
+        };
+        let stage = Self {
+            store: store.clone(),
+            folder,
+            info,
+            plan,
+            policy,
+            start,
+            pack,
+            _lock: lock,
+        };
+        stage.write_out(&support, &check_files).map(|()| stage)
+    }
+
+    /// Writes the agent's tree and the stage's files. `INFO` comes last, as it makes the stage exist.
+    fn write_out(&self, support: &Tree, check_files: &Tree) -> Result<()> {
+        let mut work = self.start.clone();
+        work.retain(|path, _| self.policy.shows(path));
+        for (path, entry) in support.iter().filter(|(path, _)| self.agent_gets(path)) {
+            work.insert(path.clone(), *entry);
+        }
+        if self.policy.capsule.is_some() {
+            work.clone()
+                .into_iter()
+                .for_each(|(path, entry)| tree::place(&mut work, &path, entry));
+        }
+        self.folder.create_dir(WORK)?;
+        self.pack.unpack(
+            &mut work,
+            &self.open_tree(WORK)?,
+            false,
+            &self.store.reporter,
+        )?;
+        let written = SystemTime::now();
+
+        stored::save_tree(&self.folder, START_TREE, &self.start)?;
+        stored::save_tree(&self.folder, SUPPORT_TREE, support)?;
+        stored::save_tree(&self.folder, CHECK_TREE, check_files)?;
+        stored::save(&self.folder, PLAN, &self.plan)?;
+        // Once the clock has ticked, nothing that the agent writes can share a change time with these.
+        std::thread::sleep(CLOCK_TICK.saturating_sub(written.elapsed().unwrap_or_default()));
+        let now = SystemTime::now();
+        work.values_mut()
+            .filter(|entry| entry.kind == Kind::File)
+            .for_each(|entry| entry.settle(now));
+        stored::save_tree(&self.folder, WORK_TREE, &work)?;
+        stored::save(&self.folder, INFO, &self.info)
+    }
+
+    /// Whether the agent's tree gets this ignored path, or this part of a git folder.
+    pub(super) fn agent_gets(&self, path: &TreePath) -> bool {
+        self.policy.shows(path) && (self.policy.capsule.is_none() || !is_in_git(path))
+    }
+}
+
+pub(super) fn is_in_git(path: &TreePath) -> bool {
+    path.as_path().iter().any(|name| name == ".git")
+}
+
+/// Extends protection, freezing and the list of runners to what they lead to. Says whether that added any.
+fn add_targets(
+    options: &mut StageOptions,
+    policy: &Policy,
+    workspace: &Root,
+    walked: &Walked,
+) -> Result<bool> {
+    let protected = |path: &TreePath| policy.guarded.is_protected(path);
+    let protect = Targets::new(workspace)
+        .of_git(walked)?
+        .with_links(walked, protected);
+    let frozen = Targets::new(workspace).with_links(walked, |path| policy.frozen.has(path));
+    let mut runner = Vec::new();
+    if walked
+        .tree
+        .values()
+        .any(|entry| entry.kind == Kind::Symlink)
+    {
+        let known = crate::classify::runners()?;
+        runner = Targets::new(workspace)
+            .with_links(walked, |path| known.has(path) || policy.runner.has(path));
+    }
+    let any = protect.len() + frozen.len() + runner.len() > 0;
+    options.protect.extend(protect);
+    options.frozen.extend(frozen);
+    options.runner.extend(runner);
+    Ok(any)
+}
+
+/// Keeps the starting tree. A hidden file is only hashed, so that its content is stored nowhere.
+fn capture_start(
+    mut tree: Tree,
+    policy: &Policy,
+    from: &Root,
+    pack: &Pack,
+    reporter: &Reporter,
+) -> Result<Tree> {
+    tree.retain(|_, entry| entry.kind != Kind::Special);
+    let mut hidden: Tree = tree
+        .extract_if(.., |path, _| policy.guarded.is_hidden(path))
+        .collect();
+    pack.capture_all(from, tree.iter_mut(), reporter)?;
+    walk::hash(from, &mut hidden, &Tree::new(), reporter);
+    tree.extend(hidden);
+    Ok(tree)
+}
+
+fn capture_check_files(
+    options: &mut StageOptions,
+    workspace: &Root,
+    pack: &Pack,
+    reporter: &Reporter,
+) -> Result<Tree> {
+    let mut all = Tree::new();
+    for (source, at) in std::mem::take(&mut options.check_files) {
+        let (source, at) = (
+            source.as_path().canonicalize().at(&source)?,
+            options::inside(at.as_path())?,
+        );
+        if workspace.path().starts_with(&source) || (at.is_top() && !source.is_dir()) {
+            let why = format!(
+                "the check file {source:?} needs a path of its own, and must not hold the workspace"
+            );
+            return Err(Error::Invalid(why));
+        }
+        if let Ok(inside) = source.strip_prefix(workspace.path()) {
+            options.hide.push(TreePath::new(inside).to_pattern());
+        }
+        if let (false, Some(parent), Some(name)) =
+            (source.is_dir(), source.parent(), source.file_name())
+        {
+            let mut entry = Entry {
+                kind: Kind::File,
+                ..Entry::FOLDER
+            };
+            pack.capture(
+                &walk::open_root(parent, options.limits)?,
+                &TreePath::new(name),
+                &mut entry,
+            )?;
+            all.insert(at, entry);
+            continue;
+        }
+        let root = walk::open_root(&source, options.limits)?;
+        let mut walked = Walker::new(&root, Ignore::Git, options.limits, reporter).walk()?;
+        require_complete(walked.unreadable)?;
+        walked.tree.retain(|_, entry| entry.has_content());
+        pack.capture_all(&root, walked.tree.iter_mut(), reporter)?;
+        all.extend(
+            walked
+                .tree
+                .into_iter()
+                .map(|(path, entry)| (at.join(path), entry)),
+        );
+    }
+    Ok(all)
+}

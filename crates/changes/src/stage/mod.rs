@@ -1,0 +1,244 @@
+//! One private copy of a workspace, from staging to applying.
+
+mod apply;
+mod borrow;
+mod copy;
+mod create;
+mod seal;
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use stockade_confine::{Lock, Root};
+
+pub use self::apply::{Applied, ApplyOptions};
+pub(crate) use self::borrow::Borrowed;
+pub use self::borrow::Mounts;
+pub use self::copy::{SetupCopy, Throwaway};
+use crate::error::{Error, Result, present};
+use crate::options::Policy;
+use crate::pack::Pack;
+use crate::tree::{self, Tree};
+use crate::walk::{self, Ignore, Walked, Walker};
+use crate::{
+    Candidate, Digest, IgnoreRules, Outcome, StageInfo, StageOptions, Status, Store, TreePath,
+    stored,
+};
+
+pub(crate) const INFO: &str = "stage.json";
+const PLAN: &str = "plan.json";
+const SEAL: &str = "candidate.json";
+const RECORD: &str = "record.json";
+const START_TREE: &str = "start.tree";
+const CANDIDATE_TREE: &str = "candidate.tree";
+/// The agent's tree as it was first written, which is the stat cache for sealing.
+const WORK_TREE: &str = "work.tree";
+/// What every copy gets beside the source: git folders, and ignored files that were named or set up.
+const SUPPORT_TREE: &str = "support.tree";
+const CHECK_TREE: &str = "check.tree";
+const WORK: &str = "work";
+
+/// A private copy of a workspace, and what became of it. Get one from a [`Store`].
+///
+/// | Status | Calls |
+/// |---|---|
+/// | Open | [`setup_copy`](Self::setup_copy), [`mounts`](Self::mounts), then [`seal`](Self::seal) |
+/// | Sealed | [`check_copy`](Self::check_copy), then [`conclude`](Self::conclude) |
+/// | Sealed or later | [`diff`](Self::diff), [`write_patch`](Self::write_patch), [`apply`](Self::apply), [`reopen`](Self::reopen) |
+///
+/// It holds the stage's lock until it is dropped. Dropping it keeps the stage.
+#[derive(Debug)]
+pub struct Stage {
+    store: Store,
+    folder: Root,
+    info: StageInfo,
+    plan: Plan,
+    policy: Policy,
+    pub(crate) start: Tree,
+    pub(crate) pack: Pack,
+    _lock: Lock,
+}
+
+/// What was settled at staging.
+#[derive(Debug, Serialize, Deserialize)]
+struct Plan {
+    /// The operator's options, with patterns added for whatever protected and frozen paths lead to.
+    options: StageOptions,
+    rules: IgnoreRules,
+    /// The `.git` entries that the agent's tree starts with.
+    git_entries: Vec<TreePath>,
+    ignored_folders: Vec<Borrowed>,
+    git_stores: Vec<Borrowed>,
+    /// The ignored folders come from a set-up, not from the operator's checkout.
+    set_up: bool,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Seal {
+    candidate: Candidate,
+    /// The digest of the agent's whole tree, withheld paths and all.
+    work: Digest,
+}
+
+impl Stage {
+    pub(crate) fn load(store: &Store, folder: Root, lock: Lock) -> Result<Self> {
+        let (info, plan): (StageInfo, Plan) =
+            (stored::load(&folder, INFO)?, stored::load(&folder, PLAN)?);
+        // Only the lock's holder makes copies, so any that are here belong to a process that died.
+        let _ = folder.remove_all(copy::COPIES);
+        Ok(Self {
+            store: store.clone(),
+            policy: plan.options.compile()?,
+            start: stored::load_tree(&folder, START_TREE)?,
+            pack: Pack::open(&folder)?,
+            folder,
+            info,
+            plan,
+            _lock: lock,
+        })
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &str {
+        &self.info.id
+    }
+
+    /// Its id, workspace, age and status.
+    pub fn info(&self) -> &StageInfo {
+        &self.info
+    }
+
+    /// The operator's checkout, which is also where [`Mounts::source`] belongs.
+    pub fn workspace(&self) -> &Path {
+        &self.info.workspace
+    }
+
+    /// Sentences for the operator about what staging could not do as usual. Safe to print.
+    pub fn notes(&self) -> &[String] {
+        &self.plan.notes
+    }
+
+    /// The ignore rules at the start, which hold for the stage's whole life.
+    pub fn rules(&self) -> &IgnoreRules {
+        &self.plan.rules
+    }
+
+    /// The digest of the starting tree.
+    pub fn start_digest(&self) -> Digest {
+        tree::digest(&self.start)
+    }
+
+    /// A folder for the caller's own files, such as logs. No agent sees it, and it goes with the stage.
+    pub fn records_folder(&self) -> Result<PathBuf> {
+        self.folder.create_dir_all("records")?;
+        Ok(self.folder.path().join("records"))
+    }
+
+    /// Keeps the caller's own record of the run, as JSON, in place of any earlier one.
+    pub fn set_record(&self, record: &impl Serialize) -> Result<()> {
+        stored::save(&self.folder, RECORD, record)
+    }
+
+    /// What [`set_record`](Self::set_record) kept.
+    pub fn record<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        present(self.folder.metadata(RECORD))?
+            .map(|_| stored::load(&self.folder, RECORD))
+            .transpose()
+    }
+
+    /// What the last [`seal`](Self::seal) found.
+    pub fn candidate(&self) -> Result<Candidate> {
+        Ok(self.load_seal()?.candidate)
+    }
+
+    /// Records how the run on `candidate` ended, and returns that as limited by its objections.
+    pub fn conclude(&mut self, candidate: &Candidate, outcome: Outcome) -> Result<Outcome> {
+        self.require("record an outcome", |status| {
+            !matches!(status, Status::Open | Status::Applied)
+        })?;
+        let sealed = self.candidate()?;
+        if sealed.digest != candidate.digest {
+            return Err(Error::StageChanged);
+        }
+        let outcome = sealed.limit(outcome);
+        self.set_status(outcome.into(), sealed.changes.len())
+            .map(|()| outcome)
+    }
+
+    /// Drops the candidate and its outcome, for another turn on the agent's tree as it was left.
+    pub fn reopen(&mut self) -> Result<()> {
+        self.require("reopen it", |status| status != Status::Applied)?;
+        self.set_status(Status::Open, 0)
+    }
+
+    fn require(&self, action: &'static str, allowed: impl Fn(Status) -> bool) -> Result<()> {
+        let status = self.info.status;
+        if allowed(status) {
+            Ok(())
+        } else {
+            Err(Error::WrongStatus { action, status })
+        }
+    }
+
+    fn set_status(&mut self, status: Status, changes: usize) -> Result<()> {
+        let info = StageInfo {
+            status,
+            changes,
+            ..self.info.clone()
+        };
+        stored::save(&self.folder, INFO, &info)?;
+        self.info = info;
+        Ok(())
+    }
+
+    fn load_seal(&self) -> Result<Seal> {
+        self.require("read its changes before they are sealed", |status| {
+            status != Status::Open
+        })?;
+        stored::load(&self.folder, SEAL)
+    }
+
+    /// The candidate, and its tree once that has matched its digest.
+    pub(crate) fn candidate_tree(&self) -> Result<(Candidate, Tree)> {
+        let (candidate, tree) = (
+            self.candidate()?,
+            stored::load_tree(&self.folder, CANDIDATE_TREE)?,
+        );
+        if tree::digest(&tree) != candidate.digest {
+            return Err(Error::Damaged(self.folder.path().join(CANDIDATE_TREE)));
+        }
+        Ok((candidate, tree))
+    }
+
+    fn checkout(&self) -> Result<Root> {
+        walk::open_root(self.workspace(), self.plan.options.limits)
+    }
+
+    fn open_tree(&self, path: impl AsRef<Path>) -> Result<Root> {
+        Ok(walk::bounded(
+            self.folder.open_dir(path)?,
+            self.plan.options.limits,
+        ))
+    }
+
+    /// Reads a tree under the starting rules.
+    fn read_tree(&self, root: &Root, cache: &Tree) -> Result<Walked> {
+        Walker::new(
+            root,
+            Ignore::Fixed(&self.plan.rules),
+            self.plan.options.limits,
+            &self.store.reporter,
+        )
+        .read(cache)
+    }
+
+    fn read_work(&self) -> Result<(Root, Walked)> {
+        // The agent can take the permissions off its own top folder.
+        self.folder.set_mode(WORK, 0o755)?;
+        let root = self.open_tree(WORK)?;
+        let walked = self.read_tree(&root, &stored::load_tree(&self.folder, WORK_TREE)?)?;
+        Ok((root, walked))
+    }
+}

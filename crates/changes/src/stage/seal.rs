@@ -1,0 +1,381 @@
+//! From the agent's tree to the candidate.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
+
+use rayon::prelude::*;
+use stockade_confine::Root;
+
+use super::{CANDIDATE_TREE, SEAL, Seal, Stage};
+use crate::WithheldReason::{self, Blocked, Protected, Repository, Secret, Special, Unscanned};
+use crate::classify::Classifier;
+use crate::digest::Hashing;
+use crate::error::{Error, Result};
+use crate::tree::{self, Entry, Kind, Tree, content};
+use crate::walk::Walked;
+use crate::{Candidate, Change, Outcome, Scanner, Status, TreePath, Withheld, git, stored};
+
+/// The largest manifest or source file that is searched for test settings.
+const MAX_INSPECTED: u64 = 8 << 20;
+
+type Reasons = BTreeMap<TreePath, WithheldReason>;
+
+impl Stage {
+    /// Builds the candidate from the agent's tree. End every process of the agent first.
+    ///
+    /// The changed bytes are copied out of the agent's reach, and checks, diffs and `apply` use only
+    /// those. Sealing again replaces the candidate and drops its outcome.
+    pub fn seal(&mut self, scanner: &dyn Scanner) -> Result<Candidate> {
+        self.reopen()?;
+        let (root, work) = self.read_work()?;
+        let (touched, mut reasons) = self.touched(&work);
+        self.withhold_repositories(&root, &work, &touched, &mut reasons)?;
+        for path in &touched {
+            let guarded = &self.policy.guarded;
+            if guarded.is_protected(path)
+                || (self.is_link(&work.tree, path) && guarded.is_protected_link(path))
+            {
+                reasons.entry(path.clone()).or_insert(Protected);
+            }
+        }
+
+        let scan_path =
+            |path: &TreePath| scan(scanner, path.bytes(), crate::Digest::of(path.bytes())).err();
+        let unspeakable: Reasons = touched
+            .par_iter()
+            .filter_map(|path| Some((path.clone(), scan_path(path)?)))
+            .collect();
+        reasons.extend(unspeakable.clone());
+        let kept = touched
+            .par_iter()
+            .filter(|path| !unspeakable.contains_key(*path))
+            .filter_map(|path| {
+                let entry = content(&work.tree, path)?;
+                Some(
+                    self.keep(scanner, &root, path, *entry, !reasons.contains_key(path))
+                        .map(|kept| (path, kept)),
+                )
+            });
+        let mut added = Tree::new();
+        for (path, kept) in kept.collect::<Result<Vec<_>>>()? {
+            match kept {
+                Ok(entry) => drop(added.insert(path.clone(), entry)),
+                Err(reason) => drop(reasons.insert(path.clone(), reason)),
+            }
+        }
+        let tree = self.assemble(&touched, &added, &mut reasons);
+
+        let shown = |path: &TreePath| (!unspeakable.contains_key(path)).then(|| path.clone());
+        let frozen = &self.policy.frozen;
+        let is_frozen = |path: &&TreePath| {
+            frozen.has(path) || (self.is_link(&work.tree, path) && frozen.is_steered_by(path))
+        };
+        let frozen = touched.iter().filter(is_frozen).map(shown).collect();
+        let withheld = reasons
+            .iter()
+            .map(|(path, reason)| Withheld {
+                path: shown(path),
+                reason: *reason,
+            })
+            .collect();
+        let candidate = self.describe(&tree, withheld, frozen)?;
+
+        stored::save_tree(&self.folder, CANDIDATE_TREE, &tree)?;
+        let seal = Seal {
+            candidate,
+            work: tree::digest(&work.tree),
+        };
+        stored::save(&self.folder, SEAL, &seal)?;
+        self.set_status(Status::Sealed, seal.candidate.changes.len())?;
+        Ok(seal.candidate)
+    }
+
+    fn is_link(&self, work: &Tree, path: &TreePath) -> bool {
+        [&self.start, work].iter().any(|tree| {
+            tree.get(path)
+                .is_some_and(|entry| entry.kind == Kind::Symlink)
+        })
+    }
+
+    /// Every path that the agent changed, and the reasons for withholding that show from the walk alone.
+    fn touched(&self, work: &Walked) -> (BTreeSet<TreePath>, Reasons) {
+        let mut reasons: Reasons = work
+            .unreadable
+            .iter()
+            .map(|lost| (lost.path.clone(), Unscanned))
+            .collect();
+        let mut touched = BTreeSet::new();
+        for path in tree::differences(&self.start, &work.tree) {
+            let unseen = content(&self.start, &path).is_some() && !self.policy.shows(&path);
+            let beneath_unreadable = path
+                .folders()
+                .any(|folder| reasons.get(folder) == Some(&Unscanned));
+            if beneath_unreadable || (unseen && content(&work.tree, &path).is_none()) {
+                continue;
+            }
+            if unseen && !self.policy.guarded.is_hidden(&path) {
+                reasons.insert(path.clone(), Blocked);
+            }
+            touched.insert(path);
+        }
+        let special = work
+            .tree
+            .iter()
+            .filter(|(_, entry)| entry.kind == Kind::Special);
+        reasons.extend(special.map(|(path, _)| (path.clone(), Special)));
+        let new_git = work
+            .git_entries
+            .keys()
+            .filter(|path| !self.plan.git_entries.contains(path));
+        reasons.extend(new_git.map(|path| (path.clone(), Repository)));
+        touched.extend(reasons.keys().cloned());
+        (touched, reasons)
+    }
+
+    fn withhold_repositories(
+        &self,
+        root: &Root,
+        work: &Walked,
+        touched: &BTreeSet<TreePath>,
+        reasons: &mut Reasons,
+    ) -> Result<()> {
+        let new_git = work
+            .git_entries
+            .keys()
+            .filter(|path| !self.plan.git_entries.contains(path));
+        let nested: BTreeSet<_> = new_git.map(TreePath::parent).collect();
+        let in_nested = touched
+            .iter()
+            .filter(|path| path.folders().any(|folder| nested.contains(folder)));
+        let in_bare = in_bare_repository(touched.iter(), &[root, &self.checkout()?], &self.start);
+        for path in in_nested.chain(in_bare) {
+            reasons.entry(path.clone()).or_insert(Repository);
+        }
+        Ok(())
+    }
+
+    /// Scans a new file, and with `capture` keeps the very bytes that were scanned.
+    fn keep(
+        &self,
+        scanner: &dyn Scanner,
+        root: &Root,
+        path: &TreePath,
+        seen: Entry,
+        capture: bool,
+    ) -> Result<Result<Entry, WithheldReason>> {
+        let scanned = match seen.kind {
+            Kind::Symlink => root
+                .read_link(path)
+                .map(|target| scan(scanner, target.as_os_str().as_bytes(), seen.digest)),
+            _ => root.open(path).map(|file| scan(scanner, file, seen.digest)),
+        };
+        if let Err(reason) = scanned.unwrap_or(Err(Unscanned)) {
+            return Ok(Err(reason));
+        }
+        let mut entry = seen;
+        if capture {
+            match self.pack.capture(root, path, &mut entry) {
+                Err(full @ Error::DiskFull(_)) => return Err(full),
+                Ok(()) if entry.identity() == seen.identity() => {}
+                _ => return Ok(Err(Unscanned)),
+            }
+            // Set-id and write-for-all bits are the agent's to set, and never ours to pass on.
+            entry.mode = if entry.is_executable() { 0o755 } else { 0o644 };
+        }
+        Ok(Ok(entry))
+    }
+
+    /// Applies the changes that are not withheld to the starting tree, as `apply` will to the checkout.
+    fn assemble(&self, touched: &BTreeSet<TreePath>, added: &Tree, reasons: &mut Reasons) -> Tree {
+        let mut tree = self.start.clone();
+        let accepted: Vec<_> = touched
+            .iter()
+            .filter(|path| !reasons.contains_key(*path))
+            .collect();
+        let deleted = || accepted.iter().filter(|path| !added.contains_key(**path));
+        for path in deleted() {
+            tree.remove(*path);
+        }
+        for folder in deleted()
+            .flat_map(|path| path.folders().rev())
+            .map(TreePath::from_bytes)
+        {
+            if tree.range(folder.beneath()).next().is_none() {
+                tree.remove(&folder);
+            }
+        }
+        let lent: BTreeSet<_> = self
+            .plan
+            .ignored_folders
+            .iter()
+            .map(|folder| &folder.at)
+            .chain(&self.plan.git_entries)
+            .cloned()
+            .collect();
+        for (path, entry) in accepted
+            .iter()
+            .filter_map(|path| added.get_key_value(*path))
+        {
+            let beneath_file = path
+                .folders()
+                .any(|above| tree.get(above).is_some_and(Entry::has_content));
+            let over_files = tree
+                .range(path.beneath())
+                .any(|(_, inner)| inner.has_content());
+            let over_lent = lent.contains(path) || lent.range(path.beneath()).next().is_some();
+            if beneath_file || over_files || over_lent {
+                reasons.insert(path.clone(), Blocked);
+            } else {
+                tree::place(&mut tree, path, *entry);
+            }
+        }
+        tree
+    }
+
+    fn describe(
+        &self,
+        tree: &Tree,
+        withheld: Vec<Withheld>,
+        frozen: Vec<Option<TreePath>>,
+    ) -> Result<Candidate> {
+        let mut candidate = Candidate {
+            digest: tree::digest(tree),
+            start_digest: self.start_digest(),
+            changes: Vec::new(),
+            withheld,
+            test_edits: Vec::new(),
+            runner_edits: Vec::new(),
+            objections: Vec::new(),
+            borrowed: self
+                .plan
+                .ignored_folders
+                .iter()
+                .map(|folder| folder.at.clone())
+                .collect(),
+        };
+        let classifier = Classifier::new()?;
+        for path in tree::differences(&self.start, tree) {
+            let (old, new) = (content(&self.start, &path), content(tree, &path));
+            let text = |side: Option<&Entry>| -> Result<String> {
+                let bytes = side
+                    .map(|entry| self.pack.read(entry))
+                    .transpose()?
+                    .unwrap_or_default();
+                Ok(String::from_utf8_lossy(&bytes).into_owned())
+            };
+            let small = [old, new]
+                .iter()
+                .flatten()
+                .all(|entry| entry.len <= MAX_INSPECTED);
+            let contents = || {
+                if small {
+                    Ok(Some([text(old)?, text(new)?]))
+                } else {
+                    Ok(None)
+                }
+            };
+            if self.policy.runner.has(&path)
+                || classifier.edits_runner(&path, self.is_link(tree, &path), &contents)?
+            {
+                candidate.runner_edits.push(path.clone());
+            } else if classifier.edits_tests(&path, &contents)? {
+                candidate.test_edits.push(path.clone());
+            }
+            candidate.changes.push(Change::new(path, old, new));
+        }
+
+        let withheld_as = |reason| {
+            candidate
+                .withheld
+                .iter()
+                .filter(|w| w.reason == reason)
+                .map(|w| w.path.clone())
+                .collect()
+        };
+        let (secret, unscanned) = (withheld_as(Secret), withheld_as(Unscanned));
+        let runners = candidate
+            .runner_edits
+            .iter()
+            .filter(|_| !self.plan.options.allow_runner_edits);
+        let runners = runners.cloned().map(Some).collect();
+        candidate.object(
+            "frozen-changed",
+            Outcome::Failed,
+            "frozen paths were changed",
+            frozen,
+        );
+        candidate.object(
+            "secret-in-change",
+            Outcome::Failed,
+            "changes hold a secret",
+            secret,
+        );
+        candidate.object(
+            "change-unscanned",
+            Outcome::Inconclusive,
+            "changes could not be read or scanned",
+            unscanned,
+        );
+        candidate.object(
+            "runner-edited",
+            Outcome::Inconclusive,
+            "what runs the tests was edited",
+            runners,
+        );
+        Ok(candidate)
+    }
+}
+
+/// Passes only if the scanner read exactly the bytes that have this digest, and found nothing.
+fn scan(
+    scanner: &dyn Scanner,
+    bytes: impl Read,
+    digest: crate::Digest,
+) -> Result<(), WithheldReason> {
+    let mut bytes = Hashing::new(bytes);
+    match scanner.holds_secret(&mut bytes) {
+        Ok(true) => Err(Secret),
+        Ok(false) if bytes.digest() == digest => Ok(()),
+        _ => Err(Unscanned),
+    }
+}
+
+/// The paths that lie in a folder which git would take for a repository if it had the entries of all
+/// these trees. The parts of one need not arrive in one change, nor be visible to it.
+pub(super) fn in_bare_repository<'a>(
+    paths: impl Iterator<Item = &'a TreePath>,
+    roots: &[&Root],
+    tree: &Tree,
+) -> Vec<&'a TreePath> {
+    let mut known = BTreeMap::new();
+    let mut is_bare = |folder: &'a [u8]| {
+        *known.entry(folder).or_insert_with(|| {
+            git::is_git_folder(|name| {
+                let path = TreePath::from_bytes(folder).join(name);
+                tree.contains_key(&path)
+                    || roots
+                        .iter()
+                        .any(|root| root.symlink_metadata(&path).is_ok())
+            })
+        })
+    };
+    let parts = [
+        "HEAD",
+        "commondir",
+        "config",
+        "config.worktree",
+        "hooks",
+        "objects",
+        "refs",
+    ];
+    let at_top = |path: &TreePath| {
+        path.as_path()
+            .iter()
+            .next()
+            .is_some_and(|first| parts.iter().any(|part| first.eq_ignore_ascii_case(part)))
+    };
+    paths
+        .filter(|path| (at_top(path) && is_bare(b"")) || path.folders().any(&mut is_bare))
+        .collect()
+}

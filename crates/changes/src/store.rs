@@ -1,0 +1,276 @@
+//! The folder that keeps stages, journals and quarantined files.
+
+use std::fmt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use stockade_confine::{Lock, Recovery, Root, Transaction};
+
+use crate::error::{At, Error, Result, present};
+use crate::progress::Reporter;
+use crate::stage::INFO;
+use crate::{Digest, Limits, Outcome, Progress, Stage, StageOptions, TreePath, stored, walk};
+
+/// Where staged work is kept between commands. No sandbox may see this folder, apart from the
+/// [`Mounts`](crate::Mounts) that it hands out.
+#[derive(Clone, Debug)]
+pub struct Store {
+    pub(crate) root: Root,
+    pub(crate) wait: Duration,
+    pub(crate) reporter: Reporter,
+}
+
+/// Where a stage is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Status {
+    /// An agent may be working in it, or was until its run was cut short.
+    Open,
+    /// It has a candidate, and no outcome yet.
+    Sealed,
+    /// Its candidate passed.
+    Passed,
+    /// Its candidate failed.
+    Failed,
+    /// Its candidate's run proved nothing.
+    Inconclusive,
+    /// Its candidate was applied.
+    Applied,
+}
+
+impl From<Outcome> for Status {
+    fn from(outcome: Outcome) -> Self {
+        match outcome {
+            Outcome::Passed => Self::Passed,
+            Outcome::Failed => Self::Failed,
+            Outcome::Inconclusive => Self::Inconclusive,
+        }
+    }
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Open => "open",
+            Self::Sealed => "sealed",
+            Self::Passed => "passed",
+            Self::Failed => "failed",
+            Self::Inconclusive => "inconclusive",
+            Self::Applied => "applied",
+        })
+    }
+}
+
+/// One line of [`Store::list`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StageInfo {
+    /// Twelve hex digits.
+    pub id: String,
+    /// The canonical path of the operator's checkout.
+    #[serde(with = "crate::path::any_bytes")]
+    pub workspace: PathBuf,
+    /// When it was staged.
+    pub created: SystemTime,
+    /// Where it is in its life.
+    pub status: Status,
+    /// How many changes its candidate has; 0 while it is open.
+    pub changes: usize,
+}
+
+impl Store {
+    /// Opens the store at `folder`, and creates it with mode 0700 if needed. It uses the names
+    /// `stages`, `journals`, `sweeps` and `quarantine` there.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        for name in ["stages", "journals", "sweeps", "quarantine"] {
+            let path = folder.as_ref().join(name);
+            std::fs::DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(&path)
+                .at(&path)?;
+        }
+        let root = Root::open_ambient(folder)?
+            .no_follow()
+            .with_max_file_size(u64::MAX);
+        Ok(Self {
+            root,
+            wait: Duration::from_secs(60),
+            reporter: Reporter::default(),
+        })
+    }
+
+    /// Calls `callback` during every long operation on this store and its stages, from any thread.
+    #[must_use]
+    pub fn with_progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        self.reporter = Reporter::new(callback);
+        self
+    }
+
+    /// Sets how long to wait for a stage that another process holds. The default is 60 s.
+    #[must_use]
+    pub fn with_lock_wait(mut self, wait: Duration) -> Self {
+        self.wait = wait;
+        self
+    }
+
+    /// Makes a private copy of `workspace`, uncommitted edits included. On an error nothing is kept.
+    pub fn stage(&self, workspace: impl AsRef<Path>, options: StageOptions) -> Result<Stage> {
+        let workspace = self.workspace(workspace.as_ref(), options.limits)?;
+        self.recover(workspace.path())?;
+        self.remove_unfinished()?;
+        let (id, folder, lock) = self.claim("stages")?;
+        Stage::create(self, &id, folder, lock, &workspace, options).inspect_err(|_| {
+            let _ = self.root.remove_all(format!("stages/{id}"));
+        })
+    }
+
+    /// Opens a kept stage by its id, or by a start of it that no other has.
+    pub fn get(&self, id: &str) -> Result<Stage> {
+        let (_, folder, lock) = self.hold(id)?;
+        Stage::load(self, folder, lock)
+    }
+
+    /// The id of the newest stage of `workspace`.
+    pub fn latest(&self, workspace: impl AsRef<Path>) -> Result<String> {
+        let workspace = workspace.as_ref().canonicalize().at(&workspace)?;
+        let newest = self
+            .list()?
+            .into_iter()
+            .find(|info| info.workspace == workspace);
+        newest
+            .map(|info| info.id)
+            .ok_or_else(|| Error::NoSuchStage(format!("for {workspace:?}")))
+    }
+
+    /// Every kept stage, newest first. It waits for no lock. One that is damaged is an error that
+    /// names it, and [`discard`](Self::discard) still removes it.
+    pub fn list(&self) -> Result<Vec<StageInfo>> {
+        let mut all = Vec::new();
+        for id in self.ids("stages")? {
+            let path = format!("stages/{id}/{INFO}");
+            if let Some(bytes) = present(self.root.read(&path))? {
+                all.push(
+                    stored::from_json::<StageInfo>(&bytes)
+                        .ok_or_else(|| Error::Damaged(self.root.path().join(path)))?,
+                );
+            }
+        }
+        all.sort_by_key(|info| std::cmp::Reverse(info.created));
+        Ok(all)
+    }
+
+    /// Removes a stage, even a damaged one or one with folders that the agent made unreadable.
+    pub fn discard(&self, id: &str) -> Result<()> {
+        let (id, folder, _lock) = self.hold(id)?;
+        present(folder.remove_file(INFO))?;
+        Ok(self.root.remove_all(format!("stages/{id}"))?)
+    }
+
+    /// Rolls back an `apply` to `workspace` that was cut short. Staging and applying do this first;
+    /// call it yourself to tell the operator.
+    pub fn recover(&self, workspace: impl AsRef<Path>) -> Result<Option<Recovery>> {
+        let root = walk::open_root(workspace, Limits::default())?;
+        if !self.root.exists(journal_path(&root))? {
+            return Ok(None);
+        }
+        Ok(self.transaction(&root)?.recovery().cloned())
+    }
+
+    pub(crate) fn transaction(&self, workspace: &Root) -> Result<Transaction> {
+        let path = journal_path(workspace);
+        self.root.create_dir_all(&path)?;
+        Ok(Transaction::begin(
+            workspace,
+            &self.root.open_dir(path)?,
+            self.wait,
+        )?)
+    }
+
+    pub(crate) fn workspace(&self, path: &Path, limits: Limits) -> Result<Root> {
+        let root = walk::open_root(path, limits)?;
+        let (store, workspace) = (self.root.path(), root.path());
+        if store.starts_with(workspace) || workspace.starts_with(store) {
+            let why = format!(
+                "the state folder {store:?} and the workspace {workspace:?} overlap; move the state elsewhere"
+            );
+            return Err(Error::Invalid(why));
+        }
+        Ok(root)
+    }
+
+    pub(crate) fn ids(&self, area: &str) -> Result<Vec<String>> {
+        let folders = self
+            .root
+            .list(area)?
+            .into_iter()
+            .filter(|entry| entry.metadata().is_dir());
+        let names = folders.filter_map(|entry| entry.name().to_str().map(str::to_owned));
+        Ok(names
+            .filter(|name| name.len() == 12 && name.bytes().all(|byte| byte.is_ascii_hexdigit()))
+            .collect())
+    }
+
+    /// Makes a folder in `area` and locks it, before anyone can take it for abandoned.
+    pub(crate) fn claim(&self, area: &str) -> Result<(String, Root, Lock)> {
+        let _area = self.root.lock(format!("{area}/lock"), self.wait)?;
+        let id = stored::new_id();
+        self.root.create_dir(format!("{area}/{id}"))?;
+        let folder = self.root.open_dir(format!("{area}/{id}"))?;
+        let lock = folder.lock("lock", Duration::ZERO)?;
+        Ok((id, folder, lock))
+    }
+
+    /// The folder `area/id`, locked, if no process holds it.
+    pub(crate) fn abandoned(&self, area: &str, id: &str) -> Result<Option<(Root, Lock)>> {
+        let _area = self.root.lock(format!("{area}/lock"), self.wait)?;
+        let Some(folder) = present(self.root.open_dir(format!("{area}/{id}")))? else {
+            return Ok(None);
+        };
+        Ok(folder
+            .lock("lock", Duration::ZERO)
+            .ok()
+            .map(|lock| (folder, lock)))
+    }
+
+    /// Removes what a killed staging or discarding left.
+    fn remove_unfinished(&self) -> Result<()> {
+        for id in self.ids("stages")? {
+            if !self.root.exists(format!("stages/{id}/{INFO}"))?
+                && let Some((folder, _lock)) = self.abandoned("stages", &id)?
+                && !folder.exists(INFO)?
+            {
+                // Leftovers that resist are no reason to refuse new work.
+                let _ = self.root.remove_all(format!("stages/{id}"));
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&self, start: &str) -> Result<(String, Root, Lock)> {
+        let mut ids = self.ids("stages")?;
+        ids.retain(|id| !start.is_empty() && id.starts_with(start));
+        let missing = || Error::NoSuchStage(format!("with the id {start:?}"));
+        if ids.len() > 1 {
+            return Err(Error::Invalid(format!(
+                "{start:?} could be any of {}; give more of it",
+                ids.join(", ")
+            )));
+        }
+        let id = ids.pop().ok_or_else(missing)?;
+        let lock =
+            present(self.root.lock(format!("stages/{id}/lock"), self.wait))?.ok_or_else(missing)?;
+        let folder = present(self.root.open_dir(format!("stages/{id}")))?.ok_or_else(missing)?;
+        Ok((id, folder, lock))
+    }
+}
+
+fn journal_path(workspace: &Root) -> String {
+    format!(
+        "journals/{:.32}",
+        Digest::of(TreePath::new(workspace.path()).bytes())
+    )
+}

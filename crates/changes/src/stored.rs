@@ -1,0 +1,60 @@
+//! Versioned files in the store.
+
+use std::hash::{BuildHasher, RandomState};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use stockade_confine::Root;
+
+use crate::error::{At, Error, Result};
+use crate::tree::{self, Tree};
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    data: T,
+}
+
+pub(crate) fn to_json(data: &impl Serialize) -> Result<Vec<u8>> {
+    serde_json::to_vec(&Versioned { format: 1, data })
+        .map_err(|error| Error::Invalid(format!("cannot store that as JSON: {error}")))
+}
+
+pub(crate) fn from_json<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
+    serde_json::from_slice::<Versioned<T>>(bytes)
+        .ok()
+        .filter(|file| file.format == 1)
+        .map(|file| file.data)
+}
+
+pub(crate) fn save(folder: &Root, name: &str, data: &impl Serialize) -> Result<()> {
+    Ok(folder.write(name, to_json(data)?)?)
+}
+
+pub(crate) fn load<T: DeserializeOwned>(folder: &Root, name: &str) -> Result<T> {
+    from_json(&folder.read(name)?).ok_or_else(|| Error::Damaged(folder.path().join(name)))
+}
+
+pub(crate) fn save_tree(folder: &Root, name: &str, tree: &Tree) -> Result<()> {
+    let mut bytes = Vec::new();
+    tree::encode(tree, &mut bytes);
+    Ok(folder.write(name, bytes)?)
+}
+
+/// Writes a new file without waiting for the disk, for what only has to outlive this process.
+pub(crate) fn save_unflushed(folder: &Root, name: &str, bytes: &[u8]) -> Result<()> {
+    std::io::Write::write_all(&mut folder.create_new(name, 0o600)?, bytes).at(folder.path())
+}
+
+pub(crate) fn load_tree(folder: &Root, name: &str) -> Result<Tree> {
+    tree::decode(&mut &folder.read(name)?[..])
+        .ok_or_else(|| Error::Damaged(folder.path().join(name)))
+}
+
+/// Twelve random hex digits.
+pub(crate) fn new_id() -> String {
+    format!(
+        "{:012x}",
+        RandomState::new().hash_one((std::process::id(), tree::now())) >> 16
+    )
+}

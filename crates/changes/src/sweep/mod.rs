@@ -1,0 +1,417 @@
+//! After a run in the checkout itself: finding, and moving aside, what it planted.
+
+mod judge;
+mod report;
+mod watch;
+
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use stockade_confine::{Lock, Patterns, Root};
+
+pub use self::report::{Finding, FindingKind, SweepReport};
+use self::watch::Watch;
+use crate::error::{Error, Result, present};
+use crate::git::Repository;
+use crate::guard::Targets;
+use crate::options::{guarded, pattern_lists};
+use crate::pack::Pack;
+use crate::tree::{self, Entry, Tree};
+use crate::walk::{self, Ignore, Unreadable};
+use crate::{IgnoreRules, Limits, Store, TreePath, stored};
+
+const BASELINE: &str = "baseline";
+
+/// What a [`Sweep`] watches, beyond git's own files and [`stockade_confine::DEFAULT_PROTECTED`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+#[must_use]
+pub struct SweepOptions {
+    hide: Vec<String>,
+    protect: Vec<String>,
+    unprotect: Vec<String>,
+    ignored_folders: bool,
+    limits: Limits,
+}
+
+impl SweepOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    pattern_lists! {
+        /// Watches these paths without keeping their content. A change to one is only reported.
+        hide,
+        /// Watches more paths.
+        protect,
+        /// Makes exceptions to the watched paths.
+        unprotect,
+    }
+
+    /// Also looks inside folders that git ignores, at the cost of walking them twice.
+    pub fn ignored_folders(mut self, yes: bool) -> Self {
+        self.ignored_folders = yes;
+        self
+    }
+
+    /// Replaces the default limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.limits = limits;
+        self
+    }
+}
+
+/// A record of a workspace's protected bytes, taken before a direct run.
+///
+/// This is best effort: what a run plants is live until [`finish`](Self::finish). If the sweep is
+/// dropped or its process dies, [`Store::interrupted_sweeps`] reports what changed.
+#[derive(Debug)]
+#[must_use = "nothing is swept before `finish`"]
+pub struct Sweep {
+    store: Store,
+    id: String,
+    baseline: Baseline,
+    /// The watched entries, by absolute path.
+    before: Tree,
+    patterns: Patterns,
+    /// The workspace, then the git folders outside it.
+    areas: Vec<Root>,
+    pack: Pack,
+    _lock: Lock,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Baseline {
+    areas: Vec<TreePath>,
+    options: SweepOptions,
+    rules: IgnoreRules,
+    gitlinks: Vec<TreePath>,
+    /// What could not be read before the run either.
+    unreadable: Vec<TreePath>,
+}
+
+impl Store {
+    /// Records the protected bytes of `workspace`. Call it before a run that writes the checkout itself.
+    ///
+    /// ```
+    /// use stockade_changes::{Store, SweepOptions};
+    ///
+    /// # let (a, b) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    /// # let (workspace, state) = (a.path(), b.path());
+    /// let sweep = Store::open(state)?.watch(workspace, SweepOptions::new())?;
+    /// std::fs::write(workspace.join(".envrc"), "planted")?;
+    /// eprint!("{}", sweep.finish()?);
+    /// assert!(!workspace.join(".envrc").exists());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn watch(&self, workspace: impl AsRef<Path>, mut options: SweepOptions) -> Result<Sweep> {
+        let root = self.workspace(workspace.as_ref(), options.limits)?;
+        let compile =
+            |options: &SweepOptions| guarded(&options.hide, &options.protect, &options.unprotect);
+        let mut patterns = compile(&options)?;
+        let ignore = if options.ignored_folders {
+            Ignore::Git
+        } else {
+            Ignore::Discover("")
+        };
+        let mut walked = watch::walk(&root, ignore, &patterns, options.limits, &self.reporter)?;
+        let targets = Targets::new(&root)
+            .of_git(&walked)?
+            .with_links(&walked, |path| patterns.is_protected(path));
+        if !targets.is_empty() {
+            options.protect.extend(targets);
+            patterns = compile(&options)?;
+            walked = watch::walk(&root, ignore, &patterns, options.limits, &self.reporter)?;
+        }
+        let mut areas = vec![root.clone()];
+        for folder in walked.git_entries.keys().map(TreePath::parent) {
+            if let Ok(Some(repository)) = Repository::open(&root, &folder)
+                && !areas
+                    .iter()
+                    .any(|area| repository.common.path().starts_with(area.path()))
+            {
+                areas.push(walk::bounded(repository.common, options.limits));
+            }
+        }
+        let seen = Watch::collect(&areas, &walked, &patterns);
+
+        let (id, folder, lock) = self.claim("sweeps")?;
+        let baseline = Baseline {
+            areas: areas
+                .iter()
+                .map(|area| TreePath::new(area.path()))
+                .collect(),
+            options,
+            rules: walked.rules,
+            gitlinks: seen.gitlinks.into_iter().collect(),
+            unreadable: seen.unreadable.into_iter().map(|lost| lost.path).collect(),
+        };
+        let (store, pack) = (self.clone(), Pack::open(&folder)?);
+        let mut sweep = Sweep {
+            store,
+            id,
+            baseline,
+            before: Tree::new(),
+            patterns,
+            areas,
+            pack,
+            _lock: lock,
+        };
+        sweep.keep(seen.entries, &folder).map(|()| sweep)
+    }
+
+    /// Reports on the sweeps of `workspace` that never finished, and forgets them. It moves nothing,
+    /// since the operator has had time to make changes of their own.
+    pub fn interrupted_sweeps(&self, workspace: impl AsRef<Path>) -> Result<Vec<SweepReport>> {
+        let workspace = TreePath::new(Root::open_ambient(workspace)?.path());
+        let mut reports = Vec::new();
+        for id in self.ids("sweeps")? {
+            let Some((folder, lock)) = self.abandoned("sweeps", &id)? else {
+                continue;
+            };
+            let bytes = present(folder.read(BASELINE))?.unwrap_or_default();
+            let rest = &mut &bytes[..];
+            let Some((before, baseline)) =
+                tree::decode(rest).zip(stored::from_json::<Baseline>(rest))
+            else {
+                // Its process died before it was written, and so before anything ran.
+                if bytes.is_empty() {
+                    present(self.root.remove_all(format!("sweeps/{id}")))?;
+                }
+                continue;
+            };
+            if baseline.areas.first() == Some(&workspace) {
+                let options = &baseline.options;
+                let areas = baseline
+                    .areas
+                    .iter()
+                    .filter_map(|area| walk::open_root(area, options.limits).ok())
+                    .collect();
+                let patterns = guarded(&options.hide, &options.protect, &options.unprotect)?;
+                let (store, pack) = (self.clone(), Pack::open(&folder)?);
+                reports.push(
+                    Sweep {
+                        store,
+                        id,
+                        baseline,
+                        before,
+                        patterns,
+                        areas,
+                        pack,
+                        _lock: lock,
+                    }
+                    .end(false)?,
+                );
+            }
+        }
+        Ok(reports)
+    }
+}
+
+impl Sweep {
+    /// The git folders outside the workspace that are watched, such as a linked worktree's common
+    /// folder. Git inside the sandbox needs to write them.
+    pub fn git_folders(&self) -> Vec<PathBuf> {
+        self.areas[1..]
+            .iter()
+            .map(|area| area.path().to_owned())
+            .collect()
+    }
+
+    /// Compares, once every process of the run has ended. What appeared or changed and can run code
+    /// goes to quarantine, and a changed file gets its old content back. Nothing is deleted.
+    pub fn finish(self) -> Result<SweepReport> {
+        self.end(true)
+    }
+
+    fn keep(&mut self, entries: Tree, folder: &Root) -> Result<()> {
+        for (path, mut entry) in entries {
+            let (area, inside) = self.locate(&path);
+            let kept = match self.is_hidden(&path) {
+                true => walk::hash_one(area, &inside, &mut entry, &mut Vec::new()),
+                false => self.pack.capture(area, &inside, &mut entry),
+            };
+            match kept {
+                Ok(()) => drop(self.before.insert(path, entry)),
+                Err(full @ Error::DiskFull(_)) => return Err(full),
+                Err(_) => self.baseline.unreadable.push(path),
+            }
+        }
+        let mut bytes = Vec::new();
+        tree::encode(&self.before, &mut bytes);
+        bytes.extend(stored::to_json(&self.baseline)?);
+        stored::save_unflushed(folder, BASELINE, &bytes)
+    }
+
+    fn locate(&self, path: &TreePath) -> (&Root, TreePath) {
+        let area = self
+            .areas
+            .iter()
+            .find(|area| path.as_path().starts_with(area.path()))
+            .unwrap_or(&self.areas[0]);
+        (
+            area,
+            TreePath::new(
+                path.as_path()
+                    .strip_prefix(area.path())
+                    .unwrap_or(path.as_path()),
+            ),
+        )
+    }
+
+    fn is_hidden(&self, path: &TreePath) -> bool {
+        path.as_path()
+            .strip_prefix(self.areas[0].path())
+            .is_ok_and(|inside| self.patterns.is_hidden(inside))
+    }
+
+    /// Looks again. With `act`, it opens what the run closed to us: git can run a hook in a folder
+    /// that nobody may list.
+    fn look(&self, act: bool) -> Result<Watch> {
+        let Baseline {
+            options,
+            rules,
+            unreadable: known,
+            ..
+        } = &self.baseline;
+        let ignore = if options.ignored_folders {
+            Ignore::Git
+        } else {
+            Ignore::Fixed(rules)
+        };
+        let reopen = |path: &TreePath| {
+            let (area, inside) = self.locate(path);
+            let Ok(found) = area.symlink_metadata(inside.or_dot()) else {
+                return false;
+            };
+            let mode = found.mode | if found.is_dir() { 0o700 } else { 0o400 };
+            act && mode != found.mode && area.set_mode(inside.or_dot(), mode).is_ok()
+        };
+        for _ in 0..options.limits.depth {
+            // A tree that is too large to walk must not shield the git folders.
+            let walked = watch::walk(
+                &self.areas[0],
+                ignore,
+                &self.patterns,
+                options.limits,
+                &self.store.reporter,
+            );
+            let walked = walked.unwrap_or_else(|error| watch::top_only(&self.areas[0], &error));
+            let mut seen = Watch::collect(&self.areas, &walked, &self.patterns);
+            seen.entries.retain(|path, entry| {
+                let (area, inside) = self.locate(path);
+                let hashed = walk::hash_one(area, &inside, entry, &mut Vec::new());
+                hashed
+                    .map_err(|error| seen.unreadable.push(Unreadable::new(path, error)))
+                    .is_ok()
+            });
+            seen.unreadable.retain(|lost| !known.contains(&lost.path));
+            if seen
+                .unreadable
+                .iter()
+                .filter(|lost| reopen(&lost.path))
+                .count()
+                == 0
+            {
+                return Ok(seen);
+            }
+        }
+        Err(Error::TooLarge(format!(
+            "{} nested unreadable folders",
+            options.limits.depth
+        )))
+    }
+
+    fn end(self, act: bool) -> Result<SweepReport> {
+        let seen = self.look(act)?;
+        let mut report = SweepReport {
+            interrupted: !act,
+            findings: Vec::new(),
+            unswept: seen.unreadable.clone(),
+        };
+        for path in tree::differences(&self.before, &seen.entries) {
+            let (old, new) = (self.before.get(&path), seen.entries.get(&path));
+            let unknown = match new {
+                None => seen
+                    .unreadable
+                    .iter()
+                    .any(|lost| path.is_within(&lost.path)),
+                Some(_) => self
+                    .baseline
+                    .unreadable
+                    .iter()
+                    .any(|lost| path.is_within(lost)),
+            };
+            if unknown {
+                continue;
+            }
+            let mut finding = Finding::new(&path, old.is_some(), new.is_some());
+            if let Some(new) = new {
+                finding.runs_code = !self.is_harmless(&path, old, new);
+                if finding.runs_code && act {
+                    match self.quarantine(&path, old, new, report.findings.len()) {
+                        Ok(kept) => finding.quarantined = Some(kept),
+                        Err(error) => report.unswept.push(Unreadable::new(&path, error)),
+                    }
+                }
+            }
+            report.findings.push(finding);
+        }
+        let gitlinks = seen
+            .gitlinks
+            .iter()
+            .filter(|path| self.baseline.gitlinks.binary_search(path).is_err());
+        report.findings.extend(gitlinks.map(Finding::gitlink));
+        self.store.root.remove_all(format!("sweeps/{}", self.id))?;
+        Ok(report)
+    }
+
+    /// Moves a file to quarantine and puts back what it replaced. Returns where it went.
+    fn quarantine(
+        &self,
+        path: &TreePath,
+        old: Option<&Entry>,
+        new: &Entry,
+        number: usize,
+    ) -> Result<TreePath> {
+        let ((area, inside), store) = (self.locate(path), &self.store.root);
+        let folder = TreePath::new(format!("quarantine/{}/{number}", self.id));
+        let kept = folder.join(TreePath::from_bytes(path.name()));
+        store.create_dir_all(&folder)?;
+        if new.kind == tree::Kind::Symlink {
+            store.symlink_unchecked(area.read_link(&inside)?, &kept)?;
+        } else {
+            let mut file = store.create_new(&kept, new.mode)?;
+            let copied =
+                std::io::copy(&mut area.open(&inside)?, &mut file).and_then(|_| file.sync_all());
+            crate::error::At::at(copied, store.path())?;
+        }
+        let original = old
+            .map(|old| self.pack.read(old).map(|_| *old))
+            .transpose()?;
+        // The run may have taken the write permission off the folder.
+        let (parent, temporary) = (
+            inside.parent(),
+            inside.parent().join(format!(".stockade-{}.tmp", self.id)),
+        );
+        let mode = area.metadata(parent.or_dot())?.mode;
+        if mode & 0o200 == 0 {
+            area.set_mode(parent.or_dot(), mode | 0o200)?;
+        }
+        match original {
+            None => area.remove_file(&inside)?,
+            Some(mut old) => {
+                let restored =
+                    self.pack
+                        .unpack_one(area, temporary.as_path().as_os_str(), &mut old, true);
+                restored
+                    .and_then(|()| Ok(area.rename(&temporary, &inside)?))
+                    .inspect_err(|_| {
+                        let _ = area.remove_file(&temporary);
+                    })?;
+            }
+        }
+        Ok(TreePath::new(store.path().join(kept)))
+    }
+}

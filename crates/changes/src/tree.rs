@@ -1,0 +1,243 @@
+//! A listing of a tree, its digest and its stored form.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest as _, Sha256};
+use stockade_confine::{FileKind, Metadata, Timestamp};
+
+use crate::{Digest, TreePath};
+
+/// What a path is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A regular file.
+    File,
+    /// A symbolic link, whose content is its target.
+    Symlink,
+    /// A folder.
+    Folder,
+    /// A FIFO, a socket or a device.
+    Special,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Entry {
+    pub(crate) kind: Kind,
+    pub(crate) mode: u32,
+    pub(crate) len: u64,
+    pub(crate) digest: Digest,
+    pub(crate) modified: Timestamp,
+    pub(crate) changed: Timestamp,
+    pub(crate) device: u64,
+    pub(crate) inode: u64,
+    /// The file was old enough when it was read that any later write must move `changed`.
+    pub(crate) settled: bool,
+    /// Where a pack keeps the content.
+    pub(crate) offset: u64,
+}
+
+pub(crate) type Tree = BTreeMap<TreePath, Entry>;
+
+/// File times come from a clock that ticks as seldom as every 10 ms.
+pub(crate) const CLOCK_TICK: Duration = Duration::from_millis(25);
+
+impl Entry {
+    pub(crate) const FOLDER: Self = Self {
+        kind: Kind::Folder,
+        mode: 0o755,
+        len: 0,
+        digest: Digest([0; 32]),
+        modified: (0, 0),
+        changed: (0, 0),
+        device: 0,
+        inode: 0,
+        settled: false,
+        offset: 0,
+    };
+
+    pub(crate) fn new(found: &Metadata) -> Self {
+        Self {
+            kind: match found.kind {
+                FileKind::File => Kind::File,
+                FileKind::Symlink => Kind::Symlink,
+                FileKind::Dir => Kind::Folder,
+                FileKind::Special => Kind::Special,
+            },
+            mode: found.mode,
+            len: found.len,
+            modified: found.modified,
+            changed: found.changed,
+            device: found.device,
+            inode: found.inode,
+            ..Self::FOLDER
+        }
+    }
+
+    /// Records whether a write after `moment` is sure to move the change time.
+    pub(crate) fn settle(&mut self, moment: SystemTime) {
+        // No nanoseconds suggests a file system that counts in seconds, or in pairs of them.
+        let margin = if self.changed.1 == 0 {
+            Duration::from_secs(3)
+        } else {
+            CLOCK_TICK
+        };
+        self.settled = moment
+            .duration_since(to_time(self.changed))
+            .is_ok_and(|age| age >= margin);
+    }
+
+    /// Whether this entry's digest still holds for a file that `stat` now describes as `now`.
+    pub(crate) fn vouches_for(&self, now: &Self) -> bool {
+        let stat = |e: &Self| {
+            (
+                e.kind, e.mode, e.len, e.modified, e.changed, e.device, e.inode,
+            )
+        };
+        self.settled && stat(self) == stat(now)
+    }
+
+    pub(crate) fn has_content(&self) -> bool {
+        matches!(self.kind, Kind::File | Kind::Symlink)
+    }
+
+    pub(crate) fn is_executable(&self) -> bool {
+        self.kind == Kind::File && self.mode & 0o100 != 0
+    }
+
+    /// Everything about the entry that the tree digest covers.
+    pub(crate) fn identity(&self) -> (Kind, bool, Digest) {
+        (self.kind, self.is_executable(), self.digest)
+    }
+}
+
+pub(crate) fn to_time((seconds, nanos): Timestamp) -> SystemTime {
+    let whole = Duration::from_secs(seconds.unsigned_abs());
+    let time = if seconds < 0 {
+        UNIX_EPOCH.checked_sub(whole)
+    } else {
+        UNIX_EPOCH.checked_add(whole)
+    };
+    time.and_then(|time| time.checked_add(Duration::from_nanos(nanos.into())))
+        .unwrap_or(UNIX_EPOCH)
+}
+
+pub(crate) fn now() -> Timestamp {
+    let since = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
+    (since.as_secs() as i64, since.subsec_nanos())
+}
+
+/// The file or link at `path`.
+pub(crate) fn content<'a>(tree: &'a Tree, path: &TreePath) -> Option<&'a Entry> {
+    tree.get(path).filter(|entry| entry.has_content())
+}
+
+/// Whether `a` and `b` have the same file or link at `path`, or neither has one.
+pub(crate) fn agree(a: &Tree, b: &Tree, path: &TreePath) -> bool {
+    content(a, path).map(Entry::identity) == content(b, path).map(Entry::identity)
+}
+
+/// The paths at which two trees disagree, in order.
+pub(crate) fn differences(a: &Tree, b: &Tree) -> Vec<TreePath> {
+    let only_b = b.keys().filter(|path| !a.contains_key(*path));
+    let mut paths: Vec<_> = a
+        .keys()
+        .chain(only_b)
+        .filter(|path| !agree(a, b, path))
+        .cloned()
+        .collect();
+    paths.sort_unstable();
+    paths
+}
+
+/// Puts `entry` at `path`, in place of whatever is in its way.
+pub(crate) fn place(tree: &mut Tree, path: &TreePath, entry: Entry) {
+    for folder in path.folders() {
+        if tree
+            .get(folder)
+            .is_none_or(|above| above.kind != Kind::Folder)
+        {
+            tree.insert(TreePath::from_bytes(folder), Entry::FOLDER);
+        }
+    }
+    if entry.kind != Kind::Folder {
+        tree.extract_if(path.beneath(), |_, _| true).for_each(drop);
+    }
+    tree.insert(path.clone(), entry);
+}
+
+/// The tree digest, as `docs/staging.md` defines it.
+pub(crate) fn digest(tree: &Tree) -> Digest {
+    let mut hasher = Sha256::new();
+    hasher.update(b"stockade-tree-v1\0");
+    for (path, entry) in tree.iter().filter(|(_, entry)| entry.has_content()) {
+        hasher.update(match entry.kind {
+            Kind::Symlink => b"l",
+            _ if entry.is_executable() => b"x",
+            _ => b"f",
+        });
+        hasher.update(path.bytes());
+        hasher.update([0]);
+        hasher.update(entry.digest.0);
+    }
+    Digest(hasher.finalize().into())
+}
+
+const HEADER: &[u8] = b"stockade-listing 1\n";
+const KINDS: [Kind; 4] = [Kind::File, Kind::Symlink, Kind::Folder, Kind::Special];
+
+pub(crate) fn encode(tree: &Tree, out: &mut Vec<u8>) {
+    out.extend(HEADER);
+    out.extend((tree.len() as u64).to_le_bytes());
+    for (path, e) in tree {
+        let times = [e.modified, e.changed].map(|(seconds, nanos)| [seconds as u64, nanos.into()]);
+        let numbers = [
+            path.bytes().len() as u64,
+            e.mode.into(),
+            e.len,
+            e.device,
+            e.inode,
+            e.offset,
+        ];
+        out.extend([e.kind as u8, e.settled.into()]);
+        for number in numbers.iter().chain(times.as_flattened()) {
+            out.extend_from_slice(&number.to_le_bytes());
+        }
+        out.extend_from_slice(&e.digest.0);
+        out.extend_from_slice(path.bytes());
+    }
+}
+
+/// Reads one listing off the front of `bytes`.
+pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Tree> {
+    fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
+        bytes.split_off(..N)?.try_into().ok()
+    }
+    *bytes = bytes.strip_prefix(HEADER)?;
+    let entries = (0..u64::from_le_bytes(take(bytes)?)).map(|_| {
+        let [kind, settled] = take(bytes)?;
+        let numbers = take::<80>(bytes)?;
+        let n = |at: usize| u64::from_le_bytes(numbers.as_chunks().0[at]);
+        let entry = Entry {
+            kind: *KINDS.get(usize::from(kind))?,
+            settled: settled == 1,
+            mode: n(1) as u32,
+            len: n(2),
+            device: n(3),
+            inode: n(4),
+            offset: n(5),
+            modified: (n(6) as i64, n(7) as u32),
+            changed: (n(8) as i64, n(9) as u32),
+            digest: Digest(take(bytes)?),
+        };
+        Some((
+            TreePath::from_bytes(bytes.split_off(..usize::try_from(n(0)).ok()?)?),
+            entry,
+        ))
+    });
+    entries.collect()
+}

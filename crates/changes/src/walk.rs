@@ -1,0 +1,400 @@
+//! The parallel, bounded walk, and the hashing of what it finds.
+
+use std::fmt;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use stockade_confine::{ErrorKind, Root};
+
+use crate::digest::Hashing;
+use crate::error::{At, Error, Result};
+use crate::git::{self, Index, Repository};
+use crate::progress::Reporter;
+use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
+use crate::tree::{Entry, Kind, Tree};
+use crate::{Digest, Limits, Phase, TreePath};
+
+/// How many files a thread takes at once.
+pub(crate) const BATCH: usize = 64;
+
+/// A path that could not be read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unreadable {
+    /// The path.
+    pub path: TreePath,
+    /// The cause, safe to print.
+    pub why: String,
+}
+
+impl Unreadable {
+    pub(crate) fn new(path: &TreePath, why: impl ToString) -> Self {
+        Self {
+            path: path.clone(),
+            why: why.to_string(),
+        }
+    }
+}
+
+impl fmt::Display for Unreadable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.path, self.why)
+    }
+}
+
+/// Which entries a walk leaves out.
+#[derive(Clone, Copy)]
+pub(crate) enum Ignore<'a> {
+    /// None at all.
+    Nothing,
+    /// Only `.git`.
+    Git,
+    /// `.git`, and what the rules found on the way ignore. The text is the user's own rules.
+    Discover(&'a str),
+    /// `.git`, and what these rules ignore.
+    Fixed(&'a IgnoreRules),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Walker<'a> {
+    pub(crate) root: &'a Root,
+    pub(crate) ignore: Ignore<'a>,
+    pub(crate) limits: Limits,
+    pub(crate) reporter: &'a Reporter,
+    pub(crate) decide: Option<Decide<'a>>,
+}
+
+/// Overrides the rules: `Some(true)` leaves an entry out, `Some(false)` takes it.
+type Decide<'a> = &'a (dyn Fn(&TreePath) -> Option<bool> + Sync);
+
+#[derive(Default)]
+pub(crate) struct Walked {
+    pub(crate) tree: Tree,
+    /// What was left out. An ignored folder is not entered.
+    pub(crate) ignored: Tree,
+    pub(crate) git_entries: Tree,
+    pub(crate) unreadable: Vec<Unreadable>,
+    pub(crate) rules: IgnoreRules,
+}
+
+#[derive(Clone, Default)]
+struct Folder {
+    path: TreePath,
+    entry: Option<Entry>,
+    scope: Scope,
+    tracked: Option<Arc<Tracked>>,
+    /// The folder is ignored, and is entered only for what git tracks in it.
+    ignored: bool,
+}
+
+#[derive(Default)]
+struct Listed {
+    entries: Vec<(TreePath, Entry)>,
+    folders: Vec<Folder>,
+    rest: Walked,
+}
+
+/// Opens a tree to be read or written with no link followed.
+pub(crate) fn open_root(path: impl AsRef<std::path::Path>, limits: Limits) -> Result<Root> {
+    Ok(bounded(Root::open_ambient(path)?, limits))
+}
+
+pub(crate) fn bounded(root: Root, limits: Limits) -> Root {
+    root.no_follow()
+        .with_max_file_size(limits.file_size)
+        .with_max_entries(limits.entries)
+}
+
+impl<'a> Walker<'a> {
+    pub(crate) fn new(
+        root: &'a Root,
+        ignore: Ignore<'a>,
+        limits: Limits,
+        reporter: &'a Reporter,
+    ) -> Self {
+        Self {
+            root,
+            ignore,
+            limits,
+            reporter,
+            decide: None,
+        }
+    }
+
+    /// Lists the tree a level at a time, which needs neither recursion nor many open folders.
+    pub(crate) fn walk(self) -> Result<Walked> {
+        let mut all = Walked::default();
+        let mut level = vec![self.top(&mut all.rules)?];
+        let mut entries = Vec::new();
+        let count = self.reporter.counter(Phase::Listing, None);
+        for depth in 0.. {
+            if level.is_empty() {
+                break;
+            }
+            if depth > self.limits.depth {
+                return Err(Error::TooLarge(format!(
+                    "{} nested folders",
+                    self.limits.depth
+                )));
+            }
+            let list = |folder: Folder| {
+                let listed = match self.list(&folder) {
+                    Ok(listed) => listed,
+                    Err(Error::Confine(error))
+                        if error.kind() == ErrorKind::TooLarge
+                            && error.path() == folder.path.or_dot() =>
+                    {
+                        return Err(self.too_many());
+                    }
+                    Err(error) if folder.path.is_top() => return Err(error),
+                    Err(error) => {
+                        let unreadable = vec![Unreadable::new(&folder.path, error)];
+                        Listed {
+                            rest: Walked {
+                                unreadable,
+                                ..Walked::default()
+                            },
+                            ..Listed::default()
+                        }
+                    }
+                };
+                let found = listed.entries.len() + listed.folders.len() + listed.rest.ignored.len();
+                // Each folder was counted when its parent was listed.
+                let found = found.saturating_sub(usize::from(depth > 0));
+                if count(found) > self.limits.entries {
+                    Err(self.too_many())
+                } else {
+                    Ok(listed)
+                }
+            };
+            let listings: Vec<Listed> = std::mem::take(&mut level)
+                .into_par_iter()
+                .map(list)
+                .collect::<Result<_>>()?;
+            for listed in listings {
+                entries.extend(listed.entries);
+                level.extend(listed.folders);
+                all.ignored.extend(listed.rest.ignored);
+                all.git_entries.extend(listed.rest.git_entries);
+                all.unreadable.extend(listed.rest.unreadable);
+                all.rules.absorb(listed.rest.rules);
+            }
+        }
+        all.tree = entries.into_iter().collect();
+        Ok(all)
+    }
+
+    fn too_many(&self) -> Error {
+        Error::TooLarge(format!("{} entries", self.limits.entries))
+    }
+
+    fn top(&self, found: &mut IgnoreRules) -> Result<Folder> {
+        let mut top = Folder::default();
+        let rules = match self.ignore {
+            Ignore::Nothing | Ignore::Git => return Ok(top),
+            Ignore::Fixed(rules) => rules,
+            Ignore::Discover(user) => {
+                found.user = user.to_owned();
+                top.tracked = found.look_above(self.root.path())?.map(Arc::new);
+                found
+            }
+        };
+        top.scope = top
+            .scope
+            .with(&rules.user, Anchor::At(TreePath::default()))?;
+        for (way, text) in &rules.outer {
+            top.scope = top.scope.with(text, Anchor::Above(way.clone()))?;
+        }
+        Ok(top)
+    }
+
+    /// Brings in the rules that a folder adds, and says whether they disown all of it.
+    fn enter(
+        &self,
+        folder: &mut Folder,
+        has: impl Fn(&str) -> bool,
+        found: &mut IgnoreRules,
+    ) -> Result<bool> {
+        let path = &folder.path;
+        let (user, rules) = match self.ignore {
+            Ignore::Nothing | Ignore::Git => return Ok(false),
+            Ignore::Fixed(rules) => (&*rules.user, rules),
+            Ignore::Discover(user) => {
+                // A pointer that is not followed leaves an ordinary folder.
+                if has(".git")
+                    && let Ok(Some(repository)) = Repository::open(self.root, path)
+                {
+                    let anchor = Anchor::At(path.clone());
+                    folder.tracked = Some(Arc::new(Tracked {
+                        index: Index::read(&repository)?,
+                        anchor,
+                    }));
+                    found.repositories.insert(
+                        path.clone(),
+                        rules::read_text(&repository.common, "info/exclude")?,
+                    );
+                }
+                if has(".gitignore") {
+                    found.folders.insert(
+                        path.clone(),
+                        rules::read_text(self.root, path.join(".gitignore"))?,
+                    );
+                }
+                (user, &*found)
+            }
+        };
+        let here = || Anchor::At(path.clone());
+        if let Some(exclude) = rules.repositories.get(path) {
+            folder.scope = Scope::default().with(user, here())?.with(exclude, here())?;
+            folder.ignored = false;
+        }
+        let Some(text) = rules.folders.get(path) else {
+            return Ok(false);
+        };
+        folder.scope = std::mem::take(&mut folder.scope).with(text, here())?;
+        Ok(!path.is_top()
+            && !rules.repositories.contains_key(path)
+            && rules::ignores_everything(text))
+    }
+
+    fn leaves_out(
+        &self,
+        folder: &Folder,
+        path: &TreePath,
+        matched: bool,
+        found: &mut IgnoreRules,
+    ) -> bool {
+        let left_out = matched
+            && match self.ignore {
+                Ignore::Fixed(rules) => !rules.tracked.contains(path),
+                _ if folder
+                    .tracked
+                    .as_ref()
+                    .is_some_and(|tracked| tracked.has(path)) =>
+                {
+                    found.tracked.insert(path.clone());
+                    false
+                }
+                _ => true,
+            };
+        self.decide
+            .and_then(|decide| decide(path))
+            .unwrap_or(left_out)
+    }
+
+    fn list(&self, folder: &Folder) -> Result<Listed> {
+        let children = self.root.list(folder.path.or_dot())?;
+        let (mut folder, mut listed) = (folder.clone(), Listed::default());
+        let rules = &mut listed.rest.rules;
+        let has = |name: &str| {
+            children
+                .binary_search_by(|child| child.path().as_os_str().cmp(name.as_ref()))
+                .is_ok()
+        };
+        let disowned = self.enter(&mut folder, has, rules)?;
+        if let Some(entry) = folder.entry {
+            if disowned && self.leaves_out(&folder, &folder.path, true, rules) {
+                listed.rest.ignored.insert(folder.path, entry);
+                return Ok(listed);
+            }
+            listed.entries.push((folder.path.clone(), entry));
+        }
+        for child in &children {
+            let (path, entry) = (folder.path.join(child.path()), Entry::new(child.metadata()));
+            if !matches!(self.ignore, Ignore::Nothing) && git::is_dot_git(path.name()) {
+                listed.rest.git_entries.insert(path, entry);
+                continue;
+            }
+            let is_folder = entry.kind == Kind::Folder;
+            let ignored = folder.ignored || folder.scope.ignores(&path, is_folder);
+            if self.leaves_out(&folder, &path, ignored, rules) {
+                listed.rest.ignored.insert(path, entry);
+            } else if is_folder {
+                let (scope, tracked) = (folder.scope.clone(), folder.tracked.clone());
+                listed.folders.push(Folder {
+                    path,
+                    entry: Some(entry),
+                    scope,
+                    tracked,
+                    ignored,
+                });
+            } else {
+                listed.entries.push((path, entry));
+            }
+        }
+        Ok(listed)
+    }
+
+    /// Walks the tree and hashes what `cache` does not vouch for.
+    pub(crate) fn read(self, cache: &Tree) -> Result<Walked> {
+        let mut walked = self.walk()?;
+        let unreadable = hash(self.root, &mut walked.tree, cache, self.reporter);
+        walked.unreadable.extend(unreadable);
+        Ok(walked)
+    }
+}
+
+/// Fills in the digests of a tree's files and links, and takes out those that cannot be read.
+pub(crate) fn hash(
+    root: &Root,
+    tree: &mut Tree,
+    cache: &Tree,
+    reporter: &Reporter,
+) -> Vec<Unreadable> {
+    let mut cached = cache.iter().peekable();
+    let mut stale = Vec::new();
+    for (path, entry) in tree.iter_mut().filter(|(_, entry)| entry.has_content()) {
+        while cached.next_if(|(known, _)| *known < path).is_some() {}
+        match cached.peek() {
+            Some((known, old)) if *known == path && old.vouches_for(entry) => *entry = **old,
+            _ => stale.push((path, entry)),
+        }
+    }
+    let count = reporter.counter(Phase::Reading, Some(stale.len()));
+    let batches = stale
+        .par_chunks_mut(BATCH)
+        .map_init(Vec::new, |buffer, batch| {
+            let failed = batch.iter_mut().filter_map(|(path, entry)| {
+                hash_one(root, path, entry, buffer)
+                    .err()
+                    .map(|error| Unreadable::new(path, error))
+            });
+            let failed: Vec<_> = failed.collect();
+            count(batch.len());
+            failed
+        });
+    let unreadable: Vec<_> = batches.flatten_iter().collect();
+    for gone in &unreadable {
+        tree.remove(&gone.path);
+    }
+    unreadable
+}
+
+pub(crate) fn hash_one(
+    root: &Root,
+    path: &TreePath,
+    entry: &mut Entry,
+    buffer: &mut Vec<u8>,
+) -> Result<()> {
+    let moment = SystemTime::now();
+    if entry.kind == Kind::Symlink {
+        entry.digest = Digest::of(root.read_link(path)?.as_os_str().as_bytes());
+    } else {
+        let (file, found) = root.open_with_metadata(path)?;
+        *entry = Entry::new(&found);
+        entry.digest = Hashing::new(file).drain(found.len, buffer).at(path)?;
+    }
+    entry.settle(moment);
+    Ok(())
+}
+
+pub(crate) fn require_complete(unreadable: Vec<Unreadable>) -> Result<()> {
+    if unreadable.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Incomplete(unreadable))
+    }
+}

@@ -1,0 +1,10 @@
+//! Tests play the agent by writing to the staged tree, and use the real git as a witness.
+
+mod apply;
+mod checks;
+mod diff;
+mod snapshot;
+mod staging;
+mod support;
+mod sweep;
+mod withheld;
