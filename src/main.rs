@@ -1,0 +1,79 @@
+//! The `stockade` command: arguments, wiring and printing over the libraries in `crates/`.
+//!
+//! Each command is a module with its own `Args` and `main`.
+
+#![forbid(unsafe_code)]
+
+mod agent;
+mod demo;
+mod exit;
+mod policy;
+mod print;
+mod run;
+mod scripted_agent;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+use serde_json::json;
+
+/// Run a coding agent you do not trust, and get back a result you can
+#[derive(Debug, Parser)]
+#[command(name = "stockade", version)]
+#[allow(clippy::large_enum_variant, reason = "there is one value, made once")]
+enum Command {
+    Run(run::Args),
+    Agent(agent::Args),
+    Demo(demo::Args),
+    #[command(hide = true)]
+    ScriptedAgent(scripted_agent::Args),
+}
+
+impl Command {
+    fn main(self) -> Result<ExitCode> {
+        match self {
+            Self::Run(args) => run::main(args),
+            Self::Agent(args) => agent::main(args),
+            Self::Demo(args) => demo::main(args),
+            Self::ScriptedAgent(args) => scripted_agent::main(args),
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    match Command::try_parse() {
+        Ok(command) => command.main().unwrap_or_else(|error| {
+            let message = format!("{error:#}");
+            print::error(&message);
+            fail(
+                &message,
+                error.is::<exit::Usage>() || error.is::<clap::Error>(),
+            )
+        }),
+        Err(error) => {
+            let _ = error.print();
+            if error.use_stderr() {
+                fail(error.to_string().trim_end(), true)
+            } else {
+                ExitCode::SUCCESS
+            }
+        }
+    }
+}
+
+/// Ends a command that reached no result. It reads the raw arguments, since they may not have parsed.
+fn fail(message: &str, usage: bool) -> ExitCode {
+    let ours: Vec<_> = std::env::args_os()
+        .skip(1)
+        .take_while(|word| word != "--")
+        .collect();
+    // A child of `run` may well exit 2 itself, so there every error of ours is a refusal.
+    let usage = usage && ours.first().is_none_or(|command| command != "run");
+    if ours.iter().any(|word| word == "--json") {
+        let _ = print::json(
+            &json!({"error": {"kind": if usage { "usage" } else { "refused" }, "message": message}}),
+        );
+    }
+    ExitCode::from(if usage { exit::USAGE } else { exit::REFUSED })
+}

@@ -1,0 +1,176 @@
+//! A model provider on loopback that plays a fixed script, so that a real agent can finish a turn
+//! with no network and no key.
+//!
+//! The server keeps no state between requests: a conversation that holds N tool results gets step
+//! N. Retries and an agent's side requests therefore cannot shift the script. Each wire format is
+//! a [`Dialect`] in a file of its own, listed in [`DIALECTS`].
+
+mod anthropic;
+
+use std::sync::{Arc, Mutex};
+
+use http_body_util::{BodyExt, Full};
+use hyper::body::{Bytes, Incoming};
+use hyper::{HeaderMap, Response, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+
+const DIALECTS: &[&dyn Dialect] = &[&anthropic::Messages];
+
+/// One thing that the model does.
+#[derive(Debug, Clone)]
+pub(crate) enum Step {
+    /// Calls the offered tool of this name, with or without an MCP server's prefix.
+    Call(String, Value),
+    /// Says this and ends the turn.
+    Say(String),
+    /// Answers with this HTTP status.
+    Refuse(u16),
+}
+
+impl Step {
+    pub(crate) fn call(tool: &str, input: Value) -> Self {
+        Self::Call(tool.to_owned(), input)
+    }
+}
+
+/// A request for inference, reduced to what all providers share.
+#[derive(Debug, Clone)]
+pub(crate) struct Request {
+    /// The credential that came with it.
+    pub(crate) key: Option<String>,
+    /// The names of the tools that the model was offered.
+    pub(crate) tools: Vec<String>,
+    /// The results of the tool calls so far, as text.
+    pub(crate) results: Vec<String>,
+}
+
+enum Reply {
+    Json(u16, Value),
+    /// Server-sent events, each named by its `type` if it has one.
+    Events(Vec<Value>),
+}
+
+/// One provider's wire format.
+trait Dialect: Sync {
+    /// Reads a request for inference, or returns `None` if the path is not this provider's.
+    fn read(&self, path: &str, headers: &HeaderMap, body: &Value) -> Option<Request>;
+    /// Writes step number `index` as the answer to `body`.
+    fn write(&self, step: &Step, index: usize, body: &Value) -> Reply;
+}
+
+struct Script {
+    steps: Vec<Step>,
+    requests: Mutex<Vec<Request>>,
+}
+
+impl Script {
+    fn step_for(&self, request: &Request) -> Step {
+        // A request with no tools is a side errand, such as a title for the conversation.
+        match self
+            .steps
+            .get(request.results.len())
+            .filter(|_| !request.tools.is_empty())
+        {
+            None => Step::Say("Done.".into()),
+            Some(Step::Call(name, input)) => {
+                let offered = request
+                    .tools
+                    .iter()
+                    .find(|tool| *tool == name || tool.ends_with(&format!("_{name}")));
+                match offered {
+                    Some(tool) => Step::call(tool, input.clone()),
+                    None => Step::Say(format!("I was not offered {name}.")),
+                }
+            }
+            Some(step) => step.clone(),
+        }
+    }
+
+    async fn answer(
+        &self,
+        request: hyper::Request<Incoming>,
+    ) -> hyper::Result<Response<Full<Bytes>>> {
+        let (head, body) = request.into_parts();
+        let body: Value =
+            serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+        let reply = DIALECTS.iter().find_map(|dialect| {
+            let request = dialect.read(head.uri.path(), &head.headers, &body)?;
+            let reply = dialect.write(&self.step_for(&request), request.results.len(), &body);
+            self.requests.lock().unwrap().push(request);
+            Some(reply)
+        });
+        let (status, kind, text) = match reply {
+            None => (404, "application/json", "{}".to_owned()),
+            Some(Reply::Json(status, value)) => (status, "application/json", value.to_string()),
+            Some(Reply::Events(events)) => {
+                (200, "text/event-stream", events.iter().map(event).collect())
+            }
+        };
+        Ok(Response::builder()
+            .status(status)
+            .header("content-type", kind)
+            .body(text.into())
+            .unwrap())
+    }
+}
+
+fn event(data: &Value) -> String {
+    let name = data["type"]
+        .as_str()
+        .map(|name| format!("event: {name}\n"))
+        .unwrap_or_default();
+    format!("{name}data: {data}\n\n")
+}
+
+/// A running server. It stops when dropped.
+pub(crate) struct Model {
+    pub(crate) port: u16,
+    script: Arc<Script>,
+    _runtime: Runtime,
+}
+
+impl Model {
+    pub(crate) fn start(steps: impl Into<Vec<Step>>) -> Self {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .unwrap();
+        let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+        let port = listener.local_addr().unwrap().port();
+        let script = Arc::new(Script {
+            steps: steps.into(),
+            requests: Mutex::default(),
+        });
+        let served = Arc::clone(&script);
+        runtime.spawn(async move {
+            while let Ok((stream, _)) = listener.accept().await {
+                let script = Arc::clone(&served);
+                tokio::spawn(async move {
+                    let service = service_fn(|request| script.answer(request));
+                    let _ = http1::Builder::new()
+                        .serve_connection(TokioIo::new(stream), service)
+                        .await;
+                });
+            }
+        });
+        Self {
+            port,
+            script,
+            _runtime: runtime,
+        }
+    }
+
+    /// The last request that offered tools, which holds the whole conversation.
+    pub(crate) fn conversation(&self) -> Request {
+        let requests = self.script.requests.lock().unwrap();
+        requests
+            .iter()
+            .rfind(|request| !request.tools.is_empty())
+            .expect("the agent never reached the model")
+            .clone()
+    }
+}
