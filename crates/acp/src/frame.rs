@@ -96,7 +96,8 @@ pub(crate) fn read_frames(
 }
 
 /// Refuses JSON that is too deep or has too many values, before a parser recurses into it or allocates for it.
-pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<()> {
+/// Gives the number of values.
+pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<usize> {
     let (mut depth, mut values, mut at) = (0_usize, 1_usize, 0);
     while let Some(&byte) = json.get(at) {
         at += 1;
@@ -123,7 +124,7 @@ pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<()> {
             limit: limits.values,
         });
     }
-    Ok(())
+    Ok(values)
 }
 
 /// The length of the string that `rest` is the inside of, with its closing quote.

@@ -26,7 +26,8 @@
 //! ```
 //!
 //! [`Client`] is the blocking driver, and `AsyncClient` (feature `tokio`) the asynchronous one. Both sit on
-//! [`Framer`] and [`connection::Connection`], which do no I/O.
+//! [`Framer`] and [`connection::Connection`], which do no I/O. [`proxy`] stands between an editor and its agents.
+//! `preset` (feature `presets`) knows how to start the well-known ones.
 
 #![forbid(unsafe_code)]
 
@@ -57,6 +58,8 @@ pub use error::{Error, Result};
 pub use frame::Framer;
 pub use limits::Limits;
 pub use permission::Permissions;
+#[cfg(feature = "sandbox")]
+pub use services::SandboxTerminals;
 pub use services::{Files, HostFile, ServiceError, Terminal, Terminals};
 pub use stderr::StderrTail;
 pub use text::{message_text, safe_line, safe_text};

@@ -4,8 +4,8 @@ use std::time::Duration;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Bytes in one frame, in either direction: 32 MiB. Output that the peer has not read, and requests of the
-    /// peer that are being served, may each take twice this.
+    /// Bytes in one frame, in either direction: 32 MiB. Output that the peer has not read, and the parsed requests of
+    /// the peer that are being served, may each take twice this.
     pub frame: usize,
     /// Nesting of JSON arrays and objects: 128. Parsing recurses, so a larger value needs stack to match.
     pub depth: usize,

@@ -59,7 +59,7 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
 /// A frame that is UTF-8 and within the limits.
 #[derive(Clone, Copy)]
-pub(crate) struct Checked<'a>(&'a str);
+pub(crate) struct Checked<'a>(&'a str, usize);
 
 impl<'a> Checked<'a> {
     /// `None` for a line that does not even start as an object.
@@ -73,10 +73,15 @@ impl<'a> Checked<'a> {
         if frame.first() != Some(&b'{') {
             return Ok(None);
         }
-        check_shape(frame, limits)?;
+        let values = check_shape(frame, limits)?;
         let text = str::from_utf8(frame)
             .map_err(|error| Error::Protocol(format!("a frame is not UTF-8: {error}")))?;
-        Ok(Some(Self(text)))
+        Ok(Some(Self(text, values)))
+    }
+
+    /// About the memory that the frame takes once parsed.
+    pub(crate) fn weight(self) -> usize {
+        self.0.len() + self.1 * size_of::<Value>()
     }
 
     /// Parses the commonest frame in one pass. `None` sends the caller to [`Self::message`].

@@ -7,7 +7,7 @@ use crate::schema::{
 };
 
 const MAX_CALLS: usize = 256;
-/// In bytes of the frames that the calls came in.
+/// In parsed bytes of the frames that the calls came in.
 const MAX_WEIGHT: usize = 4 << 20;
 
 #[derive(Debug, Default)]
@@ -25,24 +25,24 @@ struct Open {
 
 impl ToolCalls {
     /// The oldest calls are forgotten whole, so a policy never sees one with a later change missing.
-    pub(crate) fn observe(&mut self, note: &SessionNotification, frame_length: usize) {
+    pub(crate) fn observe(&mut self, note: &SessionNotification, frame_weight: usize) {
         let (call, weight) = match &note.update {
             SessionUpdate::ToolCall(call) => {
                 self.remove(&note.session_id, &call.tool_call_id);
-                if is_over(Some(call.status)) || frame_length > MAX_WEIGHT {
+                if is_over(Some(call.status)) || frame_weight > MAX_WEIGHT {
                     return;
                 }
-                (call.clone(), frame_length)
+                (call.clone(), frame_weight)
             }
             SessionUpdate::ToolCallUpdate(update) => {
                 let Some(mut open) = self.remove(&note.session_id, &update.tool_call_id) else {
                     return;
                 };
-                if is_over(update.fields.status) || open.weight + frame_length > MAX_WEIGHT {
+                if is_over(update.fields.status) || open.weight + frame_weight > MAX_WEIGHT {
                     return;
                 }
                 open.call.update(update.fields.clone());
-                (open.call, open.weight + frame_length)
+                (open.call, open.weight + frame_weight)
             }
             _ => return,
         };
@@ -57,9 +57,10 @@ impl ToolCalls {
         }
     }
 
-    pub(crate) fn get(&self, session: &SessionId, id: &ToolCallId) -> Option<&ToolCall> {
+    /// A call, and its weight.
+    pub(crate) fn get(&self, session: &SessionId, id: &ToolCallId) -> Option<(&ToolCall, usize)> {
         self.position(session, id)
-            .map(|index| &self.open[index].call)
+            .map(|index| (&self.open[index].call, self.open[index].weight))
     }
 
     fn position(&self, session: &SessionId, id: &ToolCallId) -> Option<usize> {

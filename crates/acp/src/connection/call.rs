@@ -54,6 +54,15 @@ impl Call {
         })
     }
 
+    /// The memory that it holds beyond its own frame's.
+    pub(crate) fn joined_weight(&self) -> usize {
+        if let Self::Permission(request) = self {
+            request.joined_weight
+        } else {
+            0
+        }
+    }
+
     /// The conversation that the request belongs to.
     pub fn session(&self) -> &SessionId {
         match self {

@@ -5,6 +5,7 @@
 
 mod call;
 pub(crate) mod modes;
+mod serving;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,8 +16,8 @@ use serde_json::json;
 use serde_json::value::RawValue;
 
 pub use self::call::Call;
-use crate::message::{self, Checked, MAX_ID, Message, Strays, parse, rpc_error};
-use crate::schema::{self, ErrorCode, RequestId, SessionId, SessionNotification};
+use crate::message::{self, Checked, MAX_ID, Message, Strays, parse};
+use crate::schema::{self, RequestId, SessionId, SessionNotification};
 use crate::tool_calls::ToolCalls;
 use crate::{Error, Limits, Result};
 
@@ -242,11 +243,13 @@ impl Connection {
             return self.stray(frame);
         };
         if let Some(note) = checked.update() {
-            return self.update(note, frame.len());
+            return self.update(note, checked.weight());
         }
         match checked.message()? {
             Message::Stray => self.stray(frame),
-            Message::Request { id, method, params } => self.call(id, &method, params),
+            Message::Request { id, method, params } => {
+                self.call(id, &method, params, checked.weight())
+            }
             Message::Response {
                 id: RequestId::Number(id),
                 result,
@@ -259,7 +262,7 @@ impl Connection {
                 if method == "session/update"
                     && let Ok(note) = parse(params.get())
                 {
-                    return self.update(note, frame.len());
+                    return self.update(note, checked.weight());
                 }
                 if method == "$/cancel_request"
                     && let Ok(CancelRequest { request_id }) = parse(params.get())
@@ -287,7 +290,7 @@ impl Connection {
         self.strays.count(frame, &self.limits).map(|()| None)
     }
 
-    fn update(&mut self, note: SessionNotification, frame_length: usize) -> Result<Option<Event>> {
+    fn update(&mut self, note: SessionNotification, frame_weight: usize) -> Result<Option<Event>> {
         // Agents send a new conversation's first updates ahead of the answer that names it.
         if !self.sessions.contains_key(&note.session_id)
             && !self.sent.values().any(|sent| sent.method == "session/new")
@@ -300,7 +303,7 @@ impl Connection {
                 return Err(modes::forbidden(mode));
             }
         }
-        self.tool_calls.observe(&note, frame_length);
+        self.tool_calls.observe(&note, frame_weight);
         Ok(Some(Event::Update(note)))
     }
 
@@ -352,87 +355,6 @@ impl Connection {
             })
     }
 
-    fn call(&mut self, id: RequestId, method: &str, params: &RawValue) -> Result<Option<Event>> {
-        let weight = params.get().len();
-        let call = match self.admit(method, params) {
-            Ok(call) => call,
-            Err(error) => return self.answer(&id, &Err::<(), _>(error)).map(|()| None),
-        };
-        let (session, answered) = match &call {
-            Call::Permission(request) => {
-                (Some(request.session().clone()), request.withdrawn.clone())
-            }
-            _ => (None, Arc::default()),
-        };
-        if let Some(session) = &session
-            && self
-                .sent
-                .values()
-                .any(|sent| sent.cancelled && sent.is_turn_of(session))
-        {
-            return self.answer(&id, &Ok(permission_cancelled())).map(|()| None);
-        }
-        self.serial += 1;
-        let key = self.serial.unsigned_abs();
-        self.served.insert(
-            key,
-            Served {
-                id,
-                session,
-                weight,
-                answered,
-            },
-        );
-        Ok(Some(Event::Call(Responder(key), call)))
-    }
-
-    fn admit(&self, method: &str, params: &RawValue) -> Result<Call, schema::Error> {
-        let weight = params.get().len()
-            + self
-                .served
-                .values()
-                .map(|served| served.weight)
-                .sum::<usize>();
-        if self.served.len() >= self.limits.calls || weight > self.limits.backlog() {
-            return Err(rpc_error(
-                ErrorCode::InternalError,
-                "too many requests at once; wait for an answer",
-            ));
-        }
-        let call = Call::parse(method, params, &self.tool_calls)?;
-        if !self.sessions.contains_key(call.session()) {
-            return Err(rpc_error(ErrorCode::InvalidParams, "no such session"));
-        }
-        Ok(call)
-    }
-
-    fn withdraw(&mut self, chosen: impl Fn(&Served) -> bool) -> Result<()> {
-        let open = self
-            .served
-            .values()
-            .filter(|served| chosen(served) && !served.answered.swap(true, Ordering::Relaxed));
-        let open: Vec<_> = open
-            .map(|served| (served.id.clone(), served.session.is_some()))
-            .collect();
-        open.into_iter().try_for_each(|(id, is_permission)| {
-            let cancelled = || rpc_error(ErrorCode::RequestCancelled, "cancelled");
-            self.answer(
-                &id,
-                &is_permission
-                    .then(permission_cancelled)
-                    .ok_or_else(cancelled),
-            )
-        })
-    }
-
-    fn answer(
-        &mut self,
-        id: &RequestId,
-        result: &Result<impl Serialize, schema::Error>,
-    ) -> Result<()> {
-        self.queue(message::answer(id, result, &self.limits)?)
-    }
-
     fn queue(&mut self, frame: Vec<u8>) -> Result<()> {
         if self.backlog() + frame.len() > self.limits.backlog() {
             return Err(Error::Limit {
@@ -447,10 +369,6 @@ impl Connection {
         }
         Ok(())
     }
-}
-
-fn permission_cancelled() -> schema::RequestPermissionResponse {
-    schema::RequestPermissionResponse::new(schema::RequestPermissionOutcome::Cancelled)
 }
 
 /// Unsent output holds tokens, so it stays out.

@@ -7,7 +7,7 @@ use crate::schema::ToolKind;
 use crate::text::whole_or_size;
 use crate::{lock, safe_line};
 
-const MAX_RECORDS: usize = 10_000;
+const MAX_BYTES: usize = 16 << 20;
 const MAX_PATHS: usize = 16;
 
 /// What decided a request.
@@ -81,12 +81,13 @@ pub struct Log(Arc<Mutex<Entries>>);
 #[derive(Debug, Default)]
 struct Entries {
     records: Vec<Record>,
+    bytes: usize,
     allowed: u64,
     denied: u64,
 }
 
 impl Log {
-    /// The first 10,000 decisions, in order. The counts go on beyond that.
+    /// The decisions in order, up to 16 MiB of them. The counts go on beyond that.
     pub fn records(&self) -> Vec<Record> {
         lock(&self.0).records.clone()
     }
@@ -107,7 +108,9 @@ impl Log {
             Decision::Allow => entries.allowed += 1,
             Decision::Deny => entries.denied += 1,
         }
-        if entries.records.len() < MAX_RECORDS {
+        if entries.bytes < MAX_BYTES {
+            entries.bytes +=
+                size_of::<Record>() + serde_json::to_vec(&record).map_or(0, |json| json.len());
             entries.records.push(record);
         }
     }

@@ -27,6 +27,8 @@ pub struct Request {
     readable: bool,
     /// The server and tool, where the agent program names them apart from anything that the model writes.
     mcp_tool: Option<(String, String)>,
+    /// The memory of what was joined in.
+    pub(crate) joined_weight: usize,
     pub(crate) withdrawn: Arc<AtomicBool>,
 }
 
@@ -40,7 +42,7 @@ impl Request {
             )
         })?;
         let id = request.tool_call.tool_call_id;
-        let earlier = tool_calls.get(&request.session_id, &id);
+        let (earlier, joined_weight) = tool_calls.get(&request.session_id, &id).unzip();
         let readable = nothing_was_dropped(&json["toolCall"], &request.tool_call.fields);
         let mcp_tool = mcp_tool(&json, earlier);
         let mut call = earlier.cloned().unwrap_or_else(|| ToolCall::new(id, ""));
@@ -51,6 +53,7 @@ impl Request {
             options: request.options,
             readable,
             mcp_tool,
+            joined_weight: joined_weight.unwrap_or(0),
             withdrawn: Arc::default(),
         })
     }

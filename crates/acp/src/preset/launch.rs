@@ -203,7 +203,7 @@ impl Launch {
     /// Whether the agent builds a sandbox of its own. Where it cannot, its commands all fail while its turn seems
     /// to go well, so check before the turn starts.
     pub fn needs_nesting(&self) -> bool {
-        self.preset.nested && !self.unrestricted
+        self.preset.needs_nesting(self.unrestricted)
     }
 
     /// Whether the agent's mode asks permission for commands, for

@@ -218,6 +218,11 @@ impl Preset {
         &self.hide
     }
 
+    /// [`Launch::needs_nesting`], for a sandbox that has to start before the route is known.
+    pub fn needs_nesting(&self, unrestricted: bool) -> bool {
+        self.nested && !unrestricted
+    }
+
     fn templates(&self) -> impl Iterator<Item = &String> {
         self.command
             .iter()

@@ -3,6 +3,8 @@
 #[cfg(feature = "confine")]
 mod confined;
 pub(crate) mod files;
+#[cfg(feature = "sandbox")]
+mod sandboxed;
 mod terminals;
 
 use std::sync::Arc;
@@ -10,6 +12,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 pub use self::files::{Files, HostFile};
+#[cfg(feature = "sandbox")]
+pub use self::sandboxed::SandboxTerminals;
 use self::terminals::OpenTerminals;
 pub use self::terminals::{Terminal, Terminals};
 use crate::connection::Call;

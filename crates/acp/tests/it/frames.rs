@@ -193,3 +193,25 @@ fn frame_bounds_peer_that_stops_reading() {
         .connect(from_agent, to_agent);
     assert!(matches!(result, Err(Error::Timeout { .. })));
 }
+
+#[test]
+fn frame_bounds_open_requests_count_by_their_parsed_size() {
+    let admitted = |earlier: Value, input: Value| {
+        let mut connection = connection(limits(|limits| limits.frame = 100_000));
+        let update = json!({ "sessionUpdate": "tool_call", "toolCallId": "t", "title": "", "rawInput": earlier });
+        feed(
+            &mut connection,
+            json!({ "method": "session/update", "params": { "sessionId": "s", "update": update } }),
+        )
+        .unwrap();
+        let params = json!({ "sessionId": "s", "toolCall": { "toolCallId": "t", "rawInput": input }, "options": [] });
+        let ask = json!({ "id": 1, "method": "session/request_permission", "params": params });
+        (0..20)
+            .filter(|_| feed(&mut connection, ask.clone()).unwrap().is_some())
+            .count()
+    };
+    let wide = json!(vec![0; 1000]);
+    assert_eq!(admitted(Value::Null, Value::Null), 20);
+    assert!((1..=3).contains(&admitted(Value::Null, wide.clone())));
+    assert!((1..=3).contains(&admitted(wide, Value::Null)));
+}

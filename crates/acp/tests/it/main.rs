@@ -11,6 +11,8 @@ mod policy;
 mod presets;
 mod proxy;
 mod proxy_files;
+#[cfg(target_os = "linux")]
+mod sandboxed;
 mod support;
 mod terminals;
 mod text;

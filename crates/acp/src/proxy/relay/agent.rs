@@ -36,12 +36,19 @@ impl Relay {
     }
 
     fn receive(&mut self, agent: AgentId, frame: &[u8]) -> Result<()> {
-        let message =
-            Checked::new(frame, &self.limits)?.map_or(Ok(Message::Stray), Checked::message)?;
+        let checked = Checked::new(frame, &self.limits)?;
+        let (message, weight) = (
+            checked.map_or(Ok(Message::Stray), Checked::message)?,
+            checked.map_or(0, Checked::weight),
+        );
         let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
         match message {
-            Message::Request { id, method, params } => self.call(agent, id, &method, params),
-            Message::Notification { method, params } => self.notification(agent, &method, params),
+            Message::Request { id, method, params } => {
+                self.call(agent, id, &method, params, weight)
+            }
+            Message::Notification { method, params } => {
+                self.notification(agent, &method, params, weight)
+            }
             Message::Response {
                 id: RequestId::Number(id),
                 result,

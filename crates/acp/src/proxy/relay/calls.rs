@@ -99,8 +99,9 @@ impl Relay {
         id: RequestId,
         method: &str,
         raw: &RawValue,
+        mut weight: usize,
     ) -> Result<()> {
-        let (key, weight) = (self.next_serial(), raw.get().len());
+        let key = self.next_serial();
         let mut params = if acts_on_host(method) {
             json!({})
         } else {
@@ -128,6 +129,7 @@ impl Relay {
             Ok(None)
         };
         let call = call.and_then(|call| {
+            weight += call.as_ref().map_or(0, Call::joined_weight);
             call.iter().for_each(|call| {
                 crate::proxy::rewrite::merge(&mut params, json!({ "sessionId": call.session() }))
             });

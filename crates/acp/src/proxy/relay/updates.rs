@@ -108,6 +108,7 @@ impl Relay {
         agent: AgentId,
         method: &str,
         raw: &RawValue,
+        weight: usize,
     ) -> Result<()> {
         let is_update = method == "session/update";
         if is_update
@@ -147,7 +148,7 @@ impl Relay {
             if peer.profile.policy.is_some()
                 && let Ok(note) = parse::<SessionNotification>(raw.get())
             {
-                peer.tool_calls.observe(&note, raw.get().len());
+                peer.tool_calls.observe(&note, weight);
             }
             peer.screens.embed(&mut params);
         }
