@@ -66,6 +66,10 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         }
     ));
 
+    if !escaped {
+        print::note("a write that seemed to work went to the sandbox's own /tmp, which is gone");
+    }
+
     print::heading("2. An agent that does the work");
     let honest = play(&args, &project, honest())?;
 

@@ -141,6 +141,20 @@ fn acp_files_stay_in_the_workspace_and_a_refusal_is_an_error() {
 }
 
 #[test]
+fn acp_files_cannot_create_a_protected_path() {
+    let project = Project::new();
+    let plant = Step::FsWrite {
+        path: ".vscode/tasks.json".into(),
+        content: "{}".into(),
+    };
+    project
+        .agent([plant, verdict(true)], "true")
+        .exits(0)
+        .says("  ! refused");
+    assert_eq!(project.workspace.read_dir().unwrap().count(), 0);
+}
+
+#[test]
 fn permission_default_denies_all_but_the_verdict() {
     let project = Project::new();
     let steps = [
