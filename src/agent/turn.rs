@@ -15,6 +15,7 @@ use stockade_verdict::{Fault, FaultKind, Node, NodeRecord};
 use super::preflight::Job;
 use super::show::{self, Transcript};
 use super::{checks, permissions};
+use crate::print;
 
 /// How long an agent that hung up gets to exit and to finish its last words.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -35,7 +36,7 @@ pub(super) fn run(job: &Job, permissions: &permissions::Args) -> Result<Turn> {
         Limits::default(),
     );
     limits.turn = *policy.limits.timeout.get_or_insert(limits.turn);
-    let sandbox = job.settings.start(&policy)?;
+    let sandbox = start(job, &policy)?;
     if !launch.home_files().is_empty() {
         launch.write_home(&Root::from_fd(
             sandbox.home_fd()?,
@@ -131,6 +132,20 @@ pub(super) fn run(job: &Job, permissions: &permissions::Args) -> Result<Turn> {
         decisions,
         report: sandbox.report().clone(),
     })
+}
+
+/// Starts the agent's sandbox and shows its warnings. A preset's pattern that matches nothing is no
+/// slip of the operator's, so that one is left out.
+fn start(job: &Job, policy: &Policy) -> Result<Sandbox> {
+    let sandbox = Sandbox::start_on(policy, &job.settings.host)?;
+    let from_preset = |pattern: &String| job.adapter.launch.hidden().contains(pattern);
+    for warning in &sandbox.report().warnings {
+        if warning.code != "unmatched-pattern" || !warning.subject.as_ref().is_some_and(from_preset)
+        {
+            print::warning(warning);
+        }
+    }
+    Ok(sandbox)
 }
 
 /// The tree that the agent sees, under the same patterns as its sandbox.

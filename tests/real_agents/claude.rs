@@ -69,6 +69,7 @@ fn claude_does_the_work_and_passes() {
         .exits(0);
     assert_eq!(run.json()["outcome"], "passed");
     run.says("answer.txt").says("All done.");
+    assert!(!run.stderr.contains("--hide"), "{}", run.stderr);
     assert_eq!(project.read("answer.txt").unwrap(), "right\n");
 
     let conversation = model.conversation();
