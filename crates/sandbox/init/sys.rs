@@ -154,10 +154,10 @@ pub fn write_file(path: &CStr, text: &[u8]) -> Result<()> {
 pub fn for_each_name(dir: &Fd, mut each: impl FnMut(&CStr) -> bool) {
     const NAME_AT: usize = 19;
     let mut buffer = [0u8; 2048];
-    // SAFETY: the buffer is writable for its length.
-    while let Ok(filled @ 1..) =
-        unsafe { syscall!(GETDENTS64, dir.0, buffer.as_mut_ptr(), buffer.len()) }
-    {
+    loop {
+        // SAFETY: the buffer is writable for its length.
+        let listed = unsafe { syscall!(GETDENTS64, dir.0, buffer.as_mut_ptr(), buffer.len()) };
+        let Ok(filled @ 1..) = listed else { return };
         let mut rest = &buffer[..filled];
         while rest.len() > NAME_AT {
             let name = CStr::from_bytes_until_nul(&rest[NAME_AT..]).unwrap_or(c".");

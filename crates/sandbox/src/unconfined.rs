@@ -121,8 +121,11 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Started> {
 struct Unconfined {
     deadline: Option<Instant>,
     /// `None` once stopped.
-    jobs: Mutex<Option<Vec<(Arc<Job>, JoinHandle<()>)>>>,
+    jobs: Mutex<Option<Vec<Running>>>,
 }
+
+/// A job, and the thread that ends when it has.
+type Running = (Arc<Job>, JoinHandle<()>);
 
 /// Two threads play the part that a keeper has in the other backends.
 struct Job {

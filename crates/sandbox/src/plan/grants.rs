@@ -168,7 +168,7 @@ impl Plan {
         let wrong = match grant {
             Grant::Socket if !kind.is_socket() => "is not a socket; use --read or --write",
             Grant::Device
-                if !is_device && !(kind.is_dir() && resolved.path.starts_with("/dev")) =>
+                if !(is_device || kind.is_dir() && resolved.path.starts_with("/dev")) =>
             {
                 "is not a device; use --read or --write"
             }
