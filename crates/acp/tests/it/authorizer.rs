@@ -156,3 +156,25 @@ fn an_authorizer_url_that_could_leak_is_refused_unsent() {
         );
     }
 }
+
+#[test]
+fn an_https_authorizer_that_does_not_speak_tls_is_unhealthy() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("https://{}", listener.local_addr().unwrap());
+    let server = std::thread::spawn(move || {
+        let (mut stream, mut first) = (listener.accept().unwrap().0, [0]);
+        std::io::Read::read_exact(&mut stream, &mut first).unwrap();
+        std::io::Write::write_all(&mut stream, b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
+            .unwrap();
+        first
+    });
+    assert!(matches!(
+        at(&url).check_health(),
+        Err(AuthorizerError::Failed(_))
+    ));
+    assert_eq!(
+        server.join().unwrap(),
+        [22],
+        "a TLS handshake starts with 22"
+    );
+}
