@@ -28,7 +28,8 @@ impl Stage {
     ) -> Result<Self> {
         let (created, reporter, limits) = (SystemTime::now(), &store.reporter, options.limits);
         let pack = Pack::open(&folder)?;
-        let check_files = capture_check_files(&mut options, workspace, &pack, reporter)?;
+        let (check_files, held_back) =
+            capture_check_files(&mut options, workspace, &pack, reporter)?;
         let mut policy = options.compile()?;
 
         let user = if options.user_excludes {
@@ -116,6 +117,18 @@ impl Stage {
         );
         let ignored_folders = Borrowed::ignored_folders(workspace, &walked.ignored, &policy);
 
+        let exposed = |path: &&TreePath| {
+            ignored_folders
+                .iter()
+                .any(|folder| path.is_within(&folder.at))
+        };
+        if let Some(path) = held_back.iter().find(exposed) {
+            let why = format!(
+                "the agent would see the check file {path} in its ignored folder; move it out of the workspace"
+            );
+            return Err(Error::Invalid(why));
+        }
+
         let plan = Plan {
             options,
             rules: walked.rules,
@@ -148,6 +161,14 @@ impl Stage {
 
     /// Writes the agent's tree and the stage's files. `INFO` comes last, as it makes the stage exist.
     fn write_out(&self, support: &Tree, check_files: &Tree) -> Result<()> {
+        // These flush to disk, which would be slow once the tree's files are waiting for it too.
+        stored::save_tree(&self.folder, START_TREE, &self.start)?;
+        stored::save_tree(&self.folder, SUPPORT_TREE, support)?;
+        stored::save_tree(&self.folder, CHECK_TREE, check_files)?;
+        stored::save(&self.folder, PLAN, &self.plan)?;
+        const PENDING: &str = "pending.json";
+        stored::save(&self.folder, PENDING, &self.info)?;
+
         let mut work = self.start.clone();
         work.retain(|path, _| self.policy.shows(path));
         for (path, entry) in support.iter().filter(|(path, _)| self.agent_gets(path)) {
@@ -167,18 +188,16 @@ impl Stage {
         )?;
         let written = SystemTime::now();
 
-        stored::save_tree(&self.folder, START_TREE, &self.start)?;
-        stored::save_tree(&self.folder, SUPPORT_TREE, support)?;
-        stored::save_tree(&self.folder, CHECK_TREE, check_files)?;
-        stored::save(&self.folder, PLAN, &self.plan)?;
         // Once the clock has ticked, nothing that the agent writes can share a change time with these.
         std::thread::sleep(CLOCK_TICK.saturating_sub(written.elapsed().unwrap_or_default()));
         let now = SystemTime::now();
         work.values_mut()
             .filter(|entry| entry.kind == Kind::File)
             .for_each(|entry| entry.settle(now));
-        stored::save_tree(&self.folder, WORK_TREE, &work)?;
-        stored::save(&self.folder, INFO, &self.info)
+        let mut cache = Vec::new();
+        tree::encode(&work, &mut cache);
+        stored::save_unflushed(&self.folder, WORK_TREE, &cache)?;
+        Ok(self.folder.rename(PENDING, INFO)?)
     }
 
     /// Whether the agent's tree gets this ignored path, or this part of a git folder.
@@ -238,13 +257,14 @@ fn capture_start(
     Ok(tree)
 }
 
+/// Keeps the hidden check files. Also gives those of their sources that lie in the workspace.
 fn capture_check_files(
     options: &mut StageOptions,
     workspace: &Root,
     pack: &Pack,
     reporter: &Reporter,
-) -> Result<Tree> {
-    let mut all = Tree::new();
+) -> Result<(Tree, Vec<TreePath>)> {
+    let (mut all, mut held_back) = (Tree::new(), Vec::new());
     for (source, at) in std::mem::take(&mut options.check_files) {
         let (source, at) = (
             source.as_path().canonicalize().at(&source)?,
@@ -258,6 +278,7 @@ fn capture_check_files(
         }
         if let Ok(inside) = source.strip_prefix(workspace.path()) {
             options.hide.push(TreePath::new(inside).to_pattern());
+            held_back.push(TreePath::new(inside));
         }
         if let (false, Some(parent), Some(name)) =
             (source.is_dir(), source.parent(), source.file_name())
@@ -286,5 +307,5 @@ fn capture_check_files(
                 .map(|(path, entry)| (at.join(path), entry)),
         );
     }
-    Ok(all)
+    Ok((all, held_back))
 }

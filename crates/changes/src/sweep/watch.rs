@@ -183,14 +183,7 @@ impl Watch {
                     .stat(area, &folder.join("HEAD"))
                     .is_none_or(|head| head.is_dir())
             {
-                let children = self.list(area, &folder).into_iter();
-                for (path, found) in children {
-                    match found.is_dir() {
-                        true => pending.push((path, false)),
-                        false if found.is_symlink() => self.add(area, &path, &found),
-                        false => {}
-                    }
-                }
+                pending.extend(self.subfolders(area, &folder));
                 continue;
             }
             if !self.visited.insert(absolute(area, &folder)) {
@@ -203,18 +196,26 @@ impl Watch {
                         self.add(area, &path, &found)
                     }
                     Some(_) if matches!(*name, "modules" | "worktrees") => {
-                        let children = self.list(area, &path).into_iter();
-                        pending.extend(
-                            children
-                                .filter(|(_, found)| found.is_dir())
-                                .map(|(path, _)| (path, false)),
-                        );
+                        pending.extend(self.subfolders(area, &path));
                     }
                     Some(_) if *name == "hooks" => self.hooks(area, &folder),
                     _ => {}
                 }
             }
         }
+    }
+
+    /// The folders in `folder`, not yet known to be git folders. A link in place of one is watched.
+    fn subfolders(&mut self, area: &Root, folder: &TreePath) -> Vec<(TreePath, bool)> {
+        let mut folders = Vec::new();
+        for (path, found) in self.list(area, folder) {
+            if found.is_symlink() {
+                self.add(area, &path, &found);
+            } else if found.is_dir() {
+                folders.push((path, false));
+            }
+        }
+        folders
     }
 
     fn hooks(&mut self, area: &Root, git: &TreePath) {

@@ -46,6 +46,13 @@ fn cargo_test(folder: &std::path::Path) -> bool {
 
 #[test]
 fn frozen_neither_the_agents_build_output_nor_a_stale_one_passes_a_check() {
+    if Command::new(env!("CARGO"))
+        .arg("--version")
+        .output()
+        .is_err()
+    {
+        return skip("this user cannot run cargo");
+    }
     let scene = Scene::repo(
         r#"put Cargo.toml '[package]
 name = "decoy"
@@ -54,10 +61,8 @@ edition = "2021"
     );
     // The agent breaks the code and backdates it. Afterwards the operator builds the code that works.
     let script = "put src/lib.rs '#[test] fn t() { assert!(false) }'; touch -t 200101010000 src/lib.rs; put target/planted";
-    let mut stage = {
-        sh(&scene.ws, "mkdir target");
-        scene.turn(defaults(), script).0
-    };
+    sh(&scene.ws, "mkdir target");
+    let (mut stage, _) = scene.turn(defaults(), script);
     assert!(cargo_test(&scene.ws));
     let copy = stage.check_copy().unwrap();
     let source = &copy.mounts().source;
@@ -162,6 +167,16 @@ fn hidden_check_files_reach_the_checks_alone() {
     );
     drop(copy);
     assert!(!source.exists());
+}
+
+#[test]
+fn a_check_file_that_an_overlay_would_show_is_refused() {
+    let scene = Scene::plain("put .gitignore out; put out/held");
+    let options = defaults().check_file(scene.ws.join("out/held"), "held");
+    assert!(matches!(
+        scene.store.stage(&scene.ws, options),
+        Err(Error::Invalid(_))
+    ));
 }
 
 #[test]

@@ -19,6 +19,8 @@ fn git_control_the_sweep_removes_what_would_make_git_run_code() {
             commit,
         ),
         ("arm .git", "git status"),
+("git init -q out/a/s; put out/a/s/f; git -C out/a/s add f; git -C out/a/s commit -qm s; git add -f out/a/s; arm out/a/s/.git
+             cp -r .git out/g; put .git/commondir ../out/g", "git status"),
         (
             r#"printf '[user] name = a\n[CORE]fsmonitor="%s"\n' "$run" >>.git/config"#,
             "git status",
