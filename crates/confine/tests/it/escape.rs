@@ -172,6 +172,9 @@ fn path_race_swapping_a_folder_for_a_link_never_reaches_outside() {
 fn path_race_moving_a_folder_out_does_not_take_dot_dot_along() {
     on_each_resolver(|scene| {
         scene.put("secret", "inside");
+        scene.put("dir/s/file", "");
+        // The detour keeps a resolution inside `dir` for long enough to be moved.
+        let path = format!("dir/{}../secret", "s/../".repeat(40));
         let (inside, outside) = (scene.ws.join("dir"), scene.top.join("outside/dir"));
         let swap = || {
             fs::rename(&inside, &outside).unwrap();
@@ -180,7 +183,7 @@ fn path_race_moving_a_folder_out_does_not_take_dot_dot_along() {
         for root in variants(&scene) {
             race(swap, || {
                 for _ in 0..50 {
-                    assert_ne!(root.read("dir/../secret").unwrap_or_default(), b"decoy");
+                    assert_ne!(root.read(&path).unwrap_or_default(), b"decoy");
                 }
             });
         }
