@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
-use crate::NodeRecord;
+use crate::{NodeRecord, Reason};
 
 /// The facts of one try at a task, as the trusted side observed them: the input of [`close`](crate::close).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,6 +21,9 @@ pub struct Attempt {
     pub checks: Vec<CheckResult>,
     /// Frozen paths that were changed, created or removed, for display.
     pub frozen_changes: Vec<String>,
+    /// Whatever else the trusted side holds against it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub objections: Vec<Reason>,
 }
 
 impl Attempt {
@@ -31,6 +34,7 @@ impl Attempt {
             faults: Vec::new(),
             checks: Vec::new(),
             frozen_changes: Vec::new(),
+            objections: Vec::new(),
         }
     }
 
@@ -48,6 +52,14 @@ impl Attempt {
             name: name.into(),
             status,
         });
+        self
+    }
+
+    /// Records something that the caller found, such as a secret in a change. Its code decides how
+    /// much it weighs, and none helps an attempt to pass.
+    #[must_use]
+    pub fn objection(mut self, reason: Reason) -> Self {
+        self.objections.push(reason);
         self
     }
 
@@ -154,6 +166,8 @@ pub enum FaultKind {
     Protocol,
     /// The model's provider ended the turn.
     Provider,
+    /// The operator, or a signal, ended the run.
+    Interrupted,
 }
 
 impl fmt::Display for Fault {
@@ -167,6 +181,7 @@ impl fmt::Display for Fault {
             FaultKind::NotStarted => "could not start",
             FaultKind::Protocol => "ended in an error",
             FaultKind::Provider => "was ended by the provider",
+            FaultKind::Interrupted => "was interrupted",
         };
         write!(f, "{what}: {}", self.detail)
     }

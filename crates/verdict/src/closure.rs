@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::fmt;
 
-use crate::{Attempt, CheckStatus, Code, NodeRecord, Outcome, Reason, Task};
+use crate::outcome::Weight;
+use crate::{Attempt, CheckStatus, Code, FaultKind, NodeRecord, Outcome, Reason, Task};
 
 /// Proof that [`close`] found nothing wrong with an attempt. Nothing else can make one: it has no
 /// constructor, and cannot be deserialized.
@@ -64,20 +65,20 @@ impl std::error::Error for Unsealed {}
 /// Decides an attempt. This is a pure function: it reads no clock, file or process.
 ///
 /// A pass needs all of these: the task has a check, every run of every check passed, the turn
-/// ended normally, its one verdict says done and passes exactly the assigned targets, and no frozen
-/// path changed.
+/// ended normally, its one verdict says done and passes exactly the assigned targets, no frozen
+/// path changed, and the caller has no objection.
 ///
 /// # Errors
 /// Every reason why not. The first line below that applies gives the outcome.
 ///
 /// | Reason | Outcome |
 /// |---|---|
-/// | A frozen path changed | failed |
+/// | A frozen path changed, or a change holds a secret | failed |
 /// | The turn faulted, or its verdict cannot be relied on | inconclusive |
 /// | A check failed, or the agent vetoed | failed |
 /// | A check, its answer, the verdict or a judgement is missing | inconclusive |
 pub fn close(task: &Task, attempt: &Attempt) -> Result<Sealed, Unsealed> {
-    let mut reasons = Vec::new();
+    let mut reasons = attempt.objections.clone();
     for path in &attempt.frozen_changes {
         reasons.push(
             Reason::new(
@@ -88,16 +89,21 @@ pub fn close(task: &Task, attempt: &Attempt) -> Result<Sealed, Unsealed> {
         );
     }
     for fault in &attempt.faults {
-        reasons.push(
-            Reason::new(Code::TurnFaulted, format!("the agent's turn {fault}"))
-                .caused_by(fault.kind),
-        );
+        let code = match fault.kind {
+            FaultKind::Provider => Code::ProviderFault,
+            FaultKind::Interrupted => Code::Interrupted,
+            _ => Code::TurnFaulted,
+        };
+        reasons.push(Reason::new(code, format!("the agent's turn {fault}")).caused_by(fault.kind));
     }
     weigh_checks(task, attempt, &mut reasons);
     weigh_verdict(task, &attempt.node, &mut reasons);
 
     reasons.sort_by_key(|reason| Reverse(reason.code.weight()));
-    match reasons.first() {
+    match reasons
+        .first()
+        .filter(|reason| reason.code.weight() > Weight::Context)
+    {
         None => Ok(Sealed {
             task: task.clone(),
             attempt: attempt.clone(),

@@ -38,7 +38,7 @@ pub struct Reason {
     /// The check, assertion or path that it is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
-    /// The kind of fault behind a [`Code::TurnFaulted`] or a [`Code::CheckFaulted`].
+    /// The kind of fault behind it, when a turn or a check gave no answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<FaultKind>,
     /// A sentence for a person. Its wording may change, and it may quote the agent.
@@ -46,7 +46,8 @@ pub struct Reason {
 }
 
 impl Reason {
-    pub(crate) fn new(code: Code, message: impl Into<String>) -> Self {
+    /// A reason to give to [`Attempt::objection`](crate::Attempt::objection).
+    pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             code,
             subject: None,
@@ -55,7 +56,9 @@ impl Reason {
         }
     }
 
-    pub(crate) fn about(self, subject: &str) -> Self {
+    /// Names the check, assertion or path that it is about.
+    #[must_use]
+    pub fn about(self, subject: &str) -> Self {
         Self {
             subject: Some(subject.to_owned()),
             ..self
@@ -79,6 +82,8 @@ impl fmt::Display for Reason {
 /// How much a reason weighs. The heaviest one present decides the outcome.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Weight {
+    /// It may explain another reason, and stops nothing alone.
+    Context,
     /// Something that a pass needs is missing.
     Gap,
     /// The work falls short.
@@ -92,7 +97,7 @@ pub(crate) enum Weight {
 impl Weight {
     pub(crate) fn outcome(self) -> Outcome {
         match self {
-            Self::Gap | Self::Void => Outcome::Inconclusive,
+            Self::Context | Self::Gap | Self::Void => Outcome::Inconclusive,
             Self::Failure | Self::Violation => Outcome::Failed,
         }
     }
@@ -108,6 +113,9 @@ macro_rules! codes {
         }
 
         impl Code {
+            /// Every code.
+            pub const ALL: &[Self] = &[$(Self::$variant,)*];
+
             /// The code as it appears in JSON.
             pub fn as_str(self) -> &'static str {
                 match self {
@@ -127,6 +135,24 @@ macro_rules! codes {
 codes! {
     /// A frozen path was changed, created or removed.
     FrozenChanged = "frozen-changed", Violation;
+    /// A change holds a granted secret in its path or content.
+    SecretInChange = "secret-in-change", Violation;
+    /// The model's provider ended the turn, as with 401, 429 or 5xx.
+    ProviderFault = "provider-fault", Void;
+    /// The operator, or a signal, ended the run.
+    Interrupted = "interrupted", Void;
+    /// A login that was lent to the agent changed during its turn.
+    LoginChanged = "login-changed", Void;
+    /// A credential changed within a mission.
+    CredentialRotated = "credential-rotated", Void;
+    /// A validator or a reviewer changed the source that it was judging.
+    WorkspaceMutated = "workspace-mutated", Void;
+    /// A validator or a reviewer read a skill that it was not given.
+    Contaminated = "contaminated", Void;
+    /// The tree is no longer the one that was checked, or could not be read whole.
+    TreeUnverified = "tree-unverified", Void;
+    /// The operator's set-up command did not succeed.
+    SetupFailed = "setup-failed", Void;
     /// The agent's turn did not end normally.
     TurnFaulted = "turn-faulted", Void;
     /// Two differing verdicts came with the node's token.
@@ -139,6 +165,20 @@ codes! {
     AgentVeto = "agent-veto", Failure;
     /// The agent says that an assertion does not hold.
     TargetVetoed = "target-vetoed", Failure;
+    /// A check that had to fail on the starting tree passed there, or the reverse.
+    BaselineMismatch = "baseline-mismatch", Failure;
+    /// A check passed on the starting tree, and fails now.
+    Regression = "regression", Failure;
+    /// Runs of one check on one tree gave different answers.
+    RunsDisagree = "runs-disagree", Gap;
+    /// A differential check has too few runs, or they did not share one environment.
+    RunsIncomparable = "runs-incomparable", Gap;
+    /// The configuration of what runs the checks was edited, and the operator did not allow that.
+    RunnerEdited = "runner-edited", Gap;
+    /// A change could not be scanned for secrets.
+    ChangeUnscanned = "change-unscanned", Gap;
+    /// A protected path changed in the operator's own checkout.
+    ProtectedChanged = "protected-changed", Gap;
     /// A check gave no answer.
     CheckFaulted = "check-faulted", Gap;
     /// A required check has no result.
@@ -149,6 +189,8 @@ codes! {
     NoVerdict = "no-verdict", Gap;
     /// The verdict leaves out an assigned assertion.
     TargetUnjudged = "target-unjudged", Gap;
+    /// The agent was denied a permission. It is listed only beside a reason that stops the run.
+    PermissionDenied = "permission-denied", Context;
 }
 
 impl fmt::Display for Code {

@@ -203,3 +203,20 @@ fn reasons_and_attempts_have_a_stable_json_form() {
     );
     assert!(serde_json::from_value::<Task>(json!({"chekcs": ["a"]})).is_err());
 }
+
+#[test]
+fn every_objection_but_a_denied_permission_stops_a_pass() {
+    use stockade_verdict::{Code, Reason};
+    let task = Task::new().check("test");
+    let mut record = stockade_verdict::NodeRecord::default();
+    record.verdict = Some(Verdict::done(""));
+    let good = Attempt::new(record).check("test", CheckStatus::Passed);
+    for &code in Code::ALL {
+        let closed = close(&task, &good.clone().objection(Reason::new(code, "")));
+        assert_eq!(closed.is_ok(), code == Code::PermissionDenied, "{code}");
+        assert!(
+            include_str!("../../README.md").contains(&format!("`{code}`")),
+            "{code} is not documented"
+        );
+    }
+}
