@@ -5,8 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod completions;
 mod demo;
+mod digest;
+mod doctor;
 mod exit;
+mod explain;
 mod policy;
 mod print;
 mod run;
@@ -25,6 +29,10 @@ use serde_json::json;
 enum Command {
     Run(run::Args),
     Agent(agent::Args),
+    Doctor(doctor::Args),
+    Explain(explain::Args),
+    Digest(digest::Args),
+    Completions(completions::Args),
     Demo(demo::Args),
     #[command(hide = true)]
     ScriptedAgent(scripted_agent::Args),
@@ -35,6 +43,10 @@ impl Command {
         match self {
             Self::Run(args) => run::main(args),
             Self::Agent(args) => agent::main(args),
+            Self::Doctor(args) => doctor::main(args),
+            Self::Explain(args) => explain::main(args),
+            Self::Digest(args) => digest::main(args),
+            Self::Completions(args) => completions::main(args),
             Self::Demo(args) => demo::main(args),
             Self::ScriptedAgent(args) => scripted_agent::main(args),
         }

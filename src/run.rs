@@ -1,72 +1,125 @@
-//! `stockade run`: one command, confined. It starts no runtime, so that a cold start stays cheap.
+//! `stockade run`: one command, confined. Unless the policy opens a way out, it starts no runtime
+//! and no thread, so that a cold start stays cheap.
 
 use std::ffi::OsString;
 use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use serde::Serialize;
 use serde_json::json;
-use stockade_sandbox::{ErrorKind, Stdio};
+use stockade_envguard::Recheck;
+use stockade_sandbox::{ErrorKind, Exit, Report, Sandbox, Stdio};
 
-use crate::policy::{Flags, ReportFile, Settings};
-use crate::print;
+use crate::policy::{Connection, Flags, ReportFile, Settings, Traffic, Wiring, redact_error};
+use crate::{exit, print};
 
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// Run one command in a sandbox, and exit with its status
 #[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Exits with the command's status, or 124 timed out, 125 refused, 126 not executable, 127 not found."
+)]
 pub(crate) struct Args {
     /// The program and its arguments
-    #[arg(value_name = "CMD", required = true, trailing_var_arg = true)]
+    #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
     #[command(flatten)]
     policy: Flags,
 }
 
+/// What `--report` holds.
+#[derive(Serialize)]
+struct Record<'a> {
+    #[serde(flatten)]
+    sandbox: &'a Report,
+    exit_code: u8,
+    exit: Option<&'a Exit>,
+    egress: &'a stockade_egress::Report,
+    login: Option<Recheck>,
+}
+
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let settings = Settings::new(&args.policy)?;
-    let environment = settings.env.build(&settings.parent)?;
+    let wiring = Wiring::new(&settings, None)?;
+    let redactor = wiring.redactor.clone();
+    run(&args, &settings, wiring).map_err(|error| redact_error(&redactor, error))
+}
+
+fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     let report_file = ReportFile::create(&args.policy)?;
     let sandbox = settings.start(&settings.sandbox)?;
+    let connection = wiring.connect(&sandbox)?;
+    let ended = execute(args, settings, &sandbox, &connection);
+    sandbox.stop();
+    let traffic = connection.finish()?;
+    traffic.show();
 
+    let exit_code = match &ended {
+        Ok(exit) => exit.shell_code(),
+        Err(error) if error.kind() == ErrorKind::NotFound => NOT_FOUND,
+        Err(error) if error.kind() == ErrorKind::NotExecutable => NOT_EXECUTABLE,
+        Err(_) => exit::REFUSED,
+    };
+    let record = traffic.redacted(Record {
+        sandbox: sandbox.report(),
+        exit_code,
+        exit: ended.as_ref().ok(),
+        egress: &traffic.egress,
+        login: traffic.login,
+    })?;
+    report_file.write(&record)?;
+    explain(ended, exit_code, &traffic)?;
+    if args.policy.json {
+        print::json(&json!({"exit_code": exit_code, "exit": record["exit"], "report": record}))?;
+    }
+    Ok(exit_code.into())
+}
+
+fn execute(
+    args: &Args,
+    settings: &Settings,
+    sandbox: &Sandbox,
+    connection: &Connection,
+) -> stockade_sandbox::Result<Exit> {
     let mut command = sandbox.command(&args.command[0]);
     command
         .args(&args.command[1..])
-        .envs(environment.iter())
+        .envs(connection.environment.iter())
         .current_dir(&settings.folder);
-    let ended = if args.policy.json {
+    let redactor = &connection.redactor;
+    if args.policy.json {
         // Stdout is kept for the one object.
-        command
-            .stdin(Stdio::inherit())
-            .stream(&mut io::stderr(), &mut io::stderr())
+        command.stdin(Stdio::inherit()).stream(
+            &mut redactor.writer(io::stderr()),
+            &mut redactor.writer(io::stderr()),
+        )
+    } else if connection.has_secrets() {
+        command.foreground_through(|stream| Box::new(redactor.writer(stream)))
     } else {
         command.foreground()
-    };
-    sandbox.stop();
-    report_file.write(sandbox.report())?;
+    }
+}
 
-    let (code, exit) = match ended {
+/// Says what the sandbox had to do with how the command ended, and which flag changes that.
+fn explain(ended: stockade_sandbox::Result<Exit>, exit_code: u8, traffic: &Traffic) -> Result<()> {
+    match ended {
         Ok(exit) => {
             if let Some(limit) = exit.limit {
                 print::note(format_args!(
                     "the command {exit}; raise --{limit} to give it more"
                 ));
             }
-            (exit.shell_code(), Some(exit))
+            if exit.needs_nesting {
+                print::note(
+                    "the command seems to build a sandbox of its own; --nested allows that",
+                );
+            }
         }
-        Err(error) => {
-            let code = match error.kind() {
-                ErrorKind::NotFound => NOT_FOUND,
-                ErrorKind::NotExecutable => NOT_EXECUTABLE,
-                _ => return Err(error.into()),
-            };
-            print::error(error);
-            (code, None)
-        }
-    };
-    if args.policy.json {
-        print::json(&json!({"exit_code": code, "exit": exit, "report": sandbox.report()}))?;
+        Err(error) if exit_code == exit::REFUSED => return Err(error.into()),
+        Err(error) => print::error(traffic.redactor.redact_str(&error.to_string())),
     }
-    Ok(code.into())
+    Ok(())
 }

@@ -1,45 +1,196 @@
 //! The POLICY flags, which every command that starts a sandbox takes.
+//!
+//! A field added to [`Keys`] is a flag and a key of policy files at once. A file's relative path is
+//! taken from the file's folder if the flag has a path's value hint.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use stockade_envguard::EnvSpec;
-use stockade_sandbox::{Backend, Network};
+use clap::ValueHint;
+use stockade_egress::{CustomApi, HostRule};
+use stockade_envguard::{EnvSpec, Provider, VarName};
+use stockade_sandbox::{Backend, Network, Rootfs};
+
+use super::values::{self, Unquoted, words};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Policy")]
 pub(crate) struct Flags {
-    /// The folder to work in [default: the enclosing git work tree, else the current folder]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) workspace: Option<PathBuf>,
-    /// One more path that can be read
-    #[arg(long, value_name = "PATH")]
-    pub(crate) read: Vec<PathBuf>,
-    /// One more path that can be written
-    #[arg(long, value_name = "PATH")]
-    pub(crate) write: Vec<PathBuf>,
-    /// Make the workspace read-only
+    /// A TOML file whose keys are these flags' names; a later file wins, and flags win over all
+    #[arg(long = "policy", value_name = "FILE", value_parser = values::path(), value_hint = ValueHint::FilePath)]
+    pub(super) files: Vec<PathBuf>,
+    /// Leave out policy.toml in your config folder
     #[arg(long)]
-    pub(crate) read_only: bool,
-    /// Pass a variable, or set one
-    #[arg(long, value_name = "NAME[=VALUE]")]
-    pub(crate) env: Vec<EnvSpec>,
-    /// The network to be on [default: none]
-    #[arg(long, value_name = "none|host")]
-    pub(crate) network: Option<Network>,
-    /// Make a port of the host's loopback reachable inside
-    #[arg(long, value_name = "PORT")]
-    pub(crate) forward: Vec<u16>,
-    /// A deadline, such as 90s or 10m
-    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    pub(crate) timeout: Option<Duration>,
-    /// What enforces the policy; `none` confines nothing [default: auto]
-    #[arg(long, value_name = "auto|native|bwrap|landlock|none")]
-    pub(crate) backend: Option<Backend>,
+    pub(super) no_config: bool,
     /// Write what was really enforced to a file, as JSON
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = values::path(), value_hint = ValueHint::FilePath)]
     pub(crate) report: Option<PathBuf>,
     /// Print the result as one JSON object, and nothing else, on stdout
     #[arg(long)]
     pub(crate) json: bool,
+    #[command(flatten)]
+    pub(super) keys: Keys,
+}
+
+/// A set of defaults for one purpose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Profile {
+    /// A pinned --rootfs, read-only source, no network, limits and a deadline
+    GeneratedTests,
+}
+
+/// How a source of policy changes what the sources before it said.
+trait Layer {
+    fn add(&mut self, later: Self);
+}
+
+impl<T> Layer for Option<T> {
+    fn add(&mut self, later: Self) {
+        *self = later.or(self.take());
+    }
+}
+
+impl<T> Layer for Vec<T> {
+    fn add(&mut self, later: Self) {
+        self.extend(later);
+    }
+}
+
+/// Declares the struct, and an `add` that cannot forget a field.
+macro_rules! layered {
+    ($(#[$outer:meta])* struct $name:ident { $($(#[$inner:meta])* $field:ident: $kind:ident<$type:ty>,)* }) => {
+        $(#[$outer])*
+        pub(crate) struct $name { $($(#[$inner])* pub(crate) $field: $kind<$type>,)* }
+
+        impl $name {
+            /// Lays a later source over this one: its single values win, and lists add up.
+            pub(super) fn add(&mut self, later: Self) {
+                $(Layer::add(&mut self.$field, later.$field);)*
+            }
+        }
+    };
+}
+
+layered! {
+    #[derive(Clone, Debug, Default, clap::Args)]
+    struct Keys {
+        /// Start from a set of defaults
+        #[arg(long, value_name = "NAME")]
+        profile: Option<Profile>,
+        /// What enforces the policy; `none` confines nothing [default: auto]
+        #[arg(long, value_name = "NAME", value_parser = words::<Backend>(["auto", "native", "bwrap", "landlock", "none"]))]
+        backend: Option<Backend>,
+        /// Let the command build a sandbox of its own, which weakens this one
+        #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        nested: Option<bool>,
+
+        /// The folder to work in [default: the enclosing git work tree, else the current folder]
+        #[arg(long, help_heading = "Files", value_name = "DIR", value_parser = values::path(), value_hint = ValueHint::DirPath)]
+        workspace: Option<PathBuf>,
+        /// One more path that can be read
+        #[arg(long, help_heading = "Files", value_name = "PATH", value_parser = values::path(), value_hint = ValueHint::AnyPath)]
+        read: Vec<PathBuf>,
+        /// One more path that can be written
+        #[arg(long, help_heading = "Files", value_name = "PATH", value_parser = values::path(), value_hint = ValueHint::AnyPath)]
+        write: Vec<PathBuf>,
+        /// A Unix socket of the host that can be connected to
+        #[arg(long, help_heading = "Files", value_name = "PATH", value_parser = values::path(), value_hint = ValueHint::AnyPath)]
+        socket: Vec<PathBuf>,
+        /// A device, or a folder of them, that can be used
+        #[arg(long, help_heading = "Files", value_name = "PATH", value_parser = values::path(), value_hint = ValueHint::AnyPath)]
+        device: Vec<PathBuf>,
+        /// A program to bring in with its install folders, as if PATH reached it
+        #[arg(long, help_heading = "Files", value_name = "PATH", value_parser = values::path(), value_hint = ValueHint::ExecutablePath)]
+        tool: Vec<PathBuf>,
+        /// A folder that stays masked, whatever is granted
+        #[arg(long, help_heading = "Files", value_name = "DIR", value_parser = values::path(), value_hint = ValueHint::DirPath)]
+        private: Vec<PathBuf>,
+        /// Workspace paths that can be neither read nor changed
+        #[arg(long, help_heading = "Files", value_name = "GLOB", value_parser = values::pattern)]
+        hide: Vec<String>,
+        /// Workspace paths that can be read but not changed
+        #[arg(long, help_heading = "Files", value_name = "GLOB", value_parser = values::pattern)]
+        protect: Vec<String>,
+        /// An exception to --protect and to the default protections
+        #[arg(long, help_heading = "Files", value_name = "GLOB", value_parser = values::pattern)]
+        unprotect: Vec<String>,
+        /// Make the workspace read-only
+        #[arg(long, help_heading = "Files", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        read_only: Option<bool>,
+        /// Protect the files that make git, an editor or an agent run code [default: true]
+        #[arg(long, help_heading = "Files", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        default_protections: Option<bool>,
+        /// Show the toolchains that PATH reaches, and git's identity [default: true]
+        #[arg(long, help_heading = "Files", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        toolchains: Option<bool>,
+        /// Show package caches, with writes thrown away [default: true]
+        #[arg(long, help_heading = "Files", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        caches: Option<bool>,
+        /// A folder to keep as the home folder [default: a throwaway one]
+        #[arg(long, help_heading = "Files", value_name = "DIR", value_parser = values::path(), value_hint = ValueHint::DirPath)]
+        home: Option<PathBuf>,
+        /// An unpacked image to use as the system; `stockade digest DIR` prints its digest
+        #[arg(long, help_heading = "Files", value_name = "DIR[@DIGEST]", value_parser = values::rootfs, value_hint = ValueHint::DirPath)]
+        rootfs: Option<Rootfs>,
+
+        /// Pass a variable, or set one
+        #[arg(long, help_heading = "Variables and keys", value_name = "NAME[=VALUE]", value_parser = Unquoted(values::parsed::<EnvSpec>))]
+        env: Vec<EnvSpec>,
+        /// Pass a variable, and redact its value from all output
+        #[arg(long, help_heading = "Variables and keys", value_name = "NAME", value_parser = Unquoted(values::parsed::<VarName>))]
+        secret: Vec<VarName>,
+        /// Let the command use this provider's API, while its key stays outside
+        #[arg(long, help_heading = "Variables and keys", value_name = "NAME", value_parser = words::<Provider>(Provider::ALL.iter().map(|provider| provider.name())))]
+        provider: Option<Provider>,
+        /// Lend the access token of your login to the provider; the command can read it
+        #[arg(long, help_heading = "Variables and keys", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        login: Option<bool>,
+        /// The most requests that each broker sends on
+        #[arg(long, help_heading = "Variables and keys", value_name = "N", value_parser = values::count)]
+        max_requests: Option<u64>,
+        /// A model that the provider's broker allows, with an optional final * [default: any]
+        #[arg(long, help_heading = "Variables and keys", value_name = "NAME")]
+        allow_model: Vec<String>,
+        /// Broker another API: upstream=URL,variable=NAME,base-url-variable=NAME,header=NAME[,prefix=TEXT][,route=ROUTE]...
+        #[arg(long, help_heading = "Variables and keys", value_name = "SETTINGS", value_parser = Unquoted(values::broker))]
+        broker: Vec<CustomApi>,
+
+        /// The network to be on [default: none]
+        #[arg(long, help_heading = "Network", value_name = "NAME", value_parser = words::<Network>(["none", "host"]))]
+        network: Option<Network>,
+        /// A host to reach over HTTP or HTTPS: a name, *.NAME, an address, or a set such as @npm
+        #[arg(long, help_heading = "Network", value_name = "HOST[:PORT]", value_parser = Unquoted(values::parsed::<HostRule>))]
+        allow_host: Vec<HostRule>,
+        /// Make a port of the host's loopback reachable inside
+        #[arg(long, help_heading = "Network", value_name = "PORT", value_parser = values::port)]
+        forward: Vec<u16>,
+        /// Make a port inside reachable on the host's loopback
+        #[arg(long, help_heading = "Network", value_name = "PORT", value_parser = values::port)]
+        publish: Vec<u16>,
+
+        /// A deadline, such as 90s or 10m
+        #[arg(long, help_heading = "Limits", value_name = "TIME", value_parser = values::duration)]
+        timeout: Option<Duration>,
+        /// Memory and swap for the whole sandbox, such as 4G
+        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = values::size)]
+        memory: Option<u64>,
+        /// Processes and threads at once
+        #[arg(long, help_heading = "Limits", value_name = "N", value_parser = values::count)]
+        pids: Option<u64>,
+        /// How many CPUs' worth of time, such as 2 or 0.5
+        #[arg(long, help_heading = "Limits", value_name = "N", value_parser = values::cpus)]
+        cpus: Option<f64>,
+        /// The size of any one file that is written
+        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = values::size)]
+        file_size: Option<u64>,
+        /// Open files in each process
+        #[arg(long, help_heading = "Limits", value_name = "N", value_parser = values::count)]
+        open_files: Option<u64>,
+        /// Space in the temporary folders and the throwaway home together
+        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = values::size)]
+        scratch: Option<u64>,
+        /// What a command may write to stdout and stderr together
+        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = values::size)]
+        output: Option<u64>,
+    }
 }

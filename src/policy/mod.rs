@@ -1,16 +1,26 @@
-//! The POLICY flags, and the sandbox policy and environment that they stand for.
+//! The POLICY flags and files, and the sandbox, environment and network that they stand for.
 
+mod file;
 mod flags;
+mod links;
 mod report;
+mod sources;
+mod values;
+mod wiring;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
-use stockade_envguard::{EnvPolicy, ParentEnv};
-use stockade_sandbox::{Host, Network, Policy, Sandbox};
+use anyhow::{Context, Result, bail};
+use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
+use stockade_sandbox::{Backend, Host, Network, Policy, Sandbox};
 
 pub(crate) use self::flags::Flags;
+use self::flags::{Keys, Profile};
 pub(crate) use self::report::ReportFile;
+use self::sources::Sources;
+pub(crate) use self::sources::{config_file, read_config};
+pub(crate) use self::values::path as path_value;
+pub(crate) use self::wiring::{Connection, Traffic, Wiring, redact_error};
 use crate::print;
 
 /// What the operator asked for, and the surroundings that it was asked in.
@@ -19,46 +29,157 @@ pub(crate) struct Settings {
     pub(crate) host: Host,
     pub(crate) parent: ParentEnv,
     pub(crate) sandbox: Policy,
+    /// The variables that were asked for. A child that may use the network gets a [`Wiring`]'s.
     pub(crate) env: EnvPolicy,
     /// Where commands start, relative to the workspace: the operator's folder, if that is inside.
     pub(crate) folder: PathBuf,
+    /// Every flag's value, from whichever source.
+    pub(crate) keys: Keys,
+    /// The same without the config folder's: what was asked of this very run.
+    named: Keys,
+    /// Patterns for the `--policy` files that lie in the workspace.
+    policy_files: Vec<String>,
 }
 
 impl Settings {
     pub(crate) fn new(flags: &Flags) -> Result<Self> {
         let host = Host::current()?;
-        let workspace = match &flags.workspace {
-            Some(named) => host.current_dir().join(named),
-            None => host.default_workspace()?,
-        };
+        let Sources {
+            workspace,
+            named,
+            all: keys,
+            in_workspace,
+        } = Sources::read(flags, &host)?;
         let folder = starting_folder(&workspace, host.current_dir());
+        let sandbox = sandbox_policy(workspace, keys.clone())?;
 
-        let mut sandbox = Policy::new(workspace);
-        sandbox.read.clone_from(&flags.read);
-        sandbox.write.clone_from(&flags.write);
-        sandbox.read_only = flags.read_only;
-        sandbox.network = flags.network.unwrap_or_default();
-        sandbox.forward.clone_from(&flags.forward);
-        sandbox.limits.timeout = flags.timeout;
-        sandbox.backend = flags.backend.unwrap_or_default();
-
-        let env = EnvPolicy::new().host_network(sandbox.network == Network::Host);
-        let env = flags.env.iter().cloned().fold(env, EnvPolicy::pass);
+        let env = EnvPolicy::new().host_network(shares_network(&sandbox));
+        let env = keys.env.iter().cloned().fold(env, EnvPolicy::pass);
+        let env = keys.secret.iter().cloned().fold(env, EnvPolicy::secret);
+        let parent = ParentEnv::ambient().with_values(&keys.env);
         Ok(Self {
             host,
-            parent: ParentEnv::ambient(),
+            parent,
             sandbox,
             env,
             folder,
+            keys,
+            named,
+            policy_files: in_workspace,
         })
     }
 
     /// Starts a sandbox, and tells the operator where it is weaker than its policy suggests.
     pub(crate) fn start(&self, policy: &Policy) -> Result<Sandbox> {
-        let sandbox = Sandbox::start_on(policy, &self.host)?;
-        sandbox.report().warnings.iter().for_each(print::warning);
+        let guarded = self.guarded(policy);
+        let sandbox = match Sandbox::start_on(&guarded, &self.host) {
+            Ok(sandbox) => sandbox,
+            Err(error) if guarded == *policy => return Err(error.into()),
+            Err(error) => {
+                let sandbox = Sandbox::start_on(policy, &self.host)?;
+                if !matches!(
+                    sandbox.report().backend,
+                    Backend::Landlock | Backend::DangerouslyUnconfined
+                ) {
+                    return Err(error.into());
+                }
+                print::warning(
+                    "this backend cannot stop the command from changing a --policy file in the workspace; keep that file elsewhere",
+                );
+                sandbox
+            }
+        };
+        let warnings = &sandbox.report().warnings;
+        if !warnings.is_empty() {
+            // They quote the names of files.
+            let redactor = Grants::from_iter(self.env.build(&self.parent)?.secrets()).redactor()?;
+            warnings
+                .iter()
+                .for_each(|warning| print::warning(redactor.redact_str(&warning.message)));
+        }
         Ok(sandbox)
     }
+
+    /// Protects the policy's own files, so that one run cannot widen the next.
+    pub(crate) fn guarded(&self, policy: &Policy) -> Policy {
+        let mut policy = policy.clone();
+        if policy.source.is_none() && !policy.read_only {
+            policy.protect.extend_from_slice(&self.policy_files);
+        }
+        policy
+    }
+}
+
+/// Whether commands are on the host's network, where no proxy can hold them.
+pub(crate) fn shares_network(policy: &Policy) -> bool {
+    policy.network == Network::Host || policy.backend == Backend::DangerouslyUnconfined
+}
+
+fn sandbox_policy(workspace: PathBuf, keys: Keys) -> Result<Policy> {
+    let mut policy = match keys.profile {
+        Some(Profile::GeneratedTests) => generated_tests(workspace, &keys)?,
+        None => Policy::new(workspace),
+    };
+    policy.read = keys.read;
+    policy.write = keys.write;
+    policy.socket = keys.socket;
+    policy.device = keys.device;
+    policy.tools = keys.tool;
+    policy.private = keys.private;
+    policy.hide = keys.hide;
+    policy.protect = keys.protect;
+    policy.unprotect = keys.unprotect;
+    policy.home = keys.home;
+    policy.rootfs = keys.rootfs;
+    policy.forward = distinct(keys.forward);
+    policy.publish = distinct(keys.publish);
+    policy.read_only = keys.read_only.unwrap_or(policy.read_only);
+    policy.default_protections = keys
+        .default_protections
+        .unwrap_or(policy.default_protections);
+    policy.toolchains = keys.toolchains.unwrap_or(policy.toolchains);
+    policy.caches = keys.caches.unwrap_or(policy.caches);
+    policy.network = keys.network.unwrap_or(policy.network);
+    policy.backend = keys.backend.unwrap_or(policy.backend);
+    policy.nested = keys.nested.unwrap_or(policy.nested);
+
+    let limits = &mut policy.limits;
+    limits.timeout = keys.timeout.or(limits.timeout);
+    limits.memory = keys.memory.or(limits.memory);
+    limits.pids = keys.pids.or(limits.pids);
+    limits.cpus = keys.cpus.or(limits.cpus);
+    limits.file_size = keys.file_size.or(limits.file_size);
+    limits.open_files = keys.open_files.or(limits.open_files);
+    limits.scratch = keys.scratch.or(limits.scratch);
+    limits.output = keys.output.or(limits.output);
+    Ok(policy)
+}
+
+fn generated_tests(workspace: PathBuf, keys: &Keys) -> Result<Policy> {
+    let ways_out = [
+        ("network host", keys.network == Some(Network::Host)),
+        ("allow-host", !keys.allow_host.is_empty()),
+        ("forward", !keys.forward.is_empty()),
+        ("publish", !keys.publish.is_empty()),
+        ("socket", !keys.socket.is_empty()),
+        ("provider", keys.provider.is_some()),
+        ("broker", !keys.broker.is_empty()),
+        ("read-only=false", keys.read_only == Some(false)),
+    ];
+    if let Some((flag, _)) = ways_out.iter().find(|(_, asked)| *asked) {
+        bail!(
+            "--profile generated-tests has no network and read-only source, so it refuses --{flag}; leave that out, with --no-config if your config folder sets it"
+        );
+    }
+    let image = keys.rootfs.clone().context("--profile generated-tests needs an image; add --rootfs DIR@DIGEST, with the digest that `stockade digest DIR` prints")?;
+    Ok(Policy::generated_tests(workspace, image)?)
+}
+
+/// A port that two sources name can be bound only once.
+fn distinct(mut ports: Vec<u16>) -> Vec<u16> {
+    ports.sort_unstable();
+    ports.dedup();
+    ports
 }
 
 /// Relative to the workspace, since a sandbox may show that at another path.

@@ -2,18 +2,27 @@
 
 use std::fs::File;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use serde::Serialize;
+use stockade_confine::Root;
+use stockade_sandbox::Host;
 
 use super::Flags;
+use super::links::{Route, is_stream};
 
 const FORMAT_VERSION: u32 = 1;
 
-/// Opened before anything runs: a bad path then costs no run, and a link that a sandbox puts in the
-/// file's place meanwhile is not followed.
+/// Tried before anything runs, so that a bad path costs no run. Whatever this run or an earlier one
+/// put at that path is replaced, and never written through.
 #[derive(Debug)]
-pub(crate) struct ReportFile(Option<File>);
+pub(crate) enum ReportFile {
+    Unwanted,
+    Stream(File),
+    /// An absolute path with no link in it.
+    At(PathBuf),
+}
 
 #[derive(Serialize)]
 struct Versioned<T> {
@@ -24,22 +33,81 @@ struct Versioned<T> {
 
 impl ReportFile {
     pub(crate) fn create(flags: &Flags) -> Result<Self> {
-        let create = |path: &std::path::Path| {
-            File::create(path).with_context(|| format!("cannot create --report {}", path.display()))
+        let Some(path) = &flags.report else {
+            return Ok(Self::Unwanted);
         };
-        flags.report.as_deref().map(create).transpose().map(Self)
+        let open = || -> Result<Self> {
+            if is_stream(path) {
+                return Ok(Self::Stream(File::options().append(true).open(path)?));
+            }
+            let real = real_place(path)?;
+            // Nothing is left there meanwhile, so an old report cannot pass for this run's.
+            let (folder, name) = emptied(&real)?;
+            folder.create_new(name, 0o666)?;
+            folder.remove_file(name)?;
+            Ok(Self::At(real))
+        };
+        open().with_context(|| format!("cannot create --report {}", path.display()))
     }
 
     pub(crate) fn write(self, report: impl Serialize) -> Result<()> {
-        let Some(mut file) = self.0 else {
-            return Ok(());
+        let write = || -> Result<()> {
+            let mut file = match self {
+                Self::Unwanted => return Ok(()),
+                Self::Stream(file) => file,
+                Self::At(path) => {
+                    let (folder, name) = emptied(&path)?;
+                    folder.create_new(name, 0o666)?
+                }
+            };
+            let text = serde_json::to_string_pretty(&Versioned {
+                version: FORMAT_VERSION,
+                report,
+            })?;
+            Ok(writeln!(file, "{text}")?)
         };
-        let text = serde_json::to_string_pretty(&Versioned {
-            version: FORMAT_VERSION,
-            report,
-        })?;
-        // A sandbox may have filled the file meanwhile. A pipe or a device cannot be cut, and need not be.
-        let _ = file.set_len(0);
-        writeln!(file, "{text}").context("cannot write the --report file")
+        write().context("cannot write the --report file")
     }
+}
+
+/// Follows only the links that no workspace can have held: those in the home folder itself or in a
+/// parent of it, and those through which the operator's shell reached its current folder.
+fn real_place(path: &Path) -> Result<PathBuf> {
+    let host = Host::current()?;
+    let shell_folder = std::env::var_os("PWD").map(PathBuf::from).filter(|folder| {
+        folder
+            .canonicalize()
+            .is_ok_and(|real| real == host.current_dir())
+    });
+    let route = Route::of(
+        shell_folder
+            .and_then(|folder| path.strip_prefix(folder).ok())
+            .unwrap_or(path),
+    )?;
+    let home = host
+        .home()
+        .and_then(|home| home.canonicalize().ok())
+        .unwrap_or_else(|| "/".into());
+    let is_operators =
+        |link: &&PathBuf| link.parent().is_some_and(|folder| home.starts_with(folder));
+    if let Some(link) = route.links.iter().find(|link| !is_operators(link)) {
+        bail!(
+            "{} is a link, which a sandbox may have planted; remove it, or give a path without links",
+            link.display()
+        );
+    }
+    Ok(route.end)
+}
+
+/// Opens the path's folder without following a link, and removes any file of that name.
+fn emptied(path: &Path) -> Result<(Root, &Path)> {
+    let (parent, name) = path
+        .parent()
+        .zip(path.file_name())
+        .context("it names no file")?;
+    let folder = Root::open_ambient("/")?.no_follow().open_dir(parent)?;
+    if folder.symlink_metadata(name).is_ok() {
+        folder.remove_file(name)?;
+    }
+    Ok((folder, name.as_ref()))
 }

@@ -3,8 +3,15 @@
 mod agent;
 mod agent_boundaries;
 mod agent_preflight;
+mod clients;
 mod demo;
+mod host;
+mod inspect;
+mod network;
+mod origin;
+mod policy;
 mod run;
 mod scripted;
 #[path = "../support/mod.rs"]
 mod support;
+mod terminal;

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::support::{Finish, Project, STOCKADE};
 
-fn shell(project: &Project, flags: &[&str], script: &str) -> Command {
+pub(crate) fn shell(project: &Project, flags: &[&str], script: &str) -> Command {
     let mut command = project.stockade("run");
     command.args(flags).args(["--", "sh", "-c", script]);
     command

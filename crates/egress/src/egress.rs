@@ -24,6 +24,7 @@ const LOOPBACK_SPELLINGS: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 pub struct Egress {
     pub(crate) rules: HostRules,
     forwards: Vec<u16>,
+    forwarded_elsewhere: Vec<u16>,
     pub(crate) host_network: bool,
     always_proxy: bool,
     /// Ports from `bind_on_host`, in the order of `services`.
@@ -43,6 +44,7 @@ impl Egress {
         Self {
             rules,
             forwards: Vec::new(),
+            forwarded_elsewhere: Vec::new(),
             host_network: false,
             always_proxy: false,
             host_ports: None,
@@ -62,6 +64,14 @@ impl Egress {
         if !self.forwards.contains(&port.get()) {
             self.forwards.push(port.get());
         }
+        self
+    }
+
+    /// Says that the sandbox forwards this port itself. No service here takes its number, and it
+    /// stays reachable when a rule sends loopback requests through the proxy.
+    #[must_use]
+    pub fn forwarded_elsewhere(mut self, port: u16) -> Self {
+        self.forwarded_elsewhere.push(port);
         self
     }
 
@@ -251,7 +261,7 @@ impl Egress {
         }
         let (mut rules, monitor) = (self.all_rules(), Monitor::new(self.first_report()));
         // A client whose NO_PROXY lacks a loopback spelling asks the proxy for forwarded ports too.
-        for port in self.forwards {
+        for port in self.forwards.into_iter().chain(self.forwarded_elsewhere) {
             let hosts = [
                 Host::Address(Ipv4Addr::LOCALHOST.into()),
                 Host::Name("localhost".into()),
@@ -311,7 +321,9 @@ impl Egress {
         {
             ours.insert(0, Service::Proxy);
         }
-        let free = (FIRST_PORT..=u16::MAX).filter(|port| !self.forwards.contains(port));
+        let free = (FIRST_PORT..=u16::MAX).filter(|port| {
+            !self.forwards.contains(port) && !self.forwarded_elsewhere.contains(port)
+        });
         let forwards = self
             .forwards
             .iter()

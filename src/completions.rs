@@ -1,0 +1,33 @@
+//! `stockade completions`.
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::CommandFactory;
+use clap_complete::Shell;
+
+/// Print a completion script for a shell
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "In bash or zsh: source <(stockade completions SHELL). In fish: stockade completions fish | source"
+)]
+pub(crate) struct Args {
+    /// The shell
+    shell: Shell,
+}
+
+pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    // The generator panics when a write fails, as one to a closed pipe does.
+    let mut script = Vec::new();
+    clap_complete::generate(
+        args.shell,
+        &mut crate::Command::command(),
+        "stockade",
+        &mut script,
+    );
+    io::stdout()
+        .write_all(&script)
+        .context("cannot write to stdout")?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,289 @@
+//! Policy files: TOML whose keys are the flags' names. Each value goes through its flag's parser.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result, anyhow, bail};
+use clap::{Arg, ArgAction, Args, Command, FromArgMatches, ValueHint};
+use serde::Deserialize;
+use stockade_egress::CustomApi;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
+
+use super::flags::Keys;
+use super::values::{BROKER_KEYS, nearest};
+
+const FORMAT_VERSION: &str = "1";
+const MAX_BYTES: u64 = 1 << 20;
+/// Flags about one invocation, rather than about what is allowed.
+const FLAGS_ONLY: [&str; 4] = ["policy", "no-config", "report", "json"];
+
+type Value<'t> = Spanned<DeValue<'t>>;
+
+/// What is wrong, and at which bytes. It never quotes a line, since that may hold a secret.
+struct Mistake(Range<usize>, String);
+
+pub(super) fn read(path: &Path) -> Result<Keys> {
+    let text = text(path).with_context(|| format!("cannot read the policy {}", path.display()))?;
+    // A pipe has no folder, so its paths start at the current one.
+    let folder = path
+        .parent()
+        .filter(|_| path.is_file() && !super::links::is_stream(path));
+    parse(&text, folder.unwrap_or(Path::new(""))).map_err(|Mistake(span, what)| {
+        let line = 1 + text
+            .bytes()
+            .take(span.start)
+            .filter(|byte| *byte == b'\n')
+            .count();
+        anyhow!("{}, line {line}: {what}", path.display())
+    })
+}
+
+fn text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    if File::open(path)?
+        .take(MAX_BYTES + 1)
+        .read_to_end(&mut bytes)? as u64
+        > MAX_BYTES
+    {
+        bail!("it is larger than 1 MiB; use patterns, or split it over several --policy files");
+    }
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
+        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit))
+            .collect::<Result<String, _>>()
+            .ok(),
+        _ => None,
+    };
+    let text = match bytes.as_slice() {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        _ => String::from_utf8(bytes).ok(),
+    };
+    let text = text
+        .filter(|text| !text.contains('\0'))
+        .context("it is not UTF-8 text; save it as UTF-8")?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn parse(text: &str, folder: &Path) -> Result<Keys, Mistake> {
+    let table = DeTable::parse(text).map_err(|error| {
+        let span = error.span().unwrap_or_default();
+        let hint = "write each line as key = \"text\", key = 4, key = true or key = [\"a\", \"b\"]";
+        Mistake(
+            span,
+            format!("this is not TOML: {}; {hint}", error.message()),
+        )
+    })?;
+    let mut entries: Vec<_> = table.get_ref().iter().collect();
+    // The version comes first, since it explains any key that a later format has.
+    entries.sort_by_key(|(key, _)| (key.get_ref() != "version", key.span().start));
+
+    let mut reader = Reader {
+        flags: Keys::augment_args(Command::new("policy"))
+            .no_binary_name(true)
+            .disable_help_flag(true),
+        folder,
+        keys: Keys::default(),
+    };
+    for (key, value) in entries {
+        match key.get_ref().as_ref() {
+            "version" if scalar(value).is_some_and(|version| version == FORMAT_VERSION) => {}
+            "version" => {
+                return Err(Mistake(
+                    value.span(),
+                    format!(
+                        "this stockade reads version {FORMAT_VERSION} of the format; upgrade it, or write version = {FORMAT_VERSION}"
+                    ),
+                ));
+            }
+            name => match reader.flag(name) {
+                Some(flag) => reader.entry(&flag, value)?,
+                None => return Err(Mistake(key.span(), reader.unknown(name, value))),
+            },
+        }
+    }
+    Ok(reader.keys)
+}
+
+struct Reader<'f> {
+    flags: Command,
+    folder: &'f Path,
+    keys: Keys,
+}
+
+impl Reader<'_> {
+    fn flag(&self, name: &str) -> Option<Arg> {
+        self.flags
+            .get_arguments()
+            .find(|flag| flag.get_long() == Some(name))
+            .cloned()
+    }
+
+    fn unknown(&self, name: &str, value: &Value<'_>) -> String {
+        let names = self
+            .flags
+            .get_arguments()
+            .filter_map(Arg::get_long)
+            .chain(["version"]);
+        let holds_keys = value
+            .get_ref()
+            .as_table()
+            .is_some_and(|table| table.keys().any(|key| self.flag(key.get_ref()).is_some()));
+        if FLAGS_ONLY.contains(&name) {
+            format!("`{name}` is not a key; give --{name} on the command line")
+        } else if holds_keys {
+            format!(
+                "there is no section `{name:.64}`; remove this line, and write its keys at the top level"
+            )
+        } else {
+            format!(
+                "unknown key `{name:.64}`; did you mean `{}`?",
+                nearest(name, names)
+            )
+        }
+    }
+
+    fn entry(&mut self, flag: &Arg, value: &Value<'_>) -> Result<(), Mistake> {
+        let name = flag.get_long().unwrap_or_default();
+        match value.get_ref() {
+            DeValue::Array(items) if matches!(flag.get_action(), ArgAction::Append) => {
+                // Read as "none", this would lift the cap that it was meant to be.
+                if items.is_empty() && name == "allow-model" {
+                    return Err(Mistake(value.span(), "`allow-model` is empty; list a model, or remove the key to allow any".into()));
+                }
+                items.iter().try_for_each(|item| self.entry(flag, item))
+            }
+            DeValue::Table(table) if name == "broker" => {
+                self.keys.broker.push(broker(table, value)?);
+                Ok(())
+            }
+            DeValue::Table(table) if name == "env" => table.iter().try_for_each(|(variable, value)| {
+                let variable = variable.get_ref();
+                // Below a section's heading, a restriction would otherwise become a variable.
+                if self.flag(variable).is_some() {
+                    return Err(Mistake(value.span(), format!("`{variable}` is below [env], where it would be a variable; move it above that line")));
+                }
+                let text = scalar(value).ok_or_else(|| Mistake(value.span(), "a variable takes one value, in quotes".into()))?;
+                self.set(flag, &format!("{variable}={text}")).map_err(|what| Mistake(value.span(), what))
+            }),
+            _ => {
+                let text = scalar(value).ok_or_else(|| format!("`{name}` takes one value here, and got a {}", value.get_ref().type_str().replace("array", "list")));
+                text.and_then(|text| self.set(flag, &text)).map_err(|what| Mistake(value.span(), what))
+            }
+        }
+    }
+
+    fn set(&mut self, flag: &Arg, text: &str) -> Result<(), String> {
+        let name = flag.get_long().unwrap_or_default();
+        let words = flag
+            .get_value_parser()
+            .possible_values()
+            .map(Vec::from_iter)
+            .unwrap_or_default();
+        if !words.is_empty() && !words.iter().any(|word| word.matches(text, false)) {
+            let words: Vec<_> = words.iter().map(|word| word.get_name()).collect();
+            let guess = match words[..] {
+                ["true", "false"] => String::new(),
+                _ => format!("did you mean `{}`? ", nearest(text, words.iter().copied())),
+            };
+            return Err(format!(
+                "bad value `{text:.64}` for `{name}`; {guess}It takes: {}",
+                words.join(", ")
+            ));
+        }
+        if text.is_empty() {
+            return Err(format!("`{name}` is empty; give a value, or remove it"));
+        }
+        let is_path = matches!(
+            flag.get_value_hint(),
+            ValueHint::AnyPath
+                | ValueHint::DirPath
+                | ValueHint::FilePath
+                | ValueHint::ExecutablePath
+        );
+        if is_path && text.starts_with('$') {
+            return Err(format!(
+                "bad value for `{name}`: variables are not expanded; write `~` for the home folder"
+            ));
+        }
+        let mut argument = OsString::from(format!("--{name}="));
+        argument.push(if is_path && !text.starts_with('~') {
+            self.folder.join(text)
+        } else {
+            text.into()
+        });
+
+        let parsed = self
+            .flags
+            .try_get_matches_from_mut([argument])
+            .and_then(|matches| Keys::from_arg_matches(&matches));
+        self.keys.add(parsed.map_err(|error| {
+            let why = error
+                .source()
+                .map_or_else(|| error.to_string(), ToString::to_string);
+            format!(
+                "bad value for `{name}`: {}",
+                why.trim_start_matches(&format!("error: --{name}: "))
+                    .trim_end()
+            )
+        })?);
+        Ok(())
+    }
+}
+
+fn scalar(value: &Value<'_>) -> Option<String> {
+    match value.get_ref() {
+        DeValue::String(text) => Some(text.to_string()),
+        DeValue::Boolean(truth) => Some(truth.to_string()),
+        DeValue::Float(number) => Some(number.as_str().into()),
+        DeValue::Integer(number) => Some(
+            i128::from_str_radix(number.as_str(), number.radix())
+                .map_or_else(|_| number.to_string(), |number| number.to_string()),
+        ),
+        _ => None,
+    }
+}
+
+fn broker(table: &DeTable<'_>, value: &Value<'_>) -> Result<CustomApi, Mistake> {
+    if let Some(key) = table
+        .keys()
+        .find(|key| !BROKER_KEYS.contains(&key.get_ref().as_ref()))
+    {
+        let (name, guess) = (key.get_ref(), nearest(key.get_ref(), BROKER_KEYS));
+        return Err(Mistake(
+            key.span(),
+            format!(
+                "unknown key `{name:.64}` in a broker; did you mean `{guess}`? Other keys go above [[broker]]"
+            ),
+        ));
+    }
+    CustomApi::deserialize(ValueDeserializer::from(value.clone())).map_err(|error| {
+        Mistake(
+            error.span().unwrap_or(value.span()),
+            format!("bad broker: {}", error.message()),
+        )
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_reference_lists_every_key() {
+        let reference = include_str!("../../docs/policy.md");
+        for flag in Keys::augment_args(Command::new("policy")).get_arguments() {
+            let name = flag.get_long().unwrap();
+            assert!(
+                [' ', '`']
+                    .iter()
+                    .any(|end| reference.contains(&format!("`--{name}{end}"))),
+                "{name}"
+            );
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Where policy comes from: the config folder, then each `--policy` file, then flags.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use stockade_sandbox::Host;
+
+use super::file;
+use super::flags::{Flags, Keys};
+use super::links::Route;
+use crate::print;
+
+const CONFIG_FILE: &str = "policy.toml";
+
+pub(super) struct Sources {
+    pub(super) workspace: PathBuf,
+    /// What the flags and the named files say.
+    pub(super) named: Keys,
+    /// The same, over what the config folder says.
+    pub(super) all: Keys,
+    /// A pattern for each named file that lies in the workspace.
+    pub(super) in_workspace: Vec<String>,
+}
+
+impl Sources {
+    pub(super) fn read(flags: &Flags, host: &Host) -> Result<Self> {
+        let mut named = Keys::default();
+        for path in &flags.files {
+            named.add(file::read(path)?);
+        }
+        named.add(flags.keys.clone());
+        let workspace = match &named.workspace {
+            Some(folder) => host.current_dir().join(folder),
+            None => host.default_workspace()?,
+        };
+        let real = route(&workspace)?.end;
+
+        let mut in_workspace = Vec::new();
+        for path in &flags.files {
+            in_workspace.extend(route(path)?.within(&real).map(exact_pattern));
+        }
+        let mut all = match config_file(host).filter(|_| !flags.no_config) {
+            Some(path) => config(&path, &real, flags)?,
+            None => Keys::default(),
+        };
+        all.add(named.clone());
+        Ok(Self {
+            workspace,
+            named,
+            all,
+            in_workspace,
+        })
+    }
+}
+
+/// The operator's standing policy, if there is one. A dangling link counts, so that it is an error.
+pub(crate) fn config_file(host: &Host) -> Option<PathBuf> {
+    Some(host.config_dir()?.join(CONFIG_FILE)).filter(|path| path.symlink_metadata().is_ok())
+}
+
+/// Reads the standing policy, which cannot choose the workspace that it is judged against.
+pub(crate) fn read_config(path: &Path) -> Result<Keys> {
+    let keys = file::read(path)?;
+    if keys.workspace.is_some() {
+        bail!(
+            "{} applies to every project, so it cannot set `workspace`; give --workspace, or use a --policy file",
+            path.display()
+        );
+    }
+    Ok(keys)
+}
+
+fn config(path: &Path, workspace: &Path, flags: &Flags) -> Result<Keys> {
+    let found = route(path)?;
+    if flags
+        .files
+        .iter()
+        .any(|named| Route::of(named).is_ok_and(|named| named.end == found.end))
+    {
+        return Ok(Keys::default());
+    }
+    if found.within(workspace).next().is_some() {
+        let path = path.display();
+        print::warning(format_args!(
+            "{path} is not applied, since the workspace holds it or a link to it; if you trust it, add --policy {path}"
+        ));
+        return Ok(Keys::default());
+    }
+    read_config(path)
+}
+
+fn route(path: &Path) -> Result<Route> {
+    Route::of(path).with_context(|| format!("cannot find {}", path.display()))
+}
+
+fn exact_pattern(relative: &Path) -> String {
+    let mut pattern = String::from("/");
+    for character in relative.to_string_lossy().chars() {
+        pattern.extend(r"*?[]{}\".contains(character).then_some('\\'));
+        pattern.push(character);
+    }
+    pattern
+}
