@@ -45,7 +45,33 @@ impl Root {
             NO_SYMLINKS,
         ];
         // SAFETY: the path is a C string, and three words are an open_how.
-        unsafe { syscall!(OPENAT2, self.fd(), path.as_ptr(), how.as_ptr(), 24) }.map(Fd::new)
+        match unsafe { syscall!(OPENAT2, self.fd(), path.as_ptr(), how.as_ptr(), 24) } {
+            // Some filters, ours among them, refuse that call.
+            Err(sys::ENOSYS | sys::EPERM) => self.find_by_parts(path.to_bytes()),
+            found => found.map(Fd::new),
+        }
+    }
+
+    /// A link on the way is opened itself, and is no folder to go on from.
+    fn find_by_parts(&self, path: &[u8]) -> Result<Fd> {
+        let mut found = sys::open(
+            self.fd(),
+            if path.starts_with(b"/") { c"/" } else { c"." },
+            O_PATH,
+            0,
+        )?;
+        for part in path
+            .split(|&byte| byte == b'/')
+            .filter(|part| !part.is_empty())
+        {
+            let mut name = [0; 257];
+            name.get_mut(..part.len())
+                .ok_or(sys::EINVAL)?
+                .copy_from_slice(part);
+            let name = CStr::from_bytes_until_nul(&name).map_err(|_| sys::EINVAL)?;
+            found = sys::open(found.0, name, O_PATH | O_NOFOLLOW, 0)?;
+        }
+        Ok(found)
     }
 
     pub fn dir(&self, parent: &CStr, name: &CStr, mode: u64) -> Result<()> {
@@ -123,7 +149,7 @@ impl Root {
             self.hold(upper, 21)?,
             self.hold(work, 22)?,
         );
-        let options = c"lowerdir=/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr,volatile";
+        let options = c"lowerdir=/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr";
         self.mount(c"overlay", target, NOSUID_NODEV as u64, options)
     }
 

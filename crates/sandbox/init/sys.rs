@@ -44,6 +44,7 @@ pub const EEXIST: Errno = 17;
 pub const ENOTDIR: Errno = 20;
 pub const EINVAL: Errno = 22;
 pub const EPIPE: Errno = 32;
+pub const ENOSYS: Errno = 38;
 
 pub const SIGKILL: usize = 9;
 pub const SIGUSR1: usize = 10;

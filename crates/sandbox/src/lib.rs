@@ -77,3 +77,7 @@ pub use report::{Layer, Note, Report};
 pub use sandbox::Sandbox;
 pub use split::split;
 pub use stdio::Stdio;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

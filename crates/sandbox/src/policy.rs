@@ -2,7 +2,7 @@
 
 use crate::{Error, Limits, Result};
 use serde::{Deserialize, Serialize};
-use std::{fmt, path::PathBuf, str::FromStr};
+use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
 /// What a sandbox may see and do beyond the default view, which is the system read-only, the
 /// operator's toolchains, a throwaway home and no network.
@@ -131,6 +131,25 @@ impl Policy {
         self
     }
 
+    /// The same view, for a check on an agent's work: no network, port or socket, no kept home that
+    /// the agent could have prepared, and ten minutes unless there is a deadline already.
+    #[must_use]
+    pub fn for_check(&self) -> Self {
+        let timeout = self.limits.timeout.or(Some(Duration::from_secs(600)));
+        Self {
+            network: Network::None,
+            forward: Vec::new(),
+            publish: Vec::new(),
+            socket: Vec::new(),
+            home: None,
+            limits: Limits {
+                timeout,
+                ..self.limits
+            },
+            ..self.clone()
+        }
+    }
+
     /// Adds a path that can be read.
     #[must_use]
     pub fn read(mut self, path: impl Into<PathBuf>) -> Self {
@@ -169,8 +188,9 @@ pub struct Overlay {
     pub source: PathBuf,
     /// Where it is shown, relative to the workspace.
     pub path: PathBuf,
-    /// An empty host folder that takes the writes, for output too large for memory. The caller
-    /// removes it afterwards. Default: the sandbox's scratch space.
+    /// A host folder that takes the writes, for output too large for memory. It starts empty, and
+    /// a later sandbox that is given it again sees them. The caller removes it afterwards.
+    /// Default: the sandbox's scratch space.
     #[serde(default)]
     pub store: Option<PathBuf>,
 }

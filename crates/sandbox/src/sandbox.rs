@@ -78,7 +78,8 @@ impl Sandbox {
 
     /// A descriptor of the sandbox's own workspace mount, through which the tree is what commands
     /// see, hidden and protected paths included. Commands can put links there, so resolve paths
-    /// beneath it with `stockade-confine` or the like.
+    /// beneath it with `stockade-confine` or the like, and give that the same patterns: a hidden
+    /// file may read as blank where a refusal would be clearer.
     pub fn workspace_fd(&self) -> Result<OwnedFd> {
         duplicate(
             self.shared

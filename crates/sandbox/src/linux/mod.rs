@@ -21,7 +21,7 @@ use crate::{
 };
 use cgroup::Cgroups;
 use confined::Confined;
-use rustix::fs::{Mode, OFlags, ResolveFlags};
+use rustix::fs::{Mode, OFlags, openat};
 use scratch::ScratchFolder;
 use std::{
     fs::DirBuilder,
@@ -268,11 +268,10 @@ fn system_program(host: &Host, name: &str) -> Option<std::path::PathBuf> {
 
 /// Opens a folder beneath a root, following no link.
 fn open_in(root: &OwnedFd, path: &Path) -> rustix::io::Result<OwnedFd> {
-    rustix::fs::openat2(
-        root,
-        path,
-        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
-        Mode::empty(),
-        ResolveFlags::NO_SYMLINKS,
-    )
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let step = |folder: OwnedFd, name| openat(folder, name, flags | OFlags::PATH, Mode::empty());
+    let folder = path
+        .iter()
+        .try_fold(rustix::io::fcntl_dupfd_cloexec(root, 0)?, step)?;
+    openat(folder, ".", flags, Mode::empty())
 }

@@ -167,9 +167,7 @@ impl Plan {
         let is_device = kind.is_char_device() || kind.is_block_device();
         let wrong = match grant {
             Grant::Socket if !kind.is_socket() => "is not a socket; use --read or --write",
-            Grant::Device
-                if !(is_device || kind.is_dir() && resolved.path.starts_with("/dev")) =>
-            {
+            Grant::Device if !(is_device || kind.is_dir() && resolved.path.starts_with("/dev")) => {
                 "is not a device; use --read or --write"
             }
             Grant::Read | Grant::Write if kind.is_socket() => "is a socket; use --socket",

@@ -1,0 +1,156 @@
+//! Hosts that allow less. Each test runs again in a process that has lost something.
+
+use crate::support::*;
+use stockade_sandbox::{Backend, ErrorKind, Layer};
+
+fn again_without(what: &str) {
+    on(&[Backend::Landlock], |operator| {
+        passes(again(&[&text(&operator.add_probe()), "without", what], ""))
+    });
+}
+
+fn auto_falls_back_to_landlock() {
+    let mut operator = Operator::new(Backend::Auto);
+    write(operator.home.join("secret"), SECRET);
+    let sandbox = operator.start();
+    assert_eq!(sandbox.report().backend, Backend::Landlock);
+    assert!(has_warning(&sandbox, "fallback") && has_warning(&sandbox, "landlock-backend"));
+    sandbox.ok("git init -q . && git commit -qm first --allow-empty");
+    sandbox.keeps_secret("cat ../secret");
+
+    operator.policy.protect.push(".git".into());
+    let refusal = operator.refusal();
+    assert!(
+        refusal.contains("cannot enforce --protect") && refusal.contains("native backend cannot"),
+        "{refusal}"
+    );
+    operator.policy.backend = Backend::Native;
+    assert_eq!(
+        operator.try_start().unwrap_err().kind(),
+        ErrorKind::Unenforceable
+    );
+}
+
+#[test]
+fn where_a_filter_denies_user_namespaces() {
+    if inner().is_none() {
+        again_without("namespaces")
+    } else {
+        auto_falls_back_to_landlock()
+    }
+}
+
+#[test]
+fn where_user_namespaces_come_without_capabilities() {
+    if inner().is_none() {
+        again_without("capabilities")
+    } else {
+        auto_falls_back_to_landlock()
+    }
+}
+
+#[test]
+fn where_the_kernel_allows_no_user_namespace() {
+    if inner().is_none() {
+        // The setting belongs to this new namespace, not to the machine.
+        let deny = "echo 0 > /proc/sys/user/max_user_namespaces && exec \"$@\"";
+        return on(NATIVE, |_| {
+            passes(again(&["unshare", "-Ur", "sh", "-c", deny, "sh"], ""))
+        });
+    }
+    auto_falls_back_to_landlock();
+    let operator = Operator::new(Backend::Native);
+    assert!(
+        operator
+            .refusal()
+            .contains("sysctl user.max_user_namespaces=")
+    );
+}
+
+#[test]
+fn where_parts_of_proc_are_masked() {
+    if inner().is_none() {
+        let mask = "mount --bind /dev/null /proc/uptime && exec \"$@\"";
+        return on(NATIVE, |_| {
+            passes(again(&["unshare", "-Urm", "sh", "-c", mask, "sh"], ""))
+        });
+    }
+    auto_falls_back_to_landlock();
+}
+
+#[test]
+fn fail_closed_without_any_backend_nothing_runs() {
+    if inner().is_none() {
+        return again_without("namespaces,landlock");
+    }
+    let error = Operator::new(Backend::Auto).try_start().unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Unenforceable);
+    assert!(
+        ["native", "bwrap", "landlock"].iter().all(|backend| error
+            .to_string()
+            .contains(&format!("the {backend} backend"))),
+        "{error}"
+    );
+}
+
+#[test]
+fn fail_closed_a_workspace_cannot_force_a_weaker_backend() {
+    on(NATIVE, |operator| {
+        // A link where the workspace's mount point should be.
+        operator.outside("mkdir ../../kept && ln -s /etc ../../kept/project");
+        operator.policy.home = Some(operator.top.join("kept"));
+        operator.policy.backend = Backend::Auto;
+        assert!(operator.refusal().contains("cannot mount"));
+    });
+}
+
+#[test]
+fn without_landlock_the_report_leaves_it_out() {
+    if inner().is_none() {
+        return again_without("landlock");
+    }
+    on(NATIVE, |operator| {
+        let sandbox = operator.start();
+        let report = sandbox.report();
+        assert!(
+            !report.has(Layer::Landlock)
+                && report.has(Layer::Seccomp)
+                && report.notes.iter().any(|note| note.code == "no-landlock")
+        );
+        sandbox.fails("test -w /usr");
+    });
+}
+
+#[test]
+fn without_a_memfd_the_init_runs_from_a_file() {
+    if inner().is_none() {
+        return again_without("memfd");
+    }
+    on(CONFINING, |operator| {
+        let sandbox = operator.start();
+        sandbox.ok("true");
+        assert!(
+            sandbox
+                .report()
+                .notes
+                .iter()
+                .any(|note| note.code == "init-on-disk")
+        );
+        drop(sandbox);
+        assert_eq!(operator.outside("ls -A $TMPDIR"), "");
+    });
+}
+
+#[test]
+fn without_openat2_paths_still_pass_through_no_link() {
+    if inner().is_none() {
+        return again_without("openat2");
+    }
+    on(CONFINING, |operator| {
+        operator.start().ok("touch made ~/made");
+        operator.outside("mkdir ../../kept ../../victim ../.npm ../.npm/_cacache && ln -s ../victim ../../kept/.npm");
+        operator.policy.home = Some(operator.top.join("kept"));
+        assert_eq!(operator.try_start().is_ok(), operator.is(Backend::Landlock));
+        assert_eq!(operator.outside("ls -A ../../victim"), "");
+    });
+}

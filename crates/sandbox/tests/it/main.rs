@@ -1,0 +1,17 @@
+//! The sandbox on the real kernel. Each test runs on every backend that promises what it checks.
+
+#![cfg(target_os = "linux")]
+
+mod git;
+mod guards;
+mod hosts;
+mod image;
+mod isolation;
+mod limits;
+mod live;
+mod no_shell;
+mod ordinary_work;
+mod policy;
+mod support;
+mod survivors;
+mod toolchains;

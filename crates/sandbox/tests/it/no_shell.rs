@@ -1,0 +1,137 @@
+//! Command lines are split, never interpreted.
+
+use crate::support::*;
+use std::time::Duration;
+use stockade_sandbox::{Limit, Pipeline, split};
+
+#[test]
+fn no_shell_what_a_shell_would_act_on_is_refused_with_a_hint() {
+    let lines = [
+        "a $(b)",
+        "a `b`",
+        "a; b",
+        "a;",
+        "a > f",
+        "a 2>&1",
+        "a<f",
+        "a &",
+        "a || b",
+        "a |& b",
+        "a\nb",
+        "(a)",
+        "a $HOME",
+        "a ${x}",
+        "a # b && c",
+        "cd x && a",
+    ];
+    for line in lines {
+        assert!(
+            line.parse::<Pipeline>()
+                .unwrap_err()
+                .to_string()
+                .contains("sh -c"),
+            "{line}"
+        );
+        assert!(split(line).is_err(), "{line}");
+    }
+    for malformed in [
+        "", " ", "a &&", "| a", "a | | b", "a 'b", "a \\", "X=1 a", "a \0", "'' a",
+    ] {
+        assert!(malformed.parse::<Pipeline>().is_err(), "{malformed:?}");
+    }
+    assert!(split("a && b").is_err() && split("a | b").is_err());
+}
+
+#[test]
+fn no_shell_quoted_characters_are_plain_text() {
+    let words = split(r#"a '$(b); `c`' "d > \"e\" | $f" g\;h i#j k$ *.rs"#).unwrap();
+    assert_eq!(
+        words,
+        [
+            "a",
+            "$(b); `c`",
+            "d > \"e\" | $f",
+            "g;h",
+            "i#j",
+            "k$",
+            "*.rs"
+        ]
+    );
+    let pipeline: Pipeline = "a '&&' b&&c \"|\"|d".parse().unwrap();
+    assert_eq!(
+        pipeline.stages().collect::<Vec<_>>(),
+        [&["a", "&&", "b"][..], &["c", "|"], &["d"]]
+    );
+}
+
+#[test]
+fn no_shell_only_listed_programs_pass() {
+    let pipeline: Pipeline = "npm run build && npm test | tee log".parse().unwrap();
+    assert!(pipeline.clone().only(&["npm", "tee"]).is_ok());
+    assert!(
+        pipeline
+            .clone()
+            .only(&["npm"])
+            .unwrap_err()
+            .to_string()
+            .contains("runs tee")
+    );
+    assert!(pipeline.only(&[""; 0]).is_err());
+}
+
+#[test]
+fn no_shell_each_stage_counts() {
+    on(EVERY, |operator| {
+        let sandbox = operator.start();
+        let run = |line: &str, timeout| {
+            let mut log = Vec::new();
+            let ran = line
+                .parse::<Pipeline>()
+                .unwrap()
+                .run(
+                    &sandbox,
+                    timeout,
+                    |command| _ = command.env("X", "set"),
+                    &mut log,
+                )
+                .unwrap();
+            (ran, String::from_utf8(log).unwrap())
+        };
+        let (ran, log) = run("printenv X | tr a-z A-Z && echo '$(touch planted)'", None);
+        assert_eq!(
+            (ran.success(), log.as_str()),
+            (true, "SET\n$(touch planted)\n")
+        );
+        let (ran, _) = run("false | cat && touch planted", None);
+        assert_eq!(
+            (ran.success(), ran.stages().count(), ran.decisive().1.code),
+            (false, 2, Some(1))
+        );
+        assert!(!operator.project.join("planted").exists());
+        assert_eq!(
+            run("true && sleep 300 | cat", Some(Duration::from_millis(300)))
+                .0
+                .decisive()
+                .1
+                .limit,
+            Some(Limit::Timeout)
+        );
+    });
+}
+
+#[test]
+fn no_shell_is_given_a_file_that_is_no_program() {
+    on(CONFINING, |operator| {
+        operator.outside("echo 'touch planted' > script && chmod +x script");
+        assert!(
+            operator
+                .start()
+                .command("./script")
+                .status()
+                .unwrap_err()
+                .to_string()
+                .contains("#!/bin/sh")
+        );
+        assert!(!operator.project.join("planted").exists());
+    });
+}
