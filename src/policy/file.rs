@@ -70,14 +70,7 @@ fn text(path: &Path) -> Result<String> {
 }
 
 fn parse(text: &str, folder: &Path) -> Result<Keys, Mistake> {
-    let table = DeTable::parse(text).map_err(|error| {
-        let span = error.span().unwrap_or_default();
-        let hint = "write each line as key = \"text\", key = 4, key = true or key = [\"a\", \"b\"]";
-        Mistake(
-            span,
-            format!("this is not TOML: {}; {hint}", error.message()),
-        )
-    })?;
+    let table = DeTable::parse(text).map_err(|error| not_toml(text, &error))?;
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     // The version comes first, since it explains any key that a later format has.
     entries.sort_by_key(|(key, _)| (key.get_ref() != "version", key.span().start));
@@ -107,6 +100,32 @@ fn parse(text: &str, folder: &Path) -> Result<Keys, Mistake> {
         }
     }
     Ok(reader.keys)
+}
+
+fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
+    let span = error.span().unwrap_or_default();
+    let line = text
+        .get(..span.start)
+        .and_then(|before| before.rfind('\n'))
+        .map_or(0, |end| end + 1);
+    // Text pasted from a page has spaces and quotes that look right and are not.
+    let lookalike = text[line..]
+        .chars()
+        .take_while(|c| *c != '\n')
+        .find(|c| (c.is_whitespace() && !c.is_ascii()) || "\u{200b}‘’“”".contains(*c));
+    let hint = match lookalike {
+        Some(found) => format!(
+            "replace the character U+{:04X} with a plain space or quote",
+            u32::from(found)
+        ),
+        None => {
+            r#"write each line as key = "text", key = 4, key = true or key = ["a", "b"]"#.into()
+        }
+    };
+    Mistake(
+        span,
+        format!("this is not TOML: {}; {hint}", error.message()),
+    )
 }
 
 struct Reader<'f> {

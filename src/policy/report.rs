@@ -70,8 +70,8 @@ impl ReportFile {
     }
 }
 
-/// Follows only the links that no workspace can have held: those in the home folder itself or in a
-/// parent of it, and those through which the operator's shell reached its current folder.
+/// Follows only the links that the operator relies on anyway: those directly in `/`, and those on
+/// the way to the home folder or to the shell's current one.
 fn real_place(path: &Path) -> Result<PathBuf> {
     let host = Host::current()?;
     let shell_folder = std::env::var_os("PWD").map(PathBuf::from).filter(|folder| {
@@ -84,12 +84,13 @@ fn real_place(path: &Path) -> Result<PathBuf> {
             .and_then(|folder| path.strip_prefix(folder).ok())
             .unwrap_or(path),
     )?;
-    let home = host
+    let to_home = host
         .home()
-        .and_then(|home| home.canonicalize().ok())
-        .unwrap_or_else(|| "/".into());
+        .and_then(|home| Route::of(home).ok())
+        .map(|home| home.links)
+        .unwrap_or_default();
     let is_operators =
-        |link: &&PathBuf| link.parent().is_some_and(|folder| home.starts_with(folder));
+        |link: &&PathBuf| link.parent() == Some(Path::new("/")) || to_home.contains(link);
     if let Some(link) = route.links.iter().find(|link| !is_operators(link)) {
         bail!(
             "{} is a link, which a sandbox may have planted; remove it, or give a path without links",

@@ -1,5 +1,6 @@
 //! Where policy comes from: the config folder, then each `--policy` file, then flags.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -53,9 +54,19 @@ impl Sources {
     }
 }
 
-/// The operator's standing policy, if there is one. A dangling link counts, so that it is an error.
+/// The operator's standing policy, if there may be one. A dangling link and a folder that cannot be
+/// searched count, so that restrictions are never dropped in silence.
 pub(crate) fn config_file(host: &Host) -> Option<PathBuf> {
-    Some(host.config_dir()?.join(CONFIG_FILE)).filter(|path| path.symlink_metadata().is_ok())
+    let folder = host.config_dir()?;
+    let path = folder.join(CONFIG_FILE);
+    let possible = match path.symlink_metadata() {
+        Ok(_) => true,
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            folder.is_symlink() && !folder.exists()
+        }
+        Err(_) => folder.is_dir(),
+    };
+    possible.then_some(path)
 }
 
 /// Reads the standing policy, which cannot choose the workspace that it is judged against.

@@ -203,6 +203,8 @@ fn a_mistake_in_a_file_gets_its_line_and_the_fix() {
         ("[env]\nA = 'b'\nread-only = true", 5, "move it above"),
         ("[[broker]]\nupstraem = 'x'", 4, "did you mean `upstream`"),
         ("report = 'x'", 3, "--report"),
+        ("pids =\u{a0}1", 3, "U+00A0"),
+        ("hide = \u{201c}x\u{201d}", 3, "U+201C"),
         ("newer-key = 1\nversion = 2", 4, "version 1"),
     ] {
         project.write("p.toml", &format!("# A policy\r\n\r\n{text}\n"));
@@ -218,6 +220,11 @@ fn a_mistake_in_a_file_gets_its_line_and_the_fix() {
     shell(&project, &["--policy", "absent.toml"], "touch ran")
         .exits(125)
         .says("absent.toml");
+    symlink("absent", project.outside.join("stockade")).unwrap();
+    shell(&project, &[], "touch ran")
+        .env("XDG_CONFIG_HOME", &project.outside)
+        .exits(125)
+        .says("cannot read the policy");
     config(&project, "workspace = '/srv'");
     shell(&project, &[], "touch ran")
         .exits(125)
@@ -396,6 +403,8 @@ fn evidence_paths_a_report_never_goes_through_a_link_that_a_run_planted() {
     );
 
     symlink(&project.workspace, project.home.join("mine")).unwrap();
-    shell(&project, &["--report", "~/mine/r.json"], "true").exits(0);
+    let through = || shell(&project, &["--report", "~/mine/r.json"], "true");
+    through().exits(125);
+    through().env("PWD", project.home.join("mine")).exits(0);
     assert!(project.read("r.json").is_some());
 }

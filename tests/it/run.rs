@@ -175,6 +175,9 @@ fn workspace_untouched_by_a_command_while_it_runs_and_afterwards() {
 /// The dependencies are this workspace's own, so building these tests has put them in cargo's cache.
 #[test]
 fn cargo_tests_a_real_crate_with_dependencies_offline() {
+    let Some(_) = crate::host::program("cargo") else {
+        return;
+    };
     let project = Project::new();
     let manifest = "[package]\nname = \"real\"\nedition = \"2024\"\n[dependencies]\nanyhow = \"1\"\nshlex = \"2\"\n[workspace]\n";
     project.write("Cargo.toml", manifest);
