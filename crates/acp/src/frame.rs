@@ -102,7 +102,13 @@ pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<usize> {
     while let Some(&byte) = json.get(at) {
         at += 1;
         match byte {
-            b'"' => at += string_length(&json[at..]),
+            b'"' => {
+                let (start, length) = (at - 1, string_length(&json[at..]));
+                at += length;
+                if json[at..].trim_ascii_start().starts_with(b":") && hides_json(&json[start..at]) {
+                    return Err(Error::Protocol(format!("a member is named {RAW_VALUE}")));
+                }
+            }
             b'{' | b'[' => {
                 depth += 1;
                 values += 1;
@@ -127,8 +133,17 @@ pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<usize> {
     Ok(values)
 }
 
+/// serde_json parses the string under this name as more JSON, whose depth and values nobody has counted.
+const RAW_VALUE: &str = "$serde_json::private::RawValue";
+
+fn hides_json(quoted_name: &[u8]) -> bool {
+    let spellings = RAW_VALUE.len() + 2..=RAW_VALUE.len() * "\\u0000".len() + 2;
+    spellings.contains(&quoted_name.len())
+        && serde_json::from_slice::<String>(quoted_name).is_ok_and(|name| name == RAW_VALUE)
+}
+
 /// The length of the string that `rest` is the inside of, with its closing quote.
-fn string_length(rest: &[u8]) -> usize {
+pub(crate) fn string_length(rest: &[u8]) -> usize {
     let unescaped = |&quote: &usize| {
         rest[..quote]
             .iter()

@@ -36,6 +36,7 @@ pub mod connection;
 mod error;
 mod frame;
 mod limits;
+mod long_strings;
 mod message;
 pub mod permission;
 #[cfg(feature = "presets")]

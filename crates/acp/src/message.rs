@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::frame::check_shape;
+use crate::long_strings::LongStrings;
 use crate::schema::{self, RequestId, SessionNotification};
 use crate::text::whole_or_size;
 use crate::{Error, Limits, Result};
@@ -85,19 +86,16 @@ impl<'a> Checked<'a> {
     }
 
     /// Parses the commonest frame in one pass. `None` sends the caller to [`Self::message`].
-    pub(crate) fn update(self) -> Option<SessionNotification> {
+    pub(crate) fn update<T: Deserialize<'a>>(self) -> Option<T> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
-        struct Update<'a> {
+        struct Update<'a, T> {
             jsonrpc: &'a str,
             method: &'a str,
-            params: SessionNotification,
+            params: T,
         }
-        let head = &self.0.as_bytes()[..self.0.len().min(64)];
-        head.windows(8)
-            .any(|window| window == b"/update\"")
-            .then_some(())?;
-        let update: Update<'_> = parse(self.0).ok()?;
+        looks_like_update(self.0.as_bytes()).then_some(())?;
+        let update: Update<'_, T> = parse(self.0).ok()?;
         (update.jsonrpc == "2.0" && update.method == "session/update").then_some(update.params)
     }
 
@@ -137,6 +135,21 @@ impl<'a> Checked<'a> {
             _ => Err(invalid(&"neither a request, a notification nor a response")),
         }
     }
+}
+
+fn looks_like_update(frame: &[u8]) -> bool {
+    let head = &frame[..frame.len().min(64)];
+    head.windows(8).any(|window| window == b"/update\"")
+}
+
+/// An update that holds a long string, and its weight. `None` for any other frame, and for one that breaks a limit:
+/// [`Checked::new`] says what is wrong with it.
+pub(crate) fn long_update(frame: &[u8], limits: &Limits) -> Option<(SessionNotification, usize)> {
+    (frame.len() <= limits.frame && looks_like_update(frame)).then_some(())?;
+    let (outline, strings) = LongStrings::lift(frame)?;
+    let checked = Checked::new(&outline, limits).ok()??;
+    let note = serde_json::from_value(strings.restore(checked.update()?)?).ok()?;
+    Some((note, checked.weight() - outline.len() + frame.len()))
 }
 
 /// Parses JSON from a [`Checked`] frame, whose depth is already bounded.

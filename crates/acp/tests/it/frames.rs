@@ -50,6 +50,68 @@ fn frame_bounds_endless_line() {
     );
 }
 
+/// An update whose tool call has this JSON as its input.
+fn with_input(title: &str, input: &str) -> String {
+    let update = format!(
+        r#"{{"sessionUpdate":"tool_call","toolCallId":"t","title":{},"rawInput":{input}}}"#,
+        json!(title)
+    );
+    format!(
+        r#"{{"jsonrpc":"2.0","method":"session/update","params":{{"sessionId":"s","update":{update}}}}}"#
+    )
+}
+
+#[test]
+fn frame_bounds_hold_beside_a_long_string() {
+    let title = "if a { \"é\" }, [\n".repeat(1000);
+    let receive = |frame: &[u8], change: fn(&mut Limits)| connection(limits(change)).receive(frame);
+    let frame = with_input(&title, "[[[1, 2, 3]]]");
+    let Ok(Some(Event::Update(note))) = receive(frame.as_bytes(), |_| {}) else {
+        panic!("not an update");
+    };
+    assert_eq!(
+        json!(note),
+        serde_json::from_str::<Value>(&frame).unwrap()["params"]
+    );
+    let changes: [fn(&mut Limits); 3] = [
+        |limits| limits.depth = 5,
+        |limits| limits.values = 10,
+        |limits| limits.frame = 10_000,
+    ];
+    for change in changes {
+        assert!(matches!(
+            receive(frame.as_bytes(), change),
+            Err(Error::Limit { .. })
+        ));
+    }
+    let mut broken = frame.clone().into_bytes();
+    broken[frame.rfind('é').unwrap()] = 0xff;
+    let twice = frame.replace(r#""params""#, r#""method":"session/update","params""#);
+    for frame in [&broken, twice.as_bytes()] {
+        assert!(matches!(receive(frame, |_| {}), Err(Error::Protocol(_))));
+    }
+}
+
+#[test]
+fn frame_bounds_json_cannot_hide_in_a_string() {
+    for name in [
+        "$serde_json::private::RawValue",
+        "\\u0024serde_json::private::RawValue",
+    ] {
+        let frame = with_input("", &format!(r#"{{"{name}" : "[0,0,0]"}}"#));
+        let error = connection(Limits::default())
+            .receive(frame.as_bytes())
+            .unwrap_err();
+        assert!(matches!(error, Error::Protocol(_)), "{error}");
+        let as_text = with_input("", &format!(r#"["{name}"]"#));
+        assert!(
+            connection(Limits::default())
+                .receive(as_text.as_bytes())
+                .is_ok()
+        );
+    }
+}
+
 #[test]
 fn frame_bounds_deep_and_wide_json() {
     let nested = |depth: usize| {
