@@ -113,7 +113,7 @@ pub struct Notifier(pub(super) Arc<dyn Fn(&str) + Send + Sync>);
 
 impl Notifier {
     /// Shows `text` in each turn that is running, or else at the start of the next. A turn shows the same text
-    /// once, and at most 32 texts.
+    /// once, and at most 32 texts. The profile's redactor applies once [`Launcher::launch`] has returned.
     pub fn notify(&self, text: &str) {
         (self.0)(text);
     }

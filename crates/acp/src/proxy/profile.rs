@@ -1,6 +1,10 @@
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::buffers::Buffers;
+use super::redaction::{self, Mask};
 use crate::permission::Policy;
 use crate::services::Services;
 use crate::{Files, SessionConfig, Terminals};
@@ -14,6 +18,7 @@ pub struct Profile {
     pub(super) instructions: String,
     pub(super) editor_writes: bool,
     pub(super) buffers: Buffers,
+    pub(super) mask: Option<Box<dyn Mask>>,
 }
 
 impl Default for Profile {
@@ -25,6 +30,7 @@ impl Default for Profile {
             instructions: String::new(),
             editor_writes: false,
             buffers: Buffers::default(),
+            mask: None,
         }
     }
 }
@@ -85,6 +91,15 @@ impl Profile {
         self
     }
 
+    /// Redacts what the editor is shown: updates, requests, answers, errors, notices and the output of terminals. A
+    /// secret is also found across the chunks of a message or thought. Ids and the protocol's own words are left as
+    /// they are, and so are files. Give [`Agent::stderr`](super::Agent::stderr) a tail that is redacted already.
+    #[cfg(feature = "redact")]
+    pub fn redactor(mut self, redactor: stockade_envguard::Redactor) -> Self {
+        self.mask = Some(Box::new(redactor));
+        self
+    }
+
     /// Has the editor carry out the writes that the policy allows, so that they land in its buffers.
     ///
     /// The editor opens the path outside the sandbox, after the check. An agent that swaps in a link at the right
@@ -92,6 +107,18 @@ impl Profile {
     pub fn dangerously_write_through_editor(mut self) -> Self {
         self.editor_writes = true;
         self
+    }
+
+    pub(super) fn redact(&self, value: &mut Value) {
+        if let Some(mask) = &self.mask {
+            redaction::redact(value, &**mask);
+        }
+    }
+
+    pub(super) fn redacted<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.mask
+            .as_ref()
+            .map_or(text.into(), |mask| mask.text(text))
     }
 
     pub(super) fn forbids(&self, mode: &str) -> bool {

@@ -1,7 +1,8 @@
 //! Edits to messages on their way through.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
-use std::path::{Component, Path};
+use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
@@ -121,12 +122,18 @@ pub(super) fn hide_forbidden_modes(holder: &mut Value, profile: &Profile) {
     }
 }
 
-/// An editor opens a listed conversation with the listed `cwd`, which would pick the next workspace.
-pub(super) fn keep_listed_inside(result: &mut Value, workspace: Option<&Path>) {
+/// An editor opens a listed conversation with the listed `cwd`, which would pick the next workspace. Even a folder
+/// inside this one is too much: as a workspace of its own, a hidden or protected folder would be neither.
+pub(super) fn keep_listed_inside(
+    result: &mut Value,
+    workspace: Option<&Path>,
+    named_by_editor: &HashSet<PathBuf>,
+) {
     retain(result.get_mut("sessions"), |session| {
         let cwd = Path::new(session["cwd"].as_str().unwrap_or_default());
-        workspace.is_some_and(|workspace| cwd.starts_with(workspace))
-            && !cwd.components().any(|part| part == Component::ParentDir)
+        workspace.is_some_and(|workspace| {
+            cwd == workspace || cwd.starts_with(workspace) && named_by_editor.contains(cwd)
+        })
     });
 }
 

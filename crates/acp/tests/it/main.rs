@@ -11,6 +11,7 @@ mod policy;
 mod presets;
 mod proxy;
 mod proxy_files;
+mod proxy_redaction;
 #[cfg(target_os = "linux")]
 mod sandboxed;
 mod support;

@@ -158,11 +158,20 @@ fn each_cwd_gets_its_own_agent_which_cannot_speak_for_another() {
 fn policy_source_an_agent_cannot_name_the_next_workspace() {
     let (_scratch, [ws, other]) = folders(["ws", "other"]);
     std::os::unix::fs::symlink(&other, ws.join("link")).unwrap();
-    let listed = [ws.clone(), other, ws.join("../other"), ws.join("link")]
-        .map(|cwd| json!({ "sessionId": "s", "cwd": cwd }));
+    let [hidden, opened] = [".claude", "opened"].map(|name| ws.join(name));
+    std::fs::create_dir(&opened).unwrap();
+    let listed = [
+        ws.clone(),
+        other,
+        ws.join("../other"),
+        ws.join("link"),
+        hidden,
+        opened.clone(),
+    ]
+    .map(|cwd| json!({ "sessionId": "s", "cwd": cwd }));
     let mut editor = plain(json!({ "answers": { "session/list": { "sessions": listed } } }));
     let sessions = editor.call("session/list", json!({ "cwd": ws })).unwrap()["sessions"].take();
-    assert_eq!(sessions, json!([listed[0], listed[3]]));
+    assert_eq!(sessions, json!([listed[0]]));
     assert!(
         editor
             .call("session/load", listed[3].clone())
@@ -173,6 +182,10 @@ fn policy_source_an_agent_cannot_name_the_next_workspace() {
     editor.call("session/load", session.clone()).unwrap();
     editor.prompt(&session).unwrap();
     assert_eq!(editor.launches.lock().unwrap().started.len(), 2);
+
+    editor.open(&opened).unwrap();
+    let sessions = editor.call("session/list", json!({ "cwd": ws })).unwrap()["sessions"].take();
+    assert_eq!(sessions, json!([listed[0], listed[5]]));
 }
 
 #[test]

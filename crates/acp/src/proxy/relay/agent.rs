@@ -53,9 +53,13 @@ impl Relay {
                 id: RequestId::Number(id),
                 result,
             } if peer.sent.contains_key(&id) => {
-                let outcome = match result {
-                    Ok(result) => Ok(scrubbed(result)?),
-                    Err(error) => Err(scrubbed(error)?),
+                let (Ok(payload) | Err(payload)) = result;
+                let mut payload = scrubbed(payload)?;
+                peer.profile.redact(&mut payload);
+                let outcome = if result.is_ok() {
+                    Ok(payload)
+                } else {
+                    Err(payload)
                 };
                 let purpose = peer.sent.remove(&id).ok_or(Error::Closed)?.purpose;
                 let waiting = purpose.asked().map(|asked| asked.id.clone());
@@ -109,6 +113,12 @@ impl Relay {
     }
 
     fn answer_asked(&mut self, agent: AgentId, asked: Asked, mut outcome: Outcome) -> Result<()> {
+        // Other answers can come in the middle of a sentence.
+        if let Some(session) = &asked.session
+            && matches!(asked.method.as_str(), "session/prompt" | "session/load")
+        {
+            self.finish_text(agent, session);
+        }
         if opens_conversation(&asked.method) {
             return self.opened(agent, asked, outcome);
         }
@@ -120,7 +130,9 @@ impl Relay {
             rewrite::hide_forbidden_modes(result, &peer.profile);
             match (asked.method.as_str(), &asked.session) {
                 ("authenticate" | "logout", _) => self.login = asked.login,
-                ("session/list", _) => rewrite::keep_listed_inside(result, peer.site.workspace()),
+                ("session/list", _) => {
+                    rewrite::keep_listed_inside(result, peer.site.workspace(), &self.folders)
+                }
                 ("session/close" | "session/delete", Some(session)) => {
                     self.close_conversation(session)
                 }

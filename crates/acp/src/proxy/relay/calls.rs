@@ -109,6 +109,7 @@ impl Relay {
         };
         let peer = self.peers.get(&agent).ok_or(Error::Closed)?;
         let profile = peer.profile.clone();
+        profile.redact(&mut params);
         let screened = method == "session/request_permission" && profile.policy.is_some();
         let load = weight
             + peer

@@ -108,7 +108,7 @@ impl Relay {
         }
     }
 
-    fn site(&self, params: &mut Value, place: Place<'_>) -> Result<Site, String> {
+    fn site(&mut self, params: &mut Value, place: Place<'_>) -> Result<Site, String> {
         let named = Path::new(params["cwd"].as_str().unwrap_or_default());
         if !named.is_absolute() {
             return Err("cwd must be an absolute path".into());
@@ -131,6 +131,7 @@ impl Relay {
         } else {
             &workspace
         };
+        self.folders.insert(cwd.clone());
         let cwd = cwd
             .to_str()
             .ok_or_else(|| format!("ACP needs a UTF-8 path, and {} is not one", cwd.display()))?;

@@ -9,7 +9,7 @@ mod editor;
 mod task;
 mod updates;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,6 +20,7 @@ use self::calls::{AtEditor, Served};
 pub use self::calls::{Finished, Job};
 use self::conversations::{Conversation, Opening};
 use self::updates::{Notices, Screens};
+use super::redaction::Streams;
 use super::{Profile, Site, rewrite};
 use crate::message::{self, Strays};
 use crate::schema::{ErrorCode, RequestId};
@@ -82,6 +83,8 @@ pub struct Relay {
     /// By the id that the editor knows.
     conversations: HashMap<String, Conversation>,
     workspaces: Vec<PathBuf>,
+    /// Each `cwd` that an agent was given.
+    folders: HashSet<PathBuf>,
     at_editor: HashMap<i64, AtEditor>,
 }
 
@@ -100,6 +103,7 @@ struct Peer {
     tool_calls: ToolCalls,
     notices: Notices,
     screens: Screens,
+    streams: Streams,
 }
 
 /// A request or notification of the editor's.
@@ -167,6 +171,7 @@ impl Relay {
             latest: None,
             conversations: HashMap::new(),
             workspaces: Vec::new(),
+            folders: HashSet::new(),
             at_editor: HashMap::new(),
         }
     }
@@ -191,6 +196,7 @@ impl Relay {
         let Some(peer) = self.peers.remove(&agent) else {
             return;
         };
+        let reason = &peer.profile.redacted(reason);
         let waiting = peer
             .waiting
             .iter()

@@ -44,9 +44,16 @@ impl Task {
         };
         let open = self.profile.services.open.get(session, &terminal);
         let outcome = self.serve(call);
-        let Ok(output) = open.map(|open| open.output().output) else {
+        let Ok(kept) = open.map(|open| open.output()) else {
             return Next::Answer(outcome);
         };
+        // The first line of a cut output may start with half a secret, which no redactor would know.
+        let whole_lines = if kept.truncated && self.profile.mask.is_some() {
+            kept.output.split_once('\n').unwrap_or_default().1
+        } else {
+            &kept.output
+        };
+        let output = self.profile.redacted(whole_lines);
         let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(MAX_SHOWN))..];
         Next::Show(outcome, terminal.to_string(), safe_text(tail).into_owned())
     }

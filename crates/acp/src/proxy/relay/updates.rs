@@ -111,7 +111,9 @@ impl Relay {
         weight: usize,
     ) -> Result<()> {
         let is_update = method == "session/update";
+        let profile = self.peers.get(&agent).ok_or(Error::Closed)?.profile.clone();
         if is_update
+            && profile.mask.is_none()
             && let Ok(head) = parse::<Head<'_>>(raw.get())
             && matches!(
                 head.update.session_update,
@@ -150,9 +152,27 @@ impl Relay {
             {
                 peer.tool_calls.observe(&note, weight);
             }
+            let held = profile
+                .mask
+                .as_ref()
+                .and_then(|mask| peer.streams.redact(&mut params, &**mask));
             peer.screens.embed(&mut params);
+            if let Some(held) = held {
+                let session = held["sessionId"].as_str().unwrap_or_default();
+                self.pass(session, message::relayed(None, method, &held))?;
+            }
+        } else {
+            profile.redact(&mut params);
         }
         self.pass(&session, message::relayed(None, method, &params))
+    }
+
+    /// Shows the end of a conversation's text, which was held back in case it began a secret.
+    pub(super) fn finish_text(&mut self, agent: AgentId, session: &str) {
+        let peer = self.peers.get_mut(&agent);
+        if let Some(held) = peer.and_then(|peer| peer.streams.finish(session)) {
+            self.tell_editor("session/update", &held);
+        }
     }
 
     /// Gives `params` the editor's id of its conversation. False if that is not this agent's to name.
@@ -215,11 +235,11 @@ impl Relay {
 
     /// Shows `text` in an agent's conversations, as [`Notifier::notify`](crate::proxy::Notifier::notify) says.
     pub fn notify(&mut self, agent: AgentId, text: &str) {
-        let Some(Notices { texts, .. }) = self.peers.get_mut(&agent).map(|peer| &mut peer.notices)
-        else {
+        let Some(peer) = self.peers.get_mut(&agent) else {
             return;
         };
-        let text = safe_line(&whole_or_size(text)).into_owned();
+        let text = safe_line(&whole_or_size(&peer.profile.redacted(text))).into_owned();
+        let texts = &mut peer.notices.texts;
         if texts.len() < MAX_NOTICES && !texts.contains(&text) {
             texts.push(text);
             self.show_notices(agent);
