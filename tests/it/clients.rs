@@ -42,20 +42,7 @@ fn reaches_only_the_allowed(program: &str, script: &str, expected: &str) {
             ],
             &format!("{script} || exit 9"),
         );
-        // The client may be a toolchain in the home folder.
-        for name in [
-            "PATH",
-            "HOME",
-            "CARGO_HOME",
-            "RUSTUP_HOME",
-            "RUSTUP_TOOLCHAIN",
-            "PYENV_ROOT",
-        ] {
-            command.envs(std::env::var_os(name).map(|value| (name, value)));
-        }
-        command
-            .env("STOCKADE_HOME", project.home.join("state"))
-            .env("XDG_CONFIG_HOME", project.home.join("config"));
+        crate::host::lend_toolchains(&mut command, &project);
         command
             .env("URL", origin.url())
             .exits(if origin.port == allowed.port { 0 } else { 9 })

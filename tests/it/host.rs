@@ -2,6 +2,9 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::process::Command;
+
+use crate::support::Project;
 
 /// Says that a test cannot run here, past the test runner's capture. Under CI that is a failure.
 #[track_caller]
@@ -21,4 +24,21 @@ pub(crate) fn program(name: &str) -> Option<PathBuf> {
         lacks(name);
     }
     found
+}
+
+/// Lets stockade find this machine's toolchains, while its state and config stay the project's.
+pub(crate) fn lend_toolchains(command: &mut Command, project: &Project) {
+    for name in [
+        "PATH",
+        "HOME",
+        "CARGO_HOME",
+        "RUSTUP_HOME",
+        "RUSTUP_TOOLCHAIN",
+        "PYENV_ROOT",
+    ] {
+        command.envs(std::env::var_os(name).map(|value| (name, value)));
+    }
+    command
+        .env("STOCKADE_HOME", project.home.join("state"))
+        .env("XDG_CONFIG_HOME", project.home.join("config"));
 }

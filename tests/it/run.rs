@@ -186,18 +186,7 @@ fn cargo_tests_a_real_crate_with_dependencies_offline() {
     project.write("src/lib.rs", test);
 
     let mut command = project.stockade("run");
-    for name in [
-        "PATH",
-        "HOME",
-        "CARGO_HOME",
-        "RUSTUP_HOME",
-        "RUSTUP_TOOLCHAIN",
-    ] {
-        command.envs(std::env::var_os(name).map(|value| (name, value)));
-    }
-    command
-        .env("STOCKADE_HOME", project.home.join("state"))
-        .env("XDG_CONFIG_HOME", project.home.join("config"));
+    crate::host::lend_toolchains(&mut command, &project);
     let run = command
         .args(["--", "cargo", "test", "--offline", "--lib"])
         .exits(0);

@@ -9,13 +9,13 @@ use crate::support::{Finish, Project, STOCKADE};
 
 /// Takes the whole screen and never tidies up. Keys arrive one by one, and Ctrl-C is survived.
 const FULL_SCREEN: &str = r#"
-take() { stty -icanon -echo; printf '\033[?1049h\033[?25l\033[H'; }
+take() { stty -icanon -echo min 0 time 1; printf '\033[?1049h\033[?25l\033[H'; }
 trap 'echo "size $(stty size)"' WINCH
 trap 'echo interrupted' INT
 trap 'take; echo continued' CONT
 take; echo ready
 while :; do
-    key=; read -r -n 1 -t 0.1 key
+    key=$(dd bs=1 count=1 2>/dev/null)
     case $key in q) exit 3 ;; k) kill -KILL $$ ;; ?) echo "key $key" ;; esac
 done
 "#;
@@ -131,7 +131,7 @@ fn a_full_screen_program_gets_keys_resizes_and_job_control() {
     let Some(terminal) = Terminal::open() else {
         return;
     };
-    terminal.enter("$S run -- bash full");
+    terminal.enter("$S run -- sh full");
     terminal.shows("ready");
     terminal.press("x");
     terminal.shows("key x");
@@ -158,7 +158,7 @@ fn the_terminal_is_restored_after_any_exit() {
         return;
     };
     for (key, code) in [("q", 3), ("k", 137)] {
-        terminal.run_observed("-- bash full");
+        terminal.run_observed("-- sh full");
         terminal.shows("ready");
         assert_eq!(
             terminal.tmux(&["display", "-p", "#{alternate_on} #{cursor_flag}"]),
@@ -167,14 +167,14 @@ fn the_terminal_is_restored_after_any_exit() {
         terminal.press(key);
         terminal.is_restored(code);
     }
-    terminal.run_observed("--timeout 1s -- bash full");
+    terminal.run_observed("--timeout 1s -- sh full");
     terminal.is_restored(124);
     terminal.run_observed("-- no-such-program");
     terminal.is_restored(127);
 
     terminal.project.write(
         "noted",
-        "echo $$ > ../outside/pid; exec \"$1\" run -- bash full",
+        "echo $$ > ../outside/pid; exec \"$1\" run -- sh full",
     );
     terminal.enter("clear; sh -c 'sh noted \"$0\"; code=$?; stty -g > ../outside/after; echo \"status $code.\"' \"$S\"");
     terminal.shows("ready");
