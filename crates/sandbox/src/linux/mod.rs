@@ -134,7 +134,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         _ => (mountless::check(policy, landlock_abi).map(|()| 0)?, 2),
     };
     let scratch = (backend != Backend::Native)
-        .then(|| ScratchFolder::new(host))
+        .then(|| ScratchFolder::new(policy, host))
         .transpose()?;
     let (supervisor, cgroups) = supervise(policy, host, own_processes)?;
     let mut running = Confined {
@@ -219,7 +219,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
 fn supervise(policy: &Policy, host: &Host, own_processes: u64) -> Result<(Supervisor, Cgroups)> {
     let create = |pid| Cgroups::create(&policy.limits, pid, own_processes, policy.nested);
     let refusal = match create(std::process::id()) {
-        Ok(cgroups) => return Ok((Supervisor::launch(host, None)?, cgroups)),
+        Ok(cgroups) => return Ok((Supervisor::launch(policy, host, None)?, cgroups)),
         Err(refusal) => refusal,
     };
     let Some(systemd_run) = system_program(host, "systemd-run") else {
@@ -244,7 +244,7 @@ fn supervise(policy: &Policy, host: &Host, own_processes: u64) -> Result<(Superv
         ]);
         command
     };
-    let Ok(supervisor) = Supervisor::launch(host, Some(&wrapper)) else {
+    let Ok(supervisor) = Supervisor::launch(policy, host, Some(&wrapper)) else {
         return Err(refusal);
     };
     let cgroups = create(supervisor.id())?;

@@ -1,6 +1,6 @@
 //! A private folder on the host, for backends that cannot mount a tmpfs.
 
-use crate::{Error, Host, Result};
+use crate::{Error, Host, Policy, Result};
 use std::{
     fs::{self, DirBuilder},
     hash::{BuildHasher, RandomState},
@@ -20,11 +20,23 @@ pub(super) fn unique_name() -> String {
 }
 
 impl ScratchFolder {
-    pub(super) fn new(host: &Host) -> Result<Self> {
-        let parent = host
+    /// Makes it in the temporary folder, unless that is in the workspace.
+    pub(super) fn new(policy: &Policy, host: &Host) -> Result<Self> {
+        let workspace = policy
+            .workspace
+            .as_ref()
+            .and_then(|path| host.current_dir().join(path).canonicalize().ok());
+        let places = host
             .folder("TMPDIR")
-            .and_then(|folder| folder.canonicalize().ok())
-            .or_else(|| Path::new("/tmp").canonicalize().ok());
+            .into_iter()
+            .chain(["/tmp", "/var/tmp"].map(Path::new));
+        let parent = places
+            .filter_map(|place| place.canonicalize().ok())
+            .find(|place| {
+                workspace
+                    .as_ref()
+                    .is_none_or(|workspace| !place.starts_with(workspace))
+            });
         let path = parent.unwrap_or_else(|| "/tmp".into()).join(unique_name());
         match DirBuilder::new().mode(0o700).create(&path) {
             Ok(()) => Ok(Self(path)),

@@ -178,10 +178,8 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
             If::Outside(1, 0xf, vec![SOCK_STREAM as u32, SOCK_SEQPACKET as u32]),
         ));
     }
-    if needs.on_host {
-        // Lowering the supervisor's limits would disarm it.
-        rules.push((SYS_prlimit64, EPERM, If::Bits(vec![(0, !0), (2, !0)])));
-    }
+    // Lowering the limits of a keeper or the supervisor would disarm it.
+    rules.push((SYS_prlimit64, EPERM, If::Bits(vec![(0, !0)])));
     if needs.for_root {
         // A set-user-id file would be a root shell for whoever runs it on the host.
         let creating = (O_CREAT | O_TMPFILE & !O_DIRECTORY) as u32;

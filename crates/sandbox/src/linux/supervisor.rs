@@ -9,7 +9,7 @@ use super::{
     script::{Message, Script, Step},
 };
 use crate::{
-    Error, Host, Note, Result,
+    Error, Host, Note, Policy, Result,
     engine::read_event,
     error::During,
     wire::{self, EVENT_BYTES, MAX_FDS, event, request, stage},
@@ -57,7 +57,11 @@ struct State {
 
 impl Supervisor {
     /// Starts the supervisor, through `wrapper` if that is given. It waits for [`Self::order`].
-    pub(super) fn launch(host: &Host, wrapper: Option<&dyn Fn() -> Command>) -> Result<Self> {
+    pub(super) fn launch(
+        policy: &Policy,
+        host: &Host,
+        wrapper: Option<&dyn Fn() -> Command>,
+    ) -> Result<Self> {
         let (control, their_control) = UnixStream::pair().during("make a socket pair")?;
         let (lifeline, their_lifeline) = UnixStream::pair().during("make a socket pair")?;
         let spawn = |program: &Path| {
@@ -88,7 +92,7 @@ impl Supervisor {
         let (process, on_disk) = match from_memory {
             Some(Ok(process)) => (process, None),
             _ => {
-                let folder = ScratchFolder::new(host)?;
+                let folder = ScratchFolder::new(policy, host)?;
                 let step = format_args!(
                     "start the init from memory or from {} (set TMPDIR to a folder that allows programs)",
                     folder.path().display()

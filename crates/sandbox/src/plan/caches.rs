@@ -2,6 +2,7 @@
 
 use super::{
     Plan,
+    credentials::{drop_credentials, has_credential},
     view::{Kind, Rule},
 };
 use crate::{
@@ -121,27 +122,4 @@ impl Plan {
             );
         }
     }
-}
-
-fn drop_credentials(table: &mut toml::Table) {
-    table.retain(|key, value| {
-        if let Some(inner) = value.as_table_mut() {
-            drop_credentials(inner);
-            return true;
-        }
-        !["token", "secret", "credential"]
-            .iter()
-            .any(|word| key.contains(word))
-            && !value.as_str().is_some_and(has_credential)
-    });
-}
-
-/// Whether a URL has a user, a query or a variable in it.
-fn has_credential(url: &str) -> bool {
-    url.split_once("://").is_some_and(|(_, rest)| {
-        rest.split('/')
-            .next()
-            .is_some_and(|host| host.contains('@'))
-            || rest.contains(['?', '$'])
-    })
 }

@@ -77,7 +77,7 @@ impl Plan {
                 (!path.starts_with("/proc")).then(|| grant.clone()),
             ),
             Rule::Credential => (
-                format!("{top} often holds a credential"),
+                format!("{top} is shown without the lines that may be credentials"),
                 Some(grant.clone()),
             ),
             Rule::Home => (

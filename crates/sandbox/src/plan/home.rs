@@ -135,7 +135,11 @@ impl Plan {
 
     pub(super) fn add_git_config(&mut self) {
         let file = PathBuf::from(OWN_FOLDER).join("gitconfig");
-        let mut text = b"[include]\npath = /etc/gitconfig\n".to_vec();
+        let mut text = Vec::new();
+        // Without mounts a scrubbed file is an unreadable one, at which git would stop.
+        if self.view.source(Path::new("/etc/gitconfig")).is_some() {
+            text.extend(b"[include]\npath = /etc/gitconfig\n");
+        }
         if User::current().for_root {
             // Root's files have another owner inside, and git would read them all to see why.
             text.extend(b"[core]\ncheckStat = minimal\n");

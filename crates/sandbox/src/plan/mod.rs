@@ -1,6 +1,7 @@
 //! Compiles a policy into a plan. Every backend, and `explain`, reads the same one.
 
 mod caches;
+mod credentials;
 mod explain;
 mod grants;
 mod home;

@@ -51,17 +51,6 @@ const CA_VARIABLES: &[&str] = &[
     "GIT_SSL_CAINFO",
 ];
 
-/// Files that every user can read, and that administrators put credentials in all the same.
-const CREDENTIALS: &[&str] = &[
-    "/etc/environment",
-    "/etc/npmrc",
-    "/usr/etc/npmrc",
-    "/usr/local/etc/npmrc",
-    "/etc/apt/auth.conf",
-    "/etc/apt/auth.conf.d",
-    "/etc/netrc",
-];
-
 /// The user inside the sandbox, who owns what the operator owns.
 #[derive(Clone, Copy)]
 pub(crate) struct User {
@@ -141,9 +130,7 @@ impl Plan {
                 self.view.offer(&setting, Rule::System);
             }
         }
-        for path in CREDENTIALS {
-            self.mask_credential(Path::new(path));
-        }
+        self.mask_system_credentials();
         if user.for_root {
             for settings in ["/etc", "/usr/local/etc"] {
                 self.mask_root_only(resolve(Path::new(settings)).path);
@@ -162,22 +149,6 @@ impl Plan {
                 path
             },
         );
-    }
-
-    /// Masks a credential that would otherwise be in view.
-    pub(super) fn mask_credential(&mut self, path: &Path) {
-        if let Ok(found) = path.symlink_metadata()
-            && !found.is_symlink()
-            && self.view.shows(path)
-        {
-            // An empty file, since tools stop at one that they cannot read.
-            let kind = if found.is_dir() {
-                Kind::Blank
-            } else {
-                Kind::file("")
-            };
-            self.view.insert(path, kind, Rule::Credential);
-        }
     }
 
     /// Masks what an ordinary user could not read.

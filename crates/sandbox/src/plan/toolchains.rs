@@ -303,7 +303,7 @@ impl Search<'_> {
             .iter()
             .flat_map(|prefix| PREFIX_CREDENTIALS.iter().map(|name| prefix.join(name)))
         {
-            self.plan.mask_credential(&credential);
+            self.plan.scrub(&credential);
         }
         found
     }

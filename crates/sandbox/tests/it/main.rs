@@ -12,6 +12,7 @@ mod live;
 mod no_shell;
 mod ordinary_work;
 mod policy;
+mod settings;
 mod support;
 mod survivors;
 mod toolchains;

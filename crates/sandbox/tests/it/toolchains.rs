@@ -86,7 +86,7 @@ fn host_hidden_credentials_beside_toolchains_stay_out() {
         ];
         secrets
             .iter()
-            .for_each(|path| write(home.join(path), SECRET));
+            .for_each(|path| write(home.join(path), &format!("_authToken={SECRET}")));
         write(
             home.join(".cargo/config.toml"),
             &format!(

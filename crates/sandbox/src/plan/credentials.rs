@@ -1,0 +1,93 @@
+//! Settings files that a tool needs, and that people put credentials in.
+
+use super::{
+    Plan,
+    view::{Kind, Rule},
+};
+use crate::files::{entries, read_text, resolve};
+use std::path::Path;
+
+/// Any line of these may be a credential.
+const BLANKED: &[&str] = &[
+    "/etc/environment",
+    "/etc/netrc",
+    "/etc/apt/auth.conf",
+    "/etc/apt/auth.conf.d",
+];
+
+/// These say where packages come from, so only their suspect lines go.
+const SCRUBBED: &[&str] = &[
+    "/etc/npmrc",
+    "/usr/etc/npmrc",
+    "/usr/local/etc/npmrc",
+    "/etc/pip.conf",
+    "/etc/gitconfig",
+];
+
+const SUSPECT_WORDS: &[&str] = &["token", "secret", "password", "_auth", "extraheader"];
+
+impl Plan {
+    pub(super) fn mask_system_credentials(&mut self) {
+        for path in BLANKED.iter().map(Path::new) {
+            if !path.is_dir() {
+                self.drop_lines(path, |line| !line.trim().is_empty());
+            } else if entries(path).next().is_some() && self.view.shows(&resolve(path).path) {
+                self.view
+                    .insert(resolve(path).path, Kind::Blank, Rule::Credential);
+            }
+        }
+        SCRUBBED.iter().for_each(|path| self.scrub(Path::new(path)));
+    }
+
+    /// Replaces a settings file in view, if it has a line that looks like a credential.
+    pub(super) fn scrub(&mut self, path: &Path) {
+        self.drop_lines(path, |line| {
+            has_credential(line)
+                || SUSPECT_WORDS
+                    .iter()
+                    .any(|word| line.to_lowercase().contains(word))
+        });
+    }
+
+    fn drop_lines(&mut self, path: &Path, suspect: impl Fn(&str) -> bool) {
+        if !path.is_file() {
+            return;
+        }
+        // One that cannot be read as text is left blank.
+        let (text, path) = (read_text(path), resolve(path).path);
+        if text.as_ref().is_none_or(|text| text.lines().any(&suspect)) && self.view.shows(&path) {
+            let kept = text
+                .iter()
+                .flat_map(|text| text.lines())
+                .filter(|line| !suspect(line));
+            self.view.insert(
+                path,
+                Kind::file(kept.map(|line| format!("{line}\n")).collect::<String>()),
+                Rule::Credential,
+            );
+        }
+    }
+}
+
+pub(super) fn drop_credentials(table: &mut toml::Table) {
+    table.retain(|key, value| {
+        if let Some(inner) = value.as_table_mut() {
+            drop_credentials(inner);
+            return true;
+        }
+        !["token", "secret", "credential"]
+            .iter()
+            .any(|word| key.contains(word))
+            && !value.as_str().is_some_and(has_credential)
+    });
+}
+
+/// Whether a URL has a user, a query or a variable in it.
+pub(super) fn has_credential(url: &str) -> bool {
+    url.split_once("://").is_some_and(|(_, rest)| {
+        rest.split('/')
+            .next()
+            .is_some_and(|host| host.contains('@'))
+            || rest.contains(['?', '$'])
+    })
+}
