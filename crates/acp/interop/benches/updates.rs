@@ -1,8 +1,10 @@
 //! Updates through a pipe: our client's rate beside the official SDK's, from the same agent in the same run.
 //!
-//! The agent is this program. It writes frames that it built before the turn, so the client is what is timed.
+//! The agent is this program. It writes frames that it built before the turn, so the client is what is timed. The
+//! bare pipe, read and thrown away, is the least that any client could take.
 
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -40,37 +42,71 @@ fn main() -> Outcome<()> {
             count.to_string(),
             size.to_string(),
         ];
-        let (mut best_ours, mut best_sdk) = (Duration::MAX, Duration::MAX);
-        for _ in 0..3 {
+        let [mut best_ours, mut best_sdk, mut best_pipe] = [Duration::MAX; 3];
+        for _ in 0..5 {
             let bytes = Arc::new(AtomicUsize::new(0));
             best_ours = best_ours.min(ours(&argv, bytes.clone())?);
             best_sdk = best_sdk.min(runtime.block_on(sdk(&argv, bytes.clone()))?);
+            best_pipe = best_pipe.min(bare_pipe(&argv, count, size)?);
             assert_eq!(bytes.load(Relaxed), 2 * count * size);
         }
         let ratio = best_sdk.as_secs_f64() / best_ours.as_secs_f64();
         println!(
-            "{count} updates of {size} bytes: ours {best_ours:.0?}, SDK {best_sdk:.0?}, {ratio:.2}x its rate"
+            "{count} updates of {size} bytes: ours {best_ours:.2?}, SDK {best_sdk:.2?}, {ratio:.2}x its rate (bare pipe {best_pipe:.2?})"
         );
     }
     Ok(())
 }
 
-fn agent(count: usize, size: usize) -> Outcome<()> {
+fn frame(size: usize) -> String {
     let text: String = LINE.chars().cycle().take(size).collect();
     let update = json!({ "sessionUpdate": "agent_message_chunk", "content": { "type": "text", "text": text } });
     let params = json!({ "sessionId": "scripted-1", "update": update });
     let frame = json!({ "jsonrpc": "2.0", "method": "session/update", "params": params });
-    Script::new([Step::Raw(format!("{frame}\n").repeat(count))])
+    format!("{frame}\n")
+}
+
+fn agent(count: usize, size: usize) -> Outcome<()> {
+    Script::new([Step::Raw(frame(size).repeat(count))])
         .serve(std::io::stdin(), std::io::stdout())?;
     Ok(())
 }
 
-fn ours(argv: &[String], bytes: Arc<AtomicUsize>) -> Outcome<Duration> {
-    let mut child = Command::new(&argv[0])
+fn bare_pipe(argv: &[String], count: usize, size: usize) -> Outcome<Duration> {
+    let mut child = spawn(argv)?;
+    let mut to_agent = child.stdin.take().ok_or("no stdin")?;
+    let mut from_agent =
+        BufReader::with_capacity(64 << 10, child.stdout.take().ok_or("no stdout")?);
+    writeln!(to_agent, "{}", json!({ "id": 1, "method": "session/new" }))?;
+    from_agent.skip_until(b'\n')?;
+    let prompt =
+        json!({ "id": 2, "method": "session/prompt", "params": { "sessionId": "scripted-1" } });
+    let mut left = frame(size).len() * count;
+    let start = Instant::now();
+    writeln!(to_agent, "{prompt}")?;
+    // Finding each line's end would be work, so this reads by size.
+    while left > 0 {
+        let read = from_agent.fill_buf()?.len();
+        assert_ne!(read, 0);
+        from_agent.consume(read);
+        left = left.saturating_sub(read);
+    }
+    let elapsed = start.elapsed();
+    drop(to_agent);
+    child.wait()?;
+    Ok(elapsed)
+}
+
+fn spawn(argv: &[String]) -> std::io::Result<Child> {
+    Command::new(&argv[0])
         .args(&argv[1..])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
-        .spawn()?;
+        .spawn()
+}
+
+fn ours(argv: &[String], bytes: Arc<AtomicUsize>) -> Outcome<Duration> {
+    let mut child = spawn(argv)?;
     let client = Client::builder()
         .on_update(move |note| {
             _ = bytes.fetch_add(message_text(&note.update).map_or(0, str::len), Relaxed)
