@@ -18,7 +18,7 @@ pub(crate) use self::flags::Flags;
 use self::flags::{Keys, Profile};
 pub(crate) use self::report::ReportFile;
 use self::sources::Sources;
-pub(crate) use self::sources::{config_file, read_config};
+pub(crate) use self::sources::{Named, config_file, read_config};
 pub(crate) use self::values::path as path_value;
 pub(crate) use self::wiring::{Connection, Traffic, Wiring, redact_error};
 use crate::print;
@@ -37,19 +37,29 @@ pub(crate) struct Settings {
     pub(crate) keys: Keys,
     /// The same without the config folder's: what was asked of this very run.
     named: Keys,
+    /// Serves the proxy even with no host allowed, so that each denial is heard of.
+    pub(crate) always_proxy: bool,
     /// Patterns for the `--policy` files that lie in the workspace.
     policy_files: Vec<String>,
 }
 
 impl Settings {
     pub(crate) fn new(flags: &Flags) -> Result<Self> {
-        let host = Host::current()?;
+        let (named, host) = (Named::read(flags)?, Host::current()?);
+        let workspace = match named.workspace(&host) {
+            Some(folder) => folder,
+            None => host.default_workspace()?,
+        };
+        Self::in_workspace(&named, workspace, host)
+    }
+
+    pub(crate) fn in_workspace(named: &Named, workspace: PathBuf, host: Host) -> Result<Self> {
         let Sources {
             workspace,
             named,
             all: keys,
             in_workspace,
-        } = Sources::read(flags, &host)?;
+        } = Sources::read(named, workspace, &host)?;
         let folder = starting_folder(&workspace, host.current_dir());
         let sandbox = sandbox_policy(workspace, keys.clone())?;
 
@@ -64,6 +74,7 @@ impl Settings {
             env,
             folder,
             keys,
+            always_proxy: false,
             named,
             policy_files: in_workspace,
         })

@@ -23,17 +23,37 @@ pub(super) struct Sources {
     pub(super) in_workspace: Vec<String>,
 }
 
-impl Sources {
-    pub(super) fn read(flags: &Flags, host: &Host) -> Result<Self> {
-        let mut named = Keys::default();
+/// The flags and the files that they name, read once however many sandboxes follow: a file may
+/// change meanwhile, and a pipe is empty the second time.
+pub(crate) struct Named {
+    keys: Keys,
+    files: Vec<PathBuf>,
+    no_config: bool,
+}
+
+impl Named {
+    pub(crate) fn read(flags: &Flags) -> Result<Self> {
+        let mut keys = Keys::default();
         for path in &flags.files {
-            named.add(file::read(path)?);
+            keys.add(file::read(path)?);
         }
-        named.add(flags.keys.clone());
-        let workspace = match &named.workspace {
-            Some(folder) => host.current_dir().join(folder),
-            None => host.default_workspace()?,
-        };
+        keys.add(flags.keys.clone());
+        Ok(Self {
+            keys,
+            files: flags.files.clone(),
+            no_config: flags.no_config,
+        })
+    }
+
+    /// The workspace that they name, if any.
+    pub(crate) fn workspace(&self, host: &Host) -> Option<PathBuf> {
+        Some(host.current_dir().join(self.keys.workspace.as_ref()?))
+    }
+}
+
+impl Sources {
+    pub(super) fn read(flags: &Named, workspace: PathBuf, host: &Host) -> Result<Self> {
+        let named = flags.keys.clone();
         let real = route(&workspace)?.end;
 
         let mut in_workspace = Vec::new();
@@ -81,7 +101,7 @@ pub(crate) fn read_config(path: &Path) -> Result<Keys> {
     Ok(keys)
 }
 
-fn config(path: &Path, workspace: &Path, flags: &Flags) -> Result<Keys> {
+fn config(path: &Path, workspace: &Path, flags: &Named) -> Result<Keys> {
     let found = route(path)?;
     if flags
         .files

@@ -92,6 +92,7 @@ impl Wiring {
         for api in &keys.broker {
             egress = egress.broker(capped(api.broker(parent)?));
         }
+        egress = egress.always_proxy(settings.always_proxy);
         // An unusable proxy setting must not stop a run that stays offline.
         if !egress.ports().is_empty() {
             egress = egress.upstream_proxy(UpstreamProxy::from_vars(parent.iter())?);
