@@ -11,10 +11,15 @@ mod digest;
 mod doctor;
 mod exit;
 mod explain;
+mod keygen;
 mod policy;
 mod print;
+#[allow(dead_code, reason = "no command signs yet")]
+mod receipt;
 mod run;
 mod scripted_agent;
+mod table;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -29,6 +34,8 @@ use serde_json::json;
 enum Command {
     Run(run::Args),
     Agent(agent::Args),
+    Keygen(keygen::Args),
+    Verify(verify::Args),
     Doctor(doctor::Args),
     Explain(explain::Args),
     Digest(digest::Args),
@@ -43,6 +50,8 @@ impl Command {
         match self {
             Self::Run(args) => run::main(args),
             Self::Agent(args) => agent::main(args),
+            Self::Keygen(args) => keygen::main(args),
+            Self::Verify(args) => verify::main(args),
             Self::Doctor(args) => doctor::main(args),
             Self::Explain(args) => explain::main(args),
             Self::Digest(args) => digest::main(args),

@@ -15,3 +15,4 @@ mod scripted;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
+mod verify;

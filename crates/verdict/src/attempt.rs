@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{NodeRecord, Reason};
+use crate::{Comparison, Digest, NodeRecord, Reason};
 
 /// The facts of one try at a task, as the trusted side observed them: the input of [`close`](crate::close).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +24,12 @@ pub struct Attempt {
     /// Whatever else the trusted side holds against it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub objections: Vec<Reason>,
+    /// The runs of each differential check.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub comparisons: Vec<Comparison>,
+    /// The tree that was checked.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tree: Option<Digest>,
 }
 
 impl Attempt {
@@ -35,6 +41,8 @@ impl Attempt {
             checks: Vec::new(),
             frozen_changes: Vec::new(),
             objections: Vec::new(),
+            comparisons: Vec::new(),
+            tree: None,
         }
     }
 
@@ -52,6 +60,20 @@ impl Attempt {
             name: name.into(),
             status,
         });
+        self
+    }
+
+    /// Records the runs of a differential check.
+    #[must_use]
+    pub fn comparison(mut self, runs: Comparison) -> Self {
+        self.comparisons.push(runs);
+        self
+    }
+
+    /// Records which tree was checked. A receipt for any other is then refused.
+    #[must_use]
+    pub fn on_tree(mut self, tree: impl Into<Digest>) -> Self {
+        self.tree = Some(tree.into());
         self
     }
 

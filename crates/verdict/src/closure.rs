@@ -1,45 +1,44 @@
-//! The closure rule for one task.
+//! The closure rule.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
 use std::fmt;
 
 use crate::outcome::Weight;
-use crate::{Attempt, CheckStatus, Code, FaultKind, NodeRecord, Outcome, Reason, Task};
+use crate::weigh::{weigh_checks, weigh_turn};
+use crate::{Attempt, Case, Code, Outcome, Reason, Role, Step, Task};
 
-/// Proof that [`close`] found nothing wrong with an attempt. Nothing else can make one: it has no
+/// Proof that [`Case::close`] found nothing wrong. Nothing else can make one: it has no
 /// constructor, and cannot be deserialized.
 ///
 /// ```compile_fail
-/// use stockade_verdict::{Attempt, NodeRecord, Sealed, Task};
-/// let forged = Sealed { task: Task::new(), attempt: Attempt::new(NodeRecord::default()) };
+/// let forged = stockade_verdict::Sealed { case: Default::default() };
 /// ```
 #[derive(Debug, Clone)]
 pub struct Sealed {
-    task: Task,
-    attempt: Attempt,
+    case: Box<Case>,
 }
 
 impl Sealed {
-    /// What was required.
-    pub fn task(&self) -> &Task {
-        &self.task
-    }
-
-    /// What met it.
-    pub fn attempt(&self) -> &Attempt {
-        &self.attempt
+    /// What was required, and what met it.
+    pub fn case(&self) -> &Case {
+        &self.case
     }
 }
 
-/// Every reason why an attempt did not pass.
+/// Every reason why a case did not pass.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Unsealed {
     outcome: Outcome,
     reasons: Vec<Reason>,
+    case: Box<Case>,
 }
 
 impl Unsealed {
+    /// What was decided.
+    pub fn case(&self) -> &Case {
+        &self.case
+    }
+
     /// [`Outcome::Failed`] or [`Outcome::Inconclusive`].
     pub fn outcome(&self) -> Outcome {
         self.outcome
@@ -62,7 +61,7 @@ impl fmt::Display for Unsealed {
 
 impl std::error::Error for Unsealed {}
 
-/// Decides an attempt. This is a pure function: it reads no clock, file or process.
+/// Decides an attempt at one task, as a mission of one step: see [`Case::close`].
 ///
 /// A pass needs all of these: the task has a check, every run of every check passed, the turn
 /// ended normally, its one verdict says done and passes exactly the assigned targets, no frozen
@@ -78,123 +77,156 @@ impl std::error::Error for Unsealed {}
 /// | A check failed, or the agent vetoed | failed |
 /// | A check, its answer, the verdict or a judgement is missing | inconclusive |
 pub fn close(task: &Task, attempt: &Attempt) -> Result<Sealed, Unsealed> {
-    let mut reasons = attempt.objections.clone();
-    for path in &attempt.frozen_changes {
-        reasons.push(
-            Reason::new(
-                Code::FrozenChanged,
-                format!("the frozen path {path:?} changed"),
-            )
-            .about(path),
-        );
-    }
-    for fault in &attempt.faults {
-        let code = match fault.kind {
-            FaultKind::Provider => Code::ProviderFault,
-            FaultKind::Interrupted => Code::Interrupted,
-            _ => Code::TurnFaulted,
-        };
-        reasons.push(Reason::new(code, format!("the agent's turn {fault}")).caused_by(fault.kind));
-    }
-    weigh_checks(task, attempt, &mut reasons);
-    weigh_verdict(task, &attempt.node, &mut reasons);
-
-    reasons.sort_by_key(|reason| Reverse(reason.code.weight()));
-    match reasons
-        .first()
-        .filter(|reason| reason.code.weight() > Weight::Context)
-    {
-        None => Ok(Sealed {
-            task: task.clone(),
-            attempt: attempt.clone(),
-        }),
-        Some(heaviest) => Err(Unsealed {
-            outcome: heaviest.code.weight().outcome(),
-            reasons,
-        }),
-    }
+    Case::of_one(task, attempt).close()
 }
 
-fn weigh_checks(task: &Task, attempt: &Attempt, reasons: &mut Vec<Reason>) {
-    if task.checks().next().is_none() {
-        reasons.push(Reason::new(
-            Code::NoChecks,
-            "the task has no check, and only a check can pass it",
-        ));
-    }
-    for result in &attempt.checks {
-        let name = &result.name;
-        let reason = match &result.status {
-            CheckStatus::Passed => continue,
-            CheckStatus::Failed { code } => Reason::new(
-                Code::CheckFailed,
-                format!("`{name}` exited with code {code}"),
-            ),
-            CheckStatus::Faulted(fault) => {
-                Reason::new(Code::CheckFaulted, format!("`{name}` {fault}")).caused_by(fault.kind)
-            }
-        };
-        reasons.push(reason.about(name));
-    }
-    let run: BTreeSet<&str> = attempt
-        .checks
-        .iter()
-        .map(|result| result.name.as_str())
-        .collect();
-    for name in task.checks().filter(|name| !run.contains(name)) {
-        reasons.push(Reason::new(Code::CheckNotRun, format!("`{name}` was not run")).about(name));
-    }
-}
-
-fn weigh_verdict(task: &Task, node: &NodeRecord, reasons: &mut Vec<Reason>) {
-    if node.conflict.is_some() {
-        reasons.push(Reason::new(
-            Code::VerdictConflict,
-            "two differing verdicts came with the agent's token",
-        ));
-    }
-    let Some(verdict) = &node.verdict else {
-        reasons.push(Reason::new(
-            Code::NoVerdict,
-            "the agent submitted no verdict",
-        ));
-        return;
-    };
-    if !verdict.done {
-        reasons.push(Reason::new(
-            Code::AgentVeto,
-            "the agent says that the task is not done",
-        ));
-    }
-    let assigned: BTreeSet<&str> = task.targets().collect();
-    for item in &verdict.items {
-        let id = item.id.as_str();
-        if !assigned.contains(id) {
+impl Case {
+    /// Decides a mission. This is a pure function: it reads no clock, file or process.
+    ///
+    /// A pass needs all of these: the mission is running with no open attention, it has a check and
+    /// every check passed on the final tree, every live step is [cleared](Self::step_blockers), every
+    /// assertion [passed](Self::assertion_blockers) on the final tree, and there is no objection.
+    ///
+    /// # Errors
+    /// Every reason why not, the heaviest first.
+    pub fn close(self) -> Result<Sealed, Unsealed> {
+        let mut reasons = self.objections.clone();
+        if !self.running {
+            reasons.push(Reason::new(Code::NotRunning, "the mission is not running"));
+        }
+        if self.steps.iter().all(|step| step.retired) {
+            reasons.push(Reason::new(Code::TaskOpen, "the mission has no live task"));
+        }
+        for item in &self.attention {
             reasons.push(
-                Reason::new(
-                    Code::TargetUnassigned,
-                    format!("the agent judged {id:?}, which it was not given"),
-                )
-                .about(id),
-            );
-        } else if !item.passed {
-            reasons.push(
-                Reason::new(
-                    Code::TargetVetoed,
-                    format!("the agent says that {id:?} does not hold"),
-                )
-                .about(id),
+                Reason::new(Code::AttentionOpen, format!("{item} awaits a decision")).about(item),
             );
         }
+        weigh_checks(&self, &mut reasons);
+        for step in self.steps.iter().filter(|step| !step.retired) {
+            let name = |reason: Reason| {
+                if self.steps.len() > 1 {
+                    reason.in_step(&step.id)
+                } else {
+                    reason
+                }
+            };
+            reasons.extend(self.weigh_step(step).into_iter().map(name));
+        }
+        for assertion in self.required.targets() {
+            reasons.extend(self.assertion_blockers(assertion));
+        }
+
+        reasons.sort_by_key(|reason| Reverse(reason.code.weight()));
+        let case = Box::new(self);
+        match reasons.first().filter(|reason| blocks(reason)) {
+            None => Ok(Sealed { case }),
+            Some(heaviest) => Err(Unsealed {
+                outcome: heaviest.code.weight().outcome(),
+                reasons,
+                case,
+            }),
+        }
     }
-    let judged: BTreeSet<&str> = verdict.items.iter().map(|item| item.id.as_str()).collect();
-    for id in assigned.difference(&judged) {
-        reasons.push(
-            Reason::new(
-                Code::TargetUnjudged,
-                format!("the agent did not judge {id:?}"),
-            )
-            .about(id),
-        );
+
+    /// What keeps a step from being cleared; nothing if it is.
+    ///
+    /// A worker is cleared by its latest turn. So are a validator, a reviewer and a judge, but only
+    /// while the tree is the one that they saw. A gate is cleared while its targets pass.
+    pub fn step_blockers(&self, step: &Step) -> Vec<Reason> {
+        let mut reasons = self.weigh_step(step);
+        if !reasons.iter().any(blocks) {
+            reasons.clear();
+        }
+        reasons.sort_by_key(|reason| Reverse(reason.code.weight()));
+        reasons
     }
+
+    fn weigh_step(&self, step: &Step) -> Vec<Reason> {
+        if step.role == Role::Gate {
+            let open = step
+                .targets
+                .iter()
+                .filter(|id| !self.assertion_blockers(id).is_empty());
+            return open
+                .map(|id| Reason::new(Code::GateOpen, format!("{id:?} has not passed")).about(id))
+                .collect();
+        }
+        match self.latest(&step.id) {
+            None => vec![Reason::new(Code::TaskOpen, "it has not run")],
+            Some(turn)
+                if step.role != Role::Work && (turn.tree != self.tree || turn.tree.is_none()) =>
+            {
+                vec![Reason::new(
+                    Code::VerdictStale,
+                    "the tree has changed since its verdict",
+                )]
+            }
+            Some(turn) => weigh_turn(step, turn),
+        }
+    }
+
+    /// What keeps an assertion from having passed on the final tree; nothing if it has.
+    ///
+    /// It needs a live validator, and a sound pass from each one's latest turn. A failure that came
+    /// after the last of those overrides them, even from a step that has since been retired.
+    pub fn assertion_blockers(&self, id: &str) -> Vec<Reason> {
+        let reason = |code, message: String| Reason::new(code, message).about(id);
+        let covers = |step: &&Step| {
+            step.role == Role::Validate && !step.retired && step.targets.contains(id)
+        };
+        let validators: Vec<&Step> = self.steps.iter().filter(covers).collect();
+        if validators.is_empty() {
+            return vec![reason(
+                Code::AssertionUnproven,
+                format!("no validator covers {id:?}"),
+            )];
+        }
+        let on_final_tree = self
+            .turns
+            .iter()
+            .rev()
+            .filter(|turn| turn.tree == self.tree);
+        for turn in on_final_tree {
+            let verdicts = turn.node.verdict.iter().chain(&turn.node.conflict);
+            if verdicts
+                .flat_map(|verdict| &verdict.items)
+                .any(|item| item.id == id && !item.passed)
+            {
+                return vec![reason(
+                    Code::AssertionFailed,
+                    format!("{} failed {id:?}", turn.step),
+                )];
+            }
+            if validators.iter().any(|step| step.id == turn.step) {
+                break;
+            }
+        }
+        // A validator's word on another assertion has no bearing on this one.
+        let bears = |found: &Reason| {
+            let elsewhere = matches!(found.code, Code::TargetVetoed | Code::TargetUnjudged)
+                && found.subject.as_deref() != Some(id);
+            blocks(found) && !elsewhere
+        };
+        let mut reasons = Vec::new();
+        for step in validators {
+            let against: Vec<Reason> = self.weigh_step(step).into_iter().filter(bears).collect();
+            if against.iter().any(|found| found.code == Code::TargetVetoed) {
+                reasons.push(reason(
+                    Code::AssertionFailed,
+                    format!("{} failed {id:?}", step.id),
+                ));
+            } else if !against.is_empty() {
+                reasons.push(reason(
+                    Code::AssertionUnproven,
+                    format!("{} has not passed {id:?} on this tree", step.id),
+                ));
+            }
+        }
+        reasons
+    }
+}
+
+fn blocks(reason: &Reason) -> bool {
+    reason.code.weight() > Weight::Context
 }

@@ -23,22 +23,33 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
+//! [`Case`] is the same rule for work that takes several agents, and [`receipt`] signs and verifies
+//! its result. The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
 
 #![forbid(unsafe_code)]
 
 mod attempt;
+mod case;
 mod closure;
+mod differential;
+mod digest;
+mod evidence;
 #[cfg(feature = "mcp")]
 pub mod mcp;
 mod node;
 mod outcome;
+pub mod receipt;
 mod task;
 mod token;
 mod verdict;
+mod weigh;
 
 pub use attempt::{Attempt, CheckResult, CheckStatus, Fault, FaultKind};
+pub use case::{Case, Role, Step, Turn};
 pub use closure::{Sealed, Unsealed, close};
+pub use differential::{Comparison, Difference, Expect, Trial};
+pub use digest::{Digest, NotADigest};
+pub use evidence::Served;
 pub use node::{Authorized, Inbox, Node, NodeBuilder, NodeRecord, Rejection};
 pub use outcome::{Code, Outcome, Reason};
 pub use task::Task;

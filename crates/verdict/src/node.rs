@@ -1,12 +1,17 @@
 //! One agent's turn at one task: its token, and the verdict that the token's holder submits.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Task, Token, Verdict};
+use crate::evidence::Source;
+use crate::{Digest, Served, Task, Token, Verdict};
+
+/// Bounds what an agent that reads without end can add to a record.
+const MAX_SERVED: usize = 4096;
 
 type ConfirmEvidence = Box<dyn Fn(&str) -> bool + Send + Sync>;
 
@@ -23,6 +28,28 @@ struct Shared {
 }
 
 impl Shared {
+    fn note_served(&self, path: &Path, text: &str) -> Result<(), Rejection> {
+        let Some(source) = &self.rules.source else {
+            return Ok(());
+        };
+        let served = Served {
+            path: source.name(path),
+            sha256: Digest::of(text),
+        };
+        let mut record = self.record();
+        let all = &mut record.as_mut().ok_or(Rejection::Unauthorized)?.served;
+        if !all.contains(&served) {
+            if all.len() >= MAX_SERVED {
+                return Err(Rejection::Unreadable(
+                    served.path,
+                    format!("one turn may read {MAX_SERVED} files"),
+                ));
+            }
+            all.push(served);
+        }
+        Ok(())
+    }
+
     fn record(&self) -> std::sync::MutexGuard<'_, Option<NodeRecord>> {
         self.record.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -33,6 +60,7 @@ impl Shared {
 pub struct NodeBuilder {
     targets: BTreeSet<String>,
     confirm_evidence: ConfirmEvidence,
+    source: Option<Source>,
 }
 
 impl NodeBuilder {
@@ -45,6 +73,23 @@ impl NodeBuilder {
         confirm: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Self {
         self.confirm_evidence = Box::new(confirm);
+        self
+    }
+
+    /// Offers the agent `read_evidence`, and lets a verdict cite only what was served to it. This
+    /// replaces [`confirm_evidence`](Self::confirm_evidence).
+    ///
+    /// `top` is the workspace's path as the agent sees it. `read` is given the agent's text: resolve
+    /// it beneath a confined root, and cap the size.
+    pub fn serve_evidence(
+        mut self,
+        top: impl Into<PathBuf>,
+        read: impl Fn(&Path) -> io::Result<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        self.source = Some(Source {
+            top: top.into(),
+            read: Box::new(read),
+        });
         self
     }
 
@@ -74,7 +119,7 @@ impl NodeBuilder {
         match verdict
             .evidence
             .iter()
-            .find(|path| !(self.confirm_evidence)(path))
+            .find(|path| self.source.is_none() && !(self.confirm_evidence)(path))
         {
             Some(path) => Err(Rejection::MissingEvidence(path.clone())),
             None => Ok(()),
@@ -96,6 +141,7 @@ impl Node {
         NodeBuilder {
             targets: task.targets().map(str::to_owned).collect(),
             confirm_evidence: Box::new(|_| false),
+            source: None,
         }
     }
 
@@ -127,6 +173,16 @@ impl Drop for Node {
 pub struct Inbox(Weak<Shared>);
 
 impl Inbox {
+    /// Records that the trusted side served a file's text by another way, such as ACP's
+    /// `fs/read_text_file`, so that a verdict may cite it. It does nothing for a node that
+    /// [serves no evidence](NodeBuilder::serve_evidence), or that has ended.
+    pub fn served(&self, path: &Path, text: &str) {
+        if let Some(node) = self.0.upgrade() {
+            // Past the bound the read is only left uncounted, and a verdict cannot cite it.
+            let _ = node.note_served(path, text);
+        }
+    }
+
     /// Exchanges the node's token for the right to submit.
     ///
     /// # Errors
@@ -154,6 +210,31 @@ impl Authorized {
             .unwrap_or_default()
     }
 
+    /// Whether [`read_evidence`](Self::read_evidence) is on offer.
+    pub fn serves_evidence(&self) -> bool {
+        self.0
+            .upgrade()
+            .is_some_and(|node| node.rules.source.is_some())
+    }
+
+    /// Reads a text file for the agent, and records its hash.
+    ///
+    /// # Errors
+    /// [`Rejection::Unreadable`], after which the file does not count as read.
+    pub fn read_evidence(&self, path: &str) -> Result<String, Rejection> {
+        let node = self.0.upgrade().ok_or(Rejection::Unauthorized)?;
+        let refuse = |why: String| Rejection::Unreadable(path.to_owned(), why);
+        let source = node
+            .rules
+            .source
+            .as_ref()
+            .ok_or_else(|| refuse("this turn has no files".into()))?;
+        let bytes = (source.read)(Path::new(path)).map_err(|error| refuse(error.to_string()))?;
+        let text = String::from_utf8(bytes).map_err(|_| refuse("it is not UTF-8 text".into()))?;
+        node.note_served(Path::new(path), &text)?;
+        Ok(text)
+    }
+
     /// Records a verdict. Sending the same one again changes nothing.
     ///
     /// # Errors
@@ -161,10 +242,24 @@ impl Authorized {
     /// records nothing, so the agent can correct its verdict.
     pub fn submit(&self, mut verdict: Verdict) -> Result<(), Rejection> {
         let node = self.0.upgrade().ok_or(Rejection::Unauthorized)?;
+        if let Some(source) = &node.rules.source {
+            verdict
+                .evidence
+                .iter_mut()
+                .for_each(|path| *path = source.name(Path::new(path)));
+        }
         verdict.normalize();
         node.rules.admit(&verdict)?;
         let mut record = node.record();
         let record = record.as_mut().ok_or(Rejection::Unauthorized)?;
+        if node.rules.source.is_some()
+            && let Some(path) = verdict
+                .evidence
+                .iter()
+                .find(|path| !record.was_served(path))
+        {
+            return Err(Rejection::UnreadEvidence(path.clone()));
+        }
         match &record.verdict {
             None => record.verdict = Some(verdict),
             Some(first) if *first == verdict => {}
@@ -186,6 +281,15 @@ pub struct NodeRecord {
     pub verdict: Option<Verdict>,
     /// The first later verdict that differed from it. Either may be a thief's.
     pub conflict: Option<Verdict>,
+    /// The files that were served to the agent as evidence.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub served: Vec<Served>,
+}
+
+impl NodeRecord {
+    pub(crate) fn was_served(&self, path: &str) -> bool {
+        self.served.iter().any(|served| served.path == path)
+    }
 }
 
 /// Why a node refused a token or a verdict. The text is written for the agent to read.
@@ -204,6 +308,14 @@ pub enum Rejection {
     /// The verdict cites a path that could not be confirmed.
     #[error("{0:?} is not a file that you can cite: remove it from `evidence` and submit again")]
     MissingEvidence(String),
+    /// The verdict cites a file that was not served to its agent.
+    #[error(
+        "you have not read {0:?}: read it with `read_evidence`, or remove it from `evidence`, and submit again"
+    )]
+    UnreadEvidence(String),
+    /// A file could not be served, for this reason.
+    #[error("{0:?} cannot be read: {1}")]
+    Unreadable(String, String),
     /// A different verdict was accepted before.
     #[error("a different verdict was already submitted, so this turn is inconclusive")]
     Conflict,

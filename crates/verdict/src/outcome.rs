@@ -38,6 +38,9 @@ pub struct Reason {
     /// The check, assertion or path that it is about.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub subject: Option<String>,
+    /// The step that it is about, in a mission of several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<String>,
     /// The kind of fault behind it, when a turn or a check gave no answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<FaultKind>,
@@ -51,6 +54,7 @@ impl Reason {
         Self {
             code,
             subject: None,
+            step: None,
             fault: None,
             message: message.into(),
         }
@@ -65,6 +69,13 @@ impl Reason {
         }
     }
 
+    pub(crate) fn in_step(self, step: &str) -> Self {
+        Self {
+            step: Some(step.to_owned()),
+            ..self
+        }
+    }
+
     pub(crate) fn caused_by(self, fault: FaultKind) -> Self {
         Self {
             fault: Some(fault),
@@ -75,7 +86,10 @@ impl Reason {
 
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.code, self.message)
+        match &self.step {
+            Some(step) => write!(f, "{}: {step}: {}", self.code, self.message),
+            None => write!(f, "{}: {}", self.code, self.message),
+        }
     }
 }
 
@@ -169,6 +183,26 @@ codes! {
     BaselineMismatch = "baseline-mismatch", Failure;
     /// A check passed on the starting tree, and fails now.
     Regression = "regression", Failure;
+    /// A check that had to show a regression passes on both trees.
+    NotReproduced = "not-reproduced", Failure;
+    /// A validator failed an assertion on the final tree.
+    AssertionFailed = "assertion-failed", Failure;
+    /// The mission has closed, or was aborted.
+    NotRunning = "not-running", Gap;
+    /// An attention item awaits a decision.
+    AttentionOpen = "attention-open", Gap;
+    /// The agent asks for the operator's attention.
+    AttentionRequested = "attention-requested", Gap;
+    /// A task has not run.
+    TaskOpen = "task-open", Gap;
+    /// A target of a gate has not passed.
+    GateOpen = "gate-open", Gap;
+    /// A verdict was given on a tree that has since changed.
+    VerdictStale = "verdict-stale", Gap;
+    /// An assertion lacks a validator's pass on the final tree.
+    AssertionUnproven = "assertion-unproven", Gap;
+    /// A verdict cites a file that was never served to its agent.
+    EvidenceUnread = "evidence-unread", Gap;
     /// Runs of one check on one tree gave different answers.
     RunsDisagree = "runs-disagree", Gap;
     /// A differential check has too few runs, or they did not share one environment.

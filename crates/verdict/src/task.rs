@@ -1,8 +1,10 @@
 //! What the operator asks for.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+
+use crate::Expect;
 
 /// What the operator requires of one task. Nothing that an agent sends can change it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,6 +12,7 @@ use serde::{Deserialize, Serialize};
 pub struct Task {
     checks: Vec<String>,
     targets: BTreeSet<String>,
+    differentials: BTreeMap<String, Expect>,
 }
 
 impl Task {
@@ -26,6 +29,28 @@ impl Task {
             self.checks.push(name);
         }
         self
+    }
+
+    /// Requires a check to show a fix or a regression. Its name ties it to its
+    /// [`Comparison`](crate::Comparison).
+    #[must_use]
+    pub fn differential(mut self, name: impl Into<String>, expect: Expect) -> Self {
+        self.differentials.insert(name.into(), expect);
+        self
+    }
+
+    /// The required differential checks, sorted.
+    pub fn differentials(&self) -> impl Iterator<Item = (&str, Expect)> {
+        self.differentials
+            .iter()
+            .map(|(name, expect)| (name.as_str(), *expect))
+    }
+
+    pub(crate) fn without_targets(&self) -> Self {
+        Self {
+            targets: BTreeSet::new(),
+            ..self.clone()
+        }
     }
 
     /// Assigns the agent an assertion, by id, that its verdict must judge.

@@ -17,6 +17,9 @@ pub struct Verdict {
     /// Paths of the files that it cites.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub evidence: Vec<String>,
+    /// A question or a warning for the operator. The task does not clear while it stands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attention: Option<String>,
 }
 
 /// An agent's judgement of one assertion.
@@ -38,6 +41,7 @@ impl Verdict {
             report: report.into(),
             items: Vec::new(),
             evidence: Vec::new(),
+            attention: None,
         }
     }
 
@@ -71,5 +75,6 @@ impl Verdict {
         self.items.sort_by(|a, b| a.id.cmp(&b.id));
         self.evidence.sort();
         self.evidence.dedup();
+        self.attention.take_if(|request| request.trim().is_empty());
     }
 }

@@ -38,6 +38,9 @@ pub const SERVER_NAME: &str = "stockade";
 /// The name of the tool that takes a [`Verdict`](crate::Verdict).
 pub const SUBMIT_VERDICT: &str = "submit_verdict";
 
+/// The name of the tool that serves a file, on a node that [has one](crate::NodeBuilder::serve_evidence).
+pub const READ_EVIDENCE: &str = "read_evidence";
+
 /// Further connections wait in the listener's backlog, which bounds what a flood can cost.
 const MAX_CONNECTIONS: usize = 64;
 

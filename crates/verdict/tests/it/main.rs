@@ -1,6 +1,9 @@
 //! The crate's promises, tested through its public API.
 
 mod closure;
+mod differential;
 #[cfg(feature = "mcp")]
 mod endpoint;
 mod node;
+mod receipt;
+mod trust;

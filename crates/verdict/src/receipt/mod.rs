@@ -1,0 +1,94 @@
+//! Signed receipts: an in-toto Statement v1 in a DSSE envelope, signed with Ed25519.
+//!
+//! A [`Receipt`] says `passed` only when it is made from a [`Sealed`](crate::Sealed). [`Verified`]
+//! comes only from [`Trust::verify`], and its level only from the verifier's own list of keys.
+//!
+//! ```
+//! use stockade_verdict::receipt::{Level, Receipt, Requirements, Run, SigningKey, Trust};
+//! use stockade_verdict::{Attempt, CheckStatus, Digest, NodeRecord, Outcome, Task, close};
+//!
+//! let tree = Digest::of("stands for a tree's digest");
+//! let attempt = Attempt::new(NodeRecord::default()).check("make", CheckStatus::Failed { code: 2 });
+//! let closed = close(&Task::new().check("make"), &attempt.on_tree(tree));
+//!
+//! let key = SigningKey::generate()?;
+//! let envelope = Receipt::new(tree, Run::new("run-1"), &closed)?.sign(&key)?;
+//!
+//! let trust = Trust::new().key("nightly", key.public_key(), Level::Ci)?;
+//! let verified = trust.verify(envelope.as_bytes())?;
+//! verified.require(&Requirements::new().level(Level::Ci).tree(tree))?;
+//! assert_eq!(verified.outcome(), Outcome::Failed);
+//! # Ok::<(), stockade_verdict::receipt::Error>(())
+//! ```
+
+mod envelope;
+mod error;
+mod exposed;
+mod key;
+mod labels;
+mod redact;
+#[cfg(feature = "trust-file")]
+mod review;
+mod run;
+mod statement;
+mod trust;
+#[cfg(feature = "trust-file")]
+mod trust_file;
+
+pub use error::{Error, ErrorKind};
+pub use exposed::Exposed;
+pub use key::{PublicKey, Signer, SigningKey};
+pub use labels::{LabelReport, Labels};
+#[cfg(feature = "trust-file")]
+pub use review::{Action, Authority};
+pub use run::{Agent, Artifact, Confinement, Run};
+pub use statement::Receipt;
+pub use trust::{Level, Requirements, Trust, Verified};
+
+/// The `predicateType` of a receipt's statement.
+pub const PREDICATE_TYPE: &str = "urn:stockade:receipt:v1";
+
+/// The JSON schema of the predicate.
+pub const PREDICATE_SCHEMA: &str = include_str!("predicate.schema.json");
+
+/// The largest receipt that is signed, and by default the largest that is verified.
+pub const MAX_BYTES: usize = 16 << 20;
+
+/// Reads a file that may not be longer than `limit`.
+fn read_bounded(path: &std::path::Path, limit: usize) -> Result<Vec<u8>, Error> {
+    use std::io::Read;
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| {
+            file.take((limit as u64).saturating_add(1))
+                .read_to_end(&mut bytes)
+        })
+        .map_err(|error| Error::io("read", path, error))?;
+    if bytes.len() > limit {
+        return Err(ErrorKind::TooLarge.saying(format!("{path:?} is larger than {limit} bytes")));
+    }
+    Ok(bytes)
+}
+
+/// Text as editors and shells save it: UTF-8, or UTF-16 after a byte-order mark.
+fn decode_text(bytes: &[u8]) -> Option<String> {
+    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        let (pairs, []) = rest.as_chunks() else {
+            return None;
+        };
+        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+}
+
+/// Reads a file that a person typed, of at most 1 MiB.
+fn read_text(path: &std::path::Path) -> Result<String, Error> {
+    let bytes = zeroize::Zeroizing::new(read_bounded(path, 1 << 20)?);
+    decode_text(&bytes).ok_or_else(|| {
+        ErrorKind::Malformed.saying(format!("{path:?} is not text; save it as UTF-8"))
+    })
+}

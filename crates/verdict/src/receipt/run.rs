@@ -1,0 +1,152 @@
+//! What a receipt binds besides the closure rule's own facts.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Digest;
+
+/// The circumstances of a run. Start from [`Run::new`] and set the fields that you know.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Run {
+    /// The harness's id for the run.
+    pub id: String,
+    /// The operator's name for it. It says nothing of who signed.
+    pub label: Option<String>,
+    /// The harness and its version.
+    pub harness: Option<String>,
+    /// The hash of the prompt, or of a mission's brief.
+    pub prompt: Option<Digest>,
+    /// The hash of a mission's plan, as it was given.
+    pub plan: Option<Digest>,
+    /// The digest of the starting tree.
+    pub start_tree: Option<Digest>,
+    /// When it started, in seconds since 1970 by the signer's clock.
+    pub started: u64,
+    /// How long it took, in milliseconds.
+    pub duration_ms: u64,
+    /// The agents that took part.
+    pub agents: Vec<Agent>,
+    /// The policy that was asked for, in the harness's own form.
+    pub policy: Value,
+    /// What was really enforced, for each sandbox that was started.
+    pub sandboxes: Vec<Confinement>,
+    /// The ignore rules under which the trees were digested, in the digester's own form.
+    pub ignore_rules: Value,
+    /// The ignored folders that checks saw. No digest covers them.
+    pub unverified: Vec<String>,
+    /// The patterns of the paths that had to stay unchanged.
+    pub frozen: Vec<String>,
+    /// The operator's set-up commands.
+    pub setup: Vec<String>,
+    /// Paths that the agent changed, and that are left out of the tree.
+    pub withheld: Vec<String>,
+    /// Changed paths that are tests.
+    pub test_edits: Vec<String>,
+    /// Changed paths that say what runs the tests.
+    pub runner_edits: Vec<String>,
+    /// Other files that are bound by hash, such as the patch, the logs and hidden check files.
+    pub artifacts: Vec<Artifact>,
+}
+
+impl Run {
+    /// A run of which only the id is known.
+    pub fn new(id: impl Into<String>) -> Self {
+        Self {
+            id: id.into(),
+            ..Self::default()
+        }
+    }
+
+    /// Sets `started` and `duration_ms`.
+    #[must_use]
+    pub fn timed(mut self, started: SystemTime, duration: Duration) -> Self {
+        self.started = started
+            .duration_since(SystemTime::UNIX_EPOCH)
+            .unwrap_or_default()
+            .as_secs();
+        self.duration_ms = duration.as_millis().try_into().unwrap_or(u64::MAX);
+        self
+    }
+}
+
+/// An agent that took part in a run.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Agent {
+    /// The operator's name or command for it.
+    pub name: String,
+    /// Its version, by its own word.
+    pub version: Option<String>,
+    /// The model that it used.
+    pub model: Option<String>,
+}
+
+impl Agent {
+    /// An agent, with its version and model where they are known.
+    pub fn new(name: impl Into<String>, version: Option<String>, model: Option<String>) -> Self {
+        Self {
+            name: name.into(),
+            version,
+            model,
+        }
+    }
+}
+
+/// What one sandbox really enforced.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Confinement {
+    /// What ran in it, such as `agent` or a check's command.
+    pub ran: String,
+    /// The backend in use.
+    pub backend: String,
+    /// The layers that were applied.
+    pub layers: Vec<String>,
+    /// The network that it was on.
+    pub network: Option<String>,
+    /// The digest of its system image, if that was pinned.
+    pub image: Option<String>,
+    /// The codes of what was weaker than the policy suggests.
+    pub warnings: Vec<String>,
+}
+
+impl Confinement {
+    /// A sandbox's backend and layers.
+    pub fn new(
+        ran: impl Into<String>,
+        backend: impl ToString,
+        layers: impl IntoIterator<Item = impl ToString>,
+    ) -> Self {
+        Self {
+            ran: ran.into(),
+            backend: backend.to_string(),
+            layers: layers.into_iter().map(|layer| layer.to_string()).collect(),
+            network: None,
+            image: None,
+            warnings: Vec::new(),
+        }
+    }
+}
+
+/// A file that a receipt binds by hash.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Artifact {
+    /// Its name.
+    pub name: String,
+    /// The hash of its content.
+    pub sha256: Digest,
+}
+
+impl Artifact {
+    /// Hashes a file's content.
+    pub fn new(name: impl Into<String>, content: impl AsRef<[u8]>) -> Self {
+        Self {
+            name: name.into(),
+            sha256: Digest::of(content),
+        }
+    }
+}

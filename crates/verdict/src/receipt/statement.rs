@@ -1,0 +1,141 @@
+//! The in-toto statement and its predicate.
+
+use serde::{Deserialize, Serialize};
+
+use super::envelope::{self, malformed};
+use super::{Error, ErrorKind, MAX_BYTES, PREDICATE_TYPE, Run, Signer, redact};
+use crate::{Case, Digest, Outcome, Reason, Sealed, Unsealed};
+
+const STATEMENT_TYPE: &str = "https://in-toto.io/Statement/v1";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Statement {
+    #[serde(rename = "_type")]
+    kind: String,
+    subject: [Subject; 1],
+    predicate_type: String,
+    pub(super) predicate: Predicate,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct Subject {
+    name: String,
+    digest: DigestSet,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+struct DigestSet {
+    sha256: Digest,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Predicate {
+    pub(super) outcome: Outcome,
+    pub(super) reasons: Vec<Reason>,
+    pub(super) run: Run,
+    pub(super) case: Case,
+}
+
+impl Statement {
+    pub(super) fn parse(payload: &[u8]) -> Result<Self, Error> {
+        let statement: Self = serde_json::from_slice(payload).map_err(malformed)?;
+        if statement.kind != STATEMENT_TYPE || statement.predicate_type != PREDICATE_TYPE {
+            return Err(malformed(format_args!(
+                "it is not an in-toto Statement v1 of the type {PREDICATE_TYPE}"
+            )));
+        }
+        statement.check()?;
+        Ok(statement)
+    }
+
+    pub(super) fn tree(&self) -> Digest {
+        self.subject[0].digest.sha256
+    }
+
+    /// A statement must follow from its own facts.
+    fn check(&self) -> Result<(), Error> {
+        let Predicate { outcome, case, .. } = &self.predicate;
+        if let Some(checked) = case.tree.filter(|checked| *checked != self.tree()) {
+            return Err(ErrorKind::WrongTree.saying(format!(
+                "the tree {checked} was decided, not {}",
+                self.tree()
+            )));
+        }
+        match (outcome, case.clone().close()) {
+            (Outcome::Passed, Err(unsealed)) => Err(malformed(format_args!(
+                "it claims a pass, but its own facts are {unsealed}"
+            ))),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// A receipt that has not been signed yet. It cannot be deserialized or edited.
+#[derive(Debug, Clone)]
+pub struct Receipt(Statement);
+
+impl Receipt {
+    /// The receipt of what [`close`](crate::close) or [`Case::close`] returned for `tree`.
+    ///
+    /// # Errors
+    /// When the case was about another tree.
+    pub fn new(
+        tree: impl Into<Digest>,
+        run: Run,
+        closed: &Result<Sealed, Unsealed>,
+    ) -> Result<Self, Error> {
+        let (outcome, reasons, case) = match closed {
+            Ok(sealed) => (Outcome::Passed, Vec::new(), sealed.case()),
+            Err(unsealed) => (
+                unsealed.outcome(),
+                unsealed.reasons().to_vec(),
+                unsealed.case(),
+            ),
+        };
+        let statement = Statement {
+            kind: STATEMENT_TYPE.to_owned(),
+            subject: [Subject {
+                name: "stockade-tree-v1".to_owned(),
+                digest: DigestSet {
+                    sha256: tree.into(),
+                },
+            }],
+            predicate_type: PREDICATE_TYPE.to_owned(),
+            predicate: Predicate {
+                outcome,
+                reasons,
+                run,
+                case: case.clone(),
+            },
+        };
+        statement.check()?;
+        Ok(Self(statement))
+    }
+
+    /// Passes all free text through `redact`. Outcomes, codes and digests are left alone.
+    ///
+    /// # Errors
+    /// When a pass no longer follows from the redacted facts.
+    pub fn redact(mut self, redact: impl Fn(&str) -> String) -> Result<Self, Error> {
+        let mut value = serde_json::to_value(&self.0.predicate).map_err(malformed)?;
+        redact::predicate(&mut value, &redact);
+        self.0.predicate = serde_json::from_value(value).map_err(malformed)?;
+        self.0.check()?;
+        Ok(self)
+    }
+
+    /// Signs it, and returns the envelope as one line of JSON.
+    ///
+    /// # Errors
+    /// When the signer fails or its signature does not verify, or the result is past [`MAX_BYTES`].
+    pub fn sign(&self, signer: &dyn Signer) -> Result<String, Error> {
+        let envelope = envelope::seal(&serde_json::to_vec(&self.0).map_err(malformed)?, signer)?;
+        if envelope.len() > MAX_BYTES {
+            return Err(ErrorKind::TooLarge.saying(format!(
+                "the receipt would be larger than {MAX_BYTES} bytes"
+            )));
+        }
+        Ok(envelope)
+    }
+}

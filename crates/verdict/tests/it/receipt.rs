@@ -1,0 +1,305 @@
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use serde_json::{Value, json};
+use stockade_verdict::receipt::*;
+use stockade_verdict::*;
+
+pub(crate) fn tree() -> Digest {
+    Digest::of("tree")
+}
+
+pub(crate) fn claimed() -> Attempt {
+    let mut record = NodeRecord::default();
+    record.verdict = Some(Verdict::done("all is well"));
+    Attempt::new(record).on_tree(tree())
+}
+
+pub(crate) fn receipt(status: CheckStatus, run: Run) -> Receipt {
+    Receipt::new(
+        tree(),
+        run,
+        &close(&Task::new().check("test"), &claimed().check("test", status)),
+    )
+    .unwrap()
+}
+
+pub(crate) fn trusting(key: &SigningKey, level: Level) -> Trust {
+    Trust::new().key("mine", key.public_key(), level).unwrap()
+}
+
+fn statement(envelope: &str) -> Value {
+    let envelope: Value = serde_json::from_str(envelope).unwrap();
+    serde_json::from_slice(
+        &STANDARD
+            .decode(envelope["payload"].as_str().unwrap())
+            .unwrap(),
+    )
+    .unwrap()
+}
+
+#[test]
+fn a_receipt_changed_in_any_signed_byte_does_not_verify() {
+    let key = SigningKey::generate().unwrap();
+    let trust = trusting(&key, Level::Ci);
+    let envelope = receipt(CheckStatus::Passed, Run::new("a"))
+        .sign(&key)
+        .unwrap();
+    assert_eq!(
+        trust.verify(envelope.as_bytes()).unwrap().outcome(),
+        Outcome::Passed
+    );
+    let envelope: Value = serde_json::from_str(&envelope).unwrap();
+    assert_eq!(
+        envelope["signatures"][0]["keyid"],
+        json!(key.public_key().id())
+    );
+
+    for field in ["/payload", "/signatures/0/sig"] {
+        let bytes = STANDARD
+            .decode(envelope.pointer(field).unwrap().as_str().unwrap())
+            .unwrap();
+        for at in 0..bytes.len() {
+            let (mut changed, mut bytes) = (envelope.clone(), bytes.clone());
+            bytes[at] ^= 1 << (at % 8);
+            *changed.pointer_mut(field).unwrap() = STANDARD.encode(bytes).into();
+            let error = trust.verify(changed.to_string().as_bytes()).unwrap_err();
+            assert_eq!(error.kind(), ErrorKind::BadSignature, "{field} at {at}");
+        }
+    }
+    for (field, value) in [
+        ("payloadType", json!("application/json")),
+        ("signatures", json!([])),
+    ] {
+        let mut changed = envelope.clone();
+        changed[field] = value;
+        assert!(
+            trust.verify(changed.to_string().as_bytes()).is_err(),
+            "{field}"
+        );
+    }
+    let error = trust
+        .max_bytes(100)
+        .verify(envelope.to_string().as_bytes())
+        .unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TooLarge);
+}
+
+#[test]
+fn a_receipt_is_for_one_tree() {
+    let (key, other) = (SigningKey::generate().unwrap(), Digest::of("another tree"));
+    let closed = close(
+        &Task::new().check("test"),
+        &claimed().check("test", CheckStatus::Passed),
+    );
+    assert_eq!(
+        Receipt::new(other, Run::new("a"), &closed)
+            .unwrap_err()
+            .kind(),
+        ErrorKind::WrongTree
+    );
+    let envelope = Receipt::new(tree(), Run::new("a"), &closed)
+        .unwrap()
+        .sign(&key)
+        .unwrap();
+    let verified = trusting(&key, Level::Ci)
+        .verify(envelope.as_bytes())
+        .unwrap();
+    verified.require(&Requirements::new().tree(tree())).unwrap();
+    assert_eq!(
+        verified
+            .require(&Requirements::new().tree(other))
+            .unwrap_err()
+            .kind(),
+        ErrorKind::WrongTree
+    );
+}
+
+#[test]
+fn a_signed_statement_must_be_ours_and_follow_from_its_facts() {
+    let key = SigningKey::generate().unwrap();
+    let failed = statement(
+        &receipt(CheckStatus::Failed { code: 1 }, Run::new("a"))
+            .sign(&key)
+            .unwrap(),
+    );
+    let verify = |statement: &Value| {
+        let (payload, kind) = (statement.to_string(), "application/vnd.in-toto+json");
+        let signature = key
+            .sign(format!("DSSEv1 {} {kind} {} {payload}", kind.len(), payload.len()).as_bytes())
+            .unwrap();
+        let envelope = json!({"payloadType": kind, "payload": STANDARD.encode(payload), "signatures": [{"sig": STANDARD.encode(signature)}]});
+        trusting(&key, Level::Ci).verify(envelope.to_string().as_bytes())
+    };
+    assert_eq!(verify(&failed).unwrap().outcome(), Outcome::Failed);
+    for (field, value) in [
+        ("/predicate/outcome", "passed"),
+        ("/predicateType", "urn:other"),
+        ("/_type", "urn:other"),
+    ] {
+        let mut edited = failed.clone();
+        *edited.pointer_mut(field).unwrap() = value.into();
+        assert_eq!(
+            verify(&edited).unwrap_err().kind(),
+            ErrorKind::Malformed,
+            "{field}"
+        );
+    }
+}
+
+#[test]
+fn a_signer_whose_signature_is_wrong_gives_no_receipt() {
+    struct Mismatched(SigningKey, SigningKey);
+    impl Signer for Mismatched {
+        fn public_key(&self) -> PublicKey {
+            self.0.public_key()
+        }
+        fn sign(&self, message: &[u8]) -> std::io::Result<[u8; 64]> {
+            self.1.sign(message)
+        }
+    }
+    let signer = Mismatched(
+        SigningKey::generate().unwrap(),
+        SigningKey::generate().unwrap(),
+    );
+    assert_eq!(
+        receipt(CheckStatus::Passed, Run::new("a"))
+            .sign(&signer)
+            .unwrap_err()
+            .kind(),
+        ErrorKind::Signer
+    );
+}
+
+#[test]
+fn requirements_hold_for_every_sandbox() {
+    let key = SigningKey::generate().unwrap();
+    let unmet = |sandboxes: &[Confinement], required: Requirements| {
+        let mut run = Run::new("a");
+        run.sandboxes = sandboxes.to_vec();
+        let envelope = receipt(CheckStatus::Passed, run).sign(&key).unwrap();
+        let verified = trusting(&key, Level::Ci)
+            .verify(envelope.as_bytes())
+            .unwrap();
+        verified.require(&required).err().map(|error| error.kind())
+    };
+    let mixed = [
+        Confinement::new("agent", "native", ["seccomp", "init"]),
+        Confinement::new("test", "landlock", ["seccomp"]),
+    ];
+    let any = Requirements::new;
+    assert_eq!(
+        unmet(
+            &mixed,
+            any().backend("native").backend("landlock").layer("seccomp")
+        ),
+        None
+    );
+    assert_eq!(
+        unmet(&mixed, any().backend("native")),
+        Some(ErrorKind::Backend)
+    );
+    assert_eq!(unmet(&mixed, any().layer("init")), Some(ErrorKind::Layer));
+    assert_eq!(
+        unmet(&[], any().backend("native")),
+        Some(ErrorKind::Backend)
+    );
+    assert_eq!(unmet(&[], any().layer("seccomp")), Some(ErrorKind::Layer));
+}
+
+/// A failed run that has `text` in every field of free text.
+fn full(text: &str) -> Receipt {
+    let task = Task::new()
+        .check(text)
+        .target(text)
+        .differential(text, Expect::Fix);
+    let node = Node::builder(&task)
+        .serve_evidence("/w", |_| Ok(Vec::new()))
+        .start()
+        .unwrap();
+    let agent = node.inbox().authorize(node.token().expose()).unwrap();
+    agent.read_evidence(text).unwrap();
+    let mut verdict = Verdict::done(text).item(text, false).cite(text);
+    verdict.attention = Some(text.into());
+    agent.submit(verdict).unwrap();
+    agent.submit(Verdict::not_done(text)).unwrap_err();
+    let fault = Fault::new(FaultKind::Crash, text);
+    let runs = Comparison::new(text)
+        .before(CheckStatus::Failed { code: 1 }, tree())
+        .after(CheckStatus::Passed, tree());
+    let attempt = Attempt::new(node.end())
+        .on_tree(tree())
+        .fault(fault.clone())
+        .frozen_change(text)
+        .comparison(runs)
+        .check(text, CheckStatus::Faulted(fault));
+
+    let (mut run, some, list) = (Run::new(text), Some(text.to_owned()), vec![text.to_owned()]);
+    (run.label, run.prompt, run.plan, run.start_tree) =
+        (some.clone(), Some(tree()), Some(tree()), Some(tree()));
+    run.agents.push(Agent::new(text, some.clone(), some));
+    run.sandboxes
+        .push(Confinement::new(text, "native", ["seccomp"]));
+    run.artifacts.push(Artifact::new(text, "patch"));
+    run.policy = json!({"status": text, "env": {text: [text]}});
+    run.ignore_rules = json!({"folders": {text: text}});
+    for field in [
+        &mut run.unverified,
+        &mut run.frozen,
+        &mut run.setup,
+        &mut run.withheld,
+        &mut run.test_edits,
+        &mut run.runner_edits,
+    ] {
+        field.clone_from(&list);
+    }
+    Receipt::new(tree(), run, &close(&task, &attempt)).unwrap()
+}
+
+#[test]
+fn the_predicate_matches_its_schema() {
+    let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
+    compiler
+        .add_resource(
+            PREDICATE_TYPE,
+            serde_json::from_str(PREDICATE_SCHEMA).unwrap(),
+        )
+        .unwrap();
+    let schema = compiler.compile(PREDICATE_TYPE, &mut schemas).unwrap();
+    let key = SigningKey::generate().unwrap();
+    for receipt in [full("text"), receipt(CheckStatus::Passed, Run::new("a"))] {
+        let mut predicate = statement(&receipt.sign(&key).unwrap())["predicate"].take();
+        schemas
+            .validate(&predicate, schema)
+            .unwrap_or_else(|error| panic!("{error:#}"));
+        predicate["case"]["tree"] = "not a digest".into();
+        assert!(schemas.validate(&predicate, schema).is_err());
+    }
+}
+
+#[test]
+fn redaction_reaches_all_free_text_and_spares_digests_and_codes() {
+    let key = SigningKey::generate().unwrap();
+    let redacted = full("hunter2")
+        .redact(|text| text.replace("hunter2", "[gone]"))
+        .unwrap();
+    let text = statement(&redacted.sign(&key).unwrap()).to_string();
+    assert!(
+        !text.contains("hunter2") && text.contains("[gone]"),
+        "{text}"
+    );
+
+    for (receipt, outcome) in [
+        (full("e"), Outcome::Failed),
+        (receipt(CheckStatus::Passed, Run::new("a")), Outcome::Passed),
+    ] {
+        let envelope = receipt
+            .redact(|text| text.replace(['e', 'a', 'i'], "*"))
+            .unwrap()
+            .sign(&key)
+            .unwrap();
+        let verified = trusting(&key, Level::Ci)
+            .verify(envelope.as_bytes())
+            .unwrap();
+        assert_eq!((verified.outcome(), verified.tree()), (outcome, tree()));
+    }
+}

@@ -1,0 +1,173 @@
+//! The signing flags, and the writing of a run's receipt.
+
+mod command;
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use stockade_changes::{Candidate, IgnoreRules};
+use stockade_envguard::Redactor;
+use stockade_sandbox::{Access, Backend, Policy, Report};
+use stockade_verdict::receipt::{
+    Confinement, Exposed, PublicKey, Receipt, Run, Signer, SigningKey,
+};
+use stockade_verdict::{Digest, Sealed, Unsealed};
+
+use self::command::SigningCommand;
+use crate::policy::Settings;
+use crate::print;
+
+/// The local key's name in the state folder.
+const LOCAL_KEY: &str = "signing-key";
+
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(next_help_heading = "Receipt")]
+#[group(id = "receipt-flags")]
+pub(crate) struct Flags {
+    /// A name for this run, which its receipt binds
+    #[arg(long, value_name = "TEXT")]
+    pub(crate) label: Option<String>,
+    /// Sign with this key from `stockade keygen` [default: a local key, made on first use]
+    #[arg(long, value_name = "FILE", conflicts_with = "signing_command")]
+    pub(crate) signing_key: Option<PathBuf>,
+    /// Sign with a command, which reads the message on stdin and prints its Ed25519 signature
+    #[arg(long, value_name = "CMD", requires = "signing_public_key")]
+    pub(crate) signing_command: Option<String>,
+    /// The public key of --signing-command
+    #[arg(long, value_name = "FILE", requires = "signing_command")]
+    pub(crate) signing_public_key: Option<PathBuf>,
+}
+
+/// A signer that was chosen, and found to be out of the agent's reach, before anything ran.
+pub(crate) struct Signing {
+    signer: Box<dyn Signer + Send + Sync>,
+    label: Option<String>,
+    /// The file to give `stockade verify --key`, if there is one.
+    pub(crate) public_key: Option<PathBuf>,
+}
+
+impl Signing {
+    /// `policy` is the widest that the run uses: the agent's.
+    pub(crate) fn prepare(flags: &Flags, settings: &Settings, policy: &Policy) -> Result<Self> {
+        let state = settings
+            .host
+            .state_dir()
+            .context("there is no state folder; set HOME or STOCKADE_HOME")?;
+        let mounts = [&policy.read, &policy.write, &policy.device]
+            .into_iter()
+            .flatten();
+        let places = policy
+            .workspace
+            .iter()
+            .chain(&policy.home)
+            .chain(policy.rootfs.as_ref().map(|image| &image.path));
+        let exposed = Exposed::new(places.chain(mounts));
+        let unconfined = policy.backend == Backend::DangerouslyUnconfined;
+        // The system's folders and the toolchains are mounted too, without being asked for.
+        let out_of_sight = |path: &Path| -> Result<()> {
+            let seen = policy.explain(&settings.host, path)?;
+            if !unconfined && !matches!(seen.access, Access::Absent | Access::Hidden) {
+                bail!(
+                    "an agent could read the signing key {} ({}); keep it outside every workspace and mount",
+                    path.display(),
+                    seen.rule
+                );
+            }
+            Ok(())
+        };
+        if unconfined && (flags.signing_key.is_some() || flags.signing_command.is_some()) {
+            print::warning("with --backend none the agent can use your signer too");
+        }
+
+        let (signer, public_key): (Box<dyn Signer + Send + Sync>, _) = match (
+            &flags.signing_key,
+            &flags.signing_command,
+            &flags.signing_public_key,
+        ) {
+            (Some(path), ..) => {
+                let key = SigningKey::read(path, &exposed).context("cannot use --signing-key")?;
+                // A key that came through a pipe is at no path.
+                if path.is_file() {
+                    out_of_sight(path)?;
+                }
+                (Box::new(key), SigningKey::public_path(path))
+            }
+            (None, Some(line), Some(public)) => {
+                let key = PublicKey::read(public).context("cannot use --signing-public-key")?;
+                let command = SigningCommand::new(line, key, &settings.host, &exposed)
+                    .context("cannot use --signing-command")?;
+                (Box::new(command), public.clone())
+            }
+            _ => {
+                // A grant that holds the state folder masks it, so only the sandbox's own view decides.
+                let path = state.join(LOCAL_KEY);
+                let key = SigningKey::read_or_generate(&path, &Exposed::new(&policy.workspace))
+                    .context("cannot use the local signing key; set STOCKADE_HOME to a folder outside the workspace")?;
+                out_of_sight(&path)?;
+                (Box::new(key), SigningKey::public_path(path))
+            }
+        };
+        Ok(Self {
+            signer,
+            label: flags.label.clone(),
+            public_key: Some(public_key).filter(|path| path.is_file()),
+        })
+    }
+
+    /// Redacts and signs a run's receipt, and puts it at `path`, whole or not at all. A link that is
+    /// there is replaced, not followed. This fills in `run.harness`, and `run.label` from `--label`.
+    pub(crate) fn write(
+        &self,
+        path: &Path,
+        tree: Digest,
+        mut run: Run,
+        closed: &Result<Sealed, Unsealed>,
+        redactor: &Redactor,
+    ) -> Result<()> {
+        run.label = self.label.clone().or(run.label);
+        run.harness = Some(format!("stockade {}", env!("CARGO_PKG_VERSION")));
+        let receipt = Receipt::new(tree, run, closed)?.redact(|text| redactor.redact_str(text))?;
+        let envelope = receipt
+            .sign(&*self.signer)
+            .context("cannot sign the receipt")?;
+        let written =
+            tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).and_then(|mut draft| {
+                draft.write_all(envelope.as_bytes())?;
+                draft.as_file().sync_all()?;
+                draft.persist(path).map(drop).map_err(|failed| failed.error)
+            });
+        written.with_context(|| format!("cannot write the receipt {}", path.display()))
+    }
+}
+
+/// A tree's digest, as a receipt holds it.
+pub(crate) fn digest(tree: stockade_changes::Digest) -> Digest {
+    Digest::from(*tree.as_bytes())
+}
+
+/// What a sandbox enforced, for `run.sandboxes`.
+pub(crate) fn confinement(ran: &str, report: &Report) -> Confinement {
+    let mut confinement = Confinement::new(ran, report.backend, &report.layers);
+    confinement.network = Some(report.network.to_string());
+    confinement.image.clone_from(&report.rootfs_digest);
+    confinement.warnings = report
+        .warnings
+        .iter()
+        .map(|warning| warning.code.clone())
+        .collect();
+    confinement
+}
+
+/// Records what sealing a stage found, and the rules that `verify --tree` needs.
+pub(crate) fn describe(run: &mut Run, candidate: &Candidate, rules: &IgnoreRules) -> Result<()> {
+    let names =
+        |paths: &[stockade_changes::TreePath]| paths.iter().map(ToString::to_string).collect();
+    run.start_tree = Some(digest(candidate.start_digest));
+    run.ignore_rules = serde_json::to_value(rules)?;
+    run.unverified = names(&candidate.borrowed);
+    run.test_edits = names(&candidate.test_edits);
+    run.runner_edits = names(&candidate.runner_edits);
+    run.withheld = candidate.withheld.iter().map(ToString::to_string).collect();
+    Ok(())
+}

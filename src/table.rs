@@ -1,0 +1,44 @@
+//! Text in aligned columns, for stdout.
+
+use std::io::Write;
+
+use anyhow::{Context, Result};
+use stockade_acp::safe_text;
+
+/// Lines whose cells are aligned. A cell may be an agent's text.
+pub(crate) fn columns<const N: usize>(lines: &[[String; N]]) -> String {
+    let lines: Vec<[String; N]> = lines
+        .iter()
+        .map(|cells| cells.each_ref().map(|cell| inline(cell)))
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|at| {
+        lines
+            .iter()
+            .map(|cells| cells[at].chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(80)
+    });
+    let padded = |cells: &[String; N]| -> String {
+        cells
+            .iter()
+            .zip(widths)
+            .map(|(cell, width)| format!("{cell:width$}  "))
+            .collect()
+    };
+    lines
+        .iter()
+        .map(|cells| format!("{}\n", padded(cells).trim_end()))
+        .collect()
+}
+
+/// Escaped and on one line, so that it can neither drive a terminal nor pose as another row.
+pub(crate) fn inline(text: &str) -> String {
+    safe_text(text).replace('\n', "\\n").replace('\t', "\\t")
+}
+
+pub(crate) fn out(text: &str) -> Result<()> {
+    std::io::stdout()
+        .write_all(text.as_bytes())
+        .context("cannot write to stdout")
+}

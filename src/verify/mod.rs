@@ -1,0 +1,238 @@
+//! `stockade verify`: receipts, offline, against your own list of keys.
+
+mod show;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use stockade_changes::{IgnoreRules, Snapshot};
+use stockade_sandbox::{Backend, Layer};
+use stockade_verdict::receipt::{
+    Action, Error, Exposed, LabelReport, Labels, Level, PublicKey, Requirements, Trust, Verified,
+};
+use stockade_verdict::{Digest, Outcome};
+
+use crate::exit::{self, Usage};
+use crate::{print, receipt};
+
+/// Verify receipts, offline, against keys that you trust
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Exits 0 when every receipt is a valid pass, 1 when one is invalid or failed or a label is amiss, 2 usage, 3 inconclusive, 125 refused."
+)]
+#[command(group = clap::ArgGroup::new("keys").required(true).args(["key", "trust"]))]
+pub(crate) struct Args {
+    /// The receipts
+    #[arg(value_name = "RECEIPT", required = true)]
+    receipts: Vec<PathBuf>,
+    /// A public key to trust, at the level same-user
+    #[arg(long, value_name = "PUB")]
+    key: Vec<PathBuf>,
+    /// A TOML file that gives each trusted key a level
+    #[arg(long, value_name = "FILE")]
+    trust: Option<PathBuf>,
+    /// Require the receipt to be for this tree, such as a fresh clone
+    #[arg(long, value_name = "DIR")]
+    tree: Option<PathBuf>,
+    /// Require a signer of at least this level
+    #[arg(long, value_name = "same-user|separate-user|ci")]
+    require_level: Option<Level>,
+    /// Require every sandbox to have had this backend, or another that you name too
+    #[arg(long, value_name = "native|bwrap|landlock", value_delimiter = ',')]
+    require_backend: Vec<Backend>,
+    /// Require every sandbox to have had this layer, such as seccomp
+    #[arg(long, value_name = "LAYER", value_delimiter = ',', value_parser = layer)]
+    require_layer: Vec<Layer>,
+    /// Require a differential result that an external signer and your review allow acting on
+    #[arg(
+        long,
+        value_name = "block|request-repair|confirm-defect",
+        conflicts_with = "key"
+    )]
+    action: Option<Action>,
+    /// A file of labels, one on each line, that must each be on exactly one receipt
+    #[arg(long, value_name = "FILE")]
+    expect_labels: Option<PathBuf>,
+    /// Print CSV
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+fn layer(name: &str) -> Result<Layer, serde_json::Error> {
+    serde_json::from_value(name.into())
+}
+
+/// Why a receipt is invalid: a stable code, and a sentence.
+struct Flaw(String, String);
+
+impl From<Error> for Flaw {
+    fn from(error: Error) -> Self {
+        Self(
+            error.kind().to_string(),
+            format!("{:#}", anyhow::Error::from(error)),
+        )
+    }
+}
+
+pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let usage = |error: Error| Usage(format!("{:#}", anyhow::Error::from(error)));
+    let trust = trust(&args).map_err(usage)?;
+    let expected = args
+        .expect_labels
+        .as_ref()
+        .map(Labels::read)
+        .transpose()
+        .map_err(usage)?;
+    if let Some(tree) = &args.tree {
+        if !tree.is_dir() {
+            return Err(Usage(format!("--tree {} is not a folder", tree.display())).into());
+        }
+        if args
+            .key
+            .iter()
+            .chain(&args.trust)
+            .any(|file| Exposed::new([tree]).refuse(file).is_err())
+        {
+            print::warning(
+                "the keys come from the tree that is being verified, so its author chose them",
+            );
+        }
+    }
+
+    let mut verifier = Verifier {
+        args: &args,
+        trust,
+        trees: HashMap::new(),
+    };
+    let mut rows = Vec::new();
+    let mut only = None;
+    for path in &args.receipts {
+        let verified = verifier.verify(path)?;
+        rows.push(show::Row::new(path, &verified, &args));
+        only = verified.ok().filter(|_| args.receipts.len() == 1);
+    }
+    let strict = expected.is_some();
+    let labels = expected
+        .unwrap_or_default()
+        .compare(rows.iter().filter_map(|row| row.label.as_deref()));
+
+    let any = |outcome| rows.iter().any(|row| row.outcome == outcome);
+    let code = if any(None)
+        || any(Some(Outcome::Failed))
+        || (strict && labels != LabelReport::default())
+    {
+        exit::FAILED
+    } else if any(Some(Outcome::Inconclusive)) {
+        exit::INCONCLUSIVE
+    } else {
+        exit::PASSED
+    };
+    match only {
+        _ if args.json => show::json(&rows, &labels, code == exit::PASSED)?,
+        _ if args.csv => show::csv(&rows, &labels)?,
+        Some(verified) => show::one(&verified, &args, &labels)?,
+        None => show::table(&rows, &labels)?,
+    }
+    Ok(code.into())
+}
+
+fn trust(args: &Args) -> Result<Trust, Error> {
+    match &args.trust {
+        Some(file) => Trust::read(file),
+        None => args.key.iter().try_fold(Trust::new(), |trust, file| {
+            trust.key(
+                file.to_string_lossy(),
+                PublicKey::read(file)?,
+                Level::SameUser,
+            )
+        }),
+    }
+}
+
+struct Verifier<'a> {
+    args: &'a Args,
+    trust: Trust,
+    /// The digest of `--tree` under each set of ignore rules that was met.
+    trees: HashMap<Digest, Digest>,
+}
+
+impl Verifier<'_> {
+    /// The outer error is ours; the inner one is the receipt's.
+    fn verify(&mut self, path: &Path) -> Result<Result<Verified, Flaw>> {
+        let args = self.args;
+        let verified = match self.trust.verify_file(path) {
+            Ok(verified) => verified,
+            Err(error) => return Ok(Err(error.into())),
+        };
+        let mut required = args
+            .require_level
+            .into_iter()
+            .fold(Requirements::new(), Requirements::level);
+        required = args
+            .require_backend
+            .iter()
+            .map(Backend::to_string)
+            .fold(required, Requirements::backend);
+        required = args
+            .require_layer
+            .iter()
+            .map(Layer::to_string)
+            .fold(required, Requirements::layer);
+        if let Some(folder) = &args.tree {
+            let Ok(rules) =
+                serde_json::from_value::<Option<IgnoreRules>>(verified.run().ignore_rules.clone())
+            else {
+                return Ok(Err(Flaw(
+                    "malformed".into(),
+                    "its ignore rules cannot be read".into(),
+                )));
+            };
+            required = required.tree(self.digest(folder, &rules.unwrap_or_default())?);
+        }
+        let met = verified
+            .require(&required)
+            .and_then(|()| match args.action {
+                Some(action) => self
+                    .trust
+                    .authorize(&verified, action, &exposed(args, &verified))
+                    .map(drop),
+                None => Ok(()),
+            });
+        Ok(met.map(|()| verified).map_err(Flaw::from))
+    }
+
+    /// The rules are the receipt's: the tree's own could hide a file that was added to it.
+    fn digest(&mut self, folder: &Path, rules: &IgnoreRules) -> Result<Digest> {
+        let key = Digest::of(serde_json::to_vec(rules)?);
+        if let Some(known) = self.trees.get(&key) {
+            return Ok(*known);
+        }
+        let digest = Snapshot::options()
+            .rules(rules)
+            .take(folder)
+            .and_then(|snapshot| snapshot.digest());
+        let digest = receipt::digest(digest.context("cannot read --tree")?);
+        self.trees.insert(key, digest);
+        Ok(digest)
+    }
+}
+
+/// Where an agent may have written a review: the tree, and what its run's policy let it write.
+fn exposed(args: &Args, verified: &Verified) -> Exposed {
+    let policy = &verified.run().policy;
+    let granted = policy["write"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .chain([&policy["workspace"], &policy["home"]]);
+    Exposed::new(
+        granted
+            .filter_map(|path| path.as_str().map(Path::new))
+            .chain(args.tree.as_deref()),
+    )
+}
