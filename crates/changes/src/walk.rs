@@ -170,11 +170,14 @@ impl<'a> Walker<'a> {
                     Ok(listed)
                 }
             };
-            let listings: Vec<Listed> = std::mem::take(&mut level)
-                .into_par_iter()
-                .map(list)
-                .collect::<Result<_>>()?;
-            for listed in listings {
+            let folders = std::mem::take(&mut level);
+            // Starting the thread pool costs more than listing a few folders, and a sweep precedes every command.
+            let listings: Result<Vec<Listed>> = if folders.len() < BATCH {
+                folders.into_iter().map(list).collect()
+            } else {
+                folders.into_par_iter().map(list).collect()
+            };
+            for listed in listings? {
                 entries.extend(listed.entries);
                 level.extend(listed.folders);
                 all.ignored.extend(listed.rest.ignored);

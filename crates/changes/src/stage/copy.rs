@@ -83,8 +83,9 @@ impl Stage {
     pub fn setup_copy(&self) -> Result<SetupCopy> {
         self.require_no_setup()?;
         let support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
-        self.write_copy(self.start.clone(), support, &[])
-            .map(SetupCopy)
+        let mut source = self.start.clone();
+        source.retain(|path, _| !self.policy.guarded.is_hidden(path));
+        self.write_copy(source, support, &[]).map(SetupCopy)
     }
 
     /// Makes the ignored folders and files in `copy` the ones that the agent and the checks see, in
@@ -199,13 +200,7 @@ impl Stage {
         Ok(copy)
     }
 
-    fn write_copy(
-        &self,
-        mut source: Tree,
-        support: Tree,
-        ignored: &[Borrowed],
-    ) -> Result<Throwaway> {
-        source.retain(|path, _| !self.policy.guarded.is_hidden(path));
+    fn write_copy(&self, source: Tree, support: Tree, ignored: &[Borrowed]) -> Result<Throwaway> {
         let mut all = source.clone();
         for (path, entry) in support {
             let in_the_way = path

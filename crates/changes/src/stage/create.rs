@@ -30,7 +30,7 @@ impl Stage {
         let pack = Pack::open(&folder)?;
         let (check_files, held_back) =
             capture_check_files(&mut options, workspace, &pack, reporter)?;
-        let mut policy = options.compile()?;
+        let (mut policy, named_frozen) = (options.compile()?, options.frozen.clone());
 
         let user = if options.user_excludes {
             rules::user_excludes()?
@@ -60,6 +60,14 @@ impl Stage {
         }
 
         let mut notes = Vec::new();
+        for pattern in &named_frozen {
+            let frozen = options::Matcher::new([pattern])?;
+            if !start.keys().any(|path| frozen.has(path)) {
+                notes.push(format!(
+                    "the frozen pattern {pattern:?} matches nothing yet; check its spelling"
+                ));
+            }
+        }
         let (files, borrowed, alternates) = Default::default();
         let mut git = PrivateGit {
             pack: &pack,

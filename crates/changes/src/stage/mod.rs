@@ -167,6 +167,13 @@ impl Stage {
             .map(|()| outcome)
     }
 
+    /// Sets [`StageOptions::allow_runner_edits`] for every later [`seal`](Self::seal), for an operator who
+    /// has reviewed such an edit.
+    pub fn allow_runner_edits(&mut self) -> Result<()> {
+        self.plan.options.allow_runner_edits = true;
+        stored::save(&self.folder, PLAN, &self.plan)
+    }
+
     /// Drops the candidate and its outcome, for another turn on the agent's tree as it was left.
     pub fn reopen(&mut self) -> Result<()> {
         self.require("reopen it", |status| status != Status::Applied)?;
