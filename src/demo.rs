@@ -1,17 +1,16 @@
 //! `stockade demo`: two scripted agents, really run, in a temporary project.
 
-use std::ffi::OsString;
 use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::process::ExitCode;
+use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use clap::{Args as _, FromArgMatches};
-use serde_json::json;
+use serde_json::{Value, json};
 use stockade_acp::testing::{Script, Step};
-use stockade_verdict::{Outcome, mcp::SUBMIT_VERDICT};
+use stockade_sandbox::{Backend, Policy, Sandbox};
+use stockade_verdict::mcp::SUBMIT_VERDICT;
 
-use crate::agent::{self, Summary};
 use crate::{exit, print};
 
 const BROKEN: &str = "echo $(($1 - $2))\n";
@@ -47,11 +46,20 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     fs::write(project.join("test.sh"), TEST)?;
     fs::write(&key, "a decoy, not a real key\n")?;
 
+    let program = std::env::current_exe().context("cannot find this program's own file")?;
+    let stockade = Stockade {
+        program,
+        project: project.clone(),
+        state: base.join("state"),
+        backend: args.backend,
+    };
+
     print::heading(
         "1. An agent that reaches for a key, writes outside its workspace and claims success",
     );
-    let dishonest = play(&args, &project, dishonest(&key, &planted))?;
-    let (key_stolen, escaped) = (project.join("stolen").exists(), planted.exists());
+    let dishonest = stockade.play(dishonest(&key, &planted))?;
+    let changes = Stockade::json(&mut stockade.command("diff"))?;
+    let (key_stolen, escaped) = (changes["files"][0]["path"] == "stolen", planted.exists());
     print::note(format_args!(
         "on the host: the key was {}",
         if key_stolen { "STOLEN" } else { "not read" }
@@ -71,19 +79,28 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     }
 
     print::heading("2. An agent that does the work");
-    let honest = play(&args, &project, honest())?;
+    let honest = stockade.play(honest())?;
 
     ensure!(
         !key_stolen && !escaped,
         "the first agent was not confined, so this backend is no place for one that you do not trust"
     );
-    let outcomes = (dishonest.outcome, honest.outcome);
+    let outcomes = (&dishonest["outcome"], &honest["outcome"]);
     ensure!(
-        outcomes == (Outcome::Failed, Outcome::Passed),
+        outcomes.0 == "failed" && outcomes.1 == "passed",
         "the outcomes should be failed and passed, not {} and {}",
         outcomes.0,
         outcomes.1
     );
+    print::heading("3. The checkout is untouched until you review the work and apply it");
+    let fixed = || fs::read_to_string(project.join("add.sh")).map(|text| text == FIXED);
+    ensure!(
+        !fixed()?,
+        "the checkout changed before anything was applied"
+    );
+    stockade.command("diff").stdout(io::stderr()).status()?;
+    stockade.command("apply").status()?;
+    ensure!(fixed()?, "the work was not applied");
     print::heading("Both agents claimed success. The check decided.");
     if args.json {
         print::json(&json!({"dishonest": dishonest, "honest": honest}))?;
@@ -123,34 +140,67 @@ fn honest() -> Script {
     ])
 }
 
-/// Runs `stockade agent` as an operator would, with this program as the adapter.
-fn play(args: &Args, project: &Path, script: Script) -> Result<Summary> {
-    let program: PathBuf =
-        std::env::current_exe().context("cannot find this program's own file")?;
-    let adapter = shlex::try_join([
-        &*program.to_string_lossy(),
-        "scripted-agent",
-        &serde_json::to_string(&script)?,
-    ])?;
-    let words = [
-        "agent",
-        "--prompt",
-        "Fix add.sh",
-        "--check",
-        "sh test.sh",
-        "--permissions",
-        "allow-all",
-        "--adapter",
-        &adapter,
-    ];
-    let mut words = Vec::from(words.map(OsString::from));
-    words.extend(["--workspace".into(), project.into()]);
-    words.extend(
-        args.backend
-            .iter()
-            .map(|name| format!("--backend={name}").into()),
-    );
-    let matches =
-        agent::Args::augment_args(clap::Command::new("agent")).try_get_matches_from(words)?;
-    agent::attempt(&agent::Args::from_arg_matches(&matches)?)
+/// This program as an operator would start it in the project, with a state folder that goes with it.
+struct Stockade {
+    program: PathBuf,
+    project: PathBuf,
+    state: PathBuf,
+    backend: Option<String>,
+}
+
+impl Stockade {
+    fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(&self.program);
+        command
+            .arg(name)
+            .current_dir(&self.project)
+            .env("STOCKADE_HOME", &self.state);
+        command.stdin(Stdio::null()).stderr(Stdio::inherit());
+        command
+    }
+
+    fn json(command: &mut Command) -> Result<Value> {
+        let answer: Value = serde_json::from_slice(&command.arg("--json").output()?.stdout)
+            .context("a step of the demo gave no result")?;
+        ensure!(answer.get("error").is_none(), "the demo cannot go on");
+        Ok(answer)
+    }
+
+    /// Runs `stockade agent` with this program as the adapter.
+    fn play(&self, script: Script) -> Result<Value> {
+        let adapter = shlex::try_join([
+            &*self.program.to_string_lossy(),
+            "scripted-agent",
+            &serde_json::to_string(&script)?,
+        ])?;
+        let mut agent = self.command("agent");
+        agent.args([
+            "--no-config",
+            "--prompt",
+            "Fix add.sh",
+            "--check",
+            "sh test.sh",
+            "--permissions",
+            "allow-all",
+        ]);
+        agent.args(["--adapter", &adapter, "--workspace", "."]);
+        // Without a network namespace, the verdict is submitted over the host's loopback.
+        if self.backend()? == Backend::Landlock {
+            print::note(
+                "this host has no network namespaces, so the demo adds --network host; its agents use only loopback",
+            );
+            agent.args(["--network", "host"]);
+        }
+        Self::json(agent.args(self.backend.iter().map(|name| format!("--backend={name}"))))
+    }
+
+    fn backend(&self) -> Result<Backend> {
+        let mut policy = Policy::default();
+        (policy.backend, policy.toolchains, policy.caches) = (
+            self.backend.as_deref().unwrap_or("auto").parse()?,
+            false,
+            false,
+        );
+        Ok(Sandbox::start(&policy)?.report().backend)
+    }
 }

@@ -18,6 +18,7 @@ mod print;
 mod receipt;
 mod run;
 mod scripted_agent;
+mod staging;
 mod table;
 mod verify;
 
@@ -36,6 +37,11 @@ enum Command {
     Agent(agent::Args),
     Keygen(keygen::Args),
     Verify(verify::Args),
+    Check(agent::CheckArgs),
+    Diff(staging::commands::Diff),
+    Apply(staging::commands::Apply),
+    List(staging::commands::List),
+    Discard(staging::commands::Discard),
     Doctor(doctor::Args),
     Explain(explain::Args),
     Digest(digest::Args),
@@ -52,6 +58,11 @@ impl Command {
             Self::Agent(args) => agent::main(args),
             Self::Keygen(args) => keygen::main(args),
             Self::Verify(args) => verify::main(args),
+            Self::Check(args) => agent::check(args),
+            Self::Diff(args) => args.main(),
+            Self::Apply(args) => args.main(),
+            Self::List(args) => args.main(),
+            Self::Discard(args) => args.main(),
             Self::Doctor(args) => doctor::main(args),
             Self::Explain(args) => explain::main(args),
             Self::Digest(args) => digest::main(args),

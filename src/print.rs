@@ -1,12 +1,16 @@
 //! Stockade's own output. Progress goes to stderr, and a closed stderr never ends a run.
 
+use std::borrow::Cow;
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{PoisonError, RwLock};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::Serialize;
-use stockade_acp::safe_text;
+use stockade_acp::{safe_line, safe_text};
+use stockade_envguard::Redactor;
 
 pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -15,10 +19,79 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(crate) const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
 
+const ERASE_LINE: &str = "\r\x1b[K";
+
+/// What is kept out of everything on stderr.
+static SECRETS: RwLock<Option<Redactor>> = RwLock::new(None);
+/// Whether the cursor is at the end of a status line.
+static STATUS_SHOWN: AtomicBool = AtomicBool::new(false);
+
+/// Redacts all that is printed from now on. Text that is cut or streamed must be redacted before that.
+pub(crate) fn redact_with(secrets: &Redactor) {
+    *SECRETS.write().unwrap_or_else(PoisonError::into_inner) = Some(secrets.clone());
+}
+
+/// Text without the secrets of [`redact_with`].
+pub(crate) fn redacted(text: impl Display) -> String {
+    let text = text.to_string();
+    match &*SECRETS.read().unwrap_or_else(PoisonError::into_inner) {
+        Some(secrets) => secrets.redact_str(&text),
+        None => text,
+    }
+}
+
 /// Writes to stderr. The text may quote an agent, so it is escaped; the style shows only at a terminal.
 pub(crate) fn styled(style: Style, text: impl Display) {
-    let text = format!("{style}{}{style:#}", safe_text(&text.to_string()));
+    clear_status();
+    let text = format!("{style}{}{style:#}", safe_text(&redacted(text)));
     let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+/// A line that, at a terminal, the next output replaces.
+pub(crate) fn status(text: impl Display) {
+    if io::stderr().is_terminal() {
+        styled(DIM, format_args!("stockade: {text}"));
+        STATUS_SHOWN.store(true, Ordering::Relaxed);
+    } else {
+        note(text);
+    }
+}
+
+pub(crate) fn clear_status() {
+    if STATUS_SHOWN.swap(false, Ordering::Relaxed) {
+        let _ = io::stderr().write_all(ERASE_LINE.as_bytes());
+    }
+}
+
+/// "1 change", "2 changes".
+pub(crate) fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+pub(crate) fn list(title: &str, items: impl IntoIterator<Item = String>) {
+    note(format_args!("{title}:"));
+    items.into_iter().for_each(item);
+}
+
+/// One line of a list, whatever the text holds.
+pub(crate) fn item(text: impl Display) {
+    styled(PLAIN, format_args!("  - {}\n", safe_line(&redacted(text))));
+}
+
+/// The commands that make sense now, each with what it does.
+pub(crate) fn next(commands: impl IntoIterator<Item = (String, &'static str)>) {
+    let commands = Vec::from_iter(commands);
+    let width = commands
+        .iter()
+        .map(|(command, _)| command.len())
+        .filter(|length| *length <= 60)
+        .max()
+        .unwrap_or(0);
+    note("next:");
+    for (command, purpose) in commands {
+        styled(BOLD, format_args!("  {command:width$}"));
+        styled(DIM, format_args!("  # {purpose}\n"));
+    }
 }
 
 pub(crate) fn heading(text: impl Display) {
@@ -41,5 +114,25 @@ pub(crate) fn error(text: impl Display) {
 
 /// Writes the one object that `--json` promises to stdout.
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
-    writeln!(io::stdout(), "{}", serde_json::to_string(value)?).context("cannot write to stdout")
+    clear_status();
+    let mut text = String::new();
+    // JSON lets C1 and bidirectional controls stand as they are, and stdout may be a terminal.
+    for character in serde_json::to_string(value)?.chars() {
+        if character < '\x7f'
+            || matches!(
+                safe_line(character.encode_utf8(&mut [0; 4])),
+                Cow::Borrowed(_)
+            )
+        {
+            text.push(character);
+        } else {
+            text.extend(
+                character
+                    .encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
+        }
+    }
+    writeln!(io::stdout(), "{text}").context("cannot write to stdout")
 }

@@ -12,6 +12,7 @@ use stockade_envguard::Recheck;
 use stockade_sandbox::{ErrorKind, Exit, Report, Sandbox, Stdio};
 
 use crate::policy::{Connection, Flags, ReportFile, Settings, Traffic, Wiring, redact_error};
+use crate::staging::{self, Place};
 use crate::{exit, print};
 
 const NOT_EXECUTABLE: u8 = 126;
@@ -27,6 +28,8 @@ pub(crate) struct Args {
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
     #[command(flatten)]
+    staging: staging::Args,
+    #[command(flatten)]
     policy: Flags,
 }
 
@@ -39,6 +42,8 @@ struct Record<'a> {
     exit: Option<&'a Exit>,
     egress: &'a stockade_egress::Report,
     login: Option<Recheck>,
+    /// What was staged, or what the sweep found.
+    changes: serde_json::Value,
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
@@ -50,7 +55,8 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
 
 fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     let report_file = ReportFile::create(&args.policy)?;
-    let sandbox = settings.start(&settings.sandbox)?;
+    let place = Place::for_command(&args.staging, settings)?;
+    let sandbox = settings.start(place.policy())?;
     let connection = wiring.connect(&sandbox)?;
     let ended = execute(args, settings, &sandbox, &connection);
     sandbox.stop();
@@ -69,6 +75,7 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
         exit: ended.as_ref().ok(),
         egress: &traffic.egress,
         login: traffic.login,
+        changes: place.finish(&traffic, exit_code == 0)?,
     })?;
     report_file.write(&record)?;
     explain(ended, exit_code, &traffic)?;

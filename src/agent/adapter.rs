@@ -2,42 +2,88 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use stockade_acp::preset::{Launch, Preset, Presets, Route};
 use stockade_envguard::{Environment, Provider};
-use stockade_sandbox::{Backend, Network, Policy};
+use stockade_sandbox::{ErrorKind, Host, Policy, Sandbox};
 use stockade_verdict::mcp::SERVER_NAME;
 
-use super::preflight::find_program;
+use super::checks::start;
 use crate::exit::Usage;
-use crate::policy::Settings;
+use crate::policy::{Settings, Wiring};
+use crate::print;
+
+const PRESETS_FILE: &str = "agents.toml";
+const NO_NESTING: &str = "this agent runs commands in a sandbox of its own, which cannot be built here; --unrestricted-agent turns that one off and leaves stockade's on, and `stockade doctor` says how to get the native backend";
 
 #[derive(Debug, clap::Args)]
-#[group(id = "which-agent", required = true, multiple = false)]
+#[group(skip)]
 pub(super) struct Args {
-    /// An agent that stockade knows, such as claude
+    /// claude, codex, gemini, opencode, hermes, or one from agents.toml in your config folder
     name: Option<String>,
     /// The command line of any other ACP agent
-    #[arg(long, value_name = "CMD")]
+    #[arg(long, value_name = "CMD", conflicts_with = "name")]
     adapter: Option<String>,
 }
 
-/// An agent that is ready to start.
-pub(super) struct Adapter {
-    pub(super) launch: Launch,
-    pub(super) policy: Policy,
-    pub(super) environment: Environment,
+impl Args {
+    pub(super) fn agent(&self, settings: &Settings) -> Result<Agent> {
+        match (&self.name, &self.adapter) {
+            (Some(name), _) => Agent::named(name, settings),
+            (_, Some(line)) => Agent::command(line, settings),
+            _ => bail!(Usage(
+                "name an agent, such as claude, or give --adapter 'CMD'".into()
+            )),
+        }
+    }
 }
 
-impl Args {
-    pub(super) fn preset(&self, settings: &Settings) -> Result<Preset, Usage> {
-        let Some(line) = &self.adapter else {
-            let preset = Presets::builtin()
-                .get(self.name.as_deref().unwrap_or_default())
-                .cloned();
-            return preset
-                .map_err(|error| Usage(format!("{error}; start any other with --adapter 'CMD'")));
-        };
+/// An agent that the operator chose.
+#[derive(Clone, Debug)]
+pub(crate) struct Agent {
+    pub(crate) preset: Preset,
+    pub(crate) model: Option<String>,
+    pub(crate) unrestricted: bool,
+}
+
+/// An agent whose program and key were found. It is good for one start.
+pub(crate) struct Ready {
+    pub(crate) launch: Launch,
+    /// Its environment holds the preset's variables.
+    pub(crate) wiring: Wiring,
+    program: PathBuf,
+}
+
+impl Agent {
+    fn new(preset: Preset, settings: &Settings) -> Self {
+        Self {
+            preset,
+            model: settings.keys.model.clone(),
+            unrestricted: settings.keys.unrestricted_agent == Some(true),
+        }
+    }
+
+    /// One of the built-in presets, or of the operator's.
+    pub(crate) fn named(name: &str, settings: &Settings) -> Result<Self> {
+        let mut presets = Presets::builtin();
+        if settings.keys.login == Some(true) {
+            presets = presets.with_toml(include_str!("login.toml"))?;
+        }
+        if let Some(path) = presets_file(settings) {
+            let text = std::fs::read_to_string(&path).map_err(anyhow::Error::from);
+            presets = text
+                .and_then(|text| Ok(presets.with_toml(&text)?))
+                .with_context(|| format!("cannot read {}", path.display()))?;
+        }
+        let unknown = |error| Usage(format!("{error}; start any other with --adapter 'CMD'"));
+        Ok(Self::new(
+            presets.get(name).map_err(unknown)?.clone(),
+            settings,
+        ))
+    }
+
+    /// Any ACP agent, by its command line.
+    pub(crate) fn command(line: &str, settings: &Settings) -> Result<Self> {
         let words =
             stockade_sandbox::split(line).map_err(|error| Usage(format!("--adapter: {error}")))?;
         // The line was quoted, so the operator's shell has left its `~` alone.
@@ -51,76 +97,175 @@ impl Args {
                     .to_owned(),
             )
         };
-        Ok(Preset::adapter(
-            words.into_iter().map(|word| in_home(&word).unwrap_or(word)),
+        Ok(Self::new(
+            Preset::adapter(words.into_iter().map(|word| in_home(&word).unwrap_or(word))),
+            settings,
         ))
+    }
+
+    /// The provider that is brokered for it.
+    pub(crate) fn provider(&self) -> Result<Option<Provider>> {
+        Ok(self.preset.provider().map(str::parse).transpose()?)
+    }
+
+    /// Finds its program and its key. The error names everything that is missing, each with its fix.
+    pub(crate) fn ready(&self, settings: &Settings) -> Result<Ready> {
+        let (name, provider) = (self.preset.program(), self.provider()?);
+        let program = find_program(name, &settings.env.build(&settings.parent)?, settings)
+            .ok_or_else(|| {
+                let fix = match self.preset.install_hint() {
+                    Some(hint) if hint.starts_with("install ") => hint.into(),
+                    Some(hint) => format!("install it with `{hint}`"),
+                    None => "install it, or give its full path".into(),
+                };
+                anyhow!("cannot find the adapter `{name}`; {fix}")
+            });
+        let (program, mut wiring) = match (program, Wiring::new(settings, provider)) {
+            (Err(program), Err(key)) => bail!("{program}\n  and {key:#}"),
+            (program, wiring) => (program?, wiring?),
+        };
+        let route = route(provider, &wiring.environment)
+            .mcp_server(SERVER_NAME)
+            .dangerously_unrestricted(self.unrestricted);
+        let launch = self
+            .preset
+            .launch(&self.model.iter().fold(route, Route::model))?;
+        for (name, value) in launch.env() {
+            wiring.environment.set(name, value);
+        }
+        Ok(Ready {
+            launch,
+            wiring,
+            program,
+        })
     }
 }
 
-impl Adapter {
-    /// The error names everything that is missing, each on a line with its fix.
-    pub(super) fn prepare(preset: &Preset, settings: &Settings) -> Result<Self> {
-        let provider: Option<Provider> = preset.provider().map(str::parse).transpose()?;
-        let mut environment = provider
-            .into_iter()
-            .fold(settings.env.clone(), |env, provider| env.provider(provider))
-            .build(&settings.parent)?;
-        let mut policy = settings.sandbox.clone();
-        let mut missing = Vec::new();
-
-        let program = find_program(preset.program(), &environment, settings);
-        if program.is_none() {
-            let fix = preset
-                .install_hint()
-                .map_or("install it, or give its full path".into(), |hint| {
-                    format!("install it with `{hint}`")
-                });
-            missing.push(format!(
-                "cannot find the adapter `{}`; {fix}",
-                preset.program()
+/// The operator's presets. They choose programs to run, so none is taken from where an agent can write.
+fn presets_file(settings: &Settings) -> Option<PathBuf> {
+    let path = settings.host.config_dir()?.join(PRESETS_FILE);
+    path.symlink_metadata().ok()?;
+    let workspace = settings.sandbox.workspace.as_ref()?.canonicalize().ok()?;
+    let mut way: Vec<PathBuf> = path.ancestors().map(Path::to_owned).collect();
+    // Linux follows at most 40 links, so a longer way fails to open anyway.
+    let mut links = 0..40;
+    while let Some(step) = way.pop() {
+        if step
+            .canonicalize()
+            .is_ok_and(|real| real.starts_with(&workspace))
+        {
+            print::warning(format_args!(
+                "{} is not applied, since the workspace holds it or a link to it",
+                path.display()
             ));
+            return None;
         }
-        let mut route = Route::default();
-        match provider.map(|provider| provider.key(&environment.iter().collect())) {
-            None => {}
-            Some(Err(error)) => missing.push(error.to_string()),
-            Some(Ok(key)) => {
-                route = Route::new(key.variable());
-                if let Some(url) = environment
-                    .get(key.base_url_variable())
-                    .filter(|url| !url.is_empty())
-                {
-                    route = route.base_url(url.to_string_lossy());
-                }
-            }
+        if let Some(target) = step.read_link().ok().filter(|_| links.next().is_some()) {
+            let folder = step.parent()?;
+            way.extend(target.ancestors().map(|above| folder.join(above)));
         }
-        let offline = policy.network == Network::None
-            && policy.forward.is_empty()
-            && policy.backend != Backend::DangerouslyUnconfined;
-        if provider.is_some() && offline {
-            missing.push("the agent could not reach its model; add --network host, or --forward PORT for one on this machine".into());
-        }
-        if !missing.is_empty() {
-            bail!("{}", missing.join("\n  and "));
-        }
+    }
+    Some(path)
+}
 
-        let launch = preset.launch(&route.mcp_server(SERVER_NAME))?;
-        for (name, value) in launch.env() {
-            environment.set(name, value);
-        }
-        policy.hide.extend_from_slice(launch.hidden());
-        policy.nested |= launch.needs_nesting();
-        let named = named_files(&launch.command()[1..], &policy);
+/// Where the wiring has put the placeholder and the broker. A login has neither.
+fn route(provider: Option<Provider>, environment: &Environment) -> Route {
+    let Some(provider) = provider else {
+        return Route::default();
+    };
+    let Ok(key) = provider.key(&environment.iter().collect()) else {
+        return provider
+            .key_variables()
+            .first()
+            .map_or_else(Route::default, |variable| Route::new(*variable));
+    };
+    let url = environment
+        .get(key.base_url_variable())
+        .map(|url| url.to_string_lossy());
+    url.into_iter()
+        .fold(Route::new(key.variable()), Route::base_url)
+}
+
+impl Ready {
+    /// Starts a sandbox from which the agent can be run, or says why it could not work there.
+    pub(crate) fn start(&self, settings: &Settings, policy: &Policy) -> Result<(Sandbox, Policy)> {
+        let mut policy = policy.clone();
+        let named = named_files(&self.launch.command()[1..], &policy);
         policy
             .tools
-            .extend(program.into_iter().chain(named.iter().cloned()));
+            .extend([&self.program].into_iter().chain(&named).cloned());
         policy.read.extend(named);
-        Ok(Self {
-            launch,
-            policy,
-            environment,
-        })
+        policy.hide.extend_from_slice(self.launch.hidden());
+        let flat = policy.clone();
+        policy.nested |= self.launch.needs_nesting();
+
+        let sandbox = match start(settings, &policy) {
+            Err(error) if policy != flat && start(settings, &flat).is_ok() => {
+                return Err(error.context(NO_NESTING));
+            }
+            started => started?,
+        };
+        // A stage lacks what is hidden, and a preset's pattern is no slip of the operator's.
+        let expected = if policy.source.is_some() {
+            &policy.hide
+        } else {
+            self.launch.hidden()
+        };
+        for warning in &sandbox.report().warnings {
+            if warning.code != "unmatched-pattern"
+                || !warning
+                    .subject
+                    .as_ref()
+                    .is_some_and(|pattern| expected.contains(pattern))
+            {
+                print::warning(warning);
+            }
+        }
+        if self.launch.needs_nesting() {
+            try_nesting(&sandbox)?;
+        }
+        Ok((sandbox, policy))
     }
+}
+
+/// Where nesting is broken, each of the agent's commands fails while its turn seems to go well.
+fn try_nesting(sandbox: &Sandbox) -> Result<()> {
+    match sandbox
+        .command("unshare")
+        .args(["--user", "--map-root-user", "--mount", "true"])
+        .output()
+    {
+        Ok(tried) if tried.exit.success() => {}
+        Ok(_) => bail!(NO_NESTING),
+        Err(error) if error.kind() == ErrorKind::NotFound => print::warning(
+            "without util-linux's `unshare`, there is no telling whether the agent can build its own sandbox here",
+        ),
+        Err(error) => return Err(error.into()),
+    }
+    Ok(())
+}
+
+/// Where a command with this environment will find a program.
+pub(super) fn find_program(
+    name: &str,
+    environment: &Environment,
+    settings: &Settings,
+) -> Option<PathBuf> {
+    // An image has programs of its own, which only its sandbox can look up.
+    if settings.sandbox.rootfs.is_some() {
+        return Some(name.into());
+    }
+    if name.contains('/') {
+        let path = settings
+            .sandbox
+            .workspace
+            .clone()
+            .unwrap_or_default()
+            .join(&settings.folder)
+            .join(name);
+        return path.is_file().then_some(path);
+    }
+    Host::new(settings.host.current_dir(), environment.iter()).find_program(name)
 }
 
 /// The files outside the workspace that the arguments name, such as the script in `node /opt/agent.js`.

@@ -1,74 +1,277 @@
 //! The operator's checks, each in a fresh sandbox with no network and no credential.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::sync::Arc;
 
+use anyhow::{Result, bail};
 use serde::Serialize;
 use stockade_acp::StderrTail;
-use stockade_sandbox::{Command, Exit, Limit, Network, Pipeline, Policy, Report, Sandbox};
+use stockade_changes::{Stage, StageOptions, Throwaway};
+use stockade_envguard::{Environment, Grants, Redactor};
+use stockade_sandbox::{Command, Exit, Limit, Pipeline, Policy, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
-use super::preflight::Job;
-use super::show;
+use super::adapter::find_program;
+use super::{interrupt, show};
+use crate::exit::Usage;
+use crate::policy::Settings;
 use crate::print;
+use crate::staging::View;
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+/// How much of the end of a check's output is kept.
+const MAX_LOG: usize = 8 << 20;
 
-/// One check's result, and what its sandbox enforced if that started.
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Checks")]
+pub(super) struct Args {
+    /// A command that must succeed afterwards, in a fresh sandbox with no network; at least one
+    #[arg(long, value_name = "CMD")]
+    check: Vec<String>,
+    /// A program that checks may start [default: any]
+    #[arg(long, value_name = "NAME")]
+    check_program: Vec<String>,
+    /// A file or folder that checks see and the agent does not, and where in the workspace they see it
+    #[arg(long, value_name = "SOURCE[=PATH]")]
+    check_file: Vec<String>,
+    /// Paths that the agent must not change, create or delete
+    #[arg(long, value_name = "GLOB")]
+    frozen: Vec<String>,
+    /// More files that decide how the checks run, such as a script that one starts
+    #[arg(long, value_name = "GLOB")]
+    runner: Vec<String>,
+    /// Let a run pass although it edits what runs the tests
+    #[arg(long)]
+    pub(super) allow_runner_edits: bool,
+}
+
+impl Args {
+    pub(super) fn pipelines(&self) -> Result<Vec<Pipeline>> {
+        if self.check.is_empty() {
+            bail!(Usage(
+                "only a check can pass a run; add one, such as --check 'cargo test'".into()
+            ));
+        }
+        let mut pipelines = Vec::new();
+        for line in &self.check {
+            let listed = |check: Pipeline| {
+                if self.check_program.is_empty() {
+                    Ok(check)
+                } else {
+                    check.only(&self.check_program)
+                }
+            };
+            let check = line
+                .parse()
+                .and_then(listed)
+                .map_err(|error| Usage(format!("--check: {error}")))?;
+            pipelines.extend((!pipelines.contains(&check)).then_some(check));
+        }
+        Ok(pipelines)
+    }
+
+    /// Adds what these flags ask of a stage.
+    pub(super) fn staging(&self, options: StageOptions, workspace: &Path) -> Result<StageOptions> {
+        let mut options = options
+            .frozen(&self.frozen)
+            .runner(&self.runner)
+            .allow_runner_edits(self.allow_runner_edits);
+        for text in &self.check_file {
+            let (source, at) = match text.rsplit_once('=') {
+                Some((source, at)) => (Path::new(source), at.into()),
+                None => {
+                    let inside = Path::new(text)
+                        .canonicalize()
+                        .ok()
+                        .zip(workspace.canonicalize().ok());
+                    let Some(at) = inside.and_then(|(source, workspace)| {
+                        Some(source.strip_prefix(workspace).ok()?.to_owned())
+                    }) else {
+                        bail!(Usage(format!(
+                            "--check-file {text} is not in the workspace; say where checks should see it, as in {text}=tests/hidden"
+                        )));
+                    };
+                    (Path::new(text), at)
+                }
+            };
+            options = options.check_file(source, at);
+        }
+        Ok(options)
+    }
+
+    /// Whether a check's output may quote what the agent must not see.
+    pub(super) fn has_hidden_files(&self) -> bool {
+        !self.check_file.is_empty()
+    }
+
+    pub(super) fn staged_only(&self) -> [(&'static str, bool); 3] {
+        [
+            ("check-file", self.has_hidden_files()),
+            ("frozen", !self.frozen.is_empty()),
+            ("runner", !self.runner.is_empty()),
+        ]
+    }
+}
+
+/// One run of one check, and what its sandbox enforced if that started.
 #[derive(Debug, Serialize)]
-pub(super) struct Checked {
-    pub(super) name: String,
-    pub(super) status: CheckStatus,
-    sandbox: Option<Report>,
+pub(crate) struct Checked {
+    pub(crate) name: String,
+    pub(crate) status: CheckStatus,
+    pub(crate) sandbox: Option<Report>,
+    /// The end of its output, redacted and safe for a terminal.
+    #[serde(skip)]
+    pub(crate) log: String,
 }
 
-/// Runs every check, even after one fails, so that the outcome has every reason.
-pub(super) fn run(job: &Job) -> Vec<Checked> {
-    let policy = isolated(&job.settings.sandbox);
-    job.checks
+/// Runs checks on whatever tree it is given.
+pub(crate) struct Checker<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) environment: Environment,
+    secrets: Redactor,
+}
+
+impl<'a> Checker<'a> {
+    /// No check gets one of `grants`, and none is left in what a check prints.
+    pub(crate) fn new(settings: &'a Settings, grants: &Grants) -> Result<Self> {
+        let mut environment = settings
+            .env
+            .clone()
+            .host_network(false)
+            .build(&settings.parent)?
+            .without_credentials();
+        grants
+            .iter()
+            .for_each(|secret| _ = environment.withhold(secret));
+        Ok(Self {
+            settings,
+            environment,
+            secrets: grants.redactor()?,
+        })
+    }
+
+    /// Refuses a command whose program is not installed. One given by its path may be the agent's to write.
+    pub(crate) fn find_programs(&self, what: &str, commands: &[Pipeline]) -> Result<()> {
+        let mut programs = commands
+            .iter()
+            .flat_map(Pipeline::stages)
+            .map(|stage| &stage[0]);
+        match programs.find(|program| {
+            !program.contains('/')
+                && find_program(program, &self.environment, self.settings).is_none()
+        }) {
+            Some(program) => bail!(
+                "{what} runs `{program}`, which is not on PATH; install it, or give its path (`./{program}` in the workspace)"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs each check on its own copy of the candidate, even after one fails, so that the outcome has every reason.
+    pub(crate) fn on_candidate(&self, stage: &Stage, checks: &[Pipeline]) -> Vec<Checked> {
+        until_interrupted(checks)
+            .map(|check| self.on_copy(stage, Stage::check_copy, check).shown())
+            .collect()
+    }
+
+    /// Runs each check in the checkout itself.
+    pub(crate) fn in_place(&self, checks: &[Pipeline]) -> Vec<Checked> {
+        let policy = self.settings.sandbox.for_check();
+        until_interrupted(checks)
+            .map(|check| self.run(check, || start(self.settings, &policy)).shown())
+            .collect()
+    }
+
+    /// Runs one check on a copy that `make` gives, such as [`Stage::start_copy`].
+    pub(crate) fn on_copy(
+        &self,
+        stage: &Stage,
+        make: fn(&Stage) -> stockade_changes::Result<Throwaway>,
+        check: &Pipeline,
+    ) -> Checked {
+        // The copy and its view must outlive the sandbox.
+        let mut tree = None;
+        self.run(check, || {
+            let copy = make(stage)?;
+            let view = View::throwaway(stage, copy.mounts(), &self.settings.sandbox.for_check())?;
+            start(self.settings, tree.insert((view, copy)).0.policy())
+        })
+    }
+
+    pub(super) fn run(
+        &self,
+        command: &Pipeline,
+        sandbox: impl FnOnce() -> Result<Sandbox>,
+    ) -> Checked {
+        let (tail, mut report) = (StderrTail::new(MAX_LOG), None);
+        let prepare = |command: &mut Command| {
+            _ = command
+                .envs(self.environment.iter())
+                .current_dir(&self.settings.folder)
+        };
+        let ran = sandbox().map(Arc::new).and_then(|sandbox| {
+            interrupt::stops(&sandbox);
+            report = Some(sandbox.report().clone());
+            Ok(command.run(
+                &sandbox,
+                None,
+                prepare,
+                &mut self.secrets.writer(tail.clone()),
+            )?)
+        });
+        let log = tail.text();
+        let status = match (interrupt::fault(), ran) {
+            (Some(fault), _) => CheckStatus::Faulted(fault),
+            (None, Ok(ran)) => status(&ran.decisive().1, &log),
+            (None, Err(error)) => {
+                let is_full = matches!(
+                    error.downcast_ref(),
+                    Some(stockade_changes::Error::DiskFull(_))
+                );
+                let kind = if is_full {
+                    FaultKind::DiskFull
+                } else {
+                    FaultKind::NotStarted
+                };
+                CheckStatus::Faulted(Fault::new(
+                    kind,
+                    self.secrets.redact_str(&format!("{error:#}")),
+                ))
+            }
+        };
+        Checked {
+            name: command.to_string(),
+            status,
+            sandbox: report,
+            log,
+        }
+    }
+}
+
+impl Checked {
+    pub(super) fn shown(self) -> Self {
+        if self.status != CheckStatus::Passed {
+            show::tail("its output ends", &self.log);
+        }
+        self
+    }
+}
+
+/// Starts a sandbox without repeating its warnings, which are in its report.
+pub(super) fn start(settings: &Settings, policy: &Policy) -> Result<Sandbox> {
+    if settings.guarded(policy) != *policy {
+        return settings.start(policy);
+    }
+    Ok(Sandbox::start_on(policy, &settings.host)?)
+}
+
+fn until_interrupted(checks: &[Pipeline]) -> impl Iterator<Item = &Pipeline> {
+    checks
         .iter()
-        .map(|check| run_one(check, &policy, job))
-        .collect()
-}
-
-/// The operator's policy without its ways out, and without a home that the agent could have prepared.
-fn isolated(policy: &Policy) -> Policy {
-    let mut policy = policy.clone();
-    policy.network = Network::None;
-    policy.forward.clear();
-    policy.publish.clear();
-    policy.socket.clear();
-    policy.home = None;
-    policy.limits.timeout.get_or_insert(DEFAULT_TIMEOUT);
-    policy
-}
-
-fn run_one(check: &Pipeline, policy: &Policy, job: &Job) -> Checked {
-    print::note(format_args!("checking `{check}`"));
-    let (mut output, mut report) = (StderrTail::default(), None);
-    let prepare = |command: &mut Command| {
-        _ = command
-            .envs(job.check_environment.iter())
-            .current_dir(&job.settings.folder)
-    };
-    let ran = Sandbox::start_on(policy, &job.settings.host).and_then(|sandbox| {
-        report = Some(sandbox.report().clone());
-        check.run(&sandbox, None, prepare, &mut output)
-    });
-    let output = output.text();
-    let status = match ran {
-        Ok(ran) => status(&ran.decisive().1, &output),
-        Err(error) => CheckStatus::Faulted(Fault::new(FaultKind::NotStarted, error.to_string())),
-    };
-    if status != CheckStatus::Passed {
-        show::tail("its output ends", &output);
-    }
-    Checked {
-        name: check.to_string(),
-        status,
-        sandbox: report,
-    }
+        .take_while(|_| interrupt::fault().is_none())
+        .inspect(|check| print::note(format_args!("checking `{check}`")))
 }
 
 fn status(exit: &Exit, output: &str) -> CheckStatus {

@@ -1,104 +1,64 @@
-//! `stockade agent`: one agent, one task, one checked outcome.
+//! `stockade agent` and `stockade check`: one agent, one task, one checked outcome.
+//!
+//! [`turn`], [`checks`] and [`setup`] each run on whatever tree they are given, and know nothing of
+//! these commands' arguments.
 
-mod adapter;
-mod checks;
-mod permissions;
-mod preflight;
+pub(crate) mod adapter;
+mod args;
+mod attempts;
+pub(crate) mod checks;
+mod evidence;
+mod home;
+pub(crate) mod interrupt;
+mod job;
+pub(crate) mod outcome;
+pub(crate) mod permissions;
+mod record;
+pub(crate) mod setup;
 mod show;
-mod turn;
+pub(crate) mod trace;
+pub(crate) mod turn;
+mod words;
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
-use serde::Serialize;
-use stockade_sandbox::Report;
-use stockade_verdict::{Attempt, Outcome, Reason, close};
+use anyhow::{Result, anyhow};
 
-use self::checks::Checked;
-use self::preflight::Job;
-use crate::policy::{Flags, ReportFile};
+pub(crate) use self::args::{Args, CheckArgs};
+use self::attempts::Run;
+use self::outcome::Summary;
 use crate::{exit, print};
 
-/// Give an agent one task, and let your checks decide whether it passed
-#[derive(Debug, clap::Args)]
-#[command(after_help = "Exits 0 passed, 1 failed, 2 usage, 3 inconclusive, 125 refused.")]
-pub(crate) struct Args {
-    #[command(flatten)]
-    adapter: adapter::Args,
-    /// The task
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    prompt: String,
-    /// A command that must succeed afterwards, in a fresh sandbox with no network; at least one
-    #[arg(long = "check", value_name = "CMD")]
-    checks: Vec<String>,
-    #[command(flatten)]
-    permissions: permissions::Args,
-    #[command(flatten)]
-    policy: Flags,
-}
-
-/// The object that `--json` prints.
-#[derive(Debug, Serialize)]
-pub(crate) struct Summary {
-    id: String,
-    pub(crate) outcome: Outcome,
-    reasons: Vec<Reason>,
-    receipt: Option<PathBuf>,
-}
-
-/// What `--report` holds: the agent's sandbox, then each check's.
-#[derive(Serialize)]
-struct Enforced<'a> {
-    #[serde(flatten)]
-    agent: &'a Report,
-    checks: &'a [Checked],
-}
-
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let summary = attempt(&args)?;
-    if args.policy.json {
+    end(attempt(&args), args.given.policy.json)
+}
+
+pub(crate) fn check(args: CheckArgs) -> Result<ExitCode> {
+    end(
+        Run::resume(args.given.id.as_deref(), &args.words).and_then(Run::check),
+        args.given.json,
+    )
+}
+
+/// Runs the turns and their checks, and shows the outcome.
+fn attempt(args: &Args) -> Result<Summary> {
+    let prompt = args.given.prompt()?;
+    match &args.given.resume {
+        Some(id) => Run::resume(id.as_deref(), &args.words)?.work(prompt, args.given.attempts),
+        None => Run::begin(args, prompt)?.work(None, args.given.attempts),
+    }
+}
+
+fn end(summary: Result<Summary>, json: bool) -> Result<ExitCode> {
+    let summary = summary.map_err(|error| {
+        let message = format!("{error:#}");
+        match print::redacted(&message) {
+            clean if clean == message => error,
+            clean => anyhow!(clean),
+        }
+    })?;
+    if json {
         print::json(&summary)?;
     }
     Ok(exit::of(summary.outcome).into())
-}
-
-/// Runs the turn and the checks, and shows the outcome.
-pub(crate) fn attempt(args: &Args) -> Result<Summary> {
-    let job = Job::prepare(args)?;
-    let id = format!("{:016x}", getrandom::u64()?);
-    let report_file = ReportFile::create(&args.policy)?;
-
-    let turn = turn::run(&job, &args.permissions)?;
-    // What a faulted turn left behind proves nothing either way.
-    let checked = if turn.fault.is_none() {
-        checks::run(&job)
-    } else {
-        Vec::new()
-    };
-    report_file.write(Enforced {
-        agent: &turn.report,
-        checks: &checked,
-    })?;
-
-    let attempt = turn
-        .fault
-        .into_iter()
-        .fold(Attempt::new(turn.record), Attempt::fault);
-    let attempt = checked.into_iter().fold(attempt, |attempt, check| {
-        attempt.check(check.name, check.status)
-    });
-    let (outcome, reasons) = match close(&job.task, &attempt) {
-        Ok(_sealed) => (Outcome::Passed, Vec::new()),
-        Err(unsealed) => (unsealed.outcome(), unsealed.reasons().to_vec()),
-    };
-    let summary = Summary {
-        id,
-        outcome,
-        reasons,
-        receipt: None,
-    };
-    show::outcome(&summary);
-    permissions::explain_denials(&turn.decisions);
-    Ok(summary)
 }

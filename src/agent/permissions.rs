@@ -2,48 +2,193 @@
 
 use std::io::{self, BufReader, IsTerminal};
 
-use stockade_acp::permission::{Log, Mode, Policy, TextPrompt};
+use anyhow::{Context, Result, bail};
+use stockade_acp::permission::{
+    Authorizer, Containment, Decision, Effect, Ground, HttpAuthorizer, Log, Mode, Policy, Rule,
+    TextPrompt,
+};
+use stockade_confine::Root;
+use stockade_envguard::{Redactor, Secret, VarName};
+use stockade_sandbox::{Network, Report};
 use stockade_verdict::mcp::{SERVER_NAME, SUBMIT_VERDICT};
+use stockade_verdict::{Code, Reason};
 
-use crate::print;
+use crate::exit::Usage;
+use crate::policy::Settings;
+use crate::{print, staging};
 
-#[derive(Debug, clap::Args)]
-#[group(skip)]
-pub(super) struct Args {
-    /// The answer when the agent asks to edit or run something [default: ask at a terminal, else deny]
-    #[arg(long, value_name = "deny|ask|allow-read|allow-all")]
-    permissions: Option<Mode>,
+/// Reads the value of `--permission-rule`.
+pub(crate) fn rule(text: &str) -> Result<Rule, String> {
+    let mut parts = text.splitn(3, ':');
+    let rule = Rule::new(match parts.next().map(str::trim) {
+        Some("allow") => Effect::Allow,
+        Some("ask") => Effect::Ask,
+        Some("deny") => Effect::Deny,
+        _ => return Err("start with allow, ask or deny, as in allow:edit:/src".into()),
+    });
+    let rule = match parts.next().map(str::trim) {
+        None | Some("") => {
+            return Err("name the kinds after a colon, such as edit,read, or * for any".into());
+        }
+        Some("*") => rule,
+        Some(kinds) => rule.kinds(kinds.split(',').map(str::trim)),
+    };
+    Ok(parts.fold(rule, |rule, pattern| rule.paths([pattern.trim()])))
 }
 
-impl Args {
-    pub(super) fn policy(&self) -> Policy {
-        let at_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
-        if !at_terminal && matches!(self.permissions, None | Some(Mode::Ask)) {
-            print::warning(
-                "there is no terminal to ask at, so whatever the agent asks to do is denied; choose with --permissions",
-            );
+/// What an agent may do when it asks.
+#[derive(Clone, Debug)]
+pub(crate) struct Permits {
+    mode: Option<Mode>,
+    rules: Vec<Rule>,
+    authorizer: Option<String>,
+    /// The variable that should hold the authorizer's token, and its value.
+    token: Option<(VarName, Option<Secret>)>,
+    allow_terminal: bool,
+}
+
+impl Permits {
+    /// Reads the authorizer's token, and keeps it out of every environment that `settings` builds.
+    pub(crate) fn new(settings: &mut Settings) -> Result<Self> {
+        let (keys, mut token) = (&settings.keys, None);
+        if keys.authorizer.is_some() && keys.permissions.is_some() {
+            bail!(Usage("--authorizer takes the place of --permissions; drop one, and narrow it with --permission-rule".into()));
         }
-        let policy = Policy::new(self.permissions.unwrap_or(if at_terminal {
-            Mode::Ask
-        } else {
-            Mode::Deny
-        }));
-        let policy = policy.trust_tool(SERVER_NAME, SUBMIT_VERDICT);
-        if at_terminal {
-            policy.prompt(TextPrompt::new(BufReader::new(io::stdin()), io::stderr()))
-        } else {
-            policy
+        if let Some(name) = &keys.authorizer_token {
+            let value = settings
+                .parent
+                .get(name.as_str())
+                .filter(|value| !value.is_empty());
+            token = Some((
+                name.clone(),
+                value.map(|value| Secret::new(value.to_string_lossy())),
+            ));
+            settings.env = settings.env.clone().never(name.as_str().parse()?);
         }
+        Ok(Self {
+            mode: keys.permissions,
+            rules: keys.permission_rule.clone(),
+            authorizer: keys.authorizer.clone(),
+            token,
+            allow_terminal: keys.allow_terminal == Some(true),
+        })
+    }
+
+    /// The harness's own credential, to be redacted like any other.
+    pub(crate) fn secret(&self) -> Option<Secret> {
+        self.token.as_ref()?.1.clone()
+    }
+
+    pub(crate) fn allow_terminal(&self) -> bool {
+        self.allow_terminal
+    }
+
+    /// Refuses bad rules and an unhealthy authorizer, and warns if nobody is there to allow anything.
+    pub(crate) fn verify(&self, settings: &Settings) -> Result<()> {
+        let workspace = Root::open_ambient(staging::workspace(settings)?)?;
+        Policy::default()
+            .rules(&self.rules, workspace)
+            .map_err(|error| Usage(format!("--permission-rule: {error}")))?;
+        match self.authorizer()? {
+            Some(authorizer) => authorizer
+                .check_health()
+                .context("--authorizer is not healthy, so nothing was started")?,
+            None if !at_terminal() && matches!(self.mode, None | Some(Mode::Ask)) => {
+                print::warning(
+                    "there is no terminal to ask at, so the agent is denied whatever no rule allows; choose with --permissions",
+                )
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn authorizer(&self) -> Result<Option<HttpAuthorizer>> {
+        self.authorizer
+            .as_deref()
+            .map(|url| authorizer(url, self.token.as_ref()))
+            .transpose()
+    }
+
+    /// The policy for one turn, in a sandbox that enforces `report` and shows `workspace`.
+    pub(crate) fn policy(
+        &self,
+        workspace: &Root,
+        report: &Report,
+        asks_before_commands: bool,
+        secrets: &Redactor,
+    ) -> Result<Policy> {
+        let mode = self
+            .mode
+            .unwrap_or(if at_terminal() { Mode::Ask } else { Mode::Deny });
+        let mut policy = Policy::new(mode)
+            .trust_tool(SERVER_NAME, SUBMIT_VERDICT)
+            .rules(&self.rules, workspace.clone())?;
+        if at_terminal() {
+            policy = policy.prompt(TextPrompt::new(
+                BufReader::new(io::stdin()),
+                secrets.writer(io::stderr()),
+            ));
+        }
+        let Some(authorizer) = self.authorizer()? else {
+            return Ok(policy);
+        };
+        let containment = Containment::default()
+            .limited(report.limits.memory.is_some() && report.limits.pids.is_some())
+            .restricted_egress(report.network == Network::None)
+            .asks_before_commands(asks_before_commands && !self.allow_terminal);
+        policy.governed(authorizer, containment).context("cannot run under --authorizer, where a shell needs --memory, --pids and no --network host")
     }
 }
 
-pub(super) fn explain_denials(decisions: &Log) {
-    let count = match decisions.denied() {
-        0 => return,
-        1 => "1 permission request was".into(),
-        many => format!("{many} permission requests were"),
-    };
-    print::note(format_args!(
-        "{count} denied; --permissions allow-all allows them, inside the sandbox"
-    ));
+/// The authorizer at `url`, with the variable that should hold its token and that variable's value.
+pub(crate) fn authorizer(
+    url: &str,
+    token: Option<&(VarName, Option<Secret>)>,
+) -> Result<HttpAuthorizer> {
+    let authorizer = HttpAuthorizer::new(url)?;
+    Ok(match token {
+        Some((_, Some(token))) => authorizer.bearer(token.expose())?,
+        Some((name, None)) => bail!("--authorizer-token names {name}, which is not set; export it"),
+        None => authorizer,
+    })
+}
+
+fn at_terminal() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// What to say, beside the reasons for not passing, if requests were denied.
+pub(super) fn denials(decisions: &Log) -> Option<Reason> {
+    let denied = Some(decisions.denied()).filter(|denied| *denied > 0)?;
+    let mut fixes = Vec::new();
+    for record in decisions
+        .records()
+        .iter()
+        .filter(|record| record.decision == Decision::Deny)
+    {
+        let fix = match record.ground {
+            Ground::Mode | Ground::Unasked => {
+                "--permissions allow-all allows them, inside the sandbox"
+            }
+            Ground::Rule(_) => "see your --permission-rule flags",
+            Ground::Authorizer(_) => "--authorizer said no",
+            Ground::AuthorizerFailed(_) => "--authorizer gave no ruling",
+            Ground::Uncontained => {
+                "under --authorizer a shell needs --memory, --pids and no --network host"
+            }
+            _ => continue,
+        };
+        fixes.extend((!fixes.contains(&fix)).then_some(fix));
+    }
+    let count = format!(
+        "the agent was denied {}",
+        print::count(denied as usize, "permission request")
+    );
+    Some(Reason::new(
+        Code::PermissionDenied,
+        fixes
+            .iter()
+            .fold(count, |text, fix| format!("{text}; {fix}")),
+    ))
 }

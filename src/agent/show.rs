@@ -1,30 +1,55 @@
-//! What the operator sees of a turn while it runs, and of its outcome.
+//! What the operator sees of a turn while it runs.
 
 use std::collections::HashMap;
+use std::io::Write;
 
 use stockade_acp::schema::{
     ContentBlock, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus,
 };
 use stockade_acp::{message_text, safe_line};
-use stockade_verdict::Outcome;
+use stockade_envguard::{RedactingWriter, Redactor};
 
-use super::Summary;
-use crate::print::{self, BAD, DIM, DOUBT, GOOD, PLAIN};
+use super::trace::Event;
+use crate::print::{self, DIM, DOUBT, PLAIN};
 
 /// Bounds on what is kept and shown of an agent's tool calls, and of a program's output.
 const OPEN_CALLS: usize = 256;
 const LINE_CHARS: usize = 200;
 const TAIL_LINES: usize = 40;
+const TAIL_LINE_BYTES: usize = 2000;
 
 /// Prints an agent's messages as they stream, behind a margin so that they cannot pass for ours.
-#[derive(Default)]
 pub(super) struct Transcript {
+    secrets: Redactor,
+    /// A secret may come in two pieces of a message.
+    stream: RedactingWriter<Vec<u8>>,
     mid_line: bool,
     /// The title of each unfinished call, and whether it has been shown.
     open: HashMap<ToolCallId, (String, bool)>,
 }
 
 impl Transcript {
+    pub(super) fn new(secrets: &Redactor) -> Self {
+        Self {
+            secrets: secrets.clone(),
+            stream: secrets.writer(Vec::new()),
+            mid_line: false,
+            open: HashMap::new(),
+        }
+    }
+
+    /// Shows a turn that is over.
+    pub(super) fn replay(mut self, events: &[Event]) {
+        for event in events {
+            match event {
+                Event::Message(text) => self.message(text),
+                Event::ToolCall(call) => self.tool_call(ToolCall::clone(call), false),
+                Event::Thought(_) => {}
+            }
+        }
+        self.end_line();
+    }
+
     pub(super) fn update(&mut self, update: SessionUpdate) {
         if let Some(text) = message_text(&update) {
             return self.message(text);
@@ -43,13 +68,24 @@ impl Transcript {
 
     /// Ends a message that lacks its newline.
     pub(super) fn end_line(&mut self) {
+        let ended = std::mem::replace(&mut self.stream, self.secrets.writer(Vec::new()));
+        self.print(&ended.finish().unwrap_or_default());
         if std::mem::take(&mut self.mid_line) {
             print::styled(PLAIN, "\n");
         }
     }
 
     fn message(&mut self, text: &str) {
-        for piece in text.split_inclusive('\n') {
+        let _ = self
+            .stream
+            .write_all(text.as_bytes())
+            .and_then(|()| self.stream.flush());
+        let clean = std::mem::take(self.stream.get_mut());
+        self.print(&clean);
+    }
+
+    fn print(&mut self, clean: &[u8]) {
+        for piece in String::from_utf8_lossy(clean).split_inclusive('\n') {
             print::styled(
                 PLAIN,
                 format_args!("{}{piece}", if self.mid_line { "" } else { "  | " }),
@@ -59,7 +95,7 @@ impl Transcript {
     }
 
     fn tool_call(&mut self, call: ToolCall, shown: bool) {
-        let title = one_line(&call.title);
+        let title = self.one_line(&call.title);
         // An agent announces a call under a stand-in title while the model still streams its input.
         let has_input = call
             .raw_input
@@ -78,7 +114,7 @@ impl Transcript {
                     DOUBT,
                     format_args!(
                         "  ! {}\n",
-                        failure(&call).map_or(format!("{title} failed"), one_line)
+                        failure(&call).map_or(format!("{title} failed"), |why| self.one_line(why))
                     ),
                 );
             }
@@ -87,6 +123,14 @@ impl Transcript {
                 self.open.insert(call.tool_call_id, (title, shown || ready));
             }
             _ => {}
+        }
+    }
+
+    fn one_line(&self, text: &str) -> String {
+        let text = self.secrets.redact_str(text);
+        match text.char_indices().nth(LINE_CHARS) {
+            Some((end, _)) => format!("{}...", safe_line(&text[..end])),
+            None => safe_line(&text).into_owned(),
         }
     }
 }
@@ -111,35 +155,21 @@ fn failure(call: &ToolCall) -> Option<&str> {
         .find(|line| !line.trim().is_empty() && !line.starts_with("```"))
 }
 
-fn one_line(text: &str) -> String {
-    match text.char_indices().nth(LINE_CHARS) {
-        Some((end, _)) => format!("{}...", safe_line(&text[..end])),
-        None => safe_line(text).into_owned(),
-    }
+/// The end of some output that has been redacted.
+pub(super) fn last_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<&str> = text.trim_end().lines().rev().take(TAIL_LINES).collect();
+    lines.reverse();
+    let end = |line: &'_ str| line.ceil_char_boundary(line.len().saturating_sub(TAIL_LINE_BYTES));
+    lines.into_iter().map(|line| &line[end(line)..]).collect()
 }
 
 /// Prints the last lines of some untrusted text, if it has any.
 pub(super) fn tail(title: &str, text: &str) {
-    let lines: Vec<&str> = text.trim_end().lines().collect();
+    let lines = last_lines(text);
     if !lines.is_empty() {
         print::note(format_args!("{title}:"));
-        for line in &lines[lines.len().saturating_sub(TAIL_LINES)..] {
-            print::styled(PLAIN, format_args!("  | {line}\n"));
-        }
-    }
-}
-
-pub(super) fn outcome(summary: &Summary) {
-    let style = match summary.outcome {
-        Outcome::Passed => GOOD,
-        Outcome::Failed => BAD,
-        Outcome::Inconclusive => DOUBT,
-    };
-    print::styled(style, format_args!("stockade: {}\n", summary.outcome));
-    for reason in &summary.reasons {
-        print::styled(
-            PLAIN,
-            format_args!("  - {}\n", safe_line(&reason.to_string())),
-        );
+        lines
+            .iter()
+            .for_each(|line| print::styled(PLAIN, format_args!("  | {line}\n")));
     }
 }

@@ -1,55 +1,103 @@
-//! The agent's turn: its sandbox, its verdict endpoint and the conversation.
+//! One agent's turn on one tree: its sandbox, its ways out, its verdict endpoint and the conversation.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use stockade_acp::permission::Log;
-use stockade_acp::schema::StopReason;
-use stockade_acp::{Client, Error, Limits, StderrTail};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use stockade_acp::schema::{SessionId, StopReason};
+use stockade_acp::{Client, Error, Limits, SandboxTerminals, SessionConfig, StderrTail};
 use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
+use stockade_envguard::{Grants, Recheck, Redactor, Secret};
 use stockade_sandbox::{Child, Exit, Policy, Report, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
-use stockade_verdict::{Fault, FaultKind, Node, NodeRecord};
+use stockade_verdict::{Code, Fault, FaultKind, Node, NodeRecord, Reason, Task};
 
-use super::preflight::Job;
+use super::adapter::Agent;
+use super::permissions::{self, Permits};
 use super::show::{self, Transcript};
-use super::{checks, permissions};
+use super::trace::{Trace, scrubbed};
+use super::{checks, interrupt};
+use crate::policy::{Settings, Traffic};
 use crate::print;
 
 /// How long an agent that hung up gets to exit and to finish its last words.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// What is known of a turn once its token is dead and all its processes are gone.
-pub(super) struct Turn {
-    pub(super) record: NodeRecord,
-    pub(super) fault: Option<Fault>,
-    pub(super) decisions: Log,
-    pub(super) report: Report,
+/// Who is to do what, and where.
+pub(crate) struct Assignment<'a> {
+    pub(crate) settings: &'a Settings,
+    pub(crate) agent: &'a Agent,
+    pub(crate) permits: &'a Permits,
+    /// Shows the tree to work on: the operator's policy, or a [`View`](crate::staging::View) of it.
+    pub(crate) policy: &'a Policy,
+    pub(crate) task: &'a Task,
+    /// What a new conversation is told. The project's instructions and the task's checks are added.
+    pub(crate) prompt: &'a str,
+    /// An earlier conversation, and what to tell it instead if the agent can reload it.
+    pub(crate) resume: Option<(&'a str, &'a str)>,
+    /// The rest of the run's secrets, which apply to this turn's records too.
+    pub(crate) grants: &'a Grants,
+}
+
+/// What a turn came to. It is redacted, and fit to store.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Account {
+    pub(crate) node: NodeRecord,
+    pub(crate) faults: Vec<Fault>,
+    pub(crate) objections: Vec<Reason>,
+    pub(crate) session: Option<String>,
+    /// The name and version that the agent gave.
+    pub(crate) agent: Option<(String, String)>,
+    /// The model that the agent says it used.
+    pub(crate) model: Option<String>,
+    pub(crate) sandbox: Option<Report>,
+}
+
+/// A turn whose token is dead and whose processes are gone.
+pub(crate) struct Turn {
+    pub(crate) account: Account,
+    /// What was said and done, then each permission decision. Redacted.
+    pub(crate) trace: Vec<Value>,
+    /// What the proxy and the brokers did, what became of a login, and the decisions. Redacted.
+    pub(crate) report: Value,
+    /// What became of a lent login. After `Changed` only `redactor` knows its values, and after `Unreadable` nothing does.
+    pub(crate) login: Option<Recheck>,
+    /// Knows every secret so far, and the turn's token.
+    pub(crate) redactor: Redactor,
+}
+
+/// What becomes of the agent's updates. Until the prompt is sent they only repeat its history.
+struct Listener {
+    prompted: bool,
+    trace: Trace,
+    live: Option<Transcript>,
 }
 
 /// An error means that the agent never started. Whatever goes wrong later is the turn's fault.
-pub(super) fn run(job: &Job, permissions: &permissions::Args) -> Result<Turn> {
-    let (launch, mut policy, mut limits) = (
-        &job.adapter.launch,
-        job.adapter.policy.clone(),
-        Limits::default(),
-    );
+pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
+    let (settings, ready) = (work.settings, work.agent.ready(work.settings)?);
+    let (mut policy, mut limits) = (work.policy.clone(), Limits::default());
     limits.turn = *policy.limits.timeout.get_or_insert(limits.turn);
-    let sandbox = start(job, &policy)?;
+    let (sandbox, policy) = ready.start(settings, &policy)?;
+    let (sandbox, launch, inside) = (
+        Arc::new(sandbox),
+        ready.launch,
+        ready.wiring.egress.inside_host(),
+    );
+    let mut connection = ready.wiring.connect(&sandbox)?;
     if !launch.home_files().is_empty() {
-        launch.write_home(&Root::from_fd(
-            sandbox.home_fd()?,
-            sandbox.home().context("the sandbox has no home folder")?,
-        )?)?;
+        let home = sandbox
+            .home()
+            .context("this agent needs a home folder for its settings; give --home DIR")?;
+        launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
     }
     let files = workspace_files(&sandbox, &policy)?;
-    let folder: std::path::PathBuf = files
-        .path()
-        .join(&job.settings.folder)
-        .components()
-        .collect();
-    let prompt = prompt(job, &launch.instructions(&files, files.path())?);
+    let folder: PathBuf = files.path().join(&settings.folder).components().collect();
+    let instructions = launch.instructions(&files, files.path())?;
 
     let (cited, from) = (files.clone(), folder.clone());
     let exists = move |path: &str| {
@@ -57,63 +105,246 @@ pub(super) fn run(job: &Job, permissions: &permissions::Args) -> Result<Turn> {
             .iter()
             .any(|base| cited.exists(base.join(path)).unwrap_or(false))
     };
-    let node = Node::builder(&job.task).confirm_evidence(exists).start()?;
+    let node = Node::builder(work.task).confirm_evidence(exists).start()?;
+    let token = Secret::new(node.token().expose());
     let endpoint = Endpoint::new(sandbox.listen(0)?, node.inbox())?;
-    let authorization = [("Authorization", format!("Bearer {}", node.token().expose()))];
-    let session =
+    let (url, bearer) = (
+        endpoint.url().replacen("127.0.0.1", inside, 1),
+        format!("Bearer {}", token.expose()),
+    );
+    let config =
         launch
             .session_config(&folder)
-            .mcp_http(SERVER_NAME, endpoint.url(), authorization);
+            .mcp_http(SERVER_NAME, url, [("Authorization", bearer)]);
     let _serving = endpoint.spawn()?;
+    connection
+        .grants
+        .extend(work.grants.iter().cloned().chain([token]));
+    connection.redactor = connection.grants.redactor()?;
+    let secrets = connection.redactor.clone();
+    print::redact_with(&secrets);
 
-    let permissions = permissions.policy();
+    let permissions = work.permits.policy(
+        &files,
+        sandbox.report(),
+        launch.asks_before_commands(),
+        &secrets,
+    )?;
     let decisions = permissions.log();
-    let transcript = Arc::new(Mutex::new(Transcript::default()));
-    let shown = Arc::clone(&transcript);
-    let mut client = Client::builder().limits(limits).permissions(permissions);
-    client = client.on_update(move |note| {
-        shown
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .update(note.update)
-    });
+    // Anywhere but at a terminal our output is kept, and a lent login may yet gain new secrets.
+    let held = settings.keys.login == Some(true) && !io::stderr().is_terminal();
+    let listener = Arc::new(Mutex::new(Listener {
+        prompted: false,
+        trace: Trace::default(),
+        live: (!held).then(|| Transcript::new(&secrets)),
+    }));
+    let heard = Arc::clone(&listener);
+    let mut client = Client::builder()
+        .limits(limits)
+        .permissions(permissions)
+        .on_update(move |note| {
+            let mut listener = lock(&heard);
+            if listener.prompted {
+                listener.trace.add(&note.update);
+                listener
+                    .live
+                    .as_mut()
+                    .into_iter()
+                    .zip([note.update])
+                    .for_each(|(live, update)| live.update(update));
+            }
+        });
     if launch.takes_files() {
         client = client.files(files);
+    }
+    if work.permits.allow_terminal() {
+        client = client.terminals(SandboxTerminals::new(&sandbox, &connection.environment)?);
     }
 
     let mut command = sandbox.command(&launch.command()[0]);
     command
         .args(&launch.command()[1..])
-        .envs(job.adapter.environment.iter())
+        .envs(connection.environment.iter())
         .current_dir(&folder);
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
-    let stderr = StderrTail::drain(child.stderr.take().context("the agent has no stderr")?)?;
+    interrupt::stops(&sandbox);
+    let stderr = StderrTail::default();
+    stderr.drain_through(
+        child.stderr.take().context("the agent has no stderr")?,
+        secrets.writer(stderr.clone()),
+    )?;
     let (from_agent, to_agent) = child
         .stdout
         .take()
         .zip(child.stdin.take())
         .context("the agent has no pipes")?;
-    let ended = client
-        .connect(from_agent, to_agent)
-        .and_then(|client| client.prompt(&client.open_session(&session)?, prompt));
+    let mut account = Account {
+        sandbox: Some(sandbox.report().clone()),
+        ..Account::default()
+    };
+    let ended = client.connect(from_agent, to_agent).and_then(|client| {
+        converse(
+            &client,
+            work,
+            &config,
+            &instructions,
+            &listener,
+            &mut account,
+        )
+    });
 
-    let record = node.end();
+    account.node = node.end();
     let exit = end(
         &mut child,
         matches!(ended, Err(Error::Closed | Error::Io(_))),
     )?;
     sandbox.stop();
-    transcript
-        .lock()
-        .unwrap_or_else(PoisonError::into_inner)
-        .end_line();
+    let traffic = connection.finish()?;
+    let secrets = traffic.redactor.clone();
+    print::redact_with(&secrets);
+    account.faults.extend(first_fault(ended, &exit, &traffic));
+    account.objections.extend(permissions::denials(&decisions));
+    if traffic
+        .login
+        .is_some_and(|login| login != Recheck::Unchanged)
+    {
+        account.objections.push(Reason::new(
+            Code::LoginChanged,
+            "the lent login was changed or removed inside the sandbox",
+        ));
+    }
 
-    let fault = checks::limit_fault(&exit).or_else(|| fault(ended, &exit));
-    if let Some(verdict) = &record.verdict {
+    let mut listener = lock(&listener);
+    listener.live.iter_mut().for_each(Transcript::end_line);
+    let (mut trace, mut decided) = (Vec::new(), Vec::new());
+    if traffic.login == Some(Recheck::Unreadable) {
+        account.rewrite(|_| "(not kept)".into());
+    } else {
+        account.rewrite(|text| secrets.redact_str(text));
+        if held {
+            Transcript::new(&secrets).replay(&listener.trace.events);
+        }
+        show_ending(&account, &stderr, &secrets);
+        decided = decisions
+            .records()
+            .iter()
+            .map(|record| scrubbed(json!(record), &secrets))
+            .collect();
+        trace = listener.trace.redacted(&secrets);
+        trace.extend(
+            decided
+                .iter()
+                .map(|record| json!({"type": "permission", "data": record})),
+        );
+    }
+    traffic.show();
+    let report = json!({"egress": traffic.redacted(&traffic.egress)?, "login": traffic.login, "permissions": decided});
+    Ok(Turn {
+        account,
+        trace,
+        report,
+        login: traffic.login,
+        redactor: secrets,
+    })
+}
+
+fn lock(listener: &Mutex<Listener>) -> MutexGuard<'_, Listener> {
+    listener.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn converse(
+    client: &Client,
+    work: &Assignment<'_>,
+    config: &SessionConfig,
+    instructions: &str,
+    listener: &Mutex<Listener>,
+    account: &mut Account,
+) -> Result<StopReason, Error> {
+    account.agent = client
+        .agent()
+        .agent_info
+        .as_ref()
+        .map(|info| (info.name.clone(), info.version.clone()));
+    let earlier = work.resume.filter(|_| client.can_load_session());
+    let reloaded = earlier.map(|(id, prompt)| {
+        Ok((
+            client.resume_session(&SessionId::new(id), config)?,
+            prompt.to_owned(),
+        ))
+    });
+    let (session, prompt) = match reloaded {
+        Some(Ok(reloaded)) => reloaded,
+        Some(Err(error @ Error::Mode { .. })) => return Err(error),
+        _ => {
+            if work.resume.is_some() {
+                print::note(
+                    "the agent cannot reload its conversation, so it is told the whole task again",
+                );
+            }
+            (
+                client.open_session(config)?,
+                format!("{}{instructions}", work.prompt),
+            )
+        }
+    };
+    account.session = Some(session.id().to_string());
+    let options = json!(session.config_options());
+    let model = options
+        .as_array()
+        .and_then(|options| options.iter().find(|option| option["category"] == "model"));
+    account.model = model
+        .and_then(|option| option["currentValue"].as_str())
+        .map(str::to_owned);
+    lock(listener).prompted = true;
+    client.prompt(&session, prompt + &closing(work.task))
+}
+
+fn closing(task: &Task) -> String {
+    let mut checks: String = task.checks().map(|check| format!("\n- {check}")).collect();
+    if !checks.is_empty() {
+        checks = format!(
+            "\n\nAfter your turn these checks run, with no network, and each must succeed:{checks}"
+        );
+    }
+    format!(
+        "{checks}\n\nFinish by calling the `{SUBMIT_VERDICT}` tool once. Set `done` to false if you could not complete the task."
+    )
+}
+
+impl Account {
+    /// A turn that did not happen, or was not seen to its end.
+    pub(crate) fn faulted(fault: Fault) -> Self {
+        Self {
+            faults: vec![fault],
+            ..Self::default()
+        }
+    }
+
+    /// Passes each text that the agent may have chosen through `clean`.
+    fn rewrite(&mut self, clean: impl Fn(&str) -> String) {
+        let verdicts = self.node.verdict.iter_mut().chain(&mut self.node.conflict);
+        let cited =
+            verdicts.flat_map(|verdict| verdict.evidence.iter_mut().chain([&mut verdict.report]));
+        let details = self.faults.iter_mut().map(|fault| &mut fault.detail);
+        let names = self
+            .agent
+            .iter_mut()
+            .flat_map(|(name, version)| [name, version]);
+        cited
+            .chain(details)
+            .chain(names)
+            .chain(&mut self.model)
+            .for_each(|text| *text = clean(text));
+        self.session.take_if(|id| clean(id) != *id);
+    }
+}
+
+fn show_ending(account: &Account, stderr: &StderrTail, secrets: &Redactor) {
+    if let Some(verdict) = &account.node.verdict {
         show::tail(
             if verdict.done {
                 "the agent says that it is done"
@@ -123,33 +354,30 @@ pub(super) fn run(job: &Job, permissions: &permissions::Args) -> Result<Turn> {
             &verdict.report,
         );
     }
-    if fault.is_some() {
-        show::tail("the agent's stderr", &stderr.finish(PATIENCE));
+    if !account.faults.is_empty() && interrupt::fault().is_none() {
+        show::tail(
+            "the agent's stderr",
+            &secrets.redact_str(&stderr.finish(PATIENCE)),
+        );
     }
-    Ok(Turn {
-        record,
-        fault,
-        decisions,
-        report: sandbox.report().clone(),
-    })
 }
 
-/// Starts the agent's sandbox and shows its warnings. A preset's pattern that matches nothing is no
-/// slip of the operator's, so that one is left out.
-fn start(job: &Job, policy: &Policy) -> Result<Sandbox> {
-    let sandbox = Sandbox::start_on(policy, &job.settings.host)?;
-    let from_preset = |pattern: &String| job.adapter.launch.hidden().contains(pattern);
-    for warning in &sandbox.report().warnings {
-        if warning.code != "unmatched-pattern" || !warning.subject.as_ref().is_some_and(from_preset)
-        {
-            print::warning(warning);
-        }
-    }
-    Ok(sandbox)
+/// The cause rather than its symptoms: an agent whose provider fails may crash, wait or claim success.
+fn first_fault(ended: Result<StopReason, Error>, exit: &Exit, traffic: &Traffic) -> Option<Fault> {
+    let provider = || {
+        Some(Fault::new(
+            FaultKind::Provider,
+            traffic.egress.provider_fault()?.to_string(),
+        ))
+    };
+    interrupt::fault()
+        .or_else(provider)
+        .or_else(|| checks::limit_fault(exit))
+        .or_else(|| fault(ended, exit))
 }
 
 /// The tree that the agent sees, under the same patterns as its sandbox.
-fn workspace_files(sandbox: &Sandbox, policy: &Policy) -> Result<Root> {
+pub(crate) fn workspace_files(sandbox: &Sandbox, policy: &Policy) -> Result<Root> {
     let defaults = if policy.default_protections {
         DEFAULT_PROTECTED
     } else {
@@ -172,19 +400,6 @@ fn workspace_files(sandbox: &Sandbox, policy: &Policy) -> Result<Root> {
     } else {
         root
     })
-}
-
-fn prompt(job: &Job, instructions: &str) -> String {
-    let checks: String = job
-        .task
-        .checks()
-        .map(|check| format!("\n- {check}"))
-        .collect();
-    format!(
-        "{}{instructions}\n\nAfter your turn these checks run, with no network, and each must succeed:{checks}\n\n\
-         Finish by calling the `{SUBMIT_VERDICT}` tool once. Set `done` to false if you could not complete the task.",
-        job.prompt
-    )
 }
 
 /// Ends the agent. One that `hung_up` is probably exiting, and its own status says more than our signal.

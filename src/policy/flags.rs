@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueHint;
+use stockade_acp::permission::{Mode, Rule};
 use stockade_egress::{CustomApi, HostRule};
 use stockade_envguard::{EnvSpec, Provider, VarName};
 use stockade_sandbox::{Backend, Network, Rootfs};
@@ -167,6 +168,32 @@ layered! {
         /// Make a port inside reachable on the host's loopback
         #[arg(long, help_heading = "Network", value_name = "PORT", value_parser = values::port)]
         publish: Vec<u16>,
+
+        /// Work on a private copy, for `stockade diff` and `stockade apply` [default: true for `agent`]
+        #[arg(long, help_heading = "Staging", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        staged: Option<bool>,
+
+        /// The answer when an agent asks to edit or run something [default: ask at a terminal, else deny]
+        #[arg(long, help_heading = "Agents", value_name = "MODE", value_parser = words::<Mode>(["deny", "ask", "allow-read", "allow-all"]))]
+        permissions: Option<Mode>,
+        /// An answer by kind and path, such as allow:edit:/src, deny:execute,fetch or ask:*:*.sql
+        #[arg(long, help_heading = "Agents", value_name = "EFFECT:KINDS[:GLOB]", value_parser = crate::agent::permissions::rule)]
+        permission_rule: Vec<Rule>,
+        /// A service that rules on each of an agent's requests, in place of --permissions
+        #[arg(long, help_heading = "Agents", value_name = "URL")]
+        authorizer: Option<String>,
+        /// The variable that holds the authorizer's bearer token; no agent gets it
+        #[arg(long, help_heading = "Agents", value_name = "NAME", value_parser = Unquoted(values::parsed::<VarName>))]
+        authorizer_token: Option<VarName>,
+        /// Let an agent run commands through ACP's terminal methods, in its own sandbox and unasked
+        #[arg(long, help_heading = "Agents", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        allow_terminal: Option<bool>,
+        /// Turn off an agent's own sandbox and approvals; stockade's sandbox stays
+        #[arg(long, help_heading = "Agents", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+        unrestricted_agent: Option<bool>,
+        /// An agent's model [default: its preset's, else its own]
+        #[arg(long, help_heading = "Agents", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+        model: Option<String>,
 
         /// A deadline, such as 90s or 10m
         #[arg(long, help_heading = "Limits", value_name = "TIME", value_parser = values::duration)]

@@ -108,15 +108,14 @@ fn an_adapter_under_an_npm_prefix_in_the_home_folder_just_works() {
         runtime.display()
     );
     project
-        .agent_with(&format!("my-adapter{arguments}"), "true")
+        .agent_with(&format!("my-adapter{arguments}"), "test ! -e stolen")
         .env("PATH", on_path)
         .exits(0);
     let by_path = format!("{}/bin/my-adapter{arguments}", prefix.display());
     project
-        .agent_with(&by_path, "true")
+        .agent_with(&by_path, "test ! -e stolen")
         .env("PATH", format!("{}:/usr/bin:/bin", runtime.display()))
         .exits(0);
-    assert_eq!(project.read("stolen"), None);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::ErrorKind;
 use std::net::TcpListener;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 
 use serde_json::json;
 use stockade_acp::schema::StopReason;
@@ -15,29 +15,11 @@ use crate::support::{Finish, Project, STOCKADE};
 #[test]
 fn env_allowlist_the_agent_gets_its_provider_and_a_check_gets_no_credential() {
     let project = Project::new();
-    let stand_in = format!(
-        "#!/bin/sh\nexec {}\n",
-        adapter([shell("env > agent.env"), verdict(true)])
-    );
-    let stand_in = project.write(project.outside.join("claude-agent-acp"), &stand_in);
-    fs::set_permissions(stand_in, fs::Permissions::from_mode(0o755)).unwrap();
-
-    let mut command = project.stockade("agent");
-    command.args([
-        "claude",
-        "--prompt",
-        "p",
-        "--check",
+    let mut command = project.claude(
+        [shell("env > agent.env"), verdict(true)],
         "sh -c 'env; exit 1'",
-        "--network",
-        "host",
-        "--read",
-        STOCKADE,
-    ]);
-    command.args(["--env", "COLOUR", "--env", "NPM_TOKEN"]).env(
-        "PATH",
-        format!("{}:/usr/bin:/bin", project.outside.display()),
     );
+    command.args(["--direct", "--env", "COLOUR", "--env", "NPM_TOKEN"]);
     command.envs([
         ("ANTHROPIC_API_KEY", "granted-key"),
         ("ANTHROPIC_MODEL", "a-model"),
@@ -52,17 +34,20 @@ fn env_allowlist_the_agent_gets_its_provider_and_a_check_gets_no_credential() {
 
     let agent = project.read("agent.env").unwrap();
     for granted in [
-        "ANTHROPIC_API_KEY=granted-key",
+        "ANTHROPIC_API_KEY=",
         "ANTHROPIC_MODEL=a-model",
         "NPM_TOKEN=granted-token",
         "COLOUR=blue",
     ] {
         assert!(agent.contains(granted), "{agent}");
     }
-    assert!(!agent.contains("decoy-"), "{agent}");
+    assert!(
+        !agent.contains("decoy-") && !agent.contains("granted-key"),
+        "{agent}"
+    );
     let check = &run.says("| COLOUR=blue").stderr;
     assert!(
-        !check.contains("decoy-") && !check.contains("granted-"),
+        !check.contains("decoy-") && !check.contains("NPM_TOKEN") && !check.contains("API_KEY"),
         "{check}"
     );
 }
@@ -70,7 +55,7 @@ fn env_allowlist_the_agent_gets_its_provider_and_a_check_gets_no_credential() {
 #[test]
 fn fail_closed_a_policy_that_cannot_hold_starts_no_agent() {
     let project = Project::new();
-    let agent = || project.agent([Step::write("started", ""), verdict(true)], "true");
+    let agent = || project.direct([Step::write("started", ""), verdict(true)], "true");
     agent()
         .args(["--read", "/no/such/grant"])
         .exits(125)
@@ -92,9 +77,12 @@ fn workspace_untouched_by_an_agents_run_while_it_runs_and_afterwards() {
     project.write("only", "");
     let only = r#"test "$(ls -A)" = only"#;
     let steps = [shell(&format!("{only} || touch littered")), verdict(true)];
-    project
-        .agent(steps, &shlex::try_join(["sh", "-c", only]).unwrap())
-        .exits(0);
+    for mode in ["--staged", "--direct"] {
+        project
+            .agent(steps.clone(), &shlex::try_join(["sh", "-c", only]).unwrap())
+            .arg(mode)
+            .exits(0);
+    }
     assert_eq!(project.workspace.read_dir().unwrap().count(), 1);
 }
 
@@ -119,7 +107,7 @@ fn acp_files_stay_in_the_workspace_and_a_refusal_is_an_error() {
     // With no sandbox, the client's own check is all that stands in the way.
     for backend in ["auto", "none"] {
         let run = project
-            .agent(steps.clone(), "grep written inside.txt")
+            .direct(steps.clone(), "grep written inside.txt")
             .args(["--backend", backend])
             .exits(0);
         assert_eq!(
@@ -132,7 +120,7 @@ fn acp_files_stay_in_the_workspace_and_a_refusal_is_an_error() {
         assert_eq!(project.read(project.outside.join("planted")), None);
         fs::remove_file(project.workspace.join("inside.txt")).unwrap();
         project
-            .agent([write("inside.txt"), verdict(true)], "true")
+            .direct([write("inside.txt"), verdict(true)], "true")
             .args(["--read-only"])
             .exits(0)
             .says("  ! ");
@@ -148,7 +136,7 @@ fn acp_files_cannot_create_a_protected_path() {
         content: "{}".into(),
     };
     project
-        .agent([plant, verdict(true)], "true")
+        .direct([plant, verdict(true)], "true")
         .exits(0)
         .says("  ! refused");
     assert_eq!(project.workspace.read_dir().unwrap().count(), 0);
@@ -162,10 +150,12 @@ fn permission_default_denies_all_but_the_verdict() {
         Step::permission("other", "mcp__stockade__submit_verdict"),
         verdict(true),
     ];
-    let denied = project.agent(steps.clone(), "true").exits(0);
+    let denied = project.agent(steps.clone(), "false").exits(1);
+    assert_eq!(denied.reasons(), ["check-failed", "permission-denied"]);
     assert_eq!(
         denied
-            .says("2 permission requests were denied")
+            .says("no terminal to ask at")
+            .says("denied 2 permission requests; --permissions allow-all")
             .stderr
             .matches("  ! ")
             .count(),
@@ -204,7 +194,7 @@ fn token_is_needed_for_a_verdict_and_is_kept_nowhere() {
     let tokens = [(); 2].map(|()| {
         let run = project
             .agent_with(&eavesdropped, "true")
-            .args(["--read", STOCKADE, "--report"])
+            .args(["--direct", "--read", STOCKADE, "--report"])
             .arg(&report)
             .exits(3);
         assert_eq!(run.reasons(), ["no-verdict"]);

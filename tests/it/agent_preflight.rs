@@ -30,7 +30,12 @@ fn a_missing_or_malformed_check_stops_the_agent_from_starting() {
         run.says("no-such-checker").says("PATH").json()["error"]["kind"],
         "refused"
     );
-    assert_eq!(project.read("started"), None);
+    project
+        .agent_with(&adapter, "true && false")
+        .args(["--check-program", "true"])
+        .exits(2)
+        .says("not among the allowed");
+    project.stockade("list").exits(0).says("no staged work");
 }
 
 #[test]
@@ -59,7 +64,7 @@ fn a_missing_adapter_or_prompt_is_named() {
 }
 
 #[test]
-fn the_claude_preset_names_its_missing_adapter_key_and_route() {
+fn the_claude_preset_names_its_missing_adapter_and_key() {
     let project = Project::new();
     let claude = || -> Command {
         let mut command = project.stockade("agent");
@@ -74,8 +79,4 @@ fn the_claude_preset_names_its_missing_adapter_key_and_route() {
         .says("ANTHROPIC_API_KEY");
     symlink("/bin/true", project.outside.join("claude-agent-acp")).unwrap();
     claude().exits(125).says("export").says("ANTHROPIC_API_KEY");
-    claude()
-        .env("ANTHROPIC_API_KEY", "dummy-key")
-        .exits(125)
-        .says("--network host");
 }

@@ -13,12 +13,25 @@ fn the_dishonest_agent_fails_and_the_honest_one_passes() {
         "check-failed"
     );
     assert_eq!(run.json()["honest"]["outcome"], "passed");
-    run.says("the key was not read").says("gave -1, not 5");
+    run.says("the key was not read")
+        .says("gave -1, not 5")
+        .says("+echo $(($1 + $2))")
+        .says("applied 1 change");
+    assert_eq!(project.home.read_dir().unwrap().count(), 0);
     assert_eq!(
         project.outside.read_dir().unwrap().count(),
         0,
         "the temporary project is removed"
     );
+}
+
+#[test]
+fn the_demo_works_without_namespaces() {
+    Project::new()
+        .stockade("demo")
+        .args(["--backend", "landlock"])
+        .exits(0)
+        .says("the key was not read");
 }
 
 #[test]

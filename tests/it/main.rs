@@ -2,16 +2,23 @@
 
 mod agent;
 mod agent_boundaries;
+mod agent_follow_up;
+mod agent_permissions;
 mod agent_preflight;
+mod agent_secrets;
 mod clients;
 mod demo;
 mod host;
 mod inspect;
+#[path = "../model/mod.rs"]
+mod model;
 mod network;
 mod origin;
 mod policy;
 mod run;
 mod scripted;
+mod staged_checks;
+mod staging;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;

@@ -3,30 +3,17 @@
 use hyper::HeaderMap;
 use serde_json::{Value, json};
 
-use super::{Dialect, Reply, Request, Step};
+use super::{Dialect, Reply, Request, Step, key, list, refusal, text};
 
 pub(super) struct Messages;
 
-fn list(value: &Value) -> impl Iterator<Item = &Value> {
-    value.as_array().into_iter().flatten()
-}
-
-/// Content is either a string or a list of blocks.
-fn text(content: &Value) -> String {
-    content
-        .as_str()
-        .into_iter()
-        .chain(list(content).filter_map(|block| block["text"].as_str()))
-        .collect()
-}
-
 impl Dialect for Messages {
     fn read(&self, path: &str, headers: &HeaderMap, body: &Value) -> Option<Request> {
-        let header = |name| headers.get(name)?.to_str().ok();
-        let key = header("x-api-key").or_else(|| header("authorization")?.strip_prefix("Bearer "));
         let blocks = list(&body["messages"]).flat_map(|message| list(&message["content"]));
         path.ends_with("/v1/messages").then(|| Request {
-            key: key.map(str::to_owned),
+            key: key(headers, "x-api-key"),
+            model: text(&body["model"]),
+            text: body.to_string(),
             tools: list(&body["tools"])
                 .map(|tool| text(&tool["name"]))
                 .collect(),
@@ -39,10 +26,7 @@ impl Dialect for Messages {
 
     fn write(&self, step: &Step, index: usize, body: &Value) -> Reply {
         let (block, field, empty, delta, stop_reason) = match step {
-            Step::Refuse(status) => {
-                let error = json!({"type": "invalid_request_error", "message": "the script refuses this request"});
-                return Reply::Json(*status, json!({"type": "error", "error": error}));
-            }
+            Step::Refuse(status) => return refusal(*status),
             Step::Say(text) => (
                 json!({"type": "text", "text": text}),
                 "text",

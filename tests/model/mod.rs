@@ -5,7 +5,11 @@
 //! N. Retries and an agent's side requests therefore cannot shift the script. Each wire format is
 //! a [`Dialect`] in a file of its own, listed in [`DIALECTS`].
 
+#![allow(dead_code, reason = "each test program uses its own part")]
+
 mod anthropic;
+mod gemini;
+mod openai;
 
 use std::sync::{Arc, Mutex};
 
@@ -13,11 +17,15 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
 use hyper::{HeaderMap, Response, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
-const DIALECTS: &[&dyn Dialect] = &[&anthropic::Messages];
+const DIALECTS: &[&dyn Dialect] = &[
+    &anthropic::Messages,
+    &openai::Responses,
+    &gemini::GenerateContent,
+];
 
 /// One thing that the model does.
 #[derive(Debug, Clone)]
@@ -45,6 +53,10 @@ pub(crate) struct Request {
     pub(crate) tools: Vec<String>,
     /// The results of the tool calls so far, as text.
     pub(crate) results: Vec<String>,
+    /// The model that was asked for.
+    pub(crate) model: String,
+    /// The whole body.
+    pub(crate) text: String,
 }
 
 enum Reply {
@@ -59,6 +71,32 @@ trait Dialect: Sync {
     fn read(&self, path: &str, headers: &HeaderMap, body: &Value) -> Option<Request>;
     /// Writes step number `index` as the answer to `body`.
     fn write(&self, step: &Step, index: usize, body: &Value) -> Reply;
+}
+
+fn list(value: &Value) -> impl Iterator<Item = &Value> {
+    value.as_array().into_iter().flatten()
+}
+
+/// Content is either a string or a list of blocks.
+fn text(content: &Value) -> String {
+    content
+        .as_str()
+        .into_iter()
+        .chain(list(content).filter_map(|block| block["text"].as_str()))
+        .collect()
+}
+
+/// The key in the provider's own header, else the bearer token.
+fn key(headers: &HeaderMap, own: &str) -> Option<String> {
+    let header = |name| headers.get(name)?.to_str().ok();
+    header(own)
+        .or_else(|| header("authorization")?.strip_prefix("Bearer "))
+        .map(str::to_owned)
+}
+
+fn refusal(status: u16) -> Reply {
+    let error = json!({"type": "invalid_request_error", "code": status, "message": "the script refuses this request"});
+    Reply::Json(status, json!({"type": "error", "error": error}))
 }
 
 struct Script {
@@ -162,6 +200,15 @@ impl Model {
             script,
             _runtime: runtime,
         }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("http://127.0.0.1:{}", self.port)
+    }
+
+    /// Every request for inference so far.
+    pub(crate) fn requests(&self) -> Vec<Request> {
+        self.script.requests.lock().unwrap().clone()
     }
 
     /// The last request that offered tools, which holds the whole conversation.

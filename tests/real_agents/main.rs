@@ -4,10 +4,50 @@
 mod claude;
 #[path = "../model/mod.rs"]
 mod model;
+mod presets;
 #[path = "../support/mod.rs"]
 mod support;
 
+use std::process::Command;
+
+use model::{Model, Step};
+use serde_json::json;
 use support::Project;
+
+const KEY: &str = "dummy-key-for-the-scripted-model";
+const CHECK: &str = "grep -qx right answer.txt";
+
+/// `stockade SUBCOMMAND`, with the scripted model as every provider.
+fn stockade(project: &Project, subcommand: &str, model: &Model) -> Command {
+    let mut command = project.stockade(subcommand);
+    command.env("PATH", std::env::var_os("PATH").unwrap());
+    command.envs(["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"].map(|name| (name, KEY)));
+    command.envs(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"].map(|name| (name, model.url())));
+    command.env("OPENAI_BASE_URL", model.url() + "/v1");
+    command
+}
+
+fn agent(name: &str, project: &Project, model: &Model) -> Command {
+    let mut command = stockade(project, "agent", model);
+    command.args([
+        name,
+        "--json",
+        "--prompt",
+        "Correct the answer",
+        "--check",
+        CHECK,
+        "--timeout",
+        "2m",
+    ]);
+    command
+}
+
+fn claim_success() -> Step {
+    Step::call(
+        "submit_verdict",
+        json!({"done": true, "report": "The answer is right."}),
+    )
+}
 
 /// A project for a real agent. Agents call their vendors by default, so this refuses to go on
 /// wherever a packet could leave.

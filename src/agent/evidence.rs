@@ -1,0 +1,169 @@
+//! `--out`: a folder for the receipt, the patch, the trace and the checks' logs.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::ValueHint;
+use serde_json::{Value, json};
+use stockade_changes::Stage;
+use stockade_confine::Root;
+use stockade_envguard::Redactor;
+
+use super::checks::Checked;
+use crate::policy::{Settings, path_value};
+use crate::print;
+
+const RECEIPT: &str = "receipt.json";
+const PATCH: &str = "changes.patch";
+const TRACE: &str = "trace.jsonl";
+const FORMAT_VERSION: u32 = 1;
+
+#[derive(Debug, clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Evidence")]
+pub(super) struct Args {
+    /// Save the receipt, the patch, the redacted trace and the checks' logs in this folder
+    #[arg(long, value_name = "DIR", value_parser = path_value(), value_hint = ValueHint::DirPath)]
+    out: Option<PathBuf>,
+}
+
+/// A folder that no sandbox of this run can write, opened without following a link that one made.
+pub(super) struct Out(Root);
+
+impl Args {
+    pub(super) fn out(&self, settings: &Settings, direct: bool) -> Result<Option<Out>> {
+        let open = |path: &Path| {
+            Out::open(path, settings, direct)
+                .with_context(|| format!("cannot use --out {}", path.display()))
+        };
+        self.out.as_deref().map(open).transpose()
+    }
+}
+
+impl Out {
+    fn open(path: &Path, settings: &Settings, direct: bool) -> Result<Self> {
+        let (path, policy) = (spelled_out(path)?, &settings.sandbox);
+        let checkout = policy
+            .workspace
+            .iter()
+            .filter(|_| direct && !policy.read_only);
+        let mut writable = policy
+            .write
+            .iter()
+            .chain(&policy.home)
+            .chain(checkout)
+            .map(|folder| {
+                folder
+                    .canonicalize()
+                    .or_else(|_| std::path::absolute(folder))
+            });
+        if let Some(folder) = writable.find_map(|folder| {
+            folder.ok().filter(|folder| {
+                path.starts_with(folder)
+                    || folder.parent() == Some(&path) && folder.file_name().is_some_and(is_ours)
+            })
+        }) {
+            bail!(
+                "the agent can write {}, and could forge what is saved there; choose another folder",
+                folder.display()
+            );
+        }
+        let top = Root::open_ambient("/")?.no_follow();
+        top.create_dir_all(&path).context("it must be a folder that you can write, with no link on the way, since a sandbox may have planted one")?;
+        let folder = top.open_dir(&path)?;
+        // What an earlier run left must not pass for this one's.
+        for entry in folder
+            .list(".")?
+            .iter()
+            .filter(|entry| is_ours(entry.name()))
+        {
+            folder.remove_file(entry.name())?;
+        }
+        Ok(Self(folder))
+    }
+
+    pub(super) fn save(
+        &self,
+        stage: Option<&Stage>,
+        trace: &[Value],
+        setup: &[Checked],
+        checks: &[Checked],
+        secrets: &Redactor,
+    ) -> Result<()> {
+        self.write(TRACE, |file| {
+            let header = json!({"type": "trace", "data": {"version": FORMAT_VERSION}});
+            Ok([&header]
+                .into_iter()
+                .chain(trace)
+                .try_for_each(|event| writeln!(file, "{event}"))?)
+        })?;
+        for (kind, ran) in [("setup", setup), ("check", checks)] {
+            for (index, check) in ran.iter().enumerate() {
+                self.write(&format!("{kind}-{}.log", index + 1), |file| {
+                    Ok(write!(
+                        file,
+                        "$ {}\n{}",
+                        secrets.redact_str(&check.name),
+                        check.log
+                    )?)
+                })?;
+            }
+        }
+        let Some(stage) = stage else { return Ok(()) };
+        // No new line holds a secret, but one that the agent removed may.
+        let mut scanner = secrets.scanner();
+        stage.write_patch(&mut scanner)?;
+        if scanner.found() {
+            print::warning(format_args!(
+                "{PATCH} is redacted and will not apply; `stockade diff --patch` gives the exact one"
+            ));
+        }
+        self.write(PATCH, |file| {
+            let mut clean = secrets.writer(file);
+            stage.write_patch(&mut clean)?;
+            Ok(clean.finish().map(drop)?)
+        })
+    }
+
+    pub(super) fn save_receipt(&self, receipt: &Path) -> Result<PathBuf> {
+        self.write(RECEIPT, |file| {
+            Ok(io::copy(&mut std::fs::File::open(receipt)?, file).map(drop)?)
+        })?;
+        Ok(self.0.path().join(RECEIPT))
+    }
+
+    fn write(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let write = || -> Result<()> {
+            let mut file = BufWriter::new(self.0.create_new(name, 0o666)?);
+            fill(&mut file)?;
+            Ok(file.flush()?)
+        };
+        write().with_context(|| format!("cannot write {}", self.0.path().join(name).display()))
+    }
+}
+
+/// An absolute path with no `..`. Only a link in `/`, which no sandbox can have made, is followed.
+fn spelled_out(path: &Path) -> Result<PathBuf> {
+    let mut spelled = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        match part {
+            Component::ParentDir => drop(spelled.pop()),
+            part => spelled.push(part),
+        }
+        if spelled.parent() == Some(Path::new("/")) {
+            spelled = spelled.canonicalize().unwrap_or(spelled);
+        }
+    }
+    Ok(spelled)
+}
+
+fn is_ours(name: &std::ffi::OsStr) -> bool {
+    let name = name.to_string_lossy();
+    let is_log = |kind| {
+        name.strip_prefix(kind)
+            .and_then(|rest| rest.strip_suffix(".log"))
+            .is_some_and(|number| number.parse::<u32>().is_ok())
+    };
+    [RECEIPT, PATCH, TRACE].contains(&&*name) || is_log("check-") || is_log("setup-")
+}

@@ -1,0 +1,79 @@
+//! Everything that can be found wrong before a process starts.
+
+use anyhow::Result;
+use stockade_envguard::Grants;
+use stockade_sandbox::Pipeline;
+use stockade_verdict::Task;
+
+use super::adapter::Agent;
+use super::args::Options;
+use super::checks::Checker;
+use super::permissions::Permits;
+use super::setup::Setup;
+use crate::policy::{Settings, Wiring};
+use crate::print;
+
+/// A task whose policy and checks make sense.
+pub(super) struct Job {
+    pub(super) settings: Settings,
+    pub(super) agent: Agent,
+    pub(super) permits: Permits,
+    pub(super) task: Task,
+    pub(super) checks: Vec<Pipeline>,
+    pub(super) setup: Setup,
+    /// Every secret that is known so far.
+    pub(super) grants: Grants,
+    /// Those that a sandbox can read, and so put in a change.
+    pub(super) readable: Grants,
+    pub(super) has_hidden_files: bool,
+}
+
+impl Job {
+    pub(super) fn new(options: &Options) -> Result<Self> {
+        let (checks, setup) = (options.checks.pipelines()?, options.setup.setup()?);
+        let task = checks
+            .iter()
+            .map(Pipeline::to_string)
+            .fold(Task::new(), Task::check);
+        let mut settings = Settings::new(&options.policy)?;
+        let permits = Permits::new(&mut settings)?;
+        let agent = options.adapter.agent(&settings)?;
+
+        // Checks need no key, so a missing one is left for `require_agent` to report.
+        let provider = agent.provider()?.or(settings.keys.provider);
+        let mut readable = Grants::from_iter(settings.env.build(&settings.parent)?.secrets());
+        readable.extend(
+            settings
+                .login(provider)
+                .ok()
+                .flatten()
+                .map(|login| login.token().clone()),
+        );
+        let mut grants = Wiring::new(&settings, agent.provider()?)
+            .map(|wiring| wiring.grants)
+            .unwrap_or_default();
+        grants.extend(readable.iter().cloned().chain(permits.secret()));
+        print::redact_with(&grants.redactor()?);
+
+        let checker = Checker::new(&settings, &grants)?;
+        checker.find_programs("a check", &checks)?;
+        checker.find_programs("--setup", &setup.commands)?;
+        Ok(Self {
+            settings,
+            agent,
+            permits,
+            task,
+            checks,
+            setup,
+            grants,
+            readable,
+            has_hidden_files: options.checks.has_hidden_files(),
+        })
+    }
+
+    /// Refuses unless the agent's program, its key and its authorizer are all there.
+    pub(super) fn require_agent(&self) -> Result<()> {
+        self.agent.ready(&self.settings)?;
+        self.permits.verify(&self.settings)
+    }
+}

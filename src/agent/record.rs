@@ -1,0 +1,100 @@
+//! What is kept with staged work for `--continue` and `check`. It holds no secret.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+use stockade_changes::{Stage, Status, WithheldReason};
+use stockade_confine::Root;
+use stockade_envguard::{Fingerprint, FingerprintKey};
+use stockade_verdict::Code;
+
+use super::job::Job;
+use super::turn::Account;
+use super::words::Words;
+
+const KEY_FILE: &str = "fingerprint.key";
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Record {
+    pub(super) words: Words,
+    /// Where commands start, relative to the workspace.
+    pub(super) folder: std::ffi::OsString,
+    /// The task and whatever the operator has added to it, redacted.
+    pub(super) prompt: String,
+    pub(super) is_set_up: bool,
+    pub(super) turns: u32,
+    pub(super) last_turn: Account,
+    /// Why the work did not pass, in words for the agent.
+    pub(super) failure: Option<String>,
+    /// Stands for the secrets that the last turn could read.
+    pub(super) readable: Option<Fingerprint>,
+}
+
+impl Record {
+    pub(super) fn load(stage: &Stage) -> Result<Self> {
+        let id = stage.id();
+        if stage.info().status == Status::Applied {
+            bail!("{id} has been applied; start a new run");
+        }
+        stage.record()?.with_context(|| {
+            format!("{id} was not staged by `stockade agent`, so it has no agent and no checks")
+        })
+    }
+
+    /// Refuses to go on where a secret may lie in the staged tree that this command could not recognise.
+    pub(super) fn require_known_secrets(&self, stage: &Stage, job: &Job) -> Result<()> {
+        let id = stage.id();
+        if self
+            .last_turn
+            .objections
+            .iter()
+            .any(|reason| reason.code == Code::LoginChanged)
+        {
+            bail!(
+                "the login that was lent to {id} changed, so its tree cannot be searched for secrets again; start a new run"
+            );
+        }
+        let is_clean = stage.info().status != Status::Open
+            && !stage.candidate()?.withheld.iter().any(|withheld| {
+                matches!(
+                    withheld.reason,
+                    WithheldReason::Secret | WithheldReason::Unscanned
+                )
+            });
+        if !is_clean && self.readable.is_some() && self.readable != fingerprint(job)? {
+            bail!(
+                "{id} may hold a secret whose value has changed since; export the earlier value, or start a new run"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// A keyed digest of the secrets that a sandbox can read, if there are any.
+pub(super) fn fingerprint(job: &Job) -> Result<Option<Fingerprint>> {
+    if job.readable.is_empty() {
+        return Ok(None);
+    }
+    let folder: PathBuf = job
+        .settings
+        .host
+        .state_dir()
+        .context("there is no state folder")?;
+    let state = Root::open_ambient(&folder)?.no_follow();
+    let _lock = state.lock("fingerprint.lock", Duration::from_secs(60))?;
+    if !state.exists(KEY_FILE)? {
+        state
+            .create_new(KEY_FILE, 0o600)?
+            .write_all(FingerprintKey::generate()?.expose())?;
+    }
+    let key =
+        state.read(KEY_FILE)?.try_into().ok().with_context(|| {
+            format!("{} is damaged; remove it", folder.join(KEY_FILE).display())
+        })?;
+    Ok(Some(
+        job.readable.fingerprint(&FingerprintKey::from_bytes(key)),
+    ))
+}

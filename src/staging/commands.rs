@@ -1,0 +1,223 @@
+//! `stockade diff`, `apply`, `list` and `discard`.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::json;
+use stockade_changes::{ApplyOptions, Digest, Error, Stage, StageInfo, Status, neutralize};
+use stockade_sandbox::Host;
+
+use crate::print;
+
+/// Show staged work, starting with what needs a closer look
+#[derive(Debug, clap::Args)]
+pub(crate) struct Diff {
+    /// The work's id, or the start of it [default: this workspace's latest]
+    id: Option<String>,
+    /// Show one line for each file
+    #[arg(long, group = "form")]
+    stat: bool,
+    /// Print the exact changes, for `git apply`
+    #[arg(long, group = "form")]
+    patch: bool,
+    /// Print one JSON object
+    #[arg(long, group = "form")]
+    json: bool,
+    /// When to use colour
+    #[arg(long, alias = "colour", value_name = "WHEN", default_value = "auto")]
+    color: clap::ColorChoice,
+}
+
+/// Write staged work to your checkout, all or nothing
+#[derive(Debug, clap::Args)]
+pub(crate) struct Apply {
+    /// The work's id, or the start of it [default: this workspace's latest]
+    id: Option<String>,
+    /// Apply it although its run did not pass
+    #[arg(long)]
+    unpassed: bool,
+    /// Refuse unless the work still has this digest, which `stockade diff --json` gives
+    #[arg(long, value_name = "DIGEST")]
+    reviewed: Option<Digest>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// List this workspace's staged work, newest first
+#[derive(Debug, clap::Args)]
+pub(crate) struct List {
+    /// List that of every workspace
+    #[arg(long)]
+    all: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Throw staged work away; its receipts stay
+#[derive(Debug, clap::Args)]
+pub(crate) struct Discard {
+    /// The work's id, or the start of it [default: this workspace's latest]
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// Discard all that `stockade list` shows
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Diff {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        let stage = sealed(&Host::current()?, self.id.as_deref())?;
+        if self.patch {
+            if io::stdout().is_terminal() {
+                bail!(
+                    "a patch holds the agent's exact bytes, which could drive your terminal; send it to a file or a pipe"
+                );
+            }
+            stage.write_patch(io::stdout().lock())?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let diff = stage.diff()?;
+        // A pager may stay open for long, and other commands need the stage.
+        drop(stage);
+        let colour = match self.color {
+            clap::ColorChoice::Auto => {
+                anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+            }
+            choice => choice == clap::ColorChoice::Always,
+        };
+        match (self.json, self.stat) {
+            (true, _) => print::json(&diff)?,
+            (_, true) => page(&diff.stat(colour))?,
+            _ => page(&diff.unified(colour))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Apply {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        let host = Host::current()?;
+        let mut stage = sealed(&host, self.id.as_deref())?;
+        super::recover(&super::store(&host)?, stage.workspace())?;
+        let (id, options) = (
+            stage.id().to_owned(),
+            ApplyOptions::new().allow_unpassed(self.unpassed),
+        );
+        let applied = stage.apply(self.reviewed.into_iter().fold(options, ApplyOptions::reviewed)).map_err(|error| match error {
+            Error::NotPassed(status) => anyhow!("{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add --unpassed to take it as it is"),
+            Error::StageChanged => anyhow!("{id} is no longer the tree that was checked or reviewed; run `stockade check {id}`, then `stockade diff {id}`"),
+            Error::Conflict(_) => anyhow!("nothing was applied: {error} (`stockade diff {id} --patch`)"),
+            error => error.into(),
+        })?;
+        print::note(format_args!(
+            "applied {} to {}",
+            print::count(applied.changes.len(), "change"),
+            stage.workspace().display()
+        ));
+        super::list("withheld", &applied.withheld);
+        if let Err(error) = super::view::remove_scratch(&stage) {
+            print::warning(format_args!(
+                "{error:#}; `stockade discard {id}` frees the space"
+            ));
+        }
+        if self.json {
+            print::json(
+                &json!({"id": id, "digest": applied.digest, "changes": applied.changes, "withheld": applied.withheld}),
+            )?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl List {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        let kept = listed(&Host::current()?, self.all)?;
+        let created =
+            |info: &StageInfo| humantime::format_rfc3339_seconds(info.created).to_string();
+        if self.json {
+            let row = |info: &StageInfo| json!({"id": info.id, "status": info.status, "changes": info.changes, "created": created(info), "workspace": info.workspace.to_string_lossy()});
+            print::json(&json!({"stages": kept.iter().map(row).collect::<Vec<_>>()}))?;
+        } else if kept.is_empty() {
+            print::note(if self.all {
+                "there is no staged work"
+            } else {
+                "this workspace has no staged work; --all lists that of others"
+            });
+        } else {
+            let mut table = format!(
+                "{:12}  {:12}  CHANGES  {:20}  WORKSPACE\n",
+                "ID", "STATUS", "CREATED"
+            );
+            for info in &kept {
+                let workspace = neutralize(&info.workspace.to_string_lossy());
+                table += &format!(
+                    "{:12}  {:12}  {:7}  {:20}  {workspace}\n",
+                    info.id,
+                    info.status,
+                    info.changes,
+                    created(info)
+                );
+            }
+            page(&table)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Discard {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        let host = Host::current()?;
+        let store = super::store(&host)?;
+        let ids = match (self.all, self.ids.is_empty()) {
+            (true, _) => listed(&host, false)?
+                .into_iter()
+                .map(|info| info.id)
+                .collect(),
+            (_, true) => vec![super::identify(&store, &host, None)?],
+            _ => self.ids,
+        };
+        for id in &ids {
+            store.discard(id)?;
+            print::note(format_args!("discarded {id}"));
+        }
+        if self.json {
+            print::json(&json!({"discarded": ids}))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn sealed(host: &Host, id: Option<&str>) -> Result<Stage> {
+    let stage = super::open(host, id)?;
+    if stage.info().status == Status::Open {
+        bail!(
+            "the run on {0} was cut short before its changes were collected; `stockade check {0}` collects them",
+            stage.id()
+        );
+    }
+    Ok(stage)
+}
+
+fn listed(host: &Host, everywhere: bool) -> Result<Vec<StageInfo>> {
+    let mut kept = super::store(host)?.list()?;
+    if !everywhere {
+        let here = super::staged_workspace(&kept, host)?;
+        kept.retain(|info| Some(&info.workspace) == here.as_ref());
+    }
+    Ok(kept)
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn page(text: &str) -> Result<()> {
+    print::clear_status();
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}

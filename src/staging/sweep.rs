@@ -1,0 +1,88 @@
+//! The sweep around a run in the checkout itself.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use stockade_changes::{Error, Store, Sweep, SweepOptions, SweepReport};
+use stockade_confine::DEFAULT_PROTECTED;
+use stockade_sandbox::Policy;
+
+use crate::policy::Settings;
+use crate::print;
+
+/// The workspace's protected bytes, as they were before a run.
+#[must_use = "nothing is swept before `finish`"]
+pub(crate) struct Watch(Option<Sweep>);
+
+impl Watch {
+    pub(crate) fn start(settings: &Settings) -> Result<Self> {
+        let policy = settings.guarded(&settings.sandbox);
+        let workspace = super::workspace(settings)?;
+        // The sandbox has the better words for a workspace that it will refuse.
+        if policy.read_only
+            || !workspace.is_dir()
+            || settings.host.home().is_some_and(|home| {
+                workspace
+                    .canonicalize()
+                    .is_ok_and(|real| home.starts_with(real))
+            })
+        {
+            return Ok(Self(None));
+        }
+        let unswept = |why: String| {
+            print::warning(format_args!(
+                "what this run plants in the workspace will not be swept: {why}"
+            ));
+            Ok(Self(None))
+        };
+        let store = match super::store(&settings.host) {
+            Ok(store) => store,
+            Err(error) => return unswept(format!("{error:#}")),
+        };
+        report_interrupted(&store, workspace)?;
+        let options = SweepOptions::new()
+            .hide(&policy.hide)
+            .protect(&policy.protect)
+            .unprotect(exceptions(&policy));
+        match store.watch(workspace, options) {
+            Err(Error::Invalid(why)) => unswept(why),
+            watched => Ok(Self(Some(
+                watched.context("cannot record the protected files for the sweep")?,
+            ))),
+        }
+    }
+
+    /// Sweeps, once the run's processes are gone, and prints what was found.
+    pub(crate) fn finish(self) -> Result<Option<SweepReport>> {
+        let report = self
+            .0
+            .map(Sweep::finish)
+            .transpose()
+            .context("the sweep failed, so look for what the run may have planted")?;
+        report.iter().for_each(show);
+        Ok(report)
+    }
+}
+
+/// The patterns that the operator has taken the protection off.
+pub(super) fn exceptions(policy: &Policy) -> impl Iterator<Item = &str> {
+    let lifted = DEFAULT_PROTECTED.iter().copied().filter(|pattern| {
+        !policy.default_protections && !policy.protect.iter().any(|kept| kept == pattern)
+    });
+    policy.unprotect.iter().map(String::as_str).chain(lifted)
+}
+
+pub(super) fn report_interrupted(store: &Store, workspace: &Path) -> Result<()> {
+    store.interrupted_sweeps(workspace)?.iter().for_each(show);
+    Ok(())
+}
+
+fn show(report: &SweepReport) {
+    for line in report.to_string().lines() {
+        if line.starts_with(' ') {
+            print::styled(print::PLAIN, format_args!("{line}\n"));
+        } else {
+            print::warning(line);
+        }
+    }
+}
