@@ -167,7 +167,26 @@ fn sandbox_policy(workspace: PathBuf, keys: Keys) -> Result<Policy> {
 }
 
 fn generated_tests(workspace: PathBuf, keys: &Keys) -> Result<Policy> {
+    let source = workspace
+        .canonicalize()
+        .unwrap_or_else(|_| workspace.clone());
+    let reaches_source = |path: &PathBuf| {
+        let path = path
+            .canonicalize()
+            .or_else(|_| std::path::absolute(path))
+            .unwrap_or_default();
+        path.starts_with(&source) || source.starts_with(&path)
+    };
     let ways_out = [
+        (
+            "write in the workspace",
+            keys.write.iter().any(reaches_source),
+        ),
+        (
+            "home in the workspace",
+            keys.home.iter().any(reaches_source),
+        ),
+        ("nested", keys.nested == Some(true)),
         ("network host", keys.network == Some(Network::Host)),
         ("allow-host", !keys.allow_host.is_empty()),
         ("forward", !keys.forward.is_empty()),

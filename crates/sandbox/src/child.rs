@@ -135,6 +135,7 @@ impl Child {
     }
 
     fn exit(&self, ending: Ending) -> Exit {
+        self.shared.started.hints.read(&self.meter.tail());
         Exit::new(ending, &self.shared, &self.meter)
     }
 }

@@ -4,6 +4,7 @@ use crate::{
     Child, Error, ErrorKind, Exit, Result, Stdio,
     engine::{Request, read_event},
     error::During,
+    hints::install_folder,
     output,
     sandbox::Shared,
     wire::{event, stage},
@@ -320,14 +321,6 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
         .split(|byte| b" \t\n".contains(byte))
         .next()?;
     Some(OsStr::from_bytes(word).into())
-}
-
-/// The least that is worth granting for a program: its folder, unless that is a home or the like.
-fn install_folder(program: &Path) -> &Path {
-    program
-        .parent()
-        .filter(|folder| folder.ancestors().count() > 3 || folder.ends_with("bin"))
-        .unwrap_or(program)
 }
 
 impl fmt::Debug for Command {

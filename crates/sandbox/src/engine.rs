@@ -1,6 +1,6 @@
 //! What a backend provides once it has started.
 
-use crate::{Report, Result, wire};
+use crate::{Report, Result, hints::Hints, wire};
 use rustix::process::Resource;
 use std::{
     collections::BTreeMap,
@@ -36,6 +36,7 @@ pub(crate) struct Started {
     pub(crate) env: BTreeMap<OsString, OsString>,
     pub(crate) workspace: Option<Workspace>,
     pub(crate) home: Option<Folder>,
+    pub(crate) hints: Hints,
 }
 
 /// A folder as commands see it.

@@ -29,6 +29,9 @@ pub struct Exit {
     pub peak_memory: u64,
     /// Whether it failed saying that it could not make a namespace, which `nested` would allow.
     pub needs_nesting: bool,
+    /// Whether Ctrl-C, typed at the command's own terminal, ended it.
+    #[serde(skip)]
+    pub(crate) interrupted: bool,
 }
 
 /// What is known when a command's last process has gone.
@@ -53,11 +56,8 @@ impl Exit {
     pub(crate) fn new(ending: Ending, sandbox: &Shared, meter: &Meter) -> Self {
         let (status, report) = (ExitStatus::from_raw(ending.status), &sandbox.started.report);
         let Ending { before, after, .. } = ending;
-        let last_words = if status.success() {
-            String::new()
-        } else {
-            meter.tail().to_lowercase()
-        };
+        let tail = meter.tail().to_lowercase();
+        let last_words = if status.success() { "" } else { &tail };
         let said = |phrases: &[&str]| phrases.iter().any(|phrase| last_words.contains(phrase));
         // A shell reports its child's signal as a code.
         let too_large =
@@ -86,6 +86,7 @@ impl Exit {
         let refused_namespace =
             said(&["bwrap: ", "unshare", "namespace"]) && said(&["not permitted", "no permission"]);
         Self {
+            interrupted: false,
             code: status.code(),
             signal: status.signal(),
             limit: signs
@@ -98,6 +99,15 @@ impl Exit {
             needs_nesting: refused_namespace
                 && !sandbox.nested
                 && report.backend != Backend::DangerouslyUnconfined,
+        }
+    }
+
+    /// If Ctrl-C ended a [foreground](crate::Command::foreground) command, sends the interrupt to
+    /// this process's own job, which by default ends this process. The key went to the command
+    /// alone, so a script or loop that is running us would otherwise carry on. Call it last.
+    pub fn pass_on_interrupt(&self) {
+        if self.interrupted {
+            let _ = rustix::process::kill_current_process_group(rustix::process::Signal::INT);
         }
     }
 
@@ -121,7 +131,7 @@ impl Exit {
 impl fmt::Display for Exit {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.limit, self.code) {
-            (Some(Limit::Timeout), _) => write!(formatter, "timed out after {:.1?}", self.elapsed),
+            (Some(Limit::Timeout), _) => write!(formatter, "timed out"),
             (Some(limit), _) => write!(formatter, "hit the {limit} limit"),
             (None, Some(code)) => write!(formatter, "exited with {code}"),
             (None, None) => write!(

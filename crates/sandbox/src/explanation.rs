@@ -41,8 +41,8 @@ pub struct Explanation {
 }
 
 impl Policy {
-    /// Says what a command may do at a path, from the plan that a sandbox would enforce. It starts
-    /// nothing and changes nothing.
+    /// Says what a command may do at a path, from the plan that a sandbox would enforce. It runs no
+    /// command and changes nothing. For `Auto` it tries the backends, since the answer depends on which works.
     pub fn explain(&self, host: &Host, path: impl AsRef<Path>) -> Result<Explanation> {
         let path = host.current_dir().join(path);
         if self.backend == crate::Backend::DangerouslyUnconfined {

@@ -1,7 +1,7 @@
 //! Runs a command as if a shell had started it, without handing it the operator's terminal or files.
 
 use crate::{
-    Child, Command, Exit, Result, Stdio,
+    Child, Command, Error, Exit, Result, Stdio,
     child::send_signal,
     error::During,
     output::{Blocking, Tap, pipe},
@@ -53,7 +53,7 @@ impl Command {
         let signals = Caught::new(&RELAYED).during("catch signals")?;
         let terminal = Terminal::find();
         let (mut outputs, mut sinks, modes) = (Vec::new(), Vec::new(), Arc::default());
-        let mut pty = None;
+        let (mut pty, lost) = (None, Arc::<Mutex<Option<io::Error>>>::default());
         if let Some(terminal) = &terminal {
             let step = "open a terminal for the command";
             let (ours, theirs) = self.shared.started.engine.open_terminal().during(step)?;
@@ -73,6 +73,7 @@ impl Command {
             input = Some(Input {
                 to: share(ours)?,
                 pending: Vec::new(),
+                saw_interrupt: false,
             });
             share(theirs)?
         } else if file_type(standard(0)) == FileType::RegularFile {
@@ -82,6 +83,7 @@ impl Command {
             input = Some(Input {
                 to: ours,
                 pending: Vec::new(),
+                saw_interrupt: false,
             });
             theirs
         } else {
@@ -95,7 +97,10 @@ impl Command {
             None => {
                 let (ours, theirs) = pipe()?;
                 outputs.push(ours);
-                sinks.push(filter(Box::new(Blocking(standard(number)))));
+                sinks.push(filter(Box::new(Stream {
+                    number,
+                    lost: Arc::clone(&lost),
+                })));
                 Ok(theirs)
             }
         };
@@ -139,7 +144,48 @@ impl Command {
                     .map_or(0, |input| input.pending.len() as u64);
             let _ = rustix::fs::seek(standard(0), SeekFrom::Current(-(ahead as i64)));
         }
-        session.child.wait()
+        let mut exit = session.child.wait()?;
+        let typed = session.terminal.as_ref().is_some_and(Terminal::is_taken)
+            && session
+                .input
+                .as_ref()
+                .is_some_and(|input| input.saw_interrupt);
+        exit.interrupted = typed && exit.signal == Some(SIGINT);
+        let lost = lost.lock().unwrap_or_else(PoisonError::into_inner).take();
+        lost.map_or(Ok(exit), |cause| {
+            Err(Error::io("write the command's output", cause))
+        })
+    }
+}
+
+/// Writes to one of our standard streams. The command's own write has succeeded by then, so a
+/// failure here, such as a full disk, is ours to report.
+struct Stream {
+    number: usize,
+    lost: Arc<Mutex<Option<io::Error>>>,
+}
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        Blocking(standard(self.number))
+            .write(bytes)
+            .map_err(|cause| {
+                let kind = cause.kind();
+                // A reader that has had enough is no loss.
+                if !matches!(
+                    kind,
+                    io::ErrorKind::BrokenPipe
+                        | io::ErrorKind::ConnectionReset
+                        | io::ErrorKind::Interrupted
+                ) {
+                    *self.lost.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
+                }
+                kind.into()
+            })
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -169,6 +215,8 @@ impl Write for Screen {
 struct Input {
     to: OwnedFd,
     pending: Vec<u8>,
+    /// Whether Ctrl-C was among it.
+    saw_interrupt: bool,
 }
 
 impl Input {
@@ -183,7 +231,10 @@ impl Input {
                     let _ = isatty(&self.to).then(|| rustix::io::write(&self.to, b"\x04"));
                     return false;
                 }
-                Ok(count) => self.pending.extend(&buffer[..count]),
+                Ok(count) => {
+                    self.pending.extend(&buffer[..count]);
+                    self.saw_interrupt |= self.pending.contains(&3);
+                }
             }
         }
         match rustix::io::write(&self.to, &self.pending) {

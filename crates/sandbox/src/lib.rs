@@ -34,6 +34,7 @@ mod error;
 mod exit;
 mod explanation;
 mod foreground;
+mod hints;
 mod host;
 mod image;
 mod limits;

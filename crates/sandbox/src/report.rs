@@ -117,7 +117,6 @@ impl Note {
 
     /// A note whose message starts with its subject. A workspace chooses its own file names, so
     /// control characters are escaped.
-    #[cfg(target_os = "linux")]
     pub(crate) fn about(
         code: &str,
         subject: impl AsRef<std::ffi::OsStr>,

@@ -1,7 +1,7 @@
 //! A live sandbox.
 
 use crate::{
-    Backend, Command, Error, Host, Network, Policy, Report, Result,
+    Backend, Command, Error, Host, Network, Note, Policy, Report, Result,
     engine::{Folder, Started},
     error::During,
     platform, ports, unconfined,
@@ -111,6 +111,13 @@ impl Sandbox {
     /// Connects to a port on the sandbox's loopback.
     pub fn connect(&self, port: u16) -> Result<TcpStream> {
         ports::connect(&self.shared, port)
+    }
+
+    /// Flags that would help, going by the errors that finished commands last printed: a protected
+    /// path that one could not change, or a program of the host that it could not find. A command
+    /// chooses what it prints, so these are for the operator to judge, never to act on unasked.
+    pub fn hints(&self) -> Vec<Note> {
+        self.shared.started.hints.found()
     }
 
     /// Ends every process inside, from any thread, and returns when they are gone.

@@ -100,7 +100,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Started> {
     let mut report = Report::new(Backend::DangerouslyUnconfined, Network::Host, policy.limits);
     report.warnings.push(Note::new(
         "unconfined",
-        "the `none` backend confines nothing: the command can read and change whatever you can",
+        "the `none` backend confines nothing: the command can read, change and connect to whatever you can",
     ));
     let deadline = policy
         .limits
@@ -113,6 +113,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Started> {
         }),
         report,
         env,
+        hints: Default::default(),
         workspace,
         home,
     })

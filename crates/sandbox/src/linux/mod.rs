@@ -32,7 +32,25 @@ use std::{
 use supervisor::Supervisor;
 
 pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
-    Plan::new(policy, host, true)?.explain(policy, path)
+    let works = |&backend: &Backend| start_with(backend, &bare(policy), host).is_ok();
+    let mounts = match policy.backend {
+        Backend::Auto => [Backend::Native, Backend::Bwrap].iter().any(works),
+        backend => backend != Backend::Landlock,
+    };
+    if !mounts {
+        mountless::check(policy, sys::landlock_abi())?;
+    }
+    Plan::new(policy, host, true)?.explain(policy, path, mounts)
+}
+
+/// A policy that grants nothing, with which only the host can keep a backend from starting.
+fn bare(policy: &Policy) -> Policy {
+    Policy {
+        network: policy.network,
+        toolchains: false,
+        caches: false,
+        ..Policy::default()
+    }
 }
 
 pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Started> {
@@ -60,15 +78,9 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Started> {
         };
         // A workspace can make a mount fail, and must not get a weaker backend that way. Only a
         // backend that cannot start with nothing granted is passed over.
-        let bare = Policy {
-            network: policy.network,
-            toolchains: false,
-            caches: false,
-            ..Policy::default()
-        };
         match error.kind() {
             ErrorKind::Io | ErrorKind::Unenforceable
-                if start_with(backend, &bare, host).is_err() =>
+                if start_with(backend, &bare(policy), host).is_err() =>
             {
                 unavailable.push((backend, error))
             }
@@ -173,7 +185,10 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         report: Report::new(backend, policy.network, policy.limits),
         running,
     };
-    let named = setup.plan.workspace.clone();
+    let (named, hints) = (
+        setup.plan.workspace.clone(),
+        setup.plan.hints(backend != Backend::Landlock),
+    );
     let root = match backend {
         Backend::Native => native::set_up(&mut setup)?,
         Backend::Bwrap => bwrap::set_up(&mut setup)?,
@@ -212,6 +227,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         engine: Box::new(running),
         report,
         env: plan.env,
+        hints,
     })
 }
 

@@ -97,6 +97,7 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
         on_host: true,
         internet: online,
         unix,
+        truncation_open: abi < rules::TRUNCATION,
     };
     let ruleset = rules.finish(seccomp::program(needs), &mut script, &mut setup.report)?;
     setup.running.supervisor.send(script, ruleset);
@@ -118,7 +119,7 @@ fn losses(abi: u32, online: bool) -> String {
         ),
         (
             true,
-            "outside it, files can be seen to exist and their modes and times changed",
+            "files that cannot be written can still be seen to exist, and their modes and times changed",
         ),
         (
             true,
@@ -133,10 +134,6 @@ fn losses(abi: u32, online: bool) -> String {
         (
             abi < rules::SCOPES,
             "your other processes can be signalled, the sandbox's supervisor too",
-        ),
-        (
-            abi < rules::TRUNCATION,
-            "your files outside can be truncated",
         ),
         (
             abi < rules::RENAMES,

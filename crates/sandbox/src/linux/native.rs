@@ -133,6 +133,7 @@ pub(super) fn confine(setup: &mut Setup<'_>, script: &mut Script) -> Result<Opti
         on_host: false,
         internet: true,
         unix: true,
+        truncation_open: false,
     };
     rules.finish(seccomp::program(needs), script, report)
 }

@@ -18,6 +18,8 @@ pub(super) struct Needs {
     pub(super) internet: bool,
     /// Whether Unix sockets other than connected pairs can be made.
     pub(super) unix: bool,
+    /// Nothing else keeps a file that cannot be written from being truncated.
+    pub(super) truncation_open: bool,
 }
 
 /// When a call is refused. Arguments are judged by their low half, which is all that the kernel
@@ -30,6 +32,10 @@ enum If {
     Among(u32, u32, Vec<u32>),
     /// The argument, under the mask, is none of these.
     Outside(u32, u32, Vec<u32>),
+    /// The socket is of none of these families, nor the kind that lists network interfaces.
+    OtherSocket(Vec<u32>),
+    /// The first argument is not zero, and this one is a pointer that is not null.
+    SetsAnothers(u32),
 }
 
 const FCHMODAT2: c_long = 452;
@@ -126,8 +132,11 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
             ],
         );
     }
-    if needs.for_root && !needs.nested {
-        // Its mode is out of a filter's sight; see below.
+    if needs.truncation_open {
+        refuse(EPERM, &[SYS_truncate]);
+    }
+    if needs.for_root && !needs.nested || needs.truncation_open {
+        // Its flags and mode are out of a filter's sight; see below.
         refuse(ENOSYS, &[SYS_openat2]);
     }
 
@@ -168,7 +177,7 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
     rules.push((
         SYS_socket,
         if needs.internet { EAFNOSUPPORT } else { EPERM },
-        If::Outside(0, !0, families),
+        If::OtherSocket(families),
     ));
     if !needs.unix {
         // One of a datagram pair can still send to any path.
@@ -179,7 +188,17 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
         ));
     }
     // Lowering the limits of a keeper or the supervisor would disarm it.
-    rules.push((SYS_prlimit64, EPERM, If::Bits(vec![(0, !0)])));
+    rules.push((SYS_prlimit64, EPERM, If::SetsAnothers(2)));
+    let opens: Vec<_> = [(SYS_openat, 2)].into_iter().chain(LEGACY_OPENS).collect();
+    if needs.truncation_open {
+        // The kernel truncates on an open that does not ask to write.
+        let (mask, flags) = ((O_TRUNC | O_ACCMODE) as u32, O_TRUNC as u32);
+        rules.extend(
+            opens
+                .iter()
+                .map(|&(call, at)| (call, EPERM, If::Among(at, mask, vec![flags, mask]))),
+        );
+    }
     if needs.for_root {
         // A set-user-id file would be a root shell for whoever runs it on the host.
         let creating = (O_CREAT | O_TMPFILE & !O_DIRECTORY) as u32;
@@ -189,9 +208,9 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
             (FCHMODAT2, 2),
             (SYS_mknodat, 2),
         ];
-        let mut opens = vec![(SYS_openat, 2)];
+
         modes.extend(LEGACY_MODES);
-        opens.extend(LEGACY_OPENS);
+
         rules.extend(
             modes
                 .into_iter()
@@ -232,6 +251,7 @@ use arch::{AUDIT_ARCH, LEGACY_MODES, LEGACY_OPENS};
 struct Instruction(u16, usize, usize, u32);
 
 const LOAD: u16 = 0x20;
+const SKIP: u16 = 0x05;
 const AND: u16 = 0x54;
 const IF_EQUAL: u16 = 0x15;
 const IF_AT_LEAST: u16 = 0x35;
@@ -245,13 +265,11 @@ fn answer(action: u32) -> Instruction {
     Instruction(0x06, 0, 0, action)
 }
 
-/// The instructions for one call, which always end in an answer.
-fn judge(errno: c_int, condition: &If) -> Vec<Instruction> {
-    let (refuse, allow) = (
-        answer(libc::SECCOMP_RET_ERRNO | errno as u32),
-        answer(libc::SECCOMP_RET_ALLOW),
-    );
-    let compare = |argument, mask, values: &[u32], otherwise, on_match| {
+/// The instructions for one rule. They refuse the call, or end in `allow`.
+fn judge(errno: c_int, condition: &If, allow: Instruction) -> Vec<Instruction> {
+    let refuse = answer(libc::SECCOMP_RET_ERRNO | errno as u32);
+    // Jumps past the instruction after it when the argument is among the values.
+    let compare = |argument, mask, values: &[u32]| {
         let jumps = values
             .iter()
             .enumerate()
@@ -259,8 +277,8 @@ fn judge(errno: c_int, condition: &If) -> Vec<Instruction> {
         [load_argument(argument), Instruction(AND, 0, 0, mask)]
             .into_iter()
             .chain(jumps)
-            .chain([otherwise, on_match])
-            .collect()
+            .collect::<Vec<_>>()
+            .into_iter()
     };
     match condition {
         If::Always => vec![refuse],
@@ -278,8 +296,42 @@ fn judge(errno: c_int, condition: &If) -> Vec<Instruction> {
                 .chain([refuse, allow])
                 .collect()
         }
-        If::Among(argument, mask, values) => compare(*argument, *mask, values, allow, refuse),
-        If::Outside(argument, mask, values) => compare(*argument, *mask, values, refuse, allow),
+        If::OtherSocket(families) => {
+            let jumps = families.iter().enumerate().map(|(index, &family)| {
+                Instruction(IF_EQUAL, families.len() - index + 3, 0, family)
+            });
+            let routing = [
+                Instruction(IF_EQUAL, 0, 2, libc::AF_NETLINK as u32),
+                load_argument(2),
+                Instruction(IF_EQUAL, 1, 0, libc::NETLINK_ROUTE as u32),
+            ];
+            [load_argument(0)]
+                .into_iter()
+                .chain(jumps)
+                .chain(routing)
+                .chain([refuse, allow])
+                .collect()
+        }
+        If::Among(argument, mask, values) => compare(*argument, *mask, values)
+            .chain([Instruction(SKIP, 0, 0, 1), refuse, allow])
+            .collect(),
+        If::Outside(argument, mask, values) => compare(*argument, *mask, values)
+            .chain([refuse, allow])
+            .collect(),
+        If::SetsAnothers(pointer) => {
+            let high_half = Instruction(LOAD, 0, 0, load_argument(*pointer).3 + 4);
+            let is_zero = |yes, no| Instruction(IF_EQUAL, yes, no, 0);
+            vec![
+                load_argument(0),
+                is_zero(5, 0),
+                load_argument(*pointer),
+                is_zero(0, 2),
+                high_half,
+                is_zero(1, 0),
+                refuse,
+                allow,
+            ]
+        }
     }
 }
 
@@ -295,8 +347,19 @@ pub(super) fn program(needs: Needs) -> Vec<u8> {
         Instruction(IF_AT_LEAST, 0, 1, X32),
         answer(libc::SECCOMP_RET_ERRNO | ENOSYS as u32),
     ];
-    for (call, errno, condition) in rules(needs) {
-        let body = judge(errno, &condition);
+    let rules = rules(needs);
+    for (index, &(call, errno, ref condition)) in rules.iter().enumerate() {
+        // If the call has another rule, take up its number again and go on.
+        let has_more = rules[index + 1..].iter().any(|rule| rule.0 == call);
+        let body = judge(
+            errno,
+            condition,
+            if has_more {
+                Instruction(LOAD, 0, 0, 0)
+            } else {
+                answer(libc::SECCOMP_RET_ALLOW)
+            },
+        );
         program.push(Instruction(IF_EQUAL, 0, body.len(), call as u32));
         program.extend(body);
     }

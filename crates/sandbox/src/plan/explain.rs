@@ -7,10 +7,60 @@ use super::{
     view::{Entry, Grant, Kind, Rule},
 };
 use crate::{Access, Explanation, Policy, Result, files::resolve_through};
-use std::{os::unix::fs::FileTypeExt, path::Path};
+use std::{
+    fs::FileType,
+    os::unix::fs::FileTypeExt,
+    path::{Path, PathBuf},
+};
+
+/// What can be done, the rule, and what changes it.
+type Verdict = (Access, String, Option<String>);
+
+/// The path being explained.
+struct Subject {
+    path: PathBuf,
+    /// What the host has there.
+    kind: Option<FileType>,
+}
+
+fn quoted(path: &Path) -> String {
+    shlex::try_quote(&path.to_string_lossy()).map_or_else(|_| format!("{path:?}"), String::from)
+}
+
+impl Subject {
+    /// The flag that would bring the host's own in.
+    fn grant(&self) -> Option<String> {
+        let whole = quoted(&self.path);
+        Some(match self.kind {
+            Some(kind) if kind.is_socket() => format!("--socket {whole} lets it connect"),
+            Some(kind) if kind.is_char_device() || kind.is_block_device() => {
+                format!("--device {whole} brings it in")
+            }
+            _ => format!(
+                "--read {whole} shows the host's; --write {} makes it writable",
+                quoted(self.folder())
+            ),
+        })
+    }
+
+    /// What to make writable: a file is often saved by renaming another over it.
+    fn folder(&self) -> &Path {
+        let is_dir = self.kind.is_some_and(|kind| kind.is_dir());
+        self.path
+            .parent()
+            .filter(|parent| !is_dir && parent.parent().is_some())
+            .unwrap_or(&self.path)
+    }
+}
 
 impl Plan {
-    pub(crate) fn explain(&self, policy: &Policy, path: &Path) -> Result<Explanation> {
+    /// Explains a path, for a backend with mounts or for one without.
+    pub(crate) fn explain(
+        &self,
+        policy: &Policy,
+        path: &Path,
+        mounts: bool,
+    ) -> Result<Explanation> {
         // The host's /proc and /dev have links that mean something else inside.
         let own = self
             .view
@@ -21,158 +71,187 @@ impl Plan {
             Some(source) if !part.starts_with(&self.home) || policy.home.is_none() => source,
             _ => part.to_owned(),
         });
-        let path = resolved.path;
-        let quoted = |path: &Path| {
-            shlex::try_quote(&path.to_string_lossy())
-                .map_or_else(|_| format!("{path:?}"), String::from)
+        let subject = Subject {
+            path: resolved.path,
+            kind: resolved.found.map(|found| found.file_type()),
         };
-        let relative = self
-            .workspace
-            .as_ref()
-            .and_then(|workspace| path.strip_prefix(workspace).ok());
-        let pattern = relative
-            .map(|relative| quoted(&Path::new("/").join(relative)))
-            .unwrap_or_default();
-        let kind = resolved.found.map(|found| found.file_type());
-        let whole = quoted(&path);
-        let grant = match kind {
-            Some(kind) if kind.is_socket() => format!("--socket {whole} lets it connect"),
-            Some(kind) if kind.is_char_device() || kind.is_block_device() => {
-                format!("--device {whole} brings it in")
-            }
-            _ => format!("--read {whole} shows the host's; --write {whole} makes it writable"),
-        };
-        let Some((top, entry)) = self.view.governing(&path) else {
-            let leads_in = self.view.beneath(&path).next().is_some();
-            let (access, rule) = if leads_in {
-                (Access::Hidden, "it holds only what is granted beneath it")
-            } else {
-                (Access::Absent, "nothing grants it")
-            };
-            return Ok(Explanation {
-                path,
-                access,
-                rule: rule.into(),
-                change: Some(grant),
-            });
-        };
-        let mut access = access(entry);
-        let writable = Some(format!("--write {whole} makes it writable"));
-        let top = top.display();
-        let (mut rule, mut change) = match &entry.rule {
-            Rule::System => (format!("{top} is a system tree"), writable),
-            Rule::Image => (
-                format!("{top} comes from the --rootfs image"),
-                Some(grant.clone()),
-            ),
-            Rule::Own if path.starts_with("/proc") => {
-                ("the sandbox has its own /proc".into(), None)
-            }
-            Rule::Own => (
-                format!("the sandbox has its own {top}"),
-                Some(grant.clone()),
-            ),
-            Rule::RootOnly => (
-                format!("only root can use {top}, and root starts this sandbox"),
-                (!path.starts_with("/proc")).then(|| grant.clone()),
-            ),
-            Rule::Credential => (
-                format!("{top} is shown without the lines that may be credentials"),
-                Some(grant.clone()),
-            ),
-            Rule::Home => (
-                "the home folder is an empty one".into(),
-                Some(format!("{grant}; --home DIR keeps the sandbox's")),
-            ),
-            Rule::KeptHome => (
-                "the home folder is the one that --home names".into(),
-                Some(grant.clone()),
-            ),
-            Rule::Toolchain if access == Access::Throwaway => (
-                format!("{top} is replaced, to leave its credentials out"),
-                Some(grant.clone()),
-            ),
-            Rule::Toolchain => (format!("{top} belongs to a toolchain"), writable),
-            Rule::Cache => (
-                format!("{top} is a package cache"),
-                Some(format!("--write {whole} keeps the writes")),
-            ),
-            Rule::Workspace | Rule::GitFolder if policy.read_only => {
-                ("--read-only covers the workspace".into(), writable)
-            }
-            Rule::Workspace if relative.is_some_and(|relative| relative.as_os_str().is_empty()) => {
-                (
-                    "it is the workspace".into(),
-                    Some("--read-only makes it read-only".into()),
-                )
-            }
-            Rule::Workspace => (
-                format!("it is in the workspace, {top}"),
-                Some(format!(
-                    "--protect {pattern} makes it read-only; --hide {pattern} hides it"
-                )),
-            ),
-            Rule::GitFolder => (
-                format!("{top} is the workspace's git folder"),
-                Some("--read-only makes it read-only".into()),
-            ),
-            Rule::Overlay => (format!("{top} is borrowed from the checkout"), None),
-            Rule::Granted(flag) => (
-                format!("{flag} {top}"),
-                if access == Access::Read {
-                    writable
-                } else {
-                    Some("leave that grant out".into())
-                },
-            ),
-            Rule::Protected(by) => (
-                by.as_ref().map_or_else(
-                    || format!("{top} is protected by default: the host would run or obey it"),
-                    |by| format!("--protect {by}"),
-                ),
-                relative.map(|_| format!("--unprotect {pattern} makes it writable")),
-            ),
-            Rule::Unprotected => (
-                "--unprotect lifts its protection".into(),
-                Some("leave that pattern out".into()),
-            ),
-            Rule::Hidden(by) => (
-                format!("--hide {by}"),
-                Some("leave that pattern out".into()),
-            ),
-            Rule::Private => (
-                format!("{top} is Stockade's own, which no grant uncovers"),
-                None,
-            ),
-            Rule::HostSocket => ("it is a socket of the host".into(), Some(grant.clone())),
-        };
-        let from_host = matches!(entry.kind, Kind::Host { .. });
-        if kind.is_some_and(|kind| kind.is_socket()) && from_host && access != Access::Use {
-            (access, rule, change) = (
-                Access::Hidden,
-                "it is a socket of the host".into(),
-                Some(grant),
-            );
-        } else if let Some(relative) =
-            relative.filter(|_| kind.is_none() && access == Access::Write)
-        {
-            let named = [("--hide", &policy.hide), ("--protect", &policy.protect)]
-                .map(|(flag, texts)| Patterns::new(flag, texts));
-            let mut guarded = policy.default_protections && relative.iter().any(is_protected_name);
-            for patterns in named {
-                guarded |= patterns?.covering(relative).is_some();
-            }
-            if guarded {
-                rule += "; the kernel guards only paths that exist when the sandbox starts, and this one does not";
-                change = Some("create it first, or work on a staged copy".into());
-            }
-        }
+        let (access, rule, change) = self.judge(policy, &subject, mounts)?;
         Ok(Explanation {
-            path,
+            path: subject.path,
             access,
             rule,
             change,
         })
+    }
+
+    fn judge(&self, policy: &Policy, subject: &Subject, mounts: bool) -> Result<Verdict> {
+        let path = &subject.path;
+        let absent = if mounts {
+            Access::Absent
+        } else {
+            Access::Hidden
+        };
+        let leads_in = self.view.beneath(path).next().is_some();
+        if let Some(private) = self
+            .private
+            .iter()
+            .find(|private| path.starts_with(private))
+        {
+            return Ok((
+                Access::Hidden,
+                format!("{} is private, and no grant uncovers it", private.display()),
+                None,
+            ));
+        }
+        let Some((top, entry)) = self.view.governing(path) else {
+            return Ok(match leads_in && mounts {
+                true => (
+                    Access::Hidden,
+                    "it holds only what is granted beneath it".into(),
+                    subject.grant(),
+                ),
+                false => (absent, "nothing grants it".into(), subject.grant()),
+            });
+        };
+        let (access, (rule, change)) = (access(entry), self.reason(policy, subject, top, entry));
+        let from_host = matches!(entry.kind, Kind::Host { .. });
+        Ok(match (&entry.kind, &entry.rule) {
+            _ if from_host && access != Access::Use && subject.kind.is_some_and(|kind| kind.is_socket()) => {
+                (Access::Hidden, "it is a socket of the host".into(), subject.grant())
+            }
+            (_, Rule::Protected(_)) if !mounts => {
+                (Access::Write, "the landlock backend cannot protect it; a change is only swept afterwards".into(), Some("--staged keeps the checkout out of reach".into()))
+            }
+            (Kind::Overlay { .. }, _) if !mounts => (Access::Read, format!("{rule}, which the landlock backend shows in part, and only offline"), change),
+            (Kind::Host { .. } | Kind::Proc | Kind::ProcReadOnly, _) if access != Access::Write || subject.kind.is_some() => (access, rule, change),
+            (Kind::File(_), Rule::Own) if !mounts => (access, "it is a system file".into(), None),
+            _ if !mounts && !from_host => (absent, "the landlock backend denies it; $HOME and $TMPDIR name folders of the sandbox's own".into(), subject.grant()),
+            (Kind::Scratch, _) if subject.kind.is_some() && path != top && !leads_in => (absent, rule, change),
+            _ if access == Access::Write && self.would_guard(policy, path)? => {
+                let rule = format!("{rule}; the kernel guards only paths that exist when the sandbox starts, and this one does not");
+                (access, rule, Some("create it first, or work on a staged copy".into()))
+            }
+            _ => (access, rule, change),
+        })
+    }
+
+    fn in_workspace<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.strip_prefix(self.workspace.as_ref()?).ok()
+    }
+
+    fn would_guard(&self, policy: &Policy, path: &Path) -> Result<bool> {
+        let Some(relative) = self.in_workspace(path) else {
+            return Ok(false);
+        };
+        Ok(
+            policy.default_protections && relative.iter().any(is_protected_name)
+                || Patterns::new("--hide", &policy.hide)?
+                    .covering(relative)
+                    .is_some()
+                || Patterns::new("--protect", &policy.protect)?
+                    .covering(relative)
+                    .is_some(),
+        )
+    }
+
+    /// An entry's rule, and what changes it.
+    fn reason(
+        &self,
+        policy: &Policy,
+        subject: &Subject,
+        top: &Path,
+        entry: &Entry,
+    ) -> (String, Option<String>) {
+        let path = &subject.path;
+        let pattern = |path| {
+            self.in_workspace(path)
+                .map(|relative| quoted(&Path::new("/").join(relative)))
+        };
+        let writable = Some(format!(
+            "--write {} makes it writable",
+            quoted(subject.folder())
+        ));
+        let (at, in_proc, leave_out) = (
+            top.display(),
+            path.starts_with("/proc"),
+            Some("leave that out".to_owned()),
+        );
+        match &entry.rule {
+            Rule::System => (format!("{at} is a system tree"), writable),
+            Rule::Image => (
+                format!("{at} comes from the --rootfs image"),
+                subject.grant(),
+            ),
+            Rule::Own => (
+                format!("the sandbox has its own {at}"),
+                subject.grant().filter(|_| !in_proc),
+            ),
+            Rule::RootOnly => (
+                format!("only root can use {at}, and root starts this sandbox"),
+                (!in_proc).then(|| format!("--read {} shows it", quoted(top))),
+            ),
+            Rule::Credential => (
+                format!("{at} is shown without the lines that may be credentials"),
+                Some(format!("--read {} shows it whole", quoted(top))),
+            ),
+            Rule::Home => (
+                "the home folder is an empty one".into(),
+                subject
+                    .grant()
+                    .map(|grant| grant + "; --home DIR keeps the sandbox's"),
+            ),
+            Rule::KeptHome => (
+                "the home folder is the one that --home names".into(),
+                subject.grant(),
+            ),
+            Rule::Toolchain if access(entry) == Access::Throwaway => (
+                format!("{at} is replaced, to leave its credentials out"),
+                subject.grant(),
+            ),
+            Rule::Toolchain => (format!("{at} belongs to a toolchain"), writable),
+            Rule::Cache => (
+                format!("{at} is a package cache"),
+                Some(format!("--write {} keeps the writes", quoted(top))),
+            ),
+            Rule::Workspace | Rule::GitFolder if policy.read_only => {
+                ("--read-only covers the workspace".into(), writable)
+            }
+            Rule::Workspace if path == top => (
+                "it is the workspace".into(),
+                Some("--read-only makes it read-only".into()),
+            ),
+            Rule::Workspace => (
+                format!("it is in the workspace, {at}"),
+                pattern(path)
+                    .map(|it| format!("--protect {it} makes it read-only; --hide {it} hides it")),
+            ),
+            Rule::GitFolder => (
+                format!("{at} is the workspace's git folder"),
+                Some("--read-only makes it read-only".into()),
+            ),
+            Rule::Overlay => (format!("{at} is borrowed from the checkout"), None),
+            Rule::Granted(flag) => (
+                format!("{flag} {at}"),
+                if access(entry) == Access::Read {
+                    writable
+                } else {
+                    leave_out
+                },
+            ),
+            Rule::Protected(by) => (
+                by.as_ref().map_or_else(
+                    || format!("{at} is protected by default: the host would run or obey it"),
+                    |by| format!("--protect {by}"),
+                ),
+                // A new file needs its folder.
+                pattern(if subject.kind.is_some() { path } else { top })
+                    .map(|it| format!("--unprotect {it} makes it writable")),
+            ),
+            Rule::Unprotected => ("--unprotect lifts its protection".into(), leave_out),
+            Rule::Hidden(by) => (format!("--hide {by}"), leave_out),
+            Rule::Private => (format!("{at} is private, and no grant uncovers it"), None),
+            Rule::HostSocket => ("it is a socket of the host".into(), subject.grant()),
+        }
     }
 }
 

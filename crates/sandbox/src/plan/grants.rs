@@ -81,6 +81,16 @@ impl Plan {
             for path in paths {
                 let resolved = self.resolve_named(flag, path, host)?;
                 self.check_kind(flag, &resolved, grant)?;
+                if grant == Grant::Read
+                    && !policy.read_only
+                    && self.workspace.as_ref() == Some(&resolved.path)
+                {
+                    self.warnings.push(Note::about(
+                        "grant-ignored",
+                        &resolved.path,
+                        "is the workspace, which --read leaves writable; use --read-only",
+                    ));
+                }
                 granted.push(Granted {
                     resolved,
                     grant,
@@ -285,6 +295,20 @@ impl Plan {
             .private
             .iter()
             .map(|path| host.current_dir().join(path));
+        let in_workspace = |path: &PathBuf| {
+            self.workspace
+                .as_ref()
+                .is_some_and(|workspace| resolve(path).path.starts_with(workspace))
+        };
+        if let Some(missing) = named
+            .clone()
+            .find(|path| !path.exists() && in_workspace(path))
+        {
+            return Err(Error::refused(format!(
+                "--private {} does not exist; create it or correct the path",
+                missing.display()
+            )));
+        }
         for path in host
             .state_dir()
             .into_iter()

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Error, Host, Policy, Result,
-    files::resolve,
+    files::{read_text, resolve},
     git::{Folders, config},
 };
 use std::path::{Path, PathBuf};
@@ -31,6 +31,16 @@ impl Plan {
                 if host.holds_home(&kept.path) {
                     return Err(Error::refused(format!(
                         "--home {} holds your real home folder; name a folder for the sandbox alone",
+                        kept.path.display()
+                    )));
+                }
+                let holds_workspace = self
+                    .workspace
+                    .as_ref()
+                    .is_some_and(|workspace| workspace.starts_with(&kept.path));
+                if holds_workspace || kept.found.is_some() && !kept.is_dir() {
+                    return Err(Error::refused(format!(
+                        "--home {} must be a folder of its own, and not the workspace or a file",
                         kept.path.display()
                     )));
                 }
@@ -119,6 +129,19 @@ impl Plan {
 
     fn add_git_identity(&mut self, host: &Host) {
         let settings = self.operator_git_config(host);
+        // Without it `git add -A` would commit, and `git clean` delete, the operator's private files.
+        let named = settings
+            .last("core.excludesfile")
+            .map(|path| config::expand(path, host.current_dir(), host.home()));
+        let file =
+            named.or_else(|| Some(host.xdg("XDG_CONFIG_HOME", ".config")?.join("git/ignore")));
+        if let Some(text) = file
+            .and_then(|file| self.resolve_trusted(&file))
+            .and_then(|file| read_text(file.path))
+        {
+            self.git_excludes = format!("{text}\n").into_bytes();
+            self.add_home_file(".config/git/ignore", text);
+        }
         for key in ["name", "email"] {
             if let Some(value) = settings.last(&format!("user.{key}")) {
                 self.git_config.extend(

@@ -13,13 +13,13 @@ mod system;
 mod toolchains;
 pub(crate) mod view;
 
-use crate::{Host, Note, Policy, Result, files::Resolved};
+use crate::{Host, Note, Policy, Result, files::Resolved, hints::Hints};
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     path::{Path, PathBuf},
 };
-use view::{Rule, View};
+use view::{Kind, Rule, View};
 
 pub(crate) use system::{HOSTNAME, User};
 
@@ -49,6 +49,8 @@ pub(crate) struct Plan {
     /// Host folders that some sandbox of this policy can write. Nothing found there is believed.
     writable: Vec<PathBuf>,
     git_config: Vec<u8>,
+    /// What the operator has git ignore in every repository.
+    git_excludes: Vec<u8>,
 }
 
 impl Plan {
@@ -77,6 +79,28 @@ impl Plan {
         Ok(plan)
     }
 
+    /// What it takes to tell the operator which flag a command missed.
+    pub(crate) fn hints(&self, protects: bool) -> Hints {
+        let protected = self
+            .view
+            .iter()
+            .filter(|(_, entry)| protects && matches!(entry.rule, Rule::Protected(_)));
+        let protected = protected.filter_map(|(path, _)| {
+            Some(path.strip_prefix(self.workspace.as_ref()?).ok()?.to_owned())
+        });
+        let shown = self.view.iter().filter(|(_, entry)| {
+            matches!(entry.kind, Kind::Host { .. } | Kind::Overlay { .. })
+                && entry.rule != Rule::KeptHome
+        });
+        Hints::new(
+            protected.collect(),
+            shown
+                .map(|(path, _)| path.to_owned())
+                .chain(self.private.clone())
+                .collect(),
+        )
+    }
+
     fn set_env(&mut self, name: &str, value: impl Into<OsString>) {
         self.env.insert(name.into(), value.into());
     }
@@ -99,11 +123,19 @@ impl Plan {
 
     /// A guard is on a path, so the folders above it must keep their names.
     fn pin_parents(&mut self) {
-        let guards = self.view.iter().filter(|(_, entry)| {
-            matches!(
-                entry.rule,
-                Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
-            )
+        // Instructions can be planted in any folder, so pinning theirs would only break `git mv`.
+        let is_instruction = |path: &Path, rule: &Rule| {
+            *rule == Rule::Protected(None)
+                && path
+                    .extension()
+                    .is_some_and(|ending| ending.eq_ignore_ascii_case("md"))
+        };
+        let guards = self.view.iter().filter(|(path, entry)| {
+            !is_instruction(path, &entry.rule)
+                && matches!(
+                    entry.rule,
+                    Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
+                )
         });
         let guarded = guards
             .map(|(path, _)| path)

@@ -55,6 +55,12 @@ const PROTECTED_NAMES: &[&str] = &[
 const GENERATED_NAMES: &[&str] = &[
     "node_modules",
     "target",
+    "build",
+    "_build",
+    ".build",
+    "dist",
+    "deps",
+    "vendor",
     ".venv",
     "venv",
     ".tox",
@@ -124,7 +130,7 @@ impl Plan {
             work_trees: Vec::new(),
         };
         guards.search()?;
-        guards.follow_literal_patterns();
+        guards.follow_literal_patterns()?;
         guards.note_alternates();
         if defaults {
             guards.protect_repositories();
@@ -284,7 +290,7 @@ impl Guards<'_> {
     }
 
     /// The search follows no link, but `--hide config/key` is meant even if `config` is one.
-    fn follow_literal_patterns(&mut self) {
+    fn follow_literal_patterns(&mut self) -> Result<()> {
         for flag in ["--hide", "--protect"] {
             let patterns = if flag == "--hide" {
                 &self.hide
@@ -312,6 +318,7 @@ impl Guards<'_> {
                     Some(path) if flag == "--hide" => self.hide(&path, text),
                     Some(path) => self.protect(&path, Some(text)),
                     None => {
+                        self.refuse_if_path(flag, &text)?;
                         let why = format!(
                             "matches nothing in the workspace, so {flag} guards nothing by it; patterns start at the workspace's top"
                         );
@@ -322,6 +329,34 @@ impl Guards<'_> {
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Other flags take paths, so a pattern that matches nothing may be one. Running on would
+    /// leave the very file that it names unguarded.
+    fn refuse_if_path(&self, flag: &str, text: &str) -> Result<()> {
+        let fixed: PathBuf = Path::new(text)
+            .iter()
+            .take_while(|part| !part.as_bytes().iter().any(|byte| b"*?[{".contains(byte)))
+            .collect();
+        let named = crate::files::resolve(&self.host.current_dir().join(&fixed));
+        if named.found.is_none() || fixed.as_os_str().is_empty() {
+            return Ok(());
+        }
+        let fix = match named.path.strip_prefix(&self.workspace) {
+            Ok(relative) if self.workspace.join(relative) == self.workspace.join(fixed.strip_prefix("/").unwrap_or(&fixed)) => return Ok(()),
+            Ok(relative) => {
+                let rest = Path::new(text).strip_prefix(&fixed).unwrap_or(Path::new(""));
+                let pattern: PathBuf = Path::new("/").join(relative).join(rest).components().collect();
+                format!("write {flag} '{}'", pattern.display())
+            }
+            // `/bin` and `/lib/*.so` are as likely to mean the workspace's own.
+            Err(_) if fixed.iter().count() < 3 => return Ok(()),
+            Err(_) => "what is outside it is absent unless granted, and --private masks a folder in a grant".into(),
+        };
+        Err(Error::refused(format!(
+            "{flag} takes a pattern that starts at the workspace's top, and {text} looks like a path; {fix}"
+        )))
     }
 
     /// Resolves a path as the sandbox would see it without the guards.

@@ -121,10 +121,22 @@ impl Guards<'_> {
                 .map(|byte| if byte == b'\n' { b'?' } else { byte })
                 .chain([b'\n'])
         };
-        let excludes: Vec<u8> = hidden.keys().flat_map(exclude).collect();
+        let is_masked = |path: &&PathBuf| {
+            self.plan
+                .view
+                .governing(&work_tree.join(path))
+                .is_some_and(|(_, entry)| matches!(entry.kind, Kind::Mask))
+        };
+        let excludes: Vec<u8> = self
+            .plan
+            .git_excludes
+            .iter()
+            .copied()
+            .chain(hidden.keys().filter(is_masked).flat_map(exclude))
+            .collect();
         let settings = format!(
             "[core]\ncheckStat = minimal\nattributesFile = {0}/attributes\nexcludesFile = {0}/excludes\n\
-             [filter \"stockade-hidden\"]\nclean = git cat-file blob :0:%f\n",
+             [filter \"stockade-hidden\"]\nclean = git cat-file blob :0:%f 2> /dev/null || git cat-file blob HEAD:%f\nsmudge = cat\nrequired = true\n",
             own.display()
         );
         for (name, content) in [

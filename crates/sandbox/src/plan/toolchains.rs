@@ -2,7 +2,7 @@
 
 use super::{Plan, view::Rule};
 use crate::{
-    Host, Policy,
+    Host, Note, Policy,
     files::{Resolved, entries, resolve},
     host::is_executable,
 };
@@ -105,7 +105,15 @@ impl Plan {
             visited: BTreeSet::new(),
         };
         for tool in &policy.tools {
-            search.program(&host.current_dir().join(tool));
+            let path = host.current_dir().join(tool);
+            if !is_executable(&path) {
+                search.plan.warnings.push(Note::about(
+                    "grant-ignored",
+                    &path,
+                    "is not a program, so --tool brings nothing in; use --read for a folder",
+                ));
+            }
+            search.program(&path);
         }
         if !policy.toolchains {
             return;

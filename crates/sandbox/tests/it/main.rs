@@ -9,6 +9,7 @@ mod image;
 mod isolation;
 mod limits;
 mod live;
+mod mistakes;
 mod no_shell;
 mod ordinary_work;
 mod policy;

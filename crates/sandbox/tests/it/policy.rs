@@ -225,8 +225,9 @@ fn explanations_agree_with_what_is_enforced() {
             ("locked", Access::Read, "--protect locked"),
             ("AGENTS.md", Access::Read, "--unprotect /AGENTS.md"),
             (".git/config", Access::Read, "by default"),
-            ("../note", Access::Throwaway, "--read "),
-            ("link", Access::Throwaway, "--read "),
+            ("../note", Access::Absent, "--read "),
+            ("link", Access::Absent, "--read "),
+            ("../new", Access::Throwaway, "--home"),
             ("../../shown", Access::Read, "--write "),
             ("/srv/nothing", Access::Absent, "--read /srv/nothing"),
             ("/etc/passwd", Access::Read, "its own"),
@@ -242,7 +243,9 @@ fn explanations_agree_with_what_is_enforced() {
                 matches!(access, Access::Write | Access::Throwaway),
                 access != Access::Hidden && access != Access::Absent,
             );
-            assert_eq!((can("touch"), can("cat")), expected, "{explanation}");
+            // Nothing that is absent is made, or it would be there for the next case.
+            let written = access != Access::Absent && can("touch");
+            assert_eq!((written, can("cat")), expected, "{explanation}");
         }
     });
 }

@@ -31,16 +31,22 @@ fn no_survivors_a_keepers_limits_cannot_be_lowered() {
     on(CONFINING, |operator| {
         operator.add_probe();
         let sandbox = operator.start();
-        let call = |pid| {
+        // The kernel would answer these bad pointers with EFAULT.
+        let call = |pid, new| {
             sandbox.ok(&format!(
-                "./probe call {} {pid} {}",
+                "./probe call {} {pid} {} {new}",
                 libc::SYS_prlimit64,
                 libc::RLIMIT_NOFILE
             ))
         };
         assert_eq!(
-            (call("0"), call("$PPID")),
-            ("0".into(), libc::EPERM.to_string())
+            [
+                call("$$", "0"),
+                call("0", "1"),
+                call("$PPID", "1"),
+                call("$PPID", "0x100000000")
+            ],
+            ["0", "14", "1", "1"]
         );
     });
 }
@@ -54,5 +60,27 @@ fn workspace_untouched_even_when_it_holds_the_temporary_folder() {
         let sandbox = operator.start();
         sandbox.ok("mktemp");
         assert_eq!(operator.outside("ls -A"), "");
+    });
+}
+
+#[test]
+fn interfaces_can_be_listed_and_no_other_netlink_socket_made_offline() {
+    use libc::*;
+    on(&[Backend::Landlock], |operator| {
+        operator.add_probe();
+        let sandbox = operator.start();
+        let socket = |family, protocol| {
+            sandbox.ok(&format!(
+                "./probe call {SYS_socket} {family} {SOCK_DGRAM} {protocol}"
+            ))
+        };
+        assert_eq!(
+            [
+                socket(AF_NETLINK, NETLINK_ROUTE),
+                socket(AF_NETLINK, NETLINK_USERSOCK),
+                socket(AF_INET, 0)
+            ],
+            ["0", "1", "1"]
+        );
     });
 }
