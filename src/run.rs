@@ -15,6 +15,7 @@ use crate::policy::{Connection, Flags, ReportFile, Settings, Traffic, Wiring, re
 use crate::staging::{self, Place};
 use crate::{exit, print};
 
+const TIMED_OUT: u8 = 124;
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
@@ -67,6 +68,11 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
         Ok(exit) => exit.shell_code(),
         Err(error) if error.kind() == ErrorKind::NotFound => NOT_FOUND,
         Err(error) if error.kind() == ErrorKind::NotExecutable => NOT_EXECUTABLE,
+        Err(error)
+            if error.kind() == ErrorKind::Ended && settings.sandbox.limits.timeout.is_some() =>
+        {
+            TIMED_OUT
+        }
         Err(_) => exit::REFUSED,
     };
     let record = traffic.redacted(Record {
@@ -78,10 +84,15 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
         changes: place.finish(&traffic, exit_code == 0)?,
     })?;
     report_file.write(&record)?;
+    for hint in sandbox.hints() {
+        print::note(traffic.redactor.redact_str(&hint.message));
+    }
+    let exit = ended.as_ref().ok().copied();
     explain(ended, exit_code, &traffic)?;
     if args.policy.json {
         print::json(&json!({"exit_code": exit_code, "exit": record["exit"], "report": record}))?;
     }
+    exit.iter().for_each(Exit::pass_on_interrupt);
     Ok(exit_code.into())
 }
 

@@ -340,6 +340,11 @@ fn pinned_image_is_demanded_by_the_profile_and_refused_once_it_differs() {
     profile(&["--rootfs", &pinned, "--network", "host"])
         .exits(125)
         .says("refuses --network");
+    for flags in [&["--write", "."][..], &["--home", "home"], &["--nested"]] {
+        profile(&[&["--rootfs", &pinned], flags].concat())
+            .exits(125)
+            .says(&format!("refuses {}", flags[0]));
+    }
     let explained = project
         .stockade("explain")
         .args([

@@ -193,3 +193,21 @@ fn cargo_tests_a_real_crate_with_dependencies_offline() {
     assert!(run.stdout.contains("test splits ... ok"), "{run:?}");
     assert!(project.workspace.join("target/debug").is_dir());
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn output_that_could_not_be_written_is_an_error() {
+    let project = Project::new();
+    let full = std::fs::File::options()
+        .write(true)
+        .open("/dev/full")
+        .unwrap();
+    let ran = project
+        .stockade("run")
+        .args(["--", "echo", "lost"])
+        .stdout(full)
+        .output()
+        .unwrap();
+    assert_eq!(ran.status.code(), Some(125));
+    assert!(String::from_utf8_lossy(&ran.stderr).contains("No space left"));
+}

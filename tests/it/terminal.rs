@@ -193,9 +193,14 @@ fn ctrl_c_ends_a_plain_command_and_a_secret_is_redacted_on_the_screen() {
     terminal
         .project
         .write("plain", "echo \"value $T.\"; exec sleep 600");
-    terminal.enter("T=decoy-value $S run --secret T -- sh plain; echo \"status $?.\"");
+    // As without Stockade, the one key ends the shell's loop too.
+    terminal.enter("for n in 1 2; do T=decoy-value $S run --secret T -- sh plain; done");
     terminal.shows("value [REDACTED].");
     terminal.press("C-c");
+    terminal.until("the prompt", || {
+        terminal.screen().trim_end().ends_with("prompt>")
+    });
+    terminal.enter("echo \"status $?.\"");
     terminal.shows("status 130.");
 }
 

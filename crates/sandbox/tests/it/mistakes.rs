@@ -87,7 +87,7 @@ fn what_stopped_a_command_is_named() {
             assert_eq!(
                 sandbox
                     .hints()
-                    .first()
+                    .last()
                     .and_then(|hint| hint.subject.as_deref()),
                 subject,
                 "{script}"
