@@ -5,14 +5,20 @@ use crate::{Error, Layer, Limits, Result, engine::Counters};
 use std::{
     fs, io,
     path::{Path, PathBuf},
+    process,
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
 const PERIOD_MICROSECONDS: f64 = 100_000.0;
 
-/// In v2 a cgroup has processes or children with controllers, never both. The process that is in
-/// the way moves to a child of this name.
+/// In v2 a cgroup has processes or children with controllers, never both. Our processes that are
+/// in the way move to a child of this name.
 const LEAF: &str = "stockade-supervisor";
+
+/// The v2 cgroup that this process left for its leaf. Going back turns the controllers off, which
+/// would lift the limits that another thread has just set, so both happen under this lock.
+static VACATED: Mutex<Option<PathBuf>> = Mutex::new(None);
 
 #[derive(Default)]
 pub(super) struct Cgroups {
@@ -21,8 +27,6 @@ pub(super) struct Cgroups {
     /// The folders, children first.
     pub(super) made: Vec<PathBuf>,
     pub(super) layers: Vec<Layer>,
-    /// A v2 cgroup that we left for its leaf.
-    vacated: Option<PathBuf>,
 }
 
 /// A limit, as the files to write in each version. A file that starts with `?` may be absent.
@@ -77,8 +81,10 @@ impl Cgroups {
         nested: bool,
     ) -> Result<Self> {
         let (mut cgroups, name) = (Self::default(), unique_name());
+        // Released before `cgroups` is dropped, which takes it too.
+        let mut vacated = VACATED.lock().unwrap_or_else(PoisonError::into_inner);
         for setting in settings(limits, own_processes) {
-            cgroups.apply(&setting, pid, &name, nested).map_err(|cause| {
+            cgroups.apply(&setting, pid, &name, nested, &mut vacated).map_err(|cause| {
                 let flag = if setting.controller == "cpu" { "cpus" } else { setting.controller };
                 Error::unenforceable(format!(
                     "--{flag} needs a cgroup beneath ours, and {cause}. Run under `systemd-run --user --scope -p Delegate=yes`, \
@@ -89,7 +95,14 @@ impl Cgroups {
         Ok(cgroups)
     }
 
-    fn apply(&mut self, setting: &Setting, pid: u32, name: &str, nested: bool) -> io::Result<()> {
+    fn apply(
+        &mut self,
+        setting: &Setting,
+        pid: u32,
+        name: &str,
+        nested: bool,
+        vacated: &mut Option<PathBuf>,
+    ) -> io::Result<()> {
         let (mut parent, layer) = find(setting.controller, pid)?;
         let files = if layer == Layer::CgroupV1 {
             setting
@@ -100,9 +113,8 @@ impl Cgroups {
         } else {
             if parent.ends_with(LEAF) {
                 parent.pop();
-                self.vacated = Some(parent.clone());
             }
-            self.enable(&parent, setting.controller, pid)?;
+            enable(&parent, setting.controller, pid, vacated)?;
             setting.v2.clone()
         };
         let limited = parent.join(name);
@@ -131,40 +143,6 @@ impl Cgroups {
             self.layers.push(layer);
         }
         Ok(())
-    }
-
-    /// Lets a v2 cgroup's children have a controller.
-    fn enable(&mut self, parent: &Path, controller: &str, pid: u32) -> io::Result<()> {
-        let lists = |file: &str| {
-            fs::read_to_string(parent.join(file))
-                .is_ok_and(|text| text.split_whitespace().any(|word| word == controller))
-        };
-        if lists("cgroup.subtree_control") {
-            return Ok(());
-        }
-        if !lists("cgroup.controllers") {
-            return Err(io::Error::other(format!(
-                "{} was not given the {controller} controller",
-                parent.display()
-            )));
-        }
-        let members = fs::read_to_string(parent.join("cgroup.procs")).map_err(about(parent))?;
-        // Only the hierarchy's root, which has no type, may have both.
-        if !members.is_empty() && parent.join("cgroup.type").exists() {
-            if members.trim() != pid.to_string() {
-                return Err(io::Error::other(format!(
-                    "{} is shared with other processes",
-                    parent.display()
-                )));
-            }
-            fs::create_dir_all(parent.join(LEAF)).map_err(about(parent))?;
-            self.vacated = Some(parent.to_owned());
-            write(&parent.join(LEAF).join("cgroup.procs"), &pid.to_string())?;
-        }
-        write(
-            &parent.join("cgroup.subtree_control"),
-            &format!("+{controller}"),
-        )
     }
 
     pub(super) fn counters(&self) -> Counters {
@@ -201,20 +179,111 @@ impl Drop for Cgroups {
         for folder in &self.made {
             let _ = fs::remove_dir(folder);
         }
-        let Some(parent) = &self.vacated else { return };
-        let leaf = parent.join(LEAF);
-        if crate::files::entries(parent).all(|entry| entry.path() == leaf || !entry.path().is_dir())
-        {
-            let _ = write(&parent.join("cgroup.subtree_control"), "-memory -pids -cpu");
-            for member in fs::read_to_string(leaf.join("cgroup.procs"))
-                .unwrap_or_default()
-                .lines()
-            {
-                let _ = write(&parent.join("cgroup.procs"), member);
-            }
-            let _ = fs::remove_dir(leaf);
-        }
+        let mut vacated = VACATED.lock().unwrap_or_else(PoisonError::into_inner);
+        vacated.take_if(|parent| go_back(parent).is_ok());
     }
+}
+
+/// Lets a v2 cgroup's children have a controller.
+fn enable(
+    parent: &Path,
+    controller: &str,
+    pid: u32,
+    vacated: &mut Option<PathBuf>,
+) -> io::Result<()> {
+    let lists = |file: &str| {
+        fs::read_to_string(parent.join(file))
+            .is_ok_and(|text| text.split_whitespace().any(|word| word == controller))
+    };
+    if lists("cgroup.subtree_control") {
+        return Ok(());
+    }
+    if !lists("cgroup.controllers") {
+        return Err(io::Error::other(format!(
+            "{} was not given the {controller} controller",
+            parent.display()
+        )));
+    }
+    // Only the hierarchy's root, which has no type, may have both.
+    if parent.join("cgroup.type").exists() {
+        step_aside(parent, pid, vacated)?;
+    }
+    write(
+        &parent.join("cgroup.subtree_control"),
+        &format!("+{controller}"),
+    )
+}
+
+/// Moves a process to the leaf, with its descendants: our sandboxes without limits are among them.
+fn step_aside(parent: &Path, pid: u32, vacated: &mut Option<PathBuf>) -> io::Result<()> {
+    let (leaf, mut last_failure) = (parent.join(LEAF), None);
+    // A process that has not moved yet can fork, and one that is listed can end.
+    for _ in 0..100 {
+        let members = members(parent)?;
+        if members.is_empty() {
+            return Ok(());
+        }
+        let kin: Vec<_> = members
+            .iter()
+            .map(|&member| descends(member, pid))
+            .collect();
+        if kin.contains(&Some(false)) {
+            break;
+        } else if kin.contains(&None) {
+            continue;
+        }
+        fs::create_dir_all(&leaf).map_err(about(parent))?;
+        // A scope that systemd made for a supervisor is systemd's to remove.
+        if pid == process::id() {
+            *vacated = Some(parent.to_owned());
+        }
+        last_failure = members
+            .iter()
+            .filter_map(|member| write(&leaf.join("cgroup.procs"), &member.to_string()).err())
+            .last();
+    }
+    Err(last_failure.unwrap_or_else(|| {
+        io::Error::other(format!(
+            "{} is shared with other processes",
+            parent.display()
+        ))
+    }))
+}
+
+/// Undoes [`step_aside`], once nothing else is beneath the cgroup. Any other process in the leaf
+/// may be a Stockade that is about to set limits, which our lock does not hold back.
+fn go_back(parent: &Path) -> io::Result<()> {
+    let (leaf, us) = (parent.join(LEAF), process::id());
+    if crate::files::entries(parent).any(|entry| entry.path() != leaf && entry.path().is_dir())
+        || members(&leaf)?.iter().any(|&member| member != us)
+    {
+        return Err(io::ErrorKind::ResourceBusy.into());
+    }
+    write(&parent.join("cgroup.subtree_control"), "-memory -pids -cpu")?;
+    write(&parent.join("cgroup.procs"), &us.to_string())?;
+    fs::remove_dir(leaf)
+}
+
+/// The processes in a cgroup. One in another PID namespace is 0.
+fn members(cgroup: &Path) -> io::Result<Vec<u32>> {
+    let list = fs::read_to_string(cgroup.join("cgroup.procs")).map_err(about(cgroup))?;
+    Ok(list.lines().map(|line| line.parse().unwrap_or(0)).collect())
+}
+
+/// Whether a process is `ancestor` or descends from it. `None` if it, or one between them, has ended.
+fn descends(mut pid: u32, ancestor: u32) -> Option<bool> {
+    while pid != ancestor && pid != 0 {
+        let Ok(stat) = fs::read(format!("/proc/{pid}/stat")) else {
+            // With `hidepid`, another user's process is missing from /proc while it lives.
+            let pid = rustix::process::Pid::from_raw(pid as i32)?;
+            return (rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::PERM))
+                .then_some(false);
+        };
+        // The name comes before the last bracket, and can hold anything.
+        let stat = String::from_utf8_lossy(&stat);
+        pid = stat.rsplit_once(") ")?.1.split(' ').nth(1)?.parse().ok()?;
+    }
+    Some(pid == ancestor)
 }
 
 fn about(path: &Path) -> impl Fn(io::Error) -> io::Error {
@@ -274,6 +343,17 @@ fn locate(controller: &str, memberships: &str, mounts: &str) -> Option<(PathBuf,
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_process_and_its_descendants_are_its_own() {
+        let (us, parent) = (process::id(), std::os::unix::process::parent_id());
+        let mut child = process::Command::new("sleep").arg("300").spawn().unwrap();
+        let found = [us, child.id(), parent, 0].map(|pid| descends(pid, us));
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert_eq!(found, [true, true, false, false].map(Some));
+        assert_eq!(descends(i32::MAX as u32, us), None);
+    }
 
     #[test]
     fn finds_each_controller_in_a_mixed_hierarchy_and_in_a_container() {

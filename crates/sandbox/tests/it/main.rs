@@ -2,6 +2,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod cgroup_v2;
 mod git;
 mod guards;
 mod hosts;
