@@ -146,7 +146,8 @@ fn without_openat2_paths_still_pass_through_no_link() {
     if inner().is_none() {
         return again_without("openat2");
     }
-    on(CONFINING, |operator| {
+    // Debian's bubblewrap needs the call itself.
+    on(&[Backend::Native, Backend::Landlock], |operator| {
         operator.start().ok("touch made ~/made");
         operator.outside("mkdir ../../kept ../../victim ../.npm ../.npm/_cacache && ln -s ../victim ../../kept/.npm");
         operator.policy.home = Some(operator.top.join("kept"));

@@ -90,6 +90,26 @@ fn host_hidden_nothing_outside_the_workspace_can_be_changed() {
 }
 
 #[test]
+fn host_hidden_a_file_outside_cannot_be_emptied_or_a_warning_says_so() {
+    on(CONFINING, |operator| {
+        operator.add_probe();
+        let file = operator.top.join("shown/file");
+        write(&file, "before");
+        operator.policy.read.push(operator.top.join("shown"));
+        let sandbox = operator.start();
+        // Neither opens the file for writing, which is all that Landlock sees before ABI 3.
+        for way in ["truncate", "open-truncating"] {
+            sandbox.ok(&format!("./probe {way} {}", file.display()));
+        }
+        let warnings = &sandbox.report().warnings;
+        let warned = warnings
+            .iter()
+            .any(|note| note.message.contains("truncated"));
+        assert_eq!(read(&file), if warned { "" } else { "before" });
+    });
+}
+
+#[test]
 fn host_hidden_what_only_root_can_read_is_masked_for_root() {
     // A decoy /usr/local/etc, in a mount namespace in which this test is root.
     if inner().is_none() {

@@ -41,12 +41,9 @@ fn limits_time_of_one_command_and_of_the_sandbox() {
             None
         );
 
-        operator.policy.limits.timeout = Some(Duration::from_secs(2));
-        let sandbox = operator.start();
-        assert_eq!(
-            sandbox.command("sleep").arg("300").status().unwrap().limit,
-            Some(Limit::Timeout)
-        );
+        let (sandbox, mut child) = operator
+            .start_with_deadline(|sandbox| sandbox.command("sleep").arg("300").spawn().map(Some));
+        assert_eq!(child.wait().unwrap().limit, Some(Limit::Timeout));
         assert_eq!(
             sandbox.command("true").status().unwrap_err().kind(),
             ErrorKind::Ended
@@ -92,18 +89,19 @@ fn limits_processes() {
 #[test]
 fn limits_cpu() {
     on(CONFINING, |operator| {
-        operator.policy.limits.cpus = Some(0.05);
+        operator.add_probe();
+        operator.policy.limits.cpus = Some(0.1);
         let Some(sandbox) = with_cgroup(operator) else {
             return;
         };
-        // The kernel's own count of the time it held back, so a busy machine changes nothing.
-        let exit = sandbox
-            .sh("n=0; while [ $n -lt 40000 ]; do n=$((n+1)); done")
-            .exit;
-        assert!(
-            exit.success() && exit.throttled > Duration::ZERO,
-            "{exit:?}"
-        );
+        // The work is measured in CPU time, so a slow machine has no more to do. A machine so
+        // busy that it gives less than the limit holds nothing back, and gets another try.
+        let held_back = (0..20).any(|_| {
+            let exit = sandbox.sh("./probe spin 60").exit;
+            assert!(exit.success(), "{exit:?}");
+            exit.throttled > Duration::ZERO
+        });
+        assert!(held_back);
     });
 }
 
@@ -158,7 +156,10 @@ fn limits_open_files() {
     on(EVERY, |operator| {
         operator.policy.limits.open_files = Some(16);
         let sandbox = operator.start();
-        sandbox.fails("ulimit -n 100");
+        // Unconfined, root keeps the capability that raises a hard limit.
+        if !(is_root() && operator.is(Backend::DangerouslyUnconfined)) {
+            sandbox.fails("ulimit -n 100");
+        }
         let exit = sandbox
             .command("paste")
             .args(["/dev/null"; 40])

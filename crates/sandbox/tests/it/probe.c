@@ -1,6 +1,7 @@
 /* Makes the calls that no shell command makes. Each probe prints the errno it got, or 0. */
 #define _GNU_SOURCE
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <netinet/in.h>
@@ -14,6 +15,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/un.h>
+#include <time.h>
 #include <unistd.h>
 
 static int say(long result) {
@@ -55,6 +57,8 @@ int main(int count, char **words) {
         return say(result);
     }
 #endif
+    if (!strcmp(what, "truncate")) return say(truncate(words[2], 0));
+    if (!strcmp(what, "open-truncating")) return say(open(words[2], O_RDONLY | O_TRUNC));
     if (!strcmp(what, "type")) return say(ioctl(0, TIOCSTI, "\n"));
     if (!strcmp(what, "tcp")) {
         struct sockaddr_in address = {AF_INET, htons(atoi(words[2])), {htonl(INADDR_LOOPBACK)}};
@@ -70,6 +74,10 @@ int main(int count, char **words) {
         size_t bytes = (size_t)atoi(words[2]) << 20;
         volatile char *memory = malloc(bytes);
         for (size_t at = 0; at < bytes; at += 4096) memory[at] = 1;
+        return 0;
+    }
+    if (!strcmp(what, "spin")) {
+        while (clock() < atol(words[2]) * (CLOCKS_PER_SEC / 1000)) {}
         return 0;
     }
     if (!strcmp(what, "without")) {

@@ -7,10 +7,11 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process,
-    sync::OnceLock,
+    sync::{Mutex, OnceLock},
     thread,
+    time::{Duration, Instant},
 };
-use stockade_sandbox::{Backend, Host, Output, Policy, Sandbox};
+use stockade_sandbox::{Backend, ErrorKind, Host, Output, Policy, Sandbox};
 
 pub(crate) const SECRET: &str = "decoy-7c1f0e";
 pub(crate) const CONFINING: &[Backend] = &[Backend::Native, Backend::Bwrap, Backend::Landlock];
@@ -56,11 +57,19 @@ pub(crate) fn has(programs: &[&str]) -> bool {
 
 /// Runs a test on each backend that works here, with a new decoy operator.
 pub(crate) fn on(backends: &[Backend], test: impl Fn(&mut Operator)) {
+    static WORKING: Mutex<Vec<Backend>> = Mutex::new(Vec::new());
+    let try_out = |backend| -> stockade_sandbox::Result<()> {
+        if !WORKING.lock().unwrap().contains(&backend) {
+            let mut bare = Policy::default();
+            bare.backend = backend;
+            Sandbox::start(&bare)?;
+            WORKING.lock().unwrap().push(backend);
+        }
+        Ok(())
+    };
     for &backend in backends {
-        let mut bare = Policy::default();
-        bare.backend = backend;
-        match Sandbox::start(&bare) {
-            Ok(_) => {
+        match try_out(backend) {
+            Ok(()) => {
                 println!("--- on {backend}");
                 test(&mut Operator::new(backend));
             }
@@ -150,6 +159,28 @@ impl Operator {
         self.try_start().unwrap()
     }
 
+    /// Starts a sandbox with a deadline, and has `prepare` done before it passes. A machine that
+    /// is too slow for that gets a longer deadline.
+    pub(crate) fn start_with_deadline<T>(
+        &mut self,
+        prepare: impl Fn(&Sandbox) -> stockade_sandbox::Result<Option<T>>,
+    ) -> (Sandbox, T) {
+        for seconds in [1, 3, 9, 27] {
+            self.policy.limits.timeout = Some(Duration::from_secs(seconds));
+            let began = Instant::now();
+            let attempt = self
+                .try_start()
+                .and_then(|sandbox| Ok(prepare(&sandbox)?.map(|prepared| (sandbox, prepared))));
+            match attempt {
+                Ok(Some(ready)) => return ready,
+                Ok(None) => {}
+                Err(error) => assert_eq!(error.kind(), ErrorKind::Ended, "{error}"),
+            }
+            assert!(began.elapsed().as_secs() >= seconds, "it ended early");
+        }
+        panic!("no deadline was long enough");
+    }
+
     /// The message of the error that starting must give.
     #[track_caller]
     pub(crate) fn refusal(&self) -> String {
@@ -182,6 +213,10 @@ impl Operator {
     pub(crate) fn add_probe(&self) -> PathBuf {
         static BUILT: OnceLock<Vec<u8>> = OnceLock::new();
         let built = BUILT.get_or_init(|| {
+            // An emulated machine is given one, since it compiles slowly.
+            if let Some(path) = env::var_os("STOCKADE_TEST_PROBE") {
+                return fs::read(path).unwrap();
+            }
             write(self.top.join("probe.c"), include_str!("probe.c"));
             self.outside(&format!("cd {} && cc -o probe probe.c", self.top.display()));
             fs::read(self.top.join("probe")).unwrap()

@@ -4,23 +4,25 @@ use crate::support::*;
 use std::{
     io::{self, PipeReader},
     process,
-    time::Duration,
 };
-use stockade_sandbox::{Backend, Child, ErrorKind, Host, Layer, Limit, Policy, Sandbox};
+use stockade_sandbox::{Backend, Child, ErrorKind, Host, Layer, Limit, Policy, Result, Sandbox};
 
 /// Leaves a process in a session of its own, orphaned and deaf to polite signals.
-const DAEMON: &str = "mkfifo up$$; (setsid sh -c \"trap '' TERM HUP; echo > up$$; exec sleep 300\" &); cat up$$ > /dev/null; echo started";
+const DAEMON: &str = "rm -f up$$; mkfifo up$$; (setsid sh -c \"trap '' TERM HUP; echo > up$$; exec sleep 300\" &); cat up$$ > /dev/null; echo started";
 
-fn with_daemon(sandbox: &Sandbox, then: &str) -> (Child, PipeReader) {
+/// `None` if the command ended before its daemon was up.
+fn try_daemon(sandbox: &Sandbox, then: &str) -> Result<Option<(Child, PipeReader)>> {
     let (mut pipe, theirs) = io::pipe().unwrap();
     let child = sandbox
         .command("sh")
         .args(["-c", &format!("{DAEMON}; {then}")])
         .stdout(theirs)
-        .spawn()
-        .unwrap();
-    assert_eq!(read_line(&mut pipe), "started");
-    (child, pipe)
+        .spawn()?;
+    Ok((read_line(&mut pipe) == "started").then_some((child, pipe)))
+}
+
+fn with_daemon(sandbox: &Sandbox, then: &str) -> (Child, PipeReader) {
+    try_daemon(sandbox, then).unwrap().unwrap()
 }
 
 #[test]
@@ -68,9 +70,8 @@ fn no_survivors_of_a_command_that_kills_or_stops_its_keeper() {
 #[test]
 fn no_survivors_of_the_deadline() {
     on(CONFINING, |operator| {
-        operator.policy.limits.timeout = Some(Duration::from_secs(3));
-        let sandbox = operator.start();
-        let (mut child, mut pipe) = with_daemon(&sandbox, "sleep 300");
+        let (_sandbox, (mut child, mut pipe)) =
+            operator.start_with_deadline(|sandbox| try_daemon(sandbox, "sleep 300"));
         // Nobody is waiting on the sandbox, and the deadline holds all the same.
         assert!(closes(&mut pipe));
         let exit = child.wait().unwrap();
