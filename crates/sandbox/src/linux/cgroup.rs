@@ -237,10 +237,10 @@ fn step_aside(parent: &Path, pid: u32, vacated: &mut Option<PathBuf>) -> io::Res
         if pid == process::id() {
             *vacated = Some(parent.to_owned());
         }
-        last_failure = members
-            .iter()
-            .filter_map(|member| write(&leaf.join("cgroup.procs"), &member.to_string()).err())
-            .last();
+        for member in members {
+            let moved = write(&leaf.join("cgroup.procs"), &member.to_string());
+            last_failure = moved.err().or(last_failure);
+        }
     }
     Err(last_failure.unwrap_or_else(|| {
         io::Error::other(format!(

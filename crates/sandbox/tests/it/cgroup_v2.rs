@@ -28,6 +28,7 @@ fn is_shared(cgroup: &Path) -> bool {
 
 fn limited(backend: Backend) -> Operator {
     let mut operator = Operator::new(backend);
+    operator.with_real_systemd();
     operator.policy.limits.pids = Some(8);
     operator.policy.limits.memory = Some(64 << 20);
     operator.policy.limits.cpus = Some(1.0);

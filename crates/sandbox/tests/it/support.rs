@@ -138,6 +138,15 @@ impl Operator {
         );
     }
 
+    /// Takes the way to this user's systemd, which gives a scope where our cgroup will not do.
+    pub(crate) fn with_real_systemd(&mut self) {
+        self.variables.extend(
+            ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"]
+                .into_iter()
+                .filter_map(|name| Some((name.into(), env::var(name).ok()?))),
+        );
+    }
+
     pub(crate) fn prepend_path(&mut self, folder: &Path) {
         let path = self.variables.get_mut("PATH").unwrap();
         *path = format!("{}:{path}", folder.display());
