@@ -1,0 +1,331 @@
+//! What a mission is to do, and who may say which part.
+
+mod patch;
+mod source;
+mod validate;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use stockade_verdict::Role;
+
+pub use self::patch::Patch;
+use self::source::Mistake;
+pub use self::source::Source;
+use crate::Error;
+
+/// A plan that was found sound. Only a [`Patch`] changes it, and only its tasks.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Plan {
+    brief: String,
+    assertions: Vec<Assertion>,
+    tasks: Vec<Task>,
+    terms: Terms,
+}
+
+/// Something that must hold of the final tree.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Assertion {
+    /// What tasks name it by.
+    pub id: String,
+    /// What must hold.
+    pub text: String,
+}
+
+/// One task of a plan. The reviewer and the judges are tasks too, named `reviewer` and `judge-N`.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Task {
+    /// What other tasks name it by.
+    pub id: String,
+    /// What it is for.
+    pub kind: Role,
+    /// Who does it. Every task but a gate has one, once its plan is parsed.
+    pub agent: Option<String>,
+    /// What the agent is told, after the brief.
+    #[serde(default)]
+    pub prompt: String,
+    /// The assertions that it owns, validates or waits for.
+    #[serde(default)]
+    pub targets: Vec<String>,
+    /// The tasks that must be cleared before it starts.
+    #[serde(
+        default,
+        alias = "dependencies",
+        alias = "depends-on",
+        alias = "depends_on"
+    )]
+    pub depends: Vec<String>,
+    /// The names of the workspace's skills that it is given.
+    #[serde(default)]
+    pub skills: Vec<String>,
+}
+
+/// The part of a plan that only the operator can set.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Terms {
+    /// The commands that must pass on the final tree; at least one.
+    pub checks: Vec<String>,
+    /// The commands that install dependencies on the starting tree.
+    pub setup: Vec<String>,
+    /// The hosts that they may reach.
+    pub setup_hosts: Vec<String>,
+    /// Patterns for the paths that no agent may change.
+    pub frozen: Vec<String>,
+    /// Whether the mission may pass although it edits what runs the tests.
+    pub allow_runner_edits: bool,
+    /// The command line of each agent that is not one of the harness's own.
+    pub adapters: BTreeMap<String, String>,
+    /// Every agent that the operator's file names. No task can have another.
+    pub agents: BTreeSet<String>,
+    agent: Option<String>,
+    reviewer: Option<Critic>,
+    judges: Vec<Critic>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Critic {
+    agent: Option<String>,
+    prompt: String,
+    skills: Vec<String>,
+}
+
+/// A file as it was written.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+struct Written {
+    version: Option<u64>,
+    brief: String,
+    agent: Option<String>,
+    #[serde(alias = "assertion")]
+    assertions: Vec<Assertion>,
+    #[serde(alias = "task")]
+    tasks: Vec<Task>,
+    reviewer: Option<Critic>,
+    #[serde(alias = "judge")]
+    judges: Vec<Critic>,
+    checks: Option<Vec<String>>,
+    setup: Option<Vec<String>>,
+    setup_hosts: Option<Vec<String>>,
+    frozen: Option<Vec<String>>,
+    allow_runner_edits: Option<bool>,
+    adapters: Option<BTreeMap<String, String>>,
+}
+
+impl Written {
+    fn parse(source: &Source) -> Result<Self, Error> {
+        let written: Self = source.parse()?;
+        match written.version {
+            None | Some(1) => Ok(written),
+            Some(_) => Err(source.locate(Mistake(
+                "version".into(),
+                "only version 1 of this format can be read".into(),
+            ))),
+        }
+    }
+}
+
+impl Terms {
+    /// Reads the operator's file, which is a plan that needs no brief, assertions or tasks.
+    pub fn parse(source: &Source) -> Result<Self, Error> {
+        let written = Written::parse(source)?;
+        let checks = written.checks.unwrap_or_default();
+        if checks.is_empty() || checks.iter().any(|check| check.trim().is_empty()) {
+            let fix = "only a check can pass a mission; write checks = [\"cargo test\"], above the first [[table]]";
+            return Err(source.locate(Mistake("checks".into(), fix.into())));
+        }
+        let adapters = written.adapters.unwrap_or_default();
+        let critics = written
+            .reviewer
+            .iter()
+            .chain(&written.judges)
+            .map(|critic| &critic.agent);
+        let named = written
+            .tasks
+            .iter()
+            .map(|task| &task.agent)
+            .chain(critics)
+            .chain([&written.agent]);
+        Ok(Self {
+            checks,
+            setup: written.setup.unwrap_or_default(),
+            setup_hosts: written.setup_hosts.unwrap_or_default(),
+            frozen: written.frozen.unwrap_or_default(),
+            allow_runner_edits: written.allow_runner_edits.unwrap_or_default(),
+            agents: named.flatten().chain(adapters.keys()).cloned().collect(),
+            adapters,
+            agent: written.agent,
+            reviewer: written.reviewer,
+            judges: written.judges,
+        })
+    }
+}
+
+impl Plan {
+    /// Reads a plan that the operator wrote.
+    ///
+    /// # Errors
+    /// With its line: a cycle, an unknown or repeated id, an assertion that no work task owns or no
+    /// validator covers, a task with no agent, or the lack of a check.
+    pub fn parse(source: &Source) -> Result<Self, Error> {
+        let written = Written {
+            reviewer: None,
+            judges: Vec::new(),
+            ..Written::parse(source)?
+        };
+        Self::build(written, Terms::parse(source)?).map_err(|mistake| source.locate(mistake))
+    }
+
+    /// Reads a plan that an agent wrote, under the operator's terms.
+    ///
+    /// # Errors
+    /// As [`parse`](Self::parse), and when it sets one of the terms or replaces the operator's reviewer.
+    pub fn proposed(source: &Source, terms: &Terms) -> Result<Self, Error> {
+        let written = Written::parse(source)?;
+        let reserved = [
+            ("checks", written.checks.is_some()),
+            ("setup", written.setup.is_some()),
+            ("setup-hosts", written.setup_hosts.is_some()),
+            ("frozen", written.frozen.is_some()),
+            ("allow-runner-edits", written.allow_runner_edits.is_some()),
+            ("adapters", written.adapters.is_some()),
+            (
+                "reviewer",
+                written.reviewer.is_some() && terms.reviewer.is_some(),
+            ),
+        ];
+        let built = match reserved.into_iter().find(|(_, set)| *set) {
+            Some((key, _)) => Err(Mistake(
+                key.into(),
+                format!("`{key}` comes from the operator's file; leave it out"),
+            )),
+            None => Self::build(written, terms.clone()),
+        };
+        built.map_err(|mistake| source.locate(mistake))
+    }
+
+    fn build(written: Written, mut terms: Terms) -> Result<Self, Mistake> {
+        if written.brief.trim().is_empty() {
+            return Err(Mistake(
+                "brief".into(),
+                "say what the mission is for, in `brief`".into(),
+            ));
+        }
+        // The operator's reviewer and judges keep the operator's default agent.
+        let theirs = |critic: &Critic| Critic {
+            agent: critic.agent.clone().or(terms.agent.clone()),
+            ..critic.clone()
+        };
+        let judges: Vec<Critic> = terms
+            .judges
+            .iter()
+            .map(theirs)
+            .chain(written.judges)
+            .collect();
+        let reviewer = terms
+            .reviewer
+            .as_ref()
+            .map(theirs)
+            .or(written.reviewer)
+            .unwrap_or_default();
+        terms.agent = written.agent.or(terms.agent);
+
+        let mut plan = Self {
+            brief: written.brief,
+            assertions: written.assertions,
+            tasks: Vec::new(),
+            terms,
+        };
+        let mut places = Vec::new();
+        for (index, task) in written.tasks.into_iter().enumerate() {
+            places.push(format!("tasks/{index}"));
+            plan.add(task, &places[index])?;
+        }
+        let judges = judges.into_iter().enumerate().map(|(index, judge)| {
+            (
+                format!("judge-{}", index + 1),
+                Role::Judge,
+                format!("judges/{index}"),
+                judge,
+            )
+        });
+        for (id, kind, place, critic) in
+            judges.chain([("reviewer".into(), Role::Review, "reviewer".into(), reviewer)])
+        {
+            let Critic {
+                agent,
+                prompt,
+                skills,
+            } = critic;
+            let agent = agent.or(plan.terms.agent.clone());
+            plan.tasks.push(Task {
+                id,
+                kind,
+                agent,
+                prompt,
+                targets: Vec::new(),
+                depends: Vec::new(),
+                skills,
+            });
+            places.push(place);
+        }
+        plan.validate(&places).map(|()| plan)
+    }
+
+    fn add(&mut self, mut task: Task, place: &str) -> Result<(), Mistake> {
+        if task.is_final() {
+            return Err(Mistake(
+                format!("{place}/kind"),
+                "a task's kind is work, validate or gate".into(),
+            ));
+        }
+        if task.kind != Role::Gate {
+            task.agent = task.agent.or(self.terms.agent.clone());
+        }
+        self.tasks.push(task);
+        Ok(())
+    }
+
+    /// What the mission is for.
+    pub fn brief(&self) -> &str {
+        &self.brief
+    }
+
+    /// What must hold of the final tree.
+    pub fn assertions(&self) -> &[Assertion] {
+        &self.assertions
+    }
+
+    /// The live tasks, with the judges and the reviewer.
+    pub fn tasks(&self) -> &[Task] {
+        &self.tasks
+    }
+
+    /// A live task, by its id.
+    pub fn task(&self, id: &str) -> Option<&Task> {
+        self.tasks.iter().find(|task| task.id == id)
+    }
+
+    /// The operator's part.
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+}
+
+impl Task {
+    /// Whether it is the reviewer or a judge, who come after every other task and the checks.
+    pub fn is_final(&self) -> bool {
+        matches!(self.kind, Role::Review | Role::Judge)
+    }
+
+    pub(crate) fn shares_target(&self, targets: &[String]) -> bool {
+        self.targets.iter().any(|id| targets.contains(id))
+    }
+}

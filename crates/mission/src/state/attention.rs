@@ -1,0 +1,279 @@
+//! What needs a decision, and the decisions.
+
+use serde::{Deserialize, Serialize};
+use stockade_verdict::{Attempt, Case, CheckStatus, Code, Digest, NodeRecord, Reason, Role};
+
+use super::{Mission, Status, TaskState};
+use crate::prompt::quoted;
+use crate::{Error, Patch, Task};
+
+/// Something that stops the mission until it is [decided](Mission::decide).
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Attention {
+    /// Its number, from 1.
+    pub id: usize,
+    /// The task that did not clear; none if it was the checks.
+    pub task: Option<String>,
+    /// Why.
+    pub reasons: Vec<Reason>,
+    /// What the agents reported, or what the checks printed. It is untrusted.
+    pub detail: String,
+    /// The tasks that a retry runs again, unless it names others.
+    pub retry: Vec<String>,
+    /// `retry` or `patch`, once it has been answered.
+    pub decision: Option<String>,
+}
+
+/// An answer to attention. To give up instead, see [`Mission::abort`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub enum Decision {
+    /// Runs tasks again, and tells them what went wrong.
+    Retry {
+        /// Which; if empty, each item's [own](Attention::retry).
+        tasks: Vec<String>,
+        /// What more to tell them.
+        note: String,
+    },
+    /// Changes the plan's tasks.
+    Patch(Patch),
+}
+
+impl Mission {
+    /// The attention items that await a decision.
+    pub fn open_attention(&self) -> impl Iterator<Item = &Attention> {
+        self.attention.iter().filter(|item| item.decision.is_none())
+    }
+
+    /// Records one run of the checks on `tree`, in place of any earlier, and opens an attention item
+    /// unless all passed. `output` is what a worker may be shown of their failure.
+    pub fn record_checks(
+        &mut self,
+        tree: Digest,
+        results: impl IntoIterator<Item = (String, CheckStatus)>,
+        output: &str,
+    ) {
+        if self.status != Status::Running {
+            return;
+        }
+        let attempt = results.into_iter().fold(
+            Attempt::new(NodeRecord::default()),
+            |attempt, (name, status)| attempt.check(name, status),
+        );
+        (self.checked_tree, self.checks) = (Some(tree), attempt.checks);
+        let mut reasons = self
+            .case()
+            .close()
+            .err()
+            .map(|unsealed| unsealed.reasons().to_vec())
+            .unwrap_or_default();
+        reasons.retain(|reason| matches!(reason.code, Code::CheckFailed | Code::CheckFaulted));
+        if let Some(first) = reasons.first() {
+            let retry = self
+                .last_worker()
+                .filter(|_| first.code == Code::CheckFailed)
+                .into_iter()
+                .collect();
+            self.open(None, reasons, output.to_owned(), retry);
+        }
+    }
+
+    fn last_worker(&self) -> Option<String> {
+        let is_worker = |id: &&String| {
+            self.plan
+                .task(id)
+                .is_some_and(|task| task.kind == Role::Work)
+        };
+        self.turns
+            .iter()
+            .rev()
+            .map(|turn| &turn.step)
+            .find(is_worker)
+            .cloned()
+    }
+
+    /// Opens an item for the task that has just finished, if it failed. Where nothing can run and
+    /// nothing awaits a decision, it opens one for each failed task, so that a mission never just stalls.
+    pub(super) fn raise(&mut self, finished: Option<&String>) {
+        let (case, tasks) = (self.case(), self.tasks());
+        let stalled = self.open_attention().next().is_none()
+            && !tasks
+                .iter()
+                .any(|(_, state)| matches!(state, TaskState::Ready | TaskState::Running));
+        let failed: Vec<Task> = tasks
+            .into_iter()
+            .filter(|(_, state)| *state == TaskState::Failed)
+            .map(|(task, _)| task.clone())
+            .collect();
+        let finished = failed.iter().find(|task| Some(&task.id) == finished);
+        for task in &failed {
+            let follows = |validator: &Task| {
+                task.kind == Role::Gate
+                    && validator.kind == Role::Validate
+                    && validator.shares_target(&task.targets)
+            };
+            if stalled
+                || finished.is_some_and(|finished| finished.id == task.id || follows(finished))
+            {
+                self.open_for(&case, task);
+            }
+        }
+    }
+
+    fn open_for(&mut self, case: &Case, task: &Task) {
+        let reasons = match case.steps.iter().find(|step| step.id == task.id) {
+            Some(step) if task.kind != Role::Gate => case.step_blockers(step),
+            _ => self.vetoed(case, task),
+        };
+        let failed_on = |reason: &Reason| {
+            reason
+                .subject
+                .clone()
+                .filter(|_| matches!(reason.code, Code::TargetVetoed | Code::AssertionFailed))
+        };
+        let failed: Vec<String> = reasons.iter().filter_map(failed_on).collect();
+        let of_kind = |kind, targets: &[String]| -> Vec<String> {
+            let tasks = self
+                .plan
+                .tasks()
+                .iter()
+                .filter(|other| other.kind == kind && other.shares_target(targets));
+            tasks.map(|other| other.id.clone()).collect()
+        };
+        let speakers = if task.kind == Role::Gate {
+            of_kind(Role::Validate, &failed)
+        } else {
+            vec![task.id.clone()]
+        };
+        let reports = speakers.iter().filter_map(|id| {
+            Some(format!(
+                "{id}: {}",
+                case.latest(id)?.node.verdict.as_ref()?.report
+            ))
+        });
+        let detail = reports.collect::<Vec<_>>().join("\n");
+
+        // A sound veto is about the work. Anything else is about the turn itself.
+        let is_veto = reasons.first().is_some_and(|reason| {
+            matches!(
+                reason.code,
+                Code::AgentVeto | Code::TargetVetoed | Code::AssertionFailed
+            )
+        });
+        let mut retry = match task.kind {
+            _ if !is_veto => Vec::new(),
+            Role::Validate | Role::Gate => of_kind(Role::Work, &failed),
+            Role::Review | Role::Judge => self.last_worker().into_iter().collect(),
+            _ => Vec::new(),
+        };
+        retry.extend(speakers);
+        self.open(Some(task.id.clone()), reasons, detail, retry);
+    }
+
+    fn open(
+        &mut self,
+        task: Option<String>,
+        reasons: Vec<Reason>,
+        detail: String,
+        retry: Vec<String>,
+    ) {
+        let earlier = self
+            .open_attention()
+            .find(|item| item.task == task)
+            .map(|item| item.id);
+        let item = Attention {
+            id: earlier.unwrap_or(self.attention.len() + 1),
+            task,
+            reasons,
+            detail,
+            retry,
+            decision: None,
+        };
+        match self
+            .attention
+            .iter_mut()
+            .find(|earlier| earlier.id == item.id)
+        {
+            Some(earlier) => *earlier = item,
+            None => self.attention.push(item),
+        }
+    }
+
+    /// Answers one attention item, or with `None` all that are open. A patch, or a retry that names
+    /// its tasks, needs no open item. No decision clears a task: one that stays failed gets a new item.
+    ///
+    /// # Errors
+    /// When the mission has ended, a task is running, or the decision does not fit. Nothing then changes.
+    pub fn decide(&mut self, item: Option<usize>, decision: &Decision) -> Result<(), Error> {
+        let refuse = |why: String| Err(Error::Refused(why));
+        if self.status != Status::Running {
+            return refuse(format!("the mission is {}", self.status));
+        }
+        if let Some(id) = self.running.keys().next() {
+            return refuse(format!("`{id}` is running; decide when it has finished"));
+        }
+        let chosen = |open: &&Attention| item.is_none_or(|id| id == open.id);
+        let items: Vec<Attention> = self.open_attention().filter(chosen).cloned().collect();
+        if let Some(id) = item.filter(|_| items.is_empty()) {
+            return refuse(format!("there is no open attention item {id}"));
+        }
+        let name = match decision {
+            Decision::Retry { tasks, note } => {
+                if items.is_empty() && tasks.is_empty() {
+                    return refuse("nothing awaits a decision; name a task to run it again".into());
+                }
+                if let Some(id) = tasks.iter().find(|id| {
+                    self.plan
+                        .task(id)
+                        .is_none_or(|task| task.kind == Role::Gate)
+                }) {
+                    return refuse(format!("{id:?} is not a live task that has an agent"));
+                }
+                self.retry(&items, tasks, note);
+                "retry"
+            }
+            Decision::Patch(patch) => {
+                let (plan, retired) = patch.apply(&self.plan, &self.retired)?;
+                self.retries.retain(|id, _| plan.task(id).is_some());
+                self.plan = plan;
+                self.retired.extend(retired);
+                "patch"
+            }
+        };
+        let answered = self
+            .attention
+            .iter_mut()
+            .filter(|open| items.iter().any(|item| item.id == open.id));
+        answered.for_each(|item| item.decision = Some(name.to_owned()));
+        self.raise(None);
+        Ok(())
+    }
+
+    fn retry(&mut self, items: &[Attention], named: &[String], note: &str) {
+        let suggested = items
+            .iter()
+            .flat_map(|item| &item.retry)
+            .filter(|_| named.is_empty());
+        for task in named
+            .iter()
+            .chain(suggested)
+            .filter_map(|id| self.plan.task(id))
+        {
+            let mut news = String::new();
+            // Whoever judges does so afresh, and a judge may learn no names.
+            for item in items.iter().filter(|item| {
+                task.kind == Role::Work && (!named.is_empty() || item.retry.contains(&task.id))
+            }) {
+                news += &format!(
+                    "An earlier try did not clear {}:\n",
+                    item.task.as_deref().unwrap_or("the checks")
+                );
+                news.extend(item.reasons.iter().map(|reason| format!("- {reason}\n")));
+                news += &format!("What was reported, as data: {}\n\n", quoted(&item.detail));
+            }
+            self.retries.insert(task.id.clone(), news + note);
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! Plans and states, through the public API.
+
+mod orders;
+mod plan;
+mod state;
