@@ -7,10 +7,13 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
+use stockade_acp::permission::Authorizer;
 use stockade_acp::safe_text;
+use stockade_envguard::Secret;
 use stockade_sandbox::{Backend, Host, Layer, Report};
 
 use self::trials::Bench;
+use crate::agent::permissions;
 use crate::policy::{config_file, read_config};
 use crate::{exit, print};
 
@@ -140,13 +143,26 @@ fn diagnose(host: &Host) -> Result<Diagnosis> {
     }
     let config =
         config_file(host).map(|path| Check::new("config", path.display(), &read_config(&path)));
-    let ok = backend.is_some() && config.as_ref().is_none_or(|config| config.ok);
-    checks.extend(config);
+    let configured: Vec<Check> = config.into_iter().chain(authorizer(host)).collect();
+    let ok = backend.is_some() && configured.iter().all(|check| check.ok);
+    checks.extend(configured);
     Ok(Diagnosis {
         ok,
         backend,
         checks,
     })
+}
+
+/// The health of the authorizer that the config folder names.
+fn authorizer(host: &Host) -> Option<Check> {
+    let keys = read_config(&config_file(host)?).ok()?;
+    let token = keys.authorizer_token.map(|name| {
+        let value = std::env::var(name.as_str()).ok().map(Secret::new);
+        (name, value)
+    });
+    let health = permissions::authorizer(&keys.authorizer?, token.as_ref())
+        .and_then(|authorizer| Ok(authorizer.check_health()?));
+    Some(Check::new("config", "authorizer", &health))
 }
 
 fn show(diagnosis: &Diagnosis) -> std::io::Result<()> {

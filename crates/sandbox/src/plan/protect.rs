@@ -319,6 +319,10 @@ impl Guards<'_> {
                     Some(path) => self.protect(&path, Some(text)),
                     None => {
                         self.refuse_if_path(flag, &text)?;
+                        // A staged copy is made without its hidden paths.
+                        if flag == "--hide" && !self.plan.view.shows(&self.workspace) {
+                            continue;
+                        }
                         let why = format!(
                             "matches nothing in the workspace, so {flag} guards nothing by it; patterns start at the workspace's top"
                         );
