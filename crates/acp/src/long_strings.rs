@@ -12,6 +12,8 @@ use crate::frame::string_length;
 /// string that stays can pass for one of those.
 const LONG: usize = 4096;
 
+const BLOCK: usize = 64;
+
 /// The strings that were lifted from a frame.
 pub(crate) struct LongStrings(Vec<Option<String>>);
 
@@ -68,16 +70,8 @@ fn decode(json: &[u8]) -> Option<(String, usize)> {
     // The room that is not written to is never mapped.
     let (mut text, mut rest) = (Vec::with_capacity(json.len()), json);
     loop {
-        while let Some(block) = rest.first_chunk() {
-            // A copy of fixed size needs no call.
-            let (plain, before) = (plain_bytes(block), text.len());
-            text.extend_from_slice(block);
-            if plain < block.len() {
-                text.truncate(before + plain);
-                rest = &rest[plain..];
-                break;
-            }
-            rest = &rest[block.len()..];
+        if !rest.starts_with(b"\\u") {
+            rest = decode_blocks(rest, &mut text);
         }
         rest = match rest {
             [b'"', after @ ..] => {
@@ -90,15 +84,7 @@ fn decode(json: &[u8]) -> Option<(String, usize)> {
                 after
             }
             [b'\\', letter, after @ ..] => {
-                text.push(match letter {
-                    b'"' | b'\\' | b'/' => *letter,
-                    b'b' => 8,
-                    b'f' => 12,
-                    b'n' => b'\n',
-                    b'r' => b'\r',
-                    b't' => b'\t',
-                    _ => return None,
-                });
+                text.push(unescaped(*letter)?);
                 after
             }
             [byte @ b' '..=u8::MAX, after @ ..] => {
@@ -110,15 +96,56 @@ fn decode(json: &[u8]) -> Option<(String, usize)> {
     }
 }
 
-/// How many bytes come before the first quote, backslash or control character.
-fn plain_bytes(block: &[u8; 16]) -> usize {
-    const EACH: u128 = u128::MAX / 255;
-    // Marks the bytes below `bound`. A borrow can mark more, but only after one that is marked rightly.
-    let below = |bytes: u128, bound: u8| bytes.wrapping_sub(EACH * u128::from(bound)) & !bytes;
-    let bytes = u128::from_le_bytes(*block);
-    let equal = |byte: u8| below(bytes ^ (EACH * u128::from(byte)), 1);
-    let marks = (below(bytes, b' ') | equal(b'"') | equal(b'\\')) & (EACH << 7);
-    marks.trailing_zeros() as usize / 8
+/// Decodes plain bytes and one-letter escapes a block at a time, and gives what is left for a closer look.
+fn decode_blocks<'j>(mut json: &'j [u8], text: &mut Vec<u8>) -> &'j [u8] {
+    // A copy of fixed size needs no call, so it takes a whole block and gives back what was too much.
+    let copy = |text: &mut Vec<u8>, window: &[u8; 2 * BLOCK], from: usize, to: usize| {
+        let length = text.len() + to - from;
+        text.extend_from_slice(&window[from..from + BLOCK]);
+        text.truncate(length);
+    };
+    while let Some(window) = json.first_chunk() {
+        let (mut marks, mut done) = (special_bytes(window), 0);
+        while marks != 0 {
+            let at = marks.trailing_zeros() as usize;
+            copy(text, window, done, at);
+            match unescaped(window[at + 1]) {
+                Some(byte) if window[at] == b'\\' => text.push(byte),
+                _ => return &json[at..],
+            }
+            (marks, done) = (marks & !(0b11 << at), at + 2);
+        }
+        if done < BLOCK {
+            copy(text, window, done, BLOCK);
+        }
+        json = &json[done.max(BLOCK)..];
+    }
+    json
+}
+
+/// A bit for each quote, backslash and control character in the window's first block.
+fn special_bytes(window: &[u8; 2 * BLOCK]) -> u64 {
+    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+    let flags: [u8; BLOCK] = std::array::from_fn(|at| is_special(window[at]).into());
+    // The product's top byte gathers the lowest bit of each byte.
+    let gather =
+        |eight: [u8; 8]| u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    let eights = flags.as_chunks().0.iter().enumerate();
+    eights.fold(0, |marks, (at, &eight)| marks | gather(eight) << (8 * at))
+}
+
+fn unescaped(letter: u8) -> Option<u8> {
+    // A table, since a branch on the letter is mispredicted.
+    static BYTES: [u8; 256] = {
+        let (letters, bytes) = (br#""\/bfnrt"#, b"\"\\/\x08\x0c\n\r\t");
+        let (mut table, mut at) = ([0; 256], 0);
+        while at < letters.len() {
+            table[letters[at] as usize] = bytes[at];
+            at += 1;
+        }
+        table
+    };
+    Some(BYTES[usize::from(letter)]).filter(|&byte| byte != 0)
 }
 
 /// The character after a `\u`, which may take a second escape, and what follows it.
@@ -158,14 +185,14 @@ mod tests {
 
     #[test]
     fn every_byte_in_every_place_decodes_as_serde_json_does() {
-        for (byte, place) in (0..=255).flat_map(|byte| (0..40).map(move |place| (byte, place))) {
+        for (byte, place) in (0..=255).flat_map(|byte| (0..70).map(move |place| (byte, place))) {
             for middle in [
                 &[byte][..],
                 &[b'\\', byte],
                 &[b'\\', b'u', byte, b'0', b'4', b'1'],
             ] {
                 assert_agrees(
-                    &[&[b'a'; 40][..place], middle, &[b'!'; 40][place..], b"\""].concat(),
+                    &[&[b'a'; 70][..place], middle, &[b'!'; 200][place..], b"\""].concat(),
                 );
             }
         }
@@ -194,16 +221,16 @@ mod tests {
             "\n",
         ];
         let mut seed = 1_u64;
-        for round in 0..20_000 {
+        for round in 0..5_000 {
             // Most rounds leave out the pieces that end a string or break it.
             let choices = if round % 4 == 0 { pieces.len() } else { 12 };
             let mut pick = |_| {
                 seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
                 pieces[(seed >> 33) as usize % choices]
             };
-            let inside: String = (0..round % 23).map(&mut pick).collect();
+            let inside: String = (0..round % 101).map(&mut pick).collect();
             assert_agrees(inside.as_bytes());
-            assert_agrees(format!("{inside}\",\"tail of the frame\"").as_bytes());
+            assert_agrees(format!("{inside}\"{:150}", "").as_bytes());
         }
     }
 
