@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+mod acp;
 mod agent;
 mod completions;
 mod demo;
@@ -35,6 +36,7 @@ use serde_json::json;
 enum Command {
     Run(run::Args),
     Agent(agent::Args),
+    Acp(acp::Args),
     Keygen(keygen::Args),
     Verify(verify::Args),
     Check(agent::CheckArgs),
@@ -56,6 +58,7 @@ impl Command {
         match self {
             Self::Run(args) => run::main(args),
             Self::Agent(args) => agent::main(args),
+            Self::Acp(args) => acp::main(args),
             Self::Keygen(args) => keygen::main(args),
             Self::Verify(args) => verify::main(args),
             Self::Check(args) => agent::check(args),

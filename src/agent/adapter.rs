@@ -44,6 +44,8 @@ pub(crate) struct Agent {
     pub(crate) preset: Preset,
     pub(crate) model: Option<String>,
     pub(crate) unrestricted: bool,
+    /// Whether it is given the verdict server.
+    pub(crate) verdict_tool: bool,
 }
 
 /// An agent whose program and key were found. It is good for one start.
@@ -55,11 +57,12 @@ pub(crate) struct Ready {
 }
 
 impl Agent {
-    fn new(preset: Preset, settings: &Settings) -> Self {
+    pub(crate) fn new(preset: Preset, settings: &Settings) -> Self {
         Self {
             preset,
             model: settings.keys.model.clone(),
             unrestricted: settings.keys.unrestricted_agent == Some(true),
+            verdict_tool: true,
         }
     }
 
@@ -124,9 +127,11 @@ impl Agent {
             (Err(program), Err(key)) => bail!("{program}\n  and {key:#}"),
             (program, wiring) => (program?, wiring?),
         };
-        let route = route(provider, &wiring.environment)
-            .mcp_server(SERVER_NAME)
-            .dangerously_unrestricted(self.unrestricted);
+        let mut route =
+            route(provider, &wiring.environment).dangerously_unrestricted(self.unrestricted);
+        if self.verdict_tool {
+            route = route.mcp_server(SERVER_NAME);
+        }
         let launch = self
             .preset
             .launch(&self.model.iter().fold(route, Route::model))?;

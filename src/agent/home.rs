@@ -11,22 +11,29 @@ use stockade_envguard::Redactor;
 use crate::policy::Settings;
 use crate::staging;
 
-const HOME: &str = "home";
+pub(crate) const HOME: &str = "home";
 
-/// A home to keep with the stage, unless the operator has one, or asked for what needs a throwaway one.
-pub(super) fn kept(stage: &Stage, settings: &Settings) -> Result<Option<PathBuf>> {
+/// False if the operator has a home of their own, or asked for what needs a throwaway one.
+pub(crate) fn can_keep(settings: &Settings) -> bool {
     let policy = &settings.sandbox;
-    if policy.home.is_some() || policy.limits.scratch.is_some() || settings.keys.login == Some(true)
-    {
+    policy.home.is_none() && policy.limits.scratch.is_none() && settings.keys.login != Some(true)
+}
+
+/// A home to keep with the stage, if one can be kept.
+pub(super) fn kept(stage: &Stage, settings: &Settings) -> Result<Option<PathBuf>> {
+    if !can_keep(settings) {
         return Ok(None);
     }
     Ok(Some(staging::scratch(stage)?.path().join(HOME)))
 }
 
-/// Removes each file there that holds a secret. If some cannot be searched, the whole home goes.
 pub(super) fn scrub(stage: &Stage, secrets: &Redactor) -> Result<()> {
-    let scratch = staging::scratch(stage)?;
-    if scratch.exists(HOME)? && remove_secrets(&scratch, secrets).is_err() {
+    scrub_in(&staging::scratch(stage)?, secrets)
+}
+
+/// Removes each file of the home in `scratch` that holds a secret. If some cannot be searched, the whole home goes.
+pub(crate) fn scrub_in(scratch: &Root, secrets: &Redactor) -> Result<()> {
+    if scratch.exists(HOME)? && remove_secrets(scratch, secrets).is_err() {
         scratch.remove_all(HOME)?;
     }
     Ok(())

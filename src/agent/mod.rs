@@ -8,7 +8,7 @@ mod args;
 mod attempts;
 pub(crate) mod checks;
 mod evidence;
-mod home;
+pub(crate) mod home;
 pub(crate) mod interrupt;
 mod job;
 pub(crate) mod outcome;

@@ -45,6 +45,7 @@ pub(crate) struct Permits {
     /// The variable that should hold the authorizer's token, and its value.
     token: Option<(VarName, Option<Secret>)>,
     allow_terminal: bool,
+    for_editor: bool,
 }
 
 impl Permits {
@@ -71,7 +72,17 @@ impl Permits {
             authorizer: keys.authorizer.clone(),
             token,
             allow_terminal: keys.allow_terminal == Some(true),
+            for_editor: false,
         })
+    }
+
+    /// Leaves the asking to an editor. Its agent has no verdict tool, so none is trusted.
+    pub(crate) fn for_editor(self) -> Self {
+        Self {
+            mode: self.mode.or(Some(Mode::Ask)),
+            for_editor: true,
+            ..self
+        }
     }
 
     /// The harness's own credential, to be redacted like any other.
@@ -93,7 +104,10 @@ impl Permits {
             Some(authorizer) => authorizer
                 .check_health()
                 .context("--authorizer is not healthy, so nothing was started")?,
-            None if !at_terminal() && matches!(self.mode, None | Some(Mode::Ask)) => {
+            None if !self.for_editor
+                && !at_terminal()
+                && matches!(self.mode, None | Some(Mode::Ask)) =>
+            {
                 print::warning(
                     "there is no terminal to ask at, so the agent is denied whatever no rule allows; choose with --permissions",
                 )
@@ -121,9 +135,10 @@ impl Permits {
         let mode = self
             .mode
             .unwrap_or(if at_terminal() { Mode::Ask } else { Mode::Deny });
-        let mut policy = Policy::new(mode)
-            .trust_tool(SERVER_NAME, SUBMIT_VERDICT)
-            .rules(&self.rules, workspace.clone())?;
+        let mut policy = Policy::new(mode).rules(&self.rules, workspace.clone())?;
+        if !self.for_editor {
+            policy = policy.trust_tool(SERVER_NAME, SUBMIT_VERDICT);
+        }
         if at_terminal() {
             policy = policy.prompt(TextPrompt::new(
                 BufReader::new(io::stdin()),

@@ -98,7 +98,7 @@ fn text(chunk: &ContentChunk) -> &str {
 }
 
 /// Redacts keys and numbers too, since an agent chooses the shape of a tool's input.
-pub(super) fn scrubbed(value: Value, secrets: &Redactor) -> Value {
+pub(crate) fn scrubbed(value: Value, secrets: &Redactor) -> Value {
     match value {
         Value::String(text) => secrets.redact_str(&text).into(),
         Value::Number(number) if secrets.finds(number.to_string().as_bytes()) => {

@@ -1,5 +1,6 @@
 //! The `stockade` program, end to end, with scripted agents on the real kernel.
 
+mod acp;
 mod agent;
 mod agent_boundaries;
 mod agent_follow_up;

@@ -2,6 +2,7 @@
 //! installs them and runs these tests; `cargo test` leaves them out.
 
 mod claude;
+mod editor;
 #[path = "../model/mod.rs"]
 mod model;
 mod presets;

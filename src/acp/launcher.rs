@@ -1,0 +1,281 @@
+//! Starts each agent that the proxy asks for, in a sandbox of its own.
+
+use std::io::{self, PipeReader, Read};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use stockade_acp::permission::Log;
+use stockade_acp::proxy::{Agent, LaunchError, Launcher, Notifier, Profile, Site};
+use stockade_acp::{SandboxTerminals, StderrTail};
+use stockade_confine::Root;
+use stockade_envguard::{Grants, Recheck, Secret};
+use stockade_sandbox::{Backend, Child, Host, Sandbox, Stdio};
+
+use super::project::{Projects, Visit};
+use super::{Args, Record, lock};
+use crate::agent::permissions::Permits;
+use crate::agent::turn::workspace_files;
+use crate::policy::{Connection, Named, Settings, Wiring};
+use crate::print;
+
+/// How long an agent that has closed its output gets to exit.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct Sandboxes {
+    args: Args,
+    named: Named,
+    host: Host,
+    fixed: Option<PathBuf>,
+    projects: Arc<Projects>,
+    record: Arc<Mutex<Record>>,
+}
+
+impl Launcher for Sandboxes {
+    fn workspace(&self, cwd: &Path) -> Result<PathBuf, LaunchError> {
+        Ok(Host::new(cwd, std::env::vars_os()).default_workspace()?)
+    }
+
+    fn fixed_workspace(&self) -> Option<PathBuf> {
+        self.fixed.clone()
+    }
+
+    fn launch(&self, site: &Site, notifier: Notifier) -> Result<Agent, LaunchError> {
+        let started = self.start(site, &notifier);
+        let mut record = lock(&self.record);
+        record.refused |= started.is_err();
+        record.worked |= started.is_ok() && site.workspace().is_some();
+        started.map_err(|error| {
+            let message = print::redacted(format_args!("{error:#}"));
+            print::error(&message);
+            message.into()
+        })
+    }
+}
+
+impl Sandboxes {
+    /// Refuses a bad policy or name. What is only missing is left for the first start, whose error the editor shows.
+    pub(super) fn new(args: Args, record: Arc<Mutex<Record>>) -> Result<Self> {
+        let (named, host) = (Named::read(&args.policy)?, Host::current()?);
+        let real = |folder: PathBuf| {
+            folder
+                .canonicalize()
+                .with_context(|| format!("cannot open the workspace {}", folder.display()))
+        };
+        let fixed = named.workspace(&host).map(real).transpose()?;
+        let empty = tempfile::tempdir()?;
+        let workspace = fixed.clone().unwrap_or_else(|| empty.path().into());
+        args.agent(&Settings::in_workspace(&named, workspace, host.clone())?)?;
+        Ok(Self {
+            args,
+            named,
+            host,
+            fixed,
+            projects: Projects::new(record.clone()),
+            record,
+        })
+    }
+
+    /// The operator's settings, with what the editor's MCP servers need.
+    fn settings(&self, site: &Site, workspace: &Path) -> Result<Settings> {
+        let mut settings =
+            Settings::in_workspace(&self.named, workspace.into(), self.host.clone())?;
+        settings.always_proxy = true;
+        let policy = &mut settings.sandbox;
+        policy.forward.extend(site.ports());
+        policy.tools.extend(
+            site.programs()
+                .filter(|program| program.is_absolute())
+                .map(Path::to_owned),
+        );
+        if site.workspace().is_none() {
+            // There is nothing to match, and the next agent needs the host's ports while this one still runs.
+            (policy.hide, policy.protect, policy.publish) = Default::default();
+        }
+        Ok(settings)
+    }
+
+    fn start(&self, site: &Site, notifier: &Notifier) -> Result<Agent> {
+        let mut empty = None;
+        let workspace = match site.workspace() {
+            Some(workspace) => workspace.to_owned(),
+            None => empty.insert(tempfile::tempdir()?).path().canonicalize()?,
+        };
+        let mut settings = self.settings(site, &workspace)?;
+        let permits = Permits::new(&mut settings)?.for_editor();
+        let agent = self.args.agent(&settings)?;
+        let mut ready = agent.ready(&settings)?;
+        print::redact_with(&secrets(&ready.wiring, &permits).redactor()?);
+        permits.verify(&settings)?;
+
+        let visit = site.workspace().map(|_| {
+            self.projects
+                .visit(&mut settings, agent.preset.name(), notifier)
+        });
+        let mut visit = visit.transpose()?;
+        let (sandbox, policy) = ready.start(&settings, &settings.sandbox)?;
+        let sandbox = Arc::new(sandbox);
+        if sandbox.report().backend == Backend::Landlock {
+            // It has no network of its own to serve a proxy on.
+            settings.always_proxy = false;
+            ready = agent.ready(&settings)?;
+        }
+        let warnings = sandbox.report().warnings.iter();
+        for warning in warnings.filter(|warning| warning.code != "unmatched-pattern") {
+            notifier.notify(&print::redacted(warning));
+        }
+        let (launch, grants) = (ready.launch, secrets(&ready.wiring, &permits));
+        let connection = connect(ready.wiring, &sandbox, grants, notifier)?;
+        let redactor = connection.redactor.clone();
+        visit.iter_mut().for_each(|visit| visit.keep_out(&redactor));
+        if !launch.home_files().is_empty() {
+            let home = sandbox
+                .home()
+                .context("this agent needs a home folder for its settings; give --home DIR")?;
+            launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
+        }
+
+        let files = workspace_files(&sandbox, &settings.guarded(&policy))?;
+        let permissions = permits.policy(
+            &files,
+            sandbox.report(),
+            launch.asks_before_commands(),
+            &redactor,
+        )?;
+        let decisions = permissions.log();
+        let mut profile = Profile::from_launch(&launch, files, &workspace)?
+            .permissions(permissions)
+            .redactor(redactor.clone());
+        if permits.allow_terminal() {
+            profile = profile.terminals(SandboxTerminals::new(&sandbox, &connection.environment)?);
+        }
+
+        let mut command = sandbox.command(&launch.command()[0]);
+        command
+            .args(&launch.command()[1..])
+            .envs(connection.environment.iter());
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        let pipes = child
+            .stdin
+            .take()
+            .zip(child.stdout.take())
+            .zip(child.stderr.take());
+        let ((stdin, stdout), stderr) = pipes.context("the agent has no pipes")?;
+        let tail = StderrTail::default();
+        tail.drain_through(stderr, redactor.writer(tail.clone()))?;
+
+        let (child, record) = (Arc::new(Mutex::new(child)), self.record.clone());
+        let output = Output {
+            stdout,
+            child: child.clone(),
+        };
+        let running = Running {
+            workspace: site.workspace().map(Path::to_owned),
+            sandbox,
+            connection,
+            decisions,
+            visit,
+        };
+        Ok(Agent::new(output, stdin, profile)
+            .stderr(tail)
+            .on_end(move || {
+                let ended = running.end();
+                drop((child, empty));
+                match ended {
+                    Ok(report) => lock(&record).agents.push(report),
+                    Err(error) => lock(&record).broke(&error),
+                }
+            }))
+    }
+}
+
+/// The secrets of a sandbox, and the harness's own.
+fn secrets(wiring: &Wiring, permits: &Permits) -> Grants {
+    wiring
+        .grants
+        .iter()
+        .cloned()
+        .chain(permits.secret())
+        .collect()
+}
+
+/// Serves the sandbox's ways out, and has each denial shown in the conversation.
+fn connect(
+    mut wiring: Wiring,
+    sandbox: &Sandbox,
+    grants: Grants,
+    notifier: &Notifier,
+) -> Result<Connection> {
+    // The proxy gives a host's name in lower case.
+    let lowered = grants
+        .iter()
+        .map(|secret| Secret::new(secret.expose().to_ascii_lowercase()));
+    let (in_hosts, notifier) = (Grants::from_iter(lowered).redactor()?, notifier.clone());
+    wiring.egress = wiring
+        .egress
+        .on_denial(move |denial| notifier.notify(&in_hosts.redact_str(&denial.to_string())));
+    (wiring.redactor, wiring.grants) = (grants.redactor()?, grants);
+    wiring.connect(sandbox)
+}
+
+/// What lives as long as an agent does.
+struct Running {
+    workspace: Option<PathBuf>,
+    sandbox: Arc<Sandbox>,
+    connection: Connection,
+    decisions: Log,
+    visit: Option<Visit>,
+}
+
+impl Running {
+    /// Ends the agent, and gives its part of the report. The last to leave a workspace sweeps it.
+    fn end(mut self) -> Result<serde_json::Value> {
+        self.sandbox.stop();
+        let traffic = self.connection.finish()?;
+        self.visit
+            .iter_mut()
+            .for_each(|visit| visit.keep_out(&traffic.redactor));
+        traffic.show();
+        let mut report = json!(self.sandbox.report());
+        report["workspace"] = json!(self.workspace.as_deref().map(Path::to_string_lossy));
+        (report["egress"], report["login"]) = (json!(traffic.egress), json!(traffic.login));
+        if traffic.login != Some(Recheck::Unreadable) {
+            report["permissions"] = json!(self.decisions.records());
+        }
+        traffic.redacted(report)
+    }
+}
+
+/// An agent's stdout, whose end is an error that says how the agent ended, unless it ended well.
+struct Output {
+    stdout: PipeReader,
+    child: Arc<Mutex<Child>>,
+}
+
+impl Read for Output {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let (read, since) = (self.stdout.read(buffer)?, Instant::now());
+        while read == 0 && since.elapsed() < PATIENCE {
+            match lock(&self.child).try_wait() {
+                Ok(None) => std::thread::sleep(Duration::from_millis(5)),
+                Ok(Some(exit)) if !exit.success() => {
+                    let fix = exit
+                        .limit
+                        .map(|limit| format!("; raise --{limit} to give it more"));
+                    return Err(io::Error::other(format!(
+                        "the agent {exit}{}",
+                        fix.unwrap_or_default()
+                    )));
+                }
+                _ => break,
+            }
+        }
+        Ok(read)
+    }
+}

@@ -1,0 +1,209 @@
+//! `stockade acp`, between a scripted editor and scripted agents.
+
+mod boundaries;
+mod editor;
+mod ending;
+
+use std::fs;
+use std::io::{ErrorKind, Read};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use stockade_acp::testing::{Script, Step};
+
+use self::editor::{Editor, stdout};
+use crate::scripted::shell;
+use crate::support::{Finish, Project};
+
+fn program(project: &Project, name: &str, script: &str) -> PathBuf {
+    let path = project.outside.join("tools/bin").join(name);
+    project.write(&path, &format!("#!/bin/sh\n{script}\n"));
+    fs::set_permissions(&path, fs::Permissions::from_mode(0o755)).unwrap();
+    path
+}
+
+fn listener() -> (TcpListener, u16) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    (listener, port)
+}
+
+#[track_caller]
+fn assert_unreached(listener: &TcpListener) {
+    listener.set_nonblocking(true).unwrap();
+    assert_eq!(listener.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+fn bash(script: &str) -> Step {
+    Step::run(["bash", "-c", script])
+}
+
+fn text(path: &Path) -> &str {
+    path.to_str().unwrap()
+}
+
+#[test]
+fn each_conversation_sees_the_work_tree_around_its_folder_and_no_other() {
+    let project = Project::new();
+    project.write(".git/HEAD", "ref: refs/heads/main\n");
+    let (first, second) = (
+        project.write("top", "1"),
+        project.write(project.outside.join("top"), "2"),
+    );
+    let folder = project.workspace.join("src");
+    fs::create_dir(&folder).unwrap();
+    let mut editor = project.acp(
+        &[],
+        [
+            Step::write("made", ""),
+            Step::Read(first),
+            Step::Read(second),
+        ],
+    );
+    let here = editor.turn(&folder);
+    assert!(here[1] == Ok(json!("1")) && here[2].is_err(), "{here:?}");
+    let there = editor.turn(&project.outside);
+    assert!(there[1].is_err() && there[2] == Ok(json!("2")), "{there:?}");
+    assert!(folder.join("made").exists() && project.outside.join("made").exists());
+
+    let refusal = editor.open(&project.home).unwrap_err();
+    assert!(refusal.contains("holds the home folder"), "{refusal}");
+    assert_eq!(editor.hang_up(0), "");
+}
+
+#[test]
+fn a_named_workspace_holds_whatever_folder_the_editor_names() {
+    let project = Project::new();
+    let decoy = project.write(project.outside.join("decoy"), "decoy");
+    let mut editor = project.acp(
+        &["--workspace", "../workspace"],
+        [Step::write("made", ""), Step::Read(decoy)],
+    );
+    assert!(editor.turn(&project.outside)[1].is_err());
+    assert!(project.read("made").is_some() && !project.outside.join("made").exists());
+}
+
+#[test]
+fn the_home_is_kept_for_its_project_alone() {
+    let project = Project::new();
+    let visit = |folder: &Path| {
+        let step =
+            shell("echo visit >> ~/history; cat ~/history; test ! -e ~/.local/state/stockade");
+        stdout(&project.acp(&[], [step]).turn(folder)[0])
+            .lines()
+            .count()
+    };
+    assert_eq!(
+        [&project.workspace, &project.outside, &project.workspace].map(|folder| visit(folder)),
+        [1, 1, 2]
+    );
+    assert!(!project.home.join("history").exists());
+    let state = project.home.join(".local/state/stockade/projects");
+    assert_eq!(
+        state.metadata().unwrap().permissions().mode() & 0o777,
+        0o700
+    );
+    assert_eq!(project.workspace.read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn permission_requests_go_to_the_editor_unless_the_policy_answers() {
+    let project = Project::new();
+    for (flags, asked, allowed) in [(&[][..], 1, true), (&["--permissions", "deny"], 0, false)] {
+        let mut editor = project.acp(flags, [Step::permission("execute", "make")]);
+        assert_eq!(editor.turn(&project.workspace)[0].is_ok(), allowed);
+        assert_eq!(editor.asked().len(), asked);
+    }
+}
+
+#[test]
+fn the_editors_mcp_servers_are_reached_and_no_other_port() {
+    let project = Project::new();
+    let ((server, port), (other, other_port)) = (listener(), listener());
+    let decoy = project.write(project.outside.join("decoy"), "decoy");
+    let stdio = program(
+        &project,
+        "server",
+        &format!("test ! -e {} && echo confined", decoy.display()),
+    );
+    let mut editor = project.acp(
+        &[],
+        [
+            bash(&format!("echo hello >/dev/tcp/127.0.0.1/{port}")),
+            bash(&format!("echo hello >/dev/tcp/127.0.0.1/{other_port}")),
+            Step::run([text(&stdio)]),
+        ],
+    );
+    let servers = json!([
+        {"type": "http", "name": "ide", "url": format!("http://localhost:{port}/mcp"), "headers": []},
+        {"name": "tool", "command": stdio, "args": [], "env": []},
+    ]);
+    let session = editor.call(
+        "session/new",
+        json!({"cwd": project.workspace, "mcpServers": servers}),
+    );
+    let results = editor.prompt(&session.unwrap()).unwrap();
+    assert!(results[0].is_ok() && results[1].is_err(), "{results:?}");
+    assert_eq!(stdout(&results[2]), "confined\n");
+    let mut heard = String::new();
+    server
+        .accept()
+        .unwrap()
+        .0
+        .read_to_string(&mut heard)
+        .unwrap();
+    assert_eq!(heard, "hello\n");
+    assert_unreached(&other);
+}
+
+#[test]
+fn a_denied_host_shows_in_the_conversation_with_its_flag() {
+    let project = Project::new();
+    let (server, port) = listener();
+    let connect = format!(
+        r"exec 3<>/dev/tcp/127.0.0.1/${{HTTPS_PROXY##*:}}; printf 'CONNECT 127.0.0.1:{port} HTTP/1.1\r\n\r\n' >&3; head -1 <&3"
+    );
+    let mut editor = project.acp(&[], [bash(&connect)]);
+    assert!(stdout(&editor.turn(&project.workspace)[0]).contains("403"));
+    let said = editor.said();
+    assert!(
+        said.contains(&format!("--allow-host 127.0.0.1:{port}")),
+        "{said}"
+    );
+    assert_unreached(&server);
+}
+
+#[test]
+fn what_is_missing_is_the_answer_to_initialize() {
+    let project = Project::new();
+    let editor = Editor::start(
+        project
+            .stockade("acp")
+            .arg("claude")
+            .env("PATH", &project.outside),
+    );
+    let why = editor.introduction.clone().unwrap_err();
+    assert!(
+        why.contains("ANTHROPIC_API_KEY") && why.contains("npm install"),
+        "{why}"
+    );
+    assert!(editor.hang_up(125).contains("ANTHROPIC_API_KEY"));
+}
+
+#[test]
+fn mistakes_on_the_command_line_end_it_at_once() {
+    let project = Project::new();
+    for (arguments, hint) in [
+        (&[][..], "required"),
+        (&["claude", "--", "cat"], "cannot be used with"),
+        (&["clod"], "claude, codex"),
+        (&["--staged", "claude"], "--direct"),
+        (&["--json", "claude"], "--report"),
+    ] {
+        project.stockade("acp").args(arguments).exits(2).says(hint);
+    }
+    let mut command = project.acp_playing(&["--policy", "absent.toml"], &Script::default());
+    assert_eq!(command.exits(125).says("absent.toml").stdout, "");
+}
