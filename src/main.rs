@@ -15,7 +15,6 @@ mod explain;
 mod keygen;
 mod policy;
 mod print;
-#[allow(dead_code, reason = "no command signs yet")]
 mod receipt;
 mod run;
 mod scripted_agent;

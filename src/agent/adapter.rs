@@ -192,14 +192,20 @@ fn route(provider: Option<Provider>, environment: &Environment) -> Route {
 }
 
 impl Ready {
-    /// Starts a sandbox from which the agent can be run, or says why it could not work there.
-    pub(crate) fn start(&self, settings: &Settings, policy: &Policy) -> Result<(Sandbox, Policy)> {
+    /// The policy, with what it takes to start the adapter.
+    pub(crate) fn widened(&self, policy: &Policy) -> Policy {
         let mut policy = policy.clone();
         let named = named_files(&self.launch.command()[1..], &policy);
         policy
             .tools
             .extend([&self.program].into_iter().chain(&named).cloned());
         policy.read.extend(named);
+        policy
+    }
+
+    /// Starts a sandbox from which the agent can be run, or says why it could not work there.
+    pub(crate) fn start(&self, settings: &Settings, policy: &Policy) -> Result<(Sandbox, Policy)> {
+        let mut policy = self.widened(policy);
         policy.hide.extend_from_slice(self.launch.hidden());
         let flat = policy.clone();
         policy.nested |= self.launch.needs_nesting();

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueHint;
 
 use super::words::Spelled;
-use super::{adapter, checks, evidence, setup};
+use super::{adapter, check_flags, evidence, setup};
 use crate::exit::Usage;
 use crate::policy::{Flags, path_value};
 use crate::staging;
@@ -38,7 +38,7 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     pub(super) attempts: u32,
     #[command(flatten)]
-    pub(super) checks: checks::Args,
+    pub(super) checks: check_flags::Args,
     #[command(flatten)]
     pub(super) setup: setup::Args,
     #[command(flatten)]

@@ -1,119 +1,25 @@
 //! The operator's checks, each in a fresh sandbox with no network and no credential.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 use stockade_acp::StderrTail;
-use stockade_changes::{Stage, StageOptions, Throwaway};
+use stockade_changes::{Stage, Throwaway};
 use stockade_envguard::{Environment, Grants, Redactor};
 use stockade_sandbox::{Command, Exit, Limit, Pipeline, Policy, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;
 use super::{interrupt, show};
-use crate::exit::Usage;
 use crate::policy::Settings;
 use crate::print;
 use crate::staging::View;
 
 /// How much of the end of a check's output is kept.
 const MAX_LOG: usize = 8 << 20;
-
-#[derive(Debug, clap::Args)]
-#[group(skip)]
-#[command(next_help_heading = "Checks")]
-pub(super) struct Args {
-    /// A command that must succeed afterwards, in a fresh sandbox with no network; at least one
-    #[arg(long, value_name = "CMD")]
-    check: Vec<String>,
-    /// A program that checks may start [default: any]
-    #[arg(long, value_name = "NAME")]
-    check_program: Vec<String>,
-    /// A file or folder that checks see and the agent does not, and where in the workspace they see it
-    #[arg(long, value_name = "SOURCE[=PATH]")]
-    check_file: Vec<String>,
-    /// Paths that the agent must not change, create or delete
-    #[arg(long, value_name = "GLOB")]
-    frozen: Vec<String>,
-    /// More files that decide how the checks run, such as a script that one starts
-    #[arg(long, value_name = "GLOB")]
-    runner: Vec<String>,
-    /// Let a run pass although it edits what runs the tests
-    #[arg(long)]
-    pub(super) allow_runner_edits: bool,
-}
-
-impl Args {
-    pub(super) fn pipelines(&self) -> Result<Vec<Pipeline>> {
-        if self.check.is_empty() {
-            bail!(Usage(
-                "only a check can pass a run; add one, such as --check 'cargo test'".into()
-            ));
-        }
-        let mut pipelines = Vec::new();
-        for line in &self.check {
-            let listed = |check: Pipeline| {
-                if self.check_program.is_empty() {
-                    Ok(check)
-                } else {
-                    check.only(&self.check_program)
-                }
-            };
-            let check = line
-                .parse()
-                .and_then(listed)
-                .map_err(|error| Usage(format!("--check: {error}")))?;
-            pipelines.extend((!pipelines.contains(&check)).then_some(check));
-        }
-        Ok(pipelines)
-    }
-
-    /// Adds what these flags ask of a stage.
-    pub(super) fn staging(&self, options: StageOptions, workspace: &Path) -> Result<StageOptions> {
-        let mut options = options
-            .frozen(&self.frozen)
-            .runner(&self.runner)
-            .allow_runner_edits(self.allow_runner_edits);
-        for text in &self.check_file {
-            let (source, at) = match text.rsplit_once('=') {
-                Some((source, at)) => (Path::new(source), at.into()),
-                None => {
-                    let inside = Path::new(text)
-                        .canonicalize()
-                        .ok()
-                        .zip(workspace.canonicalize().ok());
-                    let Some(at) = inside.and_then(|(source, workspace)| {
-                        Some(source.strip_prefix(workspace).ok()?.to_owned())
-                    }) else {
-                        bail!(Usage(format!(
-                            "--check-file {text} is not in the workspace; say where checks should see it, as in {text}=tests/hidden"
-                        )));
-                    };
-                    (Path::new(text), at)
-                }
-            };
-            options = options.check_file(source, at);
-        }
-        Ok(options)
-    }
-
-    /// Whether a check's output may quote what the agent must not see.
-    pub(super) fn has_hidden_files(&self) -> bool {
-        !self.check_file.is_empty()
-    }
-
-    pub(super) fn staged_only(&self) -> [(&'static str, bool); 3] {
-        [
-            ("check-file", self.has_hidden_files()),
-            ("frozen", !self.frozen.is_empty()),
-            ("runner", !self.runner.is_empty()),
-        ]
-    }
-}
 
 /// One run of one check, and what its sandbox enforced if that started.
 #[derive(Debug, Serialize)]

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 use stockade_changes::Stage;
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
+use stockade_verdict::receipt::Artifact;
 
 use super::checks::Checked;
 use crate::policy::{Settings, path_value};
-use crate::print;
+use crate::{print, receipt};
 
 const RECEIPT: &str = "receipt.json";
 const PATCH: &str = "changes.patch";
@@ -21,11 +22,13 @@ const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
-#[command(next_help_heading = "Evidence")]
+#[command(next_help_heading = "Receipt")]
 pub(super) struct Args {
     /// Save the receipt, the patch, the redacted trace and the checks' logs in this folder
     #[arg(long, value_name = "DIR", value_parser = path_value(), value_hint = ValueHint::DirPath)]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) receipt: receipt::Flags,
 }
 
 /// A folder that no sandbox of this run can write, opened without following a link that one made.
@@ -71,26 +74,36 @@ impl Out {
         }
         let top = Root::open_ambient("/")?.no_follow();
         top.create_dir_all(&path).context("it must be a folder that you can write, with no link on the way, since a sandbox may have planted one")?;
-        let folder = top.open_dir(&path)?;
+        let out = Self(top.open_dir(&path)?.with_max_file_size(u64::MAX));
         // What an earlier run left must not pass for this one's.
-        for entry in folder
+        out.clear().map(|()| out)
+    }
+
+    fn ours(&self) -> Result<Vec<String>> {
+        Ok(self
+            .0
             .list(".")?
             .iter()
             .filter(|entry| is_ours(entry.name()))
-        {
-            folder.remove_file(entry.name())?;
-        }
-        Ok(Self(folder))
+            .map(|entry| entry.name().to_string_lossy().into_owned())
+            .collect())
     }
 
+    fn clear(&self) -> Result<()> {
+        self.ours()?
+            .iter()
+            .try_for_each(|name| Ok(self.0.remove_file(name)?))
+    }
+
+    /// Saves all but the receipt, in place of an earlier attempt's, and gives each file's hash for the receipt.
     pub(super) fn save(
         &self,
         stage: Option<&Stage>,
         trace: &[Value],
-        setup: &[Checked],
-        checks: &[Checked],
+        logs: &[(&str, Vec<&Checked>)],
         secrets: &Redactor,
-    ) -> Result<()> {
+    ) -> Result<Vec<Artifact>> {
+        self.clear()?;
         self.write(TRACE, |file| {
             let header = json!({"type": "trace", "data": {"version": FORMAT_VERSION}});
             Ok([&header]
@@ -98,7 +111,7 @@ impl Out {
                 .chain(trace)
                 .try_for_each(|event| writeln!(file, "{event}"))?)
         })?;
-        for (kind, ran) in [("setup", setup), ("check", checks)] {
+        for (kind, ran) in logs {
             for (index, check) in ran.iter().enumerate() {
                 self.write(&format!("{kind}-{}.log", index + 1), |file| {
                     Ok(write!(
@@ -110,8 +123,17 @@ impl Out {
                 })?;
             }
         }
-        let Some(stage) = stage else { return Ok(()) };
-        // No new line holds a secret, but one that the agent removed may.
+        stage
+            .map(|stage| self.save_patch(stage, secrets))
+            .transpose()?;
+        self.ours()?
+            .into_iter()
+            .map(|name| Ok(Artifact::new(&name, self.0.read(&name)?)))
+            .collect()
+    }
+
+    /// No new line holds a secret, but one that the agent removed may.
+    fn save_patch(&self, stage: &Stage, secrets: &Redactor) -> Result<()> {
         let mut scanner = secrets.scanner();
         stage.write_patch(&mut scanner)?;
         if scanner.found() {
@@ -165,5 +187,8 @@ fn is_ours(name: &std::ffi::OsStr) -> bool {
             .and_then(|rest| rest.strip_suffix(".log"))
             .is_some_and(|number| number.parse::<u32>().is_ok())
     };
-    [RECEIPT, PATCH, TRACE].contains(&&*name) || is_log("check-") || is_log("setup-")
+    [RECEIPT, PATCH, TRACE].contains(&&*name)
+        || ["setup-", "check-", "before-", "after-"]
+            .into_iter()
+            .any(is_log)
 }

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use stockade_envguard::Grants;
-use stockade_sandbox::Pipeline;
+use stockade_sandbox::{Pipeline, Policy};
 use stockade_verdict::Task;
 
 use super::adapter::Agent;
@@ -20,6 +20,8 @@ pub(super) struct Job {
     pub(super) permits: Permits,
     pub(super) task: Task,
     pub(super) checks: Vec<Pipeline>,
+    pub(super) differentials: Vec<Pipeline>,
+    pub(super) frozen: Vec<String>,
     pub(super) setup: Setup,
     /// Every secret that is known so far.
     pub(super) grants: Grants,
@@ -30,11 +32,8 @@ pub(super) struct Job {
 
 impl Job {
     pub(super) fn new(options: &Options) -> Result<Self> {
-        let (checks, setup) = (options.checks.pipelines()?, options.setup.setup()?);
-        let task = checks
-            .iter()
-            .map(Pipeline::to_string)
-            .fold(Task::new(), Task::check);
+        let ((task, checks, differentials), setup) =
+            (options.checks.task()?, options.setup.setup()?);
         let mut settings = Settings::new(&options.policy)?;
         let permits = Permits::new(&mut settings)?;
         let agent = options.adapter.agent(&settings)?;
@@ -57,6 +56,7 @@ impl Job {
 
         let checker = Checker::new(&settings, &grants)?;
         checker.find_programs("a check", &checks)?;
+        checker.find_programs("a check", &differentials)?;
         checker.find_programs("--setup", &setup.commands)?;
         Ok(Self {
             settings,
@@ -64,11 +64,21 @@ impl Job {
             permits,
             task,
             checks,
+            differentials,
+            frozen: options.checks.frozen.clone(),
             setup,
             grants,
             readable,
             has_hidden_files: options.checks.has_hidden_files(),
         })
+    }
+
+    /// All that any sandbox of this run is granted.
+    pub(super) fn widest_policy(&self) -> Policy {
+        let policy = &self.settings.sandbox;
+        self.agent
+            .ready(&self.settings)
+            .map_or_else(|_| policy.clone(), |ready| ready.widened(policy))
     }
 
     /// Refuses unless the agent's program, its key and its authorizer are all there.

@@ -5,8 +5,9 @@
 
 pub(crate) mod adapter;
 mod args;
-mod attempts;
+mod check_flags;
 pub(crate) mod checks;
+pub(crate) mod differential;
 mod evidence;
 pub(crate) mod home;
 pub(crate) mod interrupt;
@@ -14,6 +15,7 @@ mod job;
 pub(crate) mod outcome;
 pub(crate) mod permissions;
 mod record;
+mod run;
 pub(crate) mod setup;
 mod show;
 pub(crate) mod trace;
@@ -25,8 +27,8 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 
 pub(crate) use self::args::{Args, CheckArgs};
-use self::attempts::Run;
 use self::outcome::Summary;
+use self::run::Run;
 use crate::{exit, print};
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
@@ -44,8 +46,8 @@ pub(crate) fn check(args: CheckArgs) -> Result<ExitCode> {
 fn attempt(args: &Args) -> Result<Summary> {
     let prompt = args.given.prompt()?;
     match &args.given.resume {
-        Some(id) => Run::resume(id.as_deref(), &args.words)?.work(prompt, args.given.attempts),
-        None => Run::begin(args, prompt)?.work(None, args.given.attempts),
+        Some(id) => Run::resume(id.as_deref(), &args.words)?.go_on(prompt, args.given.attempts),
+        None => Run::begin(args, prompt)?.start(args.given.attempts),
     }
 }
 

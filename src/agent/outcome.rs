@@ -120,17 +120,13 @@ impl Summary {
             ));
         }
         commands.extend((changes > 0).then_some(apply));
-        commands.extend(
-            verify
-                .filter(|_| passed)
-                .map(|command| (command, "check the receipt")),
-        );
+        commands.extend(verify.map(|command| (command, "check the receipt")));
         commands.push(discard);
         print::next(commands);
     }
 
-    /// Why the work did not pass, for the agent. With `quote`, it has the end of each failed check's output.
-    pub(super) fn failure(&self, checked: &[Checked], quote: bool) -> Option<String> {
+    /// Why the work did not pass, for the agent. It quotes the end of each of these checks that failed.
+    pub(super) fn failure<'c>(&self, checked: impl Iterator<Item = &'c Checked>) -> Option<String> {
         if self.outcome == Outcome::Passed {
             return None;
         }
@@ -139,9 +135,9 @@ impl Summary {
             self.outcome
         );
         text.extend(self.reasons.iter().map(|reason| format!("\n- {reason}")));
-        for check in checked.iter().filter(|check| {
-            quote && check.status != CheckStatus::Passed && !check.log.trim().is_empty()
-        }) {
+        for check in checked
+            .filter(|check| check.status != CheckStatus::Passed && !check.log.trim().is_empty())
+        {
             text += &format!("\n\nThe output of `{}` ends:\n", check.name);
             text.extend(
                 show::last_lines(&check.log)

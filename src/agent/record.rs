@@ -2,28 +2,42 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use stockade_changes::{Stage, Status, WithheldReason};
 use stockade_confine::Root;
-use stockade_envguard::{Fingerprint, FingerprintKey};
-use stockade_verdict::Code;
+use stockade_envguard::{Fingerprint, FingerprintKey, Redactor};
+use stockade_sandbox::Report;
+use stockade_verdict::receipt::{self as signed, Artifact, Confinement};
+use stockade_verdict::{Code, Digest, Fault, FaultKind};
 
+use super::adapter::Agent;
 use super::job::Job;
 use super::turn::Account;
 use super::words::Words;
+use crate::policy::Settings;
+use crate::receipt;
 
 const KEY_FILE: &str = "fingerprint.key";
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) words: Words,
     /// Where commands start, relative to the workspace.
     pub(super) folder: std::ffi::OsString,
     /// The task and whatever the operator has added to it, redacted.
     pub(super) prompt: String,
+    /// The hashes of the task as it was given, and of each addition.
+    pub(super) prompt_digest: Digest,
+    pub(super) follow_ups: Vec<Artifact>,
+    pub(super) started: SystemTime,
+    pub(super) spent: Duration,
+    pub(super) agents: Vec<signed::Agent>,
+    /// What held for the set-up and for each turn.
+    pub(super) sandboxes: Vec<Confinement>,
+    pub(super) receipts: u32,
     pub(super) is_set_up: bool,
     pub(super) turns: u32,
     pub(super) last_turn: Account,
@@ -34,6 +48,57 @@ pub(super) struct Record {
 }
 
 impl Record {
+    pub(super) fn new(words: Words, settings: &Settings, prompt: String) -> Self {
+        Self {
+            words,
+            folder: settings.folder.clone().into(),
+            prompt_digest: Digest::of(&prompt),
+            prompt,
+            follow_ups: Vec::new(),
+            started: SystemTime::now(),
+            spent: Duration::ZERO,
+            agents: Vec::new(),
+            sandboxes: Vec::new(),
+            receipts: 0,
+            is_set_up: false,
+            turns: 0,
+            last_turn: Account::faulted(Fault::new(FaultKind::NotStarted, "the run ended first")),
+            failure: None,
+            readable: None,
+        }
+    }
+
+    pub(super) fn save(&self, stage: &Stage, secrets: &Redactor) -> Result<()> {
+        Ok(stage.set_record(&Self {
+            prompt: secrets.redact_str(&self.prompt),
+            ..self.clone()
+        })?)
+    }
+
+    pub(super) fn add_turn(&mut self, agent: &Agent, account: Account) {
+        let version = account
+            .agent
+            .as_ref()
+            .map(|(name, version)| format!("{name} {version}"));
+        let name = if agent.preset.name() == "adapter" {
+            agent.preset.program()
+        } else {
+            agent.preset.name()
+        };
+        let took_part =
+            signed::Agent::new(name, version, agent.model.clone().or(account.model.clone()));
+        self.agents
+            .extend((!self.agents.contains(&took_part)).then_some(took_part));
+        self.ran("agent", account.sandbox.as_ref());
+        (self.turns, self.last_turn) = (self.turns + 1, account);
+    }
+
+    pub(super) fn ran(&mut self, what: &str, sandbox: Option<&Report>) {
+        let confinement = sandbox.map(|report| receipt::confinement(what, report));
+        self.sandboxes
+            .extend(confinement.filter(|confinement| !self.sandboxes.contains(confinement)));
+    }
+
     pub(super) fn load(stage: &Stage) -> Result<Self> {
         let id = stage.id();
         if stage.info().status == Status::Applied {
@@ -54,7 +119,7 @@ impl Record {
             .any(|reason| reason.code == Code::LoginChanged)
         {
             bail!(
-                "the login that was lent to {id} changed, so its tree cannot be searched for secrets again; start a new run"
+                "the login that was lent to {id} may have changed, so its tree cannot be searched for secrets again; start a new run"
             );
         }
         let is_clean = stage.info().status != Status::Open

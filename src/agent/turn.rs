@@ -14,7 +14,7 @@ use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
 use stockade_sandbox::{Child, Exit, Policy, Report, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
-use stockade_verdict::{Code, Fault, FaultKind, Node, NodeRecord, Reason, Task};
+use stockade_verdict::{Code, Expect, Fault, FaultKind, Node, NodeRecord, Reason, Task};
 
 use super::adapter::Agent;
 use super::permissions::{self, Permits};
@@ -309,6 +309,15 @@ fn closing(task: &Task) -> String {
         checks = format!(
             "\n\nAfter your turn these checks run, with no network, and each must succeed:{checks}"
         );
+    }
+    for (check, expect) in task.differentials() {
+        let (before, after) = if expect == Expect::Fix {
+            ("fail", "succeed")
+        } else {
+            ("succeed", "fail")
+        };
+        checks +=
+            &format!("\n\n`{check}` must {before} without your changes, and {after} with them.");
     }
     format!(
         "{checks}\n\nFinish by calling the `{SUBMIT_VERDICT}` tool once. Set `done` to false if you could not complete the task."

@@ -26,7 +26,7 @@ fn a_pass_prints_one_object_and_shows_the_turn_on_stderr() {
     let id = run.json()["id"].as_str().unwrap().to_owned();
     assert_eq!(
         run.json(),
-        json!({"id": id, "outcome": "passed", "reasons": [], "receipt": null})
+        json!({"id": id, "outcome": "passed", "reasons": [], "receipt": project.home.join(format!(".local/state/stockade/receipts/{id}-1.json"))})
     );
     run.says("  | Writing it\\u{1b}[2J.\n  | stockade: failed\n")
         .says("> Write a.txt")

@@ -252,3 +252,45 @@ fn policy_source_presets_come_from_the_config_folder_and_never_from_a_workspace(
     ));
     mine().exits(2).says("is not applied");
 }
+
+#[test]
+fn text_stays_text_when_a_person_is_asked_at_a_terminal() {
+    let Some(script) = crate::host::program("script") else {
+        return;
+    };
+    let project = Project::new();
+    let steps = [
+        Step::permission("execute", "make \x1b]0;title plain-value"),
+        Step::permission("edit", "second"),
+        verdict(true),
+    ];
+    let mut agent = project.agent(steps, "true");
+    agent
+        .args(["--secret", "PLAIN"])
+        .args(REPORT)
+        .env("PLAIN", "plain-value");
+    let words = [agent.get_program()].into_iter().chain(agent.get_args());
+    let line = shlex::try_join(words.map(|word| word.to_str().unwrap())).unwrap();
+    let typed = std::fs::File::open(project.write(project.home.join("typed"), "y\nn\n")).unwrap();
+    let mut terminal = std::process::Command::new(script);
+    terminal
+        .args(["-qec", &line, "/dev/null"])
+        .current_dir(&project.workspace)
+        .stdin(typed)
+        .env_clear();
+    let shown = terminal
+        .envs(
+            agent
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        )
+        .exits(0)
+        .stdout;
+    assert_eq!(answers(&project), "yny");
+    assert!(
+        shown.contains("title [REDACTED]")
+            && !shown.contains("plain-value")
+            && !shown.contains("\x1b]"),
+        "{shown}"
+    );
+}

@@ -6,6 +6,7 @@ mod agent_boundaries;
 mod agent_follow_up;
 mod agent_permissions;
 mod agent_preflight;
+mod agent_receipts;
 mod agent_secrets;
 mod clients;
 mod demo;

@@ -152,7 +152,16 @@ fn veto_only_claude_fails_a_check_then_continues_and_passes() {
         .exits(0);
     assert!(!run.stderr.contains("First try."), "{}", run.stderr);
     assert!(second.conversation().text.contains("check-failed"));
+    let mut verify = project.stockade("verify");
+    verify.arg(run.json()["receipt"].as_str().unwrap()).args([
+        "--tree",
+        ".",
+        "--key",
+        "../home/.local/state/stockade/signing-key.pub",
+    ]);
+    assert!(verify.exits(1).stdout.contains("wrong-tree"));
     project.stockade("apply").exits(0);
+    assert!(verify.exits(0).stdout.contains("claude-agent-acp 0.101.0"));
     assert_eq!(project.read("answer.txt").unwrap(), "right\n");
 }
 

@@ -130,6 +130,15 @@ impl Stage {
         tree::digest(&self.start)
     }
 
+    /// Each hidden check file's place in a check's copy, and the digest of its content.
+    pub fn check_files(&self) -> Result<Vec<(TreePath, Digest)>> {
+        let files = stored::load_tree(&self.folder, CHECK_TREE)?.into_iter();
+        Ok(files
+            .filter(|(_, entry)| entry.has_content())
+            .map(|(path, entry)| (path, entry.digest))
+            .collect())
+    }
+
     /// A folder for the caller's own files, such as logs. No agent sees it, and it goes with the stage.
     pub fn records_folder(&self) -> Result<PathBuf> {
         self.folder.create_dir_all("records")?;

@@ -1,0 +1,73 @@
+//! Checks that are run on the starting tree too, to show a fix or a regression.
+
+use serde::Serialize;
+use stockade_changes::Stage;
+use stockade_sandbox::Pipeline;
+use stockade_verdict::{CheckStatus, Comparison, Digest};
+
+use super::checks::{Checked, Checker};
+use super::{interrupt, show};
+use crate::print;
+
+/// The runs of one differential check.
+#[derive(Debug, Serialize)]
+pub(crate) struct Compared {
+    #[serde(skip)]
+    pub(crate) comparison: Comparison,
+    pub(crate) before: Vec<Checked>,
+    pub(crate) after: Vec<Checked>,
+}
+
+/// Runs a check on fresh copies of each tree in turn, until there are enough runs or one gives no answer.
+pub(crate) fn compare(checker: &Checker<'_>, stage: &Stage, check: &Pipeline) -> Compared {
+    let (mut comparison, mut befores, mut afters) =
+        (Comparison::new(check.to_string()), Vec::new(), Vec::new());
+    for round in (1..=Comparison::RUNS).take_while(|_| interrupt::fault().is_none()) {
+        print::note(format_args!(
+            "checking `{check}` before and after, {round} of {}",
+            Comparison::RUNS
+        ));
+        let before = checker.on_copy(stage, Stage::start_copy, check);
+        let after = checker.on_copy(stage, Stage::check_copy, check);
+        comparison = comparison
+            .before(before.status.clone(), environment(checker, &before))
+            .after(after.status.clone(), environment(checker, &after));
+        let faulted = [&before, &after]
+            .iter()
+            .any(|run| matches!(run.status, CheckStatus::Faulted(_)));
+        befores.push(before);
+        afters.push(after);
+        if faulted {
+            break;
+        }
+    }
+    if let Some(last) = afters
+        .last()
+        .filter(|last| last.status != CheckStatus::Passed)
+    {
+        show::tail("on the new tree its output ends", &last.log);
+    }
+    Compared {
+        comparison,
+        before: befores,
+        after: afters,
+    }
+}
+
+/// Stands for all but the tree that could change a run's answer.
+fn environment(checker: &Checker<'_>, run: &Checked) -> Digest {
+    let confinement = run.sandbox.as_ref().map(|report| {
+        (
+            report.backend,
+            &report.layers,
+            report.network,
+            report.limits,
+            &report.rootfs_digest,
+        )
+    });
+    let variables: Vec<_> = checker.environment.iter().collect();
+    Digest::of(format!(
+        "{:?}",
+        (&run.name, &checker.settings.folder, variables, confinement)
+    ))
+}
