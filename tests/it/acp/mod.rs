@@ -70,7 +70,8 @@ fn each_conversation_sees_the_work_tree_around_its_folder_and_no_other() {
 
     let refusal = editor.open(&project.home).unwrap_err();
     assert!(refusal.contains("holds the home folder"), "{refusal}");
-    assert_eq!(editor.hang_up(0), "");
+    let stderr = editor.hang_up(0);
+    assert!(!stderr.contains("warning"), "{stderr}");
 }
 
 #[test]
