@@ -12,7 +12,10 @@ mod digest;
 mod doctor;
 mod exit;
 mod explain;
+mod init;
 mod keygen;
+mod mcp;
+mod mission;
 mod policy;
 mod print;
 mod receipt;
@@ -36,6 +39,9 @@ enum Command {
     Run(run::Args),
     Agent(agent::Args),
     Acp(acp::Args),
+    Mission(mission::Args),
+    Mcp(mcp::Args),
+    Init(init::Args),
     Keygen(keygen::Args),
     Verify(verify::Args),
     Check(agent::CheckArgs),
@@ -58,6 +64,9 @@ impl Command {
             Self::Run(args) => run::main(args),
             Self::Agent(args) => agent::main(args),
             Self::Acp(args) => acp::main(args),
+            Self::Mission(args) => mission::main(args),
+            Self::Mcp(args) => mcp::main(args),
+            Self::Init(args) => init::main(args),
             Self::Keygen(args) => keygen::main(args),
             Self::Verify(args) => verify::main(args),
             Self::Check(args) => agent::check(args),

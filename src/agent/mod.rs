@@ -14,13 +14,14 @@ pub(crate) mod interrupt;
 mod job;
 pub(crate) mod outcome;
 pub(crate) mod permissions;
-mod record;
+pub(crate) mod record;
 mod run;
 pub(crate) mod setup;
 mod show;
+pub(crate) mod sight;
 pub(crate) mod trace;
 pub(crate) mod turn;
-mod words;
+pub(crate) mod words;
 
 use std::process::ExitCode;
 

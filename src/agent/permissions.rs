@@ -85,6 +85,17 @@ impl Permits {
         }
     }
 
+    /// For an agent that may use no tool of its own.
+    pub(crate) fn denying(&self) -> Self {
+        Self {
+            mode: Some(Mode::Deny),
+            rules: Vec::new(),
+            authorizer: None,
+            allow_terminal: false,
+            ..self.clone()
+        }
+    }
+
     /// The harness's own credential, to be redacted like any other.
     pub(crate) fn secret(&self) -> Option<Secret> {
         self.token.as_ref()?.1.clone()

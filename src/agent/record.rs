@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use stockade_changes::{Stage, Status, WithheldReason};
 use stockade_confine::Root;
-use stockade_envguard::{Fingerprint, FingerprintKey, Redactor};
+use stockade_envguard::{Fingerprint, FingerprintKey, Grants, Redactor};
 use stockade_sandbox::Report;
 use stockade_verdict::receipt::{self as signed, Artifact, Confinement};
 use stockade_verdict::{Code, Digest, Fault, FaultKind};
@@ -140,11 +140,14 @@ impl Record {
 
 /// A keyed digest of the secrets that a sandbox can read, if there are any.
 pub(super) fn fingerprint(job: &Job) -> Result<Option<Fingerprint>> {
-    if job.readable.is_empty() {
+    fingerprint_of(&job.settings, &job.readable)
+}
+
+pub(crate) fn fingerprint_of(settings: &Settings, secrets: &Grants) -> Result<Option<Fingerprint>> {
+    if secrets.is_empty() {
         return Ok(None);
     }
-    let folder: PathBuf = job
-        .settings
+    let folder: PathBuf = settings
         .host
         .state_dir()
         .context("there is no state folder")?;
@@ -159,7 +162,5 @@ pub(super) fn fingerprint(job: &Job) -> Result<Option<Fingerprint>> {
         state.read(KEY_FILE)?.try_into().ok().with_context(|| {
             format!("{} is damaged; remove it", folder.join(KEY_FILE).display())
         })?;
-    Ok(Some(
-        job.readable.fingerprint(&FingerprintKey::from_bytes(key)),
-    ))
+    Ok(Some(secrets.fingerprint(&FingerprintKey::from_bytes(key))))
 }

@@ -14,11 +14,12 @@ use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
 use stockade_sandbox::{Child, Exit, Policy, Report, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
-use stockade_verdict::{Code, Expect, Fault, FaultKind, Node, NodeRecord, Reason, Task};
+use stockade_verdict::{Code, Expect, Fault, FaultKind, NodeRecord, Reason, Task};
 
 use super::adapter::Agent;
 use super::permissions::{self, Permits};
 use super::show::{self, Transcript};
+use super::sight::{Sight, Witnessed};
 use super::trace::{Trace, scrubbed};
 use super::{checks, interrupt};
 use crate::policy::{Settings, Traffic};
@@ -79,6 +80,10 @@ struct Listener {
 
 /// An error means that the agent never started. Whatever goes wrong later is the turn's fault.
 pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
+    run_as(work, Sight::Open)
+}
+
+pub(crate) fn run_as(work: &Assignment<'_>, sight: Sight) -> Result<Turn> {
     let (settings, ready) = (work.settings, work.agent.ready(work.settings)?);
     let (mut policy, mut limits) = (work.policy.clone(), Limits::default());
     limits.turn = *policy.limits.timeout.get_or_insert(limits.turn);
@@ -99,13 +104,7 @@ pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
     let folder: PathBuf = files.path().join(&settings.folder).components().collect();
     let instructions = launch.instructions(&files, files.path())?;
 
-    let (cited, from) = (files.clone(), folder.clone());
-    let exists = move |path: &str| {
-        [&from, cited.path()]
-            .iter()
-            .any(|base| cited.exists(base.join(path)).unwrap_or(false))
-    };
-    let node = Node::builder(work.task).confirm_evidence(exists).start()?;
+    let node = sight.node(work.task, &files, &folder).start()?;
     let token = Secret::new(node.token().expose());
     let endpoint = Endpoint::new(sandbox.listen(0)?, node.inbox())?;
     let (url, bearer) = (
@@ -130,6 +129,7 @@ pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
         launch.asks_before_commands(),
         &secrets,
     )?;
+    let permissions = sight.trust_tools(permissions);
     let decisions = permissions.log();
     // Anywhere but at a terminal our output is kept, and a lent login may yet gain new secrets.
     let held = settings.keys.login == Some(true) && !io::stderr().is_terminal();
@@ -154,8 +154,8 @@ pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
                     .for_each(|(live, update)| live.update(update));
             }
         });
-    if launch.takes_files() {
-        client = client.files(files);
+    if launch.takes_files() && sight != Sight::Blind {
+        client = client.files(Witnessed(files, node.inbox()));
     }
     if work.permits.allow_terminal() {
         client = client.terminals(SandboxTerminals::new(&sandbox, &connection.environment)?);
@@ -336,14 +336,21 @@ impl Account {
     /// Passes each text that the agent may have chosen through `clean`.
     fn rewrite(&mut self, clean: impl Fn(&str) -> String) {
         let verdicts = self.node.verdict.iter_mut().chain(&mut self.node.conflict);
-        let cited =
-            verdicts.flat_map(|verdict| verdict.evidence.iter_mut().chain([&mut verdict.report]));
+        let cited = verdicts.flat_map(|verdict| {
+            verdict
+                .evidence
+                .iter_mut()
+                .chain([&mut verdict.report])
+                .chain(&mut verdict.attention)
+        });
+        let served = self.node.served.iter_mut().map(|served| &mut served.path);
         let details = self.faults.iter_mut().map(|fault| &mut fault.detail);
         let names = self
             .agent
             .iter_mut()
             .flat_map(|(name, version)| [name, version]);
         cited
+            .chain(served)
             .chain(details)
             .chain(names)
             .chain(&mut self.model)

@@ -8,7 +8,6 @@ use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueHint};
 use serde::{Deserialize, Serialize};
 use stockade_envguard::{EnvSpec, Redactor};
 
-use super::args::Options;
 use crate::exit::Usage;
 
 /// Flags about one command, which the next does not inherit.
@@ -46,12 +45,12 @@ const SETTLED: [&str; 17] = [
 /// Arguments, both parsed and as words.
 #[derive(Debug)]
 pub(crate) struct Spelled<T> {
-    pub(super) given: T,
-    pub(super) words: Words,
+    pub(crate) given: T,
+    pub(crate) words: Words,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Words {
+pub(crate) struct Words {
     list: Vec<Word>,
     /// The flags whose values could not be kept as they were.
     lost: Vec<String>,
@@ -125,7 +124,7 @@ impl Words {
     }
 
     /// The words to store. A variable that holds a secret is kept by name, and read again when it is needed.
-    pub(super) fn kept(&self, secrets: &Redactor) -> Self {
+    pub(crate) fn kept(&self, secrets: &Redactor) -> Self {
         let mut kept = self.clone();
         kept.list.retain(|word| !PASSING.contains(&&*word.flag));
         for Word { flag, value } in &mut kept.list {
@@ -148,7 +147,7 @@ impl Words {
     }
 
     /// These words followed by a later command's, whose single values win while lists add up.
-    pub(super) fn followed_by(&self, later: &Self) -> Result<Self> {
+    pub(crate) fn followed_by(&self, later: &Self) -> Result<Self> {
         if let Some(flag) = self.lost.iter().chain(&later.lost).next() {
             bail!(
                 "--{flag} held a secret or was not UTF-8, so it could not be kept; start a new run, and pass secrets with --secret NAME"
@@ -182,7 +181,7 @@ impl Words {
     }
 
     /// The options that they spell, in this workspace.
-    pub(super) fn parse(&self, workspace: &Path) -> Result<Options> {
+    pub(crate) fn parse<T: Args>(&self, workspace: &Path) -> Result<T> {
         let spell = |word: &Word| match (&*word.flag, &word.value) {
             ("name", Some(value)) => value.into(),
             (flag, Some(value)) => format!("--{flag}={value}").into(),
@@ -193,18 +192,17 @@ impl Words {
             .iter()
             .map(spell)
             .chain(["--workspace".into(), workspace.as_os_str().to_owned()]);
-        let command = Options::augment_args(Command::new("stockade agent"))
+        let command = T::augment_args(Command::new("stockade agent"))
             .no_binary_name(true)
             .args_override_self(true);
-        Ok(Options::from_arg_matches(
-            &command.try_get_matches_from(words)?,
-        )?)
+        Ok(T::from_arg_matches(&command.try_get_matches_from(words)?)?)
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::agent::args::Options;
 
     #[test]
     fn every_listed_flag_exists() {

@@ -11,7 +11,11 @@ mod agent_secrets;
 mod clients;
 mod demo;
 mod host;
+mod init;
 mod inspect;
+mod mcp;
+mod mission;
+mod mission_boundaries;
 #[path = "../model/mod.rs"]
 mod model;
 mod network;

@@ -3,6 +3,7 @@
 
 mod claude;
 mod editor;
+mod mission;
 #[path = "../model/mod.rs"]
 mod model;
 mod presets;

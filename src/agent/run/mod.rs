@@ -147,7 +147,7 @@ impl Run {
         let mut stage = staging::open(&Host::current()?, id)?;
         let mut record = Record::load(&stage)?;
         let words = record.words.followed_by(later)?;
-        let options = words.parse(stage.workspace())?;
+        let options: Options = words.parse(stage.workspace())?;
         let mut job = Job::new(&options)?;
         job.settings.folder = record.folder.clone().into();
         record.require_known_secrets(&stage, &job)?;

@@ -1,0 +1,58 @@
+//! How a turn reads files through stockade, and which of them its verdict may cite.
+
+use std::io;
+use std::path::Path;
+
+use stockade_acp::permission::Policy;
+use stockade_acp::{Files, ServiceError};
+use stockade_confine::Root;
+use stockade_verdict::mcp::{READ_EVIDENCE, SERVER_NAME};
+use stockade_verdict::{Inbox, Node, NodeBuilder, Task};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Sight {
+    /// It may cite any file that exists.
+    Open,
+    /// It has `read_evidence`, and may cite only what was served to it.
+    Evidence,
+    /// It is served no file.
+    Blind,
+}
+
+impl Sight {
+    /// `folder` is where the agent starts.
+    pub(super) fn node(self, task: &Task, files: &Root, folder: &Path) -> NodeBuilder {
+        let (node, files, folder) = (Node::builder(task), files.clone(), folder.to_owned());
+        match self {
+            Self::Open => node.confirm_evidence(move |path| {
+                [&folder, files.path()]
+                    .iter()
+                    .any(|base| files.exists(base.join(path)).unwrap_or(false))
+            }),
+            Self::Evidence => node.serve_evidence(files.path().to_owned(), move |path| {
+                files.read(path).map_err(io::Error::other)
+            }),
+            Self::Blind => node,
+        }
+    }
+
+    pub(super) fn trust_tools(self, permissions: Policy) -> Policy {
+        match self {
+            Self::Evidence => permissions.trust_tool(SERVER_NAME, READ_EVIDENCE),
+            Self::Open | Self::Blind => permissions,
+        }
+    }
+}
+
+/// ACP's `fs/*`, whose reads count as evidence for a node that serves any.
+pub(super) struct Witnessed(pub(super) Root, pub(super) Inbox);
+
+impl Files for Witnessed {
+    fn read(&self, path: &Path) -> Result<String, ServiceError> {
+        Files::read(&self.0, path).inspect(|text| self.1.served(path, text))
+    }
+
+    fn write(&self, path: &Path, content: &str) -> Result<(), ServiceError> {
+        Files::write(&self.0, path, content)
+    }
+}

@@ -1,0 +1,247 @@
+//! `stockade init`: an example plan, and a host agent's config for `stockade mcp`.
+
+mod hosts;
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+use stockade_confine::{Root, Transaction};
+use stockade_sandbox::Host;
+use stockade_verdict::Digest;
+
+use self::hosts::HostAgent;
+use crate::print;
+
+const PLAN: &str = "stockade-plan.toml";
+const SHARED_SKILLS: &str = ".agents/skills";
+const SKILL: &str = "stockade-mission/SKILL.md";
+
+/// Write an example plan, and a host agent's config for `stockade mcp`
+#[derive(Debug, clap::Args)]
+pub(crate) struct Args {
+    /// The host agent to configure; it can be repeated
+    #[arg(long, value_name = "NAME", default_value = "claude")]
+    host: Vec<HostAgent>,
+    /// Also write a skill to .agents/skills, and make it appear in the host's own skills folder
+    #[arg(long)]
+    skill: bool,
+    /// Where the host has a real skills folder, move its files to .agents/skills and leave a link
+    #[arg(long, requires = "skill")]
+    replace_skills_folder: bool,
+    /// The folder to write in [default: the enclosing git work tree, else the current folder]
+    #[arg(long, value_name = "DIR")]
+    workspace: Option<PathBuf>,
+    /// Print the paths as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Changes that happen together or not at all.
+struct Changes {
+    root: Root,
+    transaction: Transaction,
+    written: BTreeSet<String>,
+    /// The new files that are ours alone.
+    ignored: BTreeSet<String>,
+}
+
+pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let host = Host::current()?;
+    let workspace = args
+        .workspace
+        .clone()
+        .map_or_else(|| host.default_workspace(), Ok)?;
+    let workspace = workspace
+        .canonicalize()
+        .with_context(|| format!("cannot find {}", workspace.display()))?;
+    let root = Root::open_ambient(&workspace)?.no_follow();
+    let transaction =
+        Transaction::begin(&root, &journal(&host, &workspace)?, Duration::from_secs(60))?;
+    let mut changes = Changes {
+        root,
+        transaction,
+        written: BTreeSet::new(),
+        ignored: BTreeSet::new(),
+    };
+
+    changes.create(PLAN, stockade_mission::EXAMPLE_PLAN)?;
+    let text = |path: &Path| {
+        path.to_str()
+            .map(str::to_owned)
+            .context("the workspace's path is not UTF-8")
+    };
+    // Nobody is there to ask, and the sandbox is the boundary.
+    let command = [
+        text(&std::env::current_exe()?)?,
+        "mcp".into(),
+        "--operator".into(),
+        text(&workspace.join(PLAN))?,
+        "--workspace".into(),
+        text(&workspace)?,
+        "--permissions".into(),
+        "allow-all".into(),
+    ];
+    if args.skill {
+        changes.create(
+            &format!("{SHARED_SKILLS}/{SKILL}"),
+            include_str!("SKILL.md"),
+        )?;
+    }
+    for agent in &args.host {
+        let path = agent.config();
+        let before = changes.read(path)?;
+        let after = agent.with_server(before.as_deref().unwrap_or_default(), &command);
+        match after.with_context(|| {
+            format!(
+                "cannot add the server to {path}, so nothing was written; add `{}` there yourself",
+                command.join(" ")
+            )
+        })? {
+            Some(text) if before.is_some() => changes.write(path, &text, 0o600)?,
+            Some(text) => changes.create(path, &text)?,
+            None => {}
+        }
+        if args.skill && agent.skills() != SHARED_SKILLS {
+            changes.shim(agent.skills(), args.replace_skills_folder)?;
+        }
+    }
+    changes.ignore()?;
+    changes.transaction.commit()?;
+
+    if args.json {
+        print::json(&json!({"workspace": workspace, "written": changes.written}))?;
+    }
+    if changes.written.is_empty() {
+        print::note("everything is in place already");
+    } else {
+        print::list("wrote", changes.written);
+    }
+    print::note(format_args!(
+        "put your own checks in {PLAN}; they bind every mission that a host agent starts"
+    ));
+    print::next([(
+        format!("stockade mission start {PLAN} --permissions allow-all"),
+        "run that plan yourself",
+    )]);
+    Ok(ExitCode::SUCCESS)
+}
+
+fn journal(host: &Host, workspace: &Path) -> Result<Root> {
+    use std::os::unix::fs::DirBuilderExt;
+    let state = host
+        .state_dir()
+        .context("there is no folder for stockade's state; set STOCKADE_HOME")?;
+    let folder = state
+        .join("init")
+        .join(Digest::of(workspace.as_os_str().as_encoded_bytes()).to_string());
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder)
+        .with_context(|| format!("cannot create {}", folder.display()))?;
+    Ok(Root::open_ambient(folder)?)
+}
+
+impl Changes {
+    fn read(&self, path: &str) -> Result<Option<String>> {
+        Ok(self
+            .root
+            .exists(path)?
+            .then(|| self.root.read_to_string(path))
+            .transpose()?)
+    }
+
+    fn write(&mut self, path: &str, text: &str, mode: u32) -> Result<()> {
+        self.written.insert(path.to_owned());
+        Ok(self.transaction.write(path, text.as_bytes(), mode)?)
+    }
+
+    /// A file that is there already is the operator's, and stays.
+    fn create(&mut self, path: &str, text: &str) -> Result<()> {
+        if self.root.exists(path)? {
+            return Ok(());
+        }
+        self.ignored.insert(path.to_owned());
+        self.write(path, text, 0o600)
+    }
+
+    /// Makes the skill appear in a host's folder: by a link if there is no folder, else by a copy in it.
+    fn shim(&mut self, folder: &str, replace: bool) -> Result<()> {
+        let target = Path::new("..").join(SHARED_SKILLS);
+        match self.root.symlink_metadata(folder) {
+            Err(error) if error.kind() == stockade_confine::ErrorKind::NotFound => {
+                _ = self.ignored.insert(folder.to_owned())
+            }
+            Err(error) => return Err(error.into()),
+            Ok(found) if found.is_symlink() => {
+                if self.root.read_link(folder)? != target {
+                    print::warning(format_args!(
+                        "{folder} is a link of yours, so the skill is only in {SHARED_SKILLS}"
+                    ));
+                }
+                return Ok(());
+            }
+            Ok(_) if replace => self.move_skills(folder)?,
+            Ok(_) => return self.create(&format!("{folder}/{SKILL}"), include_str!("SKILL.md")),
+        }
+        self.written.insert(folder.to_owned());
+        Ok(self.transaction.symlink_unchecked(target, folder)?)
+    }
+
+    fn move_skills(&mut self, folder: &str) -> Result<()> {
+        for entry in self.root.walk(folder)? {
+            let entry = entry?;
+            let (from, found) = (&Path::new(folder).join(entry.path()), entry.metadata());
+            if found.is_dir() {
+                self.transaction.remove_dir_if_empty(from)?;
+                continue;
+            }
+            let to = Path::new(SHARED_SKILLS).join(entry.path());
+            let bytes = self.root.read(from).with_context(|| {
+                format!("cannot move {folder}; leave out --replace-skills-folder")
+            })?;
+            let name = to.to_string_lossy().into_owned();
+            let taken = if self.root.exists(&to)? {
+                self.root.read(&to)? != bytes
+            } else {
+                self.written.contains(&name) && !to.ends_with(SKILL)
+            };
+            if taken {
+                bail!(
+                    "{} and {name} would collide, so nothing was written; keep one of them",
+                    from.display()
+                );
+            }
+            self.transaction.write(&to, &bytes[..], found.mode)?;
+            self.transaction.remove_file(from)?;
+            self.written.insert(name);
+        }
+        Ok(self.transaction.remove_dir_if_empty(folder)?)
+    }
+
+    fn ignore(&mut self) -> Result<()> {
+        let mut text = self.read(".gitignore")?.unwrap_or_default();
+        let lines: Vec<String> = self
+            .ignored
+            .iter()
+            .map(|path| format!("/{path}"))
+            .filter(|line| !text.lines().any(|there| there == line))
+            .collect();
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let end = if text.contains("\r\n") { "\r\n" } else { "\n" };
+        if !text.is_empty() && !text.ends_with('\n') {
+            text += end;
+        }
+        let mode = self
+            .root
+            .metadata(".gitignore")
+            .map_or(0o644, |found| found.mode);
+        self.write(".gitignore", &(text + &lines.join(end) + end), mode)
+    }
+}

@@ -1,0 +1,167 @@
+//! `stockade init`.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use serde_json::{Value, json};
+
+use crate::mcp::Client;
+use crate::support::{Finish, Project};
+
+const SKILL: &str = ".claude/skills/stockade-mission/SKILL.md";
+
+#[test]
+fn init_writes_private_ignored_files_with_no_secret_and_its_server_starts() {
+    let project = Project::new();
+    project.write(".gitignore", "/target");
+    project.commit();
+    let init = || {
+        project
+            .stockade("init")
+            .args([
+                "--json",
+                "--host=claude",
+                "--host=codex",
+                "--host=gemini",
+                "--host=opencode",
+            ])
+            .env("ANTHROPIC_API_KEY", "decoy-key")
+            .exits(0)
+            .json()
+    };
+    let written = init()["written"].take();
+    assert_eq!(
+        written,
+        json!([
+            ".codex/config.toml",
+            ".gemini/settings.json",
+            ".gitignore",
+            ".mcp.json",
+            "opencode.json",
+            "stockade-plan.toml"
+        ])
+    );
+    for path in written
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(Value::as_str)
+        .filter(|path| *path != ".gitignore")
+    {
+        assert_eq!(
+            fs::metadata(project.workspace.join(path))
+                .unwrap()
+                .permissions()
+                .mode()
+                & 0o777,
+            0o600,
+            "{path}"
+        );
+        assert!(!project.read(path).unwrap().contains("decoy-key"));
+    }
+    assert_eq!(
+        project.sh("git status --porcelain; head -1 .gitignore"),
+        " M .gitignore\n/target\n"
+    );
+    assert!(
+        !project.workspace.join(".claude").exists() && !project.workspace.join(".agents").exists()
+    );
+    assert_eq!(init()["written"], json!([]));
+
+    let config: Value = serde_json::from_str(&project.read(".mcp.json").unwrap()).unwrap();
+    let words = config["mcpServers"]["stockade-missions"]["args"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter_map(Value::as_str);
+    let mut client = Client::connect(project.stockade("mcp").args(words.skip(1)));
+    assert!(
+        client.request("tools/list", json!({}))["tools"][0]["description"]
+            .as_str()
+            .unwrap()
+            .contains("cargo test")
+    );
+}
+
+#[test]
+fn init_leaves_an_agents_settings_alone_and_writes_all_or_nothing() {
+    let project = Project::new();
+    let codex =
+        "# mine\nsandbox_mode = \"read-only\"\n[sandbox_workspace_write]\nnetwork_access = false\n";
+    project.write(".codex/config.toml", codex);
+    project.write("stockade-plan.toml", "mine");
+    project.write(".gemini/settings.json", "{ // a comment\n}");
+    let init = |code| {
+        project
+            .stockade("init")
+            .args(["--host=codex", "--host=gemini"])
+            .exits(code)
+    };
+    init(125).says("nothing was written");
+    assert_eq!(project.read(".codex/config.toml").unwrap(), codex);
+
+    project.write(
+        ".gemini/settings.json",
+        r#"{"tools": {"sandbox": true}, "mcpServers": {"other": {"command": "x"}}}"#,
+    );
+    init(0);
+    let gemini: Value =
+        serde_json::from_str(&project.read(".gemini/settings.json").unwrap()).unwrap();
+    assert_eq!(
+        (&gemini["tools"], &gemini["mcpServers"]["other"]["command"]),
+        (&json!({"sandbox": true}), &json!("x"))
+    );
+    assert!(
+        project
+            .read(".codex/config.toml")
+            .unwrap()
+            .starts_with(&format!("{codex}\n[mcp_servers."))
+    );
+    assert_eq!(project.read("stockade-plan.toml").unwrap(), "mine");
+
+    symlink(
+        project.write("../outside/decoy", "{}"),
+        project.workspace.join(".mcp.json"),
+    )
+    .unwrap();
+    project.stockade("init").exits(125);
+    assert_eq!(project.read("../outside/decoy").unwrap(), "{}");
+}
+
+#[test]
+fn init_merges_into_a_real_skills_folder_and_replaces_it_only_on_a_second_opt_in() {
+    let fresh = Project::new();
+    fresh.stockade("init").arg("--skill").exits(0);
+    assert!(fresh.workspace.join(".claude/skills").is_symlink());
+    assert!(!fresh.read(SKILL).unwrap().contains("allowed-tools"));
+    assert_eq!(
+        fresh.sh("find .agents -type f"),
+        ".agents/skills/stockade-mission/SKILL.md\n"
+    );
+
+    let project = Project::new();
+    let (mine, folder) = (
+        ".claude/skills/mine/SKILL.md",
+        project.workspace.join(".claude/skills"),
+    );
+    project.write(mine, "mine");
+    project
+        .stockade("init")
+        .arg("--replace-skills-folder")
+        .exits(2);
+    project.stockade("init").arg("--skill").exits(0);
+    assert!(!folder.is_symlink() && project.read(SKILL).is_some());
+
+    let replace = |code| {
+        project
+            .stockade("init")
+            .args(["--skill", "--replace-skills-folder"])
+            .exits(code)
+    };
+    let clash = project.write(".agents/skills/mine/SKILL.md", "another");
+    replace(125).says("collide");
+    fs::remove_file(clash).unwrap();
+    replace(0);
+    assert!(folder.is_symlink() && project.read(SKILL).is_some());
+    assert_eq!(project.read(mine).unwrap(), "mine");
+}
