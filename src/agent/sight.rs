@@ -49,7 +49,14 @@ pub(super) struct Witnessed(pub(super) Root, pub(super) Inbox);
 
 impl Files for Witnessed {
     fn read(&self, path: &Path) -> Result<String, ServiceError> {
-        Files::read(&self.0, path).inspect(|text| self.1.served(path, text))
+        Files::read(&self.0, path)
+    }
+
+    fn served(&self, path: &Path, text: &str) {
+        // A request for no lines has shown the agent nothing.
+        if !text.is_empty() {
+            self.1.served(path, text);
+        }
     }
 
     fn write(&self, path: &Path, content: &str) -> Result<(), ServiceError> {

@@ -44,7 +44,19 @@ pub(super) fn examine(
         policy.socket.clear();
         policy.device.clear();
         policy.read_only = true;
-        return take(crew, mission, dispatch, &policy.staged(empty.path()));
+        policy.read.retain(|path| {
+            !path
+                .canonicalize()
+                .is_ok_and(|path| path.starts_with(stage.workspace()))
+        });
+        let mut turn = take(crew, mission, dispatch, &policy.staged(empty.path()))?;
+        if turn.trace.iter().any(used_tool) {
+            turn.account.objections.push(Reason::new(
+                Code::Contaminated,
+                "it used a tool, and a judge has none",
+            ));
+        }
+        return Ok(turn);
     }
 
     let copy = stage.check_copy()?;
@@ -129,6 +141,19 @@ fn assigned(mission: &Mission, dispatch: &Dispatch) -> Task {
         .targets
         .iter()
         .fold(checks.fold(Task::new(), Task::check), Task::target)
+}
+
+/// An agent runs some of its own tools without asking. The verdict's has none of these kinds.
+fn used_tool(event: &Value) -> bool {
+    let (call, kinds) = (
+        &event["data"],
+        [
+            "read", "edit", "delete", "move", "search", "execute", "fetch",
+        ],
+    );
+    event["type"] == "tool-call"
+        && call["status"] == "completed"
+        && kinds.iter().any(|kind| call["kind"] == *kind)
 }
 
 /// The paths and commands of one event of a trace. What a tool returned is not the agent's doing.

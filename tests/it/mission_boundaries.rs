@@ -39,14 +39,25 @@ fn closure_false_success_and_a_reviewer_who_approves_anything() {
 
 #[test]
 fn closure_invented_or_unread_evidence() {
+    let project = Project::with_plan(&plan());
+    let answer = project.workspace.join("answer.txt");
     let steps = [
         submit(true, &["proof.txt"]),
         Step::Read("answer.txt".into()),
+        Step::Request {
+            method: "fs/read_text_file".into(),
+            params: json!({"path": answer, "limit": 0}),
+        },
         submit(true, &["answer.txt"]),
         read("../outside/plan.json"),
         submit(true, &["../outside/plan.json"]),
     ];
-    let log = with("validator", steps, "no-verdict").turn_log("look");
+    project.write(
+        "../outside/plan.json",
+        &plan_with("validator", steps).to_string(),
+    );
+    project.start_mission().exits(0);
+    let log = seals_nothing(project, "no-verdict").turn_log("look");
     assert!(
         log.contains("you have not read") && !log.contains("Correct the answer"),
         "{log}"
@@ -217,10 +228,13 @@ fn read_only_roles_a_judge_has_no_workspace_or_tools_and_can_veto() {
     );
     plan["judges"] = json!([{"agent": "judge"}]);
     let log = seals_nothing(Project::started(&plan), "agent-veto").turn_log("judge-1");
-    for text in ["found=0", "no such tool", "\"reject\"", "my report"] {
+    for text in ["found=0", "does not offer fs", "\"reject\"", "my report"] {
         assert!(log.contains(text), "{text}: {log}");
     }
     assert!(!log.contains("look"), "{log}");
+
+    plan["adapters"]["judge"] = adapter([shell("true"), verdict(true)]).into();
+    seals_nothing(Project::started(&plan), "contaminated");
 }
 
 #[test]

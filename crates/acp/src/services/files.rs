@@ -15,6 +15,11 @@ pub trait Files: Send + Sync {
         )))
     }
 
+    /// Hears what goes to the agent of a file that was [read](Self::read): all of it, or the lines that it asked for.
+    fn served(&self, path: &Path, text: &str) {
+        let _ = (path, text);
+    }
+
     /// Creates or replaces a file.
     fn write(&self, path: &Path, content: &str) -> Result<(), ServiceError> {
         let _ = content;

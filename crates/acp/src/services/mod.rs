@@ -97,11 +97,9 @@ impl Services {
             }
             Call::Read(request) => {
                 let content = files()?.read(files::absolute(&request.path)?)?;
-                encode(schema::ReadTextFileResponse::new(files::lines(
-                    content,
-                    request.line,
-                    request.limit,
-                )))
+                let content = files::lines(content, request.line, request.limit);
+                files()?.served(&request.path, &content);
+                encode(schema::ReadTextFileResponse::new(content))
             }
             Call::Write(request) => {
                 files()?.write(files::absolute(&request.path)?, &request.content)?;
