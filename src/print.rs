@@ -1,10 +1,11 @@
 //! Stockade's own output. Progress goes to stderr, and a closed stderr never ends a run.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{PoisonError, RwLock};
+use std::sync::{Mutex, PoisonError, RwLock};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
@@ -105,6 +106,18 @@ pub(crate) fn note(text: impl Display) {
 pub(crate) fn warning(text: impl Display) {
     styled(DOUBT, "stockade: warning: ");
     styled(PLAIN, format_args!("{text}\n"));
+}
+
+/// A warning about the policy, which would otherwise be repeated for each turn.
+pub(crate) fn warning_once(text: impl Display) {
+    static GIVEN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let is_new = GIVEN
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .insert(text.to_string());
+    if is_new {
+        warning(text);
+    }
 }
 
 pub(crate) fn error(text: impl Display) {

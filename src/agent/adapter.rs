@@ -229,7 +229,7 @@ impl Ready {
                     .as_ref()
                     .is_some_and(|pattern| expected.contains(pattern))
             {
-                print::warning(warning);
+                print::warning_once(warning);
             }
         }
         if self.launch.needs_nesting() {

@@ -7,7 +7,10 @@ use stockade_changes::StageOptions;
 use stockade_sandbox::Pipeline;
 use stockade_verdict::{Expect, Task};
 
+use super::patterns;
 use crate::exit::Usage;
+use crate::policy::Settings;
+use crate::staging;
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -28,10 +31,10 @@ pub(super) struct Args {
     /// A file or folder that checks see and the agent does not, and where in the workspace they see it
     #[arg(long, value_name = "SOURCE[=PATH]")]
     check_file: Vec<String>,
-    /// Paths that the agent must not change, create or delete
+    /// Paths that the agent must not change, create or delete; with a /, from the workspace's top
     #[arg(long, value_name = "GLOB")]
     pub(super) frozen: Vec<String>,
-    /// More files that decide how the checks run, such as a script that one starts
+    /// More files that decide how the checks run, such as one that a check's script reads
     #[arg(long, value_name = "GLOB")]
     runner: Vec<String>,
     /// Let a run pass although it edits what runs the tests
@@ -94,10 +97,26 @@ impl Args {
     }
 
     /// Adds what these flags ask of a stage.
-    pub(super) fn staging(&self, options: StageOptions, workspace: &Path) -> Result<StageOptions> {
+    pub(super) fn staging(
+        &self,
+        options: StageOptions,
+        settings: &Settings,
+    ) -> Result<StageOptions> {
+        let workspace = staging::workspace(settings)?;
+        let anchored = |flag, patterns: &[String]| -> Result<Vec<String>> {
+            patterns
+                .iter()
+                .map(|pattern| patterns::anchored(flag, pattern, settings))
+                .collect()
+        };
+        let (_, plain, differentials) = self.task()?;
         let mut options = options
-            .frozen(&self.frozen)
-            .runner(&self.runner)
+            .frozen(anchored("frozen", &self.frozen)?)
+            .runner(anchored("runner", &self.runner)?)
+            .runner(patterns::scripts(
+                settings,
+                plain.iter().chain(&differentials),
+            )?)
             .allow_runner_edits(self.allow_runner_edits);
         for text in &self.check_file {
             let (source, at) = match text.rsplit_once('=') {

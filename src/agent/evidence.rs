@@ -1,7 +1,7 @@
 //! `--out`: a folder for the receipt, the patch, the trace and the checks' logs.
 
 use std::io::{self, BufWriter, Write};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueHint;
@@ -12,6 +12,7 @@ use stockade_envguard::Redactor;
 use stockade_verdict::receipt::Artifact;
 
 use super::checks::Checked;
+use super::patterns::tidy;
 use crate::policy::{Settings, path_value};
 use crate::{print, receipt};
 
@@ -74,9 +75,7 @@ impl Out {
         }
         let top = Root::open_ambient("/")?.no_follow();
         top.create_dir_all(&path).context("it must be a folder that you can write, with no link on the way, since a sandbox may have planted one")?;
-        let out = Self(top.open_dir(&path)?.with_max_file_size(u64::MAX));
-        // What an earlier run left must not pass for this one's.
-        out.clear().map(|()| out)
+        Ok(Self(top.open_dir(&path)?.with_max_file_size(u64::MAX)))
     }
 
     fn ours(&self) -> Result<Vec<String>> {
@@ -89,7 +88,8 @@ impl Out {
             .collect())
     }
 
-    fn clear(&self) -> Result<()> {
+    /// Removes what an earlier run left, which must not pass for this one's.
+    pub(super) fn clear(&self) -> Result<()> {
         self.ours()?
             .iter()
             .try_for_each(|name| Ok(self.0.remove_file(name)?))
@@ -167,17 +167,14 @@ impl Out {
 
 /// An absolute path with no `..`. Only a link in `/`, which no sandbox can have made, is followed.
 fn spelled_out(path: &Path) -> Result<PathBuf> {
-    let mut spelled = PathBuf::new();
-    for part in std::path::absolute(path)?.components() {
-        match part {
-            Component::ParentDir => drop(spelled.pop()),
-            part => spelled.push(part),
-        }
-        if spelled.parent() == Some(Path::new("/")) {
-            spelled = spelled.canonicalize().unwrap_or(spelled);
-        }
-    }
-    Ok(spelled)
+    let path = tidy(&std::path::absolute(path)?);
+    let top: PathBuf = path.iter().take(2).collect();
+    Ok(top
+        .canonicalize()
+        .unwrap_or(top)
+        .iter()
+        .chain(path.iter().skip(2))
+        .collect())
 }
 
 fn is_ours(name: &std::ffi::OsStr) -> bool {

@@ -1,7 +1,7 @@
 //! Everything that can be found wrong before a process starts.
 
 use anyhow::Result;
-use stockade_envguard::Grants;
+use stockade_envguard::{Endpoint, Grants, Provider, Secret};
 use stockade_sandbox::{Pipeline, Policy};
 use stockade_verdict::Task;
 
@@ -25,7 +25,10 @@ pub(super) struct Job {
     pub(super) setup: Setup,
     /// Every secret that is known so far.
     pub(super) grants: Grants,
-    /// Those that a sandbox can read, and so put in a change.
+    /// Those that no change may hold. The words of an upstream's URL are not among them: no sandbox is
+    /// told that URL, so a file has one only by chance.
+    pub(super) forbidden: Grants,
+    /// Those that were handed to the sandbox.
     pub(super) readable: Grants,
     pub(super) has_hidden_files: bool,
 }
@@ -52,6 +55,15 @@ impl Job {
             .map(|wiring| wiring.grants)
             .unwrap_or_default();
         grants.extend(readable.iter().cloned().chain(permits.secret()));
+        let upstream = provider
+            .and_then(|provider| upstream_words(provider, &settings))
+            .unwrap_or_default();
+        let forbidden = grants
+            .iter()
+            .filter(|secret| !upstream.contains(secret))
+            .chain(readable.iter())
+            .cloned()
+            .collect();
         print::redact_with(&grants.redactor()?);
 
         let checker = Checker::new(&settings, &grants)?;
@@ -68,6 +80,7 @@ impl Job {
             frozen: options.checks.frozen.clone(),
             setup,
             grants,
+            forbidden,
             readable,
             has_hidden_files: options.checks.has_hidden_files(),
         })
@@ -86,4 +99,11 @@ impl Job {
         self.agent.ready(&self.settings)?;
         self.permits.verify(&self.settings)
     }
+}
+
+fn upstream_words(provider: Provider, settings: &Settings) -> Option<Vec<Secret>> {
+    let url = settings
+        .parent
+        .get(provider.key(&settings.parent).ok()?.base_url_variable())?;
+    Some(url.to_str()?.parse::<Endpoint>().ok()?.inventory())
 }

@@ -13,6 +13,7 @@ pub(crate) mod home;
 pub(crate) mod interrupt;
 mod job;
 pub(crate) mod outcome;
+pub(crate) mod patterns;
 pub(crate) mod permissions;
 pub(crate) mod record;
 mod run;

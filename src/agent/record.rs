@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use stockade_changes::{Stage, Status, WithheldReason};
 use stockade_confine::Root;
 use stockade_envguard::{Fingerprint, FingerprintKey, Grants, Redactor};
@@ -21,6 +22,14 @@ use crate::policy::Settings;
 use crate::receipt;
 
 const KEY_FILE: &str = "fingerprint.key";
+const TRACE_FILE: &str = "trace.json";
+const TRACE_FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct KeptTrace {
+    format: u32,
+    data: Vec<Value>,
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Record {
@@ -73,6 +82,35 @@ impl Record {
             prompt: secrets.redact_str(&self.prompt),
             ..self.clone()
         })?)
+    }
+
+    /// The redacted events of every turn so far.
+    pub(super) fn trace(stage: &Stage) -> Result<Vec<Value>> {
+        let records = Root::open_ambient(stage.records_folder()?)?.with_max_file_size(u64::MAX);
+        if !records.exists(TRACE_FILE)? {
+            return Ok(Vec::new());
+        }
+        let kept: KeptTrace = serde_json::from_slice(&records.read(TRACE_FILE)?)
+            .ok()
+            .filter(|kept: &KeptTrace| kept.format == TRACE_FORMAT)
+            .with_context(|| {
+                format!(
+                    "the trace in {} is damaged, or of another version; remove it",
+                    records.path().display()
+                )
+            })?;
+        Ok(kept.data)
+    }
+
+    pub(super) fn save_trace(stage: &Stage, trace: &[Value]) -> Result<()> {
+        let records = Root::open_ambient(stage.records_folder()?)?.with_max_file_size(u64::MAX);
+        Ok(records.write(
+            TRACE_FILE,
+            serde_json::to_vec(&KeptTrace {
+                format: TRACE_FORMAT,
+                data: trace.to_vec(),
+            })?,
+        )?)
     }
 
     pub(super) fn add_turn(&mut self, agent: &Agent, account: Account) {

@@ -8,6 +8,8 @@ use stockade_acp::schema::{ContentBlock, ContentChunk, SessionUpdate, ToolCall, 
 use stockade_envguard::Redactor;
 
 const MAX_BYTES: usize = 64 << 20;
+/// Well within what JSON parsers take, so that no agent can make its trace unreadable.
+const MAX_DEPTH: usize = 64;
 
 /// The pieces of a message are joined, and a call is kept in its last state, so that no secret is
 /// cut in two.
@@ -99,18 +101,23 @@ fn text(chunk: &ContentChunk) -> &str {
 
 /// Redacts keys and numbers too, since an agent chooses the shape of a tool's input.
 pub(crate) fn scrubbed(value: Value, secrets: &Redactor) -> Value {
+    scrub(value, secrets, MAX_DEPTH)
+}
+
+fn scrub(value: Value, secrets: &Redactor, room: usize) -> Value {
     match value {
+        Value::Array(_) | Value::Object(_) if room == 0 => "(nested too deeply)".into(),
         Value::String(text) => secrets.redact_str(&text).into(),
         Value::Number(number) if secrets.finds(number.to_string().as_bytes()) => {
             secrets.redact_str(&number.to_string()).into()
         }
         Value::Array(items) => items
             .into_iter()
-            .map(|item| scrubbed(item, secrets))
+            .map(|item| scrub(item, secrets, room - 1))
             .collect(),
         Value::Object(fields) => fields
             .into_iter()
-            .map(|(key, field)| (secrets.redact_str(&key), scrubbed(field, secrets)))
+            .map(|(key, field)| (secrets.redact_str(&key), scrub(field, secrets, room - 1)))
             .collect(),
         other => other,
     }

@@ -69,6 +69,8 @@ pub(crate) struct Turn {
     pub(crate) login: Option<Recheck>,
     /// Knows every secret so far, and the turn's token.
     pub(crate) redactor: Redactor,
+    /// Dead by now, and still never to be stored.
+    pub(crate) token: Secret,
 }
 
 /// What becomes of the agent's updates. Until the prompt is sent they only repeat its history.
@@ -118,7 +120,7 @@ pub(crate) fn run_as(work: &Assignment<'_>, sight: Sight) -> Result<Turn> {
     let _serving = endpoint.spawn()?;
     connection
         .grants
-        .extend(work.grants.iter().cloned().chain([token]));
+        .extend(work.grants.iter().cloned().chain([token.clone()]));
     connection.redactor = connection.grants.redactor()?;
     let secrets = connection.redactor.clone();
     print::redact_with(&secrets);
@@ -249,6 +251,7 @@ pub(crate) fn run_as(work: &Assignment<'_>, sight: Sight) -> Result<Turn> {
         report,
         login: traffic.login,
         redactor: secrets,
+        token,
     })
 }
 

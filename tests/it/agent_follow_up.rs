@@ -61,7 +61,7 @@ fn continuing_reuses_the_tree_the_policy_and_the_conversation() {
     let told = project
         .trace()
         .lines()
-        .find(|line| line.contains("Recall"))
+        .rfind(|line| line.contains("Recall"))
         .unwrap()
         .to_owned();
     assert!(
@@ -345,4 +345,49 @@ fn evidence_paths_are_out_of_the_agents_reach_and_follow_none_of_its_links() {
         project.sh("ls ../outside/decoy; cat ../outside/decoy/file; test ! -L results/trace.jsonl"),
         "file\ndecoy"
     );
+}
+
+#[test]
+fn a_refused_turn_leaves_the_outcome_the_flags_and_the_evidence_as_they_were() {
+    let project = Project::new();
+    let nested = format!("{}{}", "[".repeat(124), "]".repeat(124));
+    let update = json!({"sessionUpdate": "tool_call", "toolCallId": "a", "title": "deep", "rawInput": "NESTED"});
+    let note = json!({"jsonrpc": "2.0", "method": "session/update", "params": {"sessionId": "scripted-1", "update": update}});
+    let deep = Step::Raw(format!("{note}\n").replace("\"NESTED\"", &nested));
+    project
+        .agent(
+            [
+                Step::say("First turn."),
+                deep,
+                Step::write("made", ""),
+                verdict(true),
+            ],
+            "true",
+        )
+        .args(OUT)
+        .exits(0);
+    let saved = || project.sh("cd ../outside; cat trace.jsonl receipt.json");
+    let before = saved();
+    project
+        .stockade("agent")
+        .arg("--continue")
+        .args(OUT)
+        .exits(2);
+    project
+        .stockade("agent")
+        .args(["--continue", "--prompt", "More", "--read", "/no/such/grant"])
+        .args(OUT)
+        .exits(125);
+    assert_eq!(saved(), before);
+    assert!(project.stockade("list").exits(0).stdout.contains("passed"));
+
+    project.stockade("check").args(OUT).exits(0);
+    assert_eq!(project.trace().matches("First turn.").count(), 1);
+    assert!(project.trace().contains("nested too deeply"));
+    project
+        .stockade("agent")
+        .args(["--continue", "--prompt", "More"])
+        .args(OUT)
+        .exits(0);
+    assert_eq!(project.trace().matches("First turn.").count(), 2);
 }

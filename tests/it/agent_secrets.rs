@@ -253,6 +253,7 @@ fn login_recheck_comes_before_any_text_is_kept() {
         .says("| I renewed-value it.");
     assert!(project.trace().contains("accessToken"));
     assert_eq!(project.holding("dummy-"), "");
+    project.stockade("discard").exits(0);
 
     let renew = format!(
         r#"echo '{{"token": "renewed-value"}}' | tee .credentials.json {}/copy"#,
@@ -281,4 +282,19 @@ fn login_recheck_comes_before_any_text_is_kept() {
     }
     let run = with_login(r#"echo '{"token": "other-value"}' > .credentials.json"#).exits(3);
     assert_eq!(run.reasons()[0], "login-changed");
+}
+
+#[test]
+fn secret_in_change_is_the_key_and_not_a_word_of_the_upstreams_url() {
+    let (project, model) = (Project::new(), Model::start([]));
+    for (text, code) in [("tenant-word", 0), (KEY, 1)] {
+        let mut agent = brokered(
+            &project,
+            &model,
+            [Step::write("notes", text), verdict(true)],
+        );
+        agent
+            .env("ANTHROPIC_BASE_URL", model.url() + "/tenant-word")
+            .exits(code);
+    }
 }

@@ -255,3 +255,43 @@ fn an_npm_workspace_is_mended() {
         "exports.add = (a, b) => a + b;",
     );
 }
+
+#[test]
+fn the_script_that_a_check_starts_counts_as_its_runner() {
+    let project = Project::new();
+    project.write("member/ci[1]", "#!/bin/sh\nexit 1\n");
+    project.sh("chmod +x member/ci*");
+    for check in ["'./ci[1]'", "true && env A=b bash -e '../member/ci[1]'"] {
+        let mut agent = project.agent([shell("echo '#!/bin/sh' > 'ci[1]'"), verdict(true)], check);
+        let run = agent
+            .current_dir(project.workspace.join("member"))
+            .args(["--workspace", ".."])
+            .exits(3);
+        assert_eq!(run.reasons(), ["runner-edited"]);
+    }
+    project
+        .agent([Step::write("new.sh", ""), verdict(true)], "sh new.sh")
+        .exits(0);
+}
+
+#[test]
+fn frozen_a_path_as_a_shell_would_spell_it_holds_or_is_refused() {
+    let project = Project::new();
+    project.write("member/unit/a", "");
+    let frozen = |pattern: &str| {
+        let mut agent = project.agent([shell("echo x > unit/a"), verdict(true)], "true");
+        agent.current_dir(project.workspace.join("member")).args([
+            "--workspace",
+            "..",
+            "--frozen",
+            pattern,
+        ]);
+        agent
+    };
+    let absolute = format!("{}/member/unit/*", project.workspace.display());
+    for pattern in [&absolute, "member/unit", "unit/"] {
+        assert_eq!(frozen(pattern).exits(1).reasons(), ["frozen-changed"]);
+    }
+    frozen("./unit").exits(2).says("write /member/unit");
+    frozen("unit/*").exits(2).says("write /member/unit/*");
+}

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 use stockade_changes::{Digest, Snapshot};
-use stockade_envguard::Recheck;
 use stockade_verdict::{Attempt, Code, Outcome, Reason, close};
 
 use super::{Run, Site};
@@ -99,7 +98,7 @@ impl Run {
 
     /// The digest of the tree that the checks ran on, and what stands against it.
     fn collect(&mut self, check: bool) -> Result<(Option<Digest>, Vec<Reason>)> {
-        let (secrets, job, seen) = (self.secrets()?, &self.job, &mut self.seen);
+        let (forbidden, job, seen) = (self.forbidden()?, &self.job, &mut self.seen);
         let checker = Checker::new(&job.settings, &job.grants)?;
         let (checks, differentials) = if check {
             (&job.checks[..], &job.differentials[..])
@@ -108,10 +107,9 @@ impl Run {
         };
         match &mut self.site {
             Site::Staged(stage) => {
-                let known = !matches!(seen.changed_login, Some((Recheck::Unreadable, _)));
                 let candidate = seen
                     .candidate
-                    .insert(staging::seal(stage, known.then_some(&secrets))?);
+                    .insert(staging::seal(stage, forbidden.as_ref())?);
                 seen.checks = checker.on_candidate(stage, checks);
                 seen.compared = differentials
                     .iter()

@@ -6,9 +6,9 @@ mod turns;
 
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::Value;
-use stockade_changes::{Candidate, Snapshot, Stage, Status, SweepReport};
+use stockade_changes::{Candidate, Outcome, Snapshot, Stage, Status, SweepReport};
 use stockade_envguard::{Recheck, Redactor};
 use stockade_sandbox::Host;
 
@@ -35,6 +35,8 @@ pub(super) struct Run {
     record: Record,
     outputs: Outputs,
     seen: Seen,
+    /// The flags to go back to if this command is refused.
+    earlier_words: Words,
     /// Since when the time spent has not been added to the record.
     clock: Instant,
 }
@@ -128,7 +130,7 @@ impl Run {
                 .staging
                 .options(settings)
                 .hide(job.agent.preset.hidden());
-            let stage = staging::stage(settings, options.checks.staging(wanted, workspace)?)?;
+            let stage = staging::stage(settings, options.checks.staging(wanted, settings)?)?;
             (stage.id().to_owned(), Site::Staged(Box::new(stage)))
         };
         Ok(Self {
@@ -138,6 +140,7 @@ impl Run {
             record,
             outputs,
             seen: Seen::default(),
+            earlier_words: Words::default(),
             clock,
         })
     }
@@ -152,10 +155,14 @@ impl Run {
         job.settings.folder = record.folder.clone().into();
         record.require_known_secrets(&stage, &job)?;
         let secrets = job.grants.redactor()?;
-        record.words = words.kept(&secrets);
+        let earlier_words = std::mem::replace(&mut record.words, words.kept(&secrets));
+        let seen = Seen {
+            trace: Record::trace(&stage)?,
+            ..Seen::default()
+        };
         let outputs = Outputs::new(&options, &job, false)?;
         if stage.info().status == Status::Open {
-            home::scrub(&stage, &secrets)?;
+            home::scrub(&stage, &job.forbidden.redactor()?)?;
         }
         if options.checks.allow_runner_edits {
             stage.allow_runner_edits()?;
@@ -166,14 +173,16 @@ impl Run {
             site: Site::Staged(Box::new(stage)),
             record,
             outputs,
-            seen: Seen::default(),
+            seen,
+            earlier_words,
             clock: Instant::now(),
         })
     }
 
     /// Takes the first turns on a new task. A run that is refused before any leaves no stage.
     pub(super) fn start(mut self, attempts: u32) -> Result<Summary> {
-        match self.attempt(None, attempts) {
+        let cleared = self.outputs.out.iter().try_for_each(Out::clear);
+        match cleared.and_then(|()| self.attempt(None, attempts)) {
             Ok(summary) => self.finish(summary),
             Err(error) => {
                 if let (Site::Staged(stage), 0) = (self.site, self.record.turns) {
@@ -198,10 +207,45 @@ impl Run {
             )));
         }
         self.job.require_agent()?;
-        let summary = self.attempt(more, attempts).with_context(|| {
-            format!("{id} is kept, and `stockade check {id}` gives it an outcome again")
-        })?;
-        self.finish(summary)
+        let (turns, concluded) = (self.record.turns, self.concluded()?);
+        match self.attempt(more, attempts) {
+            Ok(summary) => self.finish(summary),
+            Err(error) => {
+                if self.record.turns == turns
+                    && let Err(lost) = self.restore(concluded)
+                {
+                    print::warning(format_args!(
+                        "{lost:#}; `stockade check {id}` gives the work an outcome again"
+                    ));
+                }
+                Err(error)
+            }
+        }
+    }
+
+    fn concluded(&self) -> Result<Option<(Candidate, Outcome)>> {
+        let Some(stage) = self.site.stage() else {
+            return Ok(None);
+        };
+        let outcome = match stage.info().status {
+            Status::Passed => Outcome::Passed,
+            Status::Failed => Outcome::Failed,
+            Status::Inconclusive => Outcome::Inconclusive,
+            _ => return Ok(None),
+        };
+        Ok(Some((stage.candidate()?, outcome)))
+    }
+
+    /// Undoes a command that was refused before its turn. The outcome returns only for the same candidate.
+    fn restore(&mut self, concluded: Option<(Candidate, Outcome)>) -> Result<()> {
+        self.record.words = self.earlier_words.clone();
+        self.save()?;
+        let forbidden = self.forbidden()?;
+        if let (Site::Staged(stage), Some((candidate, outcome))) = (&mut self.site, concluded) {
+            staging::seal(stage, forbidden.as_ref())?;
+            stage.conclude(&candidate, outcome)?;
+        }
+        Ok(())
     }
 
     /// Runs only the checks. The last turn's verdict and faults still count.
@@ -227,6 +271,15 @@ impl Run {
             attempt += 1;
             print::heading(format_args!("Attempt {attempt} of {attempts}"));
         }
+    }
+
+    /// What no change may hold. After a login that could not be read again, there is no telling.
+    fn forbidden(&self) -> Result<Option<Redactor>> {
+        Ok(match &self.seen.changed_login {
+            Some((Recheck::Unreadable, _)) => None,
+            Some((_, secrets)) => Some(secrets.clone()),
+            None => Some(self.job.forbidden.redactor()?),
+        })
     }
 
     fn secrets(&self) -> Result<Redactor> {

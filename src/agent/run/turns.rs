@@ -2,14 +2,15 @@
 
 use anyhow::Result;
 use serde_json::json;
-use stockade_envguard::Recheck;
+use stockade_envguard::{Recheck, Redactor};
 use stockade_verdict::receipt::Artifact;
 use stockade_verdict::{Code, Fault, FaultKind, Reason};
 
 use super::{Run, Site};
+use crate::agent::home;
 use crate::agent::job::Job;
+use crate::agent::record::{self, Record};
 use crate::agent::turn::{self, Account, Assignment, Turn};
-use crate::agent::{home, record};
 use crate::print;
 use crate::staging::{View, Watch};
 
@@ -142,8 +143,13 @@ impl Run {
             .filter(|login| *login != Recheck::Unchanged)
             .map(|login| (login, turn.redactor.clone()));
         self.save()?;
-        self.site
-            .stage()
-            .map_or(Ok(()), |stage| home::scrub(stage, &turn.redactor))
+        let Some(stage) = self.site.stage() else {
+            return Ok(());
+        };
+        Record::save_trace(stage, &self.seen.trace)?;
+        home::scrub(
+            stage,
+            &Redactor::new(self.job.forbidden.iter().chain([&turn.token]))?,
+        )
     }
 }

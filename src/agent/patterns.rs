@@ -1,0 +1,111 @@
+//! Workspace patterns for what decides a run, from the way that an operator types paths and checks.
+
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Result, bail};
+use stockade_sandbox::Pipeline;
+
+use crate::exit::Usage;
+use crate::policy::Settings;
+use crate::staging;
+
+/// Programs whose first argument, after their options, is a script. A version may follow the name.
+const INTERPRETERS: [&str; 12] = [
+    "sh", "bash", "dash", "zsh", "ksh", "fish", "python", "node", "ruby", "perl", "php", "lua",
+];
+const SPECIAL: &str = r"\*?[]{},!";
+
+/// A pattern for each file of the workspace that a check starts as a program or a script.
+pub(crate) fn scripts<'c>(
+    settings: &Settings,
+    checks: impl IntoIterator<Item = &'c Pipeline>,
+) -> Result<Vec<String>> {
+    let workspace = staging::workspace(settings)?.canonicalize()?;
+    let named = checks
+        .into_iter()
+        .flat_map(Pipeline::stages)
+        .flat_map(started);
+    let files = named
+        .map(|name| tidy(&workspace.join(&settings.folder).join(name)))
+        .filter(|path| path.is_file());
+    Ok(files
+        .filter_map(|path| Some(literal(path.strip_prefix(&workspace).ok()?)))
+        .collect())
+}
+
+fn started(stage: &[String]) -> impl Iterator<Item = &String> {
+    let is_interpreter = |word: &String| {
+        let name = word.rsplit('/').next().unwrap_or(word);
+        INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+    };
+    // It need not be the program itself, as in `env A=b sh ci.sh`.
+    let script = stage
+        .iter()
+        .skip_while(move |word| !is_interpreter(word))
+        .skip(1)
+        .find(|word| !word.starts_with('-'));
+    stage
+        .first()
+        .filter(|program| program.contains('/'))
+        .into_iter()
+        .chain(script)
+}
+
+/// Patterns start at the workspace's top. One that was typed as an absolute path is mended, and one
+/// that makes sense only from the current folder is refused, since it would guard nothing.
+pub(super) fn anchored(flag: &str, pattern: &str, settings: &Settings) -> Result<String> {
+    let named = staging::workspace(settings)?;
+    let workspace = named.canonicalize()?;
+    let fixed_part = |pattern: &Path| -> PathBuf {
+        let plain = pattern
+            .components()
+            .filter(|part| *part != Component::RootDir);
+        plain
+            .take_while(|part| {
+                !part
+                    .as_os_str()
+                    .to_string_lossy()
+                    .contains(['*', '?', '[', '{'])
+            })
+            .collect()
+    };
+    let (path, fixed) = (Path::new(pattern), fixed_part(Path::new(pattern)));
+    if !pattern.trim_end_matches('/').contains('/') || workspace.join(&fixed).exists() {
+        return Ok(pattern.to_owned());
+    }
+    // The operator's shell may have reached the workspace through a link.
+    let top = path.ancestors().find(|folder| {
+        folder.is_absolute() && folder.canonicalize().is_ok_and(|real| real == workspace)
+    });
+    if let Some(inside) = top.and_then(|top| path.strip_prefix(top).ok()) {
+        return Ok(format!("/{}", inside.display()));
+    }
+    if path.is_relative() && workspace.join(&settings.folder).join(&fixed).exists() {
+        let meant = tidy(&Path::new("/").join(&settings.folder).join(path));
+        bail!(Usage(format!(
+            "--{flag} {pattern} would match nothing, since patterns start at the workspace's top; write {}",
+            meant.display()
+        )));
+    }
+    Ok(pattern.to_owned())
+}
+
+/// The same absolute path, with no `.` or `..`.
+pub(super) fn tidy(path: &Path) -> PathBuf {
+    let mut tidy = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => drop(tidy.pop()),
+            part => tidy.push(part),
+        }
+    }
+    tidy
+}
+
+fn literal(inside: &Path) -> String {
+    let escape = |c: char| SPECIAL.contains(c).then_some('\\').into_iter().chain([c]);
+    ['/']
+        .into_iter()
+        .chain(inside.to_string_lossy().chars().flat_map(escape))
+        .collect()
+}
