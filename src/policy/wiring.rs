@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::Value;
 use stockade_egress::{Broker, Egress, HostRules, Outcome, Report, Running, UpstreamProxy};
 use stockade_envguard::{
-    Environment, Grants, LentLogin, Login, Provider, Recheck, Redactor, Secret,
+    Environment, Grants, LentLogin, Login, ParentEnv, Provider, Recheck, Redactor, Secret,
 };
 use stockade_sandbox::{Backend, Sandbox};
 
@@ -95,7 +95,7 @@ impl Wiring {
         egress = egress.always_proxy(settings.always_proxy);
         // An unusable proxy setting must not stop a run that stays offline.
         if !egress.ports().is_empty() {
-            egress = egress.upstream_proxy(UpstreamProxy::from_vars(parent.iter())?);
+            egress = egress.upstream_proxy(UpstreamProxy::from_vars(ParentEnv::ambient().iter())?);
         }
         let on_host = shared.then(|| egress.bind_on_host()).transpose()?;
 
@@ -104,6 +104,7 @@ impl Wiring {
             .fold(settings.env.clone(), |env, provider| env.provider(provider));
         let (mut environment, mut grants) = (variables.build(parent)?, Grants::new());
         egress.prepare(&mut environment, &mut grants)?;
+        warn_of_unmet(settings, &environment);
         Ok(Self {
             environment,
             redactor: grants.redactor()?,
@@ -206,7 +207,7 @@ impl Traffic {
             ));
         }
         for broker in &self.egress.brokers {
-            broker.last_problem.iter().for_each(|problem| {
+            broker.problems.iter().for_each(|problem| {
                 say(format!(
                     "the {} broker did not deliver a request: {problem}",
                     broker.api
@@ -239,6 +240,31 @@ impl Traffic {
         let mut value = serde_json::to_value(record)?;
         scrub(&mut value, &self.redactor);
         Ok(value)
+    }
+}
+
+/// A variable that was named exactly is never left out in silence.
+fn warn_of_unmet(settings: &Settings, environment: &Environment) {
+    for spec in &settings.named.env {
+        let name = spec.name();
+        let given = environment
+            .iter()
+            .find(|(passed, _)| *passed == name)
+            .map(|(_, value)| value);
+        if let Some((_, why)) = environment
+            .dropped()
+            .find(|(dropped, _)| *dropped == name && given.is_none())
+        {
+            print::warning(format_args!("--env {name} is not passed: {why}"));
+        } else if name.to_ascii_lowercase().ends_with("_proxy")
+            && spec
+                .value()
+                .is_some_and(|value| given != Some(value.as_ref()))
+        {
+            print::warning(format_args!(
+                "--env {name} is replaced by the settings of Stockade's own proxy; export it to have Stockade chain through yours"
+            ));
+        }
     }
 }
 
@@ -289,6 +315,6 @@ impl Settings {
                 "--login needs a throwaway home, so that the token is not kept; leave out --home and --backend none"
             );
         }
-        Ok(Some(Login::read(provider, &self.parent)?))
+        Ok(Some(Login::read(provider, &ParentEnv::ambient())?))
     }
 }

@@ -422,3 +422,22 @@ fn a_run_with_no_way_out_has_no_proxy_and_no_thread() {
     );
     assert!(child.wait().unwrap().success());
 }
+
+#[test]
+fn a_variable_for_the_child_does_not_steer_stockade_or_vanish_in_silence() {
+    let (project, allowed) = (Project::new(), plain());
+    // Stockade refuses to chain through a SOCKS proxy, so this would stop the run if it applied.
+    let flags = [
+        "--allow-host",
+        &allowed.address(),
+        "--env",
+        "HTTPS_PROXY=socks5://127.0.0.1:1",
+        "--env",
+        "STOCKADE_TOKEN",
+    ];
+    shell(&project, &flags, "true")
+        .env("STOCKADE_TOKEN", "decoy")
+        .exits(0)
+        .says("--env HTTPS_PROXY is replaced")
+        .says("--env STOCKADE_TOKEN is not passed");
+}

@@ -122,8 +122,9 @@ pub struct BrokerReport {
     pub forwarded: u64,
     /// Requests that the broker refused.
     pub refused: u64,
-    /// Why the last refused or undeliverable request failed.
-    pub last_problem: Option<String>,
+    /// The first 16 distinct reasons why a request was refused or undeliverable. They can name a
+    /// model or a path that the child chose, so redact them as you do its output.
+    pub problems: Vec<String>,
     /// How the last 16 inference requests ended, oldest first.
     pub endings: Vec<Ending>,
 }

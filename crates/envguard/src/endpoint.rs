@@ -48,28 +48,32 @@ impl Endpoint {
     /// The parts to redact: the host unless it is loopback, and the path and each of its segments
     /// at every layer of escaping.
     ///
-    /// Segments such as `v1` and `openai` are left out. One under four bytes is listed only with the
-    /// path around it.
+    /// Segments such as `v1` and `openai` are left out. A short plain word, such as `main` or `llm`,
+    /// is listed only with what is around it in the URL: alone, it would mask ordinary text.
     pub fn inventory(&self) -> Vec<Secret> {
         let mut parts = Vec::new();
         let address = self.host.trim_matches(['[', ']']);
         if !address.eq_ignore_ascii_case("localhost")
             && !address.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
         {
-            parts.push(address.to_owned());
-            parts.push(address.to_ascii_lowercase());
+            let host = if is_plain_word(address) {
+                format!("//{address}")
+            } else {
+                address.to_owned()
+            };
+            parts.extend([host.to_ascii_lowercase(), host]);
         }
         for path in &self.paths {
             let mut private = path
                 .split('/')
                 .filter(|segment| !is_common(segment))
                 .peekable();
-            if private.peek().is_some() && path.len() >= 4 {
+            if private.peek().is_some() && !is_plain_word(path.trim_start_matches('/')) {
                 parts.push(path.clone());
             }
             parts.extend(
                 private
-                    .filter(|segment| segment.len() >= 4)
+                    .filter(|segment| segment.len() >= 4 && !is_plain_word(segment))
                     .map(String::from),
             );
         }
@@ -182,4 +186,8 @@ impl fmt::Debug for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Endpoint([REDACTED])")
     }
+}
+
+fn is_plain_word(text: &str) -> bool {
+    text.len() <= 7 && text.bytes().all(|byte| byte.is_ascii_lowercase())
 }

@@ -89,9 +89,22 @@ impl EnvPolicy {
                     "a secret cannot be given as NAME=VALUE: export it",
                 ));
             }
-            parent
-                .secret(name.as_str())?
-                .ok_or_else(|| Error::MissingVariable(name.to_string()))?;
+            if self.forbids(name.as_str()) {
+                return Err(Error::InvalidVariable(
+                    "that secret is one that is never passed to a child; export it under another name",
+                ));
+            }
+            if parent.secret(name.as_str())?.is_none() {
+                // One `$` too many, and the name is the secret itself.
+                return Err(
+                    match parent.iter().any(|(_, value)| value == name.as_str()) {
+                        true => Error::InvalidVariable(
+                            "give a secret's name, not its value: leave out the `$`",
+                        ),
+                        false => Error::MissingVariable(name.to_string()),
+                    },
+                );
+            }
         }
         let key = match self.provider.map(|provider| provider.key(parent)) {
             None | Some(Err(Error::MissingKey(_))) => None,

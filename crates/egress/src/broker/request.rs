@@ -19,6 +19,8 @@ use crate::listen::Client;
 use crate::server::Shared;
 use crate::{Broker, Ending};
 
+const KEPT_PROBLEMS: usize = 16;
+
 const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "x-goog-api-key", "api-key"];
 
 /// These could send the request elsewhere behind the upstream's front end, change its method, or
@@ -35,7 +37,7 @@ const STEERING_HEADERS: &[&str] = &[
     "x-rewrite-url",
 ];
 
-/// Why a request got no answer from the upstream. The text never holds the child's words.
+/// Why a request got no answer from the upstream. Of the child's words, it holds only what `quoted` lets through.
 struct Problem {
     status: StatusCode,
     text: String,
@@ -94,7 +96,9 @@ fn explain(log: &Log, problem: Problem) -> Response<AnyBody> {
     let body = serde_json::json!({"type": "error", "error": {"type": "broker_error", "code": problem.status.as_u16(), "message": message}});
     log.update(|report| {
         report.refused += u64::from(problem.status.is_client_error());
-        report.last_problem = Some(problem.text);
+        if report.problems.len() < KEPT_PROBLEMS && !report.problems.contains(&problem.text) {
+            report.problems.push(problem.text);
+        }
     });
     if let Some(ending) = problem.ending {
         log.end(ending);
@@ -121,7 +125,12 @@ async fn pass(
         .route(&parts.method, uri.path(), uri.query())
         .filter(|_| uri.authority().is_none());
     let route = route.ok_or_else(|| {
-        Problem::refused(StatusCode::FORBIDDEN, "the broker does not pass this route")
+        let text = format!(
+            "the broker does not pass this route: {} {}",
+            quoted(parts.method.as_str()),
+            quoted(uri.path())
+        );
+        Problem::refused(StatusCode::FORBIDDEN, &text)
     })?;
     log.inference = route.inference;
 
@@ -146,7 +155,11 @@ async fn pass(
     broker
         .requests
         .try_update(Relaxed, Relaxed, within_cap)
-        .map_err(|_| Problem::capped("this run has used all the requests that it is allowed"))?;
+        .map_err(|_| {
+            Problem::capped(
+                "this run has used all the requests that it is allowed; raise --max-requests",
+            )
+        })?;
 
     rewrite(broker, &mut parts.headers)?;
     let (target, tls) = (
@@ -197,11 +210,23 @@ fn check_model(allowed: &[String], route: &Route<'_>, body: &[u8]) -> Result<(),
     };
     match model {
         Some(model) if allowed.iter().any(|pattern| api::matches(pattern, &model)) => Ok(()),
-        Some(_) => Err(Problem::capped("this model is not among those allowed")),
+        Some(model) => Err(Problem::capped(&format!(
+            "this model is not among those allowed; allow it with --allow-model {}",
+            quoted(&model)
+        ))),
         None => Err(Problem::capped(
             "the request must be plain JSON that names exactly one model",
         )),
     }
+}
+
+/// The child's word, if it is short and plain. It is not cut short, which could hide a secret in it from redaction.
+fn quoted(word: &str) -> &str {
+    let plain = word.len() <= 100
+        && word
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"/._:-@".contains(&byte));
+    if plain { word } else { "(unprintable)" }
 }
 
 fn rewrite(broker: &Broker, headers: &mut HeaderMap) -> Result<(), Problem> {

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use http_body_util::{BodyExt, Limited};
 use hyper::Response;
 use hyper::body::{Body, Bytes, Frame};
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, LOCATION, SET_COOKIE};
+use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, LOCATION, SET_COOKIE, TRANSFER_ENCODING};
 use stockade_envguard::{RedactingWriter, Redactor};
 
 use crate::http::{self, AnyBody, BoxError, Reply};
@@ -82,6 +82,9 @@ pub(super) async fn relay(
             redactor,
             line: Vec::new(),
             status: parts.status.as_u16(),
+            until_close: ![CONTENT_LENGTH, TRANSFER_ENCODING]
+                .iter()
+                .any(|name| parts.headers.contains_key(name)),
             log,
         }
         .boxed_unsync()
@@ -121,6 +124,8 @@ struct Streamed {
     /// The start of the current line.
     line: Vec<u8>,
     status: u16,
+    /// Whether the answer ends when its connection does.
+    until_close: bool,
     log: Option<Log>,
 }
 
@@ -171,11 +176,11 @@ impl Body for Streamed {
                         None => data,
                     }
                 }
-                Some(Err(error)) => {
+                Some(Err(error)) if !(this.until_close && is_abrupt_close(&*error)) => {
                     this.end(Ending::Interrupted);
                     return Poll::Ready(Some(Err(error)));
                 }
-                None => {
+                _ => {
                     this.end(Ending::Status(this.status));
                     this.body = None;
                     this.redactor
@@ -192,6 +197,13 @@ impl Body for Streamed {
         }
         Poll::Ready(None)
     }
+}
+
+/// Many servers close without TLS's goodbye, and clients take that for the end.
+fn is_abrupt_close(error: &(dyn std::error::Error + 'static)) -> bool {
+    std::iter::successors(Some(error), |error| error.source())
+        .filter_map(|error| error.downcast_ref::<std::io::Error>())
+        .any(|error| error.kind() == std::io::ErrorKind::UnexpectedEof)
 }
 
 impl Drop for Streamed {

@@ -355,9 +355,12 @@ fn caps_hold_for_requests_models_and_size() {
         );
     }
     assert_eq!(origin.requests.all().len(), 2);
-    assert_eq!(
-        child.running.finish().provider_fault(),
-        Some(Ending::Capped)
+    let report = child.running.finish();
+    assert_eq!(report.provider_fault(), Some(Ending::Capped));
+    let problems = report.brokers[0].problems.join("\n");
+    assert!(
+        problems.contains("--allow-model big") && problems.contains("--max-requests"),
+        "{problems}"
     );
 
     let gemini = Broker::for_provider(
@@ -423,4 +426,29 @@ fn key_stays_outside_for_a_custom_api() {
         status(&Child::of(closed.broker(&parent).unwrap(), |egress| egress).ask("GET /docs/a", "")),
         "403"
     );
+}
+
+#[test]
+fn a_tls_close_without_goodbye_ends_only_an_answer_of_no_stated_length() {
+    for (framing, ending) in [
+        ("connection: close", Ending::Status(200)),
+        ("content-length: 99", Ending::Interrupted),
+    ] {
+        let (tls, root) = certificate("api.anthropic.com");
+        let origin = Origin::new(Some(tls), move |_, stream| {
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\n{framing}\r\n\r\ndata: hello\n\n"
+            )
+        });
+        let broker = Broker::for_provider(
+            Provider::Claude,
+            &ParentEnv::from_iter([("ANTHROPIC_API_KEY", KEY)]),
+        );
+        let child = Child::of(broker.unwrap(), |egress| {
+            World::default().around(egress.trust(&root).unwrap(), &origin, |_, _| PUBLIC)
+        });
+        child.ask("POST /v1/messages", "{}");
+        assert_eq!(child.running.finish().brokers[0].endings, [ending]);
+    }
 }

@@ -110,6 +110,33 @@ fn redaction_covers_a_private_endpoints_parts() {
 }
 
 #[test]
+fn redaction_of_an_endpoint_spares_its_plain_words() {
+    let endpoint: Endpoint = "http://gw:4000/main/test".parse().unwrap();
+    let redactor = Grants::from_iter(endpoint.inventory()).redactor().unwrap();
+    assert!(!redactor.finds(b"fn main() { test result: ok, gwt }"));
+    assert_eq!(
+        redactor.redact_str("http://gw:4000/main/test"),
+        "http:[REDACTED]:4000[REDACTED]"
+    );
+}
+
+#[test]
+fn redaction_a_value_given_in_place_of_its_name_is_not_quoted() {
+    use stockade_envguard::{EnvPolicy, ParentEnv};
+    let parent = ParentEnv::from_iter([("TOKEN", "decoy_value"), ("STOCKADE_TOKEN", "ours")]);
+    let refusal = |name: &str| {
+        EnvPolicy::new()
+            .secret(name.parse().unwrap())
+            .build(&parent)
+            .unwrap_err()
+            .to_string()
+    };
+    assert!(!refusal("decoy_value").contains("decoy"));
+    assert!(refusal("UNSET").contains("UNSET"));
+    assert!(refusal("STOCKADE_TOKEN").contains("never"));
+}
+
+#[test]
 fn no_secret_at_rest_in_references_or_fingerprints() {
     let literal: CredentialRef = serde_json::from_str("\"decoy\"").unwrap();
     assert!(serde_json::to_string(&literal).is_err());

@@ -90,7 +90,7 @@ fn host_hidden_nothing_outside_the_workspace_can_be_changed() {
 }
 
 #[test]
-fn host_hidden_a_file_outside_cannot_be_emptied_or_a_warning_says_so() {
+fn host_hidden_a_file_outside_cannot_be_emptied() {
     on(CONFINING, |operator| {
         operator.add_probe();
         let file = operator.top.join("shown/file");
@@ -101,11 +101,7 @@ fn host_hidden_a_file_outside_cannot_be_emptied_or_a_warning_says_so() {
         for way in ["truncate", "open-truncating"] {
             sandbox.ok(&format!("./probe {way} {}", file.display()));
         }
-        let warnings = &sandbox.report().warnings;
-        let warned = warnings
-            .iter()
-            .any(|note| note.message.contains("truncated"));
-        assert_eq!(read(&file), if warned { "" } else { "before" });
+        assert_eq!(read(&file), "before");
     });
 }
 

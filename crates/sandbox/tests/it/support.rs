@@ -73,8 +73,30 @@ pub(crate) fn on(backends: &[Backend], test: impl Fn(&mut Operator)) {
                 println!("--- on {backend}");
                 test(&mut Operator::new(backend));
             }
-            Err(why) => skip(why),
+            Err(why) => {
+                assert!(
+                    !host_can(backend),
+                    "the host allows the {backend} backend, and it failed: {why}"
+                );
+                skip(why);
+            }
         }
+    }
+}
+
+/// Whether the host allows a backend, by other programs' word: a fault of ours must not pass for a skip.
+fn host_can(backend: Backend) -> bool {
+    let runs = |line: &str| {
+        process::Command::new("sh")
+            .args(["-c", line])
+            .output()
+            .is_ok_and(|output| output.status.success())
+    };
+    match backend {
+        Backend::Native => runs("unshare -Urmpfn --mount-proc true"),
+        Backend::Bwrap => runs("bwrap --unshare-all --ro-bind / / --proc /proc true"),
+        Backend::Landlock => runs("perl -e 'exit(syscall(444, 0, 0, 1) < 1)'"),
+        _ => true,
     }
 }
 
