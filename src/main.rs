@@ -12,6 +12,7 @@ mod digest;
 mod doctor;
 mod exit;
 mod explain;
+mod first_run;
 mod init;
 mod keygen;
 mod mcp;

@@ -13,7 +13,7 @@ use stockade_sandbox::{ErrorKind, Exit, Report, Sandbox, Stdio};
 
 use crate::policy::{Connection, Flags, ReportFile, Settings, Traffic, Wiring, redact_error};
 use crate::staging::{self, Place};
-use crate::{exit, print};
+use crate::{exit, first_run, print};
 
 const TIMED_OUT: u8 = 124;
 const NOT_EXECUTABLE: u8 = 126;
@@ -58,7 +58,8 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     let report_file = ReportFile::create(&args.policy)?;
     let place = Place::for_command(&args.staging, settings)?;
     let sandbox = settings.start(place.policy())?;
-    let connection = wiring.connect(&sandbox)?;
+    let mut connection = wiring.connect(&sandbox)?;
+    first_run::prepare(settings, &sandbox, &mut connection.environment)?;
     let ended = execute(args, settings, &sandbox, &connection);
     sandbox.stop();
     let traffic = connection.finish()?;

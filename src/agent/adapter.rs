@@ -174,7 +174,7 @@ fn presets_file(settings: &Settings) -> Option<PathBuf> {
 }
 
 /// Where the wiring has put the placeholder and the broker. A login has neither.
-fn route(provider: Option<Provider>, environment: &Environment) -> Route {
+pub(crate) fn route(provider: Option<Provider>, environment: &Environment) -> Route {
     let Some(provider) = provider else {
         return Route::default();
     };

@@ -11,7 +11,8 @@ use serde::Serialize;
 use serde_json::Value;
 use stockade_egress::{Broker, Egress, HostRules, Outcome, Report, Running, UpstreamProxy};
 use stockade_envguard::{
-    Environment, Grants, LentLogin, Login, ParentEnv, Provider, Recheck, Redactor, Secret,
+    DropReason, Environment, Grants, LentLogin, Login, ParentEnv, Provider, Recheck, Redactor,
+    Secret,
 };
 use stockade_sandbox::{Backend, Sandbox};
 
@@ -245,6 +246,20 @@ impl Traffic {
 
 /// A variable that was named exactly is never left out in silence.
 fn warn_of_unmet(settings: &Settings, environment: &Environment) {
+    for (name, why) in environment.dropped() {
+        if settings
+            .keys
+            .secret
+            .iter()
+            .any(|secret| name == secret.as_str())
+            && why == DropReason::Never
+        {
+            print::warning(format_args!(
+                "--secret {} is not passed: {why}",
+                name.display()
+            ));
+        }
+    }
     for spec in &settings.named.env {
         let name = spec.name();
         let given = environment

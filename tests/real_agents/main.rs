@@ -7,6 +7,7 @@ mod mission;
 #[path = "../model/mod.rs"]
 mod model;
 mod presets;
+mod programs;
 #[path = "../support/mod.rs"]
 mod support;
 

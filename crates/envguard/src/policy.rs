@@ -89,11 +89,6 @@ impl EnvPolicy {
                     "a secret cannot be given as NAME=VALUE: export it",
                 ));
             }
-            if self.forbids(name.as_str()) {
-                return Err(Error::InvalidVariable(
-                    "that secret is one that is never passed to a child; export it under another name",
-                ));
-            }
             if parent.secret(name.as_str())?.is_none() {
                 // One `$` too many, and the name is the secret itself.
                 return Err(

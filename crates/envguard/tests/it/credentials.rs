@@ -123,7 +123,7 @@ fn redaction_of_an_endpoint_spares_its_plain_words() {
 #[test]
 fn redaction_a_value_given_in_place_of_its_name_is_not_quoted() {
     use stockade_envguard::{EnvPolicy, ParentEnv};
-    let parent = ParentEnv::from_iter([("TOKEN", "decoy_value"), ("STOCKADE_TOKEN", "ours")]);
+    let parent = ParentEnv::from_iter([("TOKEN", "decoy_value")]);
     let refusal = |name: &str| {
         EnvPolicy::new()
             .secret(name.parse().unwrap())
@@ -133,7 +133,6 @@ fn redaction_a_value_given_in_place_of_its_name_is_not_quoted() {
     };
     assert!(!refusal("decoy_value").contains("decoy"));
     assert!(refusal("UNSET").contains("UNSET"));
-    assert!(refusal("STOCKADE_TOKEN").contains("never"));
 }
 
 #[test]

@@ -133,7 +133,7 @@ impl<'a> Layout<'a> {
                 if ground.rule == Rule::KeptHome
                     || ground.rule == Rule::Workspace
                         && source != top
-                        && matches!(entry.rule, Rule::Overlay | Rule::Granted(_)) =>
+                        && matches!(entry.rule, Rule::Overlay | Rule::Granted("--socket")) =>
             {
                 self.creations.exists(source);
                 Site::Lent(rebase(path, top, source))

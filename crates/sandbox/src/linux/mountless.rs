@@ -209,6 +209,18 @@ fn stand_ins(plan: &Plan, online: bool) -> Script {
 }
 
 fn allow_view(plan: &Plan, online: bool, rules: &mut Rules) -> Result<()> {
+    // The copy is elsewhere, so nothing covers the checkout.
+    if plan.workspace.as_ref().is_some_and(|path| {
+        !plan.view.shows(path)
+            && path
+                .parent()
+                .is_some_and(|parent| plan.view.writes_through(parent))
+    }) {
+        return Err(cannot(
+            "keep a staged run from the checkout inside a --write",
+            "grant less",
+        ));
+    }
     for (path, entry) in plan.view.iter() {
         match &entry.kind {
             Kind::Host { source, grant, dir } => {

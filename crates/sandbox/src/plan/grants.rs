@@ -81,6 +81,11 @@ impl Plan {
             for path in paths {
                 let resolved = self.resolve_named(flag, path, host)?;
                 self.check_kind(flag, &resolved, grant)?;
+                if matches!(grant, Grant::Read | Grant::Write)
+                    && self.workspace.as_ref() != Some(&resolved.path)
+                {
+                    self.refuse_in_checkout(policy, flag, &resolved.path)?;
+                }
                 if grant == Grant::Read
                     && !policy.read_only
                     && self.workspace.as_ref() == Some(&resolved.path)
@@ -99,6 +104,28 @@ impl Plan {
             }
         }
         Ok(granted)
+    }
+
+    /// Such a grant would show the checkout itself in the midst of the copy: writes would skip
+    /// review, and a check would not see the change that it is for.
+    pub(super) fn refuse_in_checkout(
+        &self,
+        policy: &Policy,
+        flag: &str,
+        path: &Path,
+    ) -> Result<()> {
+        if policy.source.is_some()
+            && self
+                .workspace
+                .as_ref()
+                .is_some_and(|workspace| path.starts_with(workspace))
+        {
+            return Err(Error::refused(format!(
+                "{flag} {} is in the workspace, which is staged; leave it out, or work in place with --direct",
+                path.display()
+            )));
+        }
+        Ok(())
     }
 
     /// The git folder of a linked worktree or a submodule, which is outside it.

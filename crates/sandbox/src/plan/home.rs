@@ -34,6 +34,7 @@ impl Plan {
                         kept.path.display()
                     )));
                 }
+                self.refuse_in_checkout(policy, "--home", &kept.path)?;
                 let holds_workspace = self
                     .workspace
                     .as_ref()

@@ -159,3 +159,31 @@ fn an_explanation_is_for_the_backend_that_would_run() {
         assert!(operator.policy.explain(&operator.host(), ".env").is_err());
     });
 }
+
+#[test]
+fn no_auto_accept_no_grant_shows_the_checkout_in_a_staged_copy() {
+    on(CONFINING, |operator| {
+        operator.outside("mkdir -p a/project/sub ../../stage");
+        let (workspace, mut staged) = (
+            operator.project.join("a/project"),
+            operator.policy.clone().staged(operator.top.join("stage")),
+        );
+        staged.workspace = Some(workspace.clone());
+        let mut with_home = staged.clone();
+        with_home.home = Some(workspace.join("home"));
+        for policy in [
+            staged.clone().read(workspace.join("sub")),
+            staged.clone().write(workspace.join("sub")),
+            with_home,
+        ] {
+            operator.policy = policy;
+            assert!(operator.refusal().contains("which is staged"));
+        }
+        operator.policy = staged.write("a").write(&workspace);
+        match operator.try_start() {
+            Ok(sandbox) => drop(sandbox.ok(&format!("touch {}/planted", workspace.display()))),
+            Err(error) => assert!(operator.is(Backend::Landlock), "{error}"),
+        }
+        assert!(!workspace.join("planted").exists());
+    });
+}
