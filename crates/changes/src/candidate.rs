@@ -27,6 +27,9 @@ pub struct Candidate {
     pub objections: Vec<Objection>,
     /// The ignored folders that checks see. No digest covers them.
     pub borrowed: Vec<TreePath>,
+    /// The ignored files and folders that the agent made. They are not changes.
+    #[serde(default)]
+    pub ignored: Vec<TreePath>,
 }
 
 /// A file or link that differs from the starting tree.
@@ -108,7 +111,7 @@ pub struct Withheld {
 pub enum WithheldReason {
     /// The path is protected or hidden.
     Protected,
-    /// It is, or lies in, a new nested repository or an embedded bare one.
+    /// It is, or lies in, a new nested repository, an embedded bare one, or a submodule that is not checked out.
     Repository,
     /// Its path or content holds a secret.
     Secret,

@@ -1,5 +1,7 @@
 //! Recognising tests, what runs them, and what a build runs.
 
+use std::collections::BTreeSet;
+
 use crate::TreePath;
 use crate::error::Result;
 use crate::options::Matcher;
@@ -16,7 +18,10 @@ const RUNNERS: &[&str] = &[
     "{rust-toolchain,rust-toolchain.toml}",
     "{conftest.py,pytest.ini,.pytest.ini,pytest.toml,.pytest.toml,tox.ini,tox.toml,noxfile.py}",
     "{sitecustomize.py,usercustomize.py,*.pth}",
-    "/{pytest.py,unittest.py,pytest,unittest}",
+    // `python -m` looks in the current folder first, and a check may start in any folder.
+    "{pytest.py,unittest.py}",
+    "**/{pytest,unittest}/{__init__.py,__main__.py}",
+    "/{pytest,unittest}",
     "{jest,vitest,vite,playwright,cypress,ava}.{config,setup,workspace}.*",
     "{karma.conf.*,.mocharc*,.taprc,.npmrc,.yarnrc,.yarnrc.yml,.pnpmfile.cjs,pnpm-workspace.yaml,bunfig.toml}",
     "{Makefile,GNUmakefile,justfile,.justfile,Taskfile.yml,Taskfile.yaml,Rakefile,.rspec,phpunit.xml*,go.work}",
@@ -153,10 +158,28 @@ impl Classifier {
             .iter()
             .any(|member| !members(&new).contains(member));
         Ok(lost_member
+            || !default_features(&old).is_subset(&default_features(&new))
             || keys
                 .iter()
                 .any(|key| select(&old, key) != select(&new, key)))
     }
+}
+
+/// The features that a plain `cargo test` turns on, each of which may guard tests.
+fn default_features(manifest: &serde_json::Value) -> BTreeSet<&str> {
+    let (mut found, mut next) = (BTreeSet::new(), vec!["default"]);
+    while let Some(feature) = next.pop() {
+        let items = manifest["features"][feature]
+            .as_array()
+            .into_iter()
+            .flatten();
+        next.extend(
+            items
+                .filter_map(|item| item.as_str())
+                .filter(|item| !item.starts_with("dep:") && found.insert(*item)),
+        );
+    }
+    found
 }
 
 fn select<'a>(manifest: &'a serde_json::Value, key: &str) -> Vec<&'a serde_json::Value> {

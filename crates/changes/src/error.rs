@@ -34,8 +34,8 @@ pub enum Error {
     /// The staged tree is not the one that was checked or reviewed.
     #[error("the staged tree is no longer the one that was checked; check and review it again")]
     StageChanged,
-    /// The operator has changed paths that `apply` would touch.
-    #[error("changed in the checkout since staging: {}; undo that, or merge the patch by hand", some(.0))]
+    /// The operator has changed paths that `apply` would touch, or has files in its way.
+    #[error("changed in the checkout since staging, or in the way: {}; undo or move that, or merge the patch by hand", some(.0))]
     Conflict(Vec<TreePath>),
     /// Some of the tree could not be read, so nothing can be said about the whole.
     #[error("the tree could not be read in full: {}; make that readable, or have git ignore it", some(.0))]

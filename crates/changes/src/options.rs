@@ -101,7 +101,7 @@ impl StageOptions {
 
     /// Puts the host's file or folder `source` at the relative path `at` in the checks' copies alone,
     /// over whatever the candidate has there. It is read once, at staging, and is hidden from the
-    /// agent if it lies in the workspace.
+    /// agent if it lies in the workspace. Staging refuses one that git tracks, unless there is a capsule.
     pub fn check_file(mut self, source: impl AsRef<Path>, at: impl AsRef<Path>) -> Self {
         self.check_files
             .push((TreePath::new(source), TreePath::new(at)));

@@ -24,7 +24,7 @@ pub enum Phase {
 pub struct Progress {
     /// The phase.
     pub phase: Phase,
-    /// The entries or steps done so far.
+    /// The entries or steps done so far. Listing, reading and copying each begin with a report of 0.
     pub done: u64,
     /// How many there are, when that is known.
     pub total: Option<u64>,
@@ -52,6 +52,7 @@ impl Reporter {
         total: Option<usize>,
     ) -> impl Fn(usize) -> u64 + Sync + '_ {
         let count = AtomicU64::new(0);
+        self.report(phase, 0, total.map(|total| total as u64));
         move |more| {
             let done = count.fetch_add(more as u64, Relaxed) + more as u64;
             self.report(phase, done, total.map(|total| total as u64));

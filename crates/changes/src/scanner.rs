@@ -7,6 +7,7 @@ pub trait Scanner: Sync {
     /// Says whether `bytes` hold a secret. They are a path, a link's target or a file's content.
     ///
     /// The change is withheld on `true`, on an error, and on `false` if some bytes were left unread.
+    /// After `true` it is asked about parts, to pass a line or a folder's name that the starting tree had.
     fn holds_secret(&self, bytes: &mut dyn Read) -> io::Result<bool>;
 }
 

@@ -134,33 +134,53 @@ impl Store {
         Stage::load(self, folder, lock)
     }
 
-    /// The id of the newest stage of `workspace`.
+    /// The id of the newest stage of `workspace`. A later stage that is [damaged](Self::damaged) could be
+    /// that one, so it is an error.
     pub fn latest(&self, workspace: impl AsRef<Path>) -> Result<String> {
         let workspace = workspace.as_ref().canonicalize().at(&workspace)?;
-        let newest = self
-            .list()?
+        let (all, damaged) = self.survey()?;
+        let newest = all
             .into_iter()
-            .find(|info| info.workspace == workspace);
-        newest
-            .map(|info| info.id)
-            .ok_or_else(|| Error::NoSuchStage(format!("for {workspace:?}")))
+            .find(|info| info.workspace == workspace)
+            .ok_or_else(|| Error::NoSuchStage(format!("for {workspace:?}")))?;
+        // The lock file is made when a stage is, and never written.
+        let made = |id: &str| {
+            present(self.root.metadata(format!("stages/{id}/lock")))
+                .map(|found| found.map(|found| found.modified))
+        };
+        for id in damaged {
+            if made(&id)? >= made(&newest.id)? {
+                return Err(Error::Damaged(
+                    self.root.path().join(format!("stages/{id}/{INFO}")),
+                ));
+            }
+        }
+        Ok(newest.id)
     }
 
-    /// Every kept stage, newest first. It waits for no lock. One that is damaged is an error that
-    /// names it, and [`discard`](Self::discard) still removes it.
+    /// Every kept stage that is not [damaged](Self::damaged), newest first. It waits for no lock.
     pub fn list(&self) -> Result<Vec<StageInfo>> {
-        let mut all = Vec::new();
+        Ok(self.survey()?.0)
+    }
+
+    /// The ids of the stages that are damaged or of another format version, so that not even their
+    /// workspace is known. [`discard`](Self::discard) still removes them.
+    pub fn damaged(&self) -> Result<Vec<String>> {
+        Ok(self.survey()?.1)
+    }
+
+    fn survey(&self) -> Result<(Vec<StageInfo>, Vec<String>)> {
+        let (mut all, mut damaged) = (Vec::new(), Vec::new());
         for id in self.ids("stages")? {
-            let path = format!("stages/{id}/{INFO}");
-            if let Some(bytes) = present(self.root.read(&path))? {
-                all.push(
-                    stored::from_json::<StageInfo>(&bytes)
-                        .ok_or_else(|| Error::Damaged(self.root.path().join(path)))?,
-                );
+            if let Some(bytes) = present(self.root.read(format!("stages/{id}/{INFO}")))? {
+                match stored::from_json::<StageInfo>(&bytes) {
+                    Some(info) => all.push(info),
+                    None => damaged.push(id),
+                }
             }
         }
         all.sort_by_key(|info| std::cmp::Reverse(info.created));
-        Ok(all)
+        Ok((all, damaged))
     }
 
     /// Removes a stage, even a damaged one or one with folders that the agent made unreadable.

@@ -50,6 +50,9 @@ pub struct Applied {
     pub changes: Vec<Change>,
     /// The changes that were left out.
     pub withheld: Vec<Withheld>,
+    /// The other paths that the operator has changed since staging, and that no check saw as they are now.
+    /// It is empty if the checkout could not be walked.
+    pub unchecked: Vec<TreePath>,
 }
 
 impl Stage {
@@ -94,7 +97,11 @@ impl Stage {
         // The checkout has changed, so an error now would mislead. Applying again finds nothing to do.
         let _ = self.set_status(Status::Applied, candidate.changes.len());
         self.info.status = Status::Applied;
+        let live = self.read_tree(&checkout, &self.start);
         Ok(Applied {
+            unchecked: live
+                .map(|live| tree::differences(&tree, &live.tree))
+                .unwrap_or_default(),
             digest: candidate.digest,
             changes: candidate.changes,
             withheld: candidate.withheld,

@@ -2,13 +2,13 @@
 
 use std::time::SystemTime;
 
-use stockade_confine::{Lock, Root};
+use stockade_confine::{DEFAULT_PROTECTED, Lock, Root};
 
 use super::{
     Borrowed, CHECK_TREE, INFO, PLAN, Plan, START_TREE, SUPPORT_TREE, Stage, WORK, WORK_TREE,
 };
 use crate::error::{At, Error, Result};
-use crate::git::{Repository, private::PrivateGit};
+use crate::git::{Index, Repository, private::PrivateGit};
 use crate::guard::Targets;
 use crate::options::{self, Policy};
 use crate::pack::Pack;
@@ -77,7 +77,16 @@ impl Stage {
             borrowed,
             alternates,
         };
-        let mut git_entries = Vec::new();
+        let (mut git_entries, mut absent_submodules) = (Vec::new(), Vec::new());
+        // An agent's own settings are hidden so that it does not obey them, which history cannot undo.
+        let settings = options::Matcher::new(DEFAULT_PROTECTED)?;
+        let hidden: Vec<_> = start
+            .iter()
+            .filter(|(path, entry)| {
+                entry.has_content() && policy.guarded.is_hidden(path) && !settings.has(path)
+            })
+            .map(|(path, _)| path)
+            .collect();
         for path in walked
             .git_entries
             .keys()
@@ -85,7 +94,17 @@ impl Stage {
         {
             match Repository::open(workspace, &path.parent()) {
                 Ok(Some(repository)) => {
-                    git.add(&repository, &path.parent())?;
+                    let (top, index) = (path.parent(), Index::read(&repository)?);
+                    if policy.capsule.is_none() {
+                        notes.extend(exposed_by_history(&index, &top, &held_back, &hidden)?);
+                    }
+                    absent_submodules.extend(index.gitlinks().map(|link| top.join(link)).filter(
+                        |link| {
+                            start.range(link.beneath()).next().is_none()
+                                && !walked.git_entries.contains_key(&link.join(".git"))
+                        },
+                    ));
+                    git.add(&repository, &top)?;
                     git_entries.push(path.clone());
                 }
                 Ok(None) => {}
@@ -141,6 +160,7 @@ impl Stage {
             options,
             rules: walked.rules,
             git_entries,
+            absent_submodules,
             ignored_folders,
             git_stores,
             set_up: false,
@@ -216,6 +236,24 @@ impl Stage {
 
 pub(super) fn is_in_git(path: &TreePath) -> bool {
     path.as_path().iter().any(|name| name == ".git")
+}
+
+/// Refuses a check file that the repository at `top` tracks, and gives a note if it tracks a hidden path.
+fn exposed_by_history(
+    index: &Index,
+    top: &TreePath,
+    check_files: &[TreePath],
+    hidden: &[&TreePath],
+) -> Result<Option<String>> {
+    let tracked = |path: &&TreePath| path.is_within(top) && index.tracks(path.after(top));
+    if let Some(path) = check_files.iter().find(tracked) {
+        return Err(Error::Invalid(format!(
+            "git tracks the check file {path}, so the agent could read it from the history; use one that was never committed, or a capsule, which has no history"
+        )));
+    }
+    Ok(hidden.iter().copied().find(tracked).map(|path| {
+        format!("git tracks hidden paths, such as {path}, so the agent can read them from the history; a capsule has none")
+    }))
 }
 
 /// Extends protection, freezing and the list of runners to what they lead to. Says whether that added any.

@@ -4,6 +4,7 @@ mod apply;
 mod borrow;
 mod copy;
 mod create;
+mod scan;
 mod seal;
 
 use std::path::{Path, PathBuf};
@@ -68,6 +69,9 @@ struct Plan {
     rules: IgnoreRules,
     /// The `.git` entries that the agent's tree starts with.
     git_entries: Vec<TreePath>,
+    /// The submodules that are not checked out. Git never shows a file that is put in one.
+    #[serde(default)]
+    absent_submodules: Vec<TreePath>,
     ignored_folders: Vec<Borrowed>,
     git_stores: Vec<Borrowed>,
     /// The ignored folders come from a set-up, not from the operator's checkout.

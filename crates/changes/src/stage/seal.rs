@@ -1,23 +1,20 @@
 //! From the agent's tree to the candidate.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
-use std::os::unix::ffi::OsStrExt;
 
 use rayon::prelude::*;
 use stockade_confine::Root;
 
-use super::{CANDIDATE_TREE, SEAL, Seal, Stage};
+use super::{CANDIDATE_TREE, SEAL, SUPPORT_TREE, Seal, Stage};
 use crate::WithheldReason::{self, Blocked, Protected, Repository, Secret, Special, Unscanned};
 use crate::classify::Classifier;
-use crate::digest::Hashing;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::tree::{self, Entry, Kind, Tree, content};
 use crate::walk::Walked;
 use crate::{Candidate, Change, Outcome, Scanner, Status, TreePath, Withheld, git, stored};
 
-/// The largest manifest or source file that is searched for test settings.
-const MAX_INSPECTED: u64 = 8 << 20;
+/// The largest file that is compared with its starting content.
+pub(super) const MAX_INSPECTED: u64 = 8 << 20;
 
 type Reasons = BTreeMap<TreePath, WithheldReason>;
 
@@ -40,11 +37,9 @@ impl Stage {
             }
         }
 
-        let scan_path =
-            |path: &TreePath| scan(scanner, path.bytes(), crate::Digest::of(path.bytes())).err();
         let unspeakable: Reasons = touched
             .par_iter()
-            .filter_map(|path| Some((path.clone(), scan_path(path)?)))
+            .filter_map(|path| Some((path.clone(), self.scan_path(scanner, path).err()?)))
             .collect();
         reasons.extend(unspeakable.clone());
         let kept = touched
@@ -79,7 +74,8 @@ impl Stage {
                 reason: *reason,
             })
             .collect();
-        let candidate = self.describe(&tree, withheld, frozen)?;
+        let mut candidate = self.describe(&tree, withheld, frozen)?;
+        candidate.ignored = self.newly_ignored(scanner, &work)?;
 
         stored::save_tree(&self.folder, CANDIDATE_TREE, &tree)?;
         let seal = Seal {
@@ -89,6 +85,24 @@ impl Stage {
         stored::save(&self.folder, SEAL, &seal)?;
         self.set_status(Status::Sealed, seal.candidate.changes.len())?;
         Ok(seal.candidate)
+    }
+
+    /// The ignored paths that the agent made, less those that are expected or cannot be shown.
+    fn newly_ignored(&self, scanner: &dyn Scanner, work: &Walked) -> Result<Vec<TreePath>> {
+        let given = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let is_lent = |path: &TreePath| {
+            self.plan
+                .ignored_folders
+                .iter()
+                .any(|folder| path.is_within(&folder.at))
+        };
+        let made = work.ignored.keys().filter(|path| {
+            !given.contains_key(*path)
+                && !is_lent(path)
+                && !self.policy.fresh.has(path)
+                && self.scan_path(scanner, path).is_ok()
+        });
+        Ok(made.cloned().collect())
     }
 
     fn is_link(&self, work: &Tree, path: &TreePath) -> bool {
@@ -144,7 +158,8 @@ impl Stage {
             .git_entries
             .keys()
             .filter(|path| !self.plan.git_entries.contains(path));
-        let nested: BTreeSet<_> = new_git.map(TreePath::parent).collect();
+        let absent = self.plan.absent_submodules.iter().cloned();
+        let nested: BTreeSet<_> = new_git.map(TreePath::parent).chain(absent).collect();
         let in_nested = touched
             .iter()
             .filter(|path| path.folders().any(|folder| nested.contains(folder)));
@@ -153,37 +168,6 @@ impl Stage {
             reasons.entry(path.clone()).or_insert(Repository);
         }
         Ok(())
-    }
-
-    /// Scans a new file, and with `capture` keeps the very bytes that were scanned.
-    fn keep(
-        &self,
-        scanner: &dyn Scanner,
-        root: &Root,
-        path: &TreePath,
-        seen: Entry,
-        capture: bool,
-    ) -> Result<Result<Entry, WithheldReason>> {
-        let scanned = match seen.kind {
-            Kind::Symlink => root
-                .read_link(path)
-                .map(|target| scan(scanner, target.as_os_str().as_bytes(), seen.digest)),
-            _ => root.open(path).map(|file| scan(scanner, file, seen.digest)),
-        };
-        if let Err(reason) = scanned.unwrap_or(Err(Unscanned)) {
-            return Ok(Err(reason));
-        }
-        let mut entry = seen;
-        if capture {
-            match self.pack.capture(root, path, &mut entry) {
-                Err(full @ Error::DiskFull(_)) => return Err(full),
-                Ok(()) if entry.identity() == seen.identity() => {}
-                _ => return Ok(Err(Unscanned)),
-            }
-            // Set-id and write-for-all bits are the agent's to set, and never ours to pass on.
-            entry.mode = if entry.is_executable() { 0o755 } else { 0o644 };
-        }
-        Ok(Ok(entry))
     }
 
     /// Applies the changes that are not withheld to the starting tree, as `apply` will to the checkout.
@@ -247,6 +231,7 @@ impl Stage {
             test_edits: Vec::new(),
             runner_edits: Vec::new(),
             objections: Vec::new(),
+            ignored: Vec::new(),
             borrowed: self
                 .plan
                 .ignored_folders
@@ -324,20 +309,6 @@ impl Stage {
             runners,
         );
         Ok(candidate)
-    }
-}
-
-/// Passes only if the scanner read exactly the bytes that have this digest, and found nothing.
-fn scan(
-    scanner: &dyn Scanner,
-    bytes: impl Read,
-    digest: crate::Digest,
-) -> Result<(), WithheldReason> {
-    let mut bytes = Hashing::new(bytes);
-    match scanner.holds_secret(&mut bytes) {
-        Ok(true) => Err(Secret),
-        Ok(false) if bytes.digest() == digest => Ok(()),
-        _ => Err(Unscanned),
     }
 }
 

@@ -219,3 +219,69 @@ fn a_link_in_the_agents_tree_never_steers_a_mount() {
     );
     assert!(picture(&scene.top.join("elsewhere")).is_empty());
 }
+
+#[test]
+fn a_check_file_that_history_would_show_is_refused_and_a_hidden_path_is_noted() {
+    let scene = Scene::repo("put exam/answers; put .claude/settings.json");
+    sh(
+        &scene.ws,
+        "put loose; git init -q sub; put sub/key; git -C sub add key",
+    );
+    let held = |path: &str| defaults().check_file(scene.ws.join(path), path);
+    for path in ["exam/answers", "exam", "sub/key"] {
+        let refusal = scene.store.stage(&scene.ws, held(path)).unwrap_err();
+        assert!(
+            refusal
+                .to_string()
+                .contains(&format!("git tracks the check file {path},")),
+            "{refusal}"
+        );
+    }
+    for (options, noted) in [
+        (held("loose"), false),
+        (held("exam").capsule(["file"]), false),
+        (defaults().hide([".claude"]), false),
+        (defaults().hide(["exam"]), true),
+    ] {
+        let stage = scene.store.stage(&scene.ws, options).unwrap();
+        assert_eq!(
+            stage.notes().concat().contains("history"),
+            noted,
+            "{:?}",
+            stage.notes()
+        );
+    }
+}
+
+#[test]
+fn shadowing_a_runner_or_dropping_a_default_feature_is_a_runner_edit() {
+    let scene = Scene::plain(
+        r#"put a/Cargo.toml 'features = { default = ["x"], x = ["y", "dep:d"], y = ["x"] }'"#,
+    );
+    for (script, runners) in [
+        ("put pkg/unittest.py; put pkg/deep/pytest.py", 2),
+        (
+            "put pkg/pytest/__main__.py; put pkg/unittest/__init__.py",
+            2,
+        ),
+        ("put docs/pytest/notes.md", 0),
+        (
+            r#"put a/Cargo.toml 'features = { default = [], x = ["y", "dep:d"], y = ["x"] }'"#,
+            1,
+        ),
+        (
+            r#"put a/Cargo.toml 'features = { default = ["x"], x = ["dep:d"], y = ["x"] }'"#,
+            1,
+        ),
+        (
+            r#"put a/Cargo.toml 'features = { default = ["y", "z"], x = ["y"], y = ["x"], z = [] }'"#,
+            0,
+        ),
+    ] {
+        assert_eq!(
+            scene.turn(defaults(), script).1.runner_edits.len(),
+            runners,
+            "{script}"
+        );
+    }
+}

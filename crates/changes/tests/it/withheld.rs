@@ -167,3 +167,48 @@ fn secret_in_change_what_cannot_be_read_is_not_taken_for_deleted() {
     );
     sh(&scene.top, "chmod -R u+rwX state");
 }
+
+#[test]
+fn secret_in_change_counts_only_where_the_agent_put_it() {
+    let scene = Scene::plain("put old 'image: decoy'; put decoy/init; put plain; put hidden decoy");
+    for (script, is_leak) in [
+        ("echo more >>old", false),
+        ("put decoy/init more; put decoy/new/file", false),
+        ("rm decoy/init", false),
+        ("echo key=decoy >>old", true),
+        ("put old 'image: decoy decoy'", true),
+        ("cat old >>plain", true),
+        ("put decoy/decoy", true),
+        ("printf 'decoy\\nmore\\n' >hidden", true),
+    ] {
+        let (mut stage, work) = scene.stage(defaults().hide(["hidden"]));
+        sh(&work, script);
+        let candidate = stage.seal(&finds_decoy).unwrap();
+        let leaked = candidate.limit(Outcome::Passed) == Outcome::Failed;
+        assert_eq!(
+            (leaked, candidate.changes.is_empty()),
+            (is_leak, is_leak),
+            "{script}"
+        );
+    }
+}
+
+#[test]
+fn what_git_would_never_show_is_listed_and_not_staged() {
+    let scene = Scene::repo(
+        r"printf 'build\nout\n*.env\n__pycache__\n' >.gitignore; put out/old; put given.env",
+    );
+    sh(
+        &scene.ws,
+        "mkdir sub; git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),sub",
+    );
+    let (mut stage, work) = scene.stage(defaults().include(["given.env"]));
+    sh(
+        &work,
+        "put sub/new; put build/new.py; put .env; put decoy.env; put out/new; put __pycache__/a",
+    );
+    let candidate = stage.seal(&finds_decoy).unwrap();
+    assert_eq!(changed(&candidate), [""; 0]);
+    assert_eq!(withheld(&candidate, Repository), ["sub/new"]);
+    assert_eq!(names(&candidate.ignored), [".env", "build"]);
+}
