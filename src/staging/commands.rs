@@ -5,9 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::json;
-use stockade_changes::{ApplyOptions, Digest, Error, Stage, StageInfo, Status, neutralize};
+use stockade_changes::{ApplyOptions, Digest, Error, StageInfo, Status, neutralize};
 use stockade_sandbox::Host;
 
+use super::kept::{self, sealed};
 use crate::print;
 
 /// Show staged work, starting with what needs a closer look
@@ -104,7 +105,7 @@ impl Apply {
     pub(crate) fn main(self) -> Result<ExitCode> {
         let host = Host::current()?;
         let mut stage = sealed(&host, self.id.as_deref())?;
-        super::recover(&super::store(&host)?, stage.workspace())?;
+        let (store, workspace) = (super::store(&host)?, stage.workspace().to_owned());
         let (id, options) = (
             stage.id().to_owned(),
             ApplyOptions::new().allow_unpassed(self.unpassed),
@@ -113,6 +114,8 @@ impl Apply {
             Error::NotPassed(status) => anyhow!("{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add --unpassed to take it as it is"),
             Error::StageChanged => anyhow!("{id} is no longer the tree that was checked or reviewed; run `stockade check {id}`, then `stockade diff {id}`"),
             Error::Conflict(_) => anyhow!("nothing was applied: {error} (`stockade diff {id} --patch`)"),
+            Error::WrongStatus { status: Status::Applied, .. } => anyhow!("{id} has been applied already"),
+            error if kept::recover(&store, &workspace) => anyhow::Error::from(error).context("nothing was applied"),
             error => error.into(),
         })?;
         print::note(format_args!(
@@ -120,7 +123,11 @@ impl Apply {
             print::count(applied.changes.len(), "change"),
             stage.workspace().display()
         ));
-        super::list("withheld", &applied.withheld);
+        super::list_withheld("withheld", &applied.withheld);
+        super::list(
+            "also changed since staging, which no check saw",
+            &applied.unchecked,
+        );
         if let Err(error) = super::view::remove_scratch(&stage) {
             print::warning(format_args!(
                 "{error:#}; `stockade discard {id}` frees the space"
@@ -128,7 +135,7 @@ impl Apply {
         }
         if self.json {
             print::json(
-                &json!({"id": id, "digest": applied.digest, "changes": applied.changes, "withheld": applied.withheld}),
+                &json!({"id": id, "digest": applied.digest, "changes": applied.changes, "withheld": applied.withheld, "unchecked": applied.unchecked}),
             )?;
         }
         Ok(ExitCode::SUCCESS)
@@ -179,10 +186,14 @@ impl Discard {
                 .into_iter()
                 .map(|info| info.id)
                 .collect(),
-            (_, true) => vec![super::identify(&store, &host, None)?],
+            (_, true) => vec![kept::identify(&store, &host, None)?],
             _ => self.ids,
         };
+        let all = store.list()?;
         for id in &ids {
+            if let Some(info) = all.iter().find(|info| info.id.starts_with(id)) {
+                kept::recover(&store, &info.workspace);
+            }
             store.discard(id)?;
             print::note(format_args!("discarded {id}"));
         }
@@ -193,24 +204,15 @@ impl Discard {
     }
 }
 
-fn sealed(host: &Host, id: Option<&str>) -> Result<Stage> {
-    let stage = super::open(host, id)?;
-    if stage.info().status == Status::Open {
-        bail!(
-            "the run on {0} was cut short before its changes were collected; `stockade check {0}` collects them",
-            stage.id()
-        );
-    }
-    Ok(stage)
-}
-
 fn listed(host: &Host, everywhere: bool) -> Result<Vec<StageInfo>> {
-    let mut kept = super::store(host)?.list()?;
-    if !everywhere {
-        let here = super::staged_workspace(&kept, host)?;
-        kept.retain(|info| Some(&info.workspace) == here.as_ref());
+    let store = super::store(host)?;
+    let mut all = kept::all(&store)?;
+    let here = kept::staged_workspace(&all, host)?;
+    if let Some(here) = &here {
+        kept::recover(&store, here);
     }
-    Ok(kept)
+    all.retain(|info| everywhere || Some(&info.workspace) == here.as_ref());
+    Ok(all)
 }
 
 /// A reader that has seen enough, such as `head`, is no error.

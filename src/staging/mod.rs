@@ -1,19 +1,24 @@
 //! Where a run works: on a private copy that is reviewed afterwards, or in the checkout under a sweep.
 
 pub(crate) mod commands;
+mod kept;
 mod progress;
 mod sweep;
 mod view;
 
+use std::collections::HashSet;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use stockade_changes::{Candidate, Error, Outcome, Stage, StageInfo, StageOptions, Store};
+use stockade_changes::{
+    Candidate, Outcome, Stage, StageOptions, Status, Store, Withheld, WithheldReason, neutralize,
+};
 use stockade_envguard::{Recheck, Redactor};
 use stockade_sandbox::{Host, Policy};
 
+pub(crate) use self::kept::open;
 pub(crate) use self::sweep::Watch;
 pub(crate) use self::view::{View, scratch};
 use crate::exit::Usage;
@@ -96,52 +101,11 @@ pub(crate) fn store(host: &Host) -> Result<Store> {
     Ok(store.with_progress(progress::shown()))
 }
 
-/// The id that was given, else that of this workspace's latest work.
-fn identify(store: &Store, host: &Host, id: Option<&str>) -> Result<String> {
-    if let Some(id) = id {
-        return Ok(id.to_owned());
-    }
-    match staged_workspace(&store.list()?, host)? {
-        Some(workspace) => Ok(store.latest(workspace)?),
-        None => bail!(
-            "there is no staged work for {}; `stockade list --all` shows that of other workspaces",
-            host.current_dir().display()
-        ),
-    }
-}
-
-/// The nearest folder at or above the current one that has staged work, within the same repository.
-fn staged_workspace(kept: &[StageInfo], host: &Host) -> Result<Option<PathBuf>> {
-    let is_staged = |folder: &&Path| kept.iter().any(|info| info.workspace == *folder);
-    let here = host.current_dir().canonicalize()?;
-    let nearest = here
-        .ancestors()
-        .find(|folder| is_staged(folder) || folder.join(".git").exists());
-    Ok(nearest.filter(is_staged).map(Path::to_owned))
-}
-
-/// Opens kept work, and holds it against other processes.
-pub(crate) fn open(host: &Host, id: Option<&str>) -> Result<Stage> {
-    let store = store(host)?;
-    let id = identify(&store, host, id)?;
-    match store
-        .clone()
-        .with_lock_wait(std::time::Duration::ZERO)
-        .get(&id)
-    {
-        Err(Error::Busy(_)) => {
-            print::note(format_args!("waiting for the run that is using {id}"));
-            Ok(store.get(&id)?)
-        }
-        opened => Ok(opened?),
-    }
-}
-
 /// Makes a private copy of the workspace. Where the sandbox cannot lay overlays, it holds copies instead.
 pub(crate) fn stage(settings: &Settings, options: StageOptions) -> Result<Stage> {
     let (store, workspace) = (store(&settings.host)?, workspace(settings)?);
     let overlays = view::overlays_work(settings)?;
-    recover(&store, workspace)?;
+    kept::recover(&store, workspace);
     sweep::report_interrupted(&store, workspace)?;
     let mut stage = store.stage(workspace, options.clone().without_overlays(!overlays))?;
     // The kernel also refuses some folders in particular, such as one with a mount beneath it.
@@ -167,13 +131,6 @@ pub(crate) fn workspace(settings: &Settings) -> Result<&Path> {
         .context("there is no workspace")
 }
 
-fn recover(store: &Store, workspace: &Path) -> Result<()> {
-    if store.recover(workspace)?.is_some() {
-        print::warning("an earlier `stockade apply` was cut short, and has been rolled back");
-    }
-    Ok(())
-}
-
 /// Builds the candidate, less what holds a secret, and says what is in it. End the run's processes first.
 /// Without `secrets` there is no telling what one is, and every change is withheld.
 pub(crate) fn seal(stage: &mut Stage, secrets: Option<&Redactor>) -> Result<Candidate> {
@@ -188,8 +145,49 @@ pub(crate) fn seal(stage: &mut Stage, secrets: Option<&Redactor>) -> Result<Cand
     ));
     list("edits to tests", &candidate.test_edits);
     list("edits to what runs the tests", &candidate.runner_edits);
-    list("withheld, and never applied", &candidate.withheld);
+    list("ignored, so not staged", &candidate.ignored);
+    list_withheld("withheld, and never applied", &candidate.withheld);
+    if candidate
+        .withheld
+        .iter()
+        .any(|item| item.reason == WithheldReason::Secret)
+    {
+        print::note(
+            "a secret is a key, a login, or the value of --secret or of an --env that looks like a credential",
+        );
+    }
     Ok(candidate)
+}
+
+/// Gives a repository one line, so that its many files do not push the rest out of the list.
+fn list_withheld(title: &str, withheld: &[Withheld]) {
+    fn in_repository(item: &Withheld) -> Option<&Path> {
+        let path = item.path.as_ref()?.as_path();
+        (item.reason == WithheldReason::Repository).then_some(path)
+    }
+    let marks: HashSet<_> = withheld
+        .iter()
+        .filter_map(in_repository)
+        .filter(|path| path.ends_with("HEAD") || path.ends_with(".git"))
+        .collect();
+    let tops: HashSet<_> = marks
+        .iter()
+        .filter_map(|mark| mark.parent())
+        .filter(|top| *top != Path::new(""))
+        .collect();
+    let mut seen = HashSet::new();
+    let line = |item: &Withheld| match in_repository(item)
+        .and_then(|path| path.ancestors().filter(|above| tops.contains(above)).last())
+    {
+        Some(top) => seen.insert(top.to_owned()).then(|| {
+            format!(
+                "{}/: a nested or embedded repository",
+                neutralize(&top.to_string_lossy())
+            )
+        }),
+        None => Some(item.to_string()),
+    };
+    list(title, &withheld.iter().filter_map(line).collect::<Vec<_>>());
 }
 
 pub(crate) fn list(title: &str, items: &[impl std::fmt::Display]) {
@@ -255,11 +253,15 @@ impl Place {
                 Kind::Direct(Box::new(Watch::start(settings)?)),
             )
         };
-        Ok(Self {
+        let place = Self {
             policy,
             host: settings.host.clone(),
             kind: Some(kind),
-        })
+        };
+        if let Some(Kind::Staged(stage)) = &place.kind {
+            kept::record_command(stage, settings)?;
+        }
+        Ok(place)
     }
 
     /// The policy to start the sandbox with.
@@ -285,6 +287,13 @@ impl Place {
                         Outcome::Failed
                     },
                 )?;
+                for objection in &candidate.objections {
+                    print::warning(format_args!(
+                        "{}: {}",
+                        Status::from(objection.outcome),
+                        objection.message
+                    ));
+                }
                 print::next(next_commands(stage.id(), outcome == Outcome::Passed));
                 Ok(
                     json!({"id": stage.id(), "outcome": outcome, "digest": candidate.digest, "withheld": candidate.withheld}),

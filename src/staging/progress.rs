@@ -9,23 +9,22 @@ use stockade_changes::{Phase, Progress};
 use crate::print;
 
 const QUIET: Duration = Duration::from_secs(1);
-/// A longer silence than this separates two operations.
-const PAUSE: Duration = Duration::from_secs(2);
+/// A longer silence before a phase separates two operations.
+const PAUSE: Duration = Duration::from_millis(200);
 
 struct Pace {
     interval: Duration,
-    last_heard: Option<Instant>,
+    last_heard: Option<(Instant, Phase)>,
     due: Instant,
 }
 
 impl Pace {
-    fn is_due(&mut self, now: Instant) -> bool {
-        if self
-            .last_heard
-            .replace(now)
-            .is_none_or(|last| now - last > PAUSE)
-        {
-            self.due = now + QUIET;
+    /// Only the time within phases counts: between two, the command or the agent may have run.
+    fn is_due(&mut self, now: Instant, phase: Phase, done: u64) -> bool {
+        match self.last_heard.replace((now, phase)) {
+            Some((_, last)) if last == phase && done > 0 => {}
+            Some((then, _)) if now - then <= PAUSE => self.due += now - then,
+            _ => self.due = now + QUIET,
         }
         let due = now >= self.due;
         if due {
@@ -50,7 +49,7 @@ pub(super) fn shown() -> impl Fn(Progress) + Send + Sync {
     move |progress| {
         if pace
             .try_lock()
-            .is_ok_and(|mut pace| pace.is_due(Instant::now()))
+            .is_ok_and(|mut pace| pace.is_due(Instant::now(), progress.phase, progress.done))
         {
             let doing = match progress.phase {
                 Phase::Listing => "listing",
@@ -79,11 +78,26 @@ mod tests {
             last_heard: None,
             due: start,
         };
-        let heard = [0, 900, 1000, 1400, 1500, 60_000, 60_900, 61_000];
+        let heard = [
+            (0, 0),
+            (900, 1),
+            (1000, 2),
+            (1400, 3),
+            (1500, 4),
+            (3000, 0),
+            (3100, 5),
+            (3900, 6),
+            (4050, 0),
+            (4100, 1),
+            (9000, 2),
+        ];
         let shown: Vec<_> = heard
             .into_iter()
-            .filter(|ms| pace.is_due(start + Duration::from_millis(*ms)))
+            .filter(|(ms, done)| {
+                pace.is_due(start + Duration::from_millis(*ms), Phase::Listing, *done)
+            })
+            .map(|(ms, _)| ms)
             .collect();
-        assert_eq!(shown, [1000, 1500, 61_000]);
+        assert_eq!(shown, [1000, 1500, 9000]);
     }
 }

@@ -39,6 +39,7 @@ impl Watch {
             Ok(store) => store,
             Err(error) => return unswept(format!("{error:#}")),
         };
+        super::kept::recover(&store, workspace);
         report_interrupted(&store, workspace)?;
         let options = SweepOptions::new()
             .hide(&policy.hide)

@@ -24,6 +24,7 @@ mod policy;
 mod run;
 mod scripted;
 mod staged_checks;
+mod staged_recovery;
 mod staging;
 #[path = "../support/mod.rs"]
 mod support;

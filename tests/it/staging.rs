@@ -116,7 +116,8 @@ fn no_auto_accept_a_full_disk_leaves_the_checkout_as_it_was() {
     );
     let said = project.sh(&shlex::try_join(["unshare", "-Urm", "sh", "-ec", &small]).unwrap());
     assert!(
-        said.contains("the disk is full") && said.ends_with("exit 125\na\nold\n"),
+        said.contains("nothing was applied: the disk is full")
+            && said.ends_with("exit 125\na\nold\n"),
         "{said}"
     );
 }
