@@ -9,7 +9,7 @@ use serde::Serialize;
 use stockade_acp::StderrTail;
 use stockade_changes::{Stage, Throwaway};
 use stockade_envguard::{Environment, Grants, Redactor};
-use stockade_sandbox::{Command, Exit, Limit, Pipeline, Policy, Report, Sandbox};
+use stockade_sandbox::{Command, Exit, Limit, Note, Pipeline, Policy, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;
@@ -30,6 +30,9 @@ pub(crate) struct Checked {
     /// The end of its output, redacted and safe for a terminal.
     #[serde(skip)]
     pub(crate) log: String,
+    /// Flags that may help, going by what it printed.
+    #[serde(skip)]
+    hints: Vec<Note>,
 }
 
 /// Runs checks on whatever tree it is given.
@@ -111,7 +114,7 @@ impl<'a> Checker<'a> {
         command: &Pipeline,
         sandbox: impl FnOnce() -> Result<Sandbox>,
     ) -> Checked {
-        let (tail, mut report) = (StderrTail::new(MAX_LOG), None);
+        let (tail, mut report, mut hints) = (StderrTail::new(MAX_LOG), None, Vec::new());
         let prepare = |command: &mut Command| {
             _ = command
                 .envs(self.environment.iter())
@@ -120,12 +123,14 @@ impl<'a> Checker<'a> {
         let ran = sandbox().map(Arc::new).and_then(|sandbox| {
             interrupt::stops(&sandbox);
             report = Some(sandbox.report().clone());
-            Ok(command.run(
+            let ran = command.run(
                 &sandbox,
                 None,
                 prepare,
                 &mut self.secrets.writer(tail.clone()),
-            )?)
+            );
+            hints = sandbox.hints();
+            Ok(ran?)
         });
         let log = tail.text();
         let status = match (interrupt::fault(), ran) {
@@ -151,6 +156,7 @@ impl<'a> Checker<'a> {
             name: command.to_string(),
             status,
             sandbox: report,
+            hints,
             log,
         }
     }
@@ -160,6 +166,7 @@ impl Checked {
     pub(super) fn shown(self) -> Self {
         if self.status != CheckStatus::Passed {
             show::tail("its output ends", &self.log);
+            self.hints.iter().for_each(print::note);
         }
         self
     }

@@ -8,6 +8,7 @@ mod args;
 mod check_flags;
 pub(crate) mod checks;
 pub(crate) mod differential;
+mod ending;
 mod evidence;
 pub(crate) mod home;
 pub(crate) mod interrupt;

@@ -120,7 +120,16 @@ impl Summary {
             ));
         }
         commands.extend((changes > 0).then_some(apply));
-        commands.extend(verify.map(|command| (command, "check the receipt")));
+        commands.extend(verify.map(|command| {
+            (
+                command,
+                if passed {
+                    "check the receipt, after apply"
+                } else {
+                    "check the receipt"
+                },
+            )
+        }));
         commands.push(discard);
         print::next(commands);
     }

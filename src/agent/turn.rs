@@ -3,7 +3,6 @@
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -12,21 +11,19 @@ use stockade_acp::schema::{SessionId, StopReason};
 use stockade_acp::{Client, Error, Limits, SandboxTerminals, SessionConfig, StderrTail};
 use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
-use stockade_sandbox::{Child, Exit, Policy, Report, Sandbox, Stdio};
+use stockade_sandbox::{Policy, Report, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
-use stockade_verdict::{Code, Expect, Fault, FaultKind, NodeRecord, Reason, Task};
+use stockade_verdict::{Code, Expect, Fault, NodeRecord, Reason, Task};
 
 use super::adapter::Agent;
+use super::ending::{PATIENCE, end, first_fault};
+use super::interrupt;
 use super::permissions::{self, Permits};
 use super::show::{self, Transcript};
 use super::sight::{Sight, Witnessed};
 use super::trace::{Trace, scrubbed};
-use super::{checks, interrupt};
-use crate::policy::{Settings, Traffic};
+use crate::policy::Settings;
 use crate::print;
-
-/// How long an agent that hung up gets to exit and to finish its last words.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Who is to do what, and where.
 pub(crate) struct Assignment<'a> {
@@ -381,20 +378,6 @@ fn show_ending(account: &Account, stderr: &StderrTail, secrets: &Redactor) {
     }
 }
 
-/// The cause rather than its symptoms: an agent whose provider fails may crash, wait or claim success.
-fn first_fault(ended: Result<StopReason, Error>, exit: &Exit, traffic: &Traffic) -> Option<Fault> {
-    let provider = || {
-        Some(Fault::new(
-            FaultKind::Provider,
-            traffic.egress.provider_fault()?.to_string(),
-        ))
-    };
-    interrupt::fault()
-        .or_else(provider)
-        .or_else(|| checks::limit_fault(exit))
-        .or_else(|| fault(ended, exit))
-}
-
 /// The tree that the agent sees, under the same patterns as its sandbox.
 pub(crate) fn workspace_files(sandbox: &Sandbox, policy: &Policy) -> Result<Root> {
     let defaults = if policy.default_protections {
@@ -418,40 +401,5 @@ pub(crate) fn workspace_files(sandbox: &Sandbox, policy: &Policy) -> Result<Root
         root.read_only()
     } else {
         root
-    })
-}
-
-/// Ends the agent. One that `hung_up` is probably exiting, and its own status says more than our signal.
-fn end(child: &mut Child, hung_up: bool) -> Result<Exit> {
-    let since = Instant::now();
-    while hung_up && since.elapsed() < PATIENCE && child.try_wait()?.is_none() {
-        std::thread::sleep(Duration::from_millis(10));
-    }
-    child.kill();
-    Ok(child.wait()?)
-}
-
-fn fault(ended: Result<StopReason, Error>, exit: &Exit) -> Option<Fault> {
-    Some(match ended {
-        Ok(StopReason::EndTurn) => return None,
-        Ok(StopReason::MaxTokens) => Fault::new(FaultKind::Limit, "the model ran out of tokens"),
-        Ok(StopReason::MaxTurnRequests) => Fault::new(
-            FaultKind::Limit,
-            "the agent made too many requests to its model",
-        ),
-        Ok(StopReason::Refusal) => Fault::new(FaultKind::Provider, "the model refused to go on"),
-        Ok(StopReason::Cancelled) | Err(Error::Cancelled) => {
-            Fault::new(FaultKind::Cancelled, "the agent stopped before its end")
-        }
-        Ok(other) => Fault::new(
-            FaultKind::Protocol,
-            format!("the agent stopped for the reason {other:?}"),
-        ),
-        Err(Error::Closed | Error::Io(_)) => {
-            Fault::new(FaultKind::Crash, format!("the agent hung up, and {exit}"))
-        }
-        Err(error @ Error::Timeout { .. }) => Fault::new(FaultKind::Timeout, error.to_string()),
-        Err(error @ Error::Limit { .. }) => Fault::new(FaultKind::Limit, error.to_string()),
-        Err(error) => Fault::new(FaultKind::Protocol, error.to_string()),
     })
 }

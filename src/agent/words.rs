@@ -42,6 +42,12 @@ const SETTLED: [&str; 17] = [
     "home",
 ];
 
+/// Ways of saying one thing. A later command that uses one drops the others.
+const ALTERNATIVES: [&[&str]; 2] = [
+    &["signing-key", "signing-command", "signing-public-key"],
+    &["setup-host", "setup-network"],
+];
+
 /// Arguments, both parsed and as words.
 #[derive(Debug)]
 pub(crate) struct Spelled<T> {
@@ -167,9 +173,19 @@ impl Words {
                 "{what} was settled when the work was staged; leave it out, or start a new run"
             )));
         }
-        let list = self
-            .list
-            .iter()
+        let is_replaced = |word: &&Word| {
+            let rivals = ALTERNATIVES
+                .iter()
+                .find(|flags| flags.contains(&&*word.flag));
+            rivals.is_some_and(|flags| {
+                later
+                    .list
+                    .iter()
+                    .any(|new| new.flag != word.flag && flags.contains(&&*new.flag))
+            })
+        };
+        let earlier = self.list.iter().filter(|word| !is_replaced(word));
+        let list = earlier
             .chain(&later.list)
             .filter(|word| word.flag != "id")
             .cloned()

@@ -206,6 +206,10 @@ fn signer_trust_a_key_that_the_agent_could_read_is_refused() {
         .exits(125)
         .says("sign");
     project.stockade("apply").exits(125);
+    project
+        .stockade("check")
+        .args(["--signing-key", "../home/key"])
+        .exits(0);
 }
 
 #[test]
@@ -274,4 +278,47 @@ fn differential_a_fix_or_regression_needs_three_agreeing_runs_on_each_tree() {
         ["runs-disagree"]
     );
     compare("--check-fix", "ls new").arg("--direct").exits(2);
+}
+
+#[test]
+fn fail_closed_a_killed_turn_shows_in_the_last_receipt() {
+    let project = Project::new();
+    let steps = [
+        shell("test -e killed || { touch killed; echo 1 > /tmp/first; }"),
+        Step::say("waiting.\n"),
+        shell("test ! -e /tmp/first || sleep 600"),
+        verdict(true),
+    ];
+    signal_at(
+        project.agent(steps, "true").args(["--network", "host"]),
+        "| waiting.",
+        "KILL",
+    );
+    let last = project
+        .stockade("agent")
+        .args(["--continue", "--json", "--network", "none"])
+        .exits(0)
+        .json();
+    assert_eq!(
+        predicate(&project, &last)["run"]["sandboxes"][0]["network"],
+        "host"
+    );
+    verify(&project, &last, LOCAL_KEY).exits(0);
+    verify(&project, &last, LOCAL_KEY)
+        .args(["--require-layer", "network-namespace"])
+        .exits(1);
+}
+
+#[test]
+fn inconclusive_when_a_direct_check_changes_the_source_under_the_next() {
+    let project = Project::new();
+    project.write("answer", "bad\n");
+    let mut agent = project.direct([verdict(true)], "sed -i s/bad/good/ answer");
+    agent.args([
+        "--check",
+        "grep good answer",
+        "--check",
+        "sed -i s/good/bad/ answer",
+    ]);
+    assert_eq!(agent.exits(3).reasons(), ["tree-unverified"]);
 }

@@ -118,16 +118,32 @@ impl Run {
                 Ok((Some(candidate.digest), outcome::objections(candidate)))
             }
             Site::Direct(start) => {
-                let now = Snapshot::options()
-                    .rules(start.rules())
-                    .cache(start)
-                    .take(staging::workspace(&job.settings)?);
-                let tree = now
-                    .and_then(|now| now.digest())
-                    .map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()));
-                // A check runs the agent's code, which can plant as well as the agent can.
+                let workspace = staging::workspace(&job.settings)?;
+                let digest = || {
+                    let now = Snapshot::options()
+                        .rules(start.rules())
+                        .cache(start)
+                        .take(workspace);
+                    now.and_then(|now| now.digest())
+                        .map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
+                };
+                let (tree, mut moved) = (digest(), None);
+                // A check runs the agent's code, which can plant, or rig the next check, as well as the agent can.
                 let watch = Watch::start(&job.settings)?;
-                seen.checks = checker.in_place(checks);
+                for check in checks.chunks(1) {
+                    if let Some(last) = seen
+                        .checks
+                        .last()
+                        .filter(|_| moved.is_none() && digest() != tree)
+                    {
+                        let what = format!(
+                            "`{}` changed the source under the next check; have git ignore what it writes, or use --staged",
+                            last.name
+                        );
+                        moved = Some(Reason::new(Code::TreeUnverified, what).about(&last.name));
+                    }
+                    seen.checks.extend(checker.in_place(check));
+                }
                 seen.sweeps.extend(watch.finish()?);
                 let planted = seen
                     .sweeps
@@ -142,7 +158,7 @@ impl Run {
                 });
                 Ok((
                     tree.clone().ok(),
-                    tree.err().into_iter().chain(planted).collect(),
+                    tree.err().into_iter().chain(moved).chain(planted).collect(),
                 ))
             }
         }

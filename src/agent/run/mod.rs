@@ -185,8 +185,15 @@ impl Run {
         match cleared.and_then(|()| self.attempt(None, attempts)) {
             Ok(summary) => self.finish(summary),
             Err(error) => {
-                if let (Site::Staged(stage), 0) = (self.site, self.record.turns) {
-                    staging::discard(&self.job.settings.host, *stage)?;
+                match self.site {
+                    Site::Staged(stage) if self.record.turns == 0 => {
+                        staging::discard(&self.job.settings.host, *stage)?
+                    }
+                    Site::Staged(_) => print::next([(
+                        format!("stockade check {}", self.id),
+                        "the work is kept; give it an outcome once the error below is mended",
+                    )]),
+                    Site::Direct(_) => {}
                 }
                 Err(error)
             }

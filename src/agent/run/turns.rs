@@ -3,7 +3,7 @@
 use anyhow::Result;
 use serde_json::json;
 use stockade_envguard::{Recheck, Redactor};
-use stockade_verdict::receipt::Artifact;
+use stockade_verdict::receipt::{Artifact, Confinement};
 use stockade_verdict::{Code, Fault, FaultKind, Reason};
 
 use super::{Run, Site};
@@ -53,7 +53,13 @@ impl Run {
         self.record.is_set_up = true;
         let cut_short = self.cut_short();
         let earlier = std::mem::replace(&mut self.record.last_turn, cut_short);
-        self.save()?;
+        // A turn that is killed shapes the tree too, and no layer can be vouched for.
+        let mut unknown = Confinement::new("agent, cut short", policy.backend, [""; 0]);
+        unknown.network = Some(policy.network.to_string());
+        self.record.sandboxes.push(unknown);
+        let saved = self.save();
+        self.record.sandboxes.pop();
+        saved?;
 
         let (prompt, news) = self.prompts(more.as_deref());
         let Job {
