@@ -33,7 +33,7 @@ pub(super) fn sign(kept: &Kept) -> Result<()> {
     let mut run = Record::of(&mission)?
         .run
         .timed(started, started.elapsed().unwrap_or_default());
-    run.policy = serde_json::to_value(&crew.settings.sandbox)?;
+    run.policy = receipt::policy(&crew.settings, true);
     if let Some(stage) = &mut stage {
         let candidate = stage.candidate()?;
         receipt::describe(&mut run, &candidate, stage.rules())?;

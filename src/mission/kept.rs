@@ -63,7 +63,7 @@ impl Kept {
             &format!("{}{}", source.text(), serde_json::to_string(&plan)?),
         )?;
         crew.require_all()?;
-        crew.signing()?;
+        crew.signing()?.probe()?;
         let words = options
             .words
             .kept(&crew.grants.redactor()?)

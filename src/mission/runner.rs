@@ -10,7 +10,7 @@ use stockade_acp::permission::Mode;
 use stockade_changes::Stage;
 use stockade_envguard::{Recheck, Redactor};
 use stockade_mission::{Dispatch, Mission, Status};
-use stockade_verdict::receipt::Agent;
+use stockade_verdict::receipt::{Agent, Confinement};
 use stockade_verdict::{CheckStatus, Code, Digest, Reason, Role};
 
 use super::crew::Crew;
@@ -96,7 +96,7 @@ impl<'a> Runner<'a> {
         if !mission.awaits_closing() || !objections.is_empty() {
             return Ok(());
         }
-        self.crew.signing()?;
+        self.crew.signing()?.probe()?;
         let checked = Checker::new(&self.crew.settings, &self.crew.grants)?
             .on_candidate(&self.stage, &self.crew.checks);
         if interrupt::fault().is_some() {
@@ -227,7 +227,20 @@ impl<'a> Runner<'a> {
 
     fn work(&mut self, mission: &Mission, dispatch: &Dispatch) -> Result<()> {
         self.stage.reopen()?;
-        let mut turn = node::work(&self.crew, &self.stage, mission, dispatch)?;
+        // If this process is killed, the turn has shaped the tree and nothing says what confined it.
+        let unknown = Confinement::new(
+            format!("{} (cut short)", dispatch.task().id),
+            self.crew.settings.sandbox.backend,
+            [""; 0],
+        );
+        self.kept.store.update(|mission| {
+            Record::change(mission, |record| record.run.sandboxes.push(unknown))
+        })?;
+        let turn = node::work(&self.crew, &self.stage, mission, dispatch);
+        self.kept
+            .store
+            .update(|mission| Record::change(mission, |record| drop(record.run.sandboxes.pop())))?;
+        let mut turn = turn?;
         let (tree, objections) =
             self.seal((turn.login != Some(Recheck::Unreadable)).then_some(&turn.redactor))?;
         // An edit to a runner is the operator's to allow, and no fault of this turn.

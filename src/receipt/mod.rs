@@ -6,11 +6,12 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
 use stockade_changes::{Candidate, IgnoreRules};
 use stockade_envguard::Redactor;
 use stockade_sandbox::{Access, Backend, Policy, Report};
 use stockade_verdict::receipt::{
-    Confinement, Exposed, PublicKey, Receipt, Run, Signer, SigningKey,
+    Confinement, Exposed, PublicKey, Receipt, Run, Signer, SigningKey, probe,
 };
 use stockade_verdict::{Digest, Sealed, Unsealed};
 
@@ -115,6 +116,11 @@ impl Signing {
         })
     }
 
+    /// Signs a fixed text, so that a broken signer costs no run.
+    pub(crate) fn probe(&self) -> Result<()> {
+        probe(&*self.signer).context("cannot sign, so nothing was started")
+    }
+
     /// Redacts and signs a run's receipt, and puts it at `path`, whole or not at all. A link that is
     /// there is replaced, not followed. This fills in `run.harness`, and `run.label` from `--label`.
     pub(crate) fn write(
@@ -170,4 +176,36 @@ pub(crate) fn describe(run: &mut Run, candidate: &Candidate, rules: &IgnoreRules
     run.runner_edits = names(&candidate.runner_edits);
     run.withheld = candidate.withheld.iter().map(ToString::to_string).collect();
     Ok(())
+}
+
+/// The sandbox's policy, and beside it the flags that a sandbox knows nothing of.
+pub(crate) fn policy(settings: &Settings, staged: bool) -> Value {
+    let (policy, keys) = (&settings.sandbox, &settings.keys);
+    // JSON has no place for a path that is not UTF-8.
+    let mut asked =
+        serde_json::to_value(policy).unwrap_or_else(|_| json!({"sandbox": format!("{policy:?}")}));
+    let names = |items: &mut dyn Iterator<Item = String>| Value::from_iter(items);
+    let rest = [
+        ("staged", json!(staged)),
+        (
+            "allow-host",
+            names(&mut keys.allow_host.iter().map(ToString::to_string)),
+        ),
+        (
+            "env",
+            names(&mut keys.env.iter().map(|variable| variable.name().to_owned())),
+        ),
+        ("secret", json!(keys.secret)),
+        ("login", json!(keys.login == Some(true))),
+        ("permissions", json!(keys.permissions)),
+        ("permission-rule", json!(keys.permission_rule)),
+        ("authorizer", json!(keys.authorizer.is_some())),
+        ("allow-terminal", json!(keys.allow_terminal == Some(true))),
+        (
+            "unrestricted-agent",
+            json!(keys.unrestricted_agent == Some(true)),
+        ),
+    ];
+    rest.into_iter().for_each(|(key, value)| asked[key] = value);
+    asked
 }

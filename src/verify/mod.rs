@@ -1,21 +1,23 @@
 //! `stockade verify`: receipts, offline, against your own list of keys.
 
 mod show;
+mod tree;
 
-use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use stockade_changes::{IgnoreRules, Snapshot};
+use stockade_changes::IgnoreRules;
 use stockade_sandbox::{Backend, Layer};
+use stockade_verdict::Outcome;
 use stockade_verdict::receipt::{
-    Action, Error, Exposed, LabelReport, Labels, Level, PublicKey, Requirements, Trust, Verified,
+    Action, Error, ErrorKind, Exposed, LabelReport, Labels, Level, PublicKey, Requirements, Trust,
+    Verified,
 };
-use stockade_verdict::{Digest, Outcome};
 
+use self::tree::Tree;
 use crate::exit::{self, Usage};
-use crate::{print, receipt};
+use crate::print;
 
 /// Verify receipts, offline, against keys that you trust
 #[derive(Debug, clap::Args)]
@@ -24,7 +26,7 @@ use crate::{print, receipt};
 )]
 #[command(group = clap::ArgGroup::new("keys").required(true).args(["key", "trust"]))]
 pub(crate) struct Args {
-    /// The receipts
+    /// The receipts, or folders that hold a receipt.json
     #[arg(value_name = "RECEIPT", required = true)]
     receipts: Vec<PathBuf>,
     /// A public key to trust, at the level same-user
@@ -107,7 +109,12 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let mut verifier = Verifier {
         args: &args,
         trust,
-        trees: HashMap::new(),
+        tree: args
+            .tree
+            .as_deref()
+            .map(Tree::read)
+            .transpose()
+            .context("cannot read --tree")?,
     };
     let mut rows = Vec::new();
     let mut only = None;
@@ -157,14 +164,18 @@ fn trust(args: &Args) -> Result<Trust, Error> {
 struct Verifier<'a> {
     args: &'a Args,
     trust: Trust,
-    /// The digest of `--tree` under each set of ignore rules that was met.
-    trees: HashMap<Digest, Digest>,
+    tree: Option<Tree>,
 }
 
 impl Verifier<'_> {
     /// The outer error is ours; the inner one is the receipt's.
     fn verify(&mut self, path: &Path) -> Result<Result<Verified, Flaw>> {
         let args = self.args;
+        let path = if path.is_dir() {
+            &path.join("receipt.json")
+        } else {
+            path
+        };
         let verified = match self.trust.verify_file(path) {
             Ok(verified) => verified,
             Err(error) => return Ok(Err(error.into())),
@@ -183,7 +194,7 @@ impl Verifier<'_> {
             .iter()
             .map(Layer::to_string)
             .fold(required, Requirements::layer);
-        if let Some(folder) = &args.tree {
+        if let Some(tree) = &mut self.tree {
             let Ok(rules) =
                 serde_json::from_value::<Option<IgnoreRules>>(verified.run().ignore_rules.clone())
             else {
@@ -192,7 +203,18 @@ impl Verifier<'_> {
                     "its ignore rules cannot be read".into(),
                 )));
             };
-            required = required.tree(self.digest(folder, &rules.unwrap_or_default())?);
+            match tree
+                .digest(&rules.unwrap_or_default())
+                .context("cannot read --tree")?
+            {
+                Ok(digest) => required = required.tree(digest),
+                Err(path) => {
+                    return Ok(Err(Flaw(
+                        ErrorKind::WrongTree.to_string(),
+                        format!("{path} is part of this tree, and the run ignored it"),
+                    )));
+                }
+            }
         }
         let met = verified
             .require(&required)
@@ -204,21 +226,6 @@ impl Verifier<'_> {
                 None => Ok(()),
             });
         Ok(met.map(|()| verified).map_err(Flaw::from))
-    }
-
-    /// The rules are the receipt's: the tree's own could hide a file that was added to it.
-    fn digest(&mut self, folder: &Path, rules: &IgnoreRules) -> Result<Digest> {
-        let key = Digest::of(serde_json::to_vec(rules)?);
-        if let Some(known) = self.trees.get(&key) {
-            return Ok(*known);
-        }
-        let digest = Snapshot::options()
-            .rules(rules)
-            .take(folder)
-            .and_then(|snapshot| snapshot.digest());
-        let digest = receipt::digest(digest.context("cannot read --tree")?);
-        self.trees.insert(key, digest);
-        Ok(digest)
     }
 }
 

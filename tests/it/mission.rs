@@ -336,7 +336,12 @@ fn advance_carries_on_after_a_crash_or_ctrl_c() {
             project.mission("advance").exits(0).json()["tasks"][0]["turns"],
             1
         );
-        project.mission("close").exits(0);
+        let closed = project.mission("close").exits(0).json();
+        // Nothing is known of what confined a turn that was killed.
+        project
+            .verify_mission(&closed)
+            .args(["--require-layer", "seccomp"])
+            .exits(i32::from(signal == "KILL"));
     }
 }
 
@@ -373,9 +378,15 @@ fn signer_trust_a_key_or_a_signing_command_that_an_agent_can_reach_is_refused() 
         .json();
     assert_eq!(verified["receipts"][0]["label"], "nightly");
 
-    start("--signing-command false --signing-public-key key.pub").exits(0);
+    start("--signing-command false --signing-public-key key.pub")
+        .exits(125)
+        .says("cannot sign");
+    start("--signing-key ../outside/key").exits(0);
+    project.sh("mv ../outside/key ../outside/away");
     project
         .mission("abort")
         .exits(125)
         .says("is aborted, but has no receipt yet");
+    project.sh("mv ../outside/away ../outside/key");
+    assert!(project.mission("abort").exits(0).json()["receipt"].is_string());
 }

@@ -134,6 +134,25 @@ fn only_the_checked_tree_matches() {
 }
 
 #[test]
+fn a_committed_file_that_the_run_ignored_does_not_match() {
+    let desk = Desk::new();
+    desk.0.commit();
+    desk.0.write(".git/info/exclude", "conftest.py\n");
+    desk.receipt("out/receipt.json", "ci", "one", Some(0));
+    desk.0.sh("git clone -q . ../outside/clone");
+    let line = "out --key ci.pub --tree clone";
+    for path in ["target/build.rs", "conftest.py"] {
+        desk.stockade(&format!("verify {line}")).exits(0);
+        desk.file(&format!("clone/{path}"), "");
+        desk.0
+            .sh(&format!("cd ../outside/clone; git add -f {path}"));
+        desk.invalid(line, "wrong-tree");
+        desk.0
+            .sh(&format!("cd ../outside/clone; git rm -qf {path}"));
+    }
+}
+
+#[test]
 fn signer_trust_and_requirements_decide_validity() {
     let desk = Desk::new();
     desk.receipt("r", "ci", "ci", Some(0));

@@ -4,7 +4,6 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
 use stockade_verdict::receipt::{self as signed, Artifact};
 use stockade_verdict::{Digest, Outcome, Sealed, Unsealed};
 
@@ -87,7 +86,7 @@ impl Run {
         run.artifacts.clone_from(&record.follow_ups);
         run.frozen.clone_from(&job.frozen);
         run.setup = job.setup.commands.iter().map(ToString::to_string).collect();
-        run.policy = self.asked_for();
+        run.policy = receipt::policy(&job.settings, self.site.stage().is_some());
         match (&self.site, &self.seen.candidate) {
             (Site::Staged(stage), Some(candidate)) => {
                 receipt::describe(&mut run, candidate, stage.rules())?;
@@ -105,38 +104,6 @@ impl Run {
             (Site::Staged(_), None) => {}
         }
         Ok(run)
-    }
-
-    /// The sandbox's policy, and beside it the flags that a sandbox knows nothing of.
-    fn asked_for(&self) -> Value {
-        let (policy, keys) = (&self.job.settings.sandbox, &self.job.settings.keys);
-        // JSON has no place for a path that is not UTF-8.
-        let mut asked = serde_json::to_value(policy)
-            .unwrap_or_else(|_| json!({"sandbox": format!("{policy:?}")}));
-        let names = |items: &mut dyn Iterator<Item = String>| Value::from_iter(items);
-        let rest = [
-            ("staged", json!(self.site.stage().is_some())),
-            (
-                "allow-host",
-                names(&mut keys.allow_host.iter().map(ToString::to_string)),
-            ),
-            (
-                "env",
-                names(&mut keys.env.iter().map(|variable| variable.name().to_owned())),
-            ),
-            ("secret", json!(keys.secret)),
-            ("login", json!(keys.login == Some(true))),
-            ("permissions", json!(keys.permissions)),
-            ("permission-rule", json!(keys.permission_rule)),
-            ("authorizer", json!(keys.authorizer.is_some())),
-            ("allow-terminal", json!(keys.allow_terminal == Some(true))),
-            (
-                "unrestricted-agent",
-                json!(keys.unrestricted_agent == Some(true)),
-            ),
-        ];
-        rest.into_iter().for_each(|(key, value)| asked[key] = value);
-        asked
     }
 
     /// For work that passed, it also matches the checkout, once that has been applied.

@@ -100,7 +100,19 @@ impl Source {
         )
     }
 
-    fn at_line(&self, line: usize, message: String) -> Error {
+    fn at_line(&self, line: usize, mut message: String) -> Error {
+        let mut characters = self
+            .text
+            .lines()
+            .nth(line.saturating_sub(1))
+            .unwrap_or_default()
+            .chars();
+        if let Some(pasted) = characters.find(|c| "\u{a0}\u{200b}“”".contains(*c)) {
+            message += &format!(
+                " (the line has U+{:04X}, which is no plain space or quote)",
+                u32::from(pasted)
+            );
+        }
         Error::Plan {
             file: self.name.clone(),
             line,

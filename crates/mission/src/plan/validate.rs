@@ -36,6 +36,12 @@ impl Plan {
                 &assertion.id,
                 &format!("assertions/{index}"),
             )?;
+            if assertion.text.trim().is_empty() {
+                return Err(Mistake(
+                    format!("assertions/{index}/text"),
+                    format!("say what `{}` asserts", assertion.id),
+                ));
+            }
         }
         // The reviewer and the judges claim their names first, so a clash is reported where it can be fixed.
         let (fixed, written): (Vec<_>, Vec<_>) = self

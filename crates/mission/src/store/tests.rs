@@ -59,7 +59,7 @@ fn act(store: &Store, action: &str, log: &Path) -> Result<(), Error> {
     };
     match action {
         "create" => create(store),
-        "dispatch" => store.update(|mission| Ok(drop(mission.dispatch(1)))),
+        "dispatch" => store.update(|mission| Ok(mission.dispatch(1))).map(drop),
         "recover" => store.runner().map(drop),
         "decide" => store.update(|mission| mission.decide(None, &retry)),
         "abort" => store.update(|mission| {

@@ -32,6 +32,12 @@ pub(crate) fn parse(text: &str) -> Result<Plan, Error> {
 fn a_mistake_is_refused_with_its_line() {
     for (from, to, says) in [
         ("checks = [\"test\"]", "checks = []", "line 3: only a check"),
+        (
+            "text = \"A\"",
+            "text = \"\"",
+            "line 4: say what `a` asserts",
+        ),
+        ("id = \"v2\"", "id\u{a0}= \"v2\"", "U+00A0"),
         ("checks = [\"test\"]", "", "line 1: only a check"),
         (
             "depends = [\"w\"]",

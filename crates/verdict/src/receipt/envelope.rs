@@ -42,16 +42,28 @@ pub(super) fn message(payload: &[u8]) -> Vec<u8> {
     [head.as_bytes(), payload].concat()
 }
 
-pub(super) fn seal(payload: &[u8], signer: &dyn Signer) -> Result<String, Error> {
-    let (message, key) = (message(payload), signer.public_key());
-    let signature = signer.sign(&message).map_err(|error| {
+/// Has a signer sign a fixed text that is no receipt, so that a broken one is found before a run.
+///
+/// # Errors
+/// When it fails, or its signature does not verify under its public key.
+pub fn probe(signer: &dyn Signer) -> Result<(), Error> {
+    sign(b"stockade: a test of this signer", signer).map(drop)
+}
+
+fn sign(message: &[u8], signer: &dyn Signer) -> Result<[u8; 64], Error> {
+    let signature = signer.sign(message).map_err(|error| {
         ErrorKind::Signer
             .saying("the signer failed")
             .caused_by(error)
     })?;
-    if !key.signed(&message, &signature) {
+    if !signer.public_key().signed(message, &signature) {
         return Err(ErrorKind::Signer.saying("the signer's signature does not verify under its public key; check that the two belong together"));
     }
+    Ok(signature)
+}
+
+pub(super) fn seal(payload: &[u8], signer: &dyn Signer) -> Result<String, Error> {
+    let (signature, key) = (sign(&message(payload), signer)?, signer.public_key());
     let envelope = Envelope {
         payload_type: PAYLOAD_TYPE.to_owned(),
         payload: STANDARD.encode(payload),

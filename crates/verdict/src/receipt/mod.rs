@@ -35,6 +35,7 @@ mod trust;
 #[cfg(feature = "trust-file")]
 mod trust_file;
 
+pub use envelope::probe;
 pub use error::{Error, ErrorKind};
 pub use exposed::Exposed;
 pub use key::{PublicKey, Signer, SigningKey};

@@ -49,7 +49,16 @@ pub(super) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
             .and_then(|span| text.get(..span.start))
             .unwrap_or_default();
         let line = before.matches('\n').count() + 1;
-        ErrorKind::Malformed.saying(format!("{path:?}, line {line}: {}", error.message()))
+        let pasted = text
+            .lines()
+            .nth(line - 1)
+            .is_some_and(|line| line.contains(['\u{a0}', '“', '”']));
+        let hint = if pasted {
+            "; retype its spaces and quotes, which are not plain ones"
+        } else {
+            ""
+        };
+        ErrorKind::Malformed.saying(format!("{path:?}, line {line}: {}{hint}", error.message()))
     })
 }
 
@@ -88,7 +97,10 @@ impl Trust {
             trust = key
                 .and_then(|key| {
                     trust.key(
-                        entry.name.unwrap_or_else(|| format!("{:.16}", key.id())),
+                        entry
+                            .name
+                            .filter(|name| !name.is_empty())
+                            .unwrap_or_else(|| format!("{:.16}", key.id())),
                         key,
                         entry.level,
                     )
