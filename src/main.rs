@@ -3,6 +3,10 @@
 //! Each command is a module with its own `Args` and `main`.
 
 #![forbid(unsafe_code)]
+#![allow(
+    rustdoc::broken_intra_doc_links,
+    reason = "comments on arguments are help text, where brackets mark what is optional"
+)]
 
 mod acp;
 mod agent;
