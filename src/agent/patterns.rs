@@ -53,7 +53,7 @@ fn started(stage: &[String]) -> impl Iterator<Item = &String> {
 
 /// Patterns start at the workspace's top. One that was typed as an absolute path is mended, and one
 /// that makes sense only from the current folder is refused, since it would guard nothing.
-pub(super) fn anchored(flag: &str, pattern: &str, settings: &Settings) -> Result<String> {
+pub(crate) fn anchored(flag: &str, pattern: &str, settings: &Settings) -> Result<String> {
     let named = staging::workspace(settings)?;
     let workspace = named.canonicalize()?;
     let fixed_part = |pattern: &Path| -> PathBuf {

@@ -80,7 +80,7 @@ pub(super) async fn run(
     let answer: Value = serde_json::from_slice(&printed)
         .with_context(|| format!("`stockade mission {command}` ended with {status}"))?;
     match answer["error"]["message"].as_str() {
-        Some(message) => bail!("{message}"),
+        Some(message) => bail!(message.replace("/dev/stdin", "the patch")),
         None => Ok(answer),
     }
 }

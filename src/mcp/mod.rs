@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
     ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -127,6 +127,10 @@ impl Server {
                     note,
                     patch,
                 } => {
+                    ensure!(
+                        patch.is_some() == (decision.word() == "patch"),
+                        "give `patch` with the decision patch, and with no other"
+                    );
                     let mut words = vec![decision.word().to_owned()];
                     words.extend(item.map(|item| format!("--item={item}")));
                     words.extend(tasks.iter().map(|task| format!("--task={task}")));

@@ -1,19 +1,20 @@
 //! A mission in the state folder. It has the id of its staged work.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use stockade_changes::Stage;
 use stockade_confine::Root;
 use stockade_envguard::Fingerprint;
-use stockade_mission::{Error, Mission, Plan, Source, Store};
+use stockade_mission::{Error, Mission, Plan, Source, Store, TaskState};
 use stockade_sandbox::Host;
 use stockade_verdict::Digest;
 use stockade_verdict::receipt::{Artifact, Run};
 
 use super::crew::{Crew, Spelling};
+use crate::agent::patterns;
 use crate::agent::words::Words;
 use crate::{receipt, staging};
 
@@ -70,11 +71,16 @@ impl Kept {
             .followed_by(&Words::default())?;
         let workspace = staging::workspace(settings)?.canonicalize()?;
 
+        let frozen = terms
+            .frozen
+            .iter()
+            .map(|pattern| patterns::anchored("frozen", pattern, settings));
         let mut wanted = options
             .given
             .staging
             .options(settings)
-            .frozen(&terms.frozen)
+            .frozen(frozen.collect::<Result<Vec<_>>>()?)
+            .runner(patterns::scripts(settings, &crew.checks)?)
             .allow_runner_edits(terms.allow_runner_edits);
         wanted = crew
             .agents
@@ -224,6 +230,28 @@ impl Kept {
     /// Whether the secrets are still those of the start. If not, the earlier ones cannot be recognised.
     pub(super) fn has_same_credentials(&self, crew: &Crew) -> Result<bool> {
         Ok(crew.fingerprint()? == self.origin.credentials)
+    }
+
+    /// Takes back the tasks of a runner that has died. One that lives keeps them.
+    pub(super) fn reclaim(self) -> Result<Self> {
+        if self
+            .store
+            .read()?
+            .tasks()
+            .iter()
+            .any(|(_, state)| *state == TaskState::Running)
+        {
+            let _ = self.store.clone().with_lock_wait(Duration::ZERO).runner();
+        }
+        Ok(self)
+    }
+
+    /// Whether its changes have been neither applied nor discarded.
+    pub(super) fn is_staged(&self) -> Result<bool> {
+        let stages = staging::store(&Host::current()?)?.list()?;
+        Ok(stages
+            .iter()
+            .any(|stage| stage.id == self.id && stage.status != stockade_changes::Status::Applied))
     }
 
     pub(super) fn receipt(&self) -> PathBuf {

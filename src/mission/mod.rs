@@ -21,6 +21,8 @@ pub(crate) use self::show::summary;
 use crate::exit::{self, Usage};
 use crate::print;
 
+const GONE: &str =
+    "this mission's changes were applied or discarded, so only `stockade mission abort` is left";
 const NEEDS_ATTENTION: u8 = 4;
 
 /// Run several agents to one plan, and close only on what was proved
@@ -99,7 +101,7 @@ enum Answer {
 
 impl Which {
     fn find(&self) -> Result<Kept> {
-        Kept::find(&Host::current()?, self.id.as_deref())
+        Kept::find(&Host::current()?, self.id.as_deref())?.reclaim()
     }
 }
 
@@ -154,7 +156,11 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     } else {
         show::table(&kept, &mission)?;
     }
-    show::next(&kept, &mission);
+    if kept.is_staged()? {
+        show::next(&kept, &mission);
+    } else if mission.status() == Status::Running {
+        print::note(GONE);
+    }
     Ok(code(&mission).into())
 }
 
@@ -224,20 +230,6 @@ impl Decide {
         };
         kept.crew(&kept.store.read()?)?
             .refuse_secret("the decision", &text)?;
-        if kept
-            .store
-            .read()?
-            .tasks()
-            .iter()
-            .any(|(_, state)| *state == stockade_mission::TaskState::Running)
-        {
-            // If its runner has died, this takes the task back. If not, the decision is refused.
-            let _ = kept
-                .store
-                .clone()
-                .with_lock_wait(std::time::Duration::ZERO)
-                .runner();
-        }
         kept.store
             .update(|mission| mission.decide(self.item, &decision))
             .map_err(usage)?;

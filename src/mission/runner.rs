@@ -53,6 +53,9 @@ impl<'a> Runner<'a> {
         if mission.status() != Status::Running {
             bail!("{} is {}", kept.id, mission.status());
         }
+        if !kept.is_staged()? {
+            bail!(super::GONE);
+        }
         let crew = kept.crew(&mission)?;
         crew.require_all()?;
         let mut stage = staging::open(&crew.settings.host, Some(&kept.id))?;
@@ -291,6 +294,16 @@ impl<'a> Runner<'a> {
                 .map(|(name, version)| format!("{name} {version}")),
             account.model,
         );
+        let failed = account
+            .node
+            .verdict
+            .iter()
+            .flat_map(|verdict| &verdict.items)
+            .filter(|item| !item.passed);
+        let failed: String = failed
+            .map(|item| format!(", and fails {}", item.id))
+            .collect();
+        print::note(format_args!("{} has ended{failed}", task.id));
         let mut taken = stockade_verdict::Turn::new(&task.id, tree, account.node);
         (taken.faults, taken.objections) = (account.faults, account.objections);
         let login_changed = taken

@@ -331,6 +331,7 @@ fn advance_carries_on_after_a_crash_or_ctrl_c() {
         let mut advance = project.advancing(1);
         project.sh(&format!("kill -{signal} {}", advance.id()));
         assert!(!advance.wait().unwrap().success());
+        assert_eq!(project.states()[0], "ready");
         project.write("../outside/go", "");
         assert_eq!(
             project.mission("advance").exits(0).json()["tasks"][0]["turns"],

@@ -121,11 +121,32 @@ fn closure_a_replayed_token() {
 
 #[test]
 fn closure_edited_tests() {
-    with(
+    let mut plan = plan_with(
         "worker",
         [Step::write("check.sh", "true\n"), submit(true, &[])],
-        "frozen-changed",
     );
+    let project = Project::with_plan(&plan);
+    plan["frozen"] = json!([project.workspace.join("check.sh")]);
+    project.write("../outside/plan.json", &plan.to_string());
+    project.start_mission().exits(0);
+    seals_nothing(project, "frozen-changed");
+
+    plan["frozen"] = json!([]);
+    let project = Project::started(&plan);
+    project.mission("advance").exits(0);
+    assert!(
+        project
+            .mission("close")
+            .exits(3)
+            .reasons()
+            .contains(&"runner-edited".to_owned())
+    );
+    project.stockade("discard").exits(0);
+    project
+        .mission("close")
+        .exits(125)
+        .says("only `stockade mission abort`");
+    project.mission("abort").exits(0);
 }
 
 #[test]

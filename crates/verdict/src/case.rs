@@ -101,6 +101,9 @@ pub struct Turn {
     pub step: String,
     /// The tree that the verdict was given on. For a worker, the tree that it left.
     pub tree: Option<Digest>,
+    /// How many of the case's turns had ended when this one began. It came after those alone.
+    #[serde(default)]
+    pub after: usize,
     /// What the agent submitted, and what it was served.
     pub node: NodeRecord,
     /// What kept the turn from ending normally.
@@ -110,10 +113,11 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// A turn that ended normally.
+    /// A turn that ended normally, and that is not known to have begun after any other.
     pub fn new(step: impl Into<String>, tree: Digest, node: NodeRecord) -> Self {
         Self {
             step: step.into(),
+            after: 0,
             tree: Some(tree),
             node,
             faults: Vec::new(),
@@ -141,6 +145,7 @@ impl Case {
         };
         let turn = Turn {
             step: step.id.clone(),
+            after: 0,
             tree: attempt.tree,
             node: attempt.node.clone(),
             faults: attempt.faults.clone(),

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::outcome::Weight;
 use crate::weigh::{weigh_checks, weigh_turn};
-use crate::{Attempt, Case, Code, Outcome, Reason, Role, Step, Task};
+use crate::{Attempt, Case, Code, Outcome, Reason, Role, Step, Task, Turn};
 
 /// Proof that [`Case::close`] found nothing wrong. Nothing else can make one: it has no
 /// constructor, and cannot be deserialized.
@@ -168,8 +168,8 @@ impl Case {
 
     /// What keeps an assertion from having passed on the final tree; nothing if it has.
     ///
-    /// It needs a live validator, and a sound pass from each one's latest turn. A failure that came
-    /// after the last of those overrides them, even from a step that has since been retired.
+    /// It needs a live validator, and a sound pass from each one's latest turn. A failure on this
+    /// tree stands, even from a step that has since been retired, until one of those began after it.
     pub fn assertion_blockers(&self, id: &str) -> Vec<Reason> {
         let reason = |code, message: String| Reason::new(code, message).about(id);
         let covers = |step: &&Step| {
@@ -182,24 +182,20 @@ impl Case {
                 format!("no validator covers {id:?}"),
             )];
         }
-        let on_final_tree = self
-            .turns
-            .iter()
-            .rev()
-            .filter(|turn| turn.tree == self.tree);
-        for turn in on_final_tree {
-            let verdicts = turn.node.verdict.iter().chain(&turn.node.conflict);
-            if verdicts
-                .flat_map(|verdict| &verdict.items)
-                .any(|item| item.id == id && !item.passed)
-            {
+        let mut newest_first = self.turns.iter().enumerate().rev();
+        if let Some((index, failure)) =
+            newest_first.find(|(_, turn)| turn.tree == self.tree && self.fails(turn, id))
+        {
+            // One that ran beside the failure does not outlast it by finishing later.
+            let is_later = |turn: &Turn| {
+                turn.after > index || (turn.step == failure.step && !self.fails(turn, id))
+            };
+            let mut latest = validators.iter().filter_map(|step| self.latest(&step.id));
+            if !latest.any(is_later) {
                 return vec![reason(
                     Code::AssertionFailed,
-                    format!("{} failed {id:?}", turn.step),
+                    format!("{} failed {id:?}", failure.step),
                 )];
-            }
-            if validators.iter().any(|step| step.id == turn.step) {
-                break;
             }
         }
         // A validator's word on another assertion has no bearing on this one.
@@ -224,6 +220,22 @@ impl Case {
             }
         }
         reasons
+    }
+
+    /// A validator that says it is not done, and asks nothing, fails whatever it leaves unjudged.
+    fn fails(&self, turn: &Turn, id: &str) -> bool {
+        let validates = |step: &Step| {
+            step.id == turn.step && step.role == Role::Validate && step.targets.contains(id)
+        };
+        let mut verdicts = turn.node.verdict.iter().chain(&turn.node.conflict);
+        verdicts.any(
+            |verdict| match verdict.items.iter().find(|item| item.id == id) {
+                Some(item) => !item.passed,
+                None => {
+                    !verdict.done && verdict.attention.is_none() && self.steps.iter().any(validates)
+                }
+            },
+        )
     }
 }
 

@@ -127,13 +127,11 @@ impl Mission {
             Some(step) if task.kind != Role::Gate => case.step_blockers(step),
             _ => self.vetoed(case, task),
         };
-        let failed_on = |reason: &Reason| {
-            reason
-                .subject
-                .clone()
-                .filter(|_| matches!(reason.code, Code::TargetVetoed | Code::AssertionFailed))
-        };
-        let failed: Vec<String> = reasons.iter().filter_map(failed_on).collect();
+        let failed: Vec<String> = self
+            .vetoed(case, task)
+            .into_iter()
+            .filter_map(|reason| reason.subject)
+            .collect();
         let of_kind = |kind, targets: &[String]| -> Vec<String> {
             let tasks = self
                 .plan

@@ -10,6 +10,7 @@ use crate::{Error, Task};
 pub struct Dispatch {
     task: Task,
     number: u64,
+    after: usize,
     tree: Digest,
     pub(crate) news: Option<String>,
 }
@@ -67,6 +68,7 @@ impl Mission {
                 news: self.retries.get(&task.id).cloned(),
                 task,
                 number: self.dispatches,
+                after: self.turns.len(),
                 tree: self.tree,
             }
         };
@@ -74,7 +76,7 @@ impl Mission {
     }
 
     /// Records a turn, and opens an attention item if it did not clear its task. For a worker,
-    /// [`observe`](Self::observe) the tree first. The turn's `step` is set from the dispatch.
+    /// [`observe`](Self::observe) the tree first. The turn's `step` and `after` are set from the dispatch.
     ///
     /// # Errors
     /// When the dispatch is no longer live, or the turn was taken on another tree than it should have been.
@@ -97,7 +99,7 @@ impl Mission {
         }
         self.running.remove(id);
         self.retries.remove(id);
-        turn.step.clone_from(id);
+        (turn.step, turn.after) = (id.clone(), dispatch.after);
         self.turns.push(turn);
         self.raise(Some(id));
         Ok(())

@@ -16,6 +16,8 @@ struct Model {
     latest: HashMap<String, (u8, bool)>,
     /// Every judgement, in order: the task, the assertion, the tree, and whether it passed.
     judgements: Vec<(String, String, u8, bool)>,
+    /// How many there were when each task was last dispatched.
+    began: HashMap<String, usize>,
     owed: Vec<String>,
     checked: Option<(u8, bool)>,
     /// The tree as it really is, which a worker changes before anyone observes it.
@@ -103,12 +105,16 @@ fn assert_earned(mission: &Mission, model: &Model, live: usize) {
             plan.task(task)
                 .is_some_and(|task| task.kind == Role::Validate)
         };
-        let mut on_tree = model
+        let failure = model
             .judgements
             .iter()
-            .filter(|(_, about, tree, _)| about == id && *tree == model.tree);
-        let last = on_tree.rfind(|(task, .., passed)| !passed || by_validator(task));
-        assert!(last.is_some_and(|(.., passed)| *passed), "{id}");
+            .rposition(|(_, about, tree, passed)| about == id && *tree == model.tree && !passed);
+        let outlasts = |task: &Task| {
+            by_validator(&task.id)
+                && task.targets.iter().any(|target| target == id)
+                && Some(model.began[&task.id]) > failure
+        };
+        assert!(plan.tasks().iter().any(outlasts), "{id}");
     }
 }
 
@@ -121,12 +127,12 @@ fn play(seed: u64) -> bool {
         let any = rng.choice(mission.plan().tasks()).unwrap().clone();
         match rng.u8(..100) {
             0..30 => {
-                live.extend(
-                    mission
-                        .dispatch(rng.usize(1..4))
-                        .into_iter()
-                        .map(|dispatch| (dispatch, model.tree)),
-                );
+                for dispatch in mission.dispatch(rng.usize(1..4)) {
+                    model
+                        .began
+                        .insert(dispatch.task().id.clone(), model.judgements.len());
+                    live.push((dispatch, model.tree));
+                }
                 let workers = live
                     .iter()
                     .filter(|(dispatch, _)| dispatch.task().kind == Role::Work)

@@ -142,6 +142,35 @@ fn closure_a_later_failure_overrides_a_pass_even_if_its_validator_is_cancelled()
 }
 
 #[test]
+fn closure_a_pass_from_beside_a_failure_does_not_outlast_it() {
+    for verdict in [
+        Verdict::done("").item("a", false),
+        Verdict::not_done("it is broken"),
+    ] {
+        let mut mission = start();
+        batch(&mut mission, "one", &[]);
+        let both = [verdict, Verdict::done("").item("a", true).item("b", true)];
+        for (dispatch, verdict) in mission.dispatch(2).iter().zip(both) {
+            let mut node = NodeRecord::default();
+            node.verdict = Some(verdict);
+            mission
+                .finish(dispatch, Turn::new("", dispatch.tree(), node))
+                .unwrap();
+        }
+        assert_eq!(mission.open_attention().next().unwrap().retry, ["w", "v1"]);
+        patch(&mut mission, "cancel = ['v1', 'g']").unwrap();
+        assert_eq!(
+            mission.case().assertion_blockers("a")[0].code,
+            Code::AssertionFailed
+        );
+
+        mission.decide(None, &retry(&["v2"])).unwrap();
+        batch(&mut mission, "one", &[]);
+        assert_eq!(mission.case().assertion_blockers("a"), []);
+    }
+}
+
+#[test]
 fn a_patch_must_leave_a_sound_plan_and_clears_nothing() {
     let mut mission = start();
     batch(&mut mission, "one", &["w"]);
