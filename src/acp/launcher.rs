@@ -2,6 +2,7 @@
 
 use std::io::{self, PipeReader, Read};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -31,6 +32,7 @@ pub(super) struct Sandboxes {
     fixed: Option<PathBuf>,
     projects: Arc<Projects>,
     record: Arc<Mutex<Record>>,
+    pub(super) starts: Arc<Starts>,
 }
 
 impl Launcher for Sandboxes {
@@ -43,15 +45,37 @@ impl Launcher for Sandboxes {
     }
 
     fn launch(&self, site: &Site, notifier: Notifier) -> Result<Agent, LaunchError> {
-        let started = self.start(site, &notifier);
-        let mut record = lock(&self.record);
-        record.refused |= started.is_err();
-        record.worked |= started.is_ok() && site.workspace().is_some();
-        started.map_err(|error| {
+        self.start(site, &notifier).map_err(|error| {
+            self.starts.refused.store(true, Relaxed);
             let message = print::redacted(format_args!("{error:#}"));
             print::error(&message);
             message.into()
         })
+    }
+
+    fn greeted(&self, site: &Site, outcome: Result<(), &str>) {
+        match outcome {
+            Ok(()) if site.workspace().is_some() => self.starts.worked.store(true, Relaxed),
+            Ok(()) => {}
+            Err(why) => {
+                self.starts.refused.store(true, Relaxed);
+                print::error(format_args!("the agent did not start: {why}"));
+            }
+        }
+    }
+}
+
+/// How the starts of agents went.
+#[derive(Default)]
+pub(super) struct Starts {
+    refused: AtomicBool,
+    worked: AtomicBool,
+}
+
+impl Starts {
+    /// Whether one failed, and none came up in a workspace.
+    pub(super) fn failed(&self) -> bool {
+        self.refused.load(Relaxed) && !self.worked.load(Relaxed)
     }
 }
 
@@ -75,6 +99,7 @@ impl Sandboxes {
             fixed,
             projects: Projects::new(record.clone()),
             record,
+            starts: Arc::default(),
         })
     }
 
@@ -122,9 +147,14 @@ impl Sandboxes {
             settings.always_proxy = false;
             ready = agent.ready(&settings)?;
         }
-        let warnings = sandbox.report().warnings.iter();
-        for warning in warnings.filter(|warning| warning.code != "unmatched-pattern") {
-            notifier.notify(&print::redacted(warning));
+        for warning in &sandbox.report().warnings {
+            // A preset's pattern is no slip of the operator's.
+            let mut presets = ready.launch.hidden().iter();
+            if warning.code != "unmatched-pattern"
+                || !presets.any(|pattern| warning.subject.as_ref() == Some(pattern))
+            {
+                notifier.notify(&print::redacted(warning));
+            }
         }
         let (launch, grants) = (ready.launch, secrets(&ready.wiring, &permits));
         let connection = connect(ready.wiring, &sandbox, grants, notifier)?;

@@ -78,10 +78,6 @@ struct Record {
     agents: Vec<Value>,
     sweeps: Vec<Value>,
     #[serde(skip)]
-    refused: bool,
-    #[serde(skip)]
-    worked: bool,
-    #[serde(skip)]
     broke: bool,
 }
 
@@ -105,13 +101,15 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     }
     let report_file = ReportFile::create(&args.policy)?;
     let record = Arc::<Mutex<Record>>::default();
-    let proxy = Proxy::new(Sandboxes::new(args, record.clone())?).canceller(&on_signal()?);
+    let sandboxes = Sandboxes::new(args, record.clone())?;
+    let starts = sandboxes.starts.clone();
+    let proxy = Proxy::new(sandboxes).canceller(&on_signal()?);
     let served = proxy.serve(io::stdin(), io::stdout());
 
     let record = lock(&record);
     report_file.write(&*record)?;
     served.context("the connection to the editor broke")?;
-    let failed = record.broke || record.refused && !record.worked;
+    let failed = record.broke || starts.failed();
     Ok(if failed {
         exit::REFUSED.into()
     } else {

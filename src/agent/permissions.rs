@@ -1,11 +1,14 @@
 //! How an agent's permission requests are answered.
 
-use std::io::{self, BufReader, IsTerminal};
+use std::io::{self, BufReader, IsTerminal, Read, Write};
+use std::sync::{Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::termios::{QueueSelector, tcflush};
 use stockade_acp::permission::{
-    Authorizer, Containment, Decision, Effect, Ground, HttpAuthorizer, Log, Mode, Policy, Rule,
-    TextPrompt,
+    Answer, Authorizer, Containment, Decision, Effect, Ground, HttpAuthorizer, Log, Mode, Policy,
+    Prompt, Request, Rule, TextPrompt,
 };
 use stockade_confine::Root;
 use stockade_envguard::{Redactor, Secret, VarName};
@@ -56,6 +59,9 @@ impl Permits {
             bail!(Usage("--authorizer takes the place of --permissions; drop one, and narrow it with --permission-rule".into()));
         }
         if let Some(name) = &keys.authorizer_token {
+            if keys.authorizer.is_none() {
+                bail!(Usage("--authorizer-token does nothing without --authorizer; add the URL, or drop the token".into()));
+            }
             let value = settings
                 .parent
                 .get(name.as_str())
@@ -111,6 +117,12 @@ impl Permits {
         Policy::default()
             .rules(&self.rules, workspace)
             .map_err(|error| Usage(format!("--permission-rule: {error}")))?;
+        let asks = self.rules.iter().any(|rule| rule.effect() == Effect::Ask);
+        if asks && !self.for_editor && !at_terminal() {
+            print::warning(
+                "there is no terminal to ask at, so whatever an ask rule matches is denied; change that --permission-rule",
+            );
+        }
         match self.authorizer()? {
             Some(authorizer) => authorizer
                 .check_health()
@@ -151,10 +163,7 @@ impl Permits {
             policy = policy.trust_tool(SERVER_NAME, SUBMIT_VERDICT);
         }
         if at_terminal() {
-            policy = policy.prompt(TextPrompt::new(
-                BufReader::new(io::stdin()),
-                secrets.writer(io::stderr()),
-            ));
+            policy = policy.prompt(Terminal(secrets.writer(io::stderr())));
         }
         let Some(authorizer) = self.authorizer()? else {
             return Ok(policy);
@@ -184,6 +193,47 @@ fn at_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
+/// Asks on this writer, and takes for an answer only what is typed while the question stands.
+struct Terminal<W>(W);
+
+impl<W: Write + Send> Prompt for Terminal<W> {
+    fn ask(&mut self, request: &Request) -> Answer {
+        /// Every turn's policy shares the one keyboard.
+        static KEYBOARD: Mutex<()> = Mutex::new(());
+        let _keyboard = KEYBOARD.lock().unwrap_or_else(PoisonError::into_inner);
+        if request.is_withdrawn() || tcflush(io::stdin(), QueueSelector::IFlush).is_err() {
+            return Answer::Deny;
+        }
+        let answer = TextPrompt::new(BufReader::new(Typed(request)), &mut self.0).ask(request);
+        if request.is_withdrawn() {
+            let _ = writeln!(self.0, "withdrawn").and_then(|()| self.0.flush());
+        }
+        answer
+    }
+}
+
+/// The terminal's input, unbuffered, which ends when the request is withdrawn.
+struct Typed<'a>(&'a Request);
+
+impl Read for Typed<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        const GLANCE: Timespec = Timespec {
+            tv_sec: 0,
+            tv_nsec: 50_000_000,
+        };
+        let stdin = io::stdin();
+        loop {
+            let ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&GLANCE))?;
+            if self.0.is_withdrawn() {
+                return Ok(0);
+            }
+            if ready > 0 {
+                return Ok(rustix::io::read(&stdin, buffer)?);
+            }
+        }
+    }
+}
+
 /// What to say, beside the reasons for not passing, if requests were denied.
 pub(super) fn denials(decisions: &Log) -> Option<Reason> {
     let denied = Some(decisions.denied()).filter(|denied| *denied > 0)?;
@@ -196,6 +246,9 @@ pub(super) fn denials(decisions: &Log) -> Option<Reason> {
         let fix = match record.ground {
             Ground::Mode | Ground::Unasked => {
                 "--permissions allow-all allows them, inside the sandbox"
+            }
+            Ground::UnaskedRule(_) => {
+                "an ask rule needs an answer at a terminal; see your --permission-rule flags"
             }
             Ground::Rule(_) => "see your --permission-rule flags",
             Ground::Authorizer(_) => "--authorizer said no",

@@ -1,5 +1,9 @@
 //! Permissions, terminals, modes and presets in `stockade agent`.
 
+use std::io::{Read, Write};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
 use serde_json::{Value, json};
 use stockade_acp::testing::{Script, Step};
 
@@ -269,23 +273,8 @@ fn text_stays_text_when_a_person_is_asked_at_a_terminal() {
         .args(["--secret", "PLAIN"])
         .args(REPORT)
         .env("PLAIN", "plain-value");
-    let words = [agent.get_program()].into_iter().chain(agent.get_args());
-    let line = shlex::try_join(words.map(|word| word.to_str().unwrap())).unwrap();
-    let typed = std::fs::File::open(project.write(project.home.join("typed"), "y\nn\n")).unwrap();
-    let mut terminal = std::process::Command::new(script);
-    terminal
-        .args(["-qec", &line, "/dev/null"])
-        .current_dir(&project.workspace)
-        .stdin(typed)
-        .env_clear();
-    let shown = terminal
-        .envs(
-            agent
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        )
-        .exits(0)
-        .stdout;
+    // The second line is typed before its question, and so answers nothing.
+    let shown = at_terminal(&script, &project, &agent, &["y\na\n", "n\n"]);
     assert_eq!(answers(&project), "yny");
     assert!(
         shown.contains("title [REDACTED]")
@@ -293,4 +282,78 @@ fn text_stays_text_when_a_person_is_asked_at_a_terminal() {
             && !shown.contains("\x1b]"),
         "{shown}"
     );
+}
+
+/// Runs `agent` under `script`, and types each answer once its question shows. Gives all that was shown.
+fn at_terminal(script: &Path, project: &Project, agent: &Command, typed: &[&str]) -> String {
+    let words = [agent.get_program()].into_iter().chain(agent.get_args());
+    let line = shlex::try_join(words.map(|word| word.to_str().unwrap())).unwrap();
+    let mut terminal = Command::new(script)
+        .args(["-qec", &line, "/dev/null"])
+        .current_dir(&project.workspace)
+        .env_clear()
+        .envs(
+            agent
+                .get_envs()
+                .filter_map(|(name, value)| Some((name, value?))),
+        )
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let (mut keys, screen) = terminal.stdin.take().zip(terminal.stdout.take()).unwrap();
+    let (mut shown, mut typed) = (Vec::new(), typed.iter());
+    for byte in std::io::BufReader::new(screen).bytes() {
+        shown.push(byte.unwrap());
+        if shown.ends_with(b"Allow? ") {
+            keys.write_all(typed.next().unwrap_or(&"n\n").as_bytes())
+                .unwrap();
+        }
+    }
+    let shown = String::from_utf8_lossy(&shown).into_owned();
+    assert!(terminal.wait().unwrap().success(), "{shown}");
+    shown
+}
+
+#[test]
+fn a_question_left_open_does_not_take_the_next_turns_answer() {
+    let Some(script) = crate::host::program("script") else {
+        return;
+    };
+    let project = Project::new();
+    let mut agent = project.agent([Step::permission("execute", "make"), verdict(true)], "true");
+    agent.args(["--timeout", "8s", "--attempts", "2"]);
+    let shown = at_terminal(&script, &project, &agent, &["", "y\n"]);
+    assert!(shown.contains("withdrawn"), "{shown}");
+}
+
+#[test]
+fn permission_flags_that_would_do_nothing_are_refused() {
+    let project = Project::new();
+    let absolute = format!("deny:edit:{}/src", project.workspace.display());
+    for (flags, hint) in [
+        (["--permission-rule", &absolute], "write `/src`"),
+        (
+            ["--permission-rule", "deny:edit:~/src"],
+            "starts at the workspace",
+        ),
+        (["--authorizer-token", "GUARD"], "without --authorizer"),
+    ] {
+        project
+            .agent(asks(&project), "true")
+            .args(flags)
+            .exits(2)
+            .says(hint);
+    }
+}
+
+#[test]
+fn an_ask_rule_without_a_terminal_is_named_at_the_start_and_in_the_outcome() {
+    let project = Project::new();
+    project
+        .agent(asks(&project), "false")
+        .args(["--permissions=allow-all", "--permission-rule=ask:execute"])
+        .exits(1)
+        .says("whatever an ask rule matches is denied")
+        .says("an ask rule needs an answer at a terminal");
 }

@@ -3,6 +3,7 @@
 mod boundaries;
 mod editor;
 mod ending;
+mod permissions;
 
 use std::fs;
 use std::io::{ErrorKind, Read};
@@ -207,4 +208,28 @@ fn mistakes_on_the_command_line_end_it_at_once() {
     }
     let mut command = project.acp_playing(&["--policy", "absent.toml"], &Script::default());
     assert_eq!(command.exits(125).says("absent.toml").stdout, "");
+}
+
+#[test]
+fn an_agent_that_fails_its_handshake_did_not_start() {
+    let project = Project::new();
+    let mut newer = Script::default();
+    newer
+        .answers
+        .insert("initialize".into(), json!({"protocolVersion": 2}));
+    let mut ending = project.stockade("acp");
+    ending.args(["--", "false"]);
+    for mut command in [ending, project.acp_playing(&[], &newer)] {
+        let editor = Editor::start(&mut command);
+        assert!(editor.introduction.is_err());
+        assert!(editor.hang_up(125).contains("the agent did not start"));
+    }
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_shows_in_the_conversation() {
+    let project = Project::new();
+    let mut editor = project.acp(&["--hide", "*.pemm"], []);
+    editor.turn(&project.workspace);
+    assert!(editor.said().contains("*.pemm"), "{}", editor.said());
 }

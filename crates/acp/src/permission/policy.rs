@@ -139,7 +139,8 @@ impl Policy {
         self
     }
 
-    /// Sets the rules, whose paths are relative to `workspace`. An unknown kind or a bad pattern is an error.
+    /// Sets the rules, whose paths are relative to `workspace`. An unknown kind or a bad pattern is an error, and so
+    /// is a pattern that starts with the workspace's own path or with `~/`.
     #[cfg(feature = "confine")]
     pub fn rules(
         mut self,
@@ -176,6 +177,15 @@ impl Policy {
     /// A handle to the decisions. Take it before you give the policy to a client.
     pub fn log(&self) -> Log {
         self.log.clone()
+    }
+
+    /// Whether an agent that stopped asking would escape a rule, the authorizer or the mode.
+    pub(crate) fn restricts(&self) -> bool {
+        #[cfg(feature = "confine")]
+        if self.rules.as_ref().is_some_and(|rules| rules.restrict()) {
+            return true;
+        }
+        self.governor.is_some() || !matches!(self.mode, Mode::Ask | Mode::AllowAll)
     }
 
     /// Decides and records a request, unless it is one for a person.
@@ -255,7 +265,10 @@ impl Policy {
             .map(|prompt| prompt.ask(request));
         // What is typed after a withdrawal may have been meant for something else.
         match answer.filter(|_| !request.is_withdrawn()) {
-            None => (Decision::Deny, Ground::Unasked),
+            None => match *why {
+                Ground::Rule(index) => (Decision::Deny, Ground::UnaskedRule(index)),
+                _ => (Decision::Deny, Ground::Unasked),
+            },
             Some(Answer::Deny) => (Decision::Deny, Ground::Person),
             Some(Answer::Allow) => (Decision::Allow, Ground::Person),
             Some(Answer::AllowKind) => {

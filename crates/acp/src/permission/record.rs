@@ -29,6 +29,8 @@ pub enum Ground {
     Remembered,
     /// A person should have been asked, and there was no prompt, or the request was withdrawn.
     Unasked,
+    /// As [`Unasked`](Self::Unasked), where the rule at this index called for a person.
+    UnaskedRule(usize),
     /// The authorizer answered, with this reason if it gave one.
     Authorizer(String),
     /// The authorizer failed, in this way.

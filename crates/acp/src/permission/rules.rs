@@ -66,6 +66,11 @@ impl Rule {
         }
     }
 
+    /// What it does.
+    pub fn effect(&self) -> Effect {
+        self.effect
+    }
+
     /// Narrows it to these kinds, by ACP's names: `read`, `edit`, `execute` and so on.
     pub fn kinds(self, kinds: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self {
@@ -97,13 +102,16 @@ struct Compiled {
 impl Rules {
     pub(super) fn new(rules: &[Rule], workspace: Root) -> Result<Self> {
         let compiled = rules.iter().enumerate().map(|(index, rule)| {
-            Compiled::new(rule)
+            Compiled::new(rule, workspace.path())
                 .map_err(|why| Error::Usage(format!("permission rule {}: {why}", index + 1)))
         });
-        Ok(Self {
-            workspace,
-            rules: compiled.collect::<Result<_>>()?,
-        })
+        let rules = compiled.collect::<Result<_>>()?;
+        Ok(Self { workspace, rules })
+    }
+
+    /// Whether any rule denies or asks.
+    pub(super) fn restrict(&self) -> bool {
+        self.rules.iter().any(|rule| rule.effect != Effect::Allow)
     }
 
     /// The strictest rule that matches, and its index.
@@ -124,7 +132,7 @@ impl Rules {
 }
 
 impl Compiled {
-    fn new(rule: &Rule) -> Result<Self, String> {
+    fn new(rule: &Rule, workspace: &Path) -> Result<Self, String> {
         if [&rule.kinds, &rule.paths]
             .iter()
             .any(|list| list.as_ref().is_some_and(Vec::is_empty))
@@ -150,6 +158,9 @@ impl Compiled {
             .transpose()?;
         if rule.paths.is_some() && kinds.iter().flatten().any(|&kind| !is_on_files(kind)) {
             return Err("paths go with the kinds read, edit, delete, move and search only".into());
+        }
+        for pattern in rule.paths.iter().flatten() {
+            refuse_host_path(pattern, workspace)?;
         }
         let paths = rule
             .paths
@@ -197,6 +208,20 @@ impl Compiled {
                     .any(|path| target(path).unwrap_or(true) || named(path))
         }
     }
+}
+
+/// A pattern starts at the workspace, so a path of the host's would match nothing.
+fn refuse_host_path(pattern: &str, workspace: &Path) -> Result<(), String> {
+    let path = Path::new(pattern);
+    let spelling = match path.strip_prefix(workspace) {
+        Ok(rest) if rest.as_os_str().is_empty() => "`*`".into(),
+        Ok(rest) if workspace.parent().is_some() => format!("`/{}`", rest.display()),
+        _ if path.starts_with("~") => "the path from there, such as `/src`".into(),
+        _ => return Ok(()),
+    };
+    Err(format!(
+        "`{pattern}` is a path on the host, but a pattern starts at the workspace; write {spelling}"
+    ))
 }
 
 fn is_on_files(kind: ToolKind) -> bool {

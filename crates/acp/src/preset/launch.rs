@@ -212,6 +212,10 @@ impl Launch {
         self.mode.is_some() && !self.preset.nested && !self.unrestricted
     }
 
+    pub(crate) fn is_unrestricted(&self) -> bool {
+        self.unrestricted
+    }
+
     /// Whether to give the client [`Files`].
     pub fn takes_files(&self) -> bool {
         self.preset.files.unwrap_or(true)

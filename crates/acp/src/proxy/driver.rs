@@ -233,6 +233,10 @@ impl Shared {
                 spawn("acp-serve", move || shared.run(job, line.as_deref()))
                     .map_err(|error| (agent, error.into()))?;
             }
+            Action::Greeted(site, outcome) => {
+                self.launcher
+                    .greeted(&site, outcome.as_ref().copied().map_err(String::as_str));
+            }
             Action::Stop(agent) => state
                 .agents
                 .remove(&agent)

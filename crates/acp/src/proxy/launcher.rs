@@ -22,6 +22,10 @@ pub trait Launcher: Send + Sync + 'static {
 
     /// Starts an agent. This runs on a thread that lasts as long as the agent does.
     fn launch(&self, site: &Site, notifier: Notifier) -> Result<Agent, LaunchError>;
+
+    /// Hears whether a launched agent answered `initialize` well, or why not. The proxy is locked meanwhile, so this
+    /// must not wait, nor use a [`Notifier`].
+    fn greeted(&self, _site: &Site, _outcome: Result<(), &str>) {}
 }
 
 /// What one agent process needs. Conversations with the same needs share a process.

@@ -36,7 +36,7 @@
 //! | Anything from an agent | Login methods that have the editor start a program are removed. So are forbidden modes. Another agent's conversations are out of reach. Text goes through the profile's redactor, if it has one |
 //! | `session/new`, `load`, `resume`, `fork` | `cwd` picks the workspace and agent; loopback MCP ports go to the launcher; the profile's `_meta`, model and mode are set before the editor hears back |
 //! | `session/list` | Only conversations in the workspace itself, or in a folder of it that the editor has named, are listed, so an agent cannot name the next `cwd` |
-//! | A change of mode | The editor is refused a forbidden one. An agent that enters one is ended |
+//! | A change of mode | The editor is refused a forbidden one (see [`Profile::permissions`] too). An agent that enters one is ended |
 //! | `fs/read_text_file` | Checked by the profile's [`Files`](crate::Files), then served from the editor's buffer if the file's path stayed the same throughout, else from disk |
 //! | `fs/write_text_file` | Written by the profile's `Files`. See [`Profile::dangerously_write_through_editor`] |
 //! | `terminal/*` | Served by the profile's [`Terminals`](crate::Terminals), never by the editor. Output is shown as text |

@@ -17,6 +17,7 @@ pub struct Profile {
     pub(super) config: SessionConfig,
     pub(super) instructions: String,
     pub(super) editor_writes: bool,
+    unrestricted: bool,
     pub(super) buffers: Buffers,
     pub(super) mask: Option<Box<dyn Mask>>,
 }
@@ -29,6 +30,7 @@ impl Default for Profile {
             config: SessionConfig::new("/"),
             instructions: String::new(),
             editor_writes: false,
+            unrestricted: false,
             buffers: Buffers::default(),
             mask: None,
         }
@@ -49,9 +51,10 @@ impl Profile {
         files: impl Files + 'static,
         workspace: &std::path::Path,
     ) -> Result<Self, crate::ServiceError> {
-        let profile = Self::new()
+        let mut profile = Self::new()
             .conversations(launch.session_config(workspace))
             .instructions(launch.instructions(&files, workspace)?);
+        profile.unrestricted = launch.is_unrestricted();
         Ok(if launch.takes_files() {
             profile.files(files)
         } else {
@@ -73,6 +76,9 @@ impl Profile {
 
     /// Lets `policy` decide permission requests first. The editor takes the place of its prompt, so with
     /// [`Mode::Ask`](crate::permission::Mode::Ask) it gets all that no rule or authorizer decides.
+    ///
+    /// A policy that can deny, or has a rule that asks, needs an agent that keeps asking. The editor is then offered
+    /// no `allow_always`, and the mode set by [`conversations`](Self::conversations) can give way only to `plan`.
     pub fn permissions(mut self, policy: Policy) -> Self {
         self.policy = Some(policy);
         self
@@ -121,7 +127,19 @@ impl Profile {
             .map_or(text.into(), |mask| mask.text(text))
     }
 
+    /// Whether the agent must bring every request to the policy.
+    pub(super) fn must_keep_asking(&self) -> bool {
+        self.policy.as_ref().is_some_and(Policy::restricts)
+    }
+
+    /// Nothing tells which modes stop asking, so under a strict policy any unknown one is taken to.
     pub(super) fn forbids(&self, mode: &str) -> bool {
+        let leaves = |pinned: &str| mode != pinned && mode != "plan";
+        let is_pinned = !self.unrestricted && self.must_keep_asking();
+        self.forbids_by_name(mode) || is_pinned && self.config.mode.as_deref().is_some_and(leaves)
+    }
+
+    pub(super) fn forbids_by_name(&self, mode: &str) -> bool {
         self.config
             .forbidden_modes
             .iter()

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::conversations::opens_conversation;
-use super::{AgentId, Asked, Outcome, Purpose, Relay};
+use super::{Action, AgentId, Asked, Outcome, Purpose, Relay};
 use crate::message::{Checked, Message, parse};
 use crate::proxy::rewrite;
 use crate::schema::{RawValue, RequestId};
@@ -96,6 +96,9 @@ impl Relay {
                     "additionalDirectories",
                 );
                 peer.introduction = result;
+                peer.is_greeting = false;
+                self.actions
+                    .push(Action::Greeted(peer.site.clone(), Ok(())));
                 if let Some(login) = self.login.clone() {
                     self.ask_agent(agent, "authenticate", &login, Purpose::Login);
                     return Ok(());

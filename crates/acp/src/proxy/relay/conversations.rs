@@ -109,9 +109,18 @@ impl Relay {
             }
             _ => None,
         };
-        if let Some(mode) = mode.filter(|mode| profile.forbids(mode)) {
+        // Without a selector, an option's value may as well be a model's name.
+        let is_mode =
+            method == "session/set_mode" || selector.is_some() || params["configId"] == "mode";
+        if let Some(mode) = mode.filter(|mode| profile.forbids_by_name(mode)) {
             let why = format!(
                 "the mode `{mode}` bypasses approvals, and the operator has not made this agent unrestricted"
+            );
+            return Err(error(ErrorCode::InvalidParams, &why));
+        }
+        if let Some(mode) = mode.filter(|mode| is_mode && profile.forbids(mode)) {
+            let why = format!(
+                "in the mode `{mode}` the agent may stop asking, which would turn off the operator's permission settings"
             );
             return Err(error(ErrorCode::InvalidParams, &why));
         }

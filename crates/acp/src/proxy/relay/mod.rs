@@ -51,6 +51,8 @@ pub enum Action {
     Run(Job),
     /// End an agent.
     Stop(AgentId),
+    /// An agent that was launched has completed its handshake, or failed it for this reason.
+    Greeted(Site, Result<(), String>),
 }
 
 /// Where a conversation takes place.
@@ -95,6 +97,8 @@ struct Peer {
     profile: Arc<Profile>,
     /// The editor's messages, until the handshake is over.
     waiting: Option<Vec<FromEditor>>,
+    /// Whether it runs, and has yet to give a good answer to `initialize`.
+    is_greeting: bool,
     /// The result of its `initialize`.
     introduction: Value,
     sent: HashMap<i64, Sent>,
@@ -188,6 +192,7 @@ impl Relay {
         };
         let params = rewrite::greeting(self.greeting.clone().unwrap_or_default(), &profile);
         peer.profile = Arc::new(profile);
+        peer.is_greeting = true;
         self.ask_agent(agent, "initialize", &params, Purpose::Greeting);
     }
 
@@ -197,6 +202,11 @@ impl Relay {
             return;
         };
         let reason = &peer.profile.redacted(reason);
+        if peer.is_greeting {
+            let failure = Err(safe_text(reason).into_owned());
+            self.actions
+                .push(Action::Greeted(peer.site.clone(), failure));
+        }
         let waiting = peer
             .waiting
             .iter()
@@ -225,6 +235,10 @@ impl Relay {
 
     /// The editor is gone: ends every agent.
     pub fn shut_down(&mut self) {
+        // An agent that is cut short has not failed.
+        for peer in self.peers.values_mut() {
+            peer.is_greeting = false;
+        }
         while let Some(&agent) = self.peers.keys().next() {
             self.ended(agent, "the proxy is closing");
         }

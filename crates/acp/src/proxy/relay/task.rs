@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::Outcome;
 use super::calls::Next;
 use crate::connection::Call;
-use crate::permission::{Ground, Request};
+use crate::permission::{Decision, Ground, Request};
 use crate::proxy::Profile;
 use crate::schema::{self, ReadTextFileRequest, WriteTextFileRequest};
 use crate::services::files;
@@ -67,7 +67,9 @@ impl Task {
 
     fn permission(self, request: Request) -> Next {
         let Self {
-            profile, params, ..
+            profile,
+            mut params,
+            ..
         } = self;
         if let Some(decision) = profile
             .policy
@@ -76,13 +78,21 @@ impl Task {
         {
             return Next::Answer(Ok(json!(request.answer(decision))));
         }
+        let just_once = profile.must_keep_asking();
+        if just_once && let Some(Value::Array(options)) = params.get_mut("options") {
+            options.retain(|option| option["kind"] != "allow_always");
+        }
         let then = move |outcome: Outcome| {
             let chosen = outcome
                 .as_ref()
                 .ok()
                 .and_then(|answer| answer["outcome"]["optionId"].as_str());
+            let decision = request.meaning(chosen);
             if let Some(policy) = &profile.policy {
-                policy.record(&request, request.meaning(chosen), Ground::Person);
+                policy.record(&request, decision, Ground::Person);
+            }
+            if just_once && decision == Decision::Allow {
+                return Next::Answer(Ok(json!(request.answer(decision))));
             }
             Next::Answer(outcome)
         };
