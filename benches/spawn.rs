@@ -50,8 +50,8 @@ fn succeed(command: &mut Command) {
     );
 }
 
-fn bubblewrap(workspace: &Path) -> Command {
-    let mut command = Command::new("bwrap");
+fn bubblewrap(program: &Path, workspace: &Path) -> Command {
+    let mut command = Command::new(program);
     command.args([
         "--unshare-all",
         "--ro-bind",
@@ -98,7 +98,18 @@ fn main() {
             .current_dir(&workspace);
         succeed(command.args(["run", "--backend", "native", "--", TRUE]));
     };
-    let bubblewrap = || succeed(bubblewrap(&workspace).env_clear().envs(plain.clone()));
+    // By its full path: to search a changed PATH the standard library would fork, which is slow.
+    let program = Host::current()
+        .ok()
+        .and_then(|host| host.find_program("bwrap"))
+        .expect("bubblewrap on PATH");
+    let bubblewrap = || {
+        succeed(
+            bubblewrap(&program, &workspace)
+                .env_clear()
+                .envs(plain.clone()),
+        )
+    };
     let bare = || succeed(Command::new(TRUE).env_clear());
 
     race(
