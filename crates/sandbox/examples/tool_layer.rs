@@ -129,7 +129,7 @@ fn conversation() -> Result<Vec<String>, Box<dyn Error>> {
         Call::Shell("cat .env"),
         Call::Write("Cargo.lock", "changed"),
         Call::Shell("echo changed > Cargo.lock"),
-        Call::Start("mkfifo /tmp/requests; while read line < /tmp/requests; do :; done"),
+        Call::Start("mkfifo /tmp/requests; while cat /tmp/requests; do :; done"),
         Call::Shell("until test -p /tmp/requests; do sleep 0.01; done; echo ping > /tmp/requests"),
         Call::Poll(1),
         Call::Stop(1),
