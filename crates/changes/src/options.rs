@@ -19,6 +19,9 @@ pub struct Limits {
     pub depth: usize,
     /// Bytes in one file; a larger one is unreadable. The default is 8 GiB.
     pub file_size: u64,
+    /// Alternate object stores of one repository. The default is 1,024. The file that lists them may
+    /// have 256 bytes for each, and never less than 256 KiB.
+    pub alternates: usize,
 }
 
 impl Default for Limits {
@@ -27,6 +30,7 @@ impl Default for Limits {
             entries: 2_000_000,
             depth: 256,
             file_size: 8 << 30,
+            alternates: 1024,
         }
     }
 }

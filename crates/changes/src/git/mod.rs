@@ -13,8 +13,8 @@ use stockade_confine::Root;
 
 pub(crate) use self::config::{Config, Setting};
 pub(crate) use self::index::Index;
-use crate::TreePath;
 use crate::error::{Error, Result, present};
+use crate::{Limits, TreePath};
 
 const MAX_POINTER: u64 = 256 << 10;
 
@@ -125,14 +125,28 @@ pub(crate) fn read_pointer(root: &Root, path: impl AsRef<Path>) -> Result<Option
 }
 
 /// The other object stores that `objects` names, as absolute paths.
-pub(crate) fn alternates(objects: &Root) -> Result<Vec<PathBuf>> {
-    let text = read_pointer(objects, "info/alternates")?.unwrap_or_default();
+pub(crate) fn alternates(objects: &Root, limits: Limits) -> Result<Vec<PathBuf>> {
+    let bytes = MAX_POINTER.max((limits.alternates as u64).saturating_mul(256));
+    let bounded = objects.clone().with_max_file_size(bytes);
+    let text = present(bounded.read("info/alternates"))?.unwrap_or_default();
     let lines = text
+        .trim_ascii_end()
         .split(|byte| *byte == b'\n')
         .filter(|line| !line.is_empty() && line[0] != b'#');
+    count_stores(lines.clone().count(), limits)?;
     Ok(lines
         .map(|line| normalize(&objects.path().join(OsStr::from_bytes(line))))
         .collect())
+}
+
+fn count_stores(count: usize, limits: Limits) -> Result<()> {
+    if count > limits.alternates {
+        return Err(Error::TooLarge(format!(
+            "{} alternate stores",
+            limits.alternates
+        )));
+    }
+    Ok(())
 }
 
 /// Resolves `..` by the text alone.

@@ -102,7 +102,7 @@ impl PrivateGit<'_> {
             ));
         };
         let mut stores = b"../borrowed-objects\n".to_vec();
-        for other in alternates(&objects)? {
+        for other in alternates(&objects, self.limits)? {
             stores.extend([other.as_os_str().as_bytes(), b"\n"].concat());
             self.alternates.push(other);
         }

@@ -6,13 +6,11 @@ use std::path::PathBuf;
 use stockade_confine::Root;
 
 use super::{Index, Repository, alternates, is_git_folder};
-use crate::error::{Error, Result, present};
+use crate::error::{Result, present};
 use crate::progress::Reporter;
 use crate::tree::{Entry, Kind, Tree};
 use crate::walk::{self, Ignore, Unreadable, Walker};
 use crate::{Limits, TreePath};
-
-const MAX_STORES: usize = 1024;
 
 /// Reads git folders into one listing, by absolute path.
 pub(crate) struct GitState<'a> {
@@ -50,7 +48,7 @@ impl GitState<'_> {
         let mut stores = vec![repository.common.open_dir("objects")?];
         let mut followed = BTreeSet::new();
         while let Some(store) = stores.pop() {
-            for other in alternates(&store)? {
+            for other in alternates(&store, self.limits)? {
                 let other = walk::open_root(other, self.limits)?;
                 let mut granted = self
                     .readable
@@ -64,9 +62,7 @@ impl GitState<'_> {
                     ));
                 }
                 if followed.insert(other.path().to_owned()) {
-                    if followed.len() > MAX_STORES {
-                        return Err(Error::TooLarge(format!("{MAX_STORES} alternate stores")));
-                    }
+                    super::count_stores(followed.len(), self.limits)?;
                     self.add_folder(&other)?;
                     stores.push(other);
                 }

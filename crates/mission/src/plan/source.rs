@@ -35,9 +35,14 @@ impl Source {
 
     /// Reads a file of at most 1 MiB: UTF-8, or UTF-16 after a byte-order mark.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
+        Self::read_up_to(path, MAX_BYTES)
+    }
+
+    /// As [`read`](Self::read), with another limit on the file and on the text that is parsed.
+    pub fn read_up_to(path: impl AsRef<Path>, max_bytes: usize) -> Result<Self, Error> {
         let name = path.as_ref().display().to_string();
-        match read_text(path.as_ref()) {
-            Ok(text) => Ok(Self::new(name, text)),
+        match read_text(path.as_ref(), max_bytes) {
+            Ok(text) => Ok(Self::new(name, text).max_bytes(max_bytes)),
             Err(error) => Err(Error::Unreadable(name, error)),
         }
     }
@@ -121,16 +126,16 @@ impl Source {
     }
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+fn read_text(path: &Path, max_bytes: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
     if std::fs::File::open(path)?
-        .take(MAX_BYTES as u64 + 1)
+        .take((max_bytes as u64).saturating_add(1))
         .read_to_end(&mut bytes)?
-        > MAX_BYTES
+        > max_bytes
     {
-        return Err(io::Error::other(
-            "it is larger than 1 MiB; put the bulk in the workspace",
-        ));
+        return Err(io::Error::other(format!(
+            "it is larger than {max_bytes} bytes; put the bulk in the workspace"
+        )));
     }
     let (units, odd) = bytes.as_chunks::<2>();
     let text = match units.first().filter(|_| odd.is_empty()) {
