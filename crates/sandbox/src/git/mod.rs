@@ -3,7 +3,7 @@
 pub(crate) mod config;
 pub(crate) mod index;
 
-use crate::files::read_small;
+use crate::{Error, Result, files::read_small};
 use config::Config;
 use std::{
     ffi::OsStr,
@@ -22,6 +22,23 @@ fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
         .join(OsStr::from_bytes(target))
         .canonicalize()
         .ok()
+}
+
+/// Refuses a pointer that is too long to be read here. Git may still follow it, to a folder that
+/// would then go unprotected.
+pub(crate) fn refuse_long_pointers(work_tree: &Path) -> Result<()> {
+    let common = Folders::claimed_by(work_tree).map(|folders| folders.own.join("commondir"));
+    for file in common.into_iter().chain([work_tree.join(".git")]) {
+        if file
+            .metadata()
+            .is_ok_and(|found| found.is_file() && found.len() > POINTER_BYTES)
+        {
+            return Err(Error::refused(format!(
+                "{file:?} is over the limit of {POINTER_BYTES} bytes for a git pointer; leave only its path in it, or remove it"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Where a work tree's git files are.

@@ -133,7 +133,7 @@ impl Plan {
         guards.follow_literal_patterns()?;
         guards.note_alternates();
         if defaults {
-            guards.protect_repositories();
+            guards.protect_repositories()?;
         }
         guards.add_stand_ins();
         Ok(())

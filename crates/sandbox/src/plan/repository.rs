@@ -2,11 +2,12 @@
 
 use super::{protect::Guards, view::rebase};
 use crate::{
-    Note,
+    Note, Result,
     files::entries,
     git::{
         Folders,
         config::{Config, expand},
+        refuse_long_pointers,
     },
 };
 use std::{
@@ -55,10 +56,13 @@ impl Guards<'_> {
         }
     }
 
-    pub(super) fn protect_repositories(&mut self) {
+    pub(super) fn protect_repositories(&mut self) -> Result<()> {
         let operator = self.plan.operator_git_config(self.host);
         let mut pending = Vec::new();
         for work_tree in self.work_trees.clone() {
+            if let Some(source) = self.plan.view.source(&work_tree) {
+                refuse_long_pointers(&source)?;
+            }
             self.protect_git_entry(&work_tree);
             self.protect_named_by(&operator, &work_tree);
             if let Some(folders) = self.folders(&work_tree) {
@@ -96,6 +100,7 @@ impl Guards<'_> {
                 }
             }
         }
+        Ok(())
     }
 
     /// A `.git` folder stays writable but keeps its name. A `.git` file or link keeps its target.
