@@ -13,6 +13,7 @@ mod demo;
 mod host;
 mod init;
 mod inspect;
+mod many_runs;
 mod mcp;
 mod mission;
 mod mission_boundaries;
@@ -26,6 +27,7 @@ mod scripted;
 mod staged_checks;
 mod staged_recovery;
 mod staging;
+mod stated_limits;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;
