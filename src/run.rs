@@ -58,6 +58,7 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     let report_file = ReportFile::create(&args.policy)?;
     let place = Place::for_command(&args.staging, settings)?;
     let sandbox = settings.start(place.policy())?;
+    settings.warn_of(&sandbox)?;
     let mut connection = wiring.connect(&sandbox)?;
     first_run::prepare(settings, &sandbox, &mut connection.environment)?;
     let ended = execute(args, settings, &sandbox, &connection);

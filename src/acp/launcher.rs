@@ -147,14 +147,8 @@ impl Sandboxes {
             settings.always_proxy = false;
             ready = agent.ready(&settings)?;
         }
-        for warning in &sandbox.report().warnings {
-            // A preset's pattern is no slip of the operator's.
-            let mut presets = ready.launch.hidden().iter();
-            if warning.code != "unmatched-pattern"
-                || !presets.any(|pattern| warning.subject.as_ref() == Some(pattern))
-            {
-                notifier.notify(&print::redacted(warning));
-            }
+        for warning in ready.warnings(&sandbox, &policy) {
+            notifier.notify(&print::redacted(warning));
         }
         let (launch, grants) = (ready.launch, secrets(&ready.wiring, &permits));
         let connection = connect(ready.wiring, &sandbox, grants, notifier)?;

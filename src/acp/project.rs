@@ -16,7 +16,7 @@ use stockade_envguard::Redactor;
 
 use super::{Record, lock};
 use crate::agent::home;
-use crate::agent::trace::scrubbed;
+use crate::agent::trace::{Shape, scrubbed};
 use crate::policy::Settings;
 use crate::print;
 use crate::staging::{self, Watch};
@@ -128,7 +128,9 @@ impl Project {
             .iter()
             .try_for_each(|kept| home::scrub_in(kept, secrets));
         if let Some(swept) = self.watch.finish()? {
-            lock(record).sweeps.push(scrubbed(json!(swept), secrets));
+            lock(record)
+                .sweeps
+                .push(scrubbed(json!(swept), secrets, Shape::Ours));
             if !swept.is_empty() {
                 let findings = unseen(&self.folder)? + &secrets.redact_str(&swept.to_string());
                 self.folder.write(UNSEEN, findings)?;

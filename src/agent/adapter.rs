@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail};
 use stockade_acp::preset::{Launch, Preset, Presets, Route};
 use stockade_envguard::{Environment, Provider};
-use stockade_sandbox::{ErrorKind, Host, Policy, Sandbox};
+use stockade_sandbox::{ErrorKind, Host, Note, Policy, Sandbox};
 use stockade_verdict::mcp::SERVER_NAME;
 
-use super::checks::start;
 use crate::exit::Usage;
 use crate::policy::{Settings, Wiring};
 use crate::print;
@@ -210,32 +209,38 @@ impl Ready {
         let flat = policy.clone();
         policy.nested |= self.launch.needs_nesting();
 
-        let sandbox = match start(settings, &policy) {
-            Err(error) if policy != flat && start(settings, &flat).is_ok() => {
+        let sandbox = match settings.start(&policy) {
+            Err(error) if policy != flat && settings.start(&flat).is_ok() => {
                 return Err(error.context(NO_NESTING));
             }
             started => started?,
         };
-        // A stage lacks what is hidden, and a preset's pattern is no slip of the operator's.
-        let expected = if policy.source.is_some() {
-            &policy.hide
-        } else {
-            self.launch.hidden()
-        };
-        for warning in &sandbox.report().warnings {
-            if warning.code != "unmatched-pattern"
-                || !warning
-                    .subject
-                    .as_ref()
-                    .is_some_and(|pattern| expected.contains(pattern))
-            {
-                print::warning_once(warning);
-            }
-        }
+        self.warnings(&sandbox, &policy)
+            .for_each(print::warning_once);
         if self.launch.needs_nesting() {
             try_nesting(&sandbox)?;
         }
         Ok((sandbox, policy))
+    }
+
+    /// Where a sandbox from [`start`](Self::start) is weaker than its policy suggests.
+    pub(crate) fn warnings<'a>(
+        &'a self,
+        sandbox: &'a Sandbox,
+        policy: &'a Policy,
+    ) -> impl Iterator<Item = &'a Note> {
+        // A stage lacks what is hidden, and a preset's pattern is no slip of the operator's.
+        let expected = match policy.source {
+            Some(_) => &policy.hide,
+            None => self.launch.hidden(),
+        };
+        sandbox.report().warnings.iter().filter(|warning| {
+            let is_expected = warning
+                .subject
+                .iter()
+                .any(|pattern| expected.contains(pattern));
+            warning.code != "unmatched-pattern" || !is_expected
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use serde::Serialize;
 use stockade_acp::StderrTail;
 use stockade_changes::{Stage, Throwaway};
 use stockade_envguard::{Environment, Grants, Redactor};
-use stockade_sandbox::{Command, Exit, Limit, Note, Pipeline, Policy, Report, Sandbox};
+use stockade_sandbox::{Command, Exit, Limit, Note, Pipeline, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;
@@ -89,7 +89,7 @@ impl<'a> Checker<'a> {
     pub(crate) fn in_place(&self, checks: &[Pipeline]) -> Vec<Checked> {
         let policy = self.settings.sandbox.for_check();
         until_interrupted(checks)
-            .map(|check| self.run(check, || start(self.settings, &policy)).shown())
+            .map(|check| self.run(check, || self.settings.start(&policy)).shown())
             .collect()
     }
 
@@ -105,7 +105,7 @@ impl<'a> Checker<'a> {
         self.run(check, || {
             let copy = make(stage)?;
             let view = View::throwaway(stage, copy.mounts(), &self.settings.sandbox.for_check())?;
-            start(self.settings, tree.insert((view, copy)).0.policy())
+            self.settings.start(tree.insert((view, copy)).0.policy())
         })
     }
 
@@ -170,14 +170,6 @@ impl Checked {
         }
         self
     }
-}
-
-/// Starts a sandbox without repeating its warnings, which are in its report.
-pub(super) fn start(settings: &Settings, policy: &Policy) -> Result<Sandbox> {
-    if settings.guarded(policy) != *policy {
-        return settings.start(policy);
-    }
-    Ok(Sandbox::start_on(policy, &settings.host)?)
 }
 
 fn until_interrupted(checks: &[Pipeline]) -> impl Iterator<Item = &Pipeline> {

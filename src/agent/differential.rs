@@ -18,10 +18,14 @@ pub(crate) struct Compared {
     pub(crate) after: Vec<Checked>,
 }
 
-/// Runs a check on fresh copies of each tree in turn, until there are enough runs or one gives no answer.
-pub(crate) fn compare(checker: &Checker<'_>, stage: &Stage, check: &Pipeline) -> Compared {
-    let (mut comparison, mut befores, mut afters) =
-        (Comparison::new(check.to_string()), Vec::new(), Vec::new());
+/// Runs the check `name` on fresh copies of each tree in turn, until there are enough runs or one gives no answer.
+pub(crate) fn compare(
+    checker: &Checker<'_>,
+    stage: &Stage,
+    name: &str,
+    check: &Pipeline,
+) -> Compared {
+    let (mut comparison, mut befores, mut afters) = (Comparison::new(name), Vec::new(), Vec::new());
     for round in (1..=Comparison::RUNS).take_while(|_| interrupt::fault().is_none()) {
         print::note(format_args!(
             "checking `{check}` before and after, {round} of {}",

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueHint;
-use serde_json::{Value, json};
+use serde_json::json;
 use stockade_changes::Stage;
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
@@ -99,17 +99,15 @@ impl Out {
     pub(super) fn save(
         &self,
         stage: Option<&Stage>,
-        trace: &[Value],
+        trace: &[u8],
         logs: &[(&str, Vec<&Checked>)],
         secrets: &Redactor,
     ) -> Result<Vec<Artifact>> {
         self.clear()?;
         self.write(TRACE, |file| {
             let header = json!({"type": "trace", "data": {"version": FORMAT_VERSION}});
-            Ok([&header]
-                .into_iter()
-                .chain(trace)
-                .try_for_each(|event| writeln!(file, "{event}"))?)
+            writeln!(file, "{header}")?;
+            Ok(file.write_all(trace)?)
         })?;
         for (kind, ran) in logs {
             for (index, check) in ran.iter().enumerate() {

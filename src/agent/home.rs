@@ -20,14 +20,14 @@ pub(crate) fn can_keep(settings: &Settings) -> bool {
 }
 
 /// A home to keep with the stage, if one can be kept.
-pub(super) fn kept(stage: &Stage, settings: &Settings) -> Result<Option<PathBuf>> {
+pub(crate) fn kept(stage: &Stage, settings: &Settings) -> Result<Option<PathBuf>> {
     if !can_keep(settings) {
         return Ok(None);
     }
     Ok(Some(staging::scratch(stage)?.path().join(HOME)))
 }
 
-pub(super) fn scrub(stage: &Stage, secrets: &Redactor) -> Result<()> {
+pub(crate) fn scrub(stage: &Stage, secrets: &Redactor) -> Result<()> {
     scrub_in(&staging::scratch(stage)?, secrets)
 }
 

@@ -1,7 +1,7 @@
 //! `stockade agent` and `stockade check`: one agent, one task, one checked outcome.
 //!
-//! [`turn`], [`checks`] and [`setup`] each run on whatever tree they are given, and know nothing of
-//! these commands' arguments.
+//! Such a run is a [mission](crate::mission) of one task. [`turn`], [`checks`] and [`setup`] each run
+//! on whatever tree they are given, and know nothing of these commands' arguments.
 
 pub(crate) mod adapter;
 mod args;
@@ -12,14 +12,12 @@ mod ending;
 mod evidence;
 pub(crate) mod home;
 pub(crate) mod interrupt;
-mod job;
-pub(crate) mod outcome;
+mod outcome;
 pub(crate) mod patterns;
 pub(crate) mod permissions;
-pub(crate) mod record;
 mod run;
 pub(crate) mod setup;
-mod show;
+pub(crate) mod show;
 pub(crate) mod sight;
 pub(crate) mod trace;
 pub(crate) mod turn;

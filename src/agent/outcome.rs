@@ -1,13 +1,10 @@
-//! A run's outcome, as it is told to the operator and to the agent's next turn.
+//! A run's outcome, as it is told to the operator.
 
 use std::path::PathBuf;
 
 use serde::Serialize;
-use stockade_changes::Candidate;
-use stockade_verdict::{CheckStatus, Code, FaultKind, Outcome, Reason};
+use stockade_verdict::{Code, FaultKind, Outcome, Reason};
 
-use super::checks::Checked;
-use super::show;
 use crate::print::{self, BAD, DOUBT, GOOD};
 use crate::staging;
 
@@ -17,46 +14,12 @@ pub(crate) struct Summary {
     pub(crate) id: String,
     pub(crate) outcome: Outcome,
     pub(super) reasons: Vec<Reason>,
-    pub(super) receipt: Option<PathBuf>,
-}
-
-/// What stands against a candidate whatever its checks say, for the closure rule.
-pub(crate) fn objections(candidate: &Candidate) -> Vec<Reason> {
-    let reason = |objection: &stockade_changes::Objection| {
-        let code = Code::ALL
-            .iter()
-            .copied()
-            .find(|code| code.as_str() == objection.code)
-            .unwrap_or(Code::TreeUnverified);
-        let fix = if code == Code::RunnerEdited {
-            "; review that, and allow it with --allow-runner-edits"
-        } else {
-            ""
-        };
-        let reason = Reason::new(code, format!("{}{fix}", objection.message));
-        objection
-            .paths
-            .first()
-            .into_iter()
-            .fold(reason, |reason, path| reason.about(&path.to_string()))
-    };
-    candidate.objections.iter().map(reason).collect()
+    pub(super) receipt: PathBuf,
 }
 
 impl Summary {
     fn has(&self, code: Code) -> bool {
         self.reasons.iter().any(|reason| reason.code == code)
-    }
-
-    /// Whether another turn, with nothing else changed, could do better.
-    pub(super) fn invites_retry(&self) -> bool {
-        let stays = [
-            Code::Interrupted,
-            Code::ProviderFault,
-            Code::LoginChanged,
-            Code::SetupFailed,
-        ];
-        self.outcome != Outcome::Passed && !stays.into_iter().any(|code| self.has(code))
     }
 
     pub(super) fn show(&self) {
@@ -132,28 +95,5 @@ impl Summary {
         }));
         commands.push(discard);
         print::next(commands);
-    }
-
-    /// Why the work did not pass, for the agent. It quotes the end of each of these checks that failed.
-    pub(super) fn failure<'c>(&self, checked: impl Iterator<Item = &'c Checked>) -> Option<String> {
-        if self.outcome == Outcome::Passed {
-            return None;
-        }
-        let mut text = format!(
-            "The work so far is in the workspace, but its outcome was {}:",
-            self.outcome
-        );
-        text.extend(self.reasons.iter().map(|reason| format!("\n- {reason}")));
-        for check in checked
-            .filter(|check| check.status != CheckStatus::Passed && !check.log.trim().is_empty())
-        {
-            text += &format!("\n\nThe output of `{}` ends:\n", check.name);
-            text.extend(
-                show::last_lines(&check.log)
-                    .iter()
-                    .map(|line| format!("\n    {line}")),
-            );
-        }
-        Some(text)
     }
 }

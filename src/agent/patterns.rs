@@ -90,6 +90,21 @@ pub(crate) fn anchored(flag: &str, pattern: &str, settings: &Settings) -> Result
     Ok(pattern.to_owned())
 }
 
+/// Reads `SOURCE[=PATH]`: a check file, from `base`, and where in the workspace checks see it.
+pub(crate) fn check_file(text: &str, base: &Path, workspace: &Path) -> Result<(PathBuf, PathBuf)> {
+    if let Some((source, at)) = text.rsplit_once('=') {
+        return Ok((base.join(source), at.into()));
+    }
+    let (source, workspace) = (base.join(text), workspace.canonicalize()?);
+    let real = source.canonicalize().unwrap_or_default();
+    match real.strip_prefix(workspace) {
+        Ok(at) => Ok((source, at.to_owned())),
+        Err(_) => bail!(Usage(format!(
+            "the check file {text} is not in the workspace; say where checks should see it, as in {text}=tests/hidden"
+        ))),
+    }
+}
+
 /// The same absolute path, with no `.` or `..`.
 pub(super) fn tidy(path: &Path) -> PathBuf {
     let mut tidy = PathBuf::new();
@@ -102,7 +117,8 @@ pub(super) fn tidy(path: &Path) -> PathBuf {
     tidy
 }
 
-fn literal(inside: &Path) -> String {
+/// The pattern that matches just this path of the workspace.
+pub(crate) fn literal(inside: &Path) -> String {
     let escape = |c: char| SPECIAL.contains(c).then_some('\\').into_iter().chain([c]);
     ['/']
         .into_iter()

@@ -163,7 +163,7 @@ impl Permits {
             policy = policy.trust_tool(SERVER_NAME, SUBMIT_VERDICT);
         }
         if at_terminal() {
-            policy = policy.prompt(Terminal(secrets.writer(io::stderr())));
+            policy = policy.prompt(Terminal(secrets.clone()));
         }
         let Some(authorizer) = self.authorizer()? else {
             return Ok(policy);
@@ -193,10 +193,10 @@ fn at_terminal() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// Asks on this writer, and takes for an answer only what is typed while the question stands.
-struct Terminal<W>(W);
+/// Asks on stderr without these secrets, and takes for an answer only what is typed while the question stands.
+struct Terminal(Redactor);
 
-impl<W: Write + Send> Prompt for Terminal<W> {
+impl Prompt for Terminal {
     fn ask(&mut self, request: &Request) -> Answer {
         /// Every turn's policy shares the one keyboard.
         static KEYBOARD: Mutex<()> = Mutex::new(());
@@ -204,9 +204,12 @@ impl<W: Write + Send> Prompt for Terminal<W> {
         if request.is_withdrawn() || tcflush(io::stdin(), QueueSelector::IFlush).is_err() {
             return Answer::Deny;
         }
-        let answer = TextPrompt::new(BufReader::new(Typed(request)), &mut self.0).ask(request);
+        let secrets = self.0.clone();
+        let answer = TextPrompt::new(BufReader::new(Typed(request)), io::stderr())
+            .redact(move |text| secrets.redact_str(text))
+            .ask(request);
         if request.is_withdrawn() {
-            let _ = writeln!(self.0, "withdrawn").and_then(|()| self.0.flush());
+            let _ = writeln!(io::stderr(), "withdrawn");
         }
         answer
     }

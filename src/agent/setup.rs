@@ -7,7 +7,7 @@ use stockade_envguard::Grants;
 use stockade_sandbox::{Backend, Network, Pipeline};
 use stockade_verdict::{CheckStatus, Code, Reason};
 
-use super::checks::{Checked, Checker, start};
+use super::checks::{Checked, Checker};
 use crate::exit::Usage;
 use crate::policy::Settings;
 use crate::print;
@@ -112,7 +112,7 @@ impl Setup {
         view: &View,
         command: &Pipeline,
     ) -> Result<Checked> {
-        let sandbox = start(settings, view.policy())?;
+        let sandbox = settings.start(view.policy())?;
         let mut checker = Checker::new(settings, grants)?;
         let mut egress = Egress::new(HostRules::from_iter(self.hosts.iter().cloned()));
         if !self.hosts.is_empty() {

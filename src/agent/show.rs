@@ -156,7 +156,7 @@ fn failure(call: &ToolCall) -> Option<&str> {
 }
 
 /// The end of some output that has been redacted.
-pub(super) fn last_lines(text: &str) -> Vec<&str> {
+pub(crate) fn last_lines(text: &str) -> Vec<&str> {
     let mut lines: Vec<&str> = text.trim_end().lines().rev().take(TAIL_LINES).collect();
     lines.reverse();
     let end = |line: &'_ str| line.ceil_char_boundary(line.len().saturating_sub(TAIL_LINE_BYTES));

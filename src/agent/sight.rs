@@ -11,9 +11,10 @@ use stockade_verdict::{Inbox, Node, NodeBuilder, Task};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sight {
-    /// It may cite any file that exists.
+    /// It may name any file that exists, though only what was served to it counts. Its
+    /// `read_evidence` needs permission, like any other tool.
     Open,
-    /// It has `read_evidence`, and may cite only what was served to it.
+    /// It may always call `read_evidence`, may cite only what was served to it, and can ask for attention.
     Evidence,
     /// It is served no file.
     Blind,
@@ -22,17 +23,18 @@ pub(crate) enum Sight {
 impl Sight {
     /// `folder` is where the agent starts.
     pub(super) fn node(self, task: &Task, files: &Root, folder: &Path) -> NodeBuilder {
-        let (node, files, folder) = (Node::builder(task), files.clone(), folder.to_owned());
+        let (served, files, folder) = (files.clone(), files.clone(), folder.to_owned());
+        let serving = Node::builder(task).serve_evidence(files.path(), move |path| {
+            served.read(path).map_err(io::Error::other)
+        });
         match self {
-            Self::Open => node.confirm_evidence(move |path| {
+            Self::Open => serving.confirm_evidence(move |path| {
                 [&folder, files.path()]
                     .iter()
                     .any(|base| files.exists(base.join(path)).unwrap_or(false))
             }),
-            Self::Evidence => node.serve_evidence(files.path().to_owned(), move |path| {
-                files.read(path).map_err(io::Error::other)
-            }),
-            Self::Blind => node,
+            Self::Evidence => serving.offer_attention(),
+            Self::Blind => Node::builder(task),
         }
     }
 

@@ -81,7 +81,7 @@ impl Trace {
         let truncated = (self.bytes > MAX_BYTES)
             .then(|| json!({"type": "truncated", "data": "the rest is over 64 MiB"}));
         let redact = |mut event: Value| {
-            event["data"] = scrubbed(event["data"].take(), secrets);
+            event["data"] = scrubbed(event["data"].take(), secrets, Shape::Theirs);
             event
         };
         self.events
@@ -99,25 +99,39 @@ fn text(chunk: &ContentChunk) -> &str {
     }
 }
 
-/// Redacts keys and numbers too, since an agent chooses the shape of a tool's input.
-pub(crate) fn scrubbed(value: Value, secrets: &Redactor) -> Value {
-    scrub(value, secrets, MAX_DEPTH)
+/// Who chose a JSON value's keys and numbers.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// Stockade, so they stay readable even where a short secret occurs in one by chance.
+    Ours,
+    /// An agent, as in a tool's input, so they are redacted too.
+    Theirs,
 }
 
-fn scrub(value: Value, secrets: &Redactor, room: usize) -> Value {
+/// A value with no secret in it. Redacting its text instead could break the JSON.
+pub(crate) fn scrubbed(value: Value, secrets: &Redactor, shape: Shape) -> Value {
+    scrub(value, secrets, shape == Shape::Theirs, MAX_DEPTH)
+}
+
+fn scrub(value: Value, secrets: &Redactor, theirs: bool, room: usize) -> Value {
+    let inner = |value| scrub(value, secrets, theirs, room - 1);
+    let key = |key: String| {
+        if theirs {
+            secrets.redact_str(&key)
+        } else {
+            key
+        }
+    };
     match value {
         Value::Array(_) | Value::Object(_) if room == 0 => "(nested too deeply)".into(),
         Value::String(text) => secrets.redact_str(&text).into(),
-        Value::Number(number) if secrets.finds(number.to_string().as_bytes()) => {
+        Value::Number(number) if theirs && secrets.finds(number.to_string().as_bytes()) => {
             secrets.redact_str(&number.to_string()).into()
         }
-        Value::Array(items) => items
-            .into_iter()
-            .map(|item| scrub(item, secrets, room - 1))
-            .collect(),
+        Value::Array(items) => items.into_iter().map(inner).collect(),
         Value::Object(fields) => fields
             .into_iter()
-            .map(|(key, field)| (secrets.redact_str(&key), scrub(field, secrets, room - 1)))
+            .map(|(name, field)| (key(name), inner(field)))
             .collect(),
         other => other,
     }

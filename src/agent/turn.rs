@@ -5,15 +5,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use stockade_acp::schema::{SessionId, StopReason};
 use stockade_acp::{Client, Error, Limits, SandboxTerminals, SessionConfig, StderrTail};
 use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
 use stockade_sandbox::{Policy, Report, Sandbox, Stdio};
-use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
-use stockade_verdict::{Code, Expect, Fault, NodeRecord, Reason, Task};
+use stockade_verdict::mcp::{self, Endpoint, SERVER_NAME};
+use stockade_verdict::{Code, Fault, NodeRecord, Reason, Task};
 
 use super::adapter::Agent;
 use super::ending::{PATIENCE, end, first_fault};
@@ -21,7 +20,7 @@ use super::interrupt;
 use super::permissions::{self, Permits};
 use super::show::{self, Transcript};
 use super::sight::{Sight, Witnessed};
-use super::trace::{Trace, scrubbed};
+use super::trace::{Shape, Trace, scrubbed};
 use crate::policy::Settings;
 use crate::print;
 
@@ -33,6 +32,7 @@ pub(crate) struct Assignment<'a> {
     /// Shows the tree to work on: the operator's policy, or a [`View`](crate::staging::View) of it.
     pub(crate) policy: &'a Policy,
     pub(crate) task: &'a Task,
+    pub(crate) sight: Sight,
     /// What a new conversation is told. The project's instructions and the task's checks are added.
     pub(crate) prompt: &'a str,
     /// An earlier conversation, and what to tell it instead if the agent can reload it.
@@ -42,7 +42,7 @@ pub(crate) struct Assignment<'a> {
 }
 
 /// What a turn came to. It is redacted, and fit to store.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub(crate) struct Account {
     pub(crate) node: NodeRecord,
     pub(crate) faults: Vec<Fault>,
@@ -79,10 +79,7 @@ struct Listener {
 
 /// An error means that the agent never started. Whatever goes wrong later is the turn's fault.
 pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
-    run_as(work, Sight::Open)
-}
-
-pub(crate) fn run_as(work: &Assignment<'_>, sight: Sight) -> Result<Turn> {
+    let sight = work.sight;
     let (settings, ready) = (work.settings, work.agent.ready(work.settings)?);
     let (mut policy, mut limits) = (work.policy.clone(), Limits::default());
     limits.turn = *policy.limits.timeout.get_or_insert(limits.turn);
@@ -231,7 +228,7 @@ pub(crate) fn run_as(work: &Assignment<'_>, sight: Sight) -> Result<Turn> {
         decided = decisions
             .records()
             .iter()
-            .map(|record| scrubbed(json!(record), &secrets))
+            .map(|record| scrubbed(json!(record), &secrets, Shape::Theirs))
             .collect();
         trace = listener.trace.redacted(&secrets);
         trace.extend(
@@ -300,58 +297,19 @@ fn converse(
         .and_then(|option| option["currentValue"].as_str())
         .map(str::to_owned);
     lock(listener).prompted = true;
-    client.prompt(&session, prompt + &closing(work.task))
-}
-
-fn closing(task: &Task) -> String {
-    let mut checks: String = task.checks().map(|check| format!("\n- {check}")).collect();
-    if !checks.is_empty() {
-        checks = format!(
-            "\n\nAfter your turn these checks run, with no network, and each must succeed:{checks}"
-        );
-    }
-    for (check, expect) in task.differentials() {
-        let (before, after) = if expect == Expect::Fix {
-            ("fail", "succeed")
-        } else {
-            ("succeed", "fail")
-        };
-        checks +=
-            &format!("\n\n`{check}` must {before} without your changes, and {after} with them.");
-    }
-    format!(
-        "{checks}\n\nFinish by calling the `{SUBMIT_VERDICT}` tool once. Set `done` to false if you could not complete the task."
-    )
+    client.prompt(&session, prompt + &mcp::instructions(work.task))
 }
 
 impl Account {
-    /// A turn that did not happen, or was not seen to its end.
-    pub(crate) fn faulted(fault: Fault) -> Self {
-        Self {
-            faults: vec![fault],
-            ..Self::default()
-        }
-    }
-
     /// Passes each text that the agent may have chosen through `clean`.
     fn rewrite(&mut self, clean: impl Fn(&str) -> String) {
-        let verdicts = self.node.verdict.iter_mut().chain(&mut self.node.conflict);
-        let cited = verdicts.flat_map(|verdict| {
-            verdict
-                .evidence
-                .iter_mut()
-                .chain([&mut verdict.report])
-                .chain(&mut verdict.attention)
-        });
-        let served = self.node.served.iter_mut().map(|served| &mut served.path);
+        self.node.redact(&clean);
         let details = self.faults.iter_mut().map(|fault| &mut fault.detail);
         let names = self
             .agent
             .iter_mut()
             .flat_map(|(name, version)| [name, version]);
-        cited
-            .chain(served)
-            .chain(details)
+        details
             .chain(names)
             .chain(&mut self.model)
             .for_each(|text| *text = clean(text));

@@ -22,7 +22,7 @@ use stockade_mission::{Plan, Source, Terms};
 use stockade_sandbox::Host;
 
 use self::tools::Call;
-use crate::mission::{self, Crew, Kept, Spelling};
+use crate::mission::{self, Author, Crew, Kept, Spelling};
 use crate::{print, staging};
 
 /// Offer missions to a host agent, as an MCP server on stdio
@@ -48,7 +48,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let terms = Source::read(&args.operator)
         .and_then(|source| Terms::parse(&source))
         .map_err(mission::usage)?;
-    let settings = Crew::new(&args.options.given, &terms)?.settings;
+    let settings = Crew::planned(&args.options.given, &terms)?.settings;
     let workspace = staging::workspace(&settings)?.canonicalize()?;
     let server = Server(Arc::new(Operator {
         args,
@@ -76,14 +76,20 @@ impl Operator {
     fn start(&self, plan: &Value) -> Result<Value> {
         let source = source("the plan", plan)?;
         let plan = Plan::proposed(&source, &self.terms)?;
-        let kept = Kept::start(&self.args.options, plan, &source, &self.args.operator, true)?;
-        Ok(mission::summary(&kept, &kept.store.read()?))
+        let kept = Kept::start(
+            &self.args.options,
+            plan,
+            &source,
+            &self.args.operator,
+            Author::Host,
+        )?;
+        mission::summary(&kept, &kept.store.read()?)
     }
 
     /// A host agent reaches only the missions that a host agent started in this workspace.
     fn find(&self, id: Option<&str>) -> Result<String> {
         let ours = |kept: &Kept| {
-            kept.origin.proposed
+            kept.origin.author == Author::Host
                 && kept.origin.workspace == self.workspace
                 && id.is_none_or(|id| id == kept.id)
         };

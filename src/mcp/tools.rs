@@ -98,7 +98,7 @@ pub(super) fn list(terms: &Terms) -> Vec<Tool> {
     });
     let start = format!(
         "Start a mission. Each assertion must be a target of a work task and of a validate task. The operator's checks, which you cannot change, are {:?}.",
-        terms.checks
+        [&terms.checks[..], &terms.check_fix, &terms.check_regression].concat()
     );
     let simple = |name, description| Tool::new(name, description, object(json!({"id": id}), &[]));
     vec![

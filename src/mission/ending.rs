@@ -1,42 +1,68 @@
-//! The one receipt of a mission that has ended, and the outcome of its staged change.
+//! A mission's receipt, and the outcome of its staged change.
 
-use anyhow::{Context, Result};
-use stockade_changes::{Error, Outcome, Stage, Status};
-use stockade_mission::Mission;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use stockade_changes::{Error, Outcome, Status};
+use stockade_envguard::Redactor;
+use stockade_sandbox::Host;
+use stockade_verdict::receipt::Artifact;
+use stockade_verdict::{Sealed, Unsealed};
 
 use super::crew::Crew;
-use super::kept::{Kept, Record};
-use crate::agent::outcome;
-use crate::{print, receipt, staging};
+use super::kept::Kept;
+use super::record::{Record, add_new};
+use super::site::{self, Site};
+use crate::receipt::{self, Signing};
+use crate::{print, staging};
 
-/// Does nothing for a mission that is running, or that has its receipt. So whatever cut an earlier
-/// try short, `close` or `abort` can be given again.
-pub(super) fn sign(kept: &Kept) -> Result<()> {
-    if kept.receipt().exists() || kept.store.read()?.ending().is_none() {
-        return Ok(());
-    }
-    // A runner stops its agents when it sees the abort, and then lets go.
-    let _right = kept.store.runner()?;
-    if kept.receipt().exists() {
-        return Ok(());
-    }
-    let crew = kept.crew(&kept.store.read()?)?;
-    let mut stage = match staging::store(&crew.settings.host)?.get(&kept.id) {
-        Ok(stage) => Some(stage).filter(|stage| stage.info().status != Status::Applied),
-        Err(Error::NoSuchStage(_)) => None,
-        Err(error) => return Err(error.into()),
+/// What only the command that signs can say.
+pub(crate) struct Signature<'a> {
+    pub(crate) signing: &'a Signing,
+    pub(crate) duration: Duration,
+    /// The files that go with the receipt.
+    pub(crate) files: Vec<Artifact>,
+    pub(crate) secrets: &'a Redactor,
+}
+
+/// Signs what the mission comes to now, and gives its staged change that outcome. There is no `site`
+/// once that change has been applied or discarded.
+pub(crate) fn conclude(
+    kept: &Kept,
+    crew: &Crew,
+    site: Option<&mut Site>,
+    signature: Signature<'_>,
+) -> Result<(PathBuf, Result<Sealed, Unsealed>)> {
+    let mission = kept.store.read()?;
+    let (record, closed, path) = (
+        Record::of(&mission)?,
+        mission.outcome(),
+        kept.receipt(&mission)?,
+    );
+    let mut run = record.run.timed(kept.origin.started, signature.duration);
+    add_new(&mut run.sandboxes, record.checked);
+    (run.frozen, run.setup) = (crew.terms.frozen.clone(), crew.terms.setup.clone());
+    run.policy = receipt::policy(&crew.settings, !matches!(site, Some(Site::Direct(_))));
+    let staged = match site {
+        Some(Site::Staged(stage)) => Some((stage.candidate()?, stage)),
+        _ => None,
     };
-    let mission = settled(kept, &crew, stage.as_mut())?;
-    let closed = mission.ending().context("the mission is running")?;
+    if let Some((candidate, stage)) = &staged {
+        receipt::describe(&mut run, candidate);
+        for (path, digest) in stage.check_files()? {
+            let mut artifact = Artifact::new(format!("check-file:{path}"), []);
+            artifact.sha256 = receipt::digest(digest);
+            run.artifacts.push(artifact);
+        }
+    }
+    run.artifacts.extend(signature.files);
 
-    let started = kept.origin.started;
-    let mut run = Record::of(&mission)?
-        .run
-        .timed(started, started.elapsed().unwrap_or_default());
-    run.policy = receipt::policy(&crew.settings, true);
-    if let Some(stage) = &mut stage {
-        let candidate = stage.candidate()?;
-        receipt::describe(&mut run, &candidate, stage.rules())?;
+    // Work whose receipt could not be signed has no outcome, and so cannot be applied as passed.
+    signature
+        .signing
+        .write(&path, mission.tree(), run, &closed, signature.secrets)?;
+    if let Some((candidate, stage)) = staged {
         let outcome = match &closed {
             Ok(_sealed) if receipt::digest(candidate.digest) == mission.tree() => Outcome::Passed,
             Err(unsealed) if unsealed.outcome() == stockade_verdict::Outcome::Failed => {
@@ -44,22 +70,63 @@ pub(super) fn sign(kept: &Kept) -> Result<()> {
             }
             _ => Outcome::Inconclusive,
         };
-        stage.conclude(&candidate, outcome)?;
+        let limited = stage
+            .conclude(&candidate, outcome)
+            .context("cannot record the outcome")?;
+        ensure!(
+            closed.is_err() || limited == Outcome::Passed,
+            "the staged work is not what was weighed"
+        );
+    }
+    Ok((path, closed))
+}
+
+/// Gives a written plan that has ended its one receipt, unless it has it. So whatever cut an earlier
+/// try short, `close` or `abort` can be given again.
+pub(super) fn sign(kept: &Kept) -> Result<()> {
+    if kept.store.read()?.status() == stockade_mission::Status::Running {
+        return Ok(());
+    }
+    // A runner stops its agents when it sees the abort, and then lets go.
+    let (_right, mission) = (kept.store.runner()?, kept.store.read()?);
+    let stage = match staging::store(&Host::current()?)?.get(&kept.id) {
+        Ok(stage) => Some(stage).filter(|stage| stage.info().status != Status::Applied),
+        Err(Error::NoSuchStage(_)) => None,
+        Err(error) => return Err(error.into()),
+    };
+    let mut site = stage.map(|stage| Site::Staged(Box::new(stage)));
+    let is_concluded = |site: &Site| site.concluded().is_ok_and(|outcome| outcome.is_some());
+    if kept.receipt(&mission)?.exists() && site.iter().all(is_concluded) {
+        return Ok(());
+    }
+    let (crew, record) = (kept.crew(&mission)?, Record::of(&mission)?);
+    // A worker that was killed has left its tree unsealed.
+    if let Some(Site::Staged(stage)) = &mut site
+        && stage.info().status == Status::Open
+    {
+        let secrets = record
+            .has_same_credentials(&crew)?
+            .then_some(crew.forbidden.redactor()?);
+        let candidate = staging::seal(stage, secrets.as_ref())?;
+        kept.store.update(|mission| {
+            mission.observe(
+                receipt::digest(candidate.digest),
+                site::objections(&candidate),
+            );
+            Ok(())
+        })?;
     }
     let signed = crew.signing().and_then(|signing| {
-        signing.write(
-            &kept.receipt(),
-            mission.tree(),
-            run,
-            &closed,
-            &crew.grants.redactor()?,
-        )?;
-        let key = signing.public_key.unwrap_or("PUBLIC-KEY".into());
-        print::note(format_args!(
-            "signed; `stockade verify {} --key {}` checks it",
-            kept.receipt().display(),
-            key.display()
-        ));
+        let signature = Signature {
+            signing: &signing,
+            duration: kept.origin.started.elapsed().unwrap_or_default(),
+            files: record.logs,
+            secrets: &crew.grants.redactor()?,
+        };
+        let (path, _) = conclude(kept, &crew, site.as_mut(), signature)?;
+        if let Some(command) = signing.verify_command(&path, None) {
+            print::note(format_args!("signed; `{command}` checks it"));
+        }
         Ok(())
     });
     signed.with_context(|| {
@@ -69,22 +136,4 @@ pub(super) fn sign(kept: &Kept) -> Result<()> {
             mission.status()
         )
     })
-}
-
-/// The mission, after sealing what a worker that was killed left behind.
-fn settled(kept: &Kept, crew: &Crew, stage: Option<&mut Stage>) -> Result<Mission> {
-    if let Some(stage) = stage.filter(|stage| stage.info().status == Status::Open) {
-        let secrets = kept
-            .has_same_credentials(crew)?
-            .then_some(crew.grants.redactor()?);
-        let candidate = staging::seal(stage, secrets.as_ref())?;
-        kept.store.update(|mission| {
-            mission.observe(
-                receipt::digest(candidate.digest),
-                outcome::objections(&candidate),
-            );
-            Ok(())
-        })?;
-    }
-    Ok(kept.store.read()?)
 }

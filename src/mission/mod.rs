@@ -1,11 +1,15 @@
 //! `stockade mission`: work that takes several agents, and ends in one receipt and one staged change.
+//!
+//! `stockade agent` is a mission of one task: it shares [`Crew`], [`Kept`], [`Runner`] and [`conclude`].
 
 mod crew;
 mod ending;
 mod kept;
 mod node;
+mod record;
 mod runner;
 mod show;
+mod site;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -15,9 +19,13 @@ use stockade_mission::{Decision, Mission, Patch, Plan, Source, Status};
 use stockade_sandbox::Host;
 
 pub(crate) use self::crew::{Crew, Spelling};
-pub(crate) use self::kept::Kept;
-use self::runner::Runner;
-pub(crate) use self::show::summary;
+pub(crate) use self::ending::{Signature, conclude};
+pub(crate) use self::kept::{Author, Kept};
+pub(crate) use self::node::Told;
+pub(crate) use self::record::Record;
+pub(crate) use self::runner::Runner;
+pub(crate) use self::show::{next_command, summary};
+pub(crate) use self::site::Site;
 use crate::exit::{self, Usage};
 use crate::print;
 
@@ -100,8 +108,20 @@ enum Answer {
 }
 
 impl Which {
-    fn find(&self) -> Result<Kept> {
+    fn any(&self) -> Result<Kept> {
         Kept::find(&Host::current()?, self.id.as_deref())?.reclaim()
+    }
+
+    /// One with a written plan.
+    fn find(&self) -> Result<Kept> {
+        let kept = self.any()?;
+        if kept.is_single() {
+            bail!(
+                "{0} is a run of `stockade agent`; go on with `stockade agent --continue {0}` or `stockade check {0}`",
+                kept.id
+            );
+        }
+        Ok(kept)
     }
 }
 
@@ -112,14 +132,14 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
             let source = Source::read(plan).map_err(usage)?;
             let parsed = Plan::parse(&source).map_err(usage)?;
             (
-                Kept::start(options, parsed, &source, plan, false)?,
+                Kept::start(options, parsed, &source, plan, Author::Operator)?,
                 options.given.policy.json,
                 done,
             )
         }
         Command::Advance(which) => {
             let kept = which.find()?;
-            Runner::new(&kept, false)?.advance()?;
+            Runner::open(&kept, false)?.advance(None)?;
             ending::sign(&kept)?;
             (kept, which.json, |mission| {
                 if mission.awaits_closing() {
@@ -136,7 +156,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         } => {
             let kept = which.find()?;
             if kept.store.read()?.status() == Status::Running {
-                Runner::new(&kept, *allow_runner_edits)?.close()?;
+                Runner::open(&kept, *allow_runner_edits)?.close()?;
             }
             ending::sign(&kept)?;
             (kept, which.json, |mission| {
@@ -147,12 +167,12 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
                 }
             })
         }
-        Command::Inspect(which) => (which.find()?, which.json, done),
+        Command::Inspect(which) => (which.any()?, which.json, done),
         Command::Abort(which) => (abort(which.find()?)?, which.json, done),
     };
     let mission = kept.store.read()?;
     if json {
-        print::json(&summary(&kept, &mission))?;
+        print::json(&summary(&kept, &mission)?)?;
     } else {
         show::table(&kept, &mission)?;
     }
@@ -220,13 +240,7 @@ impl Decide {
                     source.text().to_owned(),
                 )
             }
-            None => (
-                Decision::Retry {
-                    tasks: self.task.clone(),
-                    note: note.clone(),
-                },
-                note,
-            ),
+            None => (Decision::retry(self.task.clone(), &note), note),
         };
         kept.crew(&kept.store.read()?)?
             .refuse_secret("the decision", &text)?;

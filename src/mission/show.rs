@@ -3,6 +3,7 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 use stockade_mission::{Mission, Status};
+use stockade_sandbox::Host;
 use stockade_verdict::{Case, Code, Outcome, Reason};
 
 use super::kept::Kept;
@@ -12,7 +13,7 @@ use crate::{print, staging};
 /// The outcome of a mission that has ended, and why it did not pass; or what still blocks closure.
 fn standing(mission: &Mission) -> (Option<Outcome>, Vec<Reason>) {
     let ended = |outcome| (mission.status() != Status::Running).then_some(outcome);
-    match mission.ending().unwrap_or_else(|| mission.case().close()) {
+    match mission.outcome() {
         Ok(_sealed) => (ended(Outcome::Passed), Vec::new()),
         Err(unsealed) => (ended(unsealed.outcome()), unsealed.reasons().to_vec()),
     }
@@ -32,16 +33,27 @@ fn assertion_state(case: &Case, id: &str) -> &'static str {
     }
 }
 
-/// The step that moves a running mission on.
+/// The step that moves a written plan on.
 fn next_step(mission: &Mission) -> Option<&'static str> {
-    (mission.status() == Status::Running).then(|| match mission.open_attention().next() {
-        Some(_) => "decide",
-        None if mission.awaits_closing() => "close",
-        None => "advance",
+    (mission.status() == Status::Running && !mission.plan().is_single()).then(|| {
+        match mission.open_attention().next() {
+            Some(_) => "decide",
+            None if mission.awaits_closing() => "close",
+            None => "advance",
+        }
     })
 }
 
-pub(crate) fn summary(kept: &Kept, mission: &Mission) -> Value {
+/// The command that moves on the written plan with this id, if there is one and it is running.
+pub(crate) fn next_command(host: &Host, id: &str) -> Option<String> {
+    let step = match next_step(&Kept::of(host, id).ok()??.store.read().ok()?)? {
+        "decide" => "inspect",
+        step => step,
+    };
+    Some(format!("stockade mission {step} {id}"))
+}
+
+pub(crate) fn summary(kept: &Kept, mission: &Mission) -> Result<Value> {
     let (case, (outcome, reasons)) = (mission.case(), standing(mission));
     let tasks = mission.tasks().into_iter().map(|(task, state)| {
         let turns = case.turns.iter().filter(|turn| turn.step == task.id).count();
@@ -49,7 +61,7 @@ pub(crate) fn summary(kept: &Kept, mission: &Mission) -> Value {
         json!({"id": task.id, "kind": task.kind, "state": state, "agent": task.agent, "targets": task.targets, "depends": task.depends, "turns": turns, "report": report})
     });
     let assertions = mission.plan().assertions().iter().map(|assertion| json!({"id": assertion.id, "text": assertion.text, "state": assertion_state(&case, &assertion.id)}));
-    json!({
+    Ok(json!({
         "id": kept.id,
         "status": mission.status(),
         "outcome": outcome,
@@ -59,9 +71,9 @@ pub(crate) fn summary(kept: &Kept, mission: &Mission) -> Value {
         "assertions": Vec::from_iter(assertions),
         "attention": Vec::from_iter(mission.open_attention()),
         "reasons": reasons,
-        "receipt": Some(kept.receipt()).filter(|path| path.exists()).map(|path| path.display().to_string()),
+        "receipt": Some(kept.receipt(mission)?).filter(|path| path.exists()).map(|path| path.display().to_string()),
         "logs": kept.logs().display().to_string(),
-    })
+    }))
 }
 
 pub(super) fn table(kept: &Kept, mission: &Mission) -> Result<()> {
@@ -123,11 +135,9 @@ pub(super) fn table(kept: &Kept, mission: &Mission) -> Result<()> {
     if !reasons.is_empty() {
         text += &format!("\nblocking closure:\n{}", list(&reasons));
     }
-    if kept.receipt().exists() {
-        text += &format!(
-            "\nreceipt: {}\n",
-            inline(&kept.receipt().display().to_string())
-        );
+    let receipt = kept.receipt(mission)?;
+    if receipt.exists() {
+        text += &format!("\nreceipt: {}\n", inline(&receipt.display().to_string()));
     }
     out(&text)
 }

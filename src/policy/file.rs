@@ -15,12 +15,22 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::flags::Keys;
-use super::values::{BROKER_KEYS, nearest};
+use super::values::{self, BROKER_KEYS, nearest};
 
 const FORMAT_VERSION: &str = "1";
 const MAX_BYTES: u64 = 1 << 20;
 /// Flags about one invocation, rather than about what is allowed.
-const FLAGS_ONLY: [&str; 4] = ["policy", "no-config", "report", "json"];
+const FLAGS_ONLY: [&str; 7] = [
+    "policy",
+    "no-config",
+    "report",
+    "json",
+    "label",
+    "signing-command",
+    "signing-public-key",
+];
+/// A key whose flag only the commands that sign have.
+const SIGNING_KEY: &str = "signing-key";
 
 type Value<'t> = Spanned<DeValue<'t>>;
 
@@ -77,6 +87,12 @@ fn parse(text: &str, folder: &Path) -> Result<Keys, Mistake> {
 
     let mut reader = Reader {
         flags: Keys::augment_args(Command::new("policy"))
+            .arg(
+                Arg::new(SIGNING_KEY)
+                    .long(SIGNING_KEY)
+                    .value_parser(values::path())
+                    .value_hint(ValueHint::FilePath),
+            )
             .no_binary_name(true)
             .disable_help_flag(true),
         folder,
@@ -239,7 +255,13 @@ impl Reader<'_> {
         let parsed = self
             .flags
             .try_get_matches_from_mut([argument])
-            .and_then(|matches| Keys::from_arg_matches(&matches));
+            .and_then(|matches| {
+                let signing_key = matches.get_one(SIGNING_KEY).cloned();
+                Ok(Keys {
+                    signing_key,
+                    ..Keys::from_arg_matches(&matches)?
+                })
+            });
         self.keys.add(parsed.map_err(|error| {
             let why = error
                 .source()

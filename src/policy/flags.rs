@@ -194,6 +194,9 @@ layered! {
         /// An agent's model [default: its preset's, else its own]
         #[arg(long, help_heading = "Agents", value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
         model: Option<String>,
+        /// Only from a file: the flag belongs to the commands that sign.
+        #[arg(skip)]
+        signing_key: Option<PathBuf>,
 
         /// A deadline, such as 90s or 10m
         #[arg(long, help_heading = "Limits", value_name = "TIME", value_parser = values::duration)]

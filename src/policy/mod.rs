@@ -80,12 +80,12 @@ impl Settings {
         })
     }
 
-    /// Starts a sandbox, and tells the operator where it is weaker than its policy suggests.
+    /// Starts a sandbox in which the policy's own files are [guarded](Self::guarded).
     pub(crate) fn start(&self, policy: &Policy) -> Result<Sandbox> {
         let guarded = self.guarded(policy);
-        let sandbox = match Sandbox::start_on(&guarded, &self.host) {
-            Ok(sandbox) => sandbox,
-            Err(error) if guarded == *policy => return Err(error.into()),
+        match Sandbox::start_on(&guarded, &self.host) {
+            Ok(sandbox) => Ok(sandbox),
+            Err(error) if guarded == *policy => Err(error.into()),
             Err(error) => {
                 let sandbox = Sandbox::start_on(policy, &self.host)?;
                 if !matches!(
@@ -94,12 +94,16 @@ impl Settings {
                 ) {
                     return Err(error.into());
                 }
-                print::warning(
+                print::warning_once(
                     "this backend cannot stop the command from changing a --policy file in the workspace; keep that file elsewhere",
                 );
-                sandbox
+                Ok(sandbox)
             }
-        };
+        }
+    }
+
+    /// Tells the operator where a sandbox is weaker than its policy suggests.
+    pub(crate) fn warn_of(&self, sandbox: &Sandbox) -> Result<()> {
         let warnings = &sandbox.report().warnings;
         if !warnings.is_empty() {
             // They quote the names of files.
@@ -108,7 +112,7 @@ impl Settings {
                 .iter()
                 .for_each(|warning| print::warning(redactor.redact_str(&warning.message)));
         }
-        Ok(sandbox)
+        Ok(())
     }
 
     /// Protects the policy's own files, so that one run cannot widen the next.

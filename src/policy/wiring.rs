@@ -17,6 +17,7 @@ use stockade_envguard::{
 use stockade_sandbox::{Backend, Sandbox};
 
 use super::{Settings, shares_network};
+use crate::agent::trace::{Shape, scrubbed};
 use crate::print;
 
 /// One sandbox's ways out, ready to be served.
@@ -226,21 +227,13 @@ impl Traffic {
         }
     }
 
-    /// A record with every string in it redacted. Redacting its text instead could break the JSON.
+    /// A record with every string in it redacted.
     pub(crate) fn redacted(&self, record: impl Serialize) -> Result<Value> {
-        fn scrub(value: &mut Value, redactor: &Redactor) {
-            match value {
-                Value::String(text) => *text = redactor.redact_str(text),
-                Value::Array(items) => items.iter_mut().for_each(|item| scrub(item, redactor)),
-                Value::Object(fields) => {
-                    fields.values_mut().for_each(|field| scrub(field, redactor))
-                }
-                _ => {}
-            }
-        }
-        let mut value = serde_json::to_value(record)?;
-        scrub(&mut value, &self.redactor);
-        Ok(value)
+        Ok(scrubbed(
+            serde_json::to_value(record)?,
+            &self.redactor,
+            Shape::Ours,
+        ))
     }
 }
 

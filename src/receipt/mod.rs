@@ -2,12 +2,14 @@
 
 mod command;
 
+use std::fs::DirBuilder;
 use std::io::Write;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
-use stockade_changes::{Candidate, IgnoreRules};
+use stockade_changes::Candidate;
 use stockade_envguard::Redactor;
 use stockade_sandbox::{Access, Backend, Policy, Report};
 use stockade_verdict::receipt::{
@@ -45,7 +47,7 @@ pub(crate) struct Signing {
     signer: Box<dyn Signer + Send + Sync>,
     label: Option<String>,
     /// The file to give `stockade verify --key`, if there is one.
-    pub(crate) public_key: Option<PathBuf>,
+    public_key: Option<PathBuf>,
 }
 
 impl Signing {
@@ -77,12 +79,19 @@ impl Signing {
             }
             Ok(())
         };
-        if unconfined && (flags.signing_key.is_some() || flags.signing_command.is_some()) {
+        // A flag wins over a policy file.
+        let named = settings
+            .keys
+            .signing_key
+            .as_ref()
+            .filter(|_| flags.signing_command.is_none());
+        let signing_key = flags.signing_key.as_ref().or(named);
+        if unconfined && (signing_key.is_some() || flags.signing_command.is_some()) {
             print::warning("with --backend none the agent can use your signer too");
         }
 
         let (signer, public_key): (Box<dyn Signer + Send + Sync>, _) = match (
-            &flags.signing_key,
+            signing_key,
             &flags.signing_command,
             &flags.signing_public_key,
         ) {
@@ -121,6 +130,22 @@ impl Signing {
         probe(&*self.signer).context("cannot sign, so nothing was started")
     }
 
+    /// The command that verifies a receipt, and compares it with `tree`.
+    pub(crate) fn verify_command(&self, receipt: &Path, tree: Option<&Path>) -> Option<String> {
+        let key = self.public_key.as_deref().unwrap_or("PUBLIC-KEY".as_ref());
+        let mut words = vec![
+            "stockade",
+            "verify",
+            receipt.to_str()?,
+            "--key",
+            key.to_str()?,
+        ];
+        if let Some(tree) = tree {
+            words.extend(["--tree", tree.to_str()?]);
+        }
+        shlex::try_join(words).ok()
+    }
+
     /// Redacts and signs a run's receipt, and puts it at `path`, whole or not at all. A link that is
     /// there is replaced, not followed. This fills in `run.harness`, and `run.label` from `--label`.
     pub(crate) fn write(
@@ -137,8 +162,11 @@ impl Signing {
         let envelope = receipt
             .sign(&*self.signer)
             .context("cannot sign the receipt")?;
-        let written =
-            tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path)).and_then(|mut draft| {
+        let folder = path.parent().unwrap_or(path);
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+        let written = made
+            .and_then(|()| tempfile::NamedTempFile::new_in(folder))
+            .and_then(|mut draft| {
                 draft.write_all(envelope.as_bytes())?;
                 draft.as_file().sync_all()?;
                 draft.persist(path).map(drop).map_err(|failed| failed.error)
@@ -165,17 +193,14 @@ pub(crate) fn confinement(ran: &str, report: &Report) -> Confinement {
     confinement
 }
 
-/// Records what sealing a stage found, and the rules that `verify --tree` needs.
-pub(crate) fn describe(run: &mut Run, candidate: &Candidate, rules: &IgnoreRules) -> Result<()> {
+/// Records what sealing a stage found.
+pub(crate) fn describe(run: &mut Run, candidate: &Candidate) {
     let names =
         |paths: &[stockade_changes::TreePath]| paths.iter().map(ToString::to_string).collect();
-    run.start_tree = Some(digest(candidate.start_digest));
-    run.ignore_rules = serde_json::to_value(rules)?;
     run.unverified = names(&candidate.borrowed);
     run.test_edits = names(&candidate.test_edits);
     run.runner_edits = names(&candidate.runner_edits);
     run.withheld = candidate.withheld.iter().map(ToString::to_string).collect();
-    Ok(())
 }
 
 /// The sandbox's policy, and beside it the flags that a sandbox knows nothing of.

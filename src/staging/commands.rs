@@ -9,6 +9,7 @@ use stockade_changes::{ApplyOptions, Digest, Error, StageInfo, Status, neutraliz
 use stockade_sandbox::Host;
 
 use super::kept::{self, sealed};
+use crate::mission::{self, Kept};
 use crate::print;
 
 /// Show staged work, starting with what needs a closer look
@@ -110,7 +111,9 @@ impl Apply {
             stage.id().to_owned(),
             ApplyOptions::new().allow_unpassed(self.unpassed),
         );
+        let next = mission::next_command(&host, &id).unwrap_or_default();
         let applied = stage.apply(self.reviewed.into_iter().fold(options, ApplyOptions::reviewed)).map_err(|error| match error {
+            Error::NotPassed(_) if !next.is_empty() => anyhow!("the mission {id} has not closed; go on with `{next}`, and apply it once `stockade mission close` has passed it"),
             Error::NotPassed(status) => anyhow!("{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add --unpassed to take it as it is"),
             Error::StageChanged => anyhow!("{id} is no longer the tree that was checked or reviewed; run `stockade check {id}`, then `stockade diff {id}`"),
             Error::Conflict(_) => anyhow!("nothing was applied: {error} (`stockade diff {id} --patch`)"),
@@ -191,10 +194,17 @@ impl Discard {
         };
         let all = store.list()?;
         for id in &ids {
-            if let Some(info) = all.iter().find(|info| info.id.starts_with(id)) {
+            let info = all.iter().find(|info| info.id.starts_with(id));
+            if let Some(info) = info {
                 kept::recover(&store, &info.workspace);
             }
             store.discard(id)?;
+            // A written plan's folder holds its receipt, and stays.
+            if let Ok(Some(kept)) = Kept::of(&host, info.map_or(id, |info| &info.id))
+                && kept.is_single()
+            {
+                kept.forget()?;
+            }
             print::note(format_args!("discarded {id}"));
         }
         if self.json {

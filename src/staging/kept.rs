@@ -4,13 +4,13 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use stockade_changes::{Error, Outcome, Stage, StageInfo, Status, Store};
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
 use stockade_sandbox::Host;
 
+use crate::mission::Kept;
 use crate::policy::Settings;
 use crate::print;
 
@@ -87,8 +87,12 @@ pub(super) fn sealed(host: &Host, id: Option<&str>) -> Result<Stage> {
     }
     let id = stage.id().to_owned();
     let cut_short = format!("the run on {id} was cut short before its changes were collected");
-    if stage.record::<IgnoredAny>()?.is_some() {
-        bail!("{cut_short}; `stockade check {id}` collects them");
+    match Kept::of(host, &id)? {
+        Some(kept) if kept.is_single() => bail!("{cut_short}; `stockade check {id}` collects them"),
+        Some(_) => bail!(
+            "{cut_short}; `stockade mission advance {id}` or `stockade mission abort {id}` collects them"
+        ),
+        None => {}
     }
     let why_not = match command_record(&stage) {
         Some(record) if !record.had_secrets => {
@@ -98,7 +102,7 @@ pub(super) fn sealed(host: &Host, id: Option<&str>) -> Result<Stage> {
             return Ok(stage);
         }
         Some(_) => "they cannot be searched for the secrets that it had",
-        None => "only the mission that staged it, if one did, can collect them",
+        None => "nothing says what secrets it had",
     };
     bail!(
         "{cut_short}, and {why_not}; its unchecked files are in {} until `stockade discard {id}`",

@@ -137,3 +137,37 @@ fn a_script_that_the_adapter_names_is_readable_unless_the_workspace_chose_it() {
         .args(["--read", STOCKADE])
         .exits(3);
 }
+
+#[test]
+fn a_run_is_a_mission_of_one_task_until_it_is_discarded() {
+    let project = Project::new();
+    let run = project
+        .agent([verdict(true)], "false")
+        .args(["--attempts", "2"])
+        .exits(1)
+        .json();
+    let id = run["id"].as_str().unwrap();
+    let mission = project.mission(&format!("inspect {id}")).exits(0).json();
+    assert_eq!(
+        [
+            &mission["tasks"][0]["turns"],
+            &mission["reasons"],
+            &mission["receipt"]
+        ],
+        [&json!(2), &run["reasons"], &run["receipt"]]
+    );
+    project.mission("inspect").exits(125).says("no mission");
+    project
+        .mission(&format!("close {id}"))
+        .exits(125)
+        .says("stockade check");
+
+    project.stockade("discard").exits(0);
+    project.direct([verdict(true)], "true").exits(0);
+    project
+        .agent([], "true")
+        .args(["--read", "/no/such/grant"])
+        .exits(125);
+    assert_eq!(project.sh("ls ../home/.local/state/stockade/missions"), "");
+    assert!(project.read(run["receipt"].as_str().unwrap()).is_some());
+}

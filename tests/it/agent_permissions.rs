@@ -265,7 +265,8 @@ fn text_stays_text_when_a_person_is_asked_at_a_terminal() {
     let project = Project::new();
     let steps = [
         Step::permission("execute", "make \x1b]0;title plain-value"),
-        Step::permission("edit", "second"),
+        // The question shows 40,000 characters, which end in the middle of the secret.
+        Step::permission("edit", &format!("{}plain-value", "x".repeat(39_992))),
         verdict(true),
     ];
     let mut agent = project.agent(steps, "true");
@@ -278,7 +279,8 @@ fn text_stays_text_when_a_person_is_asked_at_a_terminal() {
     assert_eq!(answers(&project), "yny");
     assert!(
         shown.contains("title [REDACTED]")
-            && !shown.contains("plain-value")
+            && shown.contains("more bytes of this request")
+            && !shown.contains("plain-")
             && !shown.contains("\x1b]"),
         "{shown}"
     );

@@ -6,6 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use stockade_acp::testing::Step;
 use stockade_verdict::Digest;
+use stockade_verdict::receipt::{Exposed, Signer, SigningKey};
 
 use crate::agent_follow_up::signal_at;
 use crate::scripted::{OUT, shell, verdict};
@@ -193,18 +194,43 @@ fn signer_trust_a_key_that_the_agent_could_read_is_refused() {
     verify(&project, &again, "../home/key.pub").exits(0);
     verify(&project, &again, "../outside/key.pub").exits(1);
 
-    // Work whose receipt cannot be signed does not count as passed.
-    let failing = [
-        "--signing-command",
-        "false",
-        "--signing-public-key",
-        "../home/key.pub",
-    ];
-    project
-        .agent([Step::write("made", ""), verdict(true)], "true")
-        .args(failing)
+    // A policy file can name the key, from its own folder, and a flag wins over it.
+    project.write("../home/policy.toml", "signing-key = 'key'");
+    let named = || {
+        let mut command = project.agent([verdict(true)], "true");
+        command.args(["--policy", "../home/policy.toml"]);
+        command
+    };
+    verify(&project, &named().exits(0).json(), "../home/key.pub").exits(0);
+    let other = named().args(["--signing-key", "../outside/key"]).exits(0);
+    verify(&project, &other.json(), "../outside/key.pub").exits(0);
+    named()
+        .args(["--read", "../home/key"])
         .exits(125)
-        .says("sign");
+        .says("outside every workspace and mount");
+
+    let through = |line: &str| {
+        let mut command = project.agent([Step::write("made", ""), verdict(true)], "true");
+        command.args([
+            "--signing-command",
+            line,
+            "--signing-public-key",
+            "../home/key.pub",
+        ]);
+        command
+    };
+    through("false")
+        .arg("--direct")
+        .exits(125)
+        .says("nothing was started");
+    assert_eq!(project.read("made"), None);
+
+    // Work whose receipt cannot be signed does not count as passed. This signer passes only its trial.
+    let key = SigningKey::read(project.home.join("key"), &Exposed::new([""; 0])).unwrap();
+    let trial = key.sign(b"stockade: a test of this signer").unwrap();
+    through(&format!("echo {}", hex::encode(trial)))
+        .exits(125)
+        .says("cannot sign the receipt");
     project.stockade("apply").exits(125);
     project
         .stockade("check")
@@ -321,4 +347,23 @@ fn inconclusive_when_a_direct_check_changes_the_source_under_the_next() {
         "sed -i s/good/bad/ answer",
     ]);
     assert_eq!(agent.exits(3).reasons(), ["tree-unverified"]);
+}
+
+#[test]
+fn closure_the_receipt_cites_only_what_was_served() {
+    let project = Project::new();
+    project.write("read", "bytes");
+    project.write("named", "");
+    let cite = json!({"done": true, "report": "", "evidence": ["named", "read"]});
+    let steps = [
+        Step::FsRead("read".into()),
+        Step::mcp("submit_verdict", cite),
+    ];
+    let summary = project.agent(steps, "true").exits(0).json();
+    let node = predicate(&project, &summary)["case"]["turns"][0]["node"].take();
+    assert_eq!(node["verdict"]["evidence"], json!(["read"]));
+    assert_eq!(
+        node["served"],
+        json!([{"path": "read", "sha256": Digest::of("bytes")}])
+    );
 }

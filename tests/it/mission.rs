@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use stockade_acp::testing::Step;
 use stockade_verdict::Digest;
 
+use crate::agent_follow_up::signal_at;
 use crate::scripted::{adapter, shell, verdict};
 use crate::support::{Finish, Project, STOCKADE};
 
@@ -184,10 +185,24 @@ fn a_failed_gate_is_retried_and_the_mission_ends_in_one_receipt_and_one_change()
         "{table}"
     );
     assert!(project.mission("close").exits(4).json()["receipt"].is_null());
-    project.stockade("apply").exits(125);
+    let refusal = |next: &str| {
+        let run = project.stockade("apply").exits(125);
+        assert!(
+            !run.says(&format!("go on with `stockade mission {next} "))
+                .stderr
+                .contains("--unpassed")
+        );
+    };
+    refusal("inspect");
+    project
+        .stockade("check")
+        .exits(125)
+        .says("stockade mission inspect");
 
     project.mission("decide retry --note Closer").exits(0);
+    refusal("advance");
     assert_eq!(project.mission("advance").exits(0).json()["next"], "close");
+    refusal("close");
     let closed = project.mission("close").exits(0).json();
     assert_eq!(
         (&closed["outcome"], &closed["tasks"][1]["turns"]),
@@ -321,16 +336,15 @@ fn advance_carries_on_after_a_crash_or_ctrl_c() {
         plan["adapters"]["worker"] = either(
             "test -e ../outside/go",
             vec![Step::write("answer.txt", "right\n"), submit(true, &[])],
-            vec![Step::Freeze],
+            vec![Step::say("waiting.\n"), Step::Freeze],
         );
         let project = Project::with_plan(&plan);
         project
             .start_mission()
             .args(["--read", "../outside"])
             .exits(0);
-        let mut advance = project.advancing(1);
-        project.sh(&format!("kill -{signal} {}", advance.id()));
-        assert!(!advance.wait().unwrap().success());
+        let (code, _) = signal_at(&mut project.mission("advance"), "| waiting.", signal);
+        assert_ne!(code, Some(0));
         assert_eq!(project.states()[0], "ready");
         project.write("../outside/go", "");
         assert_eq!(
@@ -390,4 +404,29 @@ fn signer_trust_a_key_or_a_signing_command_that_an_agent_can_reach_is_refused() 
         .says("is aborted, but has no receipt yet");
     project.sh("mv ../outside/away ../outside/key");
     assert!(project.mission("abort").exits(0).json()["receipt"].is_string());
+}
+
+#[test]
+fn differential_checks_can_close_a_mission_or_stop_it() {
+    let mut plan = plan();
+    (plan["checks"], plan["check-fix"]) = (json!([]), json!(["sh check.sh"]));
+    let project = Project::started(&plan);
+    project.mission("advance").exits(0);
+    let closed = project.mission("close").exits(0).json();
+    let shown = project.verify_mission(&closed).exits(0).stdout;
+    assert!(shown.contains("failed before and passes after"), "{shown}");
+
+    plan["check-fix"] = json!(["grep wrong answer.txt"]);
+    let project = Project::started(&plan);
+    project.mission("advance").exits(0);
+    let stopped = project.mission("close").exits(4).json();
+    let item = &stopped["attention"][0];
+    assert_eq!(
+        [
+            &item["reasons"][0]["code"],
+            &item["retry"],
+            &stopped["tasks"][3]["turns"]
+        ],
+        [&json!("regression"), &json!(["fix"]), &json!(0)]
+    );
 }

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 use stockade_acp::testing::Step;
 
+use crate::agent_follow_up::signal_at;
 use crate::mission::{field, plan, plan_with, read, submit};
 use crate::scripted::{adapter, shell, verdict};
 use crate::support::{Finish, Project};
@@ -298,4 +299,63 @@ fn rotation_a_changed_credential_stops_the_mission_and_none_is_stored() {
         .says("credential-rotated");
     project.mission("close").envs(first).exits(0);
     assert_eq!(project.holding("decoy-value"), "");
+}
+
+#[test]
+fn hidden_check_files_reach_no_agent_of_a_mission() {
+    let peek = || shell("cat exam.sh; echo looked");
+    let mut plan = plan_with("validator", [peek(), submit(true, &[])]);
+    plan["adapters"]["worker"] = adapter([
+        peek(),
+        Step::Received("session/prompt".into()),
+        submit(true, &[]),
+    ])
+    .into();
+    (plan["checks"], plan["check-files"]) =
+        (json!(["sh exam.sh"]), json!(["../outside/exam=exam.sh"]));
+    let project = Project::with_plan(&plan);
+    project.write("../outside/exam", "echo held-out; exit 1");
+    project.start_mission().exits(0);
+    project.mission("advance").exits(0);
+    let stopped = project.mission("close").exits(4);
+    assert!(!stopped.says("| held-out").stdout.contains("held-out"));
+    project.mission("decide retry").exits(0);
+    let logs = project.mission("advance").exits(0).json()["logs"].take();
+    let seen = project.sh(&format!("cat {}/turn-*", logs.as_str().unwrap()));
+    assert!(
+        seen.contains("check-failed") && !seen.contains("held-out"),
+        "{seen}"
+    );
+    assert!(project.turn_log("look").contains("looked"));
+}
+
+#[test]
+fn closure_an_edit_to_a_named_runner() {
+    let mut plan = plan();
+    plan["runner"] = json!(["answer.txt"]);
+    let project = Project::started(&plan);
+    project.mission("advance").exits(0);
+    let reasons = project.mission("close").exits(3).reasons();
+    assert!(reasons.contains(&"runner-edited".to_owned()), "{reasons:?}");
+}
+
+#[test]
+fn login_recheck_a_killed_worker_that_was_lent_one_stops_the_mission() {
+    let project = Project::with_plan(&plan_with("worker", [Step::Freeze]));
+    let login = json!({"claudeAiOauth": {"accessToken": "dummy-access", "expiresAt": 1u64 << 45}});
+    project.write(
+        project.home.join(".claude/.credentials.json"),
+        &login.to_string(),
+    );
+    project
+        .start_mission()
+        .args(["--login", "--provider", "claude"])
+        .exits(0);
+    signal_at(
+        &mut project.mission("advance"),
+        "login can be read inside",
+        "KILL",
+    );
+    project.mission("close").exits(125).says("login-changed");
+    project.mission("abort").exits(0);
 }

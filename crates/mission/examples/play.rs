@@ -5,8 +5,8 @@
 use std::error::Error;
 
 use stockade_confine::Root;
-use stockade_mission::{EXAMPLE_PLAN, Mission, Plan, Source, Store};
-use stockade_verdict::{CheckStatus, Digest, Node, Role, Task, Turn, Verdict};
+use stockade_mission::{CheckRun, EXAMPLE_PLAN, Mission, Plan, Source, Store};
+use stockade_verdict::{CheckStatus, Digest, Node, Role, Turn, Verdict};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let folder = tempfile::tempdir()?;
@@ -20,11 +20,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     let _runner = store.runner()?;
     advance(&store)?;
     store.update(|mission| {
-        mission.record_checks(
-            mission.tree(),
-            [("cargo test".to_owned(), CheckStatus::Passed)],
-            "",
-        );
+        mission
+            .record_checks(CheckRun::on(mission.tree()).check("cargo test", CheckStatus::Passed));
         Ok(())
     })?;
     advance(&store)?;
@@ -39,7 +36,7 @@ fn advance(store: &Store) -> Result<(), Box<dyn Error>> {
         println!("--- {}\n{}\n", task.id, store.read()?.prompt(&dispatch, 0));
 
         // A real harness runs the agent here, in a sandbox, and serves it the node's inbox.
-        let node = Node::builder(&task.targets.iter().fold(Task::new(), Task::target)).start()?;
+        let node = Node::builder(dispatch.required()).start()?;
         let verdict = task
             .targets
             .iter()

@@ -31,8 +31,8 @@ mod store;
 pub use error::Error;
 pub use plan::{Assertion, Patch, Plan, Source, Task, Terms};
 pub use skills::contamination;
-pub use state::{Attention, Decision, Dispatch, Mission, Status, TaskState};
-pub use store::{Runner, Store};
+pub use state::{Attention, CheckRun, Decision, Dispatch, Mission, Status, TaskState};
+pub use store::{RunnerLock, Store};
 
 /// A small plan with comments, in TOML.
 pub const EXAMPLE_PLAN: &str = include_str!("plan/example.toml");

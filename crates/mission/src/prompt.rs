@@ -16,6 +16,11 @@ impl Mission {
     /// order that `seed` decides: draw it at random.
     pub fn prompt(&self, dispatch: &Dispatch, seed: u64) -> String {
         let (task, plan) = (dispatch.task(), self.plan());
+        if plan.is_single() {
+            return format!("{}\n\n{}", plan.brief(), dispatch.news())
+                .trim_end()
+                .to_owned();
+        }
         let part = match task.kind {
             Role::Work => "You are a worker: change the workspace.",
             Role::Validate => {
@@ -60,7 +65,7 @@ impl Mission {
                 );
             }
         }
-        parts.extend(dispatch.news.clone());
+        parts.push(dispatch.news().to_owned());
         parts.retain(|part| !part.trim().is_empty());
         parts.join("\n\n")
     }

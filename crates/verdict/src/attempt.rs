@@ -56,10 +56,7 @@ impl Attempt {
     /// Records one run of a check. If a check is run twice, both runs must pass.
     #[must_use]
     pub fn check(mut self, name: impl Into<String>, status: CheckStatus) -> Self {
-        self.checks.push(CheckResult {
-            name: name.into(),
-            status,
-        });
+        self.checks.push(CheckResult::new(name, status));
         self
     }
 
@@ -103,6 +100,16 @@ pub struct CheckResult {
     pub name: String,
     /// How it ended.
     pub status: CheckStatus,
+}
+
+impl CheckResult {
+    /// One run of the check of this name.
+    pub fn new(name: impl Into<String>, status: CheckStatus) -> Self {
+        Self {
+            name: name.into(),
+            status,
+        }
+    }
 }
 
 /// How a check ended.

@@ -71,12 +71,10 @@ pub struct Step {
     pub targets: BTreeSet<String>,
     /// Whether it was superseded or cancelled. It then need not clear, and passes nothing.
     pub retired: bool,
-    /// Whether each file that its verdict cites must have been served to it.
-    pub reads_evidence: bool,
 }
 
 impl Step {
-    /// A live step whose cited evidence must have been served.
+    /// A live step.
     pub fn new(
         id: impl Into<String>,
         role: Role,
@@ -87,7 +85,6 @@ impl Step {
             role,
             targets: targets.into_iter().map(Into::into).collect(),
             retired: false,
-            reads_evidence: true,
         }
     }
 }
@@ -139,10 +136,7 @@ impl Case {
 
     /// The mission whose one step is this attempt. The operator's checks stand in for validators.
     pub(crate) fn of_one(task: &Task, attempt: &Attempt) -> Self {
-        let step = Step {
-            reads_evidence: false,
-            ..Step::new("task", Role::Work, task.targets())
-        };
+        let step = Step::new("task", Role::Work, task.targets());
         let turn = Turn {
             step: step.id.clone(),
             after: 0,

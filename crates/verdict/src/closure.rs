@@ -48,6 +48,21 @@ impl Unsealed {
     pub fn reasons(&self) -> &[Reason] {
         &self.reasons
     }
+
+    /// Whether another turn, with nothing else changed, could do better. It could not after an
+    /// interruption, a provider's fault, a changed credential or a failed set-up.
+    pub fn invites_retry(&self) -> bool {
+        !self.reasons.iter().any(|reason| {
+            matches!(
+                reason.code,
+                Code::Interrupted
+                    | Code::ProviderFault
+                    | Code::LoginChanged
+                    | Code::CredentialRotated
+                    | Code::SetupFailed
+            )
+        })
+    }
 }
 
 impl fmt::Display for Unsealed {
@@ -127,6 +142,14 @@ impl Case {
                 case,
             }),
         }
+    }
+
+    /// What keeps the checks from having passed on the final tree, the heaviest first; nothing if they have.
+    pub fn check_blockers(&self) -> Vec<Reason> {
+        let mut reasons = Vec::new();
+        weigh_checks(self, &mut reasons);
+        reasons.sort_by_key(|reason| Reverse(reason.code.weight()));
+        reasons
     }
 
     /// What keeps a step from being cleared; nothing if it is.

@@ -61,13 +61,15 @@ pub struct NodeBuilder {
     targets: BTreeSet<String>,
     confirm_evidence: ConfirmEvidence,
     source: Option<Source>,
+    attention: bool,
 }
 
 impl NodeBuilder {
-    /// Says which paths a verdict may cite, such as the files that exist in the workspace.
+    /// Says which paths a verdict may name although they were never served, such as the files that
+    /// exist in the workspace. They are no evidence, and the node's [record](Node::end) leaves them out.
     ///
-    /// The path is the agent's text: resolve it beneath a confined root. By default no path is
-    /// confirmed, so a verdict that cites anything is rejected.
+    /// The path is the agent's text: resolve it beneath a confined root. By default a verdict that
+    /// cites what was not served is rejected.
     pub fn confirm_evidence(
         mut self,
         confirm: impl Fn(&str) -> bool + Send + Sync + 'static,
@@ -76,8 +78,7 @@ impl NodeBuilder {
         self
     }
 
-    /// Offers the agent `read_evidence`, and lets a verdict cite only what was served to it. This
-    /// replaces [`confirm_evidence`](Self::confirm_evidence).
+    /// Offers the agent `read_evidence`, and lets a verdict cite what was served to it.
     ///
     /// `top` is the workspace's path as the agent sees it. `read` is given the agent's text: resolve
     /// it beneath a confined root, and cap the size.
@@ -90,6 +91,12 @@ impl NodeBuilder {
             top: top.into(),
             read: Box::new(read),
         });
+        self
+    }
+
+    /// Tells the agent that its verdict can [ask for attention](Verdict::attention).
+    pub fn offer_attention(mut self) -> Self {
+        self.attention = true;
         self
     }
 
@@ -116,14 +123,7 @@ impl NodeBuilder {
                 return Err(Rejection::RepeatedTarget(item.id.clone()));
             }
         }
-        match verdict
-            .evidence
-            .iter()
-            .find(|path| self.source.is_none() && !(self.confirm_evidence)(path))
-        {
-            Some(path) => Err(Rejection::MissingEvidence(path.clone())),
-            None => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -142,6 +142,7 @@ impl Node {
             targets: task.targets().map(str::to_owned).collect(),
             confirm_evidence: Box::new(|_| false),
             source: None,
+            attention: false,
         }
     }
 
@@ -157,7 +158,12 @@ impl Node {
 
     /// Kills the token and returns what was submitted. A request still in flight is refused.
     pub fn end(self) -> NodeRecord {
-        self.0.record().take().unwrap_or_default()
+        let mut record = self.0.record().take().unwrap_or_default();
+        for verdict in record.verdict.iter_mut().chain(&mut record.conflict) {
+            let was_served = |path: &String| record.served.iter().any(|file| file.path == *path);
+            verdict.evidence.retain(was_served);
+        }
+        record
     }
 }
 
@@ -217,6 +223,11 @@ impl Authorized {
             .is_some_and(|node| node.rules.source.is_some())
     }
 
+    /// Whether the agent is to be told that it can ask for attention.
+    pub fn offers_attention(&self) -> bool {
+        self.0.upgrade().is_some_and(|node| node.rules.attention)
+    }
+
     /// Reads a text file for the agent, and records its hash.
     ///
     /// # Errors
@@ -250,15 +261,18 @@ impl Authorized {
         }
         verdict.normalize();
         node.rules.admit(&verdict)?;
+        let mut unconfirmed = verdict.evidence.clone();
+        unconfirmed.retain(|path| !(node.rules.confirm_evidence)(path));
         let mut record = node.record();
         let record = record.as_mut().ok_or(Rejection::Unauthorized)?;
-        if node.rules.source.is_some()
-            && let Some(path) = verdict
-                .evidence
-                .iter()
-                .find(|path| !record.was_served(path))
+        if let Some(path) = unconfirmed
+            .into_iter()
+            .find(|path| !record.was_served(path))
         {
-            return Err(Rejection::UnreadEvidence(path.clone()));
+            return Err(match node.rules.source {
+                Some(_) => Rejection::UnreadEvidence(path),
+                None => Rejection::MissingEvidence(path),
+            });
         }
         match &record.verdict {
             None => record.verdict = Some(verdict),
@@ -287,6 +301,19 @@ pub struct NodeRecord {
 }
 
 impl NodeRecord {
+    /// Passes each text that the agent chose through `redact`.
+    pub fn redact(&mut self, redact: impl Fn(&str) -> String) {
+        let verdicts = self.verdict.iter_mut().chain(&mut self.conflict);
+        let said = verdicts.flat_map(|verdict| {
+            let cited = verdict.evidence.iter_mut();
+            cited
+                .chain([&mut verdict.report])
+                .chain(&mut verdict.attention)
+        });
+        let served = self.served.iter_mut().map(|served| &mut served.path);
+        said.chain(served).for_each(|text| *text = redact(text));
+    }
+
     pub(crate) fn was_served(&self, path: &str) -> bool {
         self.served.iter().any(|served| served.path == path)
     }

@@ -94,7 +94,7 @@ fn weigh_verdict(step: &Step, node: &NodeRecord, reasons: &mut Vec<Reason>) {
     for path in verdict
         .evidence
         .iter()
-        .filter(|path| step.reads_evidence && !node.was_served(path))
+        .filter(|path| !node.was_served(path))
     {
         reasons.push(
             Reason::new(

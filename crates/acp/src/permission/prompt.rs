@@ -1,3 +1,4 @@
+use std::fmt;
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
 
@@ -15,16 +16,36 @@ const MAX_CHARACTERS: usize = 40_000;
 ///
 /// It shows the command, the diff or the input, with a bar before each line that the agent wrote. `y` allows the
 /// call, and `a` its kind for the whole run. Anything else, the end of the input or an error denies.
-#[derive(Debug)]
 pub struct TextPrompt<R, W> {
     input: R,
     output: W,
+    redact: Box<Redact>,
+}
+
+type Redact = dyn Fn(&str) -> String + Send + Sync;
+
+impl<R, W> fmt::Debug for TextPrompt<R, W> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("TextPrompt").finish_non_exhaustive()
+    }
 }
 
 impl<R: BufRead, W: Write> TextPrompt<R, W> {
     /// A prompt that reads answers from `input` and writes questions to `output`.
     pub fn new(input: R, output: W) -> Self {
-        Self { input, output }
+        Self {
+            input,
+            output,
+            redact: Box::new(str::to_owned),
+        }
+    }
+
+    /// Passes what the agent wrote through `redact` before it is escaped or cut short. A writer that
+    /// redacts comes too late for that.
+    #[must_use]
+    pub fn redact(mut self, redact: impl Fn(&str) -> String + Send + Sync + 'static) -> Self {
+        self.redact = Box::new(redact);
+        self
     }
 
     fn converse(&mut self, request: &Request) -> io::Result<Answer> {
@@ -40,7 +61,7 @@ impl<R: BufRead, W: Write> TextPrompt<R, W> {
             .unwrap_or_default();
         let question = format!(
             "\nThe agent asks permission ({label}):\n{}Allow? [y]es / [N]o{all}: ",
-            quote(&details(request))
+            quote(&(self.redact)(&details(request)))
         );
         self.output.write_all(question.as_bytes())?;
         self.output.flush()?;

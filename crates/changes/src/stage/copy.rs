@@ -50,18 +50,23 @@ impl SetupCopy {
 }
 
 impl Stage {
-    /// A fresh copy of the candidate, for one check or one validator.
+    /// A fresh copy of the candidate, for one check.
     ///
     /// It has the starting git folder, the hidden check files, and the operator's ignored folders or
     /// the set-up's, never the agent's. Each path that differs from the operator's checkout is newer
     /// than anything in those folders, so that no build tool can reuse old output for it.
     pub fn check_copy(&self) -> Result<Throwaway> {
-        self.copy_for_check(self.candidate_tree()?.1)
+        self.copy_for_check(self.candidate_tree()?.1, self.check_tree()?)
+    }
+
+    /// Like [`check_copy`](Self::check_copy) without the hidden check files, for an agent that judges the work.
+    pub fn review_copy(&self) -> Result<Throwaway> {
+        self.copy_for_check(self.candidate_tree()?.1, Tree::new())
     }
 
     /// Like [`check_copy`](Self::check_copy), of the starting tree, for a check that compares before and after.
     pub fn start_copy(&self) -> Result<Throwaway> {
-        self.copy_for_check(self.start.clone())
+        self.copy_for_check(self.start.clone(), self.check_tree()?)
     }
 
     /// The source files that whatever ran in `copy` has changed, added or removed.
@@ -132,7 +137,11 @@ impl Stage {
         }
     }
 
-    fn copy_for_check(&self, mut source: Tree) -> Result<Throwaway> {
+    fn check_tree(&self) -> Result<Tree> {
+        stored::load_tree(&self.folder, CHECK_TREE)
+    }
+
+    fn copy_for_check(&self, mut source: Tree, check_files: Tree) -> Result<Throwaway> {
         source.retain(|path, _| !self.policy.guarded.is_hidden(path));
         let mut support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
         let checkout = self.checkout()?;
@@ -183,7 +192,7 @@ impl Stage {
                 entry.modified = fresh;
             }
         }
-        for (path, entry) in stored::load_tree(&self.folder, CHECK_TREE)? {
+        for (path, entry) in check_files {
             support.remove(&path);
             tree::place(
                 &mut source,

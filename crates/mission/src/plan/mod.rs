@@ -1,13 +1,14 @@
 //! What a mission is to do, and who may say which part.
 
 mod patch;
+mod single;
 mod source;
 mod validate;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use stockade_verdict::Role;
+use stockade_verdict::{Expect, Role};
 
 pub use self::patch::Patch;
 use self::source::Mistake;
@@ -65,19 +66,28 @@ pub struct Task {
     pub skills: Vec<String>,
 }
 
-/// The part of a plan that only the operator can set.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+/// The part of a plan that only the operator can set. It needs at least one check, of any kind.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Terms {
-    /// The commands that must pass on the final tree; at least one.
+    /// The commands that must pass on the final tree.
     pub checks: Vec<String>,
+    /// The commands that must fail on the starting tree, and pass on the final one.
+    pub check_fix: Vec<String>,
+    /// The commands that must pass on the starting tree, and fail on the final one.
+    pub check_regression: Vec<String>,
+    /// The files that checks see and no agent does, each as `SOURCE[=PATH]`. With any, no agent is
+    /// told what a check printed.
+    pub check_files: Vec<String>,
     /// The commands that install dependencies on the starting tree.
     pub setup: Vec<String>,
     /// The hosts that they may reach.
     pub setup_hosts: Vec<String>,
     /// Patterns for the paths that no agent may change.
     pub frozen: Vec<String>,
+    /// Patterns for more files that decide how the checks run.
+    pub runner: Vec<String>,
     /// Whether the mission may pass although it edits what runs the tests.
     pub allow_runner_edits: bool,
     /// The command line of each agent that is not one of the harness's own.
@@ -112,6 +122,10 @@ struct Written {
     #[serde(alias = "judge")]
     judges: Vec<Critic>,
     checks: Option<Vec<String>>,
+    check_fix: Option<Vec<String>>,
+    check_regression: Option<Vec<String>>,
+    check_files: Option<Vec<String>>,
+    runner: Option<Vec<String>>,
     setup: Option<Vec<String>>,
     setup_hosts: Option<Vec<String>>,
     frozen: Option<Vec<String>>,
@@ -136,11 +150,6 @@ impl Terms {
     /// Reads the operator's file, which is a plan that needs no brief, assertions or tasks.
     pub fn parse(source: &Source) -> Result<Self, Error> {
         let written = Written::parse(source)?;
-        let checks = written.checks.unwrap_or_default();
-        if checks.is_empty() || checks.iter().any(|check| check.trim().is_empty()) {
-            let fix = "only a check can pass a mission; write checks = [\"cargo test\"], above the first [[table]]";
-            return Err(source.locate(Mistake("checks".into(), fix.into())));
-        }
         let adapters = written.adapters.unwrap_or_default();
         let critics = written
             .reviewer
@@ -153,8 +162,12 @@ impl Terms {
             .map(|task| &task.agent)
             .chain(critics)
             .chain([&written.agent]);
-        Ok(Self {
-            checks,
+        let terms = Self {
+            checks: written.checks.unwrap_or_default(),
+            check_fix: written.check_fix.unwrap_or_default(),
+            check_regression: written.check_regression.unwrap_or_default(),
+            check_files: written.check_files.unwrap_or_default(),
+            runner: written.runner.unwrap_or_default(),
             setup: written.setup.unwrap_or_default(),
             setup_hosts: written.setup_hosts.unwrap_or_default(),
             frozen: written.frozen.unwrap_or_default(),
@@ -164,7 +177,47 @@ impl Terms {
             agent: written.agent,
             reviewer: written.reviewer,
             judges: written.judges,
-        })
+        };
+        terms.validate().map_err(|mistake| source.locate(mistake))?;
+        Ok(terms)
+    }
+
+    fn validate(&self) -> Result<(), Mistake> {
+        let lists = [&self.checks, &self.check_fix, &self.check_regression];
+        let mut all = lists.into_iter().flatten().peekable();
+        if all.peek().is_none() || all.any(|check| check.trim().is_empty()) {
+            let fix = "only a check can pass a mission; write checks = [\"cargo test\"], above the first [[table]]";
+            return Err(Mistake("checks".into(), fix.into()));
+        }
+        match self
+            .check_regression
+            .iter()
+            .find(|check| self.check_fix.contains(check))
+        {
+            Some(check) => Err(Mistake(
+                "check-regression".into(),
+                format!("`{check}` cannot show both a fix and a regression; drop one of them"),
+            )),
+            None => Ok(()),
+        }
+    }
+
+    /// The checks, as the closure rule takes them.
+    pub(crate) fn required(&self) -> stockade_verdict::Task {
+        let fixes = self.check_fix.iter().map(|check| (check, Expect::Fix));
+        let regressions = self
+            .check_regression
+            .iter()
+            .map(|check| (check, Expect::Regression));
+        let task = self
+            .checks
+            .iter()
+            .fold(Default::default(), stockade_verdict::Task::check);
+        fixes
+            .chain(regressions)
+            .fold(task, |task, (check, expect)| {
+                task.differential(check, expect)
+            })
     }
 }
 
@@ -191,6 +244,10 @@ impl Plan {
         let written = Written::parse(source)?;
         let reserved = [
             ("checks", written.checks.is_some()),
+            ("check-fix", written.check_fix.is_some()),
+            ("check-regression", written.check_regression.is_some()),
+            ("check-files", written.check_files.is_some()),
+            ("runner", written.runner.is_some()),
             ("setup", written.setup.is_some()),
             ("setup-hosts", written.setup_hosts.is_some()),
             ("frozen", written.frozen.is_some()),

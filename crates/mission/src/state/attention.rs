@@ -1,7 +1,7 @@
 //! What needs a decision, and the decisions.
 
 use serde::{Deserialize, Serialize};
-use stockade_verdict::{Attempt, Case, CheckStatus, Code, Digest, NodeRecord, Reason, Role};
+use stockade_verdict::{Case, Code, FaultKind, Reason, Role, Turn};
 
 use super::{Mission, Status, TaskState};
 use crate::prompt::quoted;
@@ -31,6 +31,7 @@ pub struct Attention {
 #[non_exhaustive]
 pub enum Decision {
     /// Runs tasks again, and tells them what went wrong.
+    #[non_exhaustive]
     Retry {
         /// Which; if empty, each item's [own](Attention::retry).
         tasks: Vec<String>,
@@ -41,46 +42,23 @@ pub enum Decision {
     Patch(Patch),
 }
 
+impl Decision {
+    /// Runs these tasks again, or with none those that each item lists, and tells them `note` too.
+    pub fn retry(tasks: impl IntoIterator<Item = String>, note: impl Into<String>) -> Self {
+        Self::Retry {
+            tasks: tasks.into_iter().collect(),
+            note: note.into(),
+        }
+    }
+}
+
 impl Mission {
     /// The attention items that await a decision.
     pub fn open_attention(&self) -> impl Iterator<Item = &Attention> {
         self.attention.iter().filter(|item| item.decision.is_none())
     }
 
-    /// Records one run of the checks on `tree`, in place of any earlier, and opens an attention item
-    /// unless all passed. `output` is what a worker may be shown of their failure.
-    pub fn record_checks(
-        &mut self,
-        tree: Digest,
-        results: impl IntoIterator<Item = (String, CheckStatus)>,
-        output: &str,
-    ) {
-        if self.status != Status::Running {
-            return;
-        }
-        let attempt = results.into_iter().fold(
-            Attempt::new(NodeRecord::default()),
-            |attempt, (name, status)| attempt.check(name, status),
-        );
-        (self.checked_tree, self.checks) = (Some(tree), attempt.checks);
-        let mut reasons = self
-            .case()
-            .close()
-            .err()
-            .map(|unsealed| unsealed.reasons().to_vec())
-            .unwrap_or_default();
-        reasons.retain(|reason| matches!(reason.code, Code::CheckFailed | Code::CheckFaulted));
-        if let Some(first) = reasons.first() {
-            let retry = self
-                .last_worker()
-                .filter(|_| first.code == Code::CheckFailed)
-                .into_iter()
-                .collect();
-            self.open(None, reasons, output.to_owned(), retry);
-        }
-    }
-
-    fn last_worker(&self) -> Option<String> {
+    pub(super) fn last_worker(&self) -> Option<String> {
         let is_worker = |id: &&String| {
             self.plan
                 .task(id)
@@ -170,13 +148,16 @@ impl Mission {
         self.open(Some(task.id.clone()), reasons, detail, retry);
     }
 
-    fn open(
+    pub(super) fn open(
         &mut self,
         task: Option<String>,
         reasons: Vec<Reason>,
         detail: String,
         retry: Vec<String>,
     ) {
+        if self.plan.is_single() {
+            return;
+        }
         let earlier = self
             .open_attention()
             .find(|item| item.task == task)
@@ -250,6 +231,7 @@ impl Mission {
     }
 
     fn retry(&mut self, items: &[Attention], named: &[String], note: &str) {
+        let shortfall = self.shortfall().unwrap_or_default();
         let suggested = items
             .iter()
             .flat_map(|item| &item.retry)
@@ -259,7 +241,7 @@ impl Mission {
             .chain(suggested)
             .filter_map(|id| self.plan.task(id))
         {
-            let mut news = String::new();
+            let mut news = shortfall.clone();
             // Whoever judges does so afresh, and a judge may learn no names.
             for item in items.iter().filter(|item| {
                 task.kind == Role::Work && (!named.is_empty() || item.retry.contains(&task.id))
@@ -273,5 +255,34 @@ impl Mission {
             }
             self.retries.insert(task.id.clone(), news + note);
         }
+    }
+
+    /// Why a mission of one task, which has no attention item to say so, has not passed.
+    fn shortfall(&self) -> Option<String> {
+        let began = |turn: &Turn| {
+            turn.faults
+                .iter()
+                .all(|fault| fault.kind != FaultKind::NotStarted)
+        };
+        if !self.plan.is_single() || !self.turns.iter().any(began) {
+            return None;
+        }
+        let unsealed = self.case().close().err()?;
+        let mut text = format!(
+            "The work so far is in the workspace, but its outcome was {}:\n",
+            unsealed.outcome()
+        );
+        text.extend(
+            unsealed
+                .reasons()
+                .iter()
+                .map(|reason| format!("- {reason}\n")),
+        );
+        let output = self
+            .checked
+            .iter()
+            .filter(|run| run.tree == self.tree && !run.output.is_empty());
+        text.extend(output.map(|run| format!("\n{}\n", run.output)));
+        Some(text + "\n")
     }
 }

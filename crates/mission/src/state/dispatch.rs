@@ -1,6 +1,8 @@
 //! Handing tasks out, and taking their turns back.
 
-use stockade_verdict::{Digest, Role, Turn};
+use std::collections::BTreeMap;
+
+use stockade_verdict::{Code, Digest, Fault, FaultKind, NodeRecord, Role, Turn};
 
 use super::{Mission, Status, TaskState};
 use crate::{Error, Task};
@@ -12,13 +14,25 @@ pub struct Dispatch {
     number: u64,
     after: usize,
     tree: Digest,
-    pub(crate) news: Option<String>,
+    news: String,
+    required: stockade_verdict::Task,
 }
 
 impl Dispatch {
     /// What to do.
     pub fn task(&self) -> &Task {
         &self.task
+    }
+
+    /// What to build its [`Node`](stockade_verdict::Node) from: its targets, and for a worker the checks.
+    pub fn required(&self) -> &stockade_verdict::Task {
+        &self.required
+    }
+
+    /// What a retry adds to the [prompt](Mission::prompt); empty on a first try. An agent that
+    /// reloads its conversation needs only this.
+    pub fn news(&self) -> &str {
+        self.news.trim_end()
     }
 
     /// A number that no other dispatch of the mission has.
@@ -64,8 +78,16 @@ impl Mission {
             self.dispatches += 1;
             self.unobserved |= task.kind == Role::Work;
             self.running.insert(task.id.clone(), self.dispatches);
+            let checks = match task.kind {
+                Role::Work => self.plan.terms().required(),
+                _ => stockade_verdict::Task::new(),
+            };
             Dispatch {
-                news: self.retries.get(&task.id).cloned(),
+                news: self.retries.get(&task.id).cloned().unwrap_or_default(),
+                required: task
+                    .targets
+                    .iter()
+                    .fold(checks, stockade_verdict::Task::target),
                 task,
                 number: self.dispatches,
                 after: self.turns.len(),
@@ -97,6 +119,15 @@ impl Mission {
                 "this turn at `{id}` is not about the mission's tree"
             )));
         }
+        // What stands against a worker's tree is that worker's to mend, before any validator is paid for.
+        // An edit to a runner is the operator's to allow.
+        if dispatch.task.kind == Role::Work && !self.plan.is_single() {
+            let faults = self
+                .objections
+                .iter()
+                .filter(|reason| reason.code != Code::RunnerEdited);
+            turn.objections.extend(faults.cloned());
+        }
         self.running.remove(id);
         self.retries.remove(id);
         (turn.step, turn.after) = (id.clone(), dispatch.after);
@@ -105,13 +136,27 @@ impl Mission {
         Ok(())
     }
 
-    /// Takes back a dispatch that gave no turn, as after Ctrl-C. Its task is dispatched again.
+    /// Takes back a dispatch that gave no turn, as after Ctrl-C. Its task is dispatched again, unless
+    /// it is a mission's [only one](crate::Plan::single): that counts as a turn that was interrupted.
     pub fn release(&mut self, dispatch: &Dispatch) {
-        self.running.retain(|_, number| *number != dispatch.number);
+        self.release_if(|number| number == dispatch.number);
     }
 
-    /// Takes back every dispatch. Only the holder of the store's runner lock knows that none is live.
-    pub(crate) fn release_all(&mut self) {
-        self.running.clear();
+    pub(crate) fn release_if(&mut self, is_dead: impl Fn(u64) -> bool) {
+        let (dead, live): (BTreeMap<_, _>, _) = std::mem::take(&mut self.running)
+            .into_iter()
+            .partition(|(_, number)| is_dead(*number));
+        self.running = live;
+        for id in dead.into_keys() {
+            // Its checks can run with no further turn, and an earlier verdict must not vouch for this one's tree.
+            if self.plan.is_single() {
+                self.retries.remove(&id);
+                let mut turn = Turn::new(id, self.tree, NodeRecord::default());
+                (turn.tree, turn.after) = (None, self.turns.len());
+                turn.faults
+                    .push(Fault::new(FaultKind::Interrupted, "its run was cut short"));
+                self.turns.push(turn);
+            }
+        }
     }
 }

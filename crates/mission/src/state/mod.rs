@@ -1,19 +1,19 @@
 //! A mission's state. Nothing here reads a clock or a file.
 
 mod attention;
+mod checks;
 mod dispatch;
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
-use stockade_verdict::{
-    Case, CheckResult, Code, Digest, Reason, Role, Sealed, Step, Turn, Unsealed,
-};
+use stockade_verdict::{Case, Code, Digest, Reason, Role, Sealed, Step, Turn, Unsealed};
 
 pub use self::attention::{Attention, Decision};
+pub use self::checks::CheckRun;
 pub use self::dispatch::Dispatch;
-use crate::{Plan, Task};
+use crate::{Error, Plan, Task};
 
 /// A plan, and all that has been observed while carrying it out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -36,8 +36,7 @@ pub struct Mission {
     running: BTreeMap<String, u64>,
     dispatches: u64,
     attention: Vec<Attention>,
-    checked_tree: Option<Digest>,
-    checks: Vec<CheckResult>,
+    checked: Option<CheckRun>,
 }
 
 /// Whether a mission has ended.
@@ -102,14 +101,33 @@ impl Mission {
             running: BTreeMap::new(),
             dispatches: 0,
             attention: Vec::new(),
-            checked_tree: None,
-            checks: Vec::new(),
+            checked: None,
         }
     }
 
     /// The plan, with every patch so far.
     pub fn plan(&self) -> &Plan {
         &self.plan
+    }
+
+    /// Gives a mission of [one task](Plan::single) a new brief and new terms, even after it has closed.
+    /// Its turns still count; a retry that was never dispatched is dropped.
+    ///
+    /// # Errors
+    /// When either plan is of another kind, the mission was aborted, or its task is running.
+    pub fn amend(&mut self, plan: Plan) -> Result<(), Error> {
+        let why = if !self.plan.is_single() || !plan.is_single() {
+            "only a mission of one task can be amended; use a patch"
+        } else if self.status == Status::Aborted {
+            "the mission is aborted"
+        } else if !self.running.is_empty() {
+            "the task is running; amend it when it has finished"
+        } else {
+            (self.plan, self.status) = (plan, Status::Running);
+            self.retries.clear();
+            return Ok(());
+        };
+        Err(Error::Refused(why.into()))
     }
 
     /// Whether it has ended.
@@ -163,7 +181,7 @@ impl Mission {
                 || has(Code::TaskOpen)
                 || has(Code::VerdictStale)
             {
-                if free && (!task.is_final() || self.checks_passed()) {
+                if free && (!task.is_final() || case.check_blockers().is_empty()) {
                     TaskState::Ready
                 } else {
                     TaskState::Waiting
@@ -198,21 +216,12 @@ impl Mission {
             .collect()
     }
 
-    fn checks_passed(&self) -> bool {
-        let passed = |check: &CheckResult| check.status == stockade_verdict::CheckStatus::Passed;
-        self.checked_tree == Some(self.tree)
-            && !self.checks.is_empty()
-            && self.checks.iter().all(passed)
-    }
-
     /// Whether only the checks, the judges and the reviewer are left.
     pub fn awaits_closing(&self) -> bool {
-        let unfinished = |(task, state): &(&Task, TaskState)| {
-            !task.is_final()
-                && !matches!(
-                    state,
-                    TaskState::Cleared | TaskState::Superseded | TaskState::Cancelled
-                )
+        let unfinished = |(task, state): &(&Task, TaskState)| match state {
+            TaskState::Cleared | TaskState::Superseded | TaskState::Cancelled => false,
+            TaskState::Failed if self.plan.is_single() => false,
+            _ => !task.is_final(),
         };
         self.status == Status::Running
             && !self.unobserved
@@ -222,14 +231,7 @@ impl Mission {
 
     /// The mission as the closure rule sees it. Its `close` says exactly what still blocks closure.
     pub fn case(&self) -> Case {
-        let required = self
-            .plan
-            .terms()
-            .checks
-            .iter()
-            .fold(stockade_verdict::Task::new(), |task, check| {
-                task.check(check)
-            });
+        let required = self.plan.terms().required();
         let required = self
             .plan
             .assertions()
@@ -248,8 +250,10 @@ impl Mission {
             .open_attention()
             .map(|item| format!("attention item {}", item.id))
             .collect();
-        case.checked_tree = self.checked_tree;
-        case.checks.clone_from(&self.checks);
+        if let Some(run) = self.checked.clone() {
+            (case.checked_tree, case.checks, case.comparisons) =
+                (Some(run.tree), run.checks, run.comparisons);
+        }
         case.objections.clone_from(&self.objections);
         let running = self.running.keys().map(|id| (id, "is running"));
         for (id, why) in running.chain(
@@ -285,11 +289,11 @@ impl Mission {
         }
     }
 
-    /// What a mission that has ended came to, for its receipt.
-    pub fn ending(&self) -> Option<Result<Sealed, Unsealed>> {
+    /// What it came to, for its receipt. While it is running, this is what closing it now would give.
+    pub fn outcome(&self) -> Result<Sealed, Unsealed> {
         let mut case = self.case();
         // A closed mission has not changed since the moment at which it was still running.
-        case.running = self.status == Status::Closed;
-        (self.status != Status::Running).then(|| case.close())
+        case.running |= self.status == Status::Closed;
+        case.close()
     }
 }

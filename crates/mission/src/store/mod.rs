@@ -34,7 +34,7 @@ pub struct Store {
 /// The right to run a mission's agents. It ends when this is dropped or the process dies.
 #[derive(Debug)]
 #[must_use = "the right ends when it is dropped"]
-pub struct Runner {
+pub struct RunnerLock {
     _lock: Lock,
 }
 
@@ -94,14 +94,15 @@ impl Store {
 
     /// Waits until no other process runs this mission's agents, and takes back whatever an earlier
     /// one left running. Hold it from before a [dispatch](Mission::dispatch) until its end.
-    pub fn runner(&self) -> Result<Runner, Error> {
+    pub fn runner(&self) -> Result<RunnerLock, Error> {
         let lock = self
             .folder
             .lock("runner.lock", self.wait)
             .map_err(|error| self.busy(error))?;
         self.update(|mission| {
-            mission.release_all();
-            Ok(Runner { _lock: lock })
+            // Only the holder of this lock knows that no dispatch is live.
+            mission.release_if(|_| true);
+            Ok(RunnerLock { _lock: lock })
         })
     }
 

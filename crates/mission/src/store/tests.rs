@@ -53,10 +53,7 @@ fn finish(store: &Store, dispatch: &Dispatch, done: bool) -> Result<(), Error> {
 }
 
 fn act(store: &Store, action: &str, log: &Path) -> Result<(), Error> {
-    let retry = Decision::Retry {
-        tasks: Vec::new(),
-        note: String::new(),
-    };
+    let retry = Decision::retry([], "");
     match action {
         "create" => create(store),
         "dispatch" => store.update(|mission| Ok(mission.dispatch(1))).map(drop),

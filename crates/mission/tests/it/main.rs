@@ -2,4 +2,5 @@
 
 mod orders;
 mod plan;
+mod single;
 mod state;

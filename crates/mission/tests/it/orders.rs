@@ -177,7 +177,7 @@ fn play(seed: u64) -> bool {
                 } else {
                     rng.u8(..3)
                 };
-                mission.record_checks(digest(tree), [("test".to_owned(), status)], "");
+                mission.record_checks(CheckRun::on(digest(tree)).check("test", status));
                 model.checked = Some((tree, passed));
             }
             77..90 => {
@@ -194,16 +194,7 @@ fn play(seed: u64) -> bool {
                 } else {
                     tasks.clone()
                 };
-                if mission
-                    .decide(
-                        None,
-                        &Decision::Retry {
-                            tasks,
-                            note: String::new(),
-                        },
-                    )
-                    .is_ok()
-                {
+                if mission.decide(None, &Decision::retry(tasks, "")).is_ok() {
                     model.owed.extend(owed);
                 }
             }

@@ -157,6 +157,10 @@ fn operator_only_a_proposed_plan_or_a_patch_sets_no_term() {
     for line in [
         "checks = ['true']",
         "checks = []",
+        "check-fix = ['x']",
+        "check-regression = ['x']",
+        "check-files = ['x']",
+        "runner = []",
         "setup = ['x']",
         "setup-hosts = ['x']",
         "frozen = []",

@@ -44,18 +44,11 @@ fn states(mission: &Mission) -> String {
 }
 
 fn check(mission: &mut Mission) {
-    mission.record_checks(
-        mission.tree(),
-        [("test".to_owned(), CheckStatus::Passed)],
-        "",
-    );
+    mission.record_checks(CheckRun::on(mission.tree()).check("test", CheckStatus::Passed));
 }
 
 fn retry(tasks: &[&str]) -> Decision {
-    Decision::Retry {
-        tasks: tasks.iter().map(|id| id.to_string()).collect(),
-        note: "Look again".into(),
-    }
+    Decision::retry(tasks.iter().map(|id| id.to_string()), "Look again")
 }
 
 fn patch(mission: &mut Mission, text: &str) -> Result<(), Error> {
@@ -122,7 +115,7 @@ fn a_failed_gate_is_retried_and_later_work_reopens_every_verdict() {
         Code::NotRunning
     );
     mission.abort();
-    assert!(mission.ending().unwrap().is_ok());
+    assert!(mission.outcome().is_ok());
 }
 
 #[test]
@@ -234,8 +227,10 @@ fn read_only_roles_a_judge_sees_answers_unnamed_shuffled_and_as_data() {
 #[test]
 fn read_only_roles_a_skill_that_was_not_given_contaminates() {
     let plan = parse(&PLAN.replace("depends = [\"w\"]", "skills = [\"given\"]")).unwrap();
-    let found =
-        |text| contamination(plan.task("v1").unwrap(), [text]).and_then(|reason| reason.subject);
+    let found = |text| {
+        let call = serde_json::json!({"rawInput": {"command": text}});
+        contamination(plan.task("v1").unwrap(), [&call], &NodeRecord::default())?.subject
+    };
     for text in [
         "cat '.claude/skills/other/notes.md'",
         "/w/docs/other/SKILL.md",

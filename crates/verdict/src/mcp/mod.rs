@@ -30,6 +30,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+pub use self::tools::instructions;
 use crate::Inbox;
 
 /// The name under which to list the endpoint among an agent's MCP servers.

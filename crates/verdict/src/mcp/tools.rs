@@ -9,7 +9,29 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::{Value, json};
 
 use super::{READ_EVIDENCE, SERVER_NAME, SUBMIT_VERDICT};
-use crate::Authorized;
+use crate::{Authorized, Expect, Task};
+
+/// What to add to the end of a prompt: the task's checks, and the request for a verdict.
+pub fn instructions(task: &Task) -> String {
+    let mut checks: String = task.checks().map(|check| format!("\n- {check}")).collect();
+    if !checks.is_empty() {
+        checks = format!(
+            "\n\nAfter your turn these checks run, with no network, and each must succeed:{checks}"
+        );
+    }
+    for (check, expect) in task.differentials() {
+        let (before, after) = if expect == Expect::Fix {
+            ("fail", "succeed")
+        } else {
+            ("succeed", "fail")
+        };
+        checks +=
+            &format!("\n\n`{check}` must {before} without your changes, and {after} with them.");
+    }
+    format!(
+        "{checks}\n\nFinish by calling the `{SUBMIT_VERDICT}` tool once. Set `done` to false if you could not complete the task."
+    )
+}
 
 pub(super) struct Tools(pub(super) Authorized);
 
@@ -28,6 +50,8 @@ impl Tools {
             properties["evidence"]["description"] = json!(
                 "Paths of files that support the report, each of which you read with read_evidence"
             );
+        }
+        if self.0.offers_attention() {
             properties["attention"] = json!({"type": "string", "description": "Only if you need the operator to decide something: your question. The task then waits"});
         }
         let targets = self.0.targets();

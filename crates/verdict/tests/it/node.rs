@@ -144,3 +144,21 @@ fn inconclusive_invented_evidence_is_no_verdict() {
         Err(Rejection::MissingEvidence("real.log".into()))
     );
 }
+
+#[test]
+fn closure_a_file_that_was_named_and_never_served_is_no_evidence() {
+    let node = Node::builder(&Task::new())
+        .serve_evidence("/w", |_| Ok(b"text".into()))
+        .confirm_evidence(|path| path == "named")
+        .start()
+        .unwrap();
+    let agent = node.inbox().authorize(node.token().expose()).unwrap();
+    let verdict = Verdict::done("").cite("named").cite("read");
+    assert_eq!(
+        agent.submit(verdict.clone()),
+        Err(Rejection::UnreadEvidence("read".into()))
+    );
+    agent.read_evidence("read").unwrap();
+    agent.submit(verdict).unwrap();
+    assert_eq!(node.end().verdict.unwrap().evidence, ["read"]);
+}
