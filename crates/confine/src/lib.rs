@@ -28,6 +28,7 @@
 
 mod entry;
 mod error;
+mod globs;
 mod list;
 mod lock;
 mod metadata;

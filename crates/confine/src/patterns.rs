@@ -4,9 +4,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use globset::{Glob, GlobBuilder, GlobSet, GlobSetBuilder};
-
 use crate::error::{ErrorKind, Fault, Result};
+use crate::globs::{self, Globs, GlobsBuilder};
 
 /// The paths through which git, an editor, a shell or an agent runs code or takes instructions when
 /// it opens a folder.
@@ -84,11 +83,11 @@ pub struct Patterns(Option<Arc<Sets>>);
 
 #[derive(Debug)]
 struct Sets {
-    hidden: GlobSet,
-    protected: GlobSet,
-    excepted: GlobSet,
+    hidden: Globs,
+    protected: Globs,
+    excepted: Globs,
     /// The folders that lead to a hidden or protected path.
-    approaches: GlobSet,
+    approaches: Globs,
 }
 
 /// Collects the patterns for a [`Patterns`].
@@ -189,12 +188,12 @@ impl Patterns {
     }
 }
 
-fn matches(set: &GlobSet, path: &Path) -> bool {
+fn matches(set: &Globs, path: &Path) -> bool {
     let bytes = path.as_os_str().as_bytes();
     !set.is_empty()
         && !bytes.is_empty()
         && (set.is_match(path)
-            || (!bytes.is_ascii() && set.is_match(fold(&String::from_utf8_lossy(bytes)))))
+            || (!bytes.is_ascii() && set.is_match(fold(&String::from_utf8_lossy(bytes)).as_ref())))
 }
 
 /// globset ignores case in ASCII only, while a case-folding file system also takes `ſ` for `s`.
@@ -208,11 +207,11 @@ fn fold(text: &str) -> String {
 fn compile<'a>(
     patterns: impl IntoIterator<Item = &'a String>,
     expand: fn(&str) -> Vec<String>,
-) -> Result<GlobSet> {
+) -> Result<Globs> {
     let invalid = |pattern: &str, why: String| {
         Fault::new(ErrorKind::InvalidPattern, why).at("use the pattern", Path::new(pattern))
     };
-    let mut set = GlobSetBuilder::new();
+    let mut set = GlobsBuilder::default();
     for pattern in patterns {
         let anchored = anchor(pattern).map_err(|why| invalid(pattern, why.into()))?;
         let folded = (!anchored.is_ascii()).then(|| fold(&anchored));
@@ -221,18 +220,10 @@ fn compile<'a>(
             .flatten()
             .flat_map(|text| expand(text))
         {
-            set.add(glob(&text).map_err(|error| invalid(pattern, error.kind().to_string()))?);
+            set.add(&text).map_err(|error| invalid(pattern, error.kind().to_string()))?;
         }
     }
     set.build().map_err(|error| invalid("", error.to_string()))
-}
-
-fn glob(text: &str) -> std::result::Result<Glob, globset::Error> {
-    GlobBuilder::new(text)
-        .literal_separator(true)
-        .backslash_escape(true)
-        .case_insensitive(true)
-        .build()
 }
 
 /// Rewrites a pattern as a glob over the whole relative path.
@@ -282,6 +273,6 @@ fn approaches(glob: &str) -> Vec<String> {
             _ => {}
         }
     }
-    found.retain(|text| self::glob(text).is_ok());
+    found.retain(|text| globs::is_valid(text));
     found
 }
