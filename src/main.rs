@@ -10,6 +10,7 @@
 
 mod acp;
 mod agent;
+mod both;
 mod completions;
 mod demo;
 mod digest;
@@ -63,7 +64,21 @@ enum Command {
     ScriptedAgent(scripted_agent::Args),
 }
 
+/// [`Command`] with `run` alone. Describing every other command's flags would add a tenth to its time.
+#[derive(Parser)]
+#[command(name = "stockade", version)]
+enum OnlyRun {
+    Run(run::Args),
+}
+
 impl Command {
+    fn read() -> Result<Self, clap::Error> {
+        if std::env::args_os().nth(1).is_some_and(|word| word == "run") {
+            return OnlyRun::try_parse().map(|OnlyRun::Run(args)| Self::Run(args));
+        }
+        Self::try_parse()
+    }
+
     fn main(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::main(args),
@@ -90,7 +105,7 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    match Command::try_parse() {
+    match Command::read() {
         Ok(command) => command.main().unwrap_or_else(|error| {
             let message = format!("{error:#}");
             print::error(&message);

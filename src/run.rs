@@ -1,5 +1,5 @@
-//! `stockade run`: one command, confined. Unless the policy opens a way out, it starts no runtime
-//! and no thread, so that a cold start stays cheap.
+//! `stockade run`: one command, confined. Unless the policy opens a way out, it starts no runtime,
+//! so that a cold start stays cheap.
 
 use std::ffi::OsString;
 use std::io;
@@ -11,6 +11,7 @@ use serde_json::json;
 use stockade_envguard::Recheck;
 use stockade_sandbox::{ErrorKind, Exit, Report, Sandbox, Stdio};
 
+use crate::both::both;
 use crate::policy::{Connection, Flags, ReportFile, Settings, Traffic, Wiring, redact_error};
 use crate::staging::{self, Place};
 use crate::{exit, first_run, print};
@@ -56,8 +57,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
 
 fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     let report_file = ReportFile::create(&args.policy)?;
-    let place = Place::for_command(&args.staging, settings)?;
-    let sandbox = settings.start(place.policy())?;
+    let (place, sandbox) = Place::start(&args.staging, settings)?;
     settings.warn_of(&sandbox)?;
     let mut connection = wiring.connect(&sandbox)?;
     first_run::prepare(settings, &sandbox, &mut connection.environment)?;
@@ -77,16 +77,19 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
         }
         Err(_) => exit::REFUSED,
     };
+    let (report, hints) = (sandbox.report().clone(), sandbox.hints());
+    // Letting go of the last mounts waits on the kernel.
+    let ((), changes) = both(|| drop(sandbox), || place.finish(&traffic, exit_code == 0));
     let record = traffic.redacted(Record {
-        sandbox: sandbox.report(),
+        sandbox: &report,
         exit_code,
         exit: ended.as_ref().ok(),
         egress: &traffic.egress,
         login: traffic.login,
-        changes: place.finish(&traffic, exit_code == 0)?,
+        changes: changes?,
     })?;
     report_file.write(&record)?;
-    for hint in sandbox.hints() {
+    for hint in hints {
         print::note(traffic.redactor.redact_str(&hint.message));
     }
     let exit = ended.as_ref().ok().copied();

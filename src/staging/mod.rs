@@ -16,7 +16,7 @@ use stockade_changes::{
     Candidate, Outcome, Stage, StageOptions, Status, Store, Withheld, WithheldReason, neutralize,
 };
 use stockade_envguard::{Recheck, Redactor};
-use stockade_sandbox::{Host, Policy};
+use stockade_sandbox::{Host, Sandbox};
 
 pub(crate) use self::kept::open;
 pub(crate) use self::sweep::Watch;
@@ -226,7 +226,6 @@ pub(crate) fn next_commands(id: &str, passed: bool) -> [(String, &'static str); 
 
 /// Where `stockade run` works.
 pub(crate) struct Place {
-    policy: Policy,
     host: Host,
     kind: Option<Kind>,
 }
@@ -237,36 +236,24 @@ enum Kind {
 }
 
 impl Place {
-    /// Stages the workspace, or starts to watch it.
-    pub(crate) fn for_command(args: &Args, settings: &Settings) -> Result<Self> {
-        let (policy, kind) = if args.is_staged(settings, false) {
-            // The command's own status decides, so there is no check for an edit to rig.
-            let stage = stage(settings, args.options(settings).allow_runner_edits(true))?;
-            (
-                View::for_turn(&stage, &settings.sandbox)?.policy().clone(),
-                Kind::Staged(Box::new(stage)),
-            )
-        } else {
-            refuse_direct(args.staged_only())?;
-            (
-                settings.sandbox.clone(),
-                Kind::Direct(Box::new(Watch::start(settings)?)),
-            )
-        };
-        let place = Self {
-            policy,
+    /// Stages the workspace, or starts to watch it, and starts a sandbox there.
+    pub(crate) fn start(args: &Args, settings: &Settings) -> Result<(Self, Sandbox)> {
+        let place = |kind| Self {
             host: settings.host.clone(),
             kind: Some(kind),
         };
-        if let Some(Kind::Staged(stage)) = &place.kind {
-            kept::record_command(stage, settings)?;
+        if !args.is_staged(settings, false) {
+            refuse_direct(args.staged_only())?;
+            let (watch, sandbox) =
+                Watch::start_during(settings, || settings.start(&settings.sandbox))?;
+            return Ok((place(Kind::Direct(Box::new(watch))), sandbox?));
         }
-        Ok(place)
-    }
-
-    /// The policy to start the sandbox with.
-    pub(crate) fn policy(&self) -> &Policy {
-        &self.policy
+        // The command's own status decides, so there is no check for an edit to rig.
+        let stage = stage(settings, args.options(settings).allow_runner_edits(true))?;
+        let sandbox = kept::record_command(&stage, settings)
+            .and_then(|()| View::for_turn(&stage, &settings.sandbox))
+            .and_then(|view| settings.start(view.policy()));
+        Ok((place(Kind::Staged(Box::new(stage))), sandbox?))
     }
 
     /// Seals or sweeps, once the sandbox has stopped, and says what it found. The value is for the run's report.

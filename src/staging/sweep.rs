@@ -7,6 +7,7 @@ use stockade_changes::{Error, Store, Sweep, SweepOptions, SweepReport};
 use stockade_confine::DEFAULT_PROTECTED;
 use stockade_sandbox::Policy;
 
+use crate::both::both;
 use crate::policy::Settings;
 use crate::print;
 
@@ -16,6 +17,14 @@ pub(crate) struct Watch(Option<Sweep>);
 
 impl Watch {
     pub(crate) fn start(settings: &Settings) -> Result<Self> {
+        Self::start_during(settings, || ()).map(|(watch, ())| watch)
+    }
+
+    /// Records them while `work` is done, which must leave the workspace alone.
+    pub(crate) fn start_during<T>(
+        settings: &Settings,
+        work: impl FnOnce() -> T,
+    ) -> Result<(Self, T)> {
         let policy = settings.guarded(&settings.sandbox);
         let workspace = super::workspace(settings)?;
         // The sandbox has the better words for a workspace that it will refuse.
@@ -27,17 +36,17 @@ impl Watch {
                     .is_ok_and(|real| home.starts_with(real))
             })
         {
-            return Ok(Self(None));
+            return Ok((Self(None), work()));
         }
         let unswept = |why: String| {
             print::warning(format_args!(
                 "what this run plants in the workspace will not be swept: {why}"
             ));
-            Ok(Self(None))
+            Self(None)
         };
         let store = match super::store(&settings.host) {
             Ok(store) => store,
-            Err(error) => return unswept(format!("{error:#}")),
+            Err(error) => return Ok((unswept(format!("{error:#}")), work())),
         };
         super::kept::recover(&store, workspace);
         report_interrupted(&store, workspace)?;
@@ -45,12 +54,14 @@ impl Watch {
             .hide(&policy.hide)
             .protect(&policy.protect)
             .unprotect(exceptions(&policy));
-        match store.watch(workspace, options) {
+        let (watched, done) = both(|| store.watch(workspace, options), work);
+        let watch = match watched {
             Err(Error::Invalid(why)) => unswept(why),
-            watched => Ok(Self(Some(
+            watched => Self(Some(
                 watched.context("cannot record the protected files for the sweep")?,
-            ))),
-        }
+            )),
+        };
+        Ok((watch, done))
     }
 
     /// Sweeps, once the run's processes are gone, and prints what was found.

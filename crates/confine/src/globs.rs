@@ -24,7 +24,11 @@ impl GlobsBuilder {
     pub(crate) fn add(&mut self, text: &str) -> Result<(), globset::Error> {
         match Plain::parse(text) {
             Some(plain) => self.plain.push(plain),
-            None => drop(self.rest.get_or_insert_with(GlobSet::builder).add(glob(text)?)),
+            None => drop(
+                self.rest
+                    .get_or_insert_with(GlobSet::builder)
+                    .add(glob(text)?),
+            ),
         }
         Ok(())
     }
@@ -68,7 +72,10 @@ fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> + Clone {
 
 /// One bit that stands for a name, by which most globs are ruled out without a comparison.
 fn mark(name: &[u8]) -> u128 {
-    let mix = |hash: u8, byte: &u8| hash.wrapping_mul(31).wrapping_add(byte.to_ascii_lowercase());
+    let mix = |hash: u8, byte: &u8| {
+        hash.wrapping_mul(31)
+            .wrapping_add(byte.to_ascii_lowercase())
+    };
     1 << (name.iter().fold(0, mix) % 128)
 }
 
@@ -171,10 +178,17 @@ mod tests {
         for text in joined(&["**", "*", "A", "ab", "a*A", "*b", "é*"], 3) {
             let mut ours = GlobsBuilder::default();
             ours.add(&text).unwrap();
-            let (ours, theirs) = (ours.build().unwrap(), glob(&text).unwrap().compile_matcher());
+            let (ours, theirs) = (
+                ours.build().unwrap(),
+                glob(&text).unwrap().compile_matcher(),
+            );
             assert!(ours.rest.is_none(), "{text}");
             for path in paths.iter().filter(|path| !path.is_empty()) {
-                assert_eq!(ours.is_match(path.as_ref()), theirs.is_match(path), "{text} on {path:?}");
+                assert_eq!(
+                    ours.is_match(path.as_ref()),
+                    theirs.is_match(path),
+                    "{text} on {path:?}"
+                );
             }
         }
     }

@@ -220,7 +220,8 @@ fn compile<'a>(
             .flatten()
             .flat_map(|text| expand(text))
         {
-            set.add(&text).map_err(|error| invalid(pattern, error.kind().to_string()))?;
+            set.add(&text)
+                .map_err(|error| invalid(pattern, error.kind().to_string()))?;
         }
     }
     set.build().map_err(|error| invalid("", error.to_string()))

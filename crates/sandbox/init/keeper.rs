@@ -55,7 +55,7 @@ fn start(socket: &Fd, streams: [Fd; 3]) -> Result<Running, Failure> {
         unsafe { syscall!(IOCTL, terminal, SET_CONTROLLING) }.map_err(at(stage::TERMINAL))?;
     }
     let children = sys::child_events().map_err(&prepare)?;
-    let failure = sys::allocate::<u64>(2)
+    let failure = sys::allocate_shared::<u64>(2)
         .map_err(&prepare)?
         .as_mut_ptr()
         .cast::<[u64; 2]>();

@@ -7,6 +7,7 @@ use core::ffi::CStr;
 const EMPTY_PATH: usize = 0x1000;
 const RECURSIVE: usize = 0x8000;
 const NOSUID_NODEV: usize = 6;
+const READ_ONLY: u64 = 1;
 
 /// The folder that relative paths start from.
 pub struct Root(Option<Fd>);
@@ -138,6 +139,19 @@ impl Root {
         .map(drop)
     }
 
+    /// As `bind`, read-only, in one call for each entry in place of eight.
+    pub fn cover<'a>(&self, top: &CStr, mut paths: impl Iterator<Item = &'a CStr>) -> Result<()> {
+        const BIND_ALL: usize = 0x5000;
+        // SAFETY: takes a number.
+        unsafe { syscall!(FCHDIR, self.fd()) }?;
+        while let Some((source, target)) = paths.next().zip(paths.next()) {
+            mount(source, target, BIND_ALL, c"")?;
+        }
+        let top = self.find(top)?;
+        restrict(top.0, RECURSIVE, READ_ONLY | NOSUID_NODEV as u64)?;
+        change(top.0, 0, [0, READ_ONLY])
+    }
+
     pub fn mount(&self, kind: &CStr, target: &CStr, flags: u64, options: &CStr) -> Result<()> {
         let _target = self.hold(target, 23)?;
         mount(kind, c"/proc/self/fd/23", flags as usize, options)
@@ -159,7 +173,6 @@ impl Root {
     }
 
     pub fn pivot(&self) -> Result<()> {
-        const READ_ONLY: u64 = 1;
         const DETACH: usize = 2;
         restrict(self.fd(), 0, READ_ONLY)?;
         let here = c".".as_ptr();
@@ -195,7 +208,11 @@ fn mount(kind: &CStr, target: &CStr, flags: usize, options: &CStr) -> Result<()>
 }
 
 fn restrict(mount: i32, flags: usize, attributes: u64) -> Result<()> {
-    let change = [attributes, 0, 0, 0];
+    change(mount, flags, [attributes, 0])
+}
+
+fn change(mount: i32, flags: usize, [set, clear]: [u64; 2]) -> Result<()> {
+    let change = [set, clear, 0, 0];
     // SAFETY: the path is a C string, and four words are a mount_attr.
     unsafe {
         syscall!(

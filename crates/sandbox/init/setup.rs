@@ -91,6 +91,7 @@ impl Setup {
                 fields.string(),
             ),
             step::OVERLAY => root.overlay(core::array::from_fn(|_| fields.string())),
+            step::COVER => root.cover(fields.string(), fields.strings()),
             step::PIVOT => root.pivot(),
             step::NEW_ROOT => Root::fresh(fields.string()).map(|root| self.root = root),
             step::USE_ROOT => Root::at(fields.string()).map(|root| self.root = root),

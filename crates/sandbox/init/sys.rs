@@ -170,14 +170,24 @@ pub fn for_each_name(dir: &Fd, mut each: impl FnMut(&CStr) -> bool) {
     }
 }
 
-/// Zeroed memory that is never freed. Children share it, so they can leave an answer there.
+/// Zeroed memory that is never freed.
 pub fn allocate<T: Copy>(count: usize) -> Result<&'static mut [T]> {
-    const READ_WRITE: usize = 3;
+    const PRIVATE_ANONYMOUS: usize = 0x22;
+    map(count, PRIVATE_ANONYMOUS)
+}
+
+/// As [`allocate`], and children share it, so they can leave an answer there.
+pub fn allocate_shared<T: Copy>(count: usize) -> Result<&'static mut [T]> {
     const SHARED_ANONYMOUS: usize = 0x21;
+    map(count, SHARED_ANONYMOUS)
+}
+
+fn map<T: Copy>(count: usize, flags: usize) -> Result<&'static mut [T]> {
+    const READ_WRITE: usize = 3;
     let bytes = (count * size_of::<T>()).max(1);
     // SAFETY: a fresh mapping overlaps nothing, and this program only asks for integers.
     unsafe {
-        let start = syscall!(MMAP, 0, bytes, READ_WRITE, SHARED_ANONYMOUS, -1isize)?;
+        let start = syscall!(MMAP, 0, bytes, READ_WRITE, flags, -1isize)?;
         Ok(core::slice::from_raw_parts_mut(start as *mut T, count))
     }
 }

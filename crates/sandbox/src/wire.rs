@@ -105,6 +105,9 @@ pub(crate) mod step {
     pub(crate) const SECCOMP: u64 = 17;
     /// Become another program, whose standard error is the descriptor sent: arguments.
     pub(crate) const EXEC: u64 = 18;
+    /// Bind read-only on entries of a file system of our own, whose paths nobody else can change:
+    /// its mount point, and a list of source, target, source, target...
+    pub(crate) const COVER: u64 = 19;
 }
 
 /// When a step runs, and what its failure means.

@@ -4,7 +4,7 @@ use super::{
     Setup,
     layout::Layout,
     rules::{self, Rules},
-    script::{Script, Step},
+    script::{Mode, Script, Step},
     seccomp::{self, Needs},
 };
 use crate::{
@@ -63,7 +63,7 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
     )));
     let layout = Layout::new(&setup.plan);
     script.append(layout.creations.script);
-    script.append(layout.mounts);
+    script.append(with_proc_covered_at_once(layout.mounts));
     script.push(Step::Pivot);
     let ruleset = confine(setup, &mut script)?;
     setup.running.supervisor.send(script, ruleset);
@@ -75,6 +75,36 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
         ));
     }
     Ok(root)
+}
+
+/// Root's sandbox has a mount on each entry of `/proc`. Those that directly follow its own become one step.
+fn with_proc_covered_at_once(mounts: Script) -> Script {
+    let mut script = Script::default();
+    let mut steps = mounts.0.into_iter().peekable();
+    while let Some((when, step)) = steps.next() {
+        let top = match &step {
+            Step::Mount {
+                kind: "proc",
+                target,
+                ..
+            } => Some(target.clone()),
+            _ => None,
+        };
+        script.0.push((when, step));
+        let Some(top) = top else { continue };
+        let is_cover = |(_, step): &(_, Step)| {
+            matches!(step, Step::Bind { source, target, mode: Mode::ReadOnly }
+                if source.is_relative() && target.parent() == Some(&top))
+        };
+        let mut paths = Vec::new();
+        while let Some((_, Step::Bind { source, target, .. })) = steps.next_if(is_cover) {
+            paths.extend([source, target]);
+        }
+        if !paths.is_empty() {
+            script.push(Step::Cover(top, paths));
+        }
+    }
+    script
 }
 
 /// Adds the steps that follow the mounts, and says what they and the namespaces enforce.

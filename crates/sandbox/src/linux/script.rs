@@ -98,6 +98,8 @@ pub(super) enum Step {
         work: PathBuf,
         target: PathBuf,
     },
+    /// A mount point, and pairs of source and target.
+    Cover(PathBuf, Vec<PathBuf>),
     Pivot,
     Loopback,
     Hostname(&'static str),
@@ -159,6 +161,7 @@ impl Step {
             Self::Bind { .. } => step::BIND,
             Self::Mount { .. } => step::MOUNT,
             Self::Overlay { .. } => step::OVERLAY,
+            Self::Cover(..) => step::COVER,
             Self::Pivot => step::PIVOT,
             Self::Loopback => step::LOOPBACK,
             Self::Hostname(_) => step::HOSTNAME,
@@ -220,6 +223,7 @@ impl Step {
                 .string(upper)
                 .string(work)
                 .string(target),
+            Self::Cover(top, paths) => message.string(top).strings(paths),
             Self::Hostname(name) => message.string(name),
             Self::Allow(path, access) => message.string(path).number(*access),
             Self::Seccomp(program) => message.bytes(program),
@@ -247,6 +251,7 @@ impl fmt::Display for Step {
             Self::Overlay { target, .. } => {
                 write!(formatter, "lay an overlay on {:?}", shown(target))
             }
+            Self::Cover(top, _) => write!(formatter, "cover the entries of {:?}", shown(top)),
             Self::Pivot => write!(formatter, "change to the new root"),
             Self::Loopback => write!(formatter, "bring up the loopback interface"),
             Self::Hostname(_) => write!(formatter, "set the host name"),

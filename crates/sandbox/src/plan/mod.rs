@@ -8,6 +8,7 @@ mod home;
 mod pattern;
 mod protect;
 mod repository;
+mod root_only;
 mod stand_in;
 mod system;
 mod toolchains;

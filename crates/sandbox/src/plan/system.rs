@@ -1,7 +1,7 @@
 //! The system's trees, and the sandbox's own `/proc`, `/dev` and user.
 
 use super::{
-    Plan,
+    Plan, root_only,
     view::{Grant, Kind, Rule},
 };
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 use std::{
     env, fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 pub(crate) const HOSTNAME: &str = "stockade";
@@ -132,8 +132,10 @@ impl Plan {
         }
         self.mask_system_credentials();
         if user.for_root {
-            for settings in ["/etc", "/usr/local/etc"] {
-                self.mask_root_only(resolve(Path::new(settings)).path);
+            let tops = ["/etc", "/usr/local/etc"].map(|top| resolve(Path::new(top)).path);
+            for (path, dir) in root_only::find(tops.into()) {
+                self.view.remove_beneath(&path, |_| true);
+                self.view.insert(path, Kind::masking(dir), Rule::RootOnly);
             }
         } else {
             // Root could read everything here, so it gets only what PATH reaches.
@@ -149,28 +151,6 @@ impl Plan {
                 path
             },
         );
-    }
-
-    /// Masks what an ordinary user could not read.
-    fn mask_root_only(&mut self, top: PathBuf) {
-        let mut pending = vec![top];
-        while let Some(folder) = pending.pop() {
-            for entry in entries(folder)
-                .filter(|entry| !entry.file_type().is_ok_and(|kind| kind.is_symlink()))
-            {
-                let Ok(found) = entry.metadata() else {
-                    continue;
-                };
-                let needed = if found.is_dir() { 0o005 } else { 0o004 };
-                if found.mode() & needed != needed {
-                    self.view.remove_beneath(&entry.path(), |_| true);
-                    self.view
-                        .insert(entry.path(), Kind::masking(found.is_dir()), Rule::RootOnly);
-                } else if found.is_dir() {
-                    pending.push(entry.path());
-                }
-            }
-        }
     }
 
     /// In a user namespace root's files belong to nobody, and ssh refuses to include such a file.
