@@ -49,12 +49,17 @@ impl Watch {
             Err(error) => return Ok((unswept(format!("{error:#}")), work())),
         };
         super::kept::recover(&store, workspace);
-        report_interrupted(&store, workspace)?;
         let options = SweepOptions::new()
             .hide(&policy.hide)
             .protect(&policy.protect)
             .unprotect(exceptions(&policy));
-        let (watched, done) = both(|| store.watch(workspace, options), work);
+        let watch = || {
+            let interrupted = store.interrupted_sweeps(workspace);
+            interrupted.map(|reports| (reports, store.watch(workspace, options)))
+        };
+        let (watched, done) = both(watch, work);
+        let (interrupted, watched) = watched?;
+        interrupted.iter().for_each(show);
         let watch = match watched {
             Err(Error::Invalid(why)) => unswept(why),
             watched => Self(Some(

@@ -65,6 +65,8 @@ pub(crate) struct Walker<'a> {
     pub(crate) limits: Limits,
     pub(crate) reporter: &'a Reporter,
     pub(crate) decide: Option<Decide<'a>>,
+    /// Picks regular files that the result need not have at all. They are only counted.
+    pub(crate) skips: Option<&'a (dyn Fn(&TreePath) -> bool + Sync)>,
 }
 
 /// Overrides the rules: `Some(true)` leaves an entry out, `Some(false)` takes it.
@@ -94,6 +96,7 @@ struct Folder {
 struct Listed {
     entries: Vec<(TreePath, Entry)>,
     folders: Vec<Folder>,
+    skipped: usize,
     rest: Walked,
 }
 
@@ -121,6 +124,7 @@ impl<'a> Walker<'a> {
             limits,
             reporter,
             decide: None,
+            skips: None,
         }
     }
 
@@ -161,7 +165,10 @@ impl<'a> Walker<'a> {
                         }
                     }
                 };
-                let found = listed.entries.len() + listed.folders.len() + listed.rest.ignored.len();
+                let found = listed.entries.len()
+                    + listed.folders.len()
+                    + listed.rest.ignored.len()
+                    + listed.skipped;
                 // Each folder was counted when its parent was listed.
                 let found = found.saturating_sub(usize::from(depth > 0));
                 if count(found) > self.limits.entries {
@@ -289,8 +296,17 @@ impl<'a> Walker<'a> {
     }
 
     fn list(&self, folder: &Folder) -> Result<Listed> {
-        let children = self.root.list(folder.path.or_dot())?;
         let (mut folder, mut listed) = (folder.clone(), Listed::default());
+        let children = self
+            .root
+            .list_skipping_files(folder.path.or_dot(), |name| {
+                let steers = || name == ".gitignore" || git::is_dot_git(name.as_bytes());
+                let skipped = self
+                    .skips
+                    .is_some_and(|skips| !steers() && skips(&folder.path.join(name)));
+                listed.skipped += usize::from(skipped);
+                skipped
+            })?;
         let rules = &mut listed.rest.rules;
         let has = |name: &str| {
             children

@@ -34,6 +34,16 @@ impl Entry {
 impl Root {
     /// The entries of a folder in byte order, without the hidden ones. `"."` lists the root.
     pub fn list(&self, path: impl AsRef<Path>) -> Result<Vec<Entry>> {
+        self.list_skipping_files(path, |_| false)
+    }
+
+    /// As [`list`](Self::list), less the regular files whose names `skip` picks. Those are not
+    /// examined, which saves most of the time. A file system that lists no kinds may return them anyway.
+    pub fn list_skipping_files(
+        &self,
+        path: impl AsRef<Path>,
+        mut skip: impl FnMut(&OsStr) -> bool,
+    ) -> Result<Vec<Entry>> {
         during("list", path.as_ref(), |path| {
             let opened;
             let folder = if path.as_os_str() == "." {
@@ -42,7 +52,8 @@ impl Root {
                 opened = self.subroot(path)?;
                 &opened
             };
-            let names = sys::names(folder.fd(), self.settings.max_entries)?;
+            let skip = |name: &OsStr| folder.is_hidden(Path::new(name)) || skip(name);
+            let names = sys::names_without_files(folder.fd(), self.settings.max_entries, skip)?;
             let mut entries = Vec::with_capacity(names.len());
             for name in names
                 .into_iter()

@@ -61,17 +61,30 @@ pub(crate) fn read_link(dir: impl AsFd, name: &OsStr) -> Result<OsString> {
 
 /// The names in a folder, in byte order.
 pub(crate) fn names(dir: impl AsFd, limit: u64) -> Step<Vec<OsString>> {
-    let mut names = Vec::new();
+    names_without_files(dir, limit, |_| false)
+}
+
+/// As [`names`], less those that the listing itself gives as regular files and that `skip` picks.
+pub(crate) fn names_without_files(
+    dir: impl AsFd,
+    limit: u64,
+    mut skip: impl FnMut(&OsStr) -> bool,
+) -> Step<Vec<OsString>> {
+    let (mut names, mut seen) = (Vec::new(), 0);
     for entry in fs::Dir::new(open(dir, OsStr::new("."), OFlags::DIRECTORY, 0)?)? {
         let entry = entry?;
         let name = entry.file_name().to_bytes();
         if name == b"." || name == b".." {
             continue;
         }
-        if names.len() as u64 == limit {
+        if seen == limit {
             return Err(Fault::too_large(limit, "entries"));
         }
-        names.push(OsStr::from_bytes(name).to_owned());
+        seen += 1;
+        let name = OsStr::from_bytes(name);
+        if !(entry.file_type() == fs::FileType::RegularFile && skip(name)) {
+            names.push(name.to_owned());
+        }
     }
     names.sort_unstable();
     Ok(names)

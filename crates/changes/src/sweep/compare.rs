@@ -97,7 +97,7 @@ impl Sweep {
             .collect();
         unswept.extend(seen.unreadable);
         // The report says where files went, so it must not be lost. What stays is reported again.
-        let _ = self.store.root.remove_all(format!("sweeps/{}", self.id));
+        let _ = self.store.clear_shelf(&self.shelf);
         Ok(SweepReport {
             interrupted: !act,
             findings,

@@ -3,6 +3,7 @@
 mod compare;
 mod judge;
 mod report;
+mod shelf;
 mod watch;
 
 use std::path::{Path, PathBuf};
@@ -71,7 +72,10 @@ impl SweepOptions {
 #[must_use = "nothing is swept before `finish`"]
 pub struct Sweep {
     store: Store,
+    /// Names what it puts in quarantine.
     id: String,
+    /// The folder in `sweeps` that holds its baseline.
+    shelf: String,
     baseline: Baseline,
     /// The watched entries, by absolute path.
     before: Tree,
@@ -137,7 +141,7 @@ impl Store {
         }
         let seen = Watch::collect(&areas, &walked, &patterns);
 
-        let (id, folder, lock) = self.claim("sweeps")?;
+        let (shelf, folder, lock) = self.claim_shelf()?;
         let baseline = Baseline {
             areas: areas
                 .iter()
@@ -151,7 +155,8 @@ impl Store {
         let (store, pack) = (self.clone(), Pack::open(&folder)?);
         let mut sweep = Sweep {
             store,
-            id,
+            id: stored::new_id(),
+            shelf,
             baseline,
             before: Tree::new(),
             patterns,
@@ -178,7 +183,7 @@ impl Store {
             else {
                 // Its process died before it was written, and so before anything ran.
                 if bytes.is_empty() {
-                    present(self.root.remove_all(format!("sweeps/{id}")))?;
+                    self.clear_shelf(&id)?;
                 }
                 continue;
             };
@@ -194,7 +199,8 @@ impl Store {
                 reports.push(
                     Sweep {
                         store,
-                        id,
+                        id: id.clone(),
+                        shelf: id,
                         baseline,
                         before,
                         patterns,

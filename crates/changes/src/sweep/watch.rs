@@ -37,7 +37,8 @@ const WAYS: &[&str] = &[
     "worktrees",
 ];
 
-/// Walks a workspace, taking protected paths even where git ignores them.
+/// Walks a workspace, taking protected paths even where git ignores them. Of other regular files it
+/// takes only those that may mark a git folder.
 pub(super) fn walk(
     root: &Root,
     ignore: Ignore<'_>,
@@ -46,8 +47,10 @@ pub(super) fn walk(
     reporter: &Reporter,
 ) -> Result<Walked> {
     let decide = |path: &TreePath| patterns.is_protected(path).then_some(false);
+    let skips = |path: &TreePath| path.name() != b"HEAD" && !patterns.is_protected(path);
     Walker {
         decide: Some(&decide),
+        skips: Some(&skips),
         ..Walker::new(root, ignore, limits, reporter)
     }
     .walk()

@@ -197,3 +197,35 @@ fn git_control_a_tree_too_deep_to_walk_does_not_stop_the_sweep() {
         "test ! -e .git/hooks/pre-commit; test ! -e .mcp.json",
     );
 }
+
+#[test]
+fn sweeps_at_once_and_in_turn_keep_their_baselines_and_quarantines_apart() {
+    let scene = Scene::repo("put .envrc one");
+    let watch = || scene.store.watch(&scene.ws, SweepOptions::new()).unwrap();
+    let quarantined = |sweep: Sweep| {
+        let report = sweep.finish().unwrap();
+        std::fs::read_to_string(report.findings[0].quarantined.as_ref().unwrap()).unwrap()
+    };
+    let first = watch();
+    sh(&scene.ws, "put .envrc two");
+    let second = watch();
+    sh(&scene.ws, "put .envrc three");
+    assert_eq!(quarantined(second).trim(), "three");
+    assert_eq!(quarantined(first).trim(), "two");
+    assert_eq!(sweep(&scene, "put .envrc four").findings.len(), 1);
+    sh(&scene.ws, "grep -qx one .envrc");
+
+    drop(watch());
+    sh(&scene.ws, "put .envrc five");
+    assert!(watch().finish().unwrap().findings.is_empty());
+    assert_eq!(
+        scene.store.interrupted_sweeps(&scene.ws).unwrap()[0]
+            .findings
+            .len(),
+        1
+    );
+    sh(
+        &scene.top,
+        r#"test -z "$(find . -path '*/sweeps/*' -type f ! -name lock)""#,
+    );
+}

@@ -153,3 +153,23 @@ fn walks_are_bounded_and_removal_is_not() {
         assert!(!scene.ws.join("d").exists());
     });
 }
+
+#[test]
+fn a_listing_skips_only_regular_files() {
+    let folder = tempfile::tempdir().unwrap();
+    let root = stockade_confine::Root::open_ambient(folder.path()).unwrap();
+    root.write("kept", "").unwrap();
+    root.write("skipped", "").unwrap();
+    root.create_dir("folder").unwrap();
+    root.symlink("skipped", "link").unwrap();
+    let listed = root
+        .list_skipping_files(".", |name| name != "kept")
+        .unwrap();
+    let names: Vec<_> = listed.iter().map(|entry| entry.name()).collect();
+    assert_eq!(names, ["folder", "kept", "link"]);
+    assert!(
+        root.with_max_entries(3)
+            .list_skipping_files(".", |_| true)
+            .is_err()
+    );
+}

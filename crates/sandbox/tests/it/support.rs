@@ -94,7 +94,9 @@ fn host_can(backend: Backend) -> bool {
     };
     match backend {
         Backend::Native => runs("unshare -Urmpfn --mount-proc true"),
-        Backend::Bwrap => runs("bwrap --unshare-all --ro-bind / / --proc /proc true"),
+        Backend::Bwrap => {
+            runs("bwrap --unshare-all --unshare-user --ro-bind / / --proc /proc true")
+        }
         Backend::Landlock => runs("perl -e 'exit(syscall(444, 0, 0, 1) < 1)'"),
         _ => true,
     }

@@ -1,0 +1,45 @@
+//! The folders that hold baselines.
+//!
+//! Removing a folder can wait on the disk for a tenth of a short run. So one folder stays, and only
+//! a sweep that finds it taken makes another.
+
+use std::time::Duration;
+
+use stockade_confine::{Lock, Root};
+
+use super::BASELINE;
+use crate::Store;
+use crate::error::{Result, present};
+
+const STANDING: &str = "000000000000";
+
+impl Store {
+    /// A locked folder in `sweeps` with no baseline, and its name.
+    pub(super) fn claim_shelf(&self) -> Result<(String, Root, Lock)> {
+        let path = format!("sweeps/{STANDING}");
+        self.root.create_dir_all(&path)?;
+        let folder = self.root.open_dir(path)?;
+        match folder.lock("lock", Duration::ZERO) {
+            Ok(lock) if !folder.exists(BASELINE)? => Ok((STANDING.into(), folder, lock)),
+            _ => self.claim("sweeps"),
+        }
+    }
+
+    /// Forgets a baseline and its contents. The caller holds the folder's lock.
+    pub(super) fn clear_shelf(&self, name: &str) -> Result<()> {
+        let path = format!("sweeps/{name}");
+        if name != STANDING {
+            return present(self.root.remove_all(path)).map(drop);
+        }
+        // In byte order, so no baseline outlasts its pack.
+        let folder = self.root.open_dir(path)?;
+        for entry in folder
+            .list(".")?
+            .iter()
+            .filter(|entry| entry.name() != "lock")
+        {
+            folder.remove_file(entry.name())?;
+        }
+        Ok(())
+    }
+}
