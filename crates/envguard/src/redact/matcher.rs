@@ -6,7 +6,7 @@ use aho_corasick::nfa::contiguous::NFA;
 
 use crate::Error;
 
-const GRAM: usize = 4;
+const MAX_GRAM: usize = 4;
 const MAX_STRIDE: usize = 16;
 const SIEVE_BITS: u32 = 18;
 
@@ -15,7 +15,7 @@ pub(super) struct Matcher {
     start: StateID,
     /// By state: how many of the latest bytes are the beginning of a pattern.
     depths: Vec<u32>,
-    sieve: Option<Sieve>,
+    sieve: Sieve,
 }
 
 impl Matcher {
@@ -61,18 +61,15 @@ impl Matcher {
         bytes: &[u8],
         mut found: impl FnMut(usize, usize),
     ) {
-        let Some(sieve) = &self.sieve else {
-            return self.walk(state, bytes, 0, &mut found);
-        };
-        let mut at = 0;
+        let (sieve, mut at) = (&self.sieve, 0);
         while at < bytes.len() {
             let depth = self.depth(*state);
-            let mut stop = at + 2 * GRAM;
-            // Fewer than `GRAM` bytes hold no whole match, so reading them again repeats none.
-            if depth < GRAM && depth <= at {
+            let mut stop = at + 2 * MAX_GRAM;
+            // Fewer bytes than a gram hold no whole match, so reading them again repeats none.
+            if depth < sieve.gram && depth <= at {
                 *state = self.start;
                 at = sieve.skip(bytes, at - depth);
-                stop = at + sieve.stride + GRAM;
+                stop = at + sieve.stride + MAX_GRAM;
             }
             stop = stop.min(bytes.len());
             self.walk(state, &bytes[..stop], at, &mut found);
@@ -108,26 +105,37 @@ impl Matcher {
 /// of those falls on a sampled place.
 struct Sieve {
     bits: Box<[u64; 1 << (SIEVE_BITS - 6)]>,
+    /// The bytes in a gram, which no pattern is shorter than.
+    gram: usize,
     stride: usize,
 }
 
 impl Sieve {
-    fn new(patterns: &[String]) -> Option<Self> {
+    fn new(patterns: &[String]) -> Self {
         let shortest = patterns.iter().map(String::len).min().unwrap_or(usize::MAX);
-        let stride = (shortest.checked_sub(GRAM)? + 1).min(MAX_STRIDE);
-        let mut bits = Box::new([0; _]);
+        let gram = shortest.min(MAX_GRAM);
+        let mut sieve = Self {
+            bits: Box::new([0; _]),
+            gram,
+            stride: (shortest - gram + 1).min(MAX_STRIDE),
+        };
         for pattern in patterns {
-            for gram in pattern.as_bytes().array_windows().take(stride) {
-                let (word, bit) = Self::slot(gram);
-                bits[word] |= bit;
+            for window in pattern.as_bytes().windows(gram).take(sieve.stride) {
+                let mut padded = [0; MAX_GRAM];
+                padded[..gram].copy_from_slice(window);
+                let (word, bit) = sieve.slot(&padded);
+                sieve.bits[word] |= bit;
             }
         }
-        Some(Self { bits, stride })
+        sieve
     }
 
+    /// The place of the gram that `bytes` begins with.
     #[inline]
-    fn slot(gram: &[u8; GRAM]) -> (usize, u64) {
-        let hash = u32::from_le_bytes(*gram).wrapping_mul(0x9e37_79b1) >> (32 - SIEVE_BITS);
+    fn slot(&self, bytes: &[u8; MAX_GRAM]) -> (usize, u64) {
+        // The shift drops the bytes after the gram from the product.
+        let multiplier = 0x9e37_79b1_u32 << (8 * (MAX_GRAM - self.gram));
+        let hash = u32::from_le_bytes(*bytes).wrapping_mul(multiplier) >> (32 - SIEVE_BITS);
         ((hash >> 6) as usize, 1 << (hash & 63))
     }
 
@@ -138,7 +146,7 @@ impl Sieve {
             .get(at + self.stride - 1..)
             .and_then(<[u8]>::first_chunk)
         {
-            let (word, bit) = Self::slot(gram);
+            let (word, bit) = self.slot(gram);
             if self.bits[word] & bit != 0 {
                 break;
             }
