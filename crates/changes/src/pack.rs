@@ -84,27 +84,62 @@ impl Pack {
 
     /// Keeps the file or link at `path`, and makes `entry` describe what was kept.
     pub(crate) fn capture(&self, from: &Root, path: &TreePath, entry: &mut Entry) -> Result<()> {
-        let moment = SystemTime::now();
+        let mut small = Vec::new();
+        self.gather(from, path, entry, &mut small)?;
+        self.append_gathered(&small, [entry])
+    }
+
+    /// Like [`capture`](Self::capture), but a small content only joins `small`, and its offset counts
+    /// from there until [`append_gathered`](Self::append_gathered).
+    fn gather(
+        &self,
+        from: &Root,
+        path: &TreePath,
+        entry: &mut Entry,
+        small: &mut Vec<u8>,
+    ) -> Result<()> {
+        let (moment, start) = (SystemTime::now(), small.len());
         if entry.kind == Kind::Symlink {
-            self.add(from.read_link(path)?.as_os_str().as_bytes(), entry)?;
+            small.extend(from.read_link(path)?.as_os_str().as_bytes());
+            entry.len = (small.len() - start) as u64;
         } else {
             let (mut file, found) = from.open_with_metadata(path)?;
             *entry = Entry::new(&found);
-            if found.len < LARGE {
-                let mut bytes = vec![0; found.len as usize];
-                file.read_exact(&mut bytes).at(path)?;
-                self.add(&bytes, entry)?;
+            if entry.len < LARGE {
+                small.resize(start + entry.len as usize, 0);
+                file.read_exact(&mut small[start..]).at(path)?;
             } else {
-                io::copy(&mut file.take(found.len), &mut self.create_large(entry)?)
-                    .at(self.folder.path())?;
-                let mut kept = Hashing::new(self.open_large(entry)?);
-                entry.digest = kept.drain(found.len, &mut Vec::new()).at(path)?;
-                if kept.len != found.len {
-                    return Err(io::Error::other("it shrank while it was read")).at(path);
-                }
+                self.keep_large(file, path, entry)?;
             }
         }
+        if entry.len < LARGE {
+            (entry.offset, entry.digest) = (start as u64, Digest::of(&small[start..]));
+        }
         entry.settle(moment);
+        Ok(())
+    }
+
+    fn keep_large(&self, file: File, path: &TreePath, entry: &mut Entry) -> Result<()> {
+        io::copy(&mut file.take(entry.len), &mut self.create_large(entry)?)
+            .at(self.folder.path())?;
+        let mut kept = Hashing::new(self.open_large(entry)?);
+        entry.digest = kept.drain(entry.len, &mut Vec::new()).at(path)?;
+        if kept.len != entry.len {
+            return Err(io::Error::other("it shrank while it was read")).at(path);
+        }
+        Ok(())
+    }
+
+    /// One write for many files. Each write locks the pack, so the threads would queue for small ones.
+    fn append_gathered<'a>(
+        &self,
+        small: &[u8],
+        entries: impl IntoIterator<Item = &'a mut Entry>,
+    ) -> Result<()> {
+        let base = self.append(small)?;
+        for entry in entries.into_iter().filter(|entry| entry.len < LARGE) {
+            entry.offset += base;
+        }
         Ok(())
     }
 
@@ -116,15 +151,18 @@ impl Pack {
     ) -> Result<()> {
         let mut entries: Vec<_> = entries.filter(|(_, entry)| entry.has_content()).collect();
         let count = reporter.counter(Phase::Reading, Some(entries.len()));
-        let batches = entries.par_chunks_mut(BATCH).map(|batch| {
+        let batches = entries.par_chunks_mut(BATCH);
+        let batches = batches.map_init(Vec::new, |small, batch| {
             let mut unreadable = Vec::new();
+            small.clear();
             for (path, entry) in batch.iter_mut() {
-                match self.capture(from, path, entry) {
+                match self.gather(from, path, entry, small) {
                     Ok(()) => {}
                     Err(full @ Error::DiskFull(_)) => return Err(full),
                     Err(error) => unreadable.push(Unreadable::new(path, error)),
                 }
             }
+            self.append_gathered(small, batch.iter_mut().map(|(_, entry)| &mut **entry))?;
             count(batch.len());
             Ok(unreadable)
         });
@@ -175,9 +213,7 @@ impl Pack {
         verify: bool,
         reporter: &Reporter,
     ) -> Result<()> {
-        for (path, _) in tree.iter().filter(|(_, entry)| entry.kind == Kind::Folder) {
-            to.create_dir_all(path)?;
-        }
+        create_folders(tree, to)?;
         let mut entries: Vec<_> = tree
             .iter_mut()
             .filter(|(_, entry)| entry.has_content())
@@ -229,4 +265,17 @@ impl Pack {
         entry.changed = (made.ctime(), made.ctime_nsec() as u32);
         Ok(())
     }
+}
+
+/// Makes the folders of `tree`, those of one depth in parallel.
+fn create_folders(tree: &Tree, to: &Root) -> Result<()> {
+    let folders = tree.iter().filter(|(_, entry)| entry.kind == Kind::Folder);
+    let mut folders: Vec<_> = folders
+        .map(|(path, _)| (path.folders().count(), path))
+        .collect();
+    folders.sort_by_key(|(depth, _)| *depth);
+    folders.chunk_by(|a, b| a.0 == b.0).try_for_each(|level| {
+        let level = level.par_iter().with_min_len(BATCH);
+        level.try_for_each(|(_, path)| Ok(to.create_dir_all(path)?))
+    })
 }

@@ -1,6 +1,9 @@
 //! Git's ignore rules.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -107,10 +110,10 @@ pub(crate) enum Anchor {
 }
 
 impl Anchor {
-    fn locate(&self, path: &TreePath) -> TreePath {
+    fn locate<'a>(&self, path: &'a TreePath) -> Cow<'a, [u8]> {
         match self {
-            Self::Above(way) => way.join(path),
-            Self::At(folder) => TreePath::from_bytes(path.after(folder)),
+            Self::Above(way) => way.join(path).bytes().to_vec().into(),
+            Self::At(folder) => path.after(folder).into(),
         }
     }
 }
@@ -123,7 +126,7 @@ pub(crate) struct Tracked {
 
 impl Tracked {
     pub(crate) fn has(&self, path: &TreePath) -> bool {
-        self.index.tracks(self.anchor.locate(path).bytes())
+        self.index.tracks(&self.anchor.locate(path))
     }
 }
 
@@ -151,7 +154,7 @@ impl Scope {
     pub(crate) fn ignores(&self, path: &TreePath, is_folder: bool) -> bool {
         let mut scope = self;
         while let Some((matcher, anchor, outer)) = scope.0.as_deref() {
-            match matcher.matched(anchor.locate(path), is_folder) {
+            match matcher.matched(OsStr::from_bytes(&anchor.locate(path)), is_folder) {
                 ignore::Match::None => scope = outer,
                 decided => return decided.is_ignore(),
             }
