@@ -1,0 +1,225 @@
+//! Starting a sandbox, and a command in a live one.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use stockade_sandbox::{Host, Sandbox};
+
+use super::{Growth, Row, Target, Unit};
+use crate::fixture::{
+    Repository, empty_repository, find, git_status, native, new_folder, plain_variables,
+};
+use crate::measure::{Bench, Figures, Turn, median, printed, sibling, succeed};
+
+const TRUE: &str = "/bin/true";
+const ROUNDS: usize = 200;
+
+pub(super) fn rows() -> Vec<Row> {
+    let run = |name, work, peer, measure| {
+        Row::new(name, work, peer, measure)
+            .sandboxed()
+            .needs("stockade")
+    };
+    let resident = "Peak resident memory of `stockade run`";
+    vec![
+        run("run-cold", "Cold `stockade run`", "bubblewrap", cold).at_most(0.85),
+        run(
+            "run-toolchains",
+            "The same, with toolchains and caches",
+            "bubblewrap",
+            with_toolchains,
+        ),
+        run(
+            "run-files",
+            "The same, in 100,000 files",
+            "`git status`",
+            in_many_files,
+        )
+        .grows(Growth::Linear("Files")),
+        Row {
+            target: Target::Most(f64::from(10 << 20)),
+            unit: Unit::Bytes,
+            ..run("run-memory", resident, "", memory)
+        },
+        Row::new(
+            "spawn",
+            "A sandbox from a program with 1 GiB resident",
+            "bubblewrap",
+            from_large_program,
+        )
+        .sandboxed()
+        .at_most(1.0)
+        .grows(Growth::Linear("The program's memory")),
+        Row::new(
+            "live",
+            "10 commands in a live sandbox",
+            "A plain spawn",
+            live,
+        )
+        .sandboxed()
+        .at_most(2.0)
+        .grows(Growth::FlatMemory("Commands")),
+    ]
+}
+
+/// A workspace, and the variables of whoever starts a sandbox on it.
+struct Operator {
+    workspace: PathBuf,
+    variables: Vec<(OsString, OsString)>,
+}
+
+impl Operator {
+    fn new(bench: &Bench) -> Result<Self> {
+        Ok(Self {
+            workspace: empty_repository(&bench.scratch)?,
+            variables: plain_variables(&bench.scratch)?,
+        })
+    }
+
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        command
+            .env_clear()
+            .envs(self.variables.iter().cloned())
+            .current_dir(&self.workspace);
+        command
+    }
+
+    fn stockade(&self) -> Result<Command> {
+        let mut command = self.command(&sibling("stockade")?);
+        command.args(["run", "--backend", "native", "--", TRUE]);
+        Ok(command)
+    }
+
+    fn bubblewrap(&self) -> Result<Command> {
+        let mut command = self.command(&find("bwrap")?);
+        command.args("--unshare-all --ro-bind /usr /usr --ro-bind /etc /etc".split(' '));
+        for top in ["/bin", "/lib", "/lib64"] {
+            match std::fs::read_link(top) {
+                Ok(target) => command.arg("--symlink").arg(target).arg(top),
+                Err(_) => command.args(["--ro-bind-try", top, top]),
+            };
+        }
+        command
+            .args("--proc /proc --dev /dev --tmpfs /tmp --bind".split(' '))
+            .args([&self.workspace; 2])
+            .arg(TRUE);
+        Ok(command)
+    }
+
+    fn sandbox(&self) -> Result<Sandbox> {
+        let host = Host::new(&self.workspace, self.variables.clone());
+        Ok(Sandbox::start_on(&native(&self.workspace), &host)?)
+    }
+
+    /// The most that `stockade run`, or any process that it waited for, had resident.
+    fn peak_of_run(&self) -> Result<f64> {
+        let run = self.stockade()?;
+        let mut time = self.command(&find("time")?);
+        time.arg("--format=%M")
+            .arg(run.get_program())
+            .args(run.get_args());
+        let text = printed(&mut time)?;
+        Ok(text.lines().last().unwrap_or_default().parse::<f64>()? * 1024.0)
+    }
+}
+
+/// The kernel takes a sandbox's namespaces apart later, and that must not be charged to the next turn.
+fn after_a_pause(work: impl FnOnce() -> Result<()>) -> Result<Turn<()>> {
+    std::thread::sleep(Duration::from_millis(5));
+    Turn::time(work)
+}
+
+fn run_true(sandbox: &Sandbox) -> Result<()> {
+    let exit = sandbox.command(TRUE).status()?;
+    ensure!(exit.success(), "{exit:?}");
+    Ok(())
+}
+
+fn beside_bubblewrap(
+    bench: &Bench,
+    operator: &Operator,
+    mut ours: impl FnMut() -> Result<()>,
+) -> Result<Figures> {
+    let mut bubblewrap = operator.bubblewrap()?;
+    bench.race(
+        ROUNDS,
+        &(),
+        || after_a_pause(&mut ours),
+        || after_a_pause(|| succeed(&mut bubblewrap)),
+    )
+}
+
+fn run_beside_bubblewrap(bench: &Bench, operator: &Operator) -> Result<Figures> {
+    let mut stockade = operator.stockade()?;
+    let figures = beside_bubblewrap(bench, operator, || succeed(&mut stockade))?;
+    let peak = operator.peak_of_run()? as u64;
+    Ok(Figures { peak, ..figures })
+}
+
+fn cold(bench: &Bench) -> Result<Figures> {
+    run_beside_bubblewrap(bench, &Operator::new(bench)?)
+}
+
+fn with_toolchains(bench: &Bench) -> Result<Figures> {
+    let state = ("STOCKADE_HOME".into(), new_folder(&bench.scratch)?.into());
+    let operator = Operator {
+        variables: std::env::vars_os().chain([state]).collect(),
+        ..Operator::new(bench)?
+    };
+    run_beside_bubblewrap(bench, &operator)
+}
+
+fn in_many_files(bench: &Bench) -> Result<Figures> {
+    let operator = Operator {
+        workspace: Repository::get(bench)?.path,
+        variables: plain_variables(&bench.scratch)?,
+    };
+    let (mut stockade, mut status) = (operator.stockade()?, git_status(&operator.workspace)?);
+    // Either would print a change that it found.
+    let figures = bench.race(
+        5,
+        &String::new(),
+        || Turn::time(|| printed(&mut stockade)),
+        || Turn::time(|| printed(&mut status)),
+    )?;
+    let peak = operator.peak_of_run()? as u64;
+    Ok(Figures { peak, ..figures })
+}
+
+fn memory(bench: &Bench) -> Result<Figures> {
+    let operator = Operator::new(bench)?;
+    let peaks: Result<_> = (0..9).map(|_| operator.peak_of_run()).collect();
+    let ours = median(peaks?);
+    Ok(Figures {
+        ours,
+        peer: None,
+        peak: ours as u64,
+    })
+}
+
+fn from_large_program(bench: &Bench) -> Result<Figures> {
+    let operator = Operator::new(bench)?;
+    let ballast = std::hint::black_box(vec![1u8; bench.sized(1 << 30)]);
+    let figures = beside_bubblewrap(bench, &operator, || run_true(&operator.sandbox()?))?;
+    ensure!(
+        figures.peak >= ballast.len() as u64,
+        "the ballast was not resident"
+    );
+    Ok(figures)
+}
+
+fn live(bench: &Bench) -> Result<Figures> {
+    let operator = Operator::new(bench)?;
+    let (sandbox, mut plain) = (operator.sandbox()?, operator.command(TRUE.as_ref()));
+    let commands = || 0..bench.sized(10);
+    bench.race(
+        100,
+        &(),
+        || Turn::time(|| commands().try_for_each(|_| run_true(&sandbox))),
+        || Turn::time(|| commands().try_for_each(|_| succeed(&mut plain))),
+    )
+}
