@@ -66,11 +66,11 @@ pub(super) fn remove_scratch(stage: &Stage) -> Result<()> {
 
 fn showing(policy: &Policy, mounts: &Mounts, scratch: &Root, name: &str) -> Result<Policy> {
     let mut policy = policy.clone().staged(&mounts.source);
-    for (source, at) in &mounts.overlays {
-        let mut overlay = Overlay::new(source, at);
+    for lent in &mounts.overlays {
+        let mut overlay = Overlay::new(&lent.source, &lent.path);
         // Build output is often too large for memory, but only there does --scratch bound it.
         if policy.limits.scratch.is_none() {
-            let store = Path::new(name).join(at);
+            let store = Path::new(name).join(&lent.path);
             scratch.create_dir_all(&store)?;
             overlay.store = Some(scratch.path().join(store));
         }

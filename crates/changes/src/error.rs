@@ -20,6 +20,7 @@ pub enum Error {
     NoSuchStage(String),
     /// The stage is at the wrong point of its life for this call.
     #[error("cannot {action}: the staged work is {status}")]
+    #[non_exhaustive]
     WrongStatus {
         /// What was asked for.
         action: &'static str,
@@ -48,6 +49,7 @@ pub enum Error {
     Invalid(String),
     /// A repository cannot be read, or cannot be trusted.
     #[error("cannot use the repository at {path:?}: {why}")]
+    #[non_exhaustive]
     Git {
         /// The file or folder at fault.
         path: PathBuf,
@@ -72,6 +74,7 @@ pub enum Error {
     Confine(stockade_confine::Error),
     /// Any other failure of the operating system.
     #[error("cannot use {path:?}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// The file concerned.
         path: PathBuf,

@@ -66,7 +66,7 @@ pub use progress::{Phase, Progress};
 pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Drift, Snapshot, SnapshotOptions};
-pub use stage::{Applied, ApplyOptions, Mounts, SetupCopy, Stage, Throwaway};
+pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwaway};
 pub use store::{StageInfo, Status, Store};
 pub use sweep::{Finding, FindingKind, Sweep, SweepOptions, SweepReport};
 pub use text::neutralize;

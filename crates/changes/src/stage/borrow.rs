@@ -20,9 +20,18 @@ use crate::{Phase, Status, TreePath, stored};
 pub struct Mounts {
     /// The folder to mount, writable, at the workspace's path. Without overlays, it also works where it is.
     pub source: PathBuf,
-    /// Each host folder to lay as a throwaway overlay, with its path relative to the workspace.
-    /// Writes must never reach the host folder. Each mount point exists in `source`, as a real folder.
-    pub overlays: Vec<(PathBuf, PathBuf)>,
+    /// What to lay over it.
+    pub overlays: Vec<Overlay>,
+}
+
+/// A host folder to lay as a throwaway overlay. Writes must never reach the host folder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Overlay {
+    /// The host's folder.
+    pub source: PathBuf,
+    /// Where it is shown, relative to the workspace. That is a real folder in [`Mounts::source`].
+    pub path: PathBuf,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,7 +112,10 @@ impl Stage {
             }
             if !self.plan.options.without_overlays {
                 tree.create_dir_all(&folder.at)?;
-                overlays.push((folder.host.clone(), folder.at.as_path().to_owned()));
+                overlays.push(Overlay {
+                    source: folder.host.clone(),
+                    path: folder.at.as_path().to_owned(),
+                });
             } else if present(tree.symlink_metadata(&folder.at))?.is_none() {
                 tree.create_dir_all(folder.at.parent().or_dot())?;
                 self.copy_folder(&host, tree, &folder.at)?;

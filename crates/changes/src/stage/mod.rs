@@ -15,7 +15,7 @@ use stockade_confine::{Lock, Root};
 
 pub use self::apply::{Applied, ApplyOptions};
 pub(crate) use self::borrow::Borrowed;
-pub use self::borrow::Mounts;
+pub use self::borrow::{Mounts, Overlay};
 pub use self::copy::{SetupCopy, Throwaway};
 use crate::error::{Error, Result, present};
 use crate::options::Policy;

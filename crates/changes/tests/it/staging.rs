@@ -71,7 +71,8 @@ fn overlays_cost_no_copy_and_commits_outlive_them() {
     let mut stage = scene.store.stage(&scene.ws, defaults()).unwrap();
     let run = |mounts: Mounts, script: &str| {
         let mut prefix = format!("t={:?}; mount -t tmpfs none $t\n", scene.top.join("upper"));
-        for (n, (host, at)) in mounts.overlays.iter().enumerate() {
+        for (n, overlay) in mounts.overlays.iter().enumerate() {
+            let (host, at) = (&overlay.source, &overlay.path);
             assert!(picture(&mounts.source.join(at)).is_empty());
             prefix += &format!(
                 "mkdir $t/u{n} $t/w{n}; mount -t overlay none -o lowerdir={host:?},upperdir=$t/u{n},workdir=$t/w{n} {at:?}\n"
