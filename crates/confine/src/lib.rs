@@ -41,7 +41,6 @@ mod sys;
 mod transaction;
 mod write;
 
-pub use cap_std;
 pub use error::{Error, ErrorKind, Result};
 pub use list::{Entry, Walk};
 pub use lock::Lock;

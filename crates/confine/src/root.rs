@@ -55,15 +55,12 @@ impl Root {
         })
     }
 
-    /// Makes a root from an open folder (`O_PATH` will do) and the absolute path that it answers to.
+    /// Makes a root from an open folder, such as a `File` or cap-std's `Dir` (`O_PATH` will do), and
+    /// the absolute path that it answers to.
     ///
     /// `path` is never opened, so it may belong to another mount namespace.
     pub fn from_fd(fd: impl Into<OwnedFd>, path: impl AsRef<Path>) -> Result<Self> {
-        Self::from_dir(Dir::from(fd.into()), path)
-    }
-
-    /// Like [`from_fd`](Self::from_fd), from a cap-std folder.
-    pub fn from_dir(dir: Dir, path: impl AsRef<Path>) -> Result<Self> {
+        let dir = Dir::from(fd.into());
         during("open the root", path.as_ref(), |path| Self::new(dir, path))
     }
 
@@ -92,9 +89,12 @@ impl Root {
         })
     }
 
-    /// The same folder for cap-std, which knows nothing of patterns, limits or read-only mode.
-    pub fn to_unrestricted_dir(&self) -> Result<Dir> {
-        during("duplicate", &self.path, |_| Ok(self.dir.try_clone()?))
+    /// A copy of the folder's descriptor, for cap-std's `Dir::from` or for system calls. Neither
+    /// knows of patterns, limits or read-only mode.
+    pub fn to_unrestricted_fd(&self) -> Result<OwnedFd> {
+        during("duplicate", &self.path, |_| {
+            Ok(self.fd().try_clone_to_owned()?)
+        })
     }
 
     /// The absolute path that this root answers to.

@@ -46,10 +46,9 @@ fn a_descriptor_answers_to_the_path_it_is_given() {
         let root = Root::from_fd(open(&scene.ws), "/mnt/elsewhere/").unwrap();
         assert_eq!(root.read("/mnt/elsewhere/link").unwrap(), b"inside");
         assert_eq!(kind(root.read(scene.ws.join("file"))), Some(Escape));
-        assert_eq!(
-            root.to_unrestricted_dir().unwrap().read("file").unwrap(),
-            b"inside"
-        );
+        let dir = cap_std::fs::Dir::from(root.to_unrestricted_fd().unwrap());
+        assert_eq!(dir.read("file").unwrap(), b"inside");
+        assert!(Root::from_fd(dir, "/a").unwrap().exists("/a/file").unwrap());
         assert_eq!(
             kind(Root::from_fd(open(&scene.ws), "relative")),
             Some(InvalidPath)
@@ -133,6 +132,19 @@ fn odd_paths_fail_cleanly() {
             assert!(scene.root.write_with_parents(path, "x").is_err(), "{path}");
         }
         assert_eq!(picture(&scene.top), before);
+    });
+}
+
+#[test]
+fn a_walk_can_skip_a_folder() {
+    on_each_resolver(|scene| {
+        scene.root.create_dir_all("top/a/inner").unwrap();
+        scene.root.create_dir_all("top/b/inner").unwrap();
+        let mut walk = scene.root.walk("top").unwrap();
+        assert_eq!(walk.next().unwrap().unwrap().name(), "a");
+        walk.skip_folder();
+        let rest: Vec<_> = walk.map(|entry| entry.unwrap().path().to_owned()).collect();
+        assert_eq!(rest, ["b", "b/inner"].map(Path::new));
     });
 }
 
