@@ -1,5 +1,4 @@
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
-use std::num::NonZeroU16;
 use std::sync::Arc;
 use std::{fmt, io};
 
@@ -15,7 +14,7 @@ use crate::{
 const FIRST_PORT: u16 = 61_080;
 const LOOPBACK_SPELLINGS: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 
-/// One sandbox's network: its proxy, forwarded ports and brokers.
+/// One sandbox's network: its proxy and its brokers.
 ///
 /// 1. Configure it.
 /// 2. Give the child [`variables`](Self::variables) or, with the `broker` feature, call `prepare`.
@@ -23,7 +22,6 @@ const LOOPBACK_SPELLINGS: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 /// 4. Pass those listeners to [`start`](Self::start), or to [`server`](Self::server) under tokio.
 pub struct Egress {
     pub(crate) rules: HostRules,
-    forwards: Vec<u16>,
     forwarded_elsewhere: Vec<u16>,
     pub(crate) host_network: bool,
     always_proxy: bool,
@@ -43,7 +41,6 @@ impl Egress {
     pub fn new(rules: HostRules) -> Self {
         Self {
             rules,
-            forwards: Vec::new(),
             forwarded_elsewhere: Vec::new(),
             host_network: false,
             always_proxy: false,
@@ -56,15 +53,6 @@ impl Egress {
             #[cfg(all(feature = "broker", unix))]
             login: None,
         }
-    }
-
-    /// Makes a port of the host's loopback appear at the same port inside, for any TCP protocol.
-    #[must_use]
-    pub fn forward(mut self, port: NonZeroU16) -> Self {
-        if !self.forwards.contains(&port.get()) {
-            self.forwards.push(port.get());
-        }
-        self
     }
 
     /// Says that the sandbox forwards this port itself. No service here takes its number, and it
@@ -261,7 +249,7 @@ impl Egress {
         }
         let (mut rules, monitor) = (self.all_rules(), Monitor::new(self.first_report()));
         // A client whose NO_PROXY lacks a loopback spelling asks the proxy for forwarded ports too.
-        for port in self.forwards.into_iter().chain(self.forwarded_elsewhere) {
+        for port in self.forwarded_elsewhere {
             let hosts = [
                 Host::Address(Ipv4Addr::LOCALHOST.into()),
                 Host::Name("localhost".into()),
@@ -305,7 +293,7 @@ impl Egress {
         }
     }
 
-    /// Each service with its port: the proxy, the brokers, then the forwards.
+    /// Each service with its port: the proxy, then the brokers.
     pub(crate) fn services(&self) -> Vec<(u16, Service)> {
         let mut ours = Vec::new();
         #[cfg(feature = "broker")]
@@ -321,15 +309,8 @@ impl Egress {
         {
             ours.insert(0, Service::Proxy);
         }
-        let free = (FIRST_PORT..=u16::MAX).filter(|port| {
-            !self.forwards.contains(port) && !self.forwarded_elsewhere.contains(port)
-        });
-        let forwards = self
-            .forwards
-            .iter()
-            .filter(|_| !self.host_network)
-            .map(|&port| (port, Service::Forward(port)));
-        let mut services: Vec<_> = free.zip(ours).chain(forwards).collect();
+        let free = (FIRST_PORT..=u16::MAX).filter(|port| !self.forwarded_elsewhere.contains(port));
+        let mut services: Vec<_> = free.zip(ours).collect();
         for ((port, _), bound) in services.iter_mut().zip(self.host_ports.iter().flatten()) {
             *port = *bound;
         }

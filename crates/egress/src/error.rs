@@ -22,6 +22,7 @@ pub enum Error {
     /// A broker's key or upstream is missing or malformed.
     #[cfg(feature = "broker")]
     #[error("{}{cause}", .variable.as_ref().map(|name| format!("{name}: ")).unwrap_or_default())]
+    #[non_exhaustive]
     Credential {
         /// The variable at fault, unless the cause names it.
         variable: Option<String>,
@@ -30,6 +31,7 @@ pub enum Error {
     },
     /// The operating system failed.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// The step that failed.
         action: &'static str,

@@ -1,8 +1,8 @@
 //! The only way out of a sandbox whose network has nothing but loopback.
 //!
-//! An [`Egress`] serves three things on listeners that were bound inside the sandbox: an HTTP proxy
-//! that reaches only the hosts in its [`HostRules`], forwarded host loopback ports and, with the
-//! `broker` feature, a `Broker` that adds an API key which the child never holds.
+//! An [`Egress`] serves two things on listeners that were bound inside the sandbox: an HTTP proxy
+//! that reaches only the hosts in its [`HostRules`] and, with the `broker` feature, a `Broker` that
+//! adds an API key which the child never holds.
 //!
 //! ```
 //! use std::io::{Read, Write};

@@ -13,7 +13,7 @@ pub struct Limits {
     /// The time to resolve a host, connect and finish any handshake. Default 30 s.
     pub connect_time: Duration,
     /// The time that a proxied or brokered connection may carry nothing. Default 15 min, since a
-    /// model can think for long in silence. Forwarded ports have no such limit.
+    /// model can think for long in silence.
     pub idle_time: Duration,
     /// A brokered request's body. Default 64 MiB.
     pub body_bytes: usize,

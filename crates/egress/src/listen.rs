@@ -22,7 +22,7 @@ const IDLE_CHECKS: u32 = 8;
 pub(crate) async fn accept<F>(
     listener: TcpListener,
     connections: usize,
-    idle: Option<Duration>,
+    idle: Duration,
     serve: impl Fn(Client) -> F,
 ) where
     F: Future<Output = ()> + Send + 'static,
@@ -39,7 +39,7 @@ pub(crate) async fn accept<F>(
                     open.spawn(async move {
                         tokio::select! {
                             () = serving => {}
-                            () = gone_quiet(&active, idle.unwrap_or_default()), if idle.is_some() => {}
+                            () = gone_quiet(&active, idle) => {}
                         }
                     });
                 }

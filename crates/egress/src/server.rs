@@ -7,10 +7,9 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use crate::connect::{Carry, Connector, Failure};
+use crate::connect::Connector;
 use crate::listen::{self, Client};
-use crate::rules::Host;
-use crate::{Decision, Error, HostRules, Limits, Monitor, Outcome, Report, Target, proxy};
+use crate::{Decision, Error, HostRules, Limits, Monitor, Report, proxy};
 
 pub(crate) type OnDenial = Box<dyn Fn(&Decision) + Send + Sync>;
 
@@ -18,7 +17,6 @@ pub(crate) type OnDenial = Box<dyn Fn(&Decision) + Send + Sync>;
 #[derive(Clone)]
 pub(crate) enum Service {
     Proxy,
-    Forward(u16),
     /// With its place in the report.
     #[cfg(feature = "broker")]
     Broker(usize, Arc<crate::Broker>),
@@ -81,11 +79,10 @@ impl Server {
                 .and_then(|()| tokio::net::TcpListener::from_std(listener))
                 .map_err(Error::io("listen"))?;
             let (shared, limits) = (self.shared.clone(), self.shared.limits);
-            let idle = (!matches!(service, Service::Forward(_))).then_some(limits.idle_time);
             accepting.spawn(listen::accept(
                 listener,
                 limits.connections,
-                idle,
+                limits.idle_time,
                 move |client| dispatch(shared.clone(), service.clone(), client),
             ));
         }
@@ -144,36 +141,10 @@ impl Server {
 async fn dispatch(shared: Arc<Shared>, service: Service, client: Client) {
     match service {
         Service::Proxy => proxy::serve(shared, client).await,
-        Service::Forward(port) => forward(&shared, port, client).await,
         #[cfg(feature = "broker")]
         Service::Broker(index, broker) => {
             crate::broker::serve(&shared, index, &broker, client).await
         }
-    }
-}
-
-async fn forward(shared: &Shared, port: u16, client: Client) {
-    let target = Target {
-        host: Host::Name("localhost".into()),
-        port,
-    };
-    match shared
-        .connector
-        .connect(&target, None, Carry::Tunnel, shared.limits.connect_time)
-        .await
-    {
-        Ok(link) => {
-            shared.record(&Decision::new(
-                Some(&target),
-                Outcome::Allowed,
-                "forwarded port",
-            ));
-            client.relay(link.stream).await;
-        }
-        Err(Failure::Unreachable(reason)) => {
-            shared.record(&Decision::new(Some(&target), Outcome::Unreachable, reason))
-        }
-        Err(Failure::NotPublic(_)) => {}
     }
 }
 

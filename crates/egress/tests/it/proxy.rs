@@ -292,18 +292,20 @@ fn egress_stops_with_its_handle() {
 }
 
 #[test]
-fn a_forwarded_port_carries_bytes_and_a_half_close() {
+fn a_tunnel_carries_bytes_and_a_half_close() {
     let origin = Origin::new(None, |_, stream| {
         let count = std::io::copy(stream, &mut std::io::sink())?;
         write!(stream, "{count}")
     });
-    let (running, inside) =
-        start(Egress::new(rules("")).forward(origin.address.port().try_into().unwrap()));
-    let mut stream = send(inside, "\r\n\r\n");
+    let address = origin.address;
+    let (_running, proxy) = start(Egress::new(rules(&address.to_string())));
+    let mut stream = send(
+        proxy,
+        &format!("CONNECT {address} HTTP/1.1\r\n\r\n\r\n\r\n"),
+    );
     stream.write_all(&vec![7; 1 << 20]).unwrap();
     stream.shutdown(Shutdown::Write).unwrap();
-    assert_eq!(rest(stream), "1048576");
-    assert_eq!(running.finish().decisions[0].reason, "forwarded port");
+    assert!(rest(stream).ends_with("\r\n\r\n1048576"));
 }
 
 #[tokio::test]

@@ -147,6 +147,6 @@ fn egress_that_cannot_be_enforced_does_not_start() {
     let idle = Egress::new(rules(""));
     assert!(idle.ports().is_empty() && idle.variables().is_empty());
     assert!(idle.start([]).unwrap().finish().decisions.is_empty());
-    let clash = Egress::new(rules("a.test")).forward(61_080.try_into().unwrap());
-    assert_eq!(clash.ports(), [61_081, 61_080]);
+    let clash = Egress::new(rules("a.test")).forwarded_elsewhere(61_080);
+    assert_eq!(clash.ports(), [61_081]);
 }
