@@ -31,6 +31,7 @@ pub enum Error {
     TooLarge,
     /// A subscription login cannot be lent.
     #[error("cannot use the {provider} login: {problem}; {fix}")]
+    #[non_exhaustive]
     Login {
         /// Whose login it is.
         provider: Provider,
@@ -41,6 +42,7 @@ pub enum Error {
     },
     /// The operating system failed.
     #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
     Io {
         /// The step that failed.
         action: &'static str,

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+use ureq::http::uri::PathAndQuery;
 use ureq::http::{HeaderValue, Response, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Body, RequestBuilder};
@@ -50,29 +51,16 @@ impl HttpAuthorizer {
             .max_redirects(0)
             .tls_config(tls.build());
         let http = config.max_idle_connections(0).build().new_agent();
-        Self {
+        let mut health = url.clone().into_parts();
+        health.path_and_query = Some(PathAndQuery::from_static("/health"));
+        Ok(Self {
             http,
-            health_url: url.clone(),
+            health_url: Uri::from_parts(health)
+                .map_err(|error| AuthorizerError::Invalid(error.to_string()))?,
             url,
             authorization: None,
             timeout: Duration::from_secs(10),
-        }
-        .health_path("/health")
-    }
-
-    /// Moves the health check to another path on the same server.
-    pub fn health_path(mut self, path: &str) -> Result<Self, AuthorizerError> {
-        let invalid =
-            || AuthorizerError::Invalid("the health check's path must start with `/`".into());
-        let mut parts = self.url.clone().into_parts();
-        parts.path_and_query = Some(
-            path.parse()
-                .ok()
-                .filter(|_| path.starts_with('/'))
-                .ok_or_else(invalid)?,
-        );
-        self.health_url = Uri::from_parts(parts).map_err(|_| invalid())?;
-        Ok(self)
+        })
     }
 
     /// Sends `Authorization: Bearer TOKEN` with every request.

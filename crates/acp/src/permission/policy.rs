@@ -88,8 +88,6 @@ pub(super) enum Step {
     Allow,
 }
 
-type OnDecision = Box<dyn Fn(&Record) + Send + Sync>;
-
 /// The ready-made [`Permissions`]. It records each decision. The first of these that applies decides:
 ///
 /// 1. A trusted tool is allowed.
@@ -106,7 +104,6 @@ pub struct Policy {
     governor: Option<Governor>,
     person: Mutex<Person>,
     log: Log,
-    on_decision: Option<OnDecision>,
 }
 
 #[derive(Default)]
@@ -167,13 +164,6 @@ impl Policy {
         Ok(self)
     }
 
-    /// Receives each decision as it is made.
-    #[must_use]
-    pub fn on_decision(mut self, callback: impl Fn(&Record) + Send + Sync + 'static) -> Self {
-        self.on_decision = Some(Box::new(callback));
-        self
-    }
-
     /// A handle to the decisions. Take it before you give the policy to a client.
     pub fn log(&self) -> Log {
         self.log.clone()
@@ -196,11 +186,7 @@ impl Policy {
     }
 
     pub(crate) fn record(&self, request: &Request, decision: Decision, ground: Ground) -> Decision {
-        let record = Record::new(request, decision, ground);
-        self.on_decision
-            .iter()
-            .for_each(|callback| callback(&record));
-        self.log.push(record);
+        self.log.push(Record::new(request, decision, ground));
         decision
     }
 

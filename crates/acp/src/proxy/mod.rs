@@ -42,8 +42,6 @@
 //! | `terminal/*` | Served by the profile's [`Terminals`](crate::Terminals), never by the editor. Output is shown as text |
 //! | Other `fs/` and `terminal/` methods | Refused |
 //! | `session/request_permission` | Goes to the editor, unless the profile's policy decides it |
-//!
-//! [`Proxy`] is the blocking driver, and [`relay::Relay`] the core, which does no I/O.
 
 mod buffers;
 mod driver;
@@ -51,7 +49,7 @@ mod launcher;
 mod outbox;
 mod profile;
 mod redaction;
-pub mod relay;
+mod relay;
 mod rewrite;
 
 pub use self::driver::Proxy;

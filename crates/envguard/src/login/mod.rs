@@ -37,7 +37,6 @@ pub struct Login {
     provider: Provider,
     format: &'static Format,
     token: Secret,
-    expires: SystemTime,
     copy: Secret,
 }
 
@@ -101,7 +100,6 @@ impl Login {
             provider,
             format,
             token,
-            expires,
             copy,
         })
     }
@@ -114,11 +112,6 @@ impl Login {
     /// The access token, to redact.
     pub fn token(&self) -> &Secret {
         &self.token
-    }
-
-    /// When the token stops working. The agent cannot renew it.
-    pub fn expires(&self) -> SystemTime {
-        self.expires
     }
 
     /// The inference hosts to allow, as `HOST:PORT`.

@@ -26,7 +26,7 @@ pub(super) fn acts_on_host(method: &str) -> bool {
 impl Relay {
     /// Takes one frame from an agent. One that breaks the protocol or a limit ends that agent. Gives whether
     /// the agent is still worth reading.
-    pub fn agent_sent(&mut self, agent: AgentId, frame: &[u8]) -> bool {
+    pub(crate) fn agent_sent(&mut self, agent: AgentId, frame: &[u8]) -> bool {
         if self.peers.contains_key(&agent)
             && let Err(why) = self.receive(agent, frame)
         {

@@ -40,7 +40,7 @@ pub(super) enum Next {
 }
 
 /// Work that may block: on a file, a terminal or an authorizer.
-pub struct Job {
+pub(crate) struct Job {
     agent: AgentId,
     key: i64,
     bulky: bool,
@@ -49,7 +49,7 @@ pub struct Job {
 
 /// A job's result, for [`Relay::finish`].
 #[must_use]
-pub struct Finished {
+pub(crate) struct Finished {
     agent: AgentId,
     key: i64,
     next: Next,
@@ -71,18 +71,18 @@ impl Job {
     }
 
     /// The agent that it is for.
-    pub fn agent(&self) -> AgentId {
+    pub(crate) fn agent(&self) -> AgentId {
         self.agent
     }
 
     /// Whether its answer can be as large as a frame. To bound memory, run an agent's bulky jobs one at a time, and
     /// only while that agent reads what it is sent.
-    pub fn is_bulky(&self) -> bool {
+    pub(crate) fn is_bulky(&self) -> bool {
         self.bulky
     }
 
     /// Does the work. A panic in it becomes an error for the agent.
-    pub fn run(self) -> Finished {
+    pub(crate) fn run(self) -> Finished {
         let failed = |_| Next::Answer(Err(error(ErrorCode::InternalError, "the proxy failed")));
         Finished {
             agent: self.agent,
@@ -188,7 +188,7 @@ impl Relay {
     }
 
     /// Takes the result of an [`Action::Run`].
-    pub fn finish(&mut self, Finished { agent, key, next }: Finished) {
+    pub(crate) fn finish(&mut self, Finished { agent, key, next }: Finished) {
         let Some(peer) = self.peers.get_mut(&agent) else {
             return;
         };

@@ -15,7 +15,7 @@ type Place<'a> = &'a dyn Fn(&Path) -> Result<Placement, String>;
 impl Relay {
     /// Takes one frame from the editor. `place` is called with the `cwd` of a request that has one, and its error
     /// goes to the editor.
-    pub fn editor_sent(
+    pub(crate) fn editor_sent(
         &mut self,
         frame: &[u8],
         place: impl Fn(&Path) -> Result<Placement, String>,

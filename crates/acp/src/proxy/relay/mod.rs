@@ -1,4 +1,4 @@
-//! The proxy's core, for those who write their own driver. It does no I/O and reads no clock.
+//! The proxy's core. It does no I/O and reads no clock.
 //!
 //! Tell a [`Relay`] what happened, then carry out [`Relay::take_actions`] in order.
 
@@ -7,6 +7,8 @@ mod calls;
 mod conversations;
 mod editor;
 mod task;
+#[cfg(test)]
+mod tests;
 mod updates;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
@@ -16,8 +18,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::calls::Job;
 use self::calls::{AtEditor, Served};
-pub use self::calls::{Finished, Job};
 use self::conversations::{Conversation, Opening};
 use self::updates::{Notices, Screens};
 use super::redaction::Streams;
@@ -35,12 +37,11 @@ type Outcome = Result<Value, Value>;
 
 /// Names one agent process. It is never used again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct AgentId(i64);
+pub(crate) struct AgentId(i64);
 
 /// What the driver must do.
 #[derive(Debug)]
-#[non_exhaustive]
-pub enum Action {
+pub(crate) enum Action {
     /// Write these bytes to the editor.
     ToEditor(Vec<u8>),
     /// Write these bytes to an agent.
@@ -57,20 +58,20 @@ pub enum Action {
 
 /// Where a conversation takes place.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Placement {
+pub(crate) struct Placement {
     workspace: PathBuf,
     cwd: PathBuf,
 }
 
 impl Placement {
     /// The workspace, and the folder that the editor named. Both are canonical.
-    pub fn new(workspace: PathBuf, cwd: PathBuf) -> Self {
+    pub(crate) fn new(workspace: PathBuf, cwd: PathBuf) -> Self {
         Self { workspace, cwd }
     }
 }
 
 /// The state of one editor and its agents.
-pub struct Relay {
+pub(crate) struct Relay {
     limits: Limits,
     now: Duration,
     serial: i64,
@@ -162,7 +163,7 @@ fn error(code: ErrorCode, message: &str) -> Value {
 
 impl Relay {
     /// A relay that has heard nothing. `fixed_workspace` is [`Launcher::fixed_workspace`](super::Launcher::fixed_workspace).
-    pub fn new(limits: Limits, fixed_workspace: Option<PathBuf>) -> Self {
+    pub(crate) fn new(limits: Limits, fixed_workspace: Option<PathBuf>) -> Self {
         Self {
             limits,
             now: Duration::ZERO,
@@ -181,12 +182,12 @@ impl Relay {
     }
 
     /// What there is to do, since the last call.
-    pub fn take_actions(&mut self) -> Vec<Action> {
+    pub(crate) fn take_actions(&mut self) -> Vec<Action> {
         std::mem::take(&mut self.actions)
     }
 
     /// An agent has started, and is to be held to `profile`.
-    pub fn launched(&mut self, agent: AgentId, profile: Profile) {
+    pub(crate) fn launched(&mut self, agent: AgentId, profile: Profile) {
         let Some(peer) = self.peers.get_mut(&agent) else {
             return;
         };
@@ -197,7 +198,7 @@ impl Relay {
     }
 
     /// An agent is gone, did not start, or must go. The editor's open requests to it fail with `reason`.
-    pub fn ended(&mut self, agent: AgentId, reason: &str) {
+    pub(crate) fn ended(&mut self, agent: AgentId, reason: &str) {
         let Some(peer) = self.peers.remove(&agent) else {
             return;
         };
@@ -234,7 +235,7 @@ impl Relay {
     }
 
     /// The editor is gone: ends every agent.
-    pub fn shut_down(&mut self) {
+    pub(crate) fn shut_down(&mut self) {
         // An agent that is cut short has not failed.
         for peer in self.peers.values_mut() {
             peer.is_greeting = false;
@@ -246,7 +247,7 @@ impl Relay {
 
     /// Sets the time since the relay was made. An agent that has left the proxy's own request unanswered for
     /// [`Limits::control`] is ended. The editor's requests have no deadline: a person is watching them.
-    pub fn tick(&mut self, now: Duration) {
+    pub(crate) fn tick(&mut self, now: Duration) {
         self.now = now;
         let late = |peer: &Peer| {
             peer.sent
@@ -268,7 +269,7 @@ impl Relay {
     }
 
     /// Whether the editor waits for an answer.
-    pub fn is_busy(&self) -> bool {
+    pub(crate) fn is_busy(&self) -> bool {
         self.peers
             .values()
             .any(|peer| peer.waiting.is_some() || peer.asked().next().is_some())

@@ -234,7 +234,7 @@ impl Relay {
     }
 
     /// Shows `text` in an agent's conversations, as [`Notifier::notify`](crate::proxy::Notifier::notify) says.
-    pub fn notify(&mut self, agent: AgentId, text: &str) {
+    pub(crate) fn notify(&mut self, agent: AgentId, text: &str) {
         let Some(peer) = self.peers.get_mut(&agent) else {
             return;
         };
