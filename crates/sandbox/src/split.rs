@@ -4,8 +4,8 @@ use crate::{Error, Result};
 
 /// Splits one command into its arguments, with a shell's quoting and nothing else of a shell.
 ///
-/// Whatever a shell would have acted on (`$()`, `$NAME`, a backtick, `;`, `&`, `|`, a redirection)
-/// is refused unless it is quoted. Wildcards and `~` are passed on as they are.
+/// Whatever a shell would have acted on (`$()`, `$NAME`, `$1`, a backtick, `;`, `&`, `|`, a
+/// redirection) is refused unless it is quoted. Wildcards and `~` are passed on as they are.
 ///
 /// ```
 /// use stockade_sandbox::split;
@@ -29,16 +29,23 @@ pub(crate) fn stages(line: &str) -> Result<Vec<Vec<Vec<String>>>> {
     let text = line.trim();
     let (mut groups, mut group, mut start) = (Vec::new(), Vec::new(), 0);
     let (mut quote, mut word_starts) = (None, true);
+    // The stage's text before `start`, without escaped line breaks.
+    let mut joined = String::new();
     let mut characters = text.char_indices().peekable();
     while let Some((at, character)) = characters.next() {
         let next = characters.peek().map(|&(_, next)| next);
         let at_word_start = std::mem::take(&mut word_starts);
         let why = match (quote, character, next) {
             (_, '\0', _) | (_, '\\', Some('\0')) => "it holds a NUL",
+            // A shell drops an escaped line break, where shlex would let it start an empty word.
+            (None, '\\', Some('\n')) => {
+                characters.next();
+                joined += &text[start..at];
+                (start, word_starts) = (at + 2, at_word_start);
+                continue;
+            }
             (None | Some('"'), '\\', _) => {
                 characters.next();
-                // A shell drops an escaped line break, so what was true before it still is.
-                word_starts = at_word_start && next == Some('\n');
                 continue;
             }
             (Some(open), ..) => {
@@ -51,7 +58,8 @@ pub(crate) fn stages(line: &str) -> Result<Vec<Vec<Vec<String>>>> {
             }
             (None, '|', Some('|')) => "`||` would hide a failure",
             (None, '|', _) | (None, '&', Some('&')) => {
-                group.push(arguments(line, &text[start..at])?);
+                let stage = std::mem::take(&mut joined) + &text[start..at];
+                group.push(arguments(line, &stage)?);
                 start = at + 1;
                 if character == '&' {
                     characters.next();
@@ -67,7 +75,9 @@ pub(crate) fn stages(line: &str) -> Result<Vec<Vec<Vec<String>>>> {
             (None, '&', _) => "`&` needs a shell",
             (None, '<' | '>', _) => "a redirection needs a shell",
             (None, '`', _) | (None, '$', Some('(')) => "a command substitution needs a shell",
-            (None, '$', Some('{' | '_' | 'a'..='z' | 'A'..='Z')) => "a variable is not expanded",
+            (None, '$', _) if expands(&text[at + 1..]) => {
+                "a variable or a `$'...'` string is not expanded"
+            }
             (None, '(' | ')', _) => "parentheses need a shell",
             (None, '#', _) if at_word_start => "`#` would drop the rest of the line",
             _ => {
@@ -77,9 +87,15 @@ pub(crate) fn stages(line: &str) -> Result<Vec<Vec<Vec<String>>>> {
         };
         return Err(refusal(line, why));
     }
-    group.push(arguments(line, &text[start..])?);
+    group.push(arguments(line, &(joined + &text[start..]))?);
     groups.push(group);
     Ok(groups)
+}
+
+/// Whether a shell would expand a `$` that stands before `rest`.
+fn expands(rest: &str) -> bool {
+    rest.trim_start_matches("\\\n")
+        .starts_with(|next: char| next.is_ascii_alphanumeric() || "_{[@*#?-$!'\"".contains(next))
 }
 
 fn arguments(line: &str, stage: &str) -> Result<Vec<String>> {

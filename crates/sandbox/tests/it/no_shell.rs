@@ -21,6 +21,12 @@ fn no_shell_what_a_shell_would_act_on_is_refused_with_a_hint() {
         "(a)",
         "a $HOME",
         "a ${x}",
+        "a $1",
+        "a $@",
+        "a $?",
+        "a $$",
+        "a $'b\\n'",
+        "a $\\\nHOME",
         "a # b && c",
         "cd x && a",
     ];
@@ -40,6 +46,19 @@ fn no_shell_what_a_shell_would_act_on_is_refused_with_a_hint() {
         assert!(malformed.parse::<Pipeline>().is_err(), "{malformed:?}");
     }
     assert!(split("a && b").is_err() && split("a | b").is_err());
+}
+
+#[test]
+fn no_shell_a_continued_line_adds_no_argument() {
+    assert_eq!(
+        split("a \\\n  b\\\nc '' \\\n d").unwrap(),
+        ["a", "bc", "", "d"]
+    );
+    let pipeline: Pipeline = "a \\\n && \\\n b '\\\n'".parse().unwrap();
+    assert_eq!(
+        Vec::from_iter(pipeline.stages()),
+        [&["a"][..], &["b", "\\\n"]]
+    );
 }
 
 #[test]
