@@ -119,9 +119,13 @@ fn points_back(own: &Root, top: &Path) -> Result<bool> {
         == Some(top))
 }
 
+/// Git drops line breaks at the end, keeps blanks, and sees nothing after a NUL.
 pub(crate) fn read_pointer(root: &Root, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
     let bytes = present(root.clone().with_max_file_size(MAX_POINTER).read(path))?;
-    Ok(bytes.map(|bytes| bytes.trim_ascii_end().to_vec()))
+    Ok(bytes.map(|mut bytes| {
+        while bytes.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
+        bytes.into_iter().take_while(|byte| *byte != 0).collect()
+    }))
 }
 
 /// The other object stores that `objects` names, as absolute paths.

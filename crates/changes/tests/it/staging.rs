@@ -143,6 +143,20 @@ fn git_control_a_pointer_that_does_not_point_back_is_not_followed() {
 }
 
 #[test]
+fn a_pointer_leads_to_the_folder_that_git_uses() {
+    for pointer in [r"gitdir: in \r\n", r"gitdir: in \0b\n"] {
+        let scene = Scene::repo("");
+        let script = "echo 'log' > .gitignore; touch log; git add -f log; cp -r .git 'in '; git rm -q --cached log; mv .git in";
+        sh(&scene.ws, &format!("{script}; printf '{pointer}' > .git"));
+        assert_eq!(sh(&scene.ws, "git ls-files log"), "log\n");
+        let take = || stockade_changes::Snapshot::take(&scene.ws).unwrap();
+        let before = take();
+        sh(&scene.ws, "echo changed > log");
+        assert!(!before.drift(&take()).unwrap().is_empty(), "{pointer}");
+    }
+}
+
+#[test]
 fn the_operators_credentials_stay_out_of_the_private_git_folder() {
     let scene = Scene::repo(
         r#"git remote add origin https://user:decoy@example.invalid/a.git; git config http.extraheader 'Bearer decoy'

@@ -76,12 +76,11 @@ pub(crate) fn quote(value: &OsStr) -> Vec<u8> {
 }
 
 fn parse(text: &[u8]) -> Vec<(String, OsString)> {
-    let mut bytes = text
-        .strip_prefix(b"\xef\xbb\xbf")
-        .unwrap_or(text)
-        .iter()
-        .copied()
-        .filter(|&byte| byte != b'\r')
+    let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
+    // A carriage return is part of a value, unless it ends the line.
+    let mut bytes = (0..text.len())
+        .filter(|&at| !text[at..].starts_with(b"\r\n"))
+        .map(|at| text[at])
         .peekable();
     let (mut section, mut settings) = (String::new(), Vec::new());
     while let Some(first) = bytes.next() {
@@ -96,6 +95,8 @@ fn parse(text: &[u8]) -> Vec<(String, OsString)> {
                 }
                 while bytes.next_if(|byte| matches!(byte, b' ' | b'\t')).is_some() {}
                 if bytes.next_if_eq(&b'=').is_some() {
+                    // A NUL in a subsection ends the whole key.
+                    key.truncate(before_nul(key.as_bytes()).len());
                     settings.push((key, value(&mut bytes)));
                 }
             }
@@ -104,6 +105,11 @@ fn parse(text: &[u8]) -> Vec<(String, OsString)> {
         }
     }
     settings
+}
+
+/// Git keeps its text in C strings, so it sees nothing after a NUL.
+pub(super) fn before_nul(text: &[u8]) -> &[u8] {
+    text.split(|&byte| byte == 0).next().unwrap_or(text)
 }
 
 fn skip_line(bytes: &mut impl Iterator<Item = u8>) {
@@ -122,7 +128,7 @@ fn header(bytes: &mut impl Iterator<Item = u8>) -> String {
             (true, b'"') => quoted = false,
             (true, b'\\') => name.extend(bytes.next()),
             (true, _) => name.push(byte),
-            (false, b' ' | b'\t') => {}
+            (false, b' ' | b'\t' | b'\r') => {}
             (false, _) => name.push(byte.to_ascii_lowercase()),
         }
     }
@@ -139,7 +145,7 @@ fn value(bytes: &mut impl Iterator<Item = u8>) -> OsString {
                 skip_line(bytes);
                 break;
             }
-            b' ' | b'\t' if !quoted => {
+            b' ' | b'\t' | b'\r' if !quoted => {
                 value.extend((!value.is_empty()).then_some(byte));
                 continue;
             }
@@ -155,7 +161,7 @@ fn value(bytes: &mut impl Iterator<Item = u8>) -> OsString {
         }
         kept = value.len();
     }
-    value.truncate(kept);
+    value.truncate(before_nul(&value[..kept]).len());
     OsString::from_vec(value)
 }
 

@@ -4,7 +4,7 @@ pub(crate) mod config;
 pub(crate) mod index;
 
 use crate::{Error, Result, files::read_small};
-use config::Config;
+use config::{Config, before_nul};
 use std::{
     ffi::OsStr,
     os::unix::ffi::OsStrExt,
@@ -17,7 +17,9 @@ const POINTER_BYTES: u64 = 256 << 10;
 /// Reads a file that holds one path after `prefix`, and resolves it from the file's folder.
 fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
     let text = read_small(file, POINTER_BYTES)?;
-    let target = text.strip_prefix(prefix.as_bytes())?.trim_ascii();
+    // Git drops line breaks at the end, and takes blanks for part of the name.
+    let last = text.iter().rposition(|byte| !b"\r\n".contains(byte))?;
+    let target = before_nul(text[..=last].strip_prefix(prefix.as_bytes())?);
     file.parent()?
         .join(OsStr::from_bytes(target))
         .canonicalize()
@@ -57,7 +59,7 @@ impl Folders {
         let own = if entry.is_dir() {
             entry.canonicalize().ok()?
         } else {
-            pointer(&entry, "gitdir:")?
+            pointer(&entry, "gitdir: ")?
         };
         let common = pointer(&own.join("commondir"), "").unwrap_or_else(|| own.clone());
         Some(Self { own, common })

@@ -98,6 +98,30 @@ fn control_files_are_protected_in_repositories_worktrees_and_submodules() {
 }
 
 #[test]
+fn what_git_reads_in_odd_spellings_is_protected() {
+    // Git keeps a carriage return inside a value and blanks in a pointer, and stops at a NUL.
+    let setups = [
+        r"printf '[core]\nhooksPath = \42a\rb\42\n' >> .git/config",
+        r"printf '[core]\nhooksPath = a\0b\n' >> .git/config",
+        r"printf '[core \42hookspath\0\42]\nx = a\n' >> .git/config",
+        r"mv .git 'in ' && mkdir in && echo 'gitdir: in ' > .git",
+        r"mv .git ' in' && mkdir in && echo 'gitdir:  in' > .git",
+        r"mv .git in && printf 'gitdir: in\0b\n' > .git",
+    ];
+    let hooks = r#""$(git rev-parse --git-path hooks)""#;
+    on(MOUNTING, |operator| {
+        for setup in setups {
+            operator.outside(&format!(
+                "rm -rf .git ./*; git init -q . && {setup} && mkdir -p {hooks}"
+            ));
+            let sandbox = operator.start();
+            sandbox.ok(&format!("test -d {hooks} && touch other"));
+            sandbox.fails(&format!("touch {hooks}/pre-commit"));
+        }
+    });
+}
+
+#[test]
 fn git_neither_breaks_on_a_hidden_file_nor_commits_its_loss() {
     let states = [
         "true",
