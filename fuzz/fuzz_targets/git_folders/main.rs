@@ -1,0 +1,54 @@
+//! The files that lead from a work tree to its git folder, and the index there.
+#![no_main]
+#![allow(dead_code, reason = "the sandbox uses the rest of its modules")]
+
+#[path = "../../../crates/sandbox/src/files.rs"]
+mod files;
+#[path = "../../../crates/sandbox/src/git/mod.rs"]
+mod git;
+mod index;
+mod pointers;
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use stockade_changes::Snapshot;
+use stockade_fuzz::Scratch;
+
+// What the sandbox's modules name in their own crate.
+type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug)]
+struct Error(String);
+
+impl Error {
+    fn refused(why: impl Into<String>) -> Self {
+        Self(why.into())
+    }
+}
+
+libfuzzer_sys::fuzz_target!(|script: &str| {
+    let Some(world) = Scratch::for_input(script) else {
+        return;
+    };
+    if script.starts_with("index") {
+        index::check(&world, script);
+    } else {
+        pointers::check(&world, script);
+    }
+});
+
+fn make_git_folder(world: &Scratch, path: &str) {
+    world.write(&format!("{path}/HEAD"), "ref: refs/heads/main\n");
+    for name in ["objects", "refs"] {
+        std::fs::create_dir(world.join(path).join(name)).unwrap();
+    }
+}
+
+/// The ignored files that `stockade-changes` finds in the index. `None` if it refuses the tree.
+fn tracked_though_ignored(work_tree: &Path) -> Option<BTreeSet<String>> {
+    let snapshot = Snapshot::take(work_tree).ok()?;
+    snapshot.digest().ok()?;
+    let mut rules = serde_json::json!(snapshot.rules());
+    Some(serde_json::from_value(rules["tracked"].take()).unwrap())
+}
