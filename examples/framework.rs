@@ -7,9 +7,8 @@
 //! docs/embedding.md walks through it.
 
 use std::error::Error;
-use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitCode;
 use std::{env, fs, io};
 
 use serde_json::json;
@@ -60,9 +59,9 @@ impl Framework {
         let (task, mut run) = (Task::new().check(CHECK), Run::new("example"));
         let attempt = self.turn(&task, agent, arguments, &mut run)?;
         // The agent's sandbox has ended and the check's is read-only, so this is the tree that is checked.
-        let tree = *Snapshot::take(&self.workspace)?.digest()?.as_bytes();
+        let tree = Snapshot::take(&self.workspace)?.digest()?;
         let attempt = attempt.check(CHECK, self.check(&mut run)?).on_tree(tree);
-        let receipt = Receipt::new(tree, run, &close(&task, &attempt))?;
+        let receipt = Receipt::new(run, &close(&task, &attempt))?;
         Ok(receipt
             .redact(|text| self.redactor.redact_str(text))?
             .sign(&self.key)?)
@@ -136,23 +135,14 @@ impl Framework {
         let ran = CHECK
             .parse::<Pipeline>()?
             .run(&sandbox, None, prepare, &mut log.clone())?;
-        let exit = ran.decisive().1;
-        Ok(match (exit.limit, exit.code) {
-            (None, Some(code)) => {
-                CheckStatus::from_exit(ExitStatus::from_raw(code << 8), log.text().as_bytes())
-            }
-            (None, None) => CheckStatus::Faulted(Fault::new(FaultKind::Crash, exit.to_string())),
-            (Some(_), _) => CheckStatus::Faulted(Fault::new(FaultKind::Limit, exit.to_string())),
-        })
+        Ok(CheckStatus::of(&ran.decisive().1, log.text().as_bytes()))
     }
 }
 
 /// Starts a sandbox, and records for the receipt what it really enforces.
 fn start(policy: &Policy, name: &str, run: &mut Run) -> Result<Sandbox> {
     let sandbox = Sandbox::start(policy)?;
-    let report = sandbox.report();
-    run.sandboxes
-        .push(Confinement::new(name, report.backend, &report.layers));
+    run.sandboxes.push(Confinement::of(name, sandbox.report()));
     Ok(sandbox)
 }
 
@@ -161,7 +151,7 @@ fn verify(receipt: &str, key: PublicKey, checkout: &Path) -> Result<Verified> {
     let verified = Trust::new()
         .key("framework", key, Level::SameUser)?
         .verify(receipt.as_bytes())?;
-    let tree = *Snapshot::take(checkout)?.digest()?.as_bytes();
+    let tree = Snapshot::take(checkout)?.digest()?;
     verified.require(&Requirements::new().tree(tree).layer("seccomp"))?;
     Ok(verified)
 }

@@ -1,7 +1,5 @@
 //! The operator's checks, each in a fresh sandbox with no network and no credential.
 
-use std::os::unix::process::ExitStatusExt;
-use std::process::ExitStatus;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -9,7 +7,7 @@ use serde::Serialize;
 use stockade_acp::StderrTail;
 use stockade_changes::{Stage, Throwaway};
 use stockade_envguard::{Environment, Grants, Redactor};
-use stockade_sandbox::{Command, Exit, Limit, Note, Pipeline, Report, Sandbox};
+use stockade_sandbox::{Command, Note, Pipeline, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;
@@ -135,7 +133,7 @@ impl<'a> Checker<'a> {
         let log = tail.text();
         let status = match (interrupt::fault(), ran) {
             (Some(fault), _) => CheckStatus::Faulted(fault),
-            (None, Ok(ran)) => status(&ran.decisive().1, &log),
+            (None, Ok(ran)) => CheckStatus::of(&ran.decisive().1, log.as_bytes()),
             (None, Err(error)) => {
                 let is_full = matches!(
                     error.downcast_ref(),
@@ -177,32 +175,4 @@ fn until_interrupted(checks: &[Pipeline]) -> impl Iterator<Item = &Pipeline> {
         .iter()
         .take_while(|_| interrupt::fault().is_none())
         .inspect(|check| print::note(format_args!("checking `{check}`")))
-}
-
-fn status(exit: &Exit, output: &str) -> CheckStatus {
-    match (limit_fault(exit), exit.code) {
-        (Some(fault), _) => CheckStatus::Faulted(fault),
-        (None, Some(code)) => {
-            CheckStatus::from_exit(ExitStatus::from_raw(code << 8), output.as_bytes())
-        }
-        (None, None) => CheckStatus::Faulted(Fault::new(FaultKind::Crash, format!("it {exit}"))),
-    }
-}
-
-/// The fault of a command that hit a limit, whatever its exit code.
-pub(super) fn limit_fault(exit: &Exit) -> Option<Fault> {
-    exit.limit.map(|limit| {
-        let kind = if limit == Limit::Timeout {
-            FaultKind::Timeout
-        } else {
-            FaultKind::Limit
-        };
-        Fault::new(
-            kind,
-            format!(
-                "it ran for {:.1?}; raise --{limit} to give it more",
-                exit.elapsed
-            ),
-        )
-    })
 }

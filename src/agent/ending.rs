@@ -8,7 +8,7 @@ use stockade_acp::schema::StopReason;
 use stockade_sandbox::{Child, Exit};
 use stockade_verdict::{Fault, FaultKind};
 
-use super::{checks, interrupt};
+use super::interrupt;
 use crate::policy::Traffic;
 
 /// How long an agent that hung up gets to exit and to finish its last words.
@@ -28,7 +28,7 @@ pub(super) fn first_fault(
     };
     interrupt::fault()
         .or_else(provider)
-        .or_else(|| checks::limit_fault(exit))
+        .or_else(|| Fault::of_limit(exit))
         .or_else(|| fault(ended, exit))
 }
 

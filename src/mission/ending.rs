@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use stockade_changes::{Error, Outcome, Status};
+use stockade_changes::{Error, Status};
 use stockade_envguard::Redactor;
 use stockade_sandbox::Host;
 use stockade_verdict::receipt::Artifact;
-use stockade_verdict::{Sealed, Unsealed};
+use stockade_verdict::{Digest, Outcome, Sealed, Unsealed};
 
 use super::crew::Crew;
 use super::kept::Kept;
@@ -49,10 +49,16 @@ pub(crate) fn conclude(
         _ => None,
     };
     if let Some((candidate, stage)) = &staged {
-        receipt::describe(&mut run, candidate);
+        ensure!(
+            closed.is_err()
+                || Digest::from(candidate.digest) == mission.tree()
+                    && candidate.objections.is_empty(),
+            "the staged work is not what was weighed"
+        );
+        run.describe(candidate);
         for (path, digest) in stage.check_files()? {
             let mut artifact = Artifact::new(format!("check-file:{path}"), []);
-            artifact.sha256 = receipt::digest(digest);
+            artifact.sha256 = Digest::from(digest);
             run.artifacts.push(artifact);
         }
     }
@@ -61,22 +67,15 @@ pub(crate) fn conclude(
     // Work whose receipt could not be signed has no outcome, and so cannot be applied as passed.
     signature
         .signing
-        .write(&path, mission.tree(), run, &closed, signature.secrets)?;
+        .write(&path, run, &closed, signature.secrets)?;
     if let Some((candidate, stage)) = staged {
-        let outcome = match &closed {
-            Ok(_sealed) if receipt::digest(candidate.digest) == mission.tree() => Outcome::Passed,
-            Err(unsealed) if unsealed.outcome() == stockade_verdict::Outcome::Failed => {
-                Outcome::Failed
-            }
-            _ => Outcome::Inconclusive,
-        };
-        let limited = stage
-            .conclude(&candidate, outcome)
+        let outcome = closed
+            .as_ref()
+            .err()
+            .map_or(Outcome::Passed, Unsealed::outcome);
+        stage
+            .conclude(&candidate, outcome.into())
             .context("cannot record the outcome")?;
-        ensure!(
-            closed.is_err() || limited == Outcome::Passed,
-            "the staged work is not what was weighed"
-        );
     }
     Ok((path, closed))
 }
@@ -109,10 +108,7 @@ pub(super) fn sign(kept: &Kept) -> Result<()> {
             .then_some(crew.forbidden.redactor()?);
         let candidate = staging::seal(stage, secrets.as_ref())?;
         kept.store.update(|mission| {
-            mission.observe(
-                receipt::digest(candidate.digest),
-                site::objections(&candidate),
-            );
+            mission.observe(Digest::from(candidate.digest), site::objections(&candidate));
             Ok(())
         })?;
     }

@@ -11,7 +11,7 @@ use stockade_verdict::{Code, Digest, Reason};
 use super::crew::Crew;
 use crate::agent::patterns;
 use crate::policy::Settings;
-use crate::{receipt, staging};
+use crate::staging;
 
 pub(crate) enum Site {
     Staged(Box<Stage>),
@@ -83,7 +83,7 @@ impl Site {
             }
         };
         run.ignore_rules = serde_json::to_value(rules)?;
-        Ok(*run.start_tree.insert(receipt::digest(start)))
+        Ok(*run.start_tree.insert(Digest::from(start)))
     }
 
     /// The staged work's candidate and outcome, if it has one.
@@ -115,29 +115,18 @@ pub(super) fn checkout(start: &Snapshot, workspace: &Path) -> Result<Digest, Rea
         .cache(start)
         .take(workspace);
     now.and_then(|now| now.digest())
-        .map(receipt::digest)
+        .map(Digest::from)
         .map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
 }
 
 /// What stands against a candidate whatever its checks say, for the closure rule.
 pub(super) fn objections(candidate: &Candidate) -> Vec<Reason> {
-    let reason = |objection: &stockade_changes::Objection| {
-        let code = Code::ALL
-            .iter()
-            .copied()
-            .find(|code| code.as_str() == objection.code)
-            .unwrap_or(Code::TreeUnverified);
-        let fix = if code == Code::RunnerEdited {
-            "; review that, and allow it with --allow-runner-edits"
-        } else {
-            ""
-        };
-        let reason = Reason::new(code, format!("{}{fix}", objection.message));
-        objection
-            .paths
-            .first()
-            .into_iter()
-            .fold(reason, |reason, path| reason.about(&path.to_string()))
-    };
-    candidate.objections.iter().map(reason).collect()
+    let mut reasons = Vec::from_iter(candidate.objections.iter().map(Reason::from));
+    for reason in reasons
+        .iter_mut()
+        .filter(|reason| reason.code == Code::RunnerEdited)
+    {
+        reason.message += "; review that, and allow it with --allow-runner-edits";
+    }
+    reasons
 }

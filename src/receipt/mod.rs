@@ -1,23 +1,19 @@
 //! The signing flags, and the writing of a run's receipt.
 
-mod command;
-
 use std::fs::DirBuilder;
 use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
-use stockade_changes::Candidate;
 use stockade_envguard::Redactor;
-use stockade_sandbox::{Access, Backend, Policy, Report};
+use stockade_sandbox::{Backend, Policy};
 use stockade_verdict::receipt::{
-    Confinement, Exposed, PublicKey, Receipt, Run, Signer, SigningKey, probe,
+    Exposed, PublicKey, Receipt, Run, Signer, SigningCommand, SigningKey, probe,
 };
-use stockade_verdict::{Digest, Sealed, Unsealed};
+use stockade_verdict::{Sealed, Unsealed};
 
-use self::command::SigningCommand;
 use crate::policy::Settings;
 use crate::print;
 
@@ -57,28 +53,8 @@ impl Signing {
             .host
             .state_dir()
             .context("there is no state folder; set HOME or STOCKADE_HOME")?;
-        let mounts = [&policy.read, &policy.write, &policy.device]
-            .into_iter()
-            .flatten();
-        let places = policy
-            .workspace
-            .iter()
-            .chain(&policy.home)
-            .chain(policy.rootfs.as_ref().map(|image| &image.path));
-        let exposed = Exposed::new(places.chain(mounts));
+        let (exposed, host) = (Exposed::by(policy), &settings.host);
         let unconfined = policy.backend == Backend::DangerouslyUnconfined;
-        // The system's folders and the toolchains are mounted too, without being asked for.
-        let out_of_sight = |path: &Path| -> Result<()> {
-            let seen = policy.explain(&settings.host, path)?;
-            if !unconfined && !matches!(seen.access, Access::Absent | Access::Hidden) {
-                bail!(
-                    "an agent could read the signing key {} ({}); keep it outside every workspace and mount",
-                    path.display(),
-                    seen.rule
-                );
-            }
-            Ok(())
-        };
         // A flag wins over a policy file.
         let named = settings
             .keys
@@ -99,13 +75,13 @@ impl Signing {
                 let key = SigningKey::read(path, &exposed).context("cannot use --signing-key")?;
                 // A key that came through a pipe is at no path.
                 if path.is_file() {
-                    out_of_sight(path)?;
+                    Exposed::refuse_visible(path, policy, host)?;
                 }
                 (Box::new(key), SigningKey::public_path(path))
             }
             (None, Some(line), Some(public)) => {
                 let key = PublicKey::read(public).context("cannot use --signing-public-key")?;
-                let command = SigningCommand::new(line, key, &settings.host, &exposed)
+                let command = SigningCommand::new(line, key, host, &exposed)
                     .context("cannot use --signing-command")?;
                 (Box::new(command), public.clone())
             }
@@ -114,7 +90,7 @@ impl Signing {
                 let path = state.join(LOCAL_KEY);
                 let key = SigningKey::read_or_generate(&path, &Exposed::new(&policy.workspace))
                     .context("cannot use the local signing key; set STOCKADE_HOME to a folder outside the workspace")?;
-                out_of_sight(&path)?;
+                Exposed::refuse_visible(&path, policy, host)?;
                 (Box::new(key), SigningKey::public_path(path))
             }
         };
@@ -151,14 +127,13 @@ impl Signing {
     pub(crate) fn write(
         &self,
         path: &Path,
-        tree: Digest,
         mut run: Run,
         closed: &Result<Sealed, Unsealed>,
         redactor: &Redactor,
     ) -> Result<()> {
         run.label = self.label.clone().or(run.label);
         run.harness = Some(format!("stockade {}", env!("CARGO_PKG_VERSION")));
-        let receipt = Receipt::new(tree, run, closed)?.redact(|text| redactor.redact_str(text))?;
+        let receipt = Receipt::new(run, closed)?.redact(|text| redactor.redact_str(text))?;
         let envelope = receipt
             .sign(&*self.signer)
             .context("cannot sign the receipt")?;
@@ -173,34 +148,6 @@ impl Signing {
             });
         written.with_context(|| format!("cannot write the receipt {}", path.display()))
     }
-}
-
-/// A tree's digest, as a receipt holds it.
-pub(crate) fn digest(tree: stockade_changes::Digest) -> Digest {
-    Digest::from(*tree.as_bytes())
-}
-
-/// What a sandbox enforced, for `run.sandboxes`.
-pub(crate) fn confinement(ran: &str, report: &Report) -> Confinement {
-    let mut confinement = Confinement::new(ran, report.backend, &report.layers);
-    confinement.network = Some(report.network.to_string());
-    confinement.image.clone_from(&report.rootfs_digest);
-    confinement.warnings = report
-        .warnings
-        .iter()
-        .map(|warning| warning.code.clone())
-        .collect();
-    confinement
-}
-
-/// Records what sealing a stage found.
-pub(crate) fn describe(run: &mut Run, candidate: &Candidate) {
-    let names =
-        |paths: &[stockade_changes::TreePath]| paths.iter().map(ToString::to_string).collect();
-    run.unverified = names(&candidate.borrowed);
-    run.test_edits = names(&candidate.test_edits);
-    run.runner_edits = names(&candidate.runner_edits);
-    run.withheld = candidate.withheld.iter().map(ToString::to_string).collect();
 }
 
 /// The sandbox's policy, and beside it the flags that a sandbox knows nothing of.

@@ -1,21 +1,18 @@
 //! `stockade verify`: receipts, offline, against your own list of keys.
 
 mod show;
-mod tree;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use stockade_changes::IgnoreRules;
 use stockade_sandbox::{Backend, Layer};
 use stockade_verdict::Outcome;
 use stockade_verdict::receipt::{
-    Action, Error, ErrorKind, Exposed, LabelReport, Labels, Level, PublicKey, Requirements, Trust,
-    Verified,
+    Action, Checkout, Error, ErrorKind, Exposed, LabelReport, Labels, Level, PublicKey,
+    Requirements, Trust, Verified,
 };
 
-use self::tree::Tree;
 use crate::exit::{self, Usage};
 use crate::print;
 
@@ -112,7 +109,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         tree: args
             .tree
             .as_deref()
-            .map(Tree::read)
+            .map(Checkout::read)
             .transpose()
             .context("cannot read --tree")?,
     };
@@ -164,7 +161,7 @@ fn trust(args: &Args) -> Result<Trust, Error> {
 struct Verifier<'a> {
     args: &'a Args,
     trust: Trust,
-    tree: Option<Tree>,
+    tree: Option<Checkout>,
 }
 
 impl Verifier<'_> {
@@ -194,30 +191,18 @@ impl Verifier<'_> {
             .iter()
             .map(Layer::to_string)
             .fold(required, Requirements::layer);
-        if let Some(tree) = &mut self.tree {
-            let Ok(rules) =
-                serde_json::from_value::<Option<IgnoreRules>>(verified.run().ignore_rules.clone())
-            else {
-                return Ok(Err(Flaw(
-                    "malformed".into(),
-                    "its ignore rules cannot be read".into(),
-                )));
-            };
-            match tree
-                .digest(&rules.unwrap_or_default())
-                .context("cannot read --tree")?
-            {
-                Ok(digest) => required = required.tree(digest),
-                Err(path) => {
-                    return Ok(Err(Flaw(
-                        ErrorKind::WrongTree.to_string(),
-                        format!("{path} is part of this tree, and the run ignored it"),
-                    )));
-                }
+        let matched = match self
+            .tree
+            .as_mut()
+            .map_or(Ok(()), |tree| tree.require(&verified))
+        {
+            Err(error) if error.kind() == ErrorKind::Io => {
+                return Err(error).context("cannot read --tree");
             }
-        }
-        let met = verified
-            .require(&required)
+            matched => matched,
+        };
+        let met = matched
+            .and_then(|()| verified.require(&required))
             .and_then(|()| match args.action {
                 Some(action) => self
                     .trust

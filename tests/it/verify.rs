@@ -70,9 +70,11 @@ impl Desk {
         let mut record = NodeRecord::default();
         record.verdict = Some(Verdict::done(""));
         let receipt = Receipt::new(
-            *snapshot.digest().unwrap().as_bytes(),
             run,
-            &close(&task, &check(Attempt::new(record))),
+            &close(
+                &task,
+                &check(Attempt::new(record).on_tree(snapshot.digest().unwrap())),
+            ),
         );
         let key =
             SigningKey::read(self.0.outside.join(key), &Exposed::new([&self.0.workspace])).unwrap();

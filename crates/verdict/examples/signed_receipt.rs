@@ -29,7 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .on_tree(tree);
 
     let path = folder.join("receipt.json");
-    let receipt = Receipt::new(tree, Run::new("example"), &close(&task, &attempt))?;
+    let receipt = Receipt::new(Run::new("example"), &close(&task, &attempt))?;
     std::fs::write(&path, receipt.sign(&key)?)?;
 
     let trust = Trust::new().key("mine", key.public_key(), Level::SameUser)?;

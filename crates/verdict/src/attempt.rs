@@ -6,7 +6,7 @@ use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Comparison, Digest, NodeRecord, Reason};
+use crate::{Code, Comparison, Digest, NodeRecord, Reason};
 
 /// The facts of one try at a task, as the trusted side observed them: the input of [`close`](crate::close).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,8 +19,6 @@ pub struct Attempt {
     pub faults: Vec<Fault>,
     /// The result of each check that was run.
     pub checks: Vec<CheckResult>,
-    /// Frozen paths that were changed, created or removed, for display.
-    pub frozen_changes: Vec<String>,
     /// Whatever else the trusted side holds against it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub objections: Vec<Reason>,
@@ -39,7 +37,6 @@ impl Attempt {
             node,
             faults: Vec::new(),
             checks: Vec::new(),
-            frozen_changes: Vec::new(),
             objections: Vec::new(),
             comparisons: Vec::new(),
             tree: None,
@@ -67,7 +64,7 @@ impl Attempt {
         self
     }
 
-    /// Records which tree was checked. A receipt for any other is then refused.
+    /// Records which tree was checked. A receipt needs it.
     #[must_use]
     pub fn on_tree(mut self, tree: impl Into<Digest>) -> Self {
         self.tree = Some(tree.into());
@@ -84,10 +81,10 @@ impl Attempt {
 
     /// Records a change to a path that the operator froze.
     #[must_use]
-    pub fn frozen_change(mut self, path: impl AsRef<Path>) -> Self {
-        self.frozen_changes
-            .push(path.as_ref().to_string_lossy().into_owned());
-        self
+    pub fn frozen_change(self, path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref().to_string_lossy();
+        let what = format!("the frozen path {path:?} changed");
+        self.objection(Reason::new(Code::FrozenChanged, what).about(&path))
     }
 }
 

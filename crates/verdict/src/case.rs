@@ -145,13 +145,6 @@ impl Case {
             faults: attempt.faults.clone(),
             objections: Vec::new(),
         };
-        let frozen = attempt.frozen_changes.iter().map(|path| {
-            Reason::new(
-                crate::Code::FrozenChanged,
-                format!("the frozen path {path:?} changed"),
-            )
-            .about(path)
-        });
         Self {
             running: true,
             tree: attempt.tree,
@@ -162,7 +155,7 @@ impl Case {
             checked_tree: attempt.tree,
             checks: attempt.checks.clone(),
             comparisons: attempt.comparisons.clone(),
-            objections: frozen.chain(attempt.objections.iter().cloned()).collect(),
+            objections: attempt.objections.clone(),
         }
     }
 

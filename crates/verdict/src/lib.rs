@@ -25,11 +25,14 @@
 //!
 //! [`Case`] is the same rule for work that takes several agents, and [`receipt`] signs and verifies
 //! its result. The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
+//! The `sandbox` and `changes` features turn what those crates report into the facts that this one takes.
 
 #![forbid(unsafe_code)]
 
 mod attempt;
 mod case;
+#[cfg(feature = "changes")]
+mod changes;
 mod closure;
 mod differential;
 mod digest;
@@ -39,6 +42,8 @@ pub mod mcp;
 mod node;
 mod outcome;
 pub mod receipt;
+#[cfg(feature = "sandbox")]
+mod sandbox;
 mod task;
 mod token;
 mod verdict;

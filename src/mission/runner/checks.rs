@@ -11,8 +11,8 @@ use crate::agent::checks::{Checked, Checker};
 use crate::agent::{differential, interrupt, show};
 use crate::mission::record::{Record, add_new};
 use crate::mission::site::{self, Site};
+use crate::print;
 use crate::staging::{self, Watch};
-use crate::{print, receipt};
 
 /// Stands for a tree that could not be read. Nothing matches it.
 const UNREADABLE: [u8; 32] = [0; 32];
@@ -55,7 +55,7 @@ impl Runner {
                 } else {
                     &command.name
                 };
-                let confinement = |report| receipt::confinement(&print::redacted(ran), report);
+                let confinement = |report| Confinement::of(print::redacted(ran), report);
                 add_new(&mut sandboxes, command.sandbox.as_ref().map(confinement));
             }
         }
@@ -103,10 +103,7 @@ impl Runner {
             .seen
             .candidate
             .insert(staging::seal(stage, forbidden.as_ref())?);
-        Ok((
-            receipt::digest(candidate.digest),
-            site::objections(candidate),
-        ))
+        Ok((Digest::from(candidate.digest), site::objections(candidate)))
     }
 
     /// Runs the checks on the tree that was last observed, against which stand `objections`.

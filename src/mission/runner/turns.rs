@@ -16,8 +16,8 @@ use crate::agent::{home, interrupt};
 use crate::mission::node::{Node, Told};
 use crate::mission::record::{Record, add_new};
 use crate::mission::site::Site;
+use crate::print;
 use crate::staging::Watch;
-use crate::{print, receipt};
 
 /// How many validators run at once.
 const SIDE_BY_SIDE: usize = 4;
@@ -209,7 +209,7 @@ impl Runner {
         let sandbox = account
             .sandbox
             .as_ref()
-            .map(|report| receipt::confinement(&task.id, report));
+            .map(|report| Confinement::of(&task.id, report));
         self.kept.note(|record| {
             first(record);
             record.logs.push(log);

@@ -23,7 +23,7 @@ pub struct Attention {
     /// The tasks that a retry runs again, unless it names others.
     pub retry: Vec<String>,
     /// `retry` or `patch`, once it has been answered.
-    pub decision: Option<String>,
+    decision: Option<String>,
 }
 
 /// An answer to attention. To give up instead, see [`Mission::abort`].

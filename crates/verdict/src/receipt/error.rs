@@ -48,7 +48,7 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    pub(super) fn saying(self, message: impl Into<String>) -> Error {
+    pub(crate) fn saying(self, message: impl Into<String>) -> Error {
         Error {
             kind: self,
             message: message.into(),
@@ -75,7 +75,7 @@ impl Error {
             .caused_by(source)
     }
 
-    pub(super) fn caused_by(self, source: io::Error) -> Self {
+    pub(crate) fn caused_by(self, source: io::Error) -> Self {
         Self {
             source: Some(source),
             ..self

@@ -12,7 +12,7 @@
 //! let closed = close(&Task::new().check("make"), &attempt.on_tree(tree));
 //!
 //! let key = SigningKey::generate()?;
-//! let envelope = Receipt::new(tree, Run::new("run-1"), &closed)?.sign(&key)?;
+//! let envelope = Receipt::new(Run::new("run-1"), &closed)?.sign(&key)?;
 //!
 //! let trust = Trust::new().key("nightly", key.public_key(), Level::Ci)?;
 //! let verified = trust.verify(envelope.as_bytes())?;
@@ -21,6 +21,10 @@
 //! # Ok::<(), stockade_verdict::receipt::Error>(())
 //! ```
 
+#[cfg(feature = "changes")]
+mod checkout;
+#[cfg(feature = "sandbox")]
+mod command;
 mod envelope;
 mod error;
 mod exposed;
@@ -35,6 +39,10 @@ mod trust;
 #[cfg(feature = "trust-file")]
 mod trust_file;
 
+#[cfg(feature = "changes")]
+pub use checkout::Checkout;
+#[cfg(feature = "sandbox")]
+pub use command::SigningCommand;
 pub use envelope::probe;
 pub use error::{Error, ErrorKind};
 pub use exposed::Exposed;

@@ -56,11 +56,9 @@ impl Statement {
     /// A statement must follow from its own facts.
     fn check(&self) -> Result<(), Error> {
         let Predicate { outcome, case, .. } = &self.predicate;
-        if let Some(checked) = case.tree.filter(|checked| *checked != self.tree()) {
-            return Err(ErrorKind::WrongTree.saying(format!(
-                "the tree {checked} was decided, not {}",
-                self.tree()
-            )));
+        if case.tree != Some(self.tree()) {
+            let why = format!("its facts are not about the tree {}", self.tree());
+            return Err(ErrorKind::WrongTree.saying(why));
         }
         match (outcome, case.clone().close()) {
             (Outcome::Passed, Err(unsealed)) => Err(malformed(format_args!(
@@ -76,15 +74,11 @@ impl Statement {
 pub struct Receipt(Statement);
 
 impl Receipt {
-    /// The receipt of what [`close`](crate::close) or [`Case::close`] returned for `tree`.
+    /// The receipt of what [`close`](crate::close) or [`Case::close`] returned. Its subject is the case's tree.
     ///
     /// # Errors
-    /// When the case was about another tree.
-    pub fn new(
-        tree: impl Into<Digest>,
-        run: Run,
-        closed: &Result<Sealed, Unsealed>,
-    ) -> Result<Self, Error> {
+    /// When the case names no tree: see [`Attempt::on_tree`](crate::Attempt::on_tree).
+    pub fn new(run: Run, closed: &Result<Sealed, Unsealed>) -> Result<Self, Error> {
         let (outcome, reasons, case) = match closed {
             Ok(sealed) => (Outcome::Passed, Vec::new(), sealed.case()),
             Err(unsealed) => (
@@ -93,13 +87,15 @@ impl Receipt {
                 unsealed.case(),
             ),
         };
+        let sha256 = case.tree.ok_or_else(|| {
+            ErrorKind::WrongTree
+                .saying("nothing says which tree was checked; record it with `Attempt::on_tree`")
+        })?;
         let statement = Statement {
             kind: STATEMENT_TYPE.to_owned(),
             subject: [Subject {
                 name: "stockade-tree-v1".to_owned(),
-                digest: DigestSet {
-                    sha256: tree.into(),
-                },
+                digest: DigestSet { sha256 },
             }],
             predicate_type: PREDICATE_TYPE.to_owned(),
             predicate: Predicate {

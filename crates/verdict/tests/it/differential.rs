@@ -85,7 +85,7 @@ fn differential_acting_needs_an_external_signer_and_a_review_bound_by_hash() {
                    action,
                    review: Option<&str>,
                    exposed: &Exposed| {
-        let envelope = Receipt::new(crate::receipt::tree(), Run::new("a"), closed)
+        let envelope = Receipt::new(Run::new("a"), closed)
             .unwrap()
             .sign(&key)
             .unwrap();

@@ -16,7 +16,6 @@ pub(crate) fn claimed() -> Attempt {
 
 pub(crate) fn receipt(status: CheckStatus, run: Run) -> Receipt {
     Receipt::new(
-        tree(),
         run,
         &close(&Task::new().check("test"), &claimed().check("test", status)),
     )
@@ -92,12 +91,15 @@ fn a_receipt_is_for_one_tree() {
         &claimed().check("test", CheckStatus::Passed),
     );
     assert_eq!(
-        Receipt::new(other, Run::new("a"), &closed)
-            .unwrap_err()
-            .kind(),
+        Receipt::new(
+            Run::new("a"),
+            &close(&Task::new(), &Attempt::new(NodeRecord::default()))
+        )
+        .unwrap_err()
+        .kind(),
         ErrorKind::WrongTree
     );
-    let envelope = Receipt::new(tree(), Run::new("a"), &closed)
+    let envelope = Receipt::new(Run::new("a"), &closed)
         .unwrap()
         .sign(&key)
         .unwrap();
@@ -131,6 +133,11 @@ fn a_signed_statement_must_be_ours_and_follow_from_its_facts() {
         trusting(&key, Level::Ci).verify(envelope.to_string().as_bytes())
     };
     assert_eq!(verify(&failed).unwrap().outcome(), Outcome::Failed);
+    for tree in [Value::Null, json!(Digest::of("another tree"))] {
+        let mut edited = failed.clone();
+        edited["predicate"]["case"]["tree"] = tree;
+        assert_eq!(verify(&edited).unwrap_err().kind(), ErrorKind::WrongTree);
+    }
     for (field, value) in [
         ("/predicate/outcome", "passed"),
         ("/predicateType", "urn:other"),
@@ -252,7 +259,7 @@ fn full(text: &str) -> Receipt {
     ] {
         field.clone_from(&list);
     }
-    Receipt::new(tree(), run, &close(&task, &attempt)).unwrap()
+    Receipt::new(run, &close(&task, &attempt)).unwrap()
 }
 
 #[test]

@@ -5,25 +5,33 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use stockade_sandbox::{Host, split};
-use stockade_verdict::receipt::{Exposed, PublicKey, Signer};
+
+use super::{Error, ErrorKind, Exposed, PublicKey, Signer};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
-pub(super) struct SigningCommand {
+/// A command that reads the message on stdin, and prints its Ed25519 signature: 64 bytes, raw or in
+/// base64 or hex. It runs unconfined with this process's environment, without a shell, in `/`, for at most 60 s.
+#[derive(Debug, Clone)]
+pub struct SigningCommand {
     program: PathBuf,
     arguments: Vec<String>,
     key: PublicKey,
 }
 
 impl SigningCommand {
-    /// It runs unconfined, so neither it nor a file that it names may be the agent's to reach.
-    pub(super) fn new(line: &str, key: PublicKey, host: &Host, exposed: &Exposed) -> Result<Self> {
-        let words = split(line)?;
-        let (name, arguments) = words.split_first().context("it is empty")?;
+    /// Splits `line` into words, and finds its program as `host` would.
+    ///
+    /// # Errors
+    /// When there is no such program, or an agent can reach it or a file that the line names.
+    pub fn new(line: &str, key: PublicKey, host: &Host, exposed: &Exposed) -> Result<Self, Error> {
+        let words = split(line).map_err(|error| ErrorKind::Signer.saying(error.to_string()))?;
+        let (name, arguments) = words
+            .split_first()
+            .ok_or_else(|| ErrorKind::Signer.saying("it is empty"))?;
         let program = if name.contains('/') {
             Some(host.current_dir().join(name))
         } else {
@@ -31,7 +39,7 @@ impl SigningCommand {
         };
         let program = program
             .filter(|path| path.is_file())
-            .with_context(|| format!("there is no program {name:?}"))?;
+            .ok_or_else(|| ErrorKind::Signer.saying(format!("there is no program {name:?}")))?;
         exposed.refuse(&program)?;
         let values = arguments
             .iter()
@@ -113,9 +121,8 @@ fn signature(printed: &[u8]) -> Option<[u8; 64]> {
 
 #[cfg(test)]
 mod tests {
-    use stockade_verdict::receipt::SigningKey;
-
     use super::*;
+    use crate::receipt::SigningKey;
 
     #[test]
     fn a_command_gets_the_message_and_may_answer_in_three_forms() {

@@ -1,0 +1,89 @@
+//! A folder to compare with the trees of receipts.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+
+use stockade_changes::{IgnoreRules, Snapshot, TreePath};
+
+use super::{Error, ErrorKind, Requirements, Verified};
+use crate::Digest;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// A folder, such as a fresh clone, that is read once and compared with any number of receipts.
+#[derive(Debug)]
+pub struct Checkout {
+    folder: PathBuf,
+    /// The folder as git sees it here, with all that its index tracks.
+    own: Snapshot,
+    /// The answer for each set of ignore rules that was met.
+    known: HashMap<Digest, Result<Digest, TreePath>>,
+}
+
+impl Checkout {
+    /// Reads the folder under its own ignore rules, and the user's excludes file.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Io`].
+    pub fn read(folder: impl AsRef<Path>) -> Result<Self, Error> {
+        let folder = folder.as_ref();
+        let own = Snapshot::options().user_excludes().take(folder);
+        Ok(Self {
+            folder: folder.to_owned(),
+            own: own.map_err(|error| Error::io("read", folder, std::io::Error::other(error)))?,
+            known: HashMap::new(),
+        })
+    }
+
+    /// Requires that the folder holds the receipt's tree, and no other file that git tracks or would add.
+    ///
+    /// # Errors
+    /// [`ErrorKind::WrongTree`] or [`ErrorKind::Malformed`] about the receipt; [`ErrorKind::Io`] about the folder.
+    pub fn require(&mut self, receipt: &Verified) -> Result<(), Error> {
+        let rules: Option<IgnoreRules> = serde_json::from_value(receipt.run().ignore_rules.clone())
+            .map_err(|_| ErrorKind::Malformed.saying("its ignore rules cannot be read"))?;
+        match self.digest(&rules.unwrap_or_default()) {
+            Ok(Ok(digest)) => receipt.require(&Requirements::new().tree(digest)),
+            Ok(Err(path)) => Err(ErrorKind::WrongTree.saying(format!(
+                "{path} is part of this tree, and the run ignored it"
+            ))),
+            Err(cause) => Err(Error::io(
+                "read",
+                &self.folder,
+                std::io::Error::other(cause),
+            )),
+        }
+    }
+
+    /// Its digest under a receipt's rules, since its own could hide a file that was added. The
+    /// receipt's could hide one too, such as one committed with `git add -f`: that is the inner error.
+    fn digest(&mut self, rules: &IgnoreRules) -> Result<Result<Digest, TreePath>, Cause> {
+        let key = Digest::of(serde_json::to_vec(rules)?);
+        if let Some(known) = self.known.get(&key) {
+            return Ok(known.clone());
+        }
+        let signed = Snapshot::options()
+            .rules(rules)
+            .cache(&self.own)
+            .take(&self.folder)?;
+        let nothing = Snapshot::take(tempfile::tempdir()?.path())?;
+        let covered = BTreeSet::from_iter(nothing.drift(&signed)?.files);
+        let is_folder = |path: &TreePath| {
+            self.folder
+                .join(path)
+                .symlink_metadata()
+                .is_ok_and(|found| found.is_dir())
+        };
+        let answer = match signed
+            .drift(&self.own)?
+            .files
+            .into_iter()
+            .find(|path| !covered.contains(path) && !is_folder(path))
+        {
+            Some(uncovered) => Err(uncovered),
+            None => Ok(signed.digest()?.into()),
+        };
+        self.known.insert(key, answer.clone());
+        Ok(answer)
+    }
+}

@@ -1,0 +1,97 @@
+//! What a sandbox reports, as the facts of a case and of a receipt.
+
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::ExitStatus;
+
+use stockade_sandbox::{Access, Backend, Exit, Host, Limit, Policy, Report};
+
+use crate::receipt::{Confinement, Error, ErrorKind, Exposed};
+use crate::{CheckStatus, Fault, FaultKind};
+
+impl CheckStatus {
+    /// Reads a sandboxed command's end, as [`from_exit`](Self::from_exit) does. One that hit a limit
+    /// gave no answer, whatever its exit code.
+    pub fn of(exit: &Exit, output: &[u8]) -> Self {
+        match (Fault::of_limit(exit), exit.code) {
+            (Some(fault), _) => Self::Faulted(fault),
+            (None, Some(code)) => Self::from_exit(ExitStatus::from_raw(code << 8), output),
+            (None, None) => Self::Faulted(Fault::new(FaultKind::Crash, format!("it {exit}"))),
+        }
+    }
+}
+
+impl Fault {
+    /// The fault of a sandboxed command that hit a limit.
+    pub fn of_limit(exit: &Exit) -> Option<Self> {
+        let limit = exit.limit?;
+        let kind = if limit == Limit::Timeout {
+            FaultKind::Timeout
+        } else {
+            FaultKind::Limit
+        };
+        let detail = format!(
+            "it ran for {:.1?}; raise --{limit} to give it more",
+            exit.elapsed
+        );
+        Some(Self::new(kind, detail))
+    }
+}
+
+impl Confinement {
+    /// What the sandbox in which `ran` ran says that it enforced.
+    pub fn of(ran: impl Into<String>, report: &Report) -> Self {
+        Self {
+            network: Some(report.network.to_string()),
+            image: report.rootfs_digest.clone(),
+            warnings: report
+                .warnings
+                .iter()
+                .map(|warning| warning.code.clone())
+                .collect(),
+            ..Self::new(ran, report.backend, &report.layers)
+        }
+    }
+}
+
+impl Exposed {
+    /// The workspace, the home, the image and the grants of a policy.
+    pub fn by(policy: &Policy) -> Self {
+        let grants = [&policy.read, &policy.write, &policy.device]
+            .into_iter()
+            .flatten();
+        let image = policy.rootfs.as_ref().map(|image| &image.path);
+        Self::new(
+            policy
+                .workspace
+                .iter()
+                .chain(&policy.home)
+                .chain(image)
+                .chain(grants),
+        )
+    }
+
+    /// Refuses a key file that a sandbox would show. The system's folders and the toolchains are
+    /// mounted without being asked for, so [`by`](Self::by) does not list them. The backend `none`
+    /// hides nothing, and is let through: its receipt shows it.
+    ///
+    /// # Errors
+    /// [`ErrorKind::Exposed`], also when the policy cannot be worked out.
+    pub fn refuse_visible(key: &Path, policy: &Policy, host: &Host) -> Result<(), Error> {
+        let seen = policy.explain(host, key).map_err(|error| {
+            ErrorKind::Exposed
+                .saying("cannot tell what the sandbox would show")
+                .caused_by(std::io::Error::other(error))
+        })?;
+        if policy.backend == Backend::DangerouslyUnconfined
+            || matches!(seen.access, Access::Absent | Access::Hidden)
+        {
+            return Ok(());
+        }
+        Err(ErrorKind::Exposed.saying(format!(
+            "an agent could read the signing key {} ({}); keep it outside every workspace and mount",
+            key.display(),
+            seen.rule
+        )))
+    }
+}
