@@ -144,7 +144,7 @@ fn receipt(
     let trust = Trust::new()
         .key("key", KEY.public_key(), Level::Ci)
         .unwrap();
-    let receipt = Receipt::new(tree, Run::new("run"), closed).unwrap();
+    let receipt = Receipt::new(Run::new("run"), closed).unwrap();
     let envelope = receipt.sign(&*KEY).unwrap();
     let verified = trust.verify(envelope.as_bytes()).unwrap();
     let case = closed.as_ref().map_or_else(Unsealed::case, Sealed::case);
