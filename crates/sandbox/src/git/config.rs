@@ -1,6 +1,6 @@
 //! Git's configuration syntax.
 
-use crate::files::read_small;
+use crate::{Error, Result, files::read_small};
 use std::{
     ffi::{OsStr, OsString},
     os::unix::ffi::{OsStrExt, OsStringExt},
@@ -16,6 +16,8 @@ pub(crate) struct Config {
     settings: Vec<(String, OsString)>,
     /// Every file that an include names, whether or not it exists or applies.
     pub(crate) includes: Vec<PathBuf>,
+    /// A file that git would read more of.
+    cut_short: Option<PathBuf>,
 }
 
 impl Config {
@@ -27,7 +29,15 @@ impl Config {
     }
 
     pub(crate) fn add(&mut self, file: &Path, applies: &dyn Fn(&str) -> bool, home: Option<&Path>) {
-        for (key, value) in parse(&read_small(file, MAX_BYTES).unwrap_or_default()) {
+        let text = read_small(file, MAX_BYTES);
+        if text.is_none()
+            && file
+                .metadata()
+                .is_ok_and(|found| found.is_file() && found.len() > MAX_BYTES)
+        {
+            self.cut_short = Some(file.to_owned());
+        }
+        for (key, value) in parse(&text.unwrap_or_default()) {
             let condition = key
                 .strip_prefix("includeif.")
                 .and_then(|rest| rest.strip_suffix(".path"));
@@ -39,8 +49,19 @@ impl Config {
                 if condition.is_none_or(applies) {
                     self.add(&included, applies, home);
                 }
+            } else {
+                self.cut_short = Some(file.to_owned());
             }
         }
+    }
+
+    /// Refuses settings that were not all read, since what the rest names would go unprotected.
+    pub(crate) fn require_whole(&self) -> Result<()> {
+        self.cut_short.as_ref().map_or(Ok(()), |file| {
+            Err(Error::refused(format!(
+                "{file:?} takes git's settings past the limit of {MAX_BYTES} bytes a file or {MAX_INCLUDES} includes, so the hooks that they name cannot be protected; shorten it"
+            )))
+        })
     }
 
     /// Every value of a key, which is written with its section and name in lower case.

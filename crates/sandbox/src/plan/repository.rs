@@ -64,7 +64,7 @@ impl Guards<'_> {
                 refuse_long_pointers(&source)?;
             }
             self.protect_git_entry(&work_tree);
-            self.protect_named_by(&operator, &work_tree);
+            self.protect_named_by(&operator, &work_tree)?;
             if let Some(folders) = self.folders(&work_tree) {
                 pending.extend(
                     [folders.own, folders.common]
@@ -83,7 +83,7 @@ impl Guards<'_> {
             // A submodule's name can have slashes, so not every folder on the way is git's.
             let is_git_folder = work_tree.is_some() || source.join("HEAD").exists();
             if is_git_folder {
-                self.protect_git_folder(&folder, &source, work_tree);
+                self.protect_git_folder(&folder, &source, work_tree)?;
             }
             let parents = if is_git_folder {
                 vec![source.join("worktrees"), source.join("modules")]
@@ -113,7 +113,12 @@ impl Guards<'_> {
         }
     }
 
-    fn protect_git_folder(&mut self, folder: &Path, source: &Path, work_tree: Option<PathBuf>) {
+    fn protect_git_folder(
+        &mut self,
+        folder: &Path,
+        source: &Path,
+        work_tree: Option<PathBuf>,
+    ) -> Result<()> {
         for name in CONTROL_FILES {
             if source.join(name).symlink_metadata().is_ok() {
                 self.protect(&folder.join(name), None);
@@ -129,11 +134,12 @@ impl Guards<'_> {
         if let Some(work_tree) = &named {
             self.protect_git_entry(work_tree);
         }
-        self.protect_named_by(&config, work_tree.or(named).as_deref().unwrap_or(folder));
+        self.protect_named_by(&config, work_tree.or(named).as_deref().unwrap_or(folder))
     }
 
     /// Protects the files that settings pull in, and the programs that they name by path.
-    fn protect_named_by(&mut self, config: &Config, work_tree: &Path) {
+    fn protect_named_by(&mut self, config: &Config, work_tree: &Path) -> Result<()> {
+        config.require_whole()?;
         for included in &config.includes {
             self.protect(&self.inside(included), None);
         }
@@ -152,6 +158,7 @@ impl Guards<'_> {
             self.protect(&hooks, None);
             self.protect_linked_hooks(&hooks);
         }
+        Ok(())
     }
 
     /// A hook is often a link to a script in the work tree.

@@ -339,3 +339,25 @@ fn a_kept_home_lasts_and_a_throwaway_one_does_not() {
         assert!(!operator.home.join("history").exists());
     });
 }
+
+#[test]
+fn git_control_settings_too_long_to_read_are_refused() {
+    on(MOUNTING, |operator| {
+        for padding in [
+            "yes '# padding' | head -c 1100000",
+            "for n in $(seq 65); do echo \"[include] path = $n\"; done",
+        ] {
+            operator.outside(&format!(
+                "rm -rf .git; git init -q; {padding} >> .git/config"
+            ));
+            let refusal = stockade_sandbox::Sandbox::start_on(&operator.policy, &operator.host())
+                .unwrap_err();
+            assert!(
+                refusal
+                    .to_string()
+                    .contains(".git/config\" takes git's settings past"),
+                "{refusal}"
+            );
+        }
+    });
+}

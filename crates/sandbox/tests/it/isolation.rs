@@ -445,3 +445,19 @@ fn workspace_untouched_no_placeholder_appears() {
         );
     });
 }
+
+#[test]
+fn host_hidden_root_finds_all_of_proc_read_only_but_its_own_processes() {
+    on(MOUNTING, |operator| {
+        let sandbox = operator.start();
+        sandbox.ok("echo 500 > /proc/self/oom_score_adj");
+        if is_root() {
+            let uncovered = sandbox.ok(
+                r#"for entry in /proc/[a-z]*; do
+                       test -L $entry || grep -q " $entry ro,nosuid,nodev" /proc/self/mountinfo || echo $entry
+                   done"#,
+            );
+            assert_eq!(uncovered, "");
+        }
+    });
+}
