@@ -176,7 +176,8 @@ fn default_protections_are_confines_and_can_be_lifted() {
 
 #[test]
 fn patterns_mean_what_they_do_in_confine() {
-    let mut operator = Operator::new(Backend::Auto);
+    // This only explains, so the host need not allow the backend.
+    let mut operator = Operator::new(Backend::Native);
     let paths = [
         "a.pem",
         "A.PEM",
