@@ -14,7 +14,7 @@ const PRESENT: [&str; 3] = ["t", "ta", "t-"];
 pub fn check(world: &Scratch, script: &str) {
     let values =
         |wanted| steps(script).filter_map(move |(verb, it)| (verb == wanted).then_some(it));
-    let version = 2 + script.bytes().nth("index ".len()).unwrap_or(0) % 3;
+    let version = 2 + script.as_bytes().get("index ".len()).unwrap_or(&0) % 3;
     let names =
         BTreeSet::from_iter(values("track").filter(|it| !it.is_empty() && !it.contains('\0')));
     let sound = encode(version, &names);
