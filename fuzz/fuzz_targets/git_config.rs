@@ -24,6 +24,7 @@ fn fault(_: impl Sized, why: &str) -> String {
 
 use std::os::unix::ffi::OsStrExt;
 
+use stockade_fuzz::sandbox_errors::{Error, Result};
 use stockade_fuzz::{Scratch, git};
 
 type Settings = Vec<(String, Option<String>)>;

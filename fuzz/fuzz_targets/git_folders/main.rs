@@ -14,18 +14,7 @@ use std::path::Path;
 
 use stockade_changes::Snapshot;
 use stockade_fuzz::Scratch;
-
-// What the sandbox's modules name in their own crate.
-type Result<T> = std::result::Result<T, Error>;
-
-#[derive(Debug)]
-struct Error(String);
-
-impl Error {
-    fn refused(why: impl Into<String>) -> Self {
-        Self(why.into())
-    }
-}
+use stockade_fuzz::sandbox_errors::{Error, Result};
 
 libfuzzer_sys::fuzz_target!(|script: &str| {
     let Some(world) = Scratch::for_input(script) else {
