@@ -37,7 +37,8 @@ pub fn check(text: &str) {
 }
 
 fn sound(plan: &Plan) {
-    let (tasks, checks) = (plan.tasks(), &plan.terms().checks);
+    let (tasks, terms) = (plan.tasks(), plan.terms());
+    let checks = [&terms.checks[..], &terms.check_fix, &terms.check_regression].concat();
     assert!(!checks.is_empty() && checks.iter().all(|check| !check.trim().is_empty()));
     let of_kind = |kind| tasks.iter().filter(move |task| task.kind == kind);
     assert_eq!(of_kind(Role::Review).count(), 1);
