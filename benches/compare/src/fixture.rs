@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use stockade_sandbox::{Backend, Host, Policy};
 
 use crate::measure::{Bench, printed};
@@ -30,13 +30,28 @@ impl Scratch {
 }
 
 impl Drop for Scratch {
-    /// Millions of files go sooner with a thread for each tree.
+    /// On a disk mounted with `discard`, each removal can wait for the device, so many go at once.
     fn drop(&mut self) {
-        std::thread::scope(|scope| {
-            for entry in fs::read_dir(self.path()).into_iter().flatten().flatten() {
-                scope.spawn(move || fs::remove_dir_all(entry.path()));
-            }
-        });
+        const THREADS: usize = 32;
+        let inside = |folder: &PathBuf| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            folders.map(|entry| entry.path())
+        };
+        // Deep enough to share out a stage's tree. The temporary folder's own drop takes the rest.
+        let mut level = vec![self.path().to_owned()];
+        let mut levels = Vec::new();
+        for _ in 0..5 {
+            level = level.iter().flat_map(inside).collect();
+            levels.push(level.clone());
+        }
+        for level in levels.iter().rev() {
+            std::thread::scope(|scope| {
+                for share in level.chunks(level.len().div_ceil(THREADS).max(1)) {
+                    scope.spawn(|| share.iter().for_each(|path| drop(fs::remove_dir_all(path))));
+                }
+            });
+        }
     }
 }
 
@@ -102,6 +117,9 @@ impl Repository {
             fill(&partial, files)?;
             fs::rename(partial, &path)?;
         }
+        // The kernel may have dropped its inodes since the last row, and the first turn must not pay for that.
+        let changes = printed(&mut git_status(&path)?)?;
+        ensure!(changes.is_empty(), "an earlier row left {changes:?}");
         flush(&path)?;
         Ok(Self { path, files })
     }

@@ -174,6 +174,9 @@ fn compare(arguments: &Arguments) -> Result<bool> {
         }
     } else {
         println!("\n{table}");
+        if arguments.size != 1.0 {
+            println!("Every size was multiplied by {}.", arguments.size);
+        }
         drop(scratch);
         println!(
             "It took {:.0} s on {} cores, from a load average of {}.",

@@ -46,7 +46,7 @@ fn status(bench: &Bench) -> Result<Figures> {
     let new = top.join("new");
     fs::write(&new, "")?;
     let figures = bench.race(
-        21,
+        31,
         &String::from("?? new\n"),
         || Turn::time(|| printed_inside(&mut inside)),
         || Turn::time(|| printed(&mut outside)),

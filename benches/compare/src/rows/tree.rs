@@ -105,7 +105,7 @@ fn stage(bench: &Bench) -> Result<Figures> {
         succeed(Command::new("cp").arg("-a").args(&names).arg(&folder))?;
         Ok(folder)
     };
-    bench.race(5, &files, || turn(&ours), || turn(&peer))
+    bench.race(3, &files, || turn(&ours), || turn(&peer))
 }
 
 /// The generated files beneath `folder`, each of which must be whole.
