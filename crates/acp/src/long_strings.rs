@@ -125,8 +125,11 @@ fn decode_blocks<'j>(mut json: &'j [u8], text: &mut Vec<u8>) -> &'j [u8] {
 
 /// A bit for each quote, backslash and control character in the window's first block.
 fn special_bytes(window: &[u8; 2 * BLOCK]) -> u64 {
-    let is_special = |byte: u8| (byte < b' ') | (byte == b'"') | (byte == b'\\');
-    let flags: [u8; BLOCK] = std::array::from_fn(|at| is_special(window[at]).into());
+    // Not `array::from_fn`, whose closure is a call for each byte in a build without LTO.
+    let mut flags = [0; BLOCK];
+    for (flag, &byte) in flags.iter_mut().zip(window) {
+        *flag = u8::from((byte < b' ') | (byte == b'"') | (byte == b'\\'));
+    }
     // The product's top byte gathers the lowest bit of each byte.
     let gather =
         |eight: [u8; 8]| u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
