@@ -50,6 +50,7 @@ fn a_batch_passes_only_with_every_tasks_own_trusted_pass_and_patch() {
         "ci/trust.toml",
         "version = 1\n[[key]]\nname = 'ci'\nlevel = 'ci'\nfile = '../../outside/ci.pub'\n",
     );
+    project.write(".gitignore", "ignored\n");
     project.commit();
     for key in ["ci", "stranger"] {
         project
@@ -75,6 +76,10 @@ fn a_batch_passes_only_with_every_tasks_own_trusted_pass_and_patch() {
     );
 
     let out = project.outside.join("out");
+    let patch = out.join("two/changes.patch");
+    let addition = "diff --git a/ignored b/ignored\nnew file mode 100644\n--- /dev/null\n+++ b/ignored\n@@ -0,0 +1 @@\n+decoy\n";
+    fs::write(&patch, project.read(&patch).unwrap() + addition).unwrap();
+    verify_all(1).says("ignored is part of this tree");
     fs::copy(out.join("one/changes.patch"), out.join("two/changes.patch")).unwrap();
     verify_all(1).says("wrong-tree");
     fs::remove_dir_all(out.join("two")).unwrap();
