@@ -81,11 +81,14 @@ fn growth(row: &Row, small: Figures, large: Figures, scale: f64) -> Judged {
         large.ours / small.ours,
         large.peak as f64 / small.peak as f64,
     );
-    let (what, memory_bound) = match row.growth {
-        Growth::Linear(what) => (what, scale),
-        Growth::FlatMemory(what) => (what, 1.0),
-        Growth::Unsized => ("", 1.0),
+    let (what, time_bound, memory_bound) = match row.growth {
+        Growth::Linear(what) => (what, scale, Some(scale)),
+        Growth::LinearTime(what) => (what, scale, None),
+        Growth::FlatMemory(what) => (what, scale, Some(1.0)),
+        Growth::FlatTime(what) => (what, 1.0, Some(scale)),
+        Growth::Unsized => ("", 1.0, Some(1.0)),
     };
+    let if_measured = |cell| memory_bound.map_or(String::new(), |_| cell);
     let pair = |unit, small, large| format!("{} to {}", show(unit, small), show(unit, large));
     let peers = large.peer.zip(small.peer);
     let cells = vec![
@@ -93,11 +96,15 @@ fn growth(row: &Row, small: Figures, large: Figures, scale: f64) -> Judged {
         pair(row.unit, small.ours, large.ours),
         factor(time),
         peers.map_or(String::new(), |(large, small)| factor(large / small)),
-        pair(Unit::Bytes, small.peak as f64, large.peak as f64),
-        factor(memory),
-        format!("{scale}x, {memory_bound}x"),
+        if_measured(pair(Unit::Bytes, small.peak as f64, large.peak as f64)),
+        if_measured(factor(memory)),
+        format!(
+            "{time_bound}x{}",
+            memory_bound.map_or(String::new(), |bound| format!(", {bound}x"))
+        ),
     ];
-    let met = time <= scale * NOISE && memory <= memory_bound * NOISE;
+    let met =
+        time <= time_bound * NOISE && memory_bound.is_none_or(|bound| memory <= bound * NOISE);
     (cells, Some(met))
 }
 

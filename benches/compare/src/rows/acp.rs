@@ -22,7 +22,7 @@ pub(super) fn rows() -> Vec<Row> {
         Row::new(name, work, "The official SDK", measure)
             .needs("sdk-client")
             .at_most(0.5)
-            .grows(Growth::Linear("Updates"))
+            .grows(Growth::FlatMemory("Updates"))
     };
     vec![
         row("acp-small", "100,000 ACP updates of 64 bytes", |bench| {

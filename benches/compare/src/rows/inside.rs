@@ -17,7 +17,7 @@ pub(super) fn rows() -> Vec<Row> {
         Row::new(name, work, "Outside the sandbox", measure)
             .sandboxed()
             .at_most(1.05)
-            .grows(Growth::Linear(grows))
+            .grows(Growth::LinearTime(grows))
     };
     vec![
         row(

@@ -47,6 +47,9 @@ pub(crate) enum Growth {
     Unsized,
     Linear(&'static str),
     FlatMemory(&'static str),
+    FlatTime(&'static str),
+    /// The memory is other processes', and is not measured.
+    LinearTime(&'static str),
 }
 
 impl Row {

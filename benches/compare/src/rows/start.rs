@@ -52,7 +52,7 @@ pub(super) fn rows() -> Vec<Row> {
         )
         .sandboxed()
         .at_most(1.0)
-        .grows(Growth::Linear("The program's memory")),
+        .grows(Growth::FlatTime("The program's memory")),
         Row::new(
             "live",
             "10 commands in a live sandbox",

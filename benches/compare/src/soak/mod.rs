@@ -127,6 +127,7 @@ impl Soak {
                 early_memory = own_memory("VmRSS")?;
             }
         }
+        let late_memory = own_memory("VmRSS")?;
         let typical = |seconds: &[f64]| show(Unit::Seconds, median(seconds.to_vec()));
         println!(
             "  Ran {count} in a row in {:.1} s. First and last tenth: {} and {} each, {} and {} resident.",
@@ -134,7 +135,11 @@ impl Soak {
             typical(&seconds[..tenth]),
             typical(&seconds[count - tenth..]),
             show(Unit::Bytes, early_memory as f64),
-            show(Unit::Bytes, own_memory("VmRSS")? as f64),
+            show(Unit::Bytes, late_memory as f64),
+        );
+        ensure!(
+            late_memory <= early_memory + early_memory / 10 + (1 << 20),
+            "resident memory grew"
         );
         Ok(())
     }
