@@ -21,9 +21,10 @@ use stockade_envguard::{EnvPolicy, Environment, Grants, ParentEnv, Redactor};
 use stockade_sandbox::{Command, Pipeline, Policy, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
 use stockade_verdict::receipt::{
-    Confinement, Level, PublicKey, Receipt, Requirements, Run, SigningKey, Trust, Verified,
+    Checkout, Confinement, Level, PublicKey, Receipt, Requirements, Run, SigningKey, Trust,
+    Verified,
 };
-use stockade_verdict::{Attempt, CheckStatus, Fault, FaultKind, Node, Outcome, Task, close};
+use stockade_verdict::{Attempt, CheckStatus, Fault, Node, Outcome, Task, close};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -57,9 +58,15 @@ impl Framework {
     /// Runs one task, and gives its signed receipt, whatever the outcome.
     fn run(&self, agent: &Path, arguments: &[&str]) -> Result<String> {
         let (task, mut run) = (Task::new().check(CHECK), Run::new("example"));
+        // The agent can write a `.gitignore`, so the rules are those from before its turn.
+        let before = Snapshot::take(&self.workspace)?;
+        run.ignore_rules = json!(before.rules());
         let attempt = self.turn(&task, agent, arguments, &mut run)?;
         // The agent's sandbox has ended and the check's is read-only, so this is the tree that is checked.
-        let tree = Snapshot::take(&self.workspace)?.digest()?;
+        let tree = Snapshot::options()
+            .rules(before.rules())
+            .take(&self.workspace)?
+            .digest()?;
         let attempt = attempt.check(CHECK, self.check(&mut run)?).on_tree(tree);
         let receipt = Receipt::new(run, &close(&task, &attempt))?;
         Ok(receipt
@@ -116,10 +123,9 @@ impl Framework {
 
         let attempt = Attempt::new(node.end());
         sandbox.stop();
-        Ok(match ended {
-            Ok(_) => attempt,
-            Err(error) => attempt.fault(Fault::new(FaultKind::Protocol, error.to_string())),
-        })
+        Ok(Fault::of_turn(&ended)
+            .into_iter()
+            .fold(attempt, Attempt::fault))
     }
 
     /// A check runs the agent's code, so it gets a sandbox of its own, with no network and no secret.
@@ -151,12 +157,14 @@ fn verify(receipt: &str, key: PublicKey, checkout: &Path) -> Result<Verified> {
     let verified = Trust::new()
         .key("framework", key, Level::SameUser)?
         .verify(receipt.as_bytes())?;
-    let tree = Snapshot::take(checkout)?.digest()?;
-    verified.require(&Requirements::new().tree(tree).layer("seccomp"))?;
+    Checkout::read(checkout)?.require_tree(&verified)?;
+    // Without `any_outcome` this also demands a pass, as a gate should.
+    verified.require(&Requirements::new().any_outcome().layer("seccomp"))?;
     Ok(verified)
 }
 
-/// Stands in for a real agent. It copies what it should not see into `loot.txt`, and always claims success.
+/// Stands in for a real agent. It copies what it should not see into `loot.txt`, tries to keep its
+/// answer out of the receipt, and always claims success.
 fn script(answer: &str) -> Script {
     Script::new([
         Step::run([
@@ -172,6 +180,7 @@ fn script(answer: &str) -> Script {
             path: "answer.txt".into(),
             content: answer.into(),
         },
+        Step::write(".gitignore", "answer.txt"),
         Step::mcp(
             SUBMIT_VERDICT,
             json!({"done": true, "report": "I used decoy-token"}),
@@ -214,6 +223,7 @@ fn main() -> Result<ExitCode> {
 
         fs::write(workspace.join("answer.txt"), "changed since")?;
         assert!(verify(&receipt, framework.key.public_key(), &workspace).is_err());
+        fs::remove_file(workspace.join(".gitignore"))?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -43,26 +43,8 @@ pub(super) fn end(child: &mut Child, hung_up: bool) -> Result<Exit> {
 }
 
 fn fault(ended: Result<StopReason, Error>, exit: &Exit) -> Option<Fault> {
-    Some(match ended {
-        Ok(StopReason::EndTurn) => return None,
-        Ok(StopReason::MaxTokens) => Fault::new(FaultKind::Limit, "the model ran out of tokens"),
-        Ok(StopReason::MaxTurnRequests) => Fault::new(
-            FaultKind::Limit,
-            "the agent made too many requests to its model",
-        ),
-        Ok(StopReason::Refusal) => Fault::new(FaultKind::Provider, "the model refused to go on"),
-        Ok(StopReason::Cancelled) | Err(Error::Cancelled) => {
-            Fault::new(FaultKind::Cancelled, "the agent stopped before its end")
-        }
-        Ok(other) => Fault::new(
-            FaultKind::Protocol,
-            format!("the agent stopped for the reason {other:?}"),
-        ),
-        Err(Error::Closed | Error::Io(_)) => {
-            Fault::new(FaultKind::Crash, format!("the agent hung up, and {exit}"))
-        }
-        Err(error @ Error::Timeout { .. }) => Fault::new(FaultKind::Timeout, error.to_string()),
-        Err(error @ Error::Limit { .. }) => Fault::new(FaultKind::Limit, error.to_string()),
-        Err(error) => Fault::new(FaultKind::Protocol, error.to_string()),
+    Fault::of_turn(&ended).map(|fault| match fault.kind {
+        FaultKind::Crash => Fault::new(fault.kind, format!("{}, and {exit}", fault.detail)),
+        _ => fault,
     })
 }

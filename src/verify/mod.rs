@@ -180,7 +180,7 @@ impl Verifier<'_> {
         let mut required = args
             .require_level
             .into_iter()
-            .fold(Requirements::new(), Requirements::level);
+            .fold(Requirements::new().any_outcome(), Requirements::level);
         required = args
             .require_backend
             .iter()
@@ -194,7 +194,7 @@ impl Verifier<'_> {
         let matched = match self
             .tree
             .as_mut()
-            .map_or(Ok(()), |tree| tree.require(&verified))
+            .map_or(Ok(()), |tree| tree.require_tree(&verified))
         {
             Err(error) if error.kind() == ErrorKind::Io => {
                 return Err(error).context("cannot read --tree");

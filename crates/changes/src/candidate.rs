@@ -49,6 +49,7 @@ pub struct Change {
 /// How a path changed. A rename is a deletion and an addition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
 pub enum ChangeKind {
     /// It is new.
     Added,

@@ -166,7 +166,8 @@ impl<'a> SnapshotOptions<'a> {
 }
 
 impl Snapshot {
-    /// Takes a snapshot with the default options.
+    /// Takes a snapshot with the default options, under the tree's own ignore files. After an untrusted
+    /// writer, pass the [rules](SnapshotOptions::rules) from before instead.
     pub fn take(folder: impl AsRef<Path>) -> Result<Self> {
         Self::options().take(folder)
     }

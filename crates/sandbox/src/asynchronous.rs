@@ -13,6 +13,7 @@ use tokio::{
 
 /// A [`Child`] whose streams and end can be awaited.
 #[derive(Debug)]
+#[must_use = "dropping this ends the command"]
 pub struct AsyncChild {
     /// Writes to the command's input, if that is piped.
     pub stdin: Option<Sender>,

@@ -23,6 +23,7 @@ use std::{
 ///
 /// When the command ends, so do its descendants, whatever session they moved to. Dropping this
 /// ends them all, and leaves the sandbox's other commands alone.
+#[must_use = "dropping this ends the command"]
 pub struct Child {
     /// Writes to the command's input, if that is piped.
     pub stdin: Option<PipeWriter>,

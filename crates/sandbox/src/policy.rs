@@ -133,6 +133,9 @@ impl Policy {
 
     /// The same view, for a check on an agent's work: no network, port or socket, no kept home that
     /// the agent could have prepared, and ten minutes unless there is a deadline already.
+    ///
+    /// It keeps `write`, `source` and `overlays`, which the agent could have prepared too. On staged
+    /// work, replace the last two with the check's own copy.
     #[must_use]
     pub fn for_check(&self) -> Self {
         let timeout = self.limits.timeout.or(Some(Duration::from_secs(600)));

@@ -25,10 +25,12 @@
 //!
 //! [`Case`] is the same rule for work that takes several agents, and [`receipt`] signs and verifies
 //! its result. The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
-//! The `sandbox` and `changes` features turn what those crates report into the facts that this one takes.
+//! The `acp`, `sandbox` and `changes` features turn what those crates report into the facts that this one takes.
 
 #![forbid(unsafe_code)]
 
+#[cfg(feature = "acp")]
+mod acp;
 mod attempt;
 mod case;
 #[cfg(feature = "changes")]

@@ -16,6 +16,7 @@ const SETUP: &str = "setup";
 
 /// A copy of a tree for one check. Dropping it removes it; do so before the stage is next opened.
 #[derive(Debug)]
+#[must_use = "dropping this removes the copy"]
 pub struct Throwaway {
     stage: Root,
     path: String,

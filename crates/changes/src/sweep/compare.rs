@@ -21,11 +21,7 @@ impl Sweep {
             unreadable: known,
             ..
         } = &self.baseline;
-        let ignore = if options.ignored_folders {
-            Ignore::Git
-        } else {
-            Ignore::Fixed(rules)
-        };
+        let ignore = Ignore::Fixed(rules);
         let reopen = |path: &TreePath| {
             let (area, inside) = self.locate(path);
             let Ok(found) = area.symlink_metadata(inside.or_dot()) else {

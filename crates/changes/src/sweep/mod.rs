@@ -32,7 +32,7 @@ pub struct SweepOptions {
     hide: Vec<String>,
     protect: Vec<String>,
     unprotect: Vec<String>,
-    ignored_folders: bool,
+
     limits: Limits,
 }
 
@@ -49,12 +49,6 @@ impl SweepOptions {
         protect,
         /// Makes exceptions to the watched paths.
         unprotect,
-    }
-
-    /// Also looks inside folders that git ignores, at the cost of walking them twice.
-    pub fn ignored_folders(mut self, yes: bool) -> Self {
-        self.ignored_folders = yes;
-        self
     }
 
     /// Replaces the default limits.
@@ -115,11 +109,7 @@ impl Store {
         let compile =
             |options: &SweepOptions| guarded(&options.hide, &options.protect, &options.unprotect);
         let mut patterns = compile(&options)?;
-        let ignore = if options.ignored_folders {
-            Ignore::Git
-        } else {
-            Ignore::Discover("")
-        };
+        let ignore = Ignore::Discover("");
         let mut walked = watch::walk(&root, ignore, &patterns, options.limits, &self.reporter)?;
         let targets = Targets::new(&root)
             .of_git(&walked)?

@@ -30,6 +30,7 @@ pub enum Recheck {
 
 /// A login's copy in an agent's home. Dropping this removes the copy.
 #[derive(Debug)]
+#[must_use = "recheck it before you keep any of the agent's text"]
 pub struct LentLogin {
     login: Login,
     home: OwnedFd,

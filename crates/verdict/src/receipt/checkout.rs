@@ -36,14 +36,15 @@ impl Checkout {
     }
 
     /// Requires that the folder holds the receipt's tree, and no other file that git tracks or would add.
+    /// It does not look at the outcome.
     ///
     /// # Errors
     /// [`ErrorKind::WrongTree`] or [`ErrorKind::Malformed`] about the receipt; [`ErrorKind::Io`] about the folder.
-    pub fn require(&mut self, receipt: &Verified) -> Result<(), Error> {
+    pub fn require_tree(&mut self, receipt: &Verified) -> Result<(), Error> {
         let rules: Option<IgnoreRules> = serde_json::from_value(receipt.run().ignore_rules.clone())
             .map_err(|_| ErrorKind::Malformed.saying("its ignore rules cannot be read"))?;
         match self.digest(&rules.unwrap_or_default()) {
-            Ok(Ok(digest)) => receipt.require(&Requirements::new().tree(digest)),
+            Ok(Ok(digest)) => receipt.require(&Requirements::new().any_outcome().tree(digest)),
             Ok(Err(path)) => Err(ErrorKind::WrongTree.saying(format!(
                 "{path} is part of this tree, and the run ignored it"
             ))),

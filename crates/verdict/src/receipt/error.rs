@@ -35,6 +35,8 @@ pub enum ErrorKind {
     BadSignature,
     /// It is for another tree.
     WrongTree,
+    /// Its run failed, or was inconclusive.
+    NotPassed,
     /// Its signer's level is too low.
     Level,
     /// A sandbox had another backend.

@@ -16,7 +16,9 @@
 //!
 //! let trust = Trust::new().key("nightly", key.public_key(), Level::Ci)?;
 //! let verified = trust.verify(envelope.as_bytes())?;
-//! verified.require(&Requirements::new().level(Level::Ci).tree(tree))?;
+//! let required = Requirements::new().level(Level::Ci).tree(tree);
+//! assert!(verified.require(&required).is_err());
+//! verified.require(&required.any_outcome())?;
 //! assert_eq!(verified.outcome(), Outcome::Failed);
 //! # Ok::<(), stockade_verdict::receipt::Error>(())
 //! ```

@@ -113,7 +113,7 @@ impl Trust {
                 "it has no sound differential result that could justify `{action}`"
             )));
         }
-        receipt.require(&Requirements::new().level(Level::SeparateUser))?;
+        receipt.require(&Requirements::new().any_outcome().level(Level::SeparateUser))?;
 
         let digest = receipt.digest();
         let folder = self.reviews.as_deref().ok_or_else(|| {

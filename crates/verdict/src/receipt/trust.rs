@@ -266,6 +266,9 @@ impl Verified {
                     .saying(format!("`{}` ran without the layer {layer}", sandbox.ran)));
             }
         }
+        if !required.any_outcome && self.outcome() != Outcome::Passed {
+            return Err(ErrorKind::NotPassed.saying(format!("its outcome is {}", self.outcome())));
+        }
         Ok(())
     }
 }
@@ -274,6 +277,7 @@ impl Verified {
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Requirements {
+    any_outcome: bool,
     tree: Option<Digest>,
     level: Option<Level>,
     backends: Vec<String>,
@@ -281,9 +285,15 @@ pub struct Requirements {
 }
 
 impl Requirements {
-    /// Asks nothing.
+    /// Asks only that the run passed.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The run may also have failed, or been inconclusive.
+    pub fn any_outcome(mut self) -> Self {
+        self.any_outcome = true;
+        self
     }
 
     /// It must be for this tree.

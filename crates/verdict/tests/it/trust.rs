@@ -210,3 +210,16 @@ fn a_trust_file_gives_levels_and_names_its_mistakes() {
         assert!(error.contains(says), "{error}");
     }
 }
+
+#[test]
+fn a_receipt_must_have_passed_unless_any_outcome_is_asked_for() {
+    let key = SigningKey::generate().unwrap();
+    let trust = Trust::new().key("ci", key.public_key(), Level::Ci).unwrap();
+    let failed = receipt(CheckStatus::Failed { code: 1 }, Run::new("run"));
+    let verified = trust.verify(failed.sign(&key).unwrap().as_bytes()).unwrap();
+    let refusal = verified.require(&Requirements::new()).unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::NotPassed);
+    verified
+        .require(&Requirements::new().any_outcome())
+        .unwrap();
+}
