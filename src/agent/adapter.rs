@@ -55,6 +55,9 @@ pub(crate) struct Ready {
     program: PathBuf,
 }
 
+/// Ends the refusal of an unknown preset.
+pub(crate) const FLAG_HINT: &str = "; start any other with --adapter 'CMD'";
+
 impl Agent {
     pub(crate) fn new(preset: Preset, settings: &Settings) -> Self {
         Self {
@@ -77,7 +80,7 @@ impl Agent {
                 .and_then(|text| Ok(presets.with_toml(&text)?))
                 .with_context(|| format!("cannot read {}", path.display()))?;
         }
-        let unknown = |error| Usage(format!("{error}; start any other with --adapter 'CMD'"));
+        let unknown = |error| Usage(format!("{error}{FLAG_HINT}"));
         Ok(Self::new(
             presets.get(name).map_err(unknown)?.clone(),
             settings,

@@ -8,7 +8,6 @@ use serde_json::json;
 use stockade_changes::Status;
 use stockade_mission::{Decision, Mission, Plan, Source};
 use stockade_sandbox::Host;
-use stockade_verdict::receipt::Artifact;
 use stockade_verdict::{Digest, Outcome};
 
 use super::args::{Args, Options};
@@ -154,11 +153,11 @@ impl Run {
         if stage.info().status == Status::Open {
             home::scrub(&stage, &crew.forbidden.redactor()?)?;
         }
-        if crew.terms.allow_runner_edits {
-            stage.allow_runner_edits()?;
-        }
+        stage.allow_runner_edits(crew.terms.allow_runner_edits);
         Ok(Self {
-            task: mission.plan().brief().to_owned(),
+            task: record
+                .brief_as_told
+                .unwrap_or_else(|| mission.plan().brief().to_owned()),
             words: words.kept(&crew.grants.redactor()?),
             runner: Runner::new(right, kept, crew, Site::Staged(Box::new(stage)))?,
             outputs,
@@ -251,16 +250,13 @@ impl Run {
         more: Option<&str>,
         then: impl FnOnce(&mut Mission) -> Result<(), stockade_mission::Error>,
     ) -> Result<()> {
+        let as_told = plan(&self.runner.crew, &self.task)?.brief().to_owned();
         self.task.extend(more.map(|more| format!("\n\n{more}")));
         let plan = plan(&self.runner.crew, &self.task)?;
         Ok(self.runner.kept.store.update(|mission| {
             mission.amend(plan)?;
             Record::change(mission, |record| {
-                let name = format!("follow-up-{}", record.run.artifacts.len() + 1);
-                record
-                    .run
-                    .artifacts
-                    .extend(more.map(|more| Artifact::new(name, more)));
+                record.brief_as_told = more.map(|_| as_told);
                 record.words = self.words.clone();
             })?;
             then(mission)

@@ -77,8 +77,30 @@ struct Listener {
     live: Option<Transcript>,
 }
 
-/// An error means that the agent never started. Whatever goes wrong later is the turn's fault.
+/// Marks an error that came once the agent had started, and so may have changed its tree or its login.
+#[derive(Debug)]
+pub(crate) struct CutShort;
+
+impl std::fmt::Display for CutShort {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("the agent's turn was cut short")
+    }
+}
+
+/// An error means that the agent never started, unless it is [`CutShort`]. What the agent does wrong is
+/// the turn's fault.
 pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
+    let mut started = false;
+    take(work, &mut started).map_err(|error| {
+        if started {
+            error.context(CutShort)
+        } else {
+            error
+        }
+    })
+}
+
+fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let sight = work.sight;
     let (settings, ready) = (work.settings, work.agent.ready(work.settings)?);
     let (mut policy, mut limits) = (work.policy.clone(), Limits::default());
@@ -167,6 +189,7 @@ pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
         .stdout(Stdio::piped())
         .stderr(Stdio::piped())
         .spawn()?;
+    *started = true;
     interrupt::stops(&sandbox);
     let stderr = StderrTail::default();
     stderr.drain_through(

@@ -45,10 +45,9 @@ struct Operator {
 struct Server(Arc<Operator>);
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let terms = Source::read(&args.operator)
-        .and_then(|source| Terms::parse(&source))
-        .map_err(mission::usage)?;
-    let settings = Crew::planned(&args.options.given, &terms)?.settings;
+    let file = Source::read(&args.operator).map_err(mission::usage)?;
+    let terms = Terms::parse(&file).map_err(mission::usage)?;
+    let settings = Crew::planned(&args.options.given, &terms, Some(&file))?.settings;
     let workspace = staging::workspace(&settings)?.canonicalize()?;
     let server = Server(Arc::new(Operator {
         args,
@@ -93,11 +92,14 @@ impl Operator {
                 && kept.origin.workspace == self.workspace
                 && id.is_none_or(|id| id == kept.id)
         };
-        Ok(Kept::all(&self.host)?
-            .into_iter()
+        let mut all = Kept::all(&self.host, id.unwrap_or_default())?.into_iter();
+        let kept = all
             .rfind(ours)
-            .context("there is no such mission; call `start`")?
-            .id)
+            .context("there is no such mission; call `start`")?;
+        match id {
+            Some(_) => Ok(kept.id),
+            None => Ok(kept.require_latest(&self.host)?.id),
+        }
     }
 }
 

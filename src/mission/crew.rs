@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use stockade_confine::Root;
 use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Provider, Secret};
-use stockade_mission::Terms;
+use stockade_mission::{Source, Terms};
 use stockade_sandbox::Pipeline;
 
-use crate::agent::adapter::Agent;
+use crate::agent::adapter::{Agent, FLAG_HINT};
 use crate::agent::checks::Checker;
 use crate::agent::permissions::Permits;
 use crate::agent::setup::Setup;
@@ -86,13 +86,17 @@ impl Crew {
         let forbidden = forbidden.chain(readable.iter()).cloned().collect();
         grants.extend(readable.iter().cloned());
         print::redact_with(&grants.redactor()?);
-        let mut differentials = parsed("check-fix", &terms.check_fix)?;
-        differentials.append(&mut parsed("check-regression", &terms.check_regression)?);
+        let mut differentials = parsed("check-fix", &terms.check_fix, None)?;
+        differentials.append(&mut parsed(
+            "check-regression",
+            &terms.check_regression,
+            None,
+        )?);
         Ok(Self {
             settings,
             permits,
             agents,
-            checks: parsed("checks", &terms.checks)?,
+            checks: parsed("checks", &terms.checks, None)?,
             differentials,
             terms,
             setup,
@@ -103,8 +107,12 @@ impl Crew {
         })
     }
 
-    /// The crew of a written plan.
-    pub(crate) fn planned(options: &Options, terms: &Terms) -> Result<Self> {
+    /// The crew of a written plan. With the `source` of its terms, a mistake in them gets its line.
+    pub(crate) fn planned(
+        options: &Options,
+        terms: &Terms,
+        source: Option<&Source>,
+    ) -> Result<Self> {
         let mut settings = Settings::new(&options.policy)?;
         if !options.staging.is_staged(&settings, true) || options.policy.report.is_some() {
             bail!(Usage("a mission is always staged, and its receipt is its report; leave out --direct and --report".into()));
@@ -116,14 +124,31 @@ impl Crew {
                 Some(line) => Agent::command(line, &settings),
                 None => Agent::named(name, &settings),
             };
-            let agent = agent.with_context(|| {
-                format!("the plan's agent {name:?} (a command line goes under [adapters])")
+            let agent = agent.map_err(|error| {
+                let what =
+                    format!("the plan's agent {name:?} (a command line goes under [adapters])");
+                match (source, error.downcast_ref::<Usage>()) {
+                    (Some(source), Some(Usage(why))) => {
+                        let why = why
+                            .trim_start_matches("--adapter: ")
+                            .trim_end_matches(FLAG_HINT);
+                        super::usage(source.mistake_in_agent(name, format!("{what}: {why}")))
+                    }
+                    _ => error.context(what),
+                }
             })?;
             agents.insert(name.clone(), agent);
         }
+        for (key, lines) in [
+            ("checks", &terms.checks),
+            ("check-fix", &terms.check_fix),
+            ("check-regression", &terms.check_regression),
+        ] {
+            parsed::<Pipeline>(key, lines, source)?;
+        }
         let setup = Setup {
-            commands: parsed("setup", &terms.setup)?,
-            hosts: parsed("setup-hosts", &terms.setup_hosts)?,
+            commands: parsed("setup", &terms.setup, source)?,
+            hosts: parsed("setup-hosts", &terms.setup_hosts, source)?,
             ..Setup::default()
         };
         Self::new(settings, agents, terms.clone(), setup, &options.receipt)
@@ -206,10 +231,16 @@ fn upstream_words(provider: Provider, settings: &Settings) -> Option<Vec<Secret>
 fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(
     key: &str,
     lines: &[String],
+    source: Option<&Source>,
 ) -> Result<Vec<T>> {
-    let parse = |line: &String| {
-        line.parse()
-            .map_err(|error| Usage(format!("the plan's `{key}`: {error}")).into())
+    let parse = |(index, line): (usize, &String)| {
+        line.parse().map_err(|error| {
+            let message = format!("the plan's `{key}`: {error}");
+            match source {
+                Some(source) => super::usage(source.mistake(format!("{key}/{index}"), message)),
+                None => Usage(message).into(),
+            }
+        })
     };
-    lines.iter().map(parse).collect()
+    lines.iter().enumerate().map(parse).collect()
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use stockade_changes::{Error, Status};
 use stockade_envguard::Redactor;
+use stockade_mission::Mission;
 use stockade_sandbox::Host;
 use stockade_verdict::receipt::Artifact;
 use stockade_verdict::{Digest, Outcome, Sealed, Unsealed};
@@ -81,7 +82,8 @@ pub(crate) fn conclude(
 }
 
 /// Gives a written plan that has ended its one receipt, unless it has it. So whatever cut an earlier
-/// try short, `close` or `abort` can be given again.
+/// try short, `close` or `abort` can be given again. An abort that could not search the tree for
+/// secrets is also done again.
 pub(super) fn sign(kept: &Kept) -> Result<()> {
     if kept.store.read()?.status() == stockade_mission::Status::Running {
         return Ok(());
@@ -95,41 +97,64 @@ pub(super) fn sign(kept: &Kept) -> Result<()> {
     };
     let mut site = stage.map(|stage| Site::Staged(Box::new(stage)));
     let is_concluded = |site: &Site| site.concluded().is_ok_and(|outcome| outcome.is_some());
-    if kept.receipt(&mission)?.exists() && site.iter().all(is_concluded) {
+    let is_signed = kept.receipt(&mission)?.exists() && site.iter().all(is_concluded);
+    if is_signed && !(Record::of(&mission)?.unsearched && site.is_some()) {
         return Ok(());
     }
-    let (crew, record) = (kept.crew(&mission)?, Record::of(&mission)?);
-    // A worker that was killed has left its tree unsealed.
-    if let Some(Site::Staged(stage)) = &mut site
-        && stage.info().status == Status::Open
-    {
-        let secrets = record
-            .has_same_credentials(&crew)?
-            .then_some(crew.forbidden.redactor()?);
-        let candidate = staging::seal(stage, secrets.as_ref())?;
-        kept.store.update(|mission| {
-            mission.observe(Digest::from(candidate.digest), site::objections(&candidate));
-            Ok(())
-        })?;
-    }
-    let signed = crew.signing().and_then(|signing| {
-        let signature = Signature {
-            signing: &signing,
-            duration: kept.origin.started.elapsed().unwrap_or_default(),
-            files: record.logs,
-            secrets: &crew.grants.redactor()?,
+    seal_and_sign(kept, &mission, site.as_mut()).with_context(|| {
+        let lack = match is_signed {
+            true => "its changes are still withheld",
+            false => "has no receipt yet",
         };
-        let (path, _) = conclude(kept, &crew, site.as_mut(), signature)?;
-        if let Some(command) = signing.verify_command(&path, None) {
-            print::note(format_args!("signed; `{command}` checks it"));
-        }
-        Ok(())
-    });
-    signed.with_context(|| {
         format!(
-            "{} is {}, but has no receipt yet; give this command again",
+            "{} is {}, but {lack}; give this command again",
             kept.id,
             mission.status()
         )
     })
+}
+
+fn seal_and_sign(kept: &Kept, mission: &Mission, mut site: Option<&mut Site>) -> Result<()> {
+    let (crew, record) = (kept.crew(mission)?, Record::of(mission)?);
+    // A worker that was killed has left its tree unsealed.
+    if let Some(Site::Staged(stage)) = &mut site
+        && (stage.info().status == Status::Open || record.unsearched)
+    {
+        let secrets = record
+            .can_search(&crew)?
+            .then_some(crew.forbidden.redactor()?);
+        kept.note(|record| record.unsearched = true)?;
+        stage.reopen()?;
+        let files = stage.mounts()?.source;
+        let candidate = staging::seal(stage, secrets.as_ref())?;
+        kept.store.update(|mission| {
+            mission.observe(Digest::from(candidate.digest), site::objections(&candidate));
+            Record::change(mission, |record| record.unsearched = secrets.is_none())
+        })?;
+        if secrets.is_none() {
+            let why = match record.login_in_doubt {
+                true => "the login that was lent may have changed",
+                false => {
+                    "a secret that the worker could read (--secret, --env or --login) has another value now; restore the one that the mission started with, and abort again"
+                }
+            };
+            print::warning(format_args!(
+                "every change is withheld, since {why}. The unchecked files are in {} until `stockade discard {}`",
+                files.display(),
+                kept.id
+            ));
+        }
+    }
+    let signing = crew.signing()?;
+    let signature = Signature {
+        signing: &signing,
+        duration: kept.origin.started.elapsed().unwrap_or_default(),
+        files: record.logs,
+        secrets: &crew.grants.redactor()?,
+    };
+    let (path, _) = conclude(kept, &crew, site, signature)?;
+    if let Some(command) = signing.verify_command(&path, None) {
+        print::note(format_args!("signed; `{command}` checks it"));
+    }
+    Ok(())
 }

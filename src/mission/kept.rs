@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use stockade_confine::Root;
-use stockade_mission::{Mission, Plan, RunnerLock, Source, Store, TaskState};
+use stockade_mission::{Error, Mission, Plan, RunnerLock, Source, Store, TaskState};
 use stockade_sandbox::Host;
 use stockade_verdict::Digest;
 use stockade_verdict::receipt::Artifact;
@@ -22,6 +22,7 @@ use crate::{print, staging};
 
 const MISSIONS: &str = "missions";
 const ORIGIN: &str = "origin.json";
+const RECEIPT: &str = "receipt.json";
 
 /// What was settled at the start.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,7 +62,11 @@ impl Kept {
         file: &Path,
         author: Author,
     ) -> Result<Self> {
-        let crew = Crew::planned(&options.given, plan.terms())?;
+        let crew = Crew::planned(
+            &options.given,
+            plan.terms(),
+            (author == Author::Operator).then_some(source),
+        )?;
         crew.refuse_secret(
             "the plan",
             &format!("{}{}", source.text(), serde_json::to_string(&plan)?),
@@ -136,7 +141,7 @@ impl Kept {
             .filter(|origin| origin.version == 1)
             .with_context(|| {
                 format!(
-                    "{} is damaged, or of a later version; upgrade stockade or remove it",
+                    "{} is damaged, or of a later version; upgrade stockade, or remove it with `stockade discard {id}`",
                     folder.path().display()
                 )
             })?;
@@ -151,25 +156,18 @@ impl Kept {
 
     /// The mission whose id starts so, else the latest with a written plan in the nearest workspace above the current folder.
     pub(crate) fn find(host: &Host, id: Option<&str>) -> Result<Self> {
-        let mut all = Self::all(host)?;
-        let Some(id) = id.filter(|id| !id.is_empty()) else {
+        let id = id.unwrap_or_default();
+        let mut all = Self::all(host, id)?;
+        if id.is_empty() {
             all.retain(|kept| !kept.is_single());
-            let here = host.current_dir().canonicalize()?;
-            let nearest = here.ancestors().find(|folder| {
-                all.iter().any(|kept| kept.origin.workspace == *folder)
-                    || folder.join(".git").exists()
-            });
-            let latest = all
-                .into_iter()
-                .rfind(|kept| Some(&*kept.origin.workspace) == nearest);
-            return latest.with_context(|| {
+            let latest = nearest(host, all)?.pop().with_context(|| {
                 format!(
                     "there is no mission for {}; start one with `stockade mission start PLAN`",
-                    here.display()
+                    host.current_dir().display()
                 )
-            });
-        };
-        all.retain(|kept| kept.id.starts_with(id));
+            })?;
+            return latest.require_latest(host);
+        }
         match all.pop() {
             Some(kept) if all.is_empty() => Ok(kept),
             Some(_) => bail!("several missions start with {id:?}; give more of the id"),
@@ -177,16 +175,87 @@ impl Kept {
         }
     }
 
-    /// Every mission, oldest first.
-    pub(crate) fn all(host: &Host) -> Result<Vec<Self>> {
-        let (path, mut all) = (state_folder(host)?.join(MISSIONS), Vec::new());
-        if path.exists() {
-            for entry in Root::open_ambient(path)?.list(".")? {
-                all.extend(Self::of(host, &entry.name().to_string_lossy())?);
+    /// Every mission whose id starts so, oldest first. What is damaged gets a warning.
+    pub(crate) fn all(host: &Host, start: &str) -> Result<Vec<Self>> {
+        let (missions, mut all) = (state_folder(host)?.join(MISSIONS), Vec::new());
+        for id in ids(host, start)? {
+            match Self::of(host, &id) {
+                Ok(kept) => all.extend(kept),
+                // Another process has just removed it.
+                Err(_) if !missions.join(&id).join(ORIGIN).exists() => {}
+                Err(error) => print::warning(format_args!("{error:#}")),
             }
         }
         all.sort_by_key(|kept| kept.origin.started);
         Ok(all)
+    }
+
+    /// Refuses to stand in for a later plan of its workspace that is damaged: an abort cannot be undone.
+    pub(crate) fn require_latest(self, host: &Host) -> Result<Self> {
+        let is_single = |id: &str| -> Result<bool> {
+            let folder = self.state.open_dir(Path::new(MISSIONS).join(id))?;
+            Ok(Store::open(folder)?.read()?.plan().is_single())
+        };
+        for stage in staging::store(host)?.list()? {
+            if stage.workspace == self.origin.workspace
+                && stage.created > self.origin.started
+                && Self::of(host, &stage.id).is_err()
+                && !is_single(&stage.id).unwrap_or(false)
+            {
+                bail!(
+                    "the damaged {} may be this workspace's latest mission; discard it, or give an id",
+                    stage.id
+                );
+            }
+        }
+        Ok(self)
+    }
+
+    /// This workspace's direct runs that were killed.
+    pub(crate) fn abandoned(host: &Host) -> Result<Vec<String>> {
+        let stages = staging::store(host)?.list()?;
+        let left = nearest(host, Self::all(host, "")?)?
+            .into_iter()
+            .filter(|kept| {
+                kept.is_single()
+                    && stages.iter().all(|stage| stage.id != kept.id)
+                    && !kept.is_running()
+            });
+        Ok(left.map(|kept| kept.id).collect())
+    }
+
+    /// Removes the run of `stockade agent`, or the damaged mission, whose id starts so, and says whether
+    /// there was one. A written plan's folder holds its receipt, and stays.
+    pub(crate) fn discard(host: &Host, start: &str) -> Result<bool> {
+        let ids = ids(host, start)?;
+        let ([id], false) = (&ids[..], start.is_empty()) else {
+            return Ok(false);
+        };
+        match Self::of(host, id) {
+            Ok(Some(kept)) if kept.is_single() => {
+                if kept.is_running() {
+                    bail!("{id} is still running; stop it first");
+                }
+                kept.forget()?;
+            }
+            Ok(_) => return Ok(false),
+            Err(_) => {
+                let state = Root::open_ambient(state_folder(host)?)?.no_follow();
+                let folder = Path::new(MISSIONS).join(id);
+                let is_signed = state.exists(folder.join(RECEIPT)).unwrap_or(false);
+                state.remove_all(if is_signed {
+                    folder.join(ORIGIN)
+                } else {
+                    folder
+                })?;
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_running(&self) -> bool {
+        let right = self.store.clone().with_lock_wait(Duration::ZERO).runner();
+        matches!(right, Err(Error::Busy(_)))
     }
 
     /// Whether it is a run of `stockade agent`.
@@ -197,7 +266,7 @@ impl Kept {
     /// A written plan's flags, taken up in this process's surroundings.
     pub(super) fn crew(&self, mission: &Mission) -> Result<Crew> {
         let options = Record::of(mission)?.words.parse(&self.origin.workspace)?;
-        Crew::planned(&options, mission.plan().terms())
+        Crew::planned(&options, mission.plan().terms(), None)
     }
 
     pub(super) fn record(&self) -> Result<Record> {
@@ -239,16 +308,29 @@ impl Kept {
 
     /// Whether its changes have been neither applied nor discarded.
     pub(super) fn is_staged(&self) -> Result<bool> {
-        let stages = staging::store(&Host::current()?)?.list()?;
+        Ok(self
+            .stage_status()?
+            .is_some_and(|status| status != stockade_changes::Status::Applied))
+    }
+
+    /// That of its staged work, unless that was discarded or the run was direct.
+    pub(super) fn stage_status(&self) -> Result<Option<stockade_changes::Status>> {
+        let mut stages = staging::store(&Host::current()?)?.list()?.into_iter();
         Ok(stages
-            .iter()
-            .any(|stage| stage.id == self.id && stage.status != stockade_changes::Status::Applied))
+            .find(|stage| stage.id == self.id)
+            .map(|stage| stage.status))
+    }
+
+    /// Whether no agent has been dispatched yet.
+    pub(crate) fn is_untouched(&self) -> Result<bool> {
+        let case = self.store.read()?.case();
+        Ok(case.turns.is_empty() && case.objections.is_empty())
     }
 
     /// Where its latest receipt is, or goes. Those of a single task outlast its folder.
     pub(super) fn receipt(&self, mission: &Mission) -> Result<PathBuf> {
         if !self.is_single() {
-            return Ok(self.folder.path().join("receipt.json"));
+            return Ok(self.folder.path().join(RECEIPT));
         }
         let name = format!(
             "receipts/{}-{}.json",
@@ -288,6 +370,27 @@ impl Kept {
         self.folder.remove_file(ORIGIN)?;
         Ok(self.state.remove_all(Path::new(MISSIONS).join(&self.id))?)
     }
+}
+
+/// The names in the folder of missions that start so.
+fn ids(host: &Host, start: &str) -> Result<Vec<String>> {
+    let path = state_folder(host)?.join(MISSIONS);
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
+    let entries = Root::open_ambient(path)?.list(".")?.into_iter();
+    let names = entries.map(|entry| entry.name().to_string_lossy().into_owned());
+    Ok(names.filter(|name| name.starts_with(start)).collect())
+}
+
+/// Those of the nearest workspace at or above the current folder, within the same repository.
+fn nearest(host: &Host, mut all: Vec<Kept>) -> Result<Vec<Kept>> {
+    let here = host.current_dir().canonicalize()?;
+    let workspace = here.ancestors().find(|folder| {
+        all.iter().any(|kept| kept.origin.workspace == *folder) || folder.join(".git").exists()
+    });
+    all.retain(|kept| Some(&*kept.origin.workspace) == workspace);
+    Ok(all)
 }
 
 fn state_folder(host: &Host) -> Result<PathBuf> {

@@ -86,7 +86,7 @@ struct Decide {
     answer: Answer,
     #[command(flatten)]
     which: Which,
-    /// Answer only this attention item [default: all that are open]
+    /// With retry or patch: answer only this attention item [default: all that are open]
     #[arg(long, value_name = "N")]
     item: Option<usize>,
     /// With retry: a task to run again [default: those that each item lists]
@@ -177,8 +177,8 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         show::table(&kept, &mission)?;
     }
     if kept.is_staged()? {
-        show::next(&kept, &mission);
-    } else if mission.status() == Status::Running {
+        show::next(&kept, &mission)?;
+    } else if !kept.is_single() && mission.status() == Status::Running {
         print::note(GONE);
     }
     Ok(code(&mission).into())
@@ -228,6 +228,9 @@ impl Decide {
             bail!(Usage(
                 "--task and --note go with retry, and --file with patch".into()
             ));
+        }
+        if self.answer == Answer::Abort && self.item.is_some() {
+            bail!(Usage("abort gives up the whole mission, so it takes no item; a patch can cancel one task".into()));
         }
         let kept = self.which.find()?;
         let note = self.note.clone().unwrap_or_default();

@@ -139,7 +139,7 @@ impl Node<'_> {
         if task.kind == Role::Judge {
             (assignment.permits, assignment.sight) = (&denying, Sight::Blind);
         }
-        turn::run(&assignment).with_context(|| format!("cannot start `{}`", task.id))
+        turn::run(&assignment).with_context(|| format!("cannot run `{}`", task.id))
     }
 
     fn assignment<'a>(

@@ -27,8 +27,15 @@ pub(crate) struct Record {
     pub(super) checked: Vec<Confinement>,
     /// The files of the logs folder, in the order of their writing.
     pub(super) logs: Vec<Artifact>,
-    /// Stands for a plan's secrets at its start, or for those that a single task's last turn could read.
+    /// Stands for a plan's secrets at its start.
     pub(super) credentials: Option<Fingerprint>,
+    /// Stands for the secrets that the last worker could read.
+    pub(super) readable: Option<Fingerprint>,
+    /// An abort withheld every change, for want of those secrets.
+    #[serde(default)]
+    pub(super) unsearched: bool,
+    /// A single task's brief without its latest follow-up, until that has been dispatched.
+    pub(crate) brief_as_told: Option<String>,
     /// A worker was lent a login that has not been seen to come back unchanged.
     pub(super) login_in_doubt: bool,
     /// The last turn's conversation, and what its sandbox enforced.
@@ -69,6 +76,12 @@ impl Record {
         Ok(!self.login_in_doubt && crew.fingerprint(&crew.grants)? == self.credentials)
     }
 
+    /// Whether this command would recognise every secret that the last worker could have written.
+    pub(super) fn can_search(&self, crew: &Crew) -> Result<bool> {
+        Ok(!self.login_in_doubt
+            && (self.readable.is_none() || self.readable == crew.fingerprint(&crew.readable)?))
+    }
+
     /// Refuses to go on with a single task where its tree may hold a secret that this command could not recognise.
     pub(crate) fn require_known_secrets(&self, stage: &Stage, crew: &Crew) -> Result<()> {
         let id = stage.id();
@@ -84,10 +97,7 @@ impl Record {
                     WithheldReason::Secret | WithheldReason::Unscanned
                 )
             });
-        if !is_clean
-            && self.credentials.is_some()
-            && self.credentials != crew.fingerprint(&crew.readable)?
-        {
+        if !is_clean && !self.can_search(crew)? {
             bail!(
                 "{id} may hold a secret whose value has changed since; export the earlier value, or start a new run"
             );

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use serde_json::{Value, json};
+use stockade_changes::Status as Staged;
 use stockade_mission::{Mission, Status};
 use stockade_sandbox::Host;
 use stockade_verdict::{Case, Code, Outcome, Reason};
@@ -10,13 +11,30 @@ use super::kept::Kept;
 use crate::table::{columns, inline, out};
 use crate::{print, staging};
 
-/// The outcome of a mission that has ended, and why it did not pass; or what still blocks closure.
-fn standing(mission: &Mission) -> (Option<Outcome>, Vec<Reason>) {
-    let ended = |outcome| (mission.status() != Status::Running).then_some(outcome);
-    match mission.outcome() {
-        Ok(_sealed) => (ended(Outcome::Passed), Vec::new()),
-        Err(unsealed) => (ended(unsealed.outcome()), unsealed.reasons().to_vec()),
+/// A mission's status, its outcome if it has ended, and why it did not pass; or what still blocks closure.
+fn standing(kept: &Kept, mission: &Mission) -> Result<(String, Option<Outcome>, Vec<Reason>)> {
+    let (weighed, reasons) = match mission.outcome() {
+        Ok(_sealed) => (Outcome::Passed, Vec::new()),
+        Err(unsealed) => (unsealed.outcome(), unsealed.reasons().to_vec()),
+    };
+    if !kept.is_single() {
+        let status = mission.status();
+        return Ok((
+            status.to_string(),
+            (status != Status::Running).then_some(weighed),
+            reasons,
+        ));
     }
+    // A single task can always go on, and has an outcome only once that is signed.
+    let outcome = match kept.stage_status()? {
+        Some(Staged::Passed) => Some(Outcome::Passed),
+        Some(Staged::Failed) => Some(Outcome::Failed),
+        Some(Staged::Inconclusive) => Some(Outcome::Inconclusive),
+        Some(Staged::Applied) => kept.receipt(mission)?.exists().then_some(weighed),
+        _ => None,
+    };
+    let status = if outcome.is_some() { "ended" } else { "open" };
+    Ok((status.to_owned(), outcome, reasons))
 }
 
 fn assertion_state(case: &Case, id: &str) -> &'static str {
@@ -54,7 +72,7 @@ pub(crate) fn next_command(host: &Host, id: &str) -> Option<String> {
 }
 
 pub(crate) fn summary(kept: &Kept, mission: &Mission) -> Result<Value> {
-    let (case, (outcome, reasons)) = (mission.case(), standing(mission));
+    let (case, (status, outcome, reasons)) = (mission.case(), standing(kept, mission)?);
     let tasks = mission.tasks().into_iter().map(|(task, state)| {
         let turns = case.turns.iter().filter(|turn| turn.step == task.id).count();
         let report = case.latest(&task.id).and_then(|turn| Some(&turn.node.verdict.as_ref()?.report));
@@ -63,7 +81,7 @@ pub(crate) fn summary(kept: &Kept, mission: &Mission) -> Result<Value> {
     let assertions = mission.plan().assertions().iter().map(|assertion| json!({"id": assertion.id, "text": assertion.text, "state": assertion_state(&case, &assertion.id)}));
     Ok(json!({
         "id": kept.id,
-        "status": mission.status(),
+        "status": status,
         "outcome": outcome,
         "next": next_step(mission),
         "tree": mission.tree(),
@@ -77,7 +95,7 @@ pub(crate) fn summary(kept: &Kept, mission: &Mission) -> Result<Value> {
 }
 
 pub(super) fn table(kept: &Kept, mission: &Mission) -> Result<()> {
-    let (case, (outcome, reasons)) = (mission.case(), standing(mission));
+    let (case, (status, outcome, reasons)) = (mission.case(), standing(kept, mission)?);
     let outcome = outcome
         .map(|outcome| format!(", {outcome}"))
         .unwrap_or_default();
@@ -109,9 +127,8 @@ pub(super) fn table(kept: &Kept, mission: &Mission) -> Result<()> {
             .collect()
     };
     let mut text = format!(
-        "mission {}: {}{outcome}\n\n{}\n{}",
+        "mission {}: {status}{outcome}\n\n{}\n{}",
         kept.id,
-        mission.status(),
         columns(&tasks),
         columns(&assertions)
     );
@@ -142,10 +159,25 @@ pub(super) fn table(kept: &Kept, mission: &Mission) -> Result<()> {
     out(&text)
 }
 
-pub(super) fn next(kept: &Kept, mission: &Mission) {
+pub(super) fn next(kept: &Kept, mission: &Mission) -> Result<()> {
     let command = |words: &str, why| (format!("stockade mission {words} {}", kept.id), why);
     let abort = command("abort", "give it up");
     match next_step(mission) {
+        None if kept.is_single() && kept.stage_status()? != Some(Staged::Passed) => {
+            let [diff, _, discard] = staging::next_commands(&kept.id, false);
+            print::next([
+                diff,
+                (
+                    format!("stockade agent --continue {}", kept.id),
+                    "give the agent another turn",
+                ),
+                (
+                    format!("stockade check {}", kept.id),
+                    "run the checks again",
+                ),
+                discard,
+            ]);
+        }
         None => print::next(staging::next_commands(
             &kept.id,
             mission.status() == Status::Closed,
@@ -161,4 +193,5 @@ pub(super) fn next(kept: &Kept, mission: &Mission) {
         Some("close") => print::next([command("close", "run the checks and the reviewer"), abort]),
         Some(_) => print::next([command("advance", "run the tasks that are ready")]),
     }
+    Ok(())
 }

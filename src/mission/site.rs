@@ -56,7 +56,7 @@ impl Site {
 
     pub(crate) fn direct(settings: &Settings) -> Result<Self> {
         let start = Snapshot::options()
-            .user_excludes()
+            .user_excludes(true)
             .take(staging::workspace(settings)?)?;
         Ok(Self::Direct(Box::new(start)))
     }

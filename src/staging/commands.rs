@@ -64,7 +64,7 @@ pub(crate) struct Discard {
     /// The work's id, or the start of it [default: this workspace's latest]
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Discard all that `stockade list` shows
+    /// Discard all that `stockade list` shows, and the logs of direct runs that were killed
     #[arg(long, conflicts_with = "ids")]
     all: bool,
     /// Print the result as one JSON object
@@ -188,6 +188,7 @@ impl Discard {
             (true, _) => listed(&host, false)?
                 .into_iter()
                 .map(|info| info.id)
+                .chain(Kept::abandoned(&host)?)
                 .collect(),
             (_, true) => vec![kept::identify(&store, &host, None)?],
             _ => self.ids,
@@ -198,12 +199,10 @@ impl Discard {
             if let Some(info) = info {
                 kept::recover(&store, &info.workspace);
             }
-            store.discard(id)?;
-            // A written plan's folder holds its receipt, and stays.
-            if let Ok(Some(kept)) = Kept::of(&host, info.map_or(id, |info| &info.id))
-                && kept.is_single()
-            {
-                kept.forget()?;
+            match store.discard(id) {
+                Ok(()) => drop(Kept::discard(&host, info.map_or(id, |info| &info.id))?),
+                Err(Error::NoSuchStage(_)) if Kept::discard(&host, id)? => {}
+                Err(error) => return Err(error.into()),
             }
             print::note(format_args!("discarded {id}"));
         }

@@ -89,6 +89,9 @@ pub(super) fn sealed(host: &Host, id: Option<&str>) -> Result<Stage> {
     let cut_short = format!("the run on {id} was cut short before its changes were collected");
     match Kept::of(host, &id)? {
         Some(kept) if kept.is_single() => bail!("{cut_short}; `stockade check {id}` collects them"),
+        Some(kept) if kept.is_untouched()? => {
+            bail!("no task of {id} has run yet; `stockade mission advance {id}` runs them")
+        }
         Some(_) => bail!(
             "{cut_short}; `stockade mission advance {id}` or `stockade mission abort {id}` collects them"
         ),

@@ -17,6 +17,7 @@ mod many_runs;
 mod mcp;
 mod mission;
 mod mission_boundaries;
+mod mission_mishaps;
 #[path = "../model/mod.rs"]
 mod model;
 mod network;

@@ -302,7 +302,7 @@ fn rotation_a_changed_credential_stops_the_mission_and_none_is_stored() {
 }
 
 #[test]
-fn hidden_check_files_reach_no_agent_of_a_mission() {
+fn read_only_roles_hidden_check_files_reach_no_agent_of_a_mission() {
     let peek = || shell("cat exam.sh; echo looked");
     let mut plan = plan_with("validator", [peek(), submit(true, &[])]);
     plan["adapters"]["worker"] = adapter([

@@ -126,8 +126,8 @@ impl StageOptions {
     }
 
     /// Also follows the user's own excludes file, which is found through the environment.
-    pub fn user_excludes(mut self) -> Self {
-        self.user_excludes = true;
+    pub fn user_excludes(mut self, yes: bool) -> Self {
+        self.user_excludes = yes;
         self
     }
 
@@ -151,6 +151,7 @@ impl StageOptions {
                     .chain(["__pycache__"]),
             )?,
             capsule: self.capsule.as_ref().map(Matcher::new).transpose()?,
+            allow_runner_edits: self.allow_runner_edits,
         })
     }
 }
@@ -196,6 +197,7 @@ pub(crate) struct Policy {
     pub(crate) include: Matcher,
     pub(crate) fresh: Matcher,
     pub(crate) capsule: Option<Matcher>,
+    pub(crate) allow_runner_edits: bool,
 }
 
 impl Policy {

@@ -78,8 +78,8 @@ impl<'a> SnapshotOptions<'a> {
     }
 
     /// Also follows the user's own excludes file, which is found through the environment.
-    pub fn user_excludes(mut self) -> Self {
-        self.user_excludes = true;
+    pub fn user_excludes(mut self, yes: bool) -> Self {
+        self.user_excludes = yes;
         self
     }
 

@@ -83,7 +83,7 @@ impl Runner {
         })
     }
 
-    /// Takes up a written plan.
+    /// Takes up a written plan. `allow_runner_edits` holds for this command alone.
     pub(super) fn open(kept: &Kept, allow_runner_edits: bool) -> Result<Self> {
         let (right, mission) = (kept.right()?, kept.store.read()?);
         if mission.status() != Status::Running {
@@ -96,9 +96,7 @@ impl Runner {
         crew.require_programs()?;
         crew.require_agents()?;
         let mut stage = staging::open(&crew.settings.host, Some(&kept.id))?;
-        if allow_runner_edits {
-            stage.allow_runner_edits()?;
-        }
+        stage.allow_runner_edits(allow_runner_edits || crew.terms.allow_runner_edits);
         let runner = Self::new(right, kept.clone(), crew, Site::Staged(Box::new(stage)))?;
         runner.require_same_credentials(&mission)?;
         Ok(runner)
@@ -169,6 +167,7 @@ impl Runner {
         mut earlier: Mission,
         concluded: Option<(Candidate, Outcome)>,
     ) -> Result<()> {
+        let allowed = earlier.plan().terms().allow_runner_edits;
         self.kept.store.update(|mission| {
             // A set-up stays done.
             let now = Record::of(mission)?;
@@ -179,6 +178,7 @@ impl Runner {
             Ok(())
         })?;
         if let (Site::Staged(stage), Some((candidate, outcome))) = (&mut self.site, concluded) {
+            stage.allow_runner_edits(allowed);
             staging::seal(stage, Some(&self.crew.forbidden.redactor()?))?;
             stage.conclude(&candidate, outcome)?;
         }

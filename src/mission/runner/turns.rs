@@ -7,11 +7,11 @@ use serde_json::json;
 use stockade_acp::permission::Mode;
 use stockade_envguard::{Recheck, Redactor};
 use stockade_mission::{Dispatch, Mission, Status};
-use stockade_verdict::receipt::{Agent, Confinement};
-use stockade_verdict::{Code, Fault, FaultKind, Role};
+use stockade_verdict::receipt::{Agent, Artifact, Confinement};
+use stockade_verdict::{Code, Fault, FaultKind, NodeRecord, Role};
 
 use super::Runner;
-use crate::agent::turn::{Account, Turn};
+use crate::agent::turn::{Account, CutShort, Turn};
 use crate::agent::{home, interrupt};
 use crate::mission::node::{Node, Told};
 use crate::mission::record::{Record, add_new};
@@ -58,6 +58,13 @@ impl Runner {
     }
 
     fn work(&mut self, mission: &Mission, dispatch: &Dispatch, told: Option<&Told>) -> Result<()> {
+        if let Some(more) = told.and_then(|told| told.more.as_deref()) {
+            self.kept.note(|record| {
+                let name = format!("follow-up-{}", record.run.artifacts.len() + 1);
+                record.run.artifacts.push(Artifact::new(name, more));
+                record.brief_as_told = None;
+            })?;
+        }
         let (account, token) = match self.set_up()? {
             Some(reason) => {
                 let account = Account {
@@ -88,7 +95,7 @@ impl Runner {
         dispatch: &Dispatch,
         told: Option<&Told>,
     ) -> Result<Turn> {
-        let (crew, single) = (&self.crew, self.kept.is_single());
+        let crew = &self.crew;
         let readable = crew.fingerprint(&crew.readable)?;
         let mut watch = None;
         match &mut self.site {
@@ -105,9 +112,7 @@ impl Runner {
         self.kept.note(|record| {
             record.run.sandboxes.push(unknown);
             record.login_in_doubt = crew.settings.keys.login == Some(true);
-            if single {
-                record.credentials = readable;
-            }
+            record.readable = readable;
         })?;
         let node = Node {
             crew,
@@ -115,12 +120,17 @@ impl Runner {
             dispatch,
         };
         let turn = node.work(self.site.stage(), told);
-        self.seen.took_turn |= turn.is_ok();
+        self.seen.took_turn |= turn
+            .as_ref()
+            .err()
+            .is_none_or(|error| error.is::<CutShort>());
         self.seen
             .sweeps
             .extend(watch.map(Watch::finish).transpose()?.flatten());
         let turn = match turn {
             Ok(turn) => turn,
+            // It is left as a killed turn is.
+            Err(error) if error.is::<CutShort>() => return Err(error),
             Err(error) => {
                 self.kept.note(|record| {
                     record.run.sandboxes.pop();
@@ -244,10 +254,9 @@ impl Runner {
             };
             let mut turn = stockade_verdict::Turn::new(&task.id, tree, account.node);
             (turn.faults, turn.objections) = (account.faults, account.objections);
-            // A plan's next `advance` takes an interrupted turn again.
-            if mission.status() != Status::Running
-                || (planned && interrupt::fault().is_some() && !login_changed)
-            {
+            // A plan's next `advance` takes an interrupted turn again. No signal unsays a failure, though.
+            let is_void = interrupt::fault().is_some() && !login_changed && !objects(&turn.node);
+            if mission.status() != Status::Running || (planned && is_void) {
                 mission.release(dispatch);
             } else {
                 mission.finish(dispatch, turn)?;
@@ -266,4 +275,14 @@ impl Runner {
         }
         Ok(())
     }
+}
+
+/// Whether an agent submitted anything but one verdict that clears the work.
+fn objects(node: &NodeRecord) -> bool {
+    node.conflict.is_some()
+        || node.verdict.as_ref().is_some_and(|verdict| {
+            !verdict.done
+                || verdict.attention.is_some()
+                || verdict.items.iter().any(|item| !item.passed)
+        })
 }

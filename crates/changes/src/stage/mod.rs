@@ -9,7 +9,6 @@ mod seal;
 
 use std::path::{Path, PathBuf};
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Lock, Root};
 
@@ -17,7 +16,7 @@ pub use self::apply::{Applied, ApplyOptions};
 pub(crate) use self::borrow::Borrowed;
 pub use self::borrow::{Mounts, Overlay};
 pub use self::copy::{SetupCopy, Throwaway};
-use crate::error::{Error, Result, present};
+use crate::error::{Error, Result};
 use crate::options::Policy;
 use crate::pack::Pack;
 use crate::tree::{self, Tree};
@@ -30,7 +29,6 @@ use crate::{
 pub(crate) const INFO: &str = "stage.json";
 const PLAN: &str = "plan.json";
 const SEAL: &str = "candidate.json";
-const RECORD: &str = "record.json";
 const START_TREE: &str = "start.tree";
 const CANDIDATE_TREE: &str = "candidate.tree";
 /// The agent's tree as it was first written, which is the stat cache for sealing.
@@ -149,18 +147,6 @@ impl Stage {
         Ok(self.folder.path().join("records"))
     }
 
-    /// Keeps the caller's own record of the run, as JSON, in place of any earlier one.
-    pub fn set_record(&self, record: &impl Serialize) -> Result<()> {
-        stored::save(&self.folder, RECORD, record)
-    }
-
-    /// What [`set_record`](Self::set_record) kept.
-    pub fn record<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        present(self.folder.metadata(RECORD))?
-            .map(|_| stored::load(&self.folder, RECORD))
-            .transpose()
-    }
-
     /// What the last [`seal`](Self::seal) found.
     pub fn candidate(&self) -> Result<Candidate> {
         Ok(self.load_seal()?.candidate)
@@ -180,11 +166,10 @@ impl Stage {
             .map(|()| outcome)
     }
 
-    /// Sets [`StageOptions::allow_runner_edits`] for every later [`seal`](Self::seal), for an operator who
-    /// has reviewed such an edit.
-    pub fn allow_runner_edits(&mut self) -> Result<()> {
-        self.plan.options.allow_runner_edits = true;
-        stored::save(&self.folder, PLAN, &self.plan)
+    /// Overrides [`StageOptions::allow_runner_edits`] for each [`seal`](Self::seal) through this handle, for an
+    /// operator who has reviewed such an edit. It is not stored.
+    pub fn allow_runner_edits(&mut self, yes: bool) {
+        self.policy.allow_runner_edits = yes;
     }
 
     /// Drops the candidate and its outcome, for another turn on the agent's tree as it was left.

@@ -282,7 +282,7 @@ impl Stage {
         let runners = candidate
             .runner_edits
             .iter()
-            .filter(|_| !self.plan.options.allow_runner_edits);
+            .filter(|_| !self.policy.allow_runner_edits);
         let runners = runners.cloned().map(Some).collect();
         candidate.object(
             "frozen-changed",

@@ -237,7 +237,6 @@ fn the_store_keeps_finds_reopens_and_discards() {
     let (mut stage, candidate) = scene.turn(defaults(), "put one");
     let id = stage.id().to_owned();
     stage.conclude(&candidate, Outcome::Passed).unwrap();
-    stage.set_record(&["mine"]).unwrap();
     assert!(matches!(stage.mounts(), Err(Error::WrongStatus { .. })));
     assert!(matches!(store.discard(&id), Err(Error::Busy(_))));
     let listed: Vec<_> = store
@@ -256,7 +255,6 @@ fn the_store_keeps_finds_reopens_and_discards() {
     drop(stage);
 
     let mut stage = store.get(&store.latest(&scene.ws).unwrap()[..10]).unwrap();
-    assert_eq!(stage.record::<Vec<String>>().unwrap().unwrap(), ["mine"]);
     stage.reopen().unwrap();
     assert!(stage.apply(force()).is_err());
     sh(&stage.mounts().unwrap().source, "put two");

@@ -221,6 +221,29 @@ impl Terms {
     }
 }
 
+impl Source {
+    /// A [mistake](Self::mistake) on a line where a plan defines, or else names, this agent.
+    pub fn mistake_in_agent(&self, name: &str, message: impl Into<String>) -> Error {
+        let written = match Written::parse(self) {
+            Ok(written) => written,
+            Err(error) => return error,
+        };
+        let is_it = |agent: &Option<String>| agent.as_deref() == Some(name);
+        let path = if written.adapters.is_some_and(|all| all.contains_key(name)) {
+            format!("adapters/{name}")
+        } else if let Some(index) = written.tasks.iter().position(|task| is_it(&task.agent)) {
+            format!("tasks/{index}/agent")
+        } else if let Some(index) = written.judges.iter().position(|judge| is_it(&judge.agent)) {
+            format!("judges/{index}/agent")
+        } else if written.reviewer.is_some_and(|critic| is_it(&critic.agent)) {
+            "reviewer/agent".to_owned()
+        } else {
+            "agent".to_owned()
+        };
+        self.mistake(path, message)
+    }
+}
+
 impl Plan {
     /// Reads a plan that the operator wrote.
     ///

@@ -84,6 +84,12 @@ impl Source {
         })
     }
 
+    /// An error on the line of `path`, for a mistake that only the harness can find. The path is keys and
+    /// indices, such as `checks/0`.
+    pub fn mistake(&self, path: impl Into<String>, message: impl Into<String>) -> Error {
+        self.locate(Mistake(path.into(), message.into()))
+    }
+
     pub(crate) fn locate(&self, Mistake(path, message): Mistake) -> Error {
         let offset = if self.is_json() {
             json_offset(&self.text, &path)

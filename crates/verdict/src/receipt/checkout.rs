@@ -27,7 +27,7 @@ impl Checkout {
     /// [`ErrorKind::Io`].
     pub fn read(folder: impl AsRef<Path>) -> Result<Self, Error> {
         let folder = folder.as_ref();
-        let own = Snapshot::options().user_excludes().take(folder);
+        let own = Snapshot::options().user_excludes(true).take(folder);
         Ok(Self {
             folder: folder.to_owned(),
             own: own.map_err(|error| Error::io("read", folder, std::io::Error::other(error)))?,
