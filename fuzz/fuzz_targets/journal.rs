@@ -45,6 +45,9 @@ libfuzzer_sys::fuzz_target!(|script: &str| {
             _ => Ok(()),
         })
     }));
+    if stop.is_none() && model.has_no_conflict(&before) {
+        assert!(matches!(ended, Ok(Ok(()))), "{ended:?}");
+    }
     if let (Err(_), Some((old, new))) = (&ended, damage) {
         let journal = fs::read_to_string(world.join("store/journal")).unwrap();
         world.write("store/journal", journal.replacen(old, new, 1));
@@ -54,6 +57,8 @@ libfuzzer_sys::fuzz_target!(|script: &str| {
             if error.kind() == stockade_confine::ErrorKind::Journal {
                 assert_eq!(tree(root.path()), left);
             }
+        } else if !journal.contains(old) {
+            assert_eq!(tree(root.path()), before);
         }
     } else {
         let recovery = begin().unwrap().recovery().cloned();
@@ -101,6 +106,19 @@ impl Model {
         };
         self.wanted.insert(plain, node);
         Some(())
+    }
+
+    /// Whether each change is to a file, in folders that are there, so that a commit must succeed.
+    fn has_no_conflict(&self, tree: &Tree) -> bool {
+        let is_plain = |(path, node): (&PathBuf, &Option<Node>)| {
+            let parent = path.parent().filter(|it| *it != Path::new(""));
+            parent.is_none_or(|parent| tree.get(parent) == Some(&Node::Folder))
+                && match tree.get(path) {
+                    Some(found) => matches!(found, Node::File { .. }),
+                    None => node.is_some() && path.as_os_str().len() < 100,
+                }
+        };
+        self.pruned.is_empty() && self.wanted.iter().all(is_plain)
     }
 
     fn apply(self, mut tree: Tree) -> Tree {
