@@ -1,6 +1,9 @@
 //! Git's configuration syntax.
 
-use crate::{Error, Result, files::read_small};
+use crate::{
+    Error, Result,
+    files::{is_over, read_small},
+};
 use std::{
     ffi::{OsStr, OsString},
     os::unix::ffi::{OsStrExt, OsStringExt},
@@ -30,11 +33,7 @@ impl Config {
 
     pub(crate) fn add(&mut self, file: &Path, applies: &dyn Fn(&str) -> bool, home: Option<&Path>) {
         let text = read_small(file, MAX_BYTES);
-        if text.is_none()
-            && file
-                .metadata()
-                .is_ok_and(|found| found.is_file() && found.len() > MAX_BYTES)
-        {
+        if text.is_none() && is_over(file, MAX_BYTES) {
             self.cut_short = Some(file.to_owned());
         }
         for (key, value) in parse(&text.unwrap_or_default()) {

@@ -3,7 +3,10 @@
 pub(crate) mod config;
 pub(crate) mod index;
 
-use crate::{Error, Result, files::read_small};
+use crate::{
+    Error, Result,
+    files::{is_over, read_small},
+};
 use config::{Config, before_nul};
 use std::{
     ffi::OsStr,
@@ -31,10 +34,7 @@ fn pointer(file: &Path, prefix: &str) -> Option<PathBuf> {
 pub(crate) fn refuse_long_pointers(work_tree: &Path) -> Result<()> {
     let common = Folders::claimed_by(work_tree).map(|folders| folders.own.join("commondir"));
     for file in common.into_iter().chain([work_tree.join(".git")]) {
-        if file
-            .metadata()
-            .is_ok_and(|found| found.is_file() && found.len() > POINTER_BYTES)
-        {
+        if is_over(&file, POINTER_BYTES) {
             return Err(Error::refused(format!(
                 "{file:?} is over the limit of {POINTER_BYTES} bytes for a git pointer; leave only its path in it, or remove it"
             )));
