@@ -1,4 +1,4 @@
-use std::io::{ErrorKind, Read};
+use std::io::{BufRead, ErrorKind};
 
 use crate::{Error, Limits, Result};
 
@@ -79,16 +79,19 @@ impl Framer {
 
 /// Feeds `each` the frames of `reader` until it ends. A last line needs no newline.
 pub(crate) fn read_frames(
-    mut reader: impl Read,
+    mut reader: impl BufRead,
     limit: usize,
     mut each: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut framer = Framer::new(limit);
-    let mut chunk = vec![0; CHUNK];
     loop {
-        match reader.read(&mut chunk) {
-            Ok(0) => return framer.push(b"\n", each),
-            Ok(count) => framer.push(&chunk[..count], &mut each)?,
+        match reader.fill_buf() {
+            Ok([]) => return framer.push(b"\n", each),
+            Ok(chunk) => {
+                let count = chunk.len();
+                framer.push(chunk, &mut each)?;
+                reader.consume(count);
+            }
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error.into()),
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::link::{Hooks, Link, Owner, Signal, Waiter};
 use super::methods::client_methods;
 use super::ops::{Mailbox, Ops};
+use super::read_ahead::ReadAhead;
 use super::{ClientBuilder, Session, SessionConfig};
 use crate::frame::read_frames;
 use crate::{Error, Result, schema};
@@ -58,8 +59,8 @@ impl Client {
 impl ClientBuilder {
     /// Connects to the agent's stdout and stdin, and agrees on the protocol's version.
     ///
-    /// Each pipe gets a thread. One that is blocked in its pipe ends when the agent does, so end the agent once you
-    /// are done with it.
+    /// Each pipe gets a thread, and a third parses. One that is blocked in its pipe ends when the agent does, so end
+    /// the agent once you are done with it.
     pub fn connect(
         self,
         from_agent: impl Read + Send + 'static,
@@ -82,16 +83,17 @@ impl ClientBuilder {
             .name("acp-write".into())
             .spawn(move || write(&link, to_agent, &woken))?;
         let (link, mut listeners) = (owner.0.clone(), self.listeners);
-        let read = move || {
+        let from_agent = ReadAhead::start(from_agent)?;
+        let parse = move || {
             let ended = read_frames(from_agent, link.limits.frame, |frame| {
                 link.receive(frame, &mut listeners)
             });
             link.fail(ended.err().unwrap_or(Error::Closed));
         };
         thread::Builder::new()
-            .name("acp-read".into())
+            .name("acp-parse".into())
             .stack_size(8 << 20)
-            .spawn(read)?;
+            .spawn(parse)?;
         finish(Ops::initialize(owner, self.info)).map(Client)
     }
 }
