@@ -41,7 +41,7 @@ fn race(bench: &Bench, usual_messages: usize, bytes: usize) -> Result<Figures> {
     let mut sdk = Command::new(sibling("sdk-client")?);
     sdk.arg(agent.get_program()).args(agent.get_args());
     bench.race(
-        5,
+        15,
         &(messages, messages * bytes),
         || ours(&mut agent),
         || peer(&mut sdk),

@@ -6,7 +6,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use stockade_sandbox::{Host, Sandbox};
+use stockade_sandbox::{Backend, Host, Layer, Report, Sandbox};
 
 use super::{Growth, Row, Target, Unit};
 use crate::fixture::{
@@ -26,6 +26,7 @@ pub(super) fn rows() -> Vec<Row> {
     let resident = "Peak resident memory of `stockade run`";
     vec![
         run("run-cold", "Cold `stockade run`", "bubblewrap", cold).at_most(0.85),
+        run("run-plain", "The same", "A plain spawn", beside_plain_spawn),
         run(
             "run-toolchains",
             "The same, with toolchains and caches",
@@ -90,8 +91,33 @@ impl Operator {
 
     fn stockade(&self) -> Result<Command> {
         let mut command = self.command(&sibling("stockade")?);
-        command.args(["run", "--backend", "native", "--", TRUE]);
+        command.args(["run", "--", TRUE]);
         Ok(command)
+    }
+
+    /// Makes sure that what is timed has every layer, and that `program` works in it.
+    fn confirm(&self, bench: &Bench, program: &[&str]) -> Result<()> {
+        let file = new_folder(&bench.scratch)?.join("report");
+        let mut run = self.command(&sibling("stockade")?);
+        printed(
+            run.args(["run", "--report"])
+                .arg(&file)
+                .arg("--")
+                .args(program),
+        )?;
+        let report: Report = serde_json::from_slice(&std::fs::read(file)?)?;
+        let layers = [
+            Layer::PivotRoot,
+            Layer::NetworkNamespace,
+            Layer::Landlock,
+            Layer::Seccomp,
+        ];
+        ensure!(
+            report.backend == Backend::Native && layers.iter().all(|&layer| report.has(layer)),
+            "this host gives only {:?}",
+            report.layers
+        );
+        Ok(())
     }
 
     fn bubblewrap(&self) -> Result<Command> {
@@ -161,7 +187,21 @@ fn run_beside_bubblewrap(bench: &Bench, operator: &Operator) -> Result<Figures> 
 }
 
 fn cold(bench: &Bench) -> Result<Figures> {
-    run_beside_bubblewrap(bench, &Operator::new(bench)?)
+    let operator = Operator::new(bench)?;
+    operator.confirm(bench, &[TRUE])?;
+    run_beside_bubblewrap(bench, &operator)
+}
+
+fn beside_plain_spawn(bench: &Bench) -> Result<Figures> {
+    let operator = Operator::new(bench)?;
+    operator.confirm(bench, &[TRUE])?;
+    let (mut stockade, mut plain) = (operator.stockade()?, operator.command(TRUE.as_ref()));
+    bench.race(
+        ROUNDS,
+        &(),
+        || after_a_pause(|| succeed(&mut stockade)),
+        || after_a_pause(|| succeed(&mut plain)),
+    )
 }
 
 fn with_toolchains(bench: &Bench) -> Result<Figures> {
@@ -170,6 +210,7 @@ fn with_toolchains(bench: &Bench) -> Result<Figures> {
         variables: std::env::vars_os().chain([state]).collect(),
         ..Operator::new(bench)?
     };
+    operator.confirm(bench, &["cargo", "--version"])?;
     run_beside_bubblewrap(bench, &operator)
 }
 
@@ -178,6 +219,7 @@ fn in_many_files(bench: &Bench) -> Result<Figures> {
         workspace: Repository::get(bench)?.path,
         variables: plain_variables(&bench.scratch)?,
     };
+    operator.confirm(bench, &[TRUE])?;
     let (mut stockade, mut status) = (operator.stockade()?, git_status(&operator.workspace)?);
     // Either would print a change that it found.
     let figures = bench.race(
@@ -192,6 +234,7 @@ fn in_many_files(bench: &Bench) -> Result<Figures> {
 
 fn memory(bench: &Bench) -> Result<Figures> {
     let operator = Operator::new(bench)?;
+    operator.confirm(bench, &[TRUE])?;
     let peaks: Result<_> = (0..9).map(|_| operator.peak_of_run()).collect();
     let ours = median(peaks?);
     Ok(Figures {

@@ -82,7 +82,15 @@ fn unchanged(bench: &Bench) -> Result<Figures> {
     };
     let mut status = git_status(&top)?;
     let mut peer = || Ok(printed(&mut status)?.is_empty());
-    bench.race(15, &true, || Turn::time(ours), || Turn::time(&mut peer))
+    let figures = bench.race(15, &true, || Turn::time(ours), || Turn::time(&mut peer))?;
+
+    let edited = top.join("0/0/0.txt");
+    let content = fs::read(&edited)?;
+    fs::write(&edited, vec![b'!'; content.len()])?;
+    let overlooked = (ours()?, peer()?);
+    fs::write(&edited, content)?;
+    ensure!(overlooked == (false, false), "a side overlooked an edit");
+    Ok(figures)
 }
 
 /// No copy is removed before the run ends: ext4 is slow to reuse the inodes of files just deleted.
