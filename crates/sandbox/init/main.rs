@@ -18,6 +18,7 @@ mod channel;
 mod descendants;
 mod keeper;
 mod mounts;
+mod ownerless;
 mod remove;
 mod runtime;
 mod serve;

@@ -8,6 +8,7 @@ const EMPTY_PATH: usize = 0x1000;
 const RECURSIVE: usize = 0x8000;
 const NOSUID_NODEV: usize = 6;
 const READ_ONLY: u64 = 1;
+const PRIVATE: usize = 1 << 18;
 
 /// The folder that relative paths start from.
 pub struct Root(Option<Fd>);
@@ -18,7 +19,7 @@ impl Root {
     /// Mounts a tmpfs where it covers nothing that can be granted.
     pub fn fresh(options: &CStr) -> Result<Self> {
         const SPOT: &CStr = c"/proc/fs";
-        const ALL_PRIVATE: usize = 0x4000 | 1 << 18;
+        const ALL_PRIVATE: usize = 0x4000 | PRIVATE;
         mount(c"none", c"/", ALL_PRIVATE, c"")?;
         mount(c"tmpfs", SPOT, NOSUID_NODEV, options)?;
         Self::at(SPOT)
@@ -118,25 +119,16 @@ impl Root {
     }
 
     pub fn bind(&self, source: &CStr, target: &CStr, attributes: u64) -> Result<()> {
-        const CLONE: usize = 1;
-        const BOTH_EMPTY: usize = 0x44;
-        let (source, target) = (self.find(source)?, self.find(target)?);
-        let flags = CLONE | EMPTY_PATH | RECURSIVE | sys::O_CLOEXEC;
-        // SAFETY: the paths are C strings.
-        let tree = Fd::new(unsafe { syscall!(OPEN_TREE, source.0, c"".as_ptr(), flags) }?);
+        let tree = copy_tree(&self.find(source)?)?;
         restrict(tree.0, RECURSIVE, attributes)?;
+        self.attach(&tree, target)
+    }
+
+    pub fn attach(&self, tree: &Fd, target: &CStr) -> Result<()> {
+        const BOTH_EMPTY: usize = 0x44;
+        let (target, empty) = (self.find(target)?, c"".as_ptr());
         // SAFETY: the paths are C strings.
-        unsafe {
-            syscall!(
-                MOVE_MOUNT,
-                tree.0,
-                c"".as_ptr(),
-                target.0,
-                c"".as_ptr(),
-                BOTH_EMPTY
-            )
-        }
-        .map(drop)
+        unsafe { syscall!(MOVE_MOUNT, tree.0, empty, target.0, empty, BOTH_EMPTY) }.map(drop)
     }
 
     /// As `bind`, read-only, in one call for each entry in place of eight.
@@ -149,7 +141,7 @@ impl Root {
         }
         let top = self.find(top)?;
         restrict(top.0, RECURSIVE, READ_ONLY | NOSUID_NODEV as u64)?;
-        change(top.0, 0, [0, READ_ONLY])
+        change(top.0, 0, [0, READ_ONLY, 0, 0])
     }
 
     pub fn mount(&self, kind: &CStr, target: &CStr, flags: u64, options: &CStr) -> Result<()> {
@@ -185,6 +177,23 @@ impl Root {
     }
 }
 
+/// A copy of the mounts at and beneath a place, not yet mounted anywhere.
+pub fn copy_tree(source: &Fd) -> Result<Fd> {
+    const CLONE: usize = 1;
+    let flags = CLONE | EMPTY_PATH | RECURSIVE | sys::O_CLOEXEC;
+    // SAFETY: the path is a C string.
+    unsafe { syscall!(OPEN_TREE, source.0, c"".as_ptr(), flags) }.map(Fd::new)
+}
+
+/// Makes a copy of the host's mounts read-only, and has its owners pass through a namespace's map.
+pub fn map_owners(tree: &Fd, users: &Fd) -> Result<()> {
+    const ID_MAP: u64 = 1 << 20;
+    let attributes = READ_ONLY | NOSUID_NODEV as u64 | ID_MAP;
+    // The copy of a shared mount is shared too: what is mounted on it would appear on the host.
+    let private = PRIVATE as u64;
+    change(tree.0, RECURSIVE, [attributes, 0, private, users.0 as u64])
+}
+
 fn unless_present(result: Result) -> Result<()> {
     match result {
         Ok(_) | Err(sys::EEXIST) => Ok(()),
@@ -208,11 +217,11 @@ fn mount(kind: &CStr, target: &CStr, flags: usize, options: &CStr) -> Result<()>
 }
 
 fn restrict(mount: i32, flags: usize, attributes: u64) -> Result<()> {
-    change(mount, flags, [attributes, 0])
+    change(mount, flags, [attributes, 0, 0, 0])
 }
 
-fn change(mount: i32, flags: usize, [set, clear]: [u64; 2]) -> Result<()> {
-    let change = [set, clear, 0, 0];
+/// The change is attributes to set, attributes to clear, propagation and a user namespace.
+fn change(mount: i32, flags: usize, change: [u64; 4]) -> Result<()> {
     // SAFETY: the path is a C string, and four words are a mount_attr.
     unsafe {
         syscall!(

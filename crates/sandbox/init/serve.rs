@@ -12,7 +12,7 @@ pub fn run() -> ! {
             Err(_) => sys::exit(125),
         };
     // Commands are served only once a batch of steps has ended in confinement.
-    let mut confined = false;
+    let mut unfinished = Some(setup::Setup::NEW);
     while let Some([asked, changed]) = sys::poll([CONTROL, children.0], None) {
         if changed {
             sys::drain(&children);
@@ -21,9 +21,12 @@ pub fn run() -> ! {
         if !asked {
             continue;
         }
+        let confined = unfinished.is_none();
         match channel::receive_request(CONTROL) {
             None => break,
-            Some((request::STEPS, [extra, ..])) if !confined => confined = setup::run(extra),
+            Some((request::STEPS, [first, second, ..])) if !confined => {
+                unfinished = unfinished.and_then(|so_far| setup::run(so_far, [first, second]))
+            }
             Some((request::SPAWN, [Some(socket), Some(a), Some(b), Some(c)])) if confined => {
                 // A signal other than SIGCHLD tells keepers from the orphans that come to us.
                 match sys::fork(sys::SIGUSR1) {
@@ -32,8 +35,8 @@ pub fn run() -> ! {
                     Err(errno) => channel::send_failure(socket.0, stage::FORK, errno),
                 }
             }
-            Some((request::SOCKET_V4, [Some(answer), ..])) => send_socket(&answer, 2),
-            Some((request::SOCKET_V6, [Some(answer), ..])) => send_socket(&answer, 10),
+            Some((request::SOCKET_V4, [Some(answer), ..])) if confined => send_socket(&answer, 2),
+            Some((request::SOCKET_V6, [Some(answer), ..])) if confined => send_socket(&answer, 10),
             // Dropping its descriptors tells the asker.
             Some(_) => {}
         }

@@ -3,21 +3,28 @@
 use crate::CONTROL;
 use crate::channel::{self, Fields};
 use crate::mounts::Root;
+
 use crate::sys::{self, AT_FDCWD, Fd, Result, syscall};
 use crate::wire::{self, event, step, when};
 use core::ffi::CStr;
 
-/// Runs the batch on the control socket, and exits if a step fails. Returns whether the batch
-/// ended in a seccomp filter, which is always the last layer; only then is the sandbox ready.
-pub fn run(extra: Option<Fd>) -> bool {
+/// What the steps have made so far.
+pub struct Setup {
+    root: Root,
+
+    /// The descriptors that came with the batch.
+    sent: [Option<Fd>; 2],
+    /// Whether the step is only to be read past.
+    skipping: bool,
+}
+
+/// Runs the batch on the control socket, and exits if a step fails. Returns the setup unless the
+/// batch ended in a seccomp filter, which is always the last layer; only then is the sandbox ready.
+pub fn run(mut setup: Setup, sent: [Option<Fd>; 2]) -> Option<Setup> {
     let Ok(mut fields) = Fields::receive(CONTROL) else {
         sys::exit(125)
     };
-    let mut setup = Setup {
-        root: Root::NONE,
-        extra: extra.unwrap_or(Fd(-1)),
-        skipping: false,
-    };
+    setup.sent = sent;
     // SAFETY: takes a number.
     let umask = unsafe { syscall!(UMASK, 0) }.unwrap_or(0o022);
     let (mut last, mut fell_back) = (0, false);
@@ -42,24 +49,28 @@ pub fn run(extra: Option<Fd>) -> bool {
     // SAFETY: takes a number.
     let _ = unsafe { syscall!(UMASK, umask) };
     if last != step::SECCOMP {
-        return false;
+        return Some(setup);
     }
     let Ok(root) = sys::open(AT_FDCWD, c"/", sys::O_PATH, 0) else {
         sys::exit(125)
     };
     channel::send_with(CONTROL, event::READY, &root);
-    true
-}
-
-struct Setup {
-    root: Root,
-    /// The descriptor that came with the batch.
-    extra: Fd,
-    /// Whether the step is only to be read past.
-    skipping: bool,
+    None
 }
 
 impl Setup {
+    pub const NEW: Self = Self {
+        root: Root::NONE,
+
+        sent: [None, None],
+        skipping: false,
+    };
+
+    /// The first descriptor that came with the batch.
+    fn extra(&self) -> i32 {
+        self.sent[0].as_ref().map_or(-1, |extra| extra.0)
+    }
+
     fn step(&mut self, kind: u64, fields: &mut Fields, umask: usize) -> Result<()> {
         let root = &self.root;
         match kind {
@@ -104,10 +115,14 @@ impl Setup {
                 unsafe { syscall!(SETHOSTNAME, name.as_ptr(), name.len()) }.map(drop)
             }
             step::LOOPBACK => loopback(),
+            step::ATTACH => {
+                let tree = self.sent.iter().flatten().last().ok_or(sys::EINVAL)?;
+                root.attach(tree, fields.string())
+            }
             step::ALLOW => self.allow(fields.string(), fields.number()),
             step::DROP_PRIVILEGE => drop_privilege(),
             // SAFETY: takes numbers.
-            step::LANDLOCK => unsafe { syscall!(LANDLOCK_RESTRICT_SELF, self.extra.0) }.map(drop),
+            step::LANDLOCK => unsafe { syscall!(LANDLOCK_RESTRICT_SELF, self.extra()) }.map(drop),
             step::SECCOMP => seccomp(fields.bytes()),
             step::EXEC => self.execute(fields.vector()?, umask),
             _ => Err(sys::EINVAL),
@@ -128,7 +143,7 @@ impl Setup {
         unsafe {
             syscall!(
                 LANDLOCK_ADD_RULE,
-                self.extra.0,
+                self.extra(),
                 PATH_BENEATH,
                 &raw const rule
             )
@@ -138,7 +153,7 @@ impl Setup {
 
     /// Becomes bubblewrap, which starts this program again inside.
     fn execute(&self, arguments: &[usize], umask: usize) -> Result<()> {
-        sys::duplicate(self.extra.0, 2)?;
+        sys::duplicate(self.extra(), 2)?;
         let program = sys::open(AT_FDCWD, c"/proc/self/exe", sys::O_PATH, 0)?;
         // That number is taken by now, so the two differ.
         sys::duplicate(program.0, wire::PROGRAM_FD)?;

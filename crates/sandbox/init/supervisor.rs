@@ -4,10 +4,10 @@
 use crate::channel::{self, Fields};
 use crate::sys::{self, Deadline, Fd, syscall};
 use crate::wire::{event, stage};
-use crate::{CONTROL, descendants, remove, serve};
+use crate::{CONTROL, descendants, ownerless, remove, serve};
 
 /// The socket whose other end the owner holds for as long as it wants the sandbox. Its message:
-/// clone flags, deadline, cgroups to join, cgroups to remove, trees to remove.
+/// clone flags, whether to copy `/etc`, deadline, cgroups to join, cgroups to remove, trees to remove.
 const LIFELINE: i32 = 1;
 
 pub fn run() -> ! {
@@ -20,6 +20,7 @@ pub fn run() -> ! {
         sys::exit(125)
     };
     let flags = orders.number() as usize;
+    let copies_settings = orders.number() != 0;
     let deadline = Deadline::after(orders.number());
     let (join, cgroups, trees) = (orders.strings(), orders.strings(), orders.strings());
 
@@ -27,6 +28,7 @@ pub fn run() -> ! {
     // SAFETY: both take numbers.
     let owner = unsafe { syscall!(GETPPID).and_then(|pid| syscall!(PIDFD_OPEN, pid)) }
         .map_or(Fd(-1), Fd::new);
+    let settings = copies_settings.then(ownerless::settings);
     let started = sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1)
         .and_then(|_| sys::child_events())
         .and_then(|children| Ok((children, sys::fork(flags | sys::SIGCHLD)?)));
@@ -35,6 +37,10 @@ pub fn run() -> ! {
         Ok((_, 0)) => become_init(join),
         Ok((children, init)) => {
             sys::close(CONTROL);
+            match settings {
+                Some(Ok(tree)) => channel::send_with(LIFELINE, event::FORKED, &tree),
+                _ => channel::send(LIFELINE, [event::FORKED, 0, 0, 0]),
+            }
             watch(init, &owner, &children, deadline);
         }
     }

@@ -67,6 +67,8 @@ pub enum Layer {
     CgroupNamespace,
     /// The host's root is detached.
     PivotRoot,
+    /// No file in `/etc` belongs to the sandbox's user, though root started it.
+    OwnerlessSettings,
     /// An init reaps orphans and ends every descendant.
     Init,
     /// No capability in any set.

@@ -39,6 +39,8 @@ pub(crate) mod event {
     pub(crate) const SOCKET: u64 = 8;
     /// The supervisor has ended every process of the sandbox.
     pub(crate) const ENDED: u64 = 9;
+    /// The supervisor has started the init. May carry a copy of `/etc` without owners.
+    pub(crate) const FORKED: u64 = 10;
 }
 
 /// Where a failure happened, when it was not in a step.
@@ -54,7 +56,7 @@ pub(crate) mod stage {
 
 /// The first byte of a request to the init. Its descriptors come with it.
 pub(crate) mod request {
-    /// A message of steps follows. May carry a Landlock ruleset.
+    /// A message of steps follows. May carry a Landlock ruleset, and then a tree of mounts.
     pub(crate) const STEPS: u8 = 1;
     /// Carries the command's socket and its standard streams. On that socket follows a message:
     /// deadline, terminal, rlimits, folder, program paths, arguments, environment. After it, each
@@ -108,6 +110,8 @@ pub(crate) mod step {
     /// Bind read-only on entries of a file system of our own, whose paths nobody else can change:
     /// its mount point, and a list of source, target, source, target...
     pub(crate) const COVER: u64 = 19;
+    /// Mount the tree that was sent: target.
+    pub(crate) const ATTACH: u64 = 20;
 }
 
 /// When a step runs, and what its failure means.

@@ -15,6 +15,41 @@ pub(super) fn relative(path: &Path) -> PathBuf {
     path.strip_prefix("/").unwrap_or(path).to_owned()
 }
 
+/// Holds what is mounted elsewhere, and is covered at the end.
+fn backstage() -> PathBuf {
+    relative(Path::new(OWN_FOLDER)).join("mounts")
+}
+
+/// What is mounted over a folder or a file to mask it.
+fn masking(dir: bool) -> PathBuf {
+    backstage().join(if dir { "blank" } else { "mask" })
+}
+
+fn mount_proc(target: PathBuf) -> Step {
+    Step::Mount {
+        kind: "proc",
+        target,
+        flags: libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC,
+        options: "",
+    }
+}
+
+/// Mounts `/proc` and covers its entries. No policy has a say in it, so it can go before the plan.
+pub(super) fn proc(covers: Vec<(PathBuf, Kind)>) -> Script {
+    let (top, mut creations) = (PathBuf::from("proc"), Creations::with_masks());
+    creations.dir(&top, 0o755);
+    let mut script = creations.script;
+    script.push(mount_proc(top.clone()));
+    let pair = |(path, kind): &(PathBuf, Kind)| match kind {
+        Kind::ProcReadOnly => [relative(path), relative(path)],
+        _ => [masking(matches!(kind, Kind::Blank)), relative(path)],
+    };
+    if !covers.is_empty() {
+        script.push(Step::Cover(top, covers.iter().flat_map(pair).collect()));
+    }
+    script
+}
+
 /// Files and folders to create, each after its parents.
 #[derive(Default)]
 pub(super) struct Creations {
@@ -23,6 +58,13 @@ pub(super) struct Creations {
 }
 
 impl Creations {
+    fn with_masks() -> Self {
+        let mut creations = Self::default();
+        creations.dir(&masking(true), 0o555);
+        creations.file(&masking(false), Generated::default());
+        creations
+    }
+
     /// Says that a host folder needs no creating.
     pub(super) fn exists(&mut self, folder: &Path) {
         self.folders.insert(folder.to_owned());
@@ -64,8 +106,7 @@ pub(super) struct Layout<'a> {
     pub(super) creations: Creations,
     pub(super) mounts: Script,
     view: &'a View,
-    /// Holds what is mounted elsewhere, and is covered at the end.
-    backstage: PathBuf,
+
     /// Where the content of each empty folder really is.
     backing: BTreeMap<&'a Path, PathBuf>,
     count: usize,
@@ -73,38 +114,26 @@ pub(super) struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub(super) fn new(plan: &'a Plan) -> Self {
-        let backstage = relative(Path::new(OWN_FOLDER)).join("mounts");
         let mut layout = Self {
-            creations: Creations::default(),
+            creations: Creations::with_masks(),
             mounts: Script::default(),
             view: &plan.view,
-            backstage,
             backing: BTreeMap::new(),
             count: 0,
         };
-        layout.creations.dir(&layout.masking(true), 0o555);
-        layout
-            .creations
-            .file(&layout.masking(false), Generated::default());
         for (path, entry) in plan.view.iter() {
-            layout.place(path, entry);
+            if !(plan.given.proc && matches!(entry.kind, Kind::Proc)) {
+                layout.place(path, entry);
+            }
         }
         layout.pin(plan);
-        layout.bind(
-            layout.masking(true),
-            layout.backstage.clone(),
-            Mode::ReadOnly,
-        );
+        layout.bind(masking(true), backstage(), Mode::ReadOnly);
         layout
-    }
-
-    fn masking(&self, dir: bool) -> PathBuf {
-        self.backstage.join(if dir { "blank" } else { "mask" })
     }
 
     fn spare(&mut self) -> PathBuf {
         self.count += 1;
-        self.backstage.join(self.count.to_string())
+        backstage().join(self.count.to_string())
     }
 
     fn spare_dir(&mut self) -> PathBuf {
@@ -183,7 +212,11 @@ impl<'a> Layout<'a> {
             (Kind::Scratch | Kind::Blank, _) => self.place_empty_folder(path, entry, &site),
             (Kind::Mask, _) => {
                 self.mount_point(&site, false);
-                self.bind(self.masking(false), target, Mode::ReadOnly);
+                self.bind(masking(false), target, Mode::ReadOnly);
+            }
+            (Kind::Host { .. }, _) if entry.rule == Rule::Ownerless => {
+                self.mount_point(&site, true);
+                self.mounts.push(Step::Attach(target));
             }
             (Kind::Host { source, grant, dir }, _) => {
                 self.mount_point(&site, *dir);
@@ -207,12 +240,7 @@ impl<'a> Layout<'a> {
             }
             (Kind::Proc, _) => {
                 self.mount_point(&site, true);
-                self.mounts.push(Step::Mount {
-                    kind: "proc",
-                    target,
-                    flags: libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC,
-                    options: "",
-                });
+                self.mounts.push(mount_proc(target));
             }
             (Kind::ProcReadOnly, _) => self.bind(target.clone(), target, Mode::ReadOnly),
             (Kind::Terminals, _) => {
@@ -247,7 +275,7 @@ impl<'a> Layout<'a> {
                 if writable || self.view.beneath(path).next().is_some() {
                     self.spare_dir()
                 } else {
-                    self.masking(true)
+                    masking(true)
                 }
             }
         };
@@ -335,7 +363,7 @@ impl<'a> Layout<'a> {
                 self.bind(source.clone(), copy.clone(), Mode::ReadOnly);
                 copy
             });
-            self.bind(self.masking(*dir), rebase(path, top, copy), Mode::ReadOnly);
+            self.bind(masking(*dir), rebase(path, top, copy), Mode::ReadOnly);
         }
     }
 }

@@ -16,7 +16,7 @@ use crate::{
     Backend, Error, ErrorKind, Explanation, Host, Network, Note, Policy, Report, Result,
     engine::{Folder, Started, Workspace},
     error::During,
-    plan::Plan,
+    plan::{Given, Plan, proc_covers},
     sys,
 };
 use cgroup::Cgroups;
@@ -40,7 +40,11 @@ pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Expla
     if !mounts {
         mountless::check(policy, sys::landlock_abi())?;
     }
-    Plan::new(policy, host, true)?.explain(policy, path, mounts)
+    let given = Given {
+        sockets_scoped: true,
+        ..Given::default()
+    };
+    Plan::new(policy, host, given)?.explain(policy, path, mounts)
 }
 
 /// A policy that grants nothing, with which only the host can keep a backend from starting.
@@ -156,20 +160,35 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         root: None,
         has_network: backend != Backend::Landlock || policy.network == Network::Host,
     };
+    let native = backend == Backend::Native;
     running.supervisor.order(
         namespaces,
+        native && native::may_disown(policy),
         policy.limits.timeout,
         &running.cgroups,
         running.scratch.as_ref().map(ScratchFolder::path),
     )?;
-    if backend == Backend::Native {
-        // Making a network namespace takes about as long as making the plan.
+    if native {
         running.supervisor.send(native::prelude(policy), None);
     }
+    // In a virtual machine the supervisor tends to share this thread's core, though another is idle.
+    // Without this wait it would start the init only once the plan is made.
+    let mut settings = running.supervisor.await_fork();
+    if native {
+        running.supervisor.send(layout::proc(proc_covers()?), None);
+    }
 
-    let sockets_scoped =
-        backend == Backend::Landlock || landlock_abi >= rules::PATH_SOCKETS && !policy.nested;
-    let plan = Plan::new(policy, host, sockets_scoped)?;
+    let mut given = Given {
+        sockets_scoped: backend == Backend::Landlock
+            || landlock_abi >= rules::PATH_SOCKETS && !policy.nested,
+        ownerless_settings: settings.is_some(),
+        proc: native,
+    };
+    let mut plan = Plan::new(policy, host, given)?;
+    if given.ownerless_settings && !plan.fits_ownerless_settings() {
+        (settings, given.ownerless_settings) = (None, false);
+        plan = Plan::new(policy, host, given)?;
+    }
     for folder in &plan.missing_folders {
         DirBuilder::new()
             .recursive(true)
@@ -190,7 +209,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         setup.plan.hints(backend != Backend::Landlock),
     );
     let root = match backend {
-        Backend::Native => native::set_up(&mut setup)?,
+        Backend::Native => native::set_up(&mut setup, settings)?,
         Backend::Bwrap => bwrap::set_up(&mut setup)?,
         _ => mountless::set_up(&mut setup)?,
     };

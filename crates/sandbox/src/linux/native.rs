@@ -4,7 +4,7 @@ use super::{
     Setup,
     layout::Layout,
     rules::{self, Rules},
-    script::{Mode, Script, Step},
+    script::{Script, Step},
     seccomp::{self, Needs},
 };
 use crate::{
@@ -15,7 +15,10 @@ use crate::{
     },
 };
 use landlock::AccessFs;
-use rustix::process::{getegid, geteuid};
+use rustix::{
+    process::{getegid, geteuid},
+    thread::{CapabilitySet, capabilities},
+};
 use std::{os::fd::OwnedFd, path::Path};
 
 /// The namespaces that the init is born into. It makes the rest itself, once it is in its cgroup.
@@ -34,26 +37,17 @@ pub(super) fn prelude(policy: &Policy) -> Script {
         "/proc/self/gid_map",
         format!("{} {} 1", user.gid, getegid().as_raw()),
     ));
-    let network = if policy.network == Network::None {
-        libc::CLONE_NEWNET
-    } else {
-        0
-    };
+    let offline = policy.network == Network::None;
+    let network = if offline { libc::CLONE_NEWNET } else { 0 };
     script.push(Step::Unshare(
         network | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | libc::CLONE_NEWCGROUP,
     ));
     script.push(Step::Hostname(HOSTNAME));
-    if policy.network == Network::None {
+    if offline {
         script.push(Step::Loopback);
     }
-    script
-}
-
-pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
-    let mut script = Script::default();
     // Empty files take memory too, so their number is bounded with the size.
-    let size = setup
-        .policy
+    let size = policy
         .limits
         .scratch
         .map(|bytes| format!(",size={bytes},nr_inodes={}", bytes / 1024));
@@ -61,12 +55,32 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
         "mode=0755{}",
         size.unwrap_or_default()
     )));
+    script
+}
+
+/// Whether to ask for a copy of `/etc` without owners. It takes a privilege that root lacks in most containers.
+pub(super) fn may_disown(policy: &Policy) -> bool {
+    policy.rootfs.is_none()
+        && geteuid().is_root()
+        && capabilities(None).is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
+}
+
+/// `settings` is that copy, if the plan counts on it.
+pub(super) fn set_up(setup: &mut Setup<'_>, settings: Option<OwnedFd>) -> Result<OwnedFd> {
+    let mut script = Script::default();
     let layout = Layout::new(&setup.plan);
     script.append(layout.creations.script);
-    script.append(with_proc_covered_at_once(layout.mounts));
+    script.append(layout.mounts);
+
     script.push(Step::Pivot);
+    if settings.is_some() {
+        setup.report.layers.push(Layer::OwnerlessSettings);
+    }
     let ruleset = confine(setup, &mut script)?;
-    setup.running.supervisor.send(script, ruleset);
+    setup
+        .running
+        .supervisor
+        .send(script, ruleset.into_iter().chain(settings));
     let (root, skipped) = setup.running.supervisor.ready()?;
     for why in skipped {
         setup.report.notes.push(Note::new(
@@ -75,36 +89,6 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
         ));
     }
     Ok(root)
-}
-
-/// Root's sandbox has a mount on each entry of `/proc`. Those that directly follow its own become one step.
-fn with_proc_covered_at_once(mounts: Script) -> Script {
-    let mut script = Script::default();
-    let mut steps = mounts.0.into_iter().peekable();
-    while let Some((when, step)) = steps.next() {
-        let top = match &step {
-            Step::Mount {
-                kind: "proc",
-                target,
-                ..
-            } => Some(target.clone()),
-            _ => None,
-        };
-        script.0.push((when, step));
-        let Some(top) = top else { continue };
-        let is_cover = |(_, step): &(_, Step)| {
-            matches!(step, Step::Bind { source, target, mode: Mode::ReadOnly }
-                if source.is_relative() && target.parent() == Some(&top))
-        };
-        let mut paths = Vec::new();
-        while let Some((_, Step::Bind { source, target, .. })) = steps.next_if(is_cover) {
-            paths.extend([source, target]);
-        }
-        if !paths.is_empty() {
-            script.push(Step::Cover(top, paths));
-        }
-    }
-    script
 }
 
 /// Adds the steps that follow the mounts, and says what they and the namespaces enforce.

@@ -100,6 +100,7 @@ pub(super) enum Step {
     },
     /// A mount point, and pairs of source and target.
     Cover(PathBuf, Vec<PathBuf>),
+    Attach(PathBuf),
     Pivot,
     Loopback,
     Hostname(&'static str),
@@ -163,6 +164,7 @@ impl Step {
             Self::Overlay { .. } => step::OVERLAY,
             Self::Cover(..) => step::COVER,
             Self::Pivot => step::PIVOT,
+            Self::Attach(_) => step::ATTACH,
             Self::Loopback => step::LOOPBACK,
             Self::Hostname(_) => step::HOSTNAME,
             Self::Allow(..) => step::ALLOW,
@@ -181,7 +183,7 @@ impl Step {
             Self::Unshare(flags) => message.number(*flags as u64),
             Self::Write(path, text) => message.string(path).string(text),
             Self::NewRoot(options) => message.string(options),
-            Self::UseRoot(path) => message.string(path),
+            Self::UseRoot(path) | Self::Attach(path) => message.string(path),
             Self::Dir(path, mode) => message.parent_and_name(path).number((*mode).into()),
             Self::File(path, file) => {
                 message
@@ -245,7 +247,7 @@ impl fmt::Display for Step {
             Self::Dir(path, _) | Self::File(path, _) | Self::Link(path, _) => {
                 write!(formatter, "create {:?}", shown(path))
             }
-            Self::Bind { target, .. } | Self::Mount { target, .. } => {
+            Self::Bind { target, .. } | Self::Mount { target, .. } | Self::Attach(target) => {
                 write!(formatter, "mount {:?}", shown(target))
             }
             Self::Overlay { target, .. } => {

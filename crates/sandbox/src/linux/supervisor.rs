@@ -138,10 +138,11 @@ impl Supervisor {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Has the supervisor start the init in new namespaces.
+    /// Has the supervisor start the init in new namespaces. Call [`Self::await_fork`] next.
     pub(super) fn order(
         &self,
         namespaces: libc::c_int,
+        copies_settings: bool,
         timeout: Option<Duration>,
         cgroups: &Cgroups,
         scratch: Option<&Path>,
@@ -154,6 +155,7 @@ impl Supervisor {
         let mut message = Message::new();
         message
             .number(namespaces as u64)
+            .number(copies_settings.into())
             .timeout(timeout)
             .strings(&cgroups.members)
             .strings(&cgroups.made)
@@ -163,12 +165,23 @@ impl Supervisor {
             .during("reach the sandbox's supervisor")
     }
 
-    /// Sends steps. If the init has failed, [`Self::ready`] says why.
-    pub(super) fn send(&mut self, script: Script, extra: Option<OwnedFd>) {
-        if self
-            .request(request::STEPS, extra.as_ref().map(AsFd::as_fd).as_slice())
-            .is_ok()
-        {
+    /// Waits until the supervisor has carried out the order; [`Self::ready`] says if it failed. Returns
+    /// the copy of `/etc` without owners, if that was ordered and this host can make one.
+    pub(super) fn await_fork(&self) -> Option<OwnedFd> {
+        loop {
+            match receive(&self.lifeline).ok()?? {
+                ([event::STARTED, ..], _) => {}
+                ([event::FORKED, ..], tree) => return tree,
+                _ => return None,
+            }
+        }
+    }
+
+    /// Sends steps, and the descriptors that they use. If the init has failed, [`Self::ready`] says why.
+    pub(super) fn send(&mut self, script: Script, used: impl IntoIterator<Item = OwnedFd>) {
+        let used: Vec<_> = used.into_iter().collect();
+        let used: Vec<_> = used.iter().map(AsFd::as_fd).collect();
+        if self.request(request::STEPS, &used).is_ok() {
             let _ = (&self.control).write_all(script.encode(self.sent.0.len()).finish());
         }
         self.sent.append(script);

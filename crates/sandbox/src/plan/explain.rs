@@ -177,7 +177,7 @@ impl Plan {
             Some("leave that out".to_owned()),
         );
         match &entry.rule {
-            Rule::System => (format!("{at} is a system tree"), writable),
+            Rule::System | Rule::Ownerless => (format!("{at} is a system tree"), writable),
             Rule::Image => (
                 format!("{at} comes from the --rootfs image"),
                 subject.grant(),

@@ -22,14 +22,27 @@ use std::{
 };
 use view::{Kind, Rule, View};
 
+pub(crate) use root_only::proc_covers;
 pub(crate) use system::{HOSTNAME, User};
 
 /// The sandbox's own settings files are here.
 pub(crate) const OWN_FOLDER: &str = "/.stockade";
 
+/// What the kernel or the backend sees to, so that the plan need not.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Given {
+    /// The host's path sockets are out of reach.
+    pub(crate) sockets_scoped: bool,
+    /// No file in `/etc` belongs to the sandbox's user. Check [`Plan::fits_ownerless_settings`].
+    pub(crate) ownerless_settings: bool,
+    /// `/proc` is mounted, with [`proc_covers`] on it.
+    pub(crate) proc: bool,
+}
+
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(crate) view: View,
+    pub(crate) given: Given,
     /// Paths that cannot be renamed, removed or replaced, and whether each is a folder.
     pub(crate) pins: BTreeMap<PathBuf, bool>,
     /// What every command's environment starts from.
@@ -55,10 +68,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Reads the host and changes nothing. `sockets_scoped` says whether the kernel will keep the
-    /// host's path sockets out of reach by itself.
-    pub(crate) fn new(policy: &Policy, host: &Host, sockets_scoped: bool) -> Result<Self> {
-        let mut plan = Self::default();
+    /// Reads the host and changes nothing.
+    pub(crate) fn new(policy: &Policy, host: &Host, given: Given) -> Result<Self> {
+        let mut plan = Self {
+            given,
+            ..Self::default()
+        };
         let grants = plan.resolve_grants(policy, host)?;
         plan.add_system(policy, host)?;
         plan.add_home(policy, host)?;
@@ -69,7 +84,7 @@ impl Plan {
         plan.add_grants(policy, grants)?;
         plan.mask_private(policy, host)?;
         plan.guard_workspace(policy, host)?;
-        if !sockets_scoped {
+        if !given.sockets_scoped {
             plan.mask_host_sockets();
         }
         plan.add_git_config();
@@ -112,6 +127,8 @@ impl Plan {
 
     /// Resolves a path unless a sandbox could have chosen where it leads, or what is there.
     fn resolve_trusted(&self, path: &Path) -> Option<Resolved> {
+        // Most of the paths that are tried are missing, which one call can tell.
+        path.symlink_metadata().ok()?;
         let resolved = crate::files::resolve(path);
         let swayed = resolved
             .links

@@ -1,7 +1,7 @@
 //! The system's trees, and the sandbox's own `/proc`, `/dev` and user.
 
 use super::{
-    Plan, root_only,
+    Plan, proc_covers,
     view::{Grant, Kind, Rule},
 };
 use crate::{
@@ -10,11 +10,7 @@ use crate::{
     files::{entries, read_text, resolve},
     host::DEFAULT_PATH,
 };
-use std::{
-    env, fs,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::Path,
-};
+use std::{env, fs, os::unix::fs::MetadataExt, path::Path};
 
 pub(crate) const HOSTNAME: &str = "stockade";
 
@@ -92,8 +88,10 @@ impl Plan {
             self.view.offer(&resolve(Path::new(path)), Rule::System);
         }
         self.view.insert("/proc", Kind::Proc, Rule::Own);
-        if user.for_root {
-            self.cover_proc()?;
+        if !self.given.proc {
+            for (path, kind) in proc_covers()? {
+                self.view.insert(path, kind, Rule::RootOnly);
+            }
         }
         self.add_devices();
         for path in ["/tmp", "/var/tmp", "/dev/shm"] {
@@ -132,14 +130,12 @@ impl Plan {
         }
         self.mask_system_credentials();
         if user.for_root {
-            let tops = ["/etc", "/usr/local/etc"].map(|top| resolve(Path::new(top)).path);
-            for (path, dir) in root_only::find(tops.into()) {
-                self.view.remove_beneath(&path, |_| true);
-                self.view.insert(path, Kind::masking(dir), Rule::RootOnly);
-            }
+            self.hide_root_only();
         } else {
             // Root could read everything here, so it gets only what PATH reaches.
             self.view.offer(&resolve(Path::new("/opt")), Rule::System);
+        }
+        if !user.for_root || self.given.ownerless_settings {
             self.copy_ssh_settings();
         }
         let path = env::join_paths(host.search_path()).unwrap_or_default();
@@ -161,35 +157,6 @@ impl Plan {
                 self.view.insert(path, Kind::file(text), Rule::Own);
             }
         }
-    }
-
-    /// Root needs no capability to write `/proc/sys`, or to change the mode of the host's entries.
-    fn cover_proc(&mut self) -> Result<()> {
-        for entry in fs::read_dir("/proc").during("list /proc")?.flatten() {
-            let name = entry.file_name();
-            if name.as_bytes().iter().all(u8::is_ascii_digit) {
-                // The kernel lists processes last.
-                break;
-            }
-            let Some(found) = entry.metadata().ok().filter(|found| !found.is_symlink()) else {
-                continue;
-            };
-            let harmless = if found.is_dir() {
-                name == "sys"
-            } else {
-                found.mode() & 0o004 != 0
-            };
-            self.view.insert(
-                entry.path(),
-                if harmless {
-                    Kind::ProcReadOnly
-                } else {
-                    Kind::masking(found.is_dir())
-                },
-                Rule::RootOnly,
-            );
-        }
-        Ok(())
     }
 
     fn add_devices(&mut self) {

@@ -223,7 +223,7 @@ impl Search<'_> {
             .plan
             .view
             .governing(&folder.path)
-            .is_some_and(|(_, entry)| entry.rule == Rule::System);
+            .is_some_and(|(_, entry)| matches!(entry.rule, Rule::System | Rule::Ownerless));
         if !in_system && !self.visited.contains(&folder.path) {
             self.surroundings(&folder.path);
         }

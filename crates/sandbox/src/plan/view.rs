@@ -75,6 +75,8 @@ impl Kind {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Rule {
     System,
+    /// A system tree in which no file belongs to the sandbox's user.
+    Ownerless,
     Image,
     /// The sandbox's own `/dev`, `/proc`, temporary folders and settings.
     Own,

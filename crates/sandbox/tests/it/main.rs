@@ -14,6 +14,7 @@ mod mistakes;
 mod no_shell;
 mod ordinary_work;
 mod policy;
+mod root_settings;
 mod settings;
 mod support;
 mod survivors;

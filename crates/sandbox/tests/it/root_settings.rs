@@ -1,0 +1,96 @@
+//! What root's sandbox sees of `/etc`. Each test runs again as root, on a decoy of it.
+
+use crate::support::*;
+use std::{fs, path::Path};
+use stockade_sandbox::{Backend, Layer};
+
+/// Runs `test` where `/etc` is a decoy on a shared mount, and tells it whether the kernel can take
+/// the owners off that mount.
+fn on_a_decoy(backends: &[Backend], test: impl Fn(&mut Operator, bool)) {
+    if let Some(mappable) = inner() {
+        return on(backends, |operator| {
+            test(operator, mappable == "true" && operator.is(Backend::Native))
+        });
+    }
+    on(NATIVE, |operator| {
+        let kind = operator.outside(&format!(
+            "mkdir -p etc/open && cd etc && chmod 755 . open && touch passwd group hosts && echo open > open/file
+             umask 077 && mkdir closed && echo {SECRET} | tee key open/key closed/key > ordinary
+             stat -f -c %T ."
+        ));
+        if is_root() {
+            // The sandbox's user has this number.
+            operator.outside("chown 1000:1000 etc/ordinary");
+        }
+        let plant = format!(
+            "mount --bind {}/etc /etc && mount --make-shared /etc && exec \"$@\"",
+            text(&operator.project)
+        );
+        let private = if is_root() { "-m" } else { "-Urm" };
+        let mappable = is_root() && ["ext2/ext3", "xfs", "btrfs"].contains(&kind.as_str());
+        let wrapper = ["unshare", private, "sh", "-c", &plant, "sh"];
+        passes(again(&wrapper, &mappable.to_string()))
+    });
+}
+
+fn plant_closed(path: &str, content: &str) {
+    use std::os::unix::fs::PermissionsExt;
+    write("/etc/new", content);
+    fs::set_permissions("/etc/new", fs::Permissions::from_mode(0o600)).unwrap();
+    fs::create_dir_all(Path::new(path).parent().unwrap()).unwrap();
+    fs::rename("/etc/new", path).unwrap();
+}
+
+#[test]
+fn host_hidden_root_reads_in_etc_what_an_ordinary_user_can() {
+    on_a_decoy(CONFINING, |operator, mappable| {
+        let mounts = read("/proc/self/mountinfo");
+        let sandbox = operator.start();
+        assert_eq!(sandbox.ok("cat /etc/open/file"), "open");
+        sandbox.keeps_secret("cat /etc/key /etc/open/key /etc/closed/key /etc/ordinary");
+        sandbox.fails("echo changed > /etc/open/file");
+        assert_eq!(read("/proc/self/mountinfo"), mounts);
+
+        let ownerless = sandbox.report().has(Layer::OwnerlessSettings);
+        assert!(ownerless || !mappable);
+        if ownerless {
+            // As `passwd` replaces a file, which would lift a mask.
+            plant_closed("/etc/key", SECRET);
+            sandbox.keeps_secret("cat /etc/key");
+        }
+    });
+}
+
+#[test]
+fn host_hidden_a_grant_in_etc_shows_root_no_more_than_it_names() {
+    on_a_decoy(MOUNTING, |operator, _| {
+        for grant in ["/etc", "/etc/open"] {
+            operator.policy.read = vec![grant.into()];
+            operator.start().keeps_secret("cat /etc/open/key");
+        }
+        operator.policy.read = vec!["/etc/closed/key".into()];
+        let sandbox = operator.start();
+        assert_eq!(sandbox.ok("cat /etc/closed/key"), SECRET);
+        sandbox.keeps_secret("cat /etc/key");
+    });
+}
+
+#[test]
+fn host_hidden_no_stand_in_is_made_from_what_only_root_can_read() {
+    on_a_decoy(MOUNTING, |operator, _| {
+        for path in ["/etc/npmrc", "/etc/ssh/ssh_config.d/hosts.conf"] {
+            plant_closed(path, &format!("token=1\n{SECRET}\n"));
+            operator.start().keeps_secret(&format!("cat {path}"));
+            fs::remove_file(path).unwrap();
+        }
+    });
+}
+
+#[test]
+fn root_starts_though_a_guarded_path_is_in_a_closed_folder() {
+    on_a_decoy(MOUNTING, |operator, _| {
+        write("/etc/closed/private", SECRET);
+        operator.policy.private.push("/etc/closed/private".into());
+        operator.start().keeps_secret("cat /etc/closed/private");
+    });
+}
