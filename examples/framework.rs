@@ -16,7 +16,7 @@ use stockade_acp::permission::{self, Mode};
 use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Client, SessionConfig, StderrTail};
 use stockade_changes::Snapshot;
-use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
+
 use stockade_envguard::{EnvPolicy, Environment, Grants, ParentEnv, Redactor};
 use stockade_sandbox::{Command, Pipeline, Policy, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
@@ -94,14 +94,6 @@ impl Framework {
         );
         let _serving = endpoint.spawn()?;
 
-        // ACP's file requests are served out here, so they need the sandbox's patterns too.
-        let patterns = Patterns::builder()
-            .hide([HIDDEN])
-            .protect(DEFAULT_PROTECTED)
-            .build()?;
-        let files =
-            Root::from_fd(sandbox.workspace_fd()?, &self.workspace)?.with_patterns(patterns);
-
         let mut child = (sandbox.command(agent).args(arguments))
             .envs(self.environment.iter())
             .stdin(Stdio::piped())
@@ -114,7 +106,7 @@ impl Framework {
             .zip(child.stdin.take())
             .ok_or("no pipes")?;
         let ended = Client::builder()
-            .files(files)
+            .files(sandbox.workspace_root()?)
             .permissions(
                 permission::Policy::new(Mode::Deny).trust_tool(SERVER_NAME, SUBMIT_VERDICT),
             )

@@ -18,7 +18,7 @@ use stockade_sandbox::{Backend, Child, Host, Sandbox, Stdio};
 use super::project::{Projects, Visit};
 use super::{Args, Record, lock};
 use crate::agent::permissions::Permits;
-use crate::agent::turn::workspace_files;
+
 use crate::policy::{Connection, Named, Settings, Wiring};
 use crate::print;
 
@@ -161,7 +161,7 @@ impl Sandboxes {
             launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
         }
 
-        let files = workspace_files(&sandbox, &settings.guarded(&policy))?;
+        let files = sandbox.workspace_root()?;
         let permissions = permits.policy(
             &files,
             sandbox.report(),

@@ -8,9 +8,9 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use stockade_acp::schema::{SessionId, StopReason};
 use stockade_acp::{Client, Error, Limits, SandboxTerminals, SessionConfig, StderrTail};
-use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
+use stockade_confine::Root;
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
-use stockade_sandbox::{Policy, Report, Sandbox, Stdio};
+use stockade_sandbox::{Policy, Report, Stdio};
 use stockade_verdict::mcp::{self, Endpoint, SERVER_NAME};
 use stockade_verdict::{Code, Fault, NodeRecord, Reason, Task};
 
@@ -105,7 +105,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let (settings, ready) = (work.settings, work.agent.ready(work.settings)?);
     let (mut policy, mut limits) = (work.policy.clone(), Limits::default());
     limits.turn = *policy.limits.timeout.get_or_insert(limits.turn);
-    let (sandbox, policy) = ready.start(settings, &policy)?;
+    let (sandbox, _) = ready.start(settings, &policy)?;
     let (sandbox, launch, inside) = (
         Arc::new(sandbox),
         ready.launch,
@@ -118,7 +118,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
             .context("this agent needs a home folder for its settings; give --home DIR")?;
         launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
     }
-    let files = workspace_files(&sandbox, &policy)?;
+    let files = sandbox.workspace_root()?;
     let folder: PathBuf = files.path().join(&settings.folder).components().collect();
     let instructions = launch.instructions(&files, files.path())?;
 
@@ -357,30 +357,4 @@ fn show_ending(account: &Account, stderr: &StderrTail, secrets: &Redactor) {
             &secrets.redact_str(&stderr.finish(PATIENCE)),
         );
     }
-}
-
-/// The tree that the agent sees, under the same patterns as its sandbox.
-pub(crate) fn workspace_files(sandbox: &Sandbox, policy: &Policy) -> Result<Root> {
-    let defaults = if policy.default_protections {
-        DEFAULT_PROTECTED
-    } else {
-        &[]
-    };
-    let patterns = Patterns::builder()
-        .hide(&policy.hide)
-        .protect(defaults)
-        .protect(&policy.protect)
-        .unprotect(&policy.unprotect);
-    let root = Root::from_fd(
-        sandbox.workspace_fd()?,
-        sandbox
-            .workspace()
-            .context("the sandbox has no workspace")?,
-    )?;
-    let root = root.with_patterns(patterns.build()?);
-    Ok(if policy.read_only {
-        root.read_only()
-    } else {
-        root
-    })
 }

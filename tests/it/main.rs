@@ -10,6 +10,7 @@ mod agent_receipts;
 mod agent_secrets;
 mod clients;
 mod demo;
+mod glue;
 mod host;
 mod init;
 mod inspect;

@@ -271,7 +271,8 @@ fn a_receipt() {
             .key("local", key, receipt::Level::SameUser)
             .unwrap();
         refused(trust.verify_file(&padded), "larger than 16777216 bytes");
-        trust.max_bytes(17 * MIB).verify_file(&padded).unwrap();
+        let raised = trust.max_bytes(17 * MIB).verify_file(&padded).unwrap();
+        assert_eq!(raised.outcome(), stockade_verdict::Outcome::Passed);
     });
 }
 

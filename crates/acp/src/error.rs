@@ -72,6 +72,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a limit or a mode refused the agent, as opposed to the agent or the connection failing.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self, Self::Limit { .. } | Self::Mode { .. })
+    }
+
     /// Whether the agent wants `authenticate` first.
     pub fn is_auth_required(&self) -> bool {
         matches!(self, Self::Agent { error, .. } if error.code == schema::ErrorCode::AuthRequired)

@@ -84,12 +84,24 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether a rule refused the operation, as opposed to the system failing it.
+    /// Whether a rule refused the operation, as opposed to the system failing it. A repository
+    /// that cannot be used is a refusal.
     pub fn is_refusal(&self) -> bool {
         match self {
             Self::Confine(error) => error.is_refusal(),
-            Self::Damaged(_) | Self::Busy(_) | Self::DiskFull(_) | Self::Io { .. } => false,
-            _ => true,
+            Self::Incomplete(_)
+            | Self::Damaged(_)
+            | Self::Busy(_)
+            | Self::DiskFull(_)
+            | Self::Io { .. } => false,
+            Self::NoSuchStage(_)
+            | Self::WrongStatus { .. }
+            | Self::NotPassed(_)
+            | Self::StageChanged
+            | Self::Conflict(_)
+            | Self::TooLarge(_)
+            | Self::Invalid(_)
+            | Self::Git { .. } => true,
         }
     }
 }

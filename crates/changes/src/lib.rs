@@ -67,6 +67,7 @@ pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Drift, Snapshot, SnapshotOptions};
 pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwaway};
+pub use stockade_confine::Recovery;
 pub use store::{StageInfo, Status, Store};
 pub use sweep::{Finding, FindingKind, Sweep, SweepOptions, SweepReport};
 pub use text::neutralize;

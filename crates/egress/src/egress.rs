@@ -32,6 +32,9 @@ pub struct Egress {
     on_denial: Option<OnDenial>,
     #[cfg(feature = "broker")]
     pub(crate) brokers: Vec<Arc<crate::Broker>>,
+    /// Whether a broker was added that `prepare` has not seen.
+    #[cfg(feature = "broker")]
+    pub(crate) unprepared: std::sync::atomic::AtomicBool,
     #[cfg(all(feature = "broker", unix))]
     pub(crate) login: Option<stockade_envguard::Login>,
 }
@@ -50,6 +53,8 @@ impl Egress {
             on_denial: None,
             #[cfg(feature = "broker")]
             brokers: Vec::new(),
+            #[cfg(feature = "broker")]
+            unprepared: false.into(),
             #[cfg(all(feature = "broker", unix))]
             login: None,
         }
@@ -229,9 +234,16 @@ impl Egress {
     /// Pairs the listeners, in any order, with their uses, to serve on the caller's tokio runtime.
     ///
     /// # Errors
-    /// As [`check`](Self::check), and unless there is exactly one listener for each port.
+    /// As [`check`](Self::check), unless there is exactly one listener for each port, and when
+    /// `prepare` was not called after the last broker was added.
     pub fn server(self, listeners: impl IntoIterator<Item = TcpListener>) -> Result<Server, Error> {
         self.check()?;
+        #[cfg(feature = "broker")]
+        if self.unprepared.load(std::sync::atomic::Ordering::Relaxed) {
+            return Err(Error::Policy(
+                "call `prepare` after adding the last broker: until then the child's environment keeps the real key",
+            ));
+        }
         let (mut unserved, mut served) = (self.services(), Vec::new());
         for listener in listeners {
             let port = listener

@@ -41,6 +41,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether a rule refused the settings, as opposed to the system failing.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            #[cfg(feature = "broker")]
+            Self::Credential { cause, .. } => cause.is_refusal(),
+            other => !matches!(other, Self::Io { .. }),
+        }
+    }
+
     pub(crate) fn io(action: &'static str) -> impl Fn(std::io::Error) -> Self {
         move |cause| Self::Io { action, cause }
     }

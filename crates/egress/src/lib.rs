@@ -52,6 +52,9 @@ pub use limits::Limits;
 pub use report::{BrokerReport, Decision, Ending, Monitor, Outcome, Report};
 pub use rules::{Explanation, HostRule, HostRules, Target};
 pub use server::{Running, Server};
+/// The crate whose types a broker takes.
+#[cfg(feature = "broker")]
+pub use stockade_envguard as envguard;
 
 #[cfg(all(doctest, feature = "broker"))]
 #[doc = include_str!("../README.md")]

@@ -50,3 +50,10 @@ pub enum Error {
         cause: std::io::Error,
     },
 }
+
+impl Error {
+    /// Whether a rule refused the request, as opposed to the system failing it.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(self, Self::Io { .. })
+    }
+}

@@ -53,7 +53,10 @@ fn advance(store: &Store) -> Result<(), Box<dyn Error>> {
             dispatch.tree()
         };
         store.update(|mission| {
-            mission.observe(tree, Vec::new());
+            if task.kind == Role::Work {
+                // A real harness also passes what stands against the tree, such as a frozen path that changed.
+                mission.observe(tree, Vec::new());
+            }
             mission.finish(&dispatch, Turn::new(&task.id, tree, node.end()))
         })?;
     }

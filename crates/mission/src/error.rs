@@ -35,3 +35,14 @@ pub enum Error {
     #[error(transparent)]
     Io(#[from] stockade_confine::Error),
 }
+
+impl Error {
+    /// Whether a rule refused it, as opposed to the system failing.
+    pub fn is_refusal(&self) -> bool {
+        match self {
+            Self::Plan { .. } | Self::Refused(_) => true,
+            Self::Io(error) => error.is_refusal(),
+            Self::Unreadable(..) | Self::Busy(_) | Self::Damaged(_) => false,
+        }
+    }
+}

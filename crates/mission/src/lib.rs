@@ -29,9 +29,11 @@ mod state;
 mod store;
 
 pub use error::Error;
-pub use plan::{Assertion, Patch, Plan, Source, Task, Terms};
+pub use plan::{Assertion, Patch, Plan, PlanTask, Source, Terms};
 pub use skills::contamination;
 pub use state::{Attention, CheckRun, Decision, Dispatch, Mission, Status, TaskState};
+/// The crate whose types a mission takes and gives.
+pub use stockade_verdict as verdict;
 pub use store::{RunnerLock, Store};
 
 /// A small plan with comments, in TOML.

@@ -3,15 +3,16 @@
 use serde_json::Value;
 use stockade_verdict::{Code, NodeRecord, Reason, Role};
 
-use crate::Task;
+use crate::PlanTask;
 
 /// Why a turn's verdict is void: a validator or a reviewer read a skill that it was not given, or a
 /// judge used a tool. `calls` are the turn's ACP tool calls as JSON, each in its last state.
 ///
 /// A skill is a folder that holds a `SKILL.md`, or one in a `skills` folder such as `.claude/skills`.
 /// An agent writes its own trace, so this catches an accident and not a liar.
+#[must_use = "the verdict is void only once this is among its turn's objections"]
 pub fn contamination<'a>(
-    task: &Task,
+    task: &PlanTask,
     calls: impl IntoIterator<Item = &'a Value>,
     node: &NodeRecord,
 ) -> Option<Reason> {
@@ -63,7 +64,7 @@ fn touched(call: &Value) -> Vec<String> {
         .collect()
 }
 
-fn foreign_skill(task: &Task, touched: &[String]) -> Option<Reason> {
+fn foreign_skill(task: &PlanTask, touched: &[String]) -> Option<Reason> {
     let words = touched
         .iter()
         .flat_map(|text| text.split(|c: char| c.is_whitespace() || "'\"`;|&()<>=".contains(c)));

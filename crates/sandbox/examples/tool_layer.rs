@@ -13,7 +13,7 @@ use std::{
     path::Path,
     time::Duration,
 };
-use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
+use stockade_confine::Root;
 use stockade_sandbox::{Child, Policy, Sandbox};
 
 type Answer = Result<String, Box<dyn Error>>;
@@ -48,12 +48,7 @@ impl Tools {
         let sandbox = Sandbox::start(&policy)?;
 
         // The sandbox's own mount, so the file tools see the tree that the shell does.
-        let patterns = Patterns::builder()
-            .hide(hide)
-            .protect(protect)
-            .protect(DEFAULT_PROTECTED)
-            .build()?;
-        let files = Root::from_fd(sandbox.workspace_fd()?, project)?.with_patterns(patterns);
+        let files = sandbox.workspace_root()?;
         Ok(Self {
             files,
             sandbox,

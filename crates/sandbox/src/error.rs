@@ -38,6 +38,11 @@ impl Error {
         self.kind
     }
 
+    /// Whether the policy or the command was refused, as opposed to something failing.
+    pub fn is_refusal(&self) -> bool {
+        matches!(self.kind, ErrorKind::Refused | ErrorKind::Unenforceable)
+    }
+
     /// The errno behind it, if a system call failed.
     pub fn raw_os_error(&self) -> Option<i32> {
         self.os_error

@@ -97,7 +97,7 @@ impl Exit {
             throttled: after.throttled.saturating_sub(before.throttled),
             peak_memory: after.peak_memory.unwrap_or(ending.largest_process),
             needs_nesting: refused_namespace
-                && !sandbox.nested
+                && !sandbox.policy.nested
                 && report.backend != Backend::DangerouslyUnconfined,
         }
     }

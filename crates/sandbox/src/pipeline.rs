@@ -35,6 +35,7 @@ pub struct Pipeline {
 
 /// How the stages of a [`Pipeline`] ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use = "the pipeline may have failed"]
 pub struct PipelineExit {
     /// Never empty.
     stages: Vec<(Vec<String>, Exit)>,

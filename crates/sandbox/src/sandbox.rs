@@ -28,7 +28,7 @@ pub struct Sandbox {
 pub(crate) struct Shared {
     pub(crate) started: Started,
     pub(crate) host: Host,
-    pub(crate) nested: bool,
+    pub(crate) policy: Policy,
 }
 
 impl Sandbox {
@@ -49,7 +49,7 @@ impl Sandbox {
             shared: Arc::new(Shared {
                 started,
                 host: host.clone(),
-                nested: policy.nested,
+                policy: policy.clone(),
             }),
             _relays: None,
         };
@@ -77,9 +77,8 @@ impl Sandbox {
     }
 
     /// A descriptor of the sandbox's own workspace mount, through which the tree is what commands
-    /// see, hidden and protected paths included. Commands can put links there, so resolve paths
-    /// beneath it with `stockade-confine` or the like, and give that the same patterns: a hidden
-    /// file may read as blank where a refusal would be clearer.
+    /// see, hidden and protected paths included. Commands can put links there, so no path beneath it
+    /// may be opened the ordinary way. The `confine` feature has `workspace_root`, which is safe.
     pub fn workspace_fd(&self) -> Result<OwnedFd> {
         duplicate(
             self.shared
@@ -89,6 +88,36 @@ impl Sandbox {
                 .map(|workspace| &workspace.folder),
             "workspace",
         )
+    }
+
+    /// The tree that commands see, for file tools that run outside. It has the policy's hidden and
+    /// protected patterns, which also hold for paths that do not exist yet, and is read-only if the
+    /// workspace is.
+    #[cfg(feature = "confine")]
+    pub fn workspace_root(&self) -> Result<stockade_confine::Root> {
+        use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
+        let policy = &self.shared.policy;
+        let defaults = DEFAULT_PROTECTED
+            .iter()
+            .filter(|_| policy.default_protections);
+        let patterns = Patterns::builder()
+            .hide(&policy.hide)
+            .protect(defaults)
+            .protect(&policy.protect)
+            .unprotect(&policy.unprotect)
+            .build()
+            .map_err(|error| Error::refused(error.to_string()))?;
+        let root = Root::from_fd(
+            self.workspace_fd()?,
+            self.workspace().unwrap_or(Path::new("/")),
+        )
+        .map_err(|error| Error::io("open the sandbox's workspace", std::io::Error::other(error)))?
+        .with_patterns(patterns);
+        Ok(if policy.read_only {
+            root.read_only()
+        } else {
+            root
+        })
     }
 
     /// The home folder's path as commands see it.

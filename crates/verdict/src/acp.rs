@@ -8,6 +8,7 @@ use crate::{Fault, FaultKind};
 impl Fault {
     /// The fault in what `Client::prompt` returned. Only `end_turn` is none: that call also succeeds
     /// for a turn that was cancelled, refused or cut short.
+    #[must_use]
     pub fn of_turn(ended: &Result<StopReason, Error>) -> Option<Self> {
         let (kind, why) = match ended {
             Ok(StopReason::EndTurn) => return None,

@@ -111,11 +111,11 @@ pub struct Turn {
 
 impl Turn {
     /// A turn that ended normally, and that is not known to have begun after any other.
-    pub fn new(step: impl Into<String>, tree: Digest, node: NodeRecord) -> Self {
+    pub fn new(step: impl Into<String>, tree: impl Into<Digest>, node: NodeRecord) -> Self {
         Self {
             step: step.into(),
             after: 0,
-            tree: Some(tree),
+            tree: Some(tree.into()),
             node,
             faults: Vec::new(),
             objections: Vec::new(),
@@ -125,10 +125,10 @@ impl Turn {
 
 impl Case {
     /// A running mission with no steps yet.
-    pub fn new(required: Task, tree: Digest) -> Self {
+    pub fn new(required: Task, tree: impl Into<Digest>) -> Self {
         Self {
             running: true,
-            tree: Some(tree),
+            tree: Some(tree.into()),
             required,
             ..Self::default()
         }

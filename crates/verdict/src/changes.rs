@@ -3,7 +3,7 @@
 use stockade_changes::{Candidate, Objection, TreePath};
 
 use crate::receipt::Run;
-use crate::{Code, Digest, Outcome, Reason};
+use crate::{Attempt, Code, Digest, Outcome, Reason};
 
 impl From<stockade_changes::Digest> for Digest {
     fn from(digest: stockade_changes::Digest) -> Self {
@@ -34,8 +34,20 @@ impl From<&Objection> for Reason {
     }
 }
 
+impl Attempt {
+    /// Records the candidate's tree, and all that stands against it, such as a frozen path that changed.
+    #[must_use]
+    pub fn on_candidate(self, candidate: &Candidate) -> Self {
+        let objections = candidate.objections.iter().map(Reason::from);
+        objections
+            .fold(self, Self::objection)
+            .on_tree(candidate.digest)
+    }
+}
+
 impl Run {
     /// Records what sealing a stage found: its starting tree, and what was borrowed, withheld or edited.
+    /// The ignore rules and the frozen patterns are yours to add.
     pub fn describe(&mut self, candidate: &Candidate) {
         let names = |paths: &[TreePath]| paths.iter().map(ToString::to_string).collect();
         self.start_tree = Some(candidate.start_digest.into());

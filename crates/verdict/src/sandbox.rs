@@ -55,9 +55,9 @@ impl Confinement {
 }
 
 impl Exposed {
-    /// The workspace, the home, the image and the grants of a policy.
+    /// The workspace and what is shown in its place, the home, the image and the grants of a policy.
     pub fn by(policy: &Policy) -> Self {
-        let grants = [&policy.read, &policy.write, &policy.device]
+        let grants = [&policy.read, &policy.write, &policy.device, &policy.tools]
             .into_iter()
             .flatten();
         let image = policy.rootfs.as_ref().map(|image| &image.path);
@@ -65,6 +65,8 @@ impl Exposed {
             policy
                 .workspace
                 .iter()
+                .chain(&policy.source)
+                .chain(policy.overlays.iter().map(|overlay| &overlay.source))
                 .chain(&policy.home)
                 .chain(image)
                 .chain(grants),
@@ -72,12 +74,15 @@ impl Exposed {
     }
 
     /// Refuses a key file that a sandbox would show. The system's folders and the toolchains are
-    /// mounted without being asked for, so [`by`](Self::by) does not list them. The backend `none`
+    /// mounted without being asked for, so this refuses more than [`by`](Self::by) lists. The backend `none`
     /// hides nothing, and is let through: its receipt shows it.
     ///
     /// # Errors
     /// [`ErrorKind::Exposed`], also when the policy cannot be worked out.
     pub fn refuse_visible(key: &Path, policy: &Policy, host: &Host) -> Result<(), Error> {
+        if policy.backend != Backend::DangerouslyUnconfined {
+            Self::by(policy).refuse(key)?;
+        }
         let seen = policy.explain(host, key).map_err(|error| {
             ErrorKind::Exposed
                 .saying("cannot tell what the sandbox would show")

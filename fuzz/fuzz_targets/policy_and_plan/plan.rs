@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use stockade_mission::{Plan, Source, Task, Terms};
+use stockade_mission::{Plan, PlanTask, Source, Terms};
 use stockade_verdict::Role;
 
 const TERMS: &str =
@@ -57,7 +57,7 @@ fn sound(plan: &Plan) {
 
     // Every task gets its turn, so the ids are distinct and known, and there is no cycle.
     let mut done = BTreeSet::new();
-    let ready = |task: &Task, done: &BTreeSet<&String>| {
+    let ready = |task: &PlanTask, done: &BTreeSet<&String>| {
         let awaited = of_kind(Role::Validate)
             .filter(|other| other.targets.iter().any(|id| task.targets.contains(id)))
             .filter(|_| task.kind == Role::Gate);

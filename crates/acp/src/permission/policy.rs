@@ -137,13 +137,17 @@ impl Policy {
     }
 
     /// Sets the rules, whose paths are relative to `workspace`. An unknown kind or a bad pattern is an error, and so
-    /// is a pattern that starts with the workspace's own path or with `~/`.
+    /// is a pattern that starts with the workspace's own path or with `~/`, and a second call.
     #[cfg(feature = "confine")]
     pub fn rules(
         mut self,
         rules: &[super::Rule],
         workspace: stockade_confine::Root,
     ) -> crate::Result<Self> {
+        if self.rules.is_some() {
+            let why = "the permission rules are already set; give them all in one call";
+            return Err(crate::Error::Usage(why.into()));
+        }
         self.rules = Some(super::rules::Rules::new(rules, workspace)?);
         Ok(self)
     }
@@ -154,12 +158,17 @@ impl Policy {
     /// `execute` and `other`, and requests that could not be read.
     ///
     /// # Errors
-    /// The authorizer's health check fails, or the run is not contained and the agent need not ask.
+    /// The authorizer's health check fails, the run is not contained and the agent need not ask, or the policy
+    /// has an authorizer already.
     pub fn governed(
         mut self,
         authorizer: impl Authorizer + 'static,
         containment: Containment,
     ) -> Result<Self, AuthorizerError> {
+        if self.governor.is_some() {
+            let why = "the policy has one already, and takes no second";
+            return Err(AuthorizerError::Invalid(why.into()));
+        }
         self.governor = Some(Governor::new(Box::new(authorizer), containment)?);
         Ok(self)
     }

@@ -86,8 +86,15 @@ impl Profile {
 
     /// Gives each conversation the `_meta`, model, options, mode and forbidden modes of `config`. Its folders and
     /// MCP servers are the editor's to choose, and are not used.
+    ///
+    /// It adds to what a preset or an earlier call set, and replaces only what `config` names. A forbidden mode stays so.
     pub fn conversations(mut self, config: SessionConfig) -> Self {
-        self.config = config;
+        let kept = &mut self.config;
+        kept.meta.extend(config.meta);
+        kept.options.extend(config.options);
+        kept.forbidden_modes.extend(config.forbidden_modes);
+        kept.mode = config.mode.or(kept.mode.take());
+        kept.model = config.model.or(kept.model.take());
         self
     }
 

@@ -178,3 +178,11 @@ fn an_https_authorizer_that_does_not_speak_tls_is_unhealthy() {
         "a TLS handshake starts with 22"
     );
 }
+
+#[test]
+fn authorizer_is_not_replaced_by_a_second() {
+    let (url, _requests) = http_server(|_, _| ("200 OK", "{}".into()));
+    let governed = Policy::default().governed(at(&url), contained()).unwrap();
+    let second = governed.governed(at(&url), contained());
+    assert!(matches!(second, Err(AuthorizerError::Invalid(_))));
+}

@@ -183,3 +183,16 @@ fn a_rule_that_could_not_work_is_an_error() {
     }
     assert!(serde_json::from_value::<Rule>(json!({ "effect": "allow", "path": ["a"] })).is_err());
 }
+
+#[test]
+fn later_rules_do_not_take_the_place_of_earlier_ones() {
+    let folder = tempfile::tempdir().unwrap();
+    let add = |policy: Policy, effect| {
+        policy.rules(
+            &[Rule::new(effect)],
+            Root::open_ambient(folder.path()).unwrap(),
+        )
+    };
+    let error = add(add(Policy::default(), Effect::Deny).unwrap(), Effect::Allow).unwrap_err();
+    assert!(error.to_string().contains("in one call"), "{error}");
+}

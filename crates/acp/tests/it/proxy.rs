@@ -197,6 +197,7 @@ fn a_conversation_gets_its_profile_a_login_and_forwarded_mcp_ports() {
             agent,
             Profile::new()
                 .conversations(config)
+                .conversations(SessionConfig::new("/"))
                 .instructions("Use tabs."),
         )
     });
@@ -250,7 +251,9 @@ fn agent_mode_is_pinned_behind_the_proxy() {
         Editor::start(move |_| {
             (
                 script(agent.clone()),
-                Profile::new().conversations(config.clone()),
+                Profile::new()
+                    .conversations(config.clone())
+                    .conversations(SessionConfig::new("/")),
             )
         })
     };

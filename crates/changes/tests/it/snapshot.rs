@@ -128,7 +128,7 @@ fn drift_an_incomplete_snapshot_proves_nothing() {
     limits.file_size = 4;
     let partial = Snapshot::options().limits(limits).take(&scene.ws).unwrap();
     assert_eq!(partial.unreadable()[0].path.to_string(), "a/b/c");
-    assert!(matches!(partial.digest(), Err(Error::Incomplete(_))));
+    assert!(matches!(partial.digest(), Err(error @ Error::Incomplete(_)) if !error.is_refusal()));
     assert!(matches!(partial.drift(&partial), Err(Error::Incomplete(_))));
     assert!(whole.drift(&partial).is_err());
     for (entries, depth, fits) in [(3, 2, true), (2, 2, false), (3, 1, false)] {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use stockade_envguard::{Endpoint, Environment, Grants, Secret};
 
@@ -14,6 +15,7 @@ impl Egress {
     #[must_use]
     pub fn broker(mut self, broker: Broker) -> Self {
         self.brokers.push(Arc::new(broker));
+        self.unprepared = true.into();
         self
     }
 
@@ -95,6 +97,7 @@ impl Egress {
         if self.host_network && !self.brokers.is_empty() {
             bypass_operators_proxy(env);
         }
+        self.unprepared.store(false, Ordering::Relaxed);
         Ok(())
     }
 }

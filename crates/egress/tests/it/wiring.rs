@@ -195,3 +195,19 @@ fn on_the_hosts_network_the_broker_is_not_behind_the_operators_proxy() {
     assert_eq!(env.get("HTTP_PROXY").unwrap(), "http://proxy.corp");
     assert_eq!(env.get("no_proxy").unwrap(), ".corp,127.0.0.1");
 }
+
+#[test]
+fn key_stays_outside_or_the_broker_does_not_start() {
+    let parent = ParentEnv::from_iter([("ANTHROPIC_API_KEY", KEY)]);
+    let broker = Broker::for_provider(Provider::Claude, &parent).unwrap();
+    let mut egress = Egress::new(rules(""));
+    let mut env = EnvPolicy::new().build(&parent).unwrap();
+    egress.prepare(&mut env, &mut Grants::new()).unwrap();
+    egress = egress.broker(broker);
+    let listeners = egress.bind_on_host().unwrap();
+    let error = egress.start(listeners).map(drop).unwrap_err();
+    assert!(
+        error.is_refusal() && error.to_string().contains("`prepare`"),
+        "{error}"
+    );
+}

@@ -16,12 +16,14 @@ pub use self::source::Source;
 use crate::Error;
 
 /// A plan that was found sound. Only a [`Patch`] changes it, and only its tasks.
+///
+/// Deserializing checks nothing, and is for what you stored. Read an agent's text with [`proposed`](Self::proposed).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Plan {
     brief: String,
     assertions: Vec<Assertion>,
-    tasks: Vec<Task>,
+    tasks: Vec<PlanTask>,
     terms: Terms,
 }
 
@@ -40,7 +42,7 @@ pub struct Assertion {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Task {
+pub struct PlanTask {
     /// What other tasks name it by.
     pub id: String,
     /// What it is for.
@@ -67,6 +69,10 @@ pub struct Task {
 }
 
 /// The part of a plan that only the operator can set. It needs at least one check, of any kind.
+///
+/// This crate starts nothing, so it only carries most of these. Run `setup` yourself. Give `frozen`, `runner`,
+/// `check_files` and `allow_runner_edits` to whatever stages the work, such as `stockade-changes`, and pass
+/// what that objects to on to [`Mission::observe`](crate::Mission::observe).
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -117,7 +123,7 @@ struct Written {
     #[serde(alias = "assertion")]
     assertions: Vec<Assertion>,
     #[serde(alias = "task")]
-    tasks: Vec<Task>,
+    tasks: Vec<PlanTask>,
     reviewer: Option<Critic>,
     #[serde(alias = "judge")]
     judges: Vec<Critic>,
@@ -345,7 +351,7 @@ impl Plan {
                 skills,
             } = critic;
             let agent = agent.or(plan.terms.agent.clone());
-            plan.tasks.push(Task {
+            plan.tasks.push(PlanTask {
                 id,
                 kind,
                 agent,
@@ -359,7 +365,7 @@ impl Plan {
         plan.validate(&places).map(|()| plan)
     }
 
-    fn add(&mut self, mut task: Task, place: &str) -> Result<(), Mistake> {
+    fn add(&mut self, mut task: PlanTask, place: &str) -> Result<(), Mistake> {
         if task.is_final() {
             return Err(Mistake(
                 format!("{place}/kind"),
@@ -384,12 +390,12 @@ impl Plan {
     }
 
     /// The live tasks, with the judges and the reviewer.
-    pub fn tasks(&self) -> &[Task] {
+    pub fn tasks(&self) -> &[PlanTask] {
         &self.tasks
     }
 
     /// A live task, by its id.
-    pub fn task(&self, id: &str) -> Option<&Task> {
+    pub fn task(&self, id: &str) -> Option<&PlanTask> {
         self.tasks.iter().find(|task| task.id == id)
     }
 
@@ -399,9 +405,20 @@ impl Plan {
     }
 }
 
-impl Task {
+impl Terms {
+    /// Whether what was found of a tree under `other` still holds. A check is known by its command.
+    pub(crate) fn judges_like(&self, other: &Self) -> bool {
+        self.check_files == other.check_files
+            && self.setup == other.setup
+            && self.frozen == other.frozen
+            && self.runner == other.runner
+            && self.allow_runner_edits == other.allow_runner_edits
+    }
+}
+
+impl PlanTask {
     /// Whether it is the reviewer or a judge, who come after every other task and the checks.
-    pub fn is_final(&self) -> bool {
+    pub(crate) fn is_final(&self) -> bool {
         matches!(self.kind, Role::Review | Role::Judge)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::{Mistake, Plan, Source, Task};
+use super::{Mistake, Plan, PlanTask, Source};
 use crate::Error;
 
 /// Tasks to add, supersede or cancel. It can change nothing else.
@@ -28,13 +28,13 @@ pub struct Patch {
 #[serde(default, deny_unknown_fields)]
 struct Written {
     #[serde(alias = "task", alias = "add")]
-    tasks: Vec<Task>,
+    tasks: Vec<PlanTask>,
     supersede: BTreeMap<String, String>,
     cancel: Vec<String>,
 }
 
 /// A task that a patch took out, and the id of the one that took its place.
-pub(crate) type Retired = (Task, Option<String>);
+pub(crate) type Retired = (PlanTask, Option<String>);
 
 impl Patch {
     /// Reads a patch. Whether it fits a plan is found when it is applied.

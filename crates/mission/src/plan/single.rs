@@ -2,7 +2,7 @@
 
 use stockade_verdict::Role;
 
-use super::{Mistake, Plan, Task, Terms};
+use super::{Mistake, Plan, PlanTask, Terms};
 use crate::Error;
 
 impl Plan {
@@ -26,7 +26,7 @@ impl Plan {
         Ok(Self {
             brief: brief.into(),
             assertions: Vec::new(),
-            tasks: vec![Task {
+            tasks: vec![PlanTask {
                 id: "agent".into(),
                 kind: Role::Work,
                 agent: Some(agent),

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use stockade_verdict::Role;
 
-use super::{Mistake, Plan, Task};
+use super::{Mistake, Plan, PlanTask};
 
 /// The most tasks, and the most assertions. Finding a mission's state compares each with each.
 const MAX_ITEMS: usize = 500;
@@ -14,7 +14,17 @@ impl Plan {
     pub(super) fn validate(&self, places: &[String]) -> Result<(), Mistake> {
         for (key, count) in [
             ("assertions", self.assertions.len()),
-            ("tasks", self.tasks.len()),
+            (
+                "tasks",
+                self.tasks.iter().filter(|task| !task.is_final()).count(),
+            ),
+            (
+                "judges",
+                self.tasks
+                    .iter()
+                    .filter(|task| task.kind == Role::Judge)
+                    .count(),
+            ),
         ] {
             if count > MAX_ITEMS {
                 return Err(Mistake(
@@ -103,7 +113,7 @@ impl Plan {
 
     fn validate_task(
         &self,
-        task: &Task,
+        task: &PlanTask,
         assertions: &BTreeSet<&str>,
     ) -> Result<(), (String, String)> {
         if let Some(index) = task
@@ -122,7 +132,7 @@ impl Plan {
         if let Some(index) = task
             .depends
             .iter()
-            .position(|id| self.task(id).is_none_or(Task::is_final))
+            .position(|id| self.task(id).is_none_or(PlanTask::is_final))
         {
             return Err((
                 format!("depends/{index}"),
@@ -161,7 +171,7 @@ impl Plan {
             .enumerate()
             .map(|(index, task)| (&*task.id, index))
             .collect();
-        let of = |task: &Task| {
+        let of = |task: &PlanTask| {
             let implied = self
                 .tasks
                 .iter()

@@ -5,7 +5,7 @@ use stockade_verdict::{Case, Code, FaultKind, Reason, Role, Turn};
 
 use super::{Mission, Status, TaskState};
 use crate::prompt::quoted;
-use crate::{Error, Patch, Task};
+use crate::{Error, Patch, PlanTask};
 
 /// Something that stops the mission until it is [decided](Mission::decide).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -80,14 +80,14 @@ impl Mission {
             && !tasks
                 .iter()
                 .any(|(_, state)| matches!(state, TaskState::Ready | TaskState::Running));
-        let failed: Vec<Task> = tasks
+        let failed: Vec<PlanTask> = tasks
             .into_iter()
             .filter(|(_, state)| *state == TaskState::Failed)
             .map(|(task, _)| task.clone())
             .collect();
         let finished = failed.iter().find(|task| Some(&task.id) == finished);
         for task in &failed {
-            let follows = |validator: &Task| {
+            let follows = |validator: &PlanTask| {
                 task.kind == Role::Gate
                     && validator.kind == Role::Validate
                     && validator.shares_target(&task.targets)
@@ -100,7 +100,7 @@ impl Mission {
         }
     }
 
-    fn open_for(&mut self, case: &Case, task: &Task) {
+    fn open_for(&mut self, case: &Case, task: &PlanTask) {
         let reasons = match case.steps.iter().find(|step| step.id == task.id) {
             Some(step) if task.kind != Role::Gate => case.step_blockers(step),
             _ => self.vetoed(case, task),

@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use stockade_verdict::{Code, Digest, Fault, FaultKind, NodeRecord, Role, Turn};
 
 use super::{Mission, Status, TaskState};
-use crate::{Error, Task};
+use crate::{Error, PlanTask};
 
 /// The right to take one turn at one task. Give it back to [`Mission::finish`] or [`Mission::release`].
 #[derive(Debug, Clone)]
 pub struct Dispatch {
-    task: Task,
+    task: PlanTask,
     number: u64,
     after: usize,
     tree: Digest,
@@ -20,7 +20,7 @@ pub struct Dispatch {
 
 impl Dispatch {
     /// What to do.
-    pub fn task(&self) -> &Task {
+    pub fn task(&self) -> &PlanTask {
         &self.task
     }
 
@@ -50,6 +50,7 @@ impl Mission {
     /// Marks what can start now as running, and returns it: one worker alone, or else up to `most`
     /// other tasks. Nothing starts while an attention item is open. The judges and the reviewer are
     /// ready only once the [checks](Self::record_checks) have passed.
+    #[must_use = "these tasks now count as running"]
     pub fn dispatch(&mut self, most: usize) -> Vec<Dispatch> {
         let is_worker = |id: &String| {
             self.plan
@@ -66,7 +67,7 @@ impl Mission {
             .tasks()
             .into_iter()
             .filter(|(_, state)| *state == TaskState::Ready);
-        let (workers, others): (Vec<Task>, Vec<Task>) = ready
+        let (workers, others): (Vec<PlanTask>, Vec<PlanTask>) = ready
             .map(|(task, _)| task.clone())
             .partition(|task| task.kind == Role::Work);
         let (mut chosen, room) = match workers.is_empty() {
@@ -74,7 +75,7 @@ impl Mission {
             false => (workers, most.min(usize::from(self.running.is_empty()))),
         };
         chosen.truncate(room);
-        let start = |task: Task| {
+        let start = |task: PlanTask| {
             self.dispatches += 1;
             self.unobserved |= task.kind == Role::Work;
             self.running.insert(task.id.clone(), self.dispatches);

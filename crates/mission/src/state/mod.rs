@@ -13,7 +13,7 @@ use stockade_verdict::{Case, Code, Digest, Reason, Role, Sealed, Step, Turn, Uns
 pub use self::attention::{Attention, Decision};
 pub use self::checks::CheckRun;
 pub use self::dispatch::Dispatch;
-use crate::{Error, Plan, Task};
+use crate::{Error, Plan, PlanTask};
 
 /// A plan, and all that has been observed while carrying it out.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,7 +24,7 @@ pub struct Mission {
     plan: Plan,
     status: Status,
     /// Each task that a patch took out, and the id of the one that took its place.
-    retired: Vec<(Task, Option<String>)>,
+    retired: Vec<(PlanTask, Option<String>)>,
     tree: Digest,
     /// A worker may have changed the tree since it was observed.
     unobserved: bool,
@@ -87,13 +87,13 @@ impl fmt::Display for TaskState {
 
 impl Mission {
     /// A mission that starts from this tree.
-    pub fn new(plan: Plan, tree: Digest) -> Self {
+    pub fn new(plan: Plan, tree: impl Into<Digest>) -> Self {
         Self {
             record: serde_json::Value::Null,
             plan,
             status: Status::Running,
             retired: Vec::new(),
-            tree,
+            tree: tree.into(),
             unobserved: false,
             objections: Vec::new(),
             turns: Vec::new(),
@@ -111,7 +111,8 @@ impl Mission {
     }
 
     /// Gives a mission of [one task](Plan::single) a new brief and new terms, even after it has closed.
-    /// Its turns still count; a retry that was never dispatched is dropped.
+    /// Its turns still count; a retry that was never dispatched is dropped. If the terms change how a
+    /// tree is judged, it must be observed and checked again.
     ///
     /// # Errors
     /// When either plan is of another kind, the mission was aborted, or its task is running.
@@ -123,6 +124,9 @@ impl Mission {
         } else if !self.running.is_empty() {
             "the task is running; amend it when it has finished"
         } else {
+            if !plan.terms().judges_like(self.plan.terms()) {
+                (self.checked, self.unobserved) = (None, true);
+            }
             (self.plan, self.status) = (plan, Status::Running);
             self.retries.clear();
             return Ok(());
@@ -143,15 +147,15 @@ impl Mission {
     /// Records the tree's digest, and what stands against that tree, such as a frozen path that
     /// changed. Call it after each worker, however that ended: until then nothing is validated or closed.
     ///
-    /// It is ignored once the mission has closed.
-    pub fn observe(&mut self, tree: Digest, objections: Vec<Reason>) {
+    /// The objections take the place of those from before. It is ignored once the mission has closed.
+    pub fn observe(&mut self, tree: impl Into<Digest>, objections: Vec<Reason>) {
         if self.status != Status::Closed {
-            (self.tree, self.objections, self.unobserved) = (tree, objections, false);
+            (self.tree, self.objections, self.unobserved) = (tree.into(), objections, false);
         }
     }
 
     /// Every task with its state: the live ones in the plan's order, then the retired.
-    pub fn tasks(&self) -> Vec<(&Task, TaskState)> {
+    pub fn tasks(&self) -> Vec<(&PlanTask, TaskState)> {
         let (case, waits, tasks) = (self.case(), self.plan.waits(), self.plan.tasks());
         let mut states = vec![TaskState::Waiting; tasks.len()];
         for index in self.plan.order().unwrap_or_default() {
@@ -206,7 +210,7 @@ impl Mission {
     }
 
     /// The targets of a task that were failed on this tree.
-    fn vetoed(&self, case: &Case, task: &Task) -> Vec<Reason> {
+    fn vetoed(&self, case: &Case, task: &PlanTask) -> Vec<Reason> {
         let blockers = task
             .targets
             .iter()
@@ -218,7 +222,7 @@ impl Mission {
 
     /// Whether only the checks, the judges and the reviewer are left.
     pub fn awaits_closing(&self) -> bool {
-        let unfinished = |(task, state): &(&Task, TaskState)| match state {
+        let unfinished = |(task, state): &(&PlanTask, TaskState)| match state {
             TaskState::Cleared | TaskState::Superseded | TaskState::Cancelled => false,
             TaskState::Failed if self.plan.is_single() => false,
             _ => !task.is_final(),

@@ -31,7 +31,7 @@ fn digest(tree: u8) -> Digest {
 }
 
 /// A turn with at most one flaw.
-fn turn(rng: &mut Rng, task: &Task, tree: u8, model: &mut Model) -> Turn {
+fn turn(rng: &mut Rng, task: &PlanTask, tree: u8, model: &mut Model) -> Turn {
     let flaw = rng.u8(..60);
     let given = task
         .targets
@@ -109,7 +109,7 @@ fn assert_earned(mission: &Mission, model: &Model, live: usize) {
             .judgements
             .iter()
             .rposition(|(_, about, tree, passed)| about == id && *tree == model.tree && !passed);
-        let outlasts = |task: &Task| {
+        let outlasts = |task: &PlanTask| {
             by_validator(&task.id)
                 && task.targets.iter().any(|target| target == id)
                 && Some(model.began[&task.id]) > failure

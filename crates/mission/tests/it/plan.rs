@@ -189,3 +189,26 @@ fn operator_only_a_proposed_plan_or_a_patch_sets_no_term() {
             .contains("names only")
     );
 }
+
+#[test]
+fn the_limit_on_tasks_counts_those_that_were_written() {
+    let with = |tasks: usize| {
+        let more =
+            |number| format!("[[tasks]]\nid = \"g{number}\"\nkind = \"gate\"\ntargets = [\"a\"]\n");
+        parse(&(PLAN.to_owned() + &(4..tasks).map(more).collect::<String>()))
+    };
+    assert_eq!(with(500).unwrap().tasks().len(), 502);
+    assert!(
+        with(501)
+            .unwrap_err()
+            .to_string()
+            .contains("at most 500 tasks")
+    );
+    let judges = parse(&(PLAN.to_owned() + &"[[judges]]\n".repeat(500)));
+    assert!(
+        judges
+            .unwrap_err()
+            .to_string()
+            .contains("at most 500 judges")
+    );
+}

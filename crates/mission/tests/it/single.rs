@@ -108,3 +108,27 @@ fn operator_only_a_written_plan_cannot_be_amended() {
         );
     }
 }
+
+#[test]
+fn closure_other_terms_do_not_inherit_a_pass() {
+    let mut passed = Mission::new(plan(&["test"], &[]).unwrap(), Digest::of("start"));
+    attempt(&mut passed, Verdict::done(""), CheckStatus::Passed);
+    passed.close().unwrap();
+    let changes: [fn(&mut Terms); 5] = [
+        |terms| terms.check_files.push("exam".into()),
+        |terms| terms.setup.push("install".into()),
+        |terms| terms.frozen.push("tests".into()),
+        |terms| terms.runner.push("run.sh".into()),
+        |terms| terms.allow_runner_edits = true,
+    ];
+    for change in changes {
+        let (mut mission, mut terms) = (passed.clone(), passed.plan().terms().clone());
+        change(&mut terms);
+        mission
+            .amend(Plan::single("Do it", "claude", terms).unwrap())
+            .unwrap();
+        assert!(codes(&mission).contains(&Code::TreeUnverified));
+        mission.observe(passed.tree(), Vec::new());
+        assert_eq!(codes(&mission), [Code::CheckNotRun]);
+    }
+}

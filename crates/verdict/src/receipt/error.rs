@@ -66,6 +66,11 @@ impl fmt::Display for ErrorKind {
 }
 
 impl Error {
+    /// Whether a rule refused it, as opposed to the system or the signer failing.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(self.kind, ErrorKind::Io | ErrorKind::Signer)
+    }
+
     /// What a program should match on.
     pub fn kind(&self) -> ErrorKind {
         self.kind

@@ -126,10 +126,18 @@ impl Receipt {
     /// # Errors
     /// When the signer fails or its signature does not verify, or the result is past [`MAX_BYTES`].
     pub fn sign(&self, signer: &dyn Signer) -> Result<String, Error> {
+        self.sign_up_to(signer, MAX_BYTES)
+    }
+
+    /// As [`sign`](Self::sign), with another limit. Its verifiers need [`Trust::max_bytes`](super::Trust::max_bytes).
+    ///
+    /// # Errors
+    /// As [`sign`](Self::sign).
+    pub fn sign_up_to(&self, signer: &dyn Signer, max_bytes: usize) -> Result<String, Error> {
         let envelope = envelope::seal(&serde_json::to_vec(&self.0).map_err(malformed)?, signer)?;
-        if envelope.len() > MAX_BYTES {
+        if envelope.len() > max_bytes {
             return Err(ErrorKind::TooLarge.saying(format!(
-                "the receipt would be larger than {MAX_BYTES} bytes"
+                "the receipt would be larger than {max_bytes} bytes"
             )));
         }
         Ok(envelope)

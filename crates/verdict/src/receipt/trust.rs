@@ -167,6 +167,7 @@ impl Trust {
 /// let forged: stockade_verdict::receipt::Verified = serde_json::from_str("{}").unwrap();
 /// ```
 #[derive(Debug, Clone)]
+#[must_use = "it may be the receipt of a failed run; call `require`"]
 pub struct Verified {
     statement: Statement,
     digest: Digest,
@@ -309,14 +310,14 @@ impl Requirements {
     }
 
     /// Every sandbox must have had this backend, or another that is given in the same way.
-    pub fn backend(mut self, backend: impl Into<String>) -> Self {
-        self.backends.push(backend.into());
+    pub fn backend(mut self, backend: impl ToString) -> Self {
+        self.backends.push(backend.to_string());
         self
     }
 
     /// Every sandbox must have had this layer.
-    pub fn layer(mut self, layer: impl Into<String>) -> Self {
-        self.layers.push(layer.into());
+    pub fn layer(mut self, layer: impl ToString) -> Self {
+        self.layers.push(layer.to_string());
         self
     }
 }

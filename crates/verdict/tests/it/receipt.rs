@@ -310,3 +310,13 @@ fn redaction_reaches_all_free_text_and_spares_digests_and_codes() {
         assert_eq!((verified.outcome(), verified.tree()), (outcome, tree()));
     }
 }
+
+#[test]
+fn the_limit_on_signing_can_be_set() {
+    let key = SigningKey::generate().unwrap();
+    let receipt = receipt(CheckStatus::Passed, Run::new("a"));
+    let size = receipt.sign(&key).unwrap().len();
+    assert_eq!(receipt.sign_up_to(&key, size).unwrap().len(), size);
+    let error = receipt.sign_up_to(&key, size - 1).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::TooLarge);
+}
