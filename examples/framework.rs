@@ -16,7 +16,6 @@ use stockade_acp::permission::{self, Mode};
 use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Client, SessionConfig, StderrTail};
 use stockade_changes::Snapshot;
-
 use stockade_envguard::{EnvPolicy, Environment, Grants, ParentEnv, Redactor};
 use stockade_sandbox::{Command, Pipeline, Policy, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};

@@ -57,7 +57,20 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
 
 fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     let report_file = ReportFile::create(&args.policy)?;
-    let (place, sandbox) = Place::start(&args.staging, settings)?;
+    let (place, sandbox) = match Place::start(&args.staging, settings) {
+        Err(error)
+            if error
+                .downcast_ref()
+                .is_some_and(|error| is_timeout(error, settings)) =>
+        {
+            print::error("the time was up before the sandbox had started; raise --timeout");
+            if args.policy.json {
+                print::json(&json!({"exit_code": TIMED_OUT, "exit": null, "report": null}))?;
+            }
+            return Ok(TIMED_OUT.into());
+        }
+        started => started?,
+    };
     settings.warn_of(&sandbox)?;
     let mut connection = wiring.connect(&sandbox)?;
     first_run::prepare(settings, &sandbox, &mut connection.environment)?;
@@ -70,11 +83,7 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
         Ok(exit) => exit.shell_code(),
         Err(error) if error.kind() == ErrorKind::NotFound => NOT_FOUND,
         Err(error) if error.kind() == ErrorKind::NotExecutable => NOT_EXECUTABLE,
-        Err(error)
-            if error.kind() == ErrorKind::Ended && settings.sandbox.limits.timeout.is_some() =>
-        {
-            TIMED_OUT
-        }
+        Err(error) if is_timeout(error, settings) => TIMED_OUT,
         Err(_) => exit::REFUSED,
     };
     let (report, hints) = (sandbox.report().clone(), sandbox.hints());
@@ -99,6 +108,10 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     }
     exit.iter().for_each(Exit::pass_on_interrupt);
     Ok(exit_code.into())
+}
+
+fn is_timeout(error: &stockade_sandbox::Error, settings: &Settings) -> bool {
+    error.kind() == ErrorKind::Ended && settings.sandbox.limits.timeout.is_some()
 }
 
 fn execute(

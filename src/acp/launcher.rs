@@ -18,7 +18,6 @@ use stockade_sandbox::{Backend, Child, Host, Sandbox, Stdio};
 use super::project::{Projects, Visit};
 use super::{Args, Record, lock};
 use crate::agent::permissions::Permits;
-
 use crate::policy::{Connection, Named, Settings, Wiring};
 use crate::print;
 

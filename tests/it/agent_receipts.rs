@@ -367,3 +367,14 @@ fn closure_the_receipt_cites_only_what_was_served() {
         json!([{"path": "read", "sha256": Digest::of("bytes")}])
     );
 }
+
+#[test]
+fn the_local_key_signs_though_a_grant_holds_the_state_folder() {
+    let project = Project::new();
+    project.write(project.home.join(".local/notes"), "");
+    let mut agent = project.agent([verdict(true)], "true");
+    agent
+        .arg("--read")
+        .arg(project.home.join(".local"))
+        .exits(0);
+}

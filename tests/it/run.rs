@@ -26,9 +26,11 @@ fn it_exits_as_the_child_or_a_shell_would() {
         "out\n"
     );
     shell(&project, &[], "kill -TERM $$").exits(143);
-    shell(&project, &["--timeout", "200ms"], "sleep 600")
-        .exits(124)
-        .says("--timeout");
+    for timeout in ["200ms", "1ms"] {
+        shell(&project, &["--timeout", timeout], "sleep 600")
+            .exits(124)
+            .says("--timeout");
+    }
     project
         .stockade("run")
         .args(["--", "./not-a-program"])

@@ -3,7 +3,6 @@
 use crate::CONTROL;
 use crate::channel::{self, Fields};
 use crate::mounts::Root;
-
 use crate::sys::{self, AT_FDCWD, Fd, Result, syscall};
 use crate::wire::{self, event, step, when};
 use core::ffi::CStr;
@@ -11,7 +10,6 @@ use core::ffi::CStr;
 /// What the steps have made so far.
 pub struct Setup {
     root: Root,
-
     /// The descriptors that came with the batch.
     sent: [Option<Fd>; 2],
     /// Whether the step is only to be read past.
@@ -61,7 +59,6 @@ pub fn run(mut setup: Setup, sent: [Option<Fd>; 2]) -> Option<Setup> {
 impl Setup {
     pub const NEW: Self = Self {
         root: Root::NONE,
-
         sent: [None, None],
         skipping: false,
     };

@@ -33,7 +33,11 @@ pub fn run() -> ! {
         .and_then(|_| sys::child_events())
         .and_then(|children| Ok((children, sys::fork(flags | sys::SIGCHLD)?)));
     match started {
-        Err(errno) => channel::send_failure(CONTROL, stage::FORK, errno),
+        Err(errno) => {
+            channel::send_failure(CONTROL, stage::FORK, errno);
+            // Nobody will read the steps, and the owner must not wait to send them.
+            sys::close(CONTROL);
+        }
         Ok((_, 0)) => become_init(join),
         Ok((children, init)) => {
             sys::close(CONTROL);

@@ -1,7 +1,7 @@
 //! What a sandbox reports, as the facts of a case and of a receipt.
 
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitStatus;
 
 use stockade_sandbox::{Access, Backend, Exit, Host, Limit, Policy, Report};
@@ -65,8 +65,7 @@ impl Exposed {
             policy
                 .workspace
                 .iter()
-                .chain(&policy.source)
-                .chain(policy.overlays.iter().map(|overlay| &overlay.source))
+                .chain(shown_elsewhere(policy))
                 .chain(&policy.home)
                 .chain(image)
                 .chain(grants),
@@ -74,14 +73,15 @@ impl Exposed {
     }
 
     /// Refuses a key file that a sandbox would show. The system's folders and the toolchains are
-    /// mounted without being asked for, so this refuses more than [`by`](Self::by) lists. The backend `none`
+    /// mounted without being asked for, so [`by`](Self::by) does not list them. The backend `none`
     /// hides nothing, and is let through: its receipt shows it.
     ///
     /// # Errors
     /// [`ErrorKind::Exposed`], also when the policy cannot be worked out.
     pub fn refuse_visible(key: &Path, policy: &Policy, host: &Host) -> Result<(), Error> {
         if policy.backend != Backend::DangerouslyUnconfined {
-            Self::by(policy).refuse(key)?;
+            // These are shown at another path, which `explain` does not follow.
+            Self::new(shown_elsewhere(policy)).refuse(key)?;
         }
         let seen = policy.explain(host, key).map_err(|error| {
             ErrorKind::Exposed
@@ -99,4 +99,9 @@ impl Exposed {
             seen.rule
         )))
     }
+}
+
+fn shown_elsewhere(policy: &Policy) -> impl Iterator<Item = &PathBuf> {
+    let overlays = policy.overlays.iter().map(|overlay| &overlay.source);
+    policy.source.iter().chain(overlays)
 }

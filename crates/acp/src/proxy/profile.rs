@@ -91,6 +91,8 @@ impl Profile {
     pub fn conversations(mut self, config: SessionConfig) -> Self {
         let kept = &mut self.config;
         kept.meta.extend(config.meta);
+        kept.options
+            .retain(|(id, _)| config.options.iter().all(|(new, _)| new != id));
         kept.options.extend(config.options);
         kept.forbidden_modes.extend(config.forbidden_modes);
         kept.mode = config.mode.or(kept.mode.take());
@@ -160,5 +162,20 @@ impl std::fmt::Debug for Profile {
             .field("policy", &self.policy)
             .field("config", &self.config)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_later_option_replaces_its_namesake_alone() {
+        let config = || SessionConfig::new("/");
+        let profile = Profile::new()
+            .conversations(config().option("effort", "low").option("style", "plain"))
+            .conversations(config().option("effort", "high"));
+        let expected = config().option("style", "plain").option("effort", "high");
+        assert_eq!(profile.config.options, expected.options);
     }
 }

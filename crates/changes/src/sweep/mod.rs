@@ -32,7 +32,6 @@ pub struct SweepOptions {
     hide: Vec<String>,
     protect: Vec<String>,
     unprotect: Vec<String>,
-
     limits: Limits,
 }
 

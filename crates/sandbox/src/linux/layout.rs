@@ -106,7 +106,6 @@ pub(super) struct Layout<'a> {
     pub(super) creations: Creations,
     pub(super) mounts: Script,
     view: &'a View,
-
     /// Where the content of each empty folder really is.
     backing: BTreeMap<&'a Path, PathBuf>,
     count: usize,

@@ -16,7 +16,7 @@ use crate::{
     Backend, Error, ErrorKind, Explanation, Host, Network, Note, Policy, Report, Result,
     engine::{Folder, Started, Workspace},
     error::During,
-    plan::{Given, Plan, proc_covers},
+    plan::{Given, Plan, Settings, proc_covers},
     sys,
 };
 use cgroup::Cgroups;
@@ -40,9 +40,15 @@ pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Expla
     if !mounts {
         mountless::check(policy, sys::landlock_abi())?;
     }
+    let disowning = mounts && policy.backend != Backend::Bwrap && native::may_disown(policy);
     let given = Given {
         sockets_scoped: true,
-        ..Given::default()
+        settings: if disowning {
+            Settings::Either
+        } else {
+            Settings::Masked
+        },
+        proc: false,
     };
     Plan::new(policy, host, given)?.explain(policy, path, mounts)
 }
@@ -181,12 +187,14 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
     let mut given = Given {
         sockets_scoped: backend == Backend::Landlock
             || landlock_abi >= rules::PATH_SOCKETS && !policy.nested,
-        ownerless_settings: settings.is_some(),
+        settings: settings
+            .as_ref()
+            .map_or(Settings::Masked, |_| Settings::Ownerless),
         proc: native,
     };
     let mut plan = Plan::new(policy, host, given)?;
-    if given.ownerless_settings && !plan.fits_ownerless_settings() {
-        (settings, given.ownerless_settings) = (None, false);
+    if settings.is_some() && !plan.fits_ownerless_settings() {
+        (settings, given.settings) = (None, Settings::Masked);
         plan = Plan::new(policy, host, given)?;
     }
     for folder in &plan.missing_folders {

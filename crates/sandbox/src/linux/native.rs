@@ -71,7 +71,6 @@ pub(super) fn set_up(setup: &mut Setup<'_>, settings: Option<OwnedFd>) -> Result
     let layout = Layout::new(&setup.plan);
     script.append(layout.creations.script);
     script.append(layout.mounts);
-
     script.push(Step::Pivot);
     if settings.is_some() {
         setup.report.layers.push(Layer::OwnerlessSettings);

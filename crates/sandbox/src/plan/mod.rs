@@ -9,6 +9,7 @@ mod pattern;
 mod protect;
 mod repository;
 mod root_only;
+mod ssh;
 mod stand_in;
 mod system;
 mod toolchains;
@@ -22,7 +23,7 @@ use std::{
 };
 use view::{Kind, Rule, View};
 
-pub(crate) use root_only::proc_covers;
+pub(crate) use root_only::{Settings, proc_covers};
 pub(crate) use system::{HOSTNAME, User};
 
 /// The sandbox's own settings files are here.
@@ -33,8 +34,7 @@ pub(crate) const OWN_FOLDER: &str = "/.stockade";
 pub(crate) struct Given {
     /// The host's path sockets are out of reach.
     pub(crate) sockets_scoped: bool,
-    /// No file in `/etc` belongs to the sandbox's user. Check [`Plan::fits_ownerless_settings`].
-    pub(crate) ownerless_settings: bool,
+    pub(crate) settings: Settings,
     /// `/proc` is mounted, with [`proc_covers`] on it.
     pub(crate) proc: bool,
 }

@@ -21,19 +21,33 @@ use std::{
 const SETTINGS: &str = "/etc";
 const LOCAL_SETTINGS: &str = "/usr/local/etc";
 
+/// How what only root can read in `/etc` is kept out of reach.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Settings {
+    /// The plan searches for it, and masks it.
+    #[default]
+    Masked,
+    /// The backend mounts a copy without owners. Check [`Plan::fits_ownerless_settings`].
+    Ownerless,
+    /// For an explanation, which cannot know: the plan masks only what both ways hide.
+    Either,
+}
+
 impl Plan {
     pub(super) fn hide_root_only(&mut self) {
-        if self.given.ownerless_settings {
-            let kind = Kind::Host {
-                source: SETTINGS.into(),
-                grant: Grant::Read,
-                dir: true,
-            };
-            self.view.insert(SETTINGS, kind, Rule::Ownerless);
-        } else {
-            self.mask_root_only(SETTINGS);
+        match self.given.settings {
+            Settings::Masked => self.mask_root_only(SETTINGS, is_open),
+            Settings::Either => self.mask_root_only(SETTINGS, is_passable),
+            Settings::Ownerless => {
+                let kind = Kind::Host {
+                    source: SETTINGS.into(),
+                    grant: Grant::Read,
+                    dir: true,
+                };
+                self.view.insert(SETTINGS, kind, Rule::Ownerless);
+            }
         }
-        self.mask_root_only(LOCAL_SETTINGS);
+        self.mask_root_only(LOCAL_SETTINGS, is_open);
     }
 
     /// Whether a copy of `/etc` without owners is enough. A host path that is mounted in it has its
@@ -42,14 +56,17 @@ impl Plan {
         let top = Path::new(SETTINGS);
         let can_enter = |folder: &Path| {
             let found = folder.symlink_metadata();
-            found.is_ok_and(|found| found.is_dir() && is_open(&found))
+            found.is_ok_and(|found| found.is_dir() && is_passable(&found))
         };
         let fits = |(path, entry): (&Path, &Entry)| {
-            matches!(entry.kind, Kind::File(_) | Kind::Mask | Kind::Blank)
- // A stand-in is made from the host's file.
- && path.metadata().ok().is_none_or(|found| is_open(&found)) && (path.ancestors().skip(1))
-                    .take_while(|folder| *folder != top)
-                    .all(can_enter)
+            let harmless = match entry.kind {
+                Kind::Mask | Kind::Blank => true,
+                // It is made from the host's file.
+                Kind::File(_) => path.metadata().ok().is_none_or(|found| is_open(&found)),
+                _ => false,
+            };
+            let mut above = path.ancestors().skip(1).take_while(|folder| *folder != top);
+            harmless && above.all(can_enter)
         };
         let ungranted = self
             .view
@@ -58,8 +75,8 @@ impl Plan {
         ungranted && can_enter(top) && self.view.beneath(top).all(fits)
     }
 
-    /// Masks the outermost paths beneath `top` that an ordinary user could not read.
-    fn mask_root_only(&mut self, top: &str) {
+    /// Masks the outermost paths beneath `top` that `is_harmless` rejects.
+    fn mask_root_only(&mut self, top: &str, is_harmless: fn(&Metadata) -> bool) {
         let mut open = vec![resolve(Path::new(top)).path];
         while let Some(folder) = open.pop() {
             for entry in entries(folder) {
@@ -69,7 +86,7 @@ impl Plan {
                 let Ok(found) = entry.metadata() else {
                     continue;
                 };
-                if !is_open(&found) {
+                if !is_harmless(&found) {
                     let mask = Kind::masking(found.is_dir());
                     self.view.remove_beneath(&entry.path(), |_| true);
                     self.view.insert(entry.path(), mask, Rule::RootOnly);
@@ -85,6 +102,11 @@ impl Plan {
 fn is_open(found: &Metadata) -> bool {
     let needed = if found.is_dir() { 0o005 } else { 0o004 };
     found.mode() & needed == needed
+}
+
+/// Whether every user can read the file, or reach by name what is in the folder.
+fn is_passable(found: &Metadata) -> bool {
+    found.mode() & if found.is_dir() { 0o001 } else { 0o004 } != 0
 }
 
 /// What goes over each entry of `/proc` but the processes. Root needs no capability to write

@@ -1,13 +1,13 @@
 //! The system's trees, and the sandbox's own `/proc`, `/dev` and user.
 
 use super::{
-    Plan, proc_covers,
+    Plan, Settings, proc_covers,
     view::{Grant, Kind, Rule},
 };
 use crate::{
     Error, Host, Network, Policy, Result, Rootfs,
     error::During,
-    files::{entries, read_text, resolve},
+    files::{read_text, resolve},
     host::DEFAULT_PATH,
 };
 use std::{env, fs, os::unix::fs::MetadataExt, path::Path};
@@ -135,7 +135,7 @@ impl Plan {
             // Root could read everything here, so it gets only what PATH reaches.
             self.view.offer(&resolve(Path::new("/opt")), Rule::System);
         }
-        if !user.for_root || self.given.ownerless_settings {
+        if !user.for_root || self.given.settings == Settings::Ownerless {
             self.copy_ssh_settings();
         }
         let path = env::join_paths(host.search_path()).unwrap_or_default();
@@ -147,16 +147,6 @@ impl Plan {
                 path
             },
         );
-    }
-
-    /// In a user namespace root's files belong to nobody, and ssh refuses to include such a file.
-    fn copy_ssh_settings(&mut self) {
-        for entry in entries("/etc/ssh/ssh_config.d") {
-            let path = resolve(&entry.path()).path;
-            if let Some(text) = read_text(&path).filter(|_| self.view.shows(&path)) {
-                self.view.insert(path, Kind::file(text), Rule::Own);
-            }
-        }
     }
 
     fn add_devices(&mut self) {

@@ -59,7 +59,12 @@ fn where_the_kernel_allows_no_user_namespace() {
         });
     }
     auto_falls_back_to_landlock();
-    let operator = Operator::new(Backend::Native);
+    // The plan is larger than a socket holds, and no init takes it.
+    let mut operator = Operator::new(Backend::Native);
+    for number in 0..1500 {
+        write(operator.project.join(format!("{number:0>200}.lock")), "");
+    }
+    operator.policy.protect.push("*.lock".into());
     assert!(
         operator
             .refusal()

@@ -1,8 +1,8 @@
 //! What root's sandbox sees of `/etc`. Each test runs again as root, on a decoy of it.
 
 use crate::support::*;
-use std::{fs, path::Path};
-use stockade_sandbox::{Backend, Layer};
+use std::{fs, io::Write, path::Path};
+use stockade_sandbox::{Access, Backend, Layer};
 
 /// Runs `test` where `/etc` is a decoy on a shared mount, and tells it whether the kernel can take
 /// the owners off that mount.
@@ -28,6 +28,11 @@ fn on_a_decoy(backends: &[Backend], test: impl Fn(&mut Operator, bool)) {
         );
         let private = if is_root() { "-m" } else { "-Urm" };
         let mappable = is_root() && ["ext2/ext3", "xfs", "btrfs"].contains(&kind.as_str());
+        if is_root() && !mappable {
+            // scripts/kernels runs this on ext4, so it is no failure in CI.
+            let why = "SKIPPED the /etc without owners: the temporary folder's file system may not allow it";
+            writeln!(std::io::stderr(), "{why}").unwrap();
+        }
         let wrapper = ["unshare", private, "sh", "-c", &plant, "sh"];
         passes(again(&wrapper, &mappable.to_string()))
     });
@@ -78,6 +83,7 @@ fn host_hidden_a_grant_in_etc_shows_root_no_more_than_it_names() {
 #[test]
 fn host_hidden_no_stand_in_is_made_from_what_only_root_can_read() {
     on_a_decoy(MOUNTING, |operator, _| {
+        write("/etc/ssh/ssh_config", "Include ssh_config.d/*.conf");
         for path in ["/etc/npmrc", "/etc/ssh/ssh_config.d/hosts.conf"] {
             plant_closed(path, &format!("token=1\n{SECRET}\n"));
             operator.start().keeps_secret(&format!("cat {path}"));
@@ -92,5 +98,43 @@ fn root_starts_though_a_guarded_path_is_in_a_closed_folder() {
         write("/etc/closed/private", SECRET);
         operator.policy.private.push("/etc/closed/private".into());
         operator.start().keeps_secret("cat /etc/closed/private");
+    });
+}
+
+#[test]
+fn explain_calls_nothing_hidden_that_root_can_read() {
+    on_a_decoy(MOUNTING, |operator, _| {
+        write("/etc/unlisted/file", "open");
+        operator.outside("chmod 711 /etc/unlisted && chmod 644 /etc/unlisted/file");
+        let is_hidden = |path| {
+            operator
+                .policy
+                .explain(&operator.host(), Path::new(path))
+                .unwrap()
+                .access
+                == Access::Hidden
+        };
+        assert!(is_hidden("/etc/key") && is_hidden("/etc/closed/key"));
+        let is_read = operator.start().sh("cat /etc/unlisted/file").exit.success();
+        assert!(!(is_read && is_hidden("/etc/unlisted/file")));
+    });
+}
+
+#[test]
+fn what_ssh_includes_belongs_to_the_sandboxes_user() {
+    on_a_decoy(NATIVE, |operator, mappable| {
+        let files = [
+            ("/etc/ssh/ssh_config", "Include ssh_config.d/*.conf"),
+            (
+                "/etc/ssh/ssh_config.d/a.conf",
+                "Match final all\n  include = \"/etc/crypto/a b\"",
+            ),
+            ("/etc/crypto/a b", "Include /etc/ssh/ssh_config.d/a.conf"),
+        ];
+        files.iter().for_each(|(path, text)| write(path, text));
+        operator.outside("chmod -R a+rX /etc/ssh /etc/crypto");
+        let sandbox = operator.start();
+        assert!(sandbox.report().has(Layer::OwnerlessSettings) || !mappable);
+        sandbox.ok("test -O /etc/ssh/ssh_config.d/a.conf && test -O '/etc/crypto/a b'");
     });
 }

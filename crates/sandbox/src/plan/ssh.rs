@@ -1,0 +1,45 @@
+//! Root's files belong to nobody in most sandboxes, and ssh refuses to include such a file.
+
+use super::{
+    Plan,
+    view::{Kind, Rule},
+};
+use crate::files::{entries, read_text, resolve};
+use std::path::{Path, PathBuf};
+
+const FOLDER: &str = "/etc/ssh";
+
+impl Plan {
+    /// Puts a copy in the place of each system file that ssh's settings include.
+    pub(super) fn copy_ssh_settings(&mut self) {
+        let mut unread = Vec::from_iter(read_text(Path::new(FOLDER).join("ssh_config")));
+        while let Some(settings) = unread.pop() {
+            for path in included(&settings) {
+                let path = resolve(&path).path;
+                // A copy is no longer the host's file, so a cycle ends here.
+                if let Some(text) = self.view.shows(&path).then(|| read_text(&path)).flatten() {
+                    self.view.insert(path, Kind::file(text.clone()), Rule::Own);
+                    unread.push(text);
+                }
+            }
+        }
+    }
+}
+
+/// A wildcard in a file's name stands for its whole folder.
+fn included(settings: &str) -> impl Iterator<Item = PathBuf> {
+    let patterns = settings.lines().filter_map(|line| {
+        let (keyword, rest) = line.trim().split_once([' ', '\t', '='])?;
+        let rest = rest.trim_start_matches([' ', '\t', '=']);
+        keyword
+            .eq_ignore_ascii_case("include")
+            .then(|| shlex::split(rest))?
+    });
+    patterns.flatten().flat_map(|pattern| {
+        let path = Path::new(FOLDER).join(&pattern);
+        match path.parent().filter(|_| pattern.contains(['*', '?', '['])) {
+            Some(folder) => entries(folder).map(|entry| entry.path()).collect(),
+            None => vec![path],
+        }
+    })
+}
