@@ -75,7 +75,11 @@ fn decode(json: &[u8]) -> Option<(String, usize)> {
         }
         rest = match rest {
             [b'"', after @ ..] => {
-                text.shrink_to_fit();
+                // glibc reuses only blocks as large as one that was freed, so a small trim would cost
+                // each later frame fresh pages.
+                if text.len() < text.capacity() / 4 * 3 {
+                    text.shrink_to_fit();
+                }
                 return Some((String::from_utf8(text).ok()?, json.len() - after.len()));
             }
             [b'\\', b'u', after @ ..] => {
