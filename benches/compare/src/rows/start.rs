@@ -222,10 +222,16 @@ fn in_many_files(bench: &Bench) -> Result<Figures> {
     operator.confirm(bench, &[TRUE])?;
     let (mut stockade, mut status) = (operator.stockade()?, git_status(&operator.workspace)?);
     // Either would print a change that it found.
+    let findings = |text: String| {
+        let lines = text
+            .lines()
+            .filter(|line| !line.starts_with("stockade: listing files"));
+        Ok(lines.collect())
+    };
     let figures = bench.race(
         5,
         &String::new(),
-        || Turn::time(|| printed(&mut stockade)),
+        || Turn::time(|| printed(&mut stockade))?.then(findings),
         || Turn::time(|| printed(&mut status)),
     )?;
     let peak = operator.peak_of_run()? as u64;
