@@ -31,7 +31,7 @@ fn on_a_decoy(backends: &[Backend], test: impl Fn(&mut Operator, bool)) {
         if is_root() && !mappable {
             // scripts/kernels runs this on ext4, so it is no failure in CI.
             let why = "SKIPPED the /etc without owners: the temporary folder's file system may not allow it";
-            writeln!(std::io::stderr(), "{why}").unwrap();
+            let _ = writeln!(std::io::stderr(), "{why}");
         }
         let wrapper = ["unshare", private, "sh", "-c", &plant, "sh"];
         passes(again(&wrapper, &mappable.to_string()))
