@@ -129,6 +129,7 @@ fn what_ssh_includes_belongs_to_the_sandboxes_user() {
                 "/etc/ssh/ssh_config.d/a.conf",
                 "Match final all\n  include = \"/etc/crypto/a b\"",
             ),
+            ("/etc/ssh/ssh_config.d/notes", ""),
             ("/etc/crypto/a b", "Include /etc/ssh/ssh_config.d/a.conf"),
         ];
         files.iter().for_each(|(path, text)| write(path, text));
@@ -136,5 +137,6 @@ fn what_ssh_includes_belongs_to_the_sandboxes_user() {
         let sandbox = operator.start();
         assert!(sandbox.report().has(Layer::OwnerlessSettings) || !mappable);
         sandbox.ok("test -O /etc/ssh/ssh_config.d/a.conf && test -O '/etc/crypto/a b'");
+        sandbox.fails("grep notes /proc/self/mountinfo");
     });
 }
