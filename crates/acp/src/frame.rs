@@ -1,4 +1,4 @@
-use std::io::{BufRead, ErrorKind};
+use std::io::{ErrorKind, Read};
 
 use crate::{Error, Limits, Result};
 
@@ -79,19 +79,16 @@ impl Framer {
 
 /// Feeds `each` the frames of `reader` until it ends. A last line needs no newline.
 pub(crate) fn read_frames(
-    mut reader: impl BufRead,
+    mut reader: impl Read,
     limit: usize,
     mut each: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
     let mut framer = Framer::new(limit);
+    let mut chunk = vec![0; CHUNK];
     loop {
-        match reader.fill_buf() {
-            Ok([]) => return framer.push(b"\n", each),
-            Ok(chunk) => {
-                let count = chunk.len();
-                framer.push(chunk, &mut each)?;
-                reader.consume(count);
-            }
+        match reader.read(&mut chunk) {
+            Ok(0) => return framer.push(b"\n", each),
+            Ok(count) => framer.push(&chunk[..count], &mut each)?,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error.into()),
         }

@@ -165,23 +165,22 @@ fn run_true(sandbox: &Sandbox) -> Result<()> {
     Ok(())
 }
 
-fn beside_bubblewrap(
+fn race_starts(
     bench: &Bench,
-    operator: &Operator,
     mut ours: impl FnMut() -> Result<()>,
+    mut peer: Command,
 ) -> Result<Figures> {
-    let mut bubblewrap = operator.bubblewrap()?;
     bench.race(
         ROUNDS,
         &(),
         || after_a_pause(&mut ours),
-        || after_a_pause(|| succeed(&mut bubblewrap)),
+        || after_a_pause(|| succeed(&mut peer)),
     )
 }
 
 fn run_beside_bubblewrap(bench: &Bench, operator: &Operator) -> Result<Figures> {
     let mut stockade = operator.stockade()?;
-    let figures = beside_bubblewrap(bench, operator, || succeed(&mut stockade))?;
+    let figures = race_starts(bench, || succeed(&mut stockade), operator.bubblewrap()?)?;
     let peak = operator.peak_of_run()? as u64;
     Ok(Figures { peak, ..figures })
 }
@@ -195,13 +194,8 @@ fn cold(bench: &Bench) -> Result<Figures> {
 fn beside_plain_spawn(bench: &Bench) -> Result<Figures> {
     let operator = Operator::new(bench)?;
     operator.confirm(bench, &[TRUE])?;
-    let (mut stockade, mut plain) = (operator.stockade()?, operator.command(TRUE.as_ref()));
-    bench.race(
-        ROUNDS,
-        &(),
-        || after_a_pause(|| succeed(&mut stockade)),
-        || after_a_pause(|| succeed(&mut plain)),
-    )
+    let (mut stockade, plain) = (operator.stockade()?, operator.command(TRUE.as_ref()));
+    race_starts(bench, || succeed(&mut stockade), plain)
 }
 
 fn with_toolchains(bench: &Bench) -> Result<Figures> {
@@ -253,7 +247,11 @@ fn memory(bench: &Bench) -> Result<Figures> {
 fn from_large_program(bench: &Bench) -> Result<Figures> {
     let operator = Operator::new(bench)?;
     let ballast = std::hint::black_box(vec![1u8; bench.sized(1 << 30)]);
-    let figures = beside_bubblewrap(bench, &operator, || run_true(&operator.sandbox()?))?;
+    let figures = race_starts(
+        bench,
+        || run_true(&operator.sandbox()?),
+        operator.bubblewrap()?,
+    )?;
     ensure!(
         figures.peak >= ballast.len() as u64,
         "the ballast was not resident"

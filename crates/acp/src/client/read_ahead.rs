@@ -38,24 +38,13 @@ impl ReadAhead {
     }
 }
 
-impl BufRead for ReadAhead {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+impl Read for ReadAhead {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.current.fill_buf()?.is_empty()
             && let Ok(chunk) = self.chunks.recv()
         {
             self.current = Cursor::new(chunk?);
         }
-        self.current.fill_buf()
-    }
-
-    fn consume(&mut self, count: usize) {
-        self.current.consume(count);
-    }
-}
-
-impl Read for ReadAhead {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.fill_buf()?;
         self.current.read(buffer)
     }
 }

@@ -1,5 +1,5 @@
 use std::collections::HashMap;
-use std::io::{self, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::outbox::Outbox;
 use super::relay::{Action, AgentId, Job, Placement, Relay};
 use super::{Agent, LaunchError, Launcher, Notifier, Site};
-use crate::frame::{CHUNK, read_frames};
+use crate::frame::read_frames;
 use crate::{Canceller, Error, Limits, Result, lock};
 
 const TICK: Duration = Duration::from_millis(50);
@@ -288,14 +288,10 @@ impl Shared {
                 cwd,
             ))
         };
-        read_frames(
-            BufReader::with_capacity(CHUNK, from_editor),
-            self.limits.frame,
-            |frame| {
-                self.with(|relay| relay.editor_sent(frame, place));
-                Ok(())
-            },
-        )
+        read_frames(from_editor, self.limits.frame, |frame| {
+            self.with(|relay| relay.editor_sent(frame, place));
+            Ok(())
+        })
     }
 
     /// One agent's whole life.
@@ -357,21 +353,17 @@ impl Shared {
         spawn("acp-agent-write", move || drop(writing.outbox.pump(stdin)))?;
         let (shared, line) = (self.clone(), line.clone());
         spawn("acp-agent-read", move || {
-            let ended = read_frames(
-                BufReader::with_capacity(CHUNK, stdout),
-                shared.limits.frame,
-                |frame| {
-                    // An editor that is slow to read slows its agents.
-                    shared.editor.wait_for_room(shared.limits.frame / 8);
-                    let mut is_wanted = false;
-                    shared.with(|relay| is_wanted = relay.agent_sent(agent, frame));
-                    if is_wanted {
-                        Ok(())
-                    } else {
-                        Err(Error::Closed)
-                    }
-                },
-            );
+            let ended = read_frames(stdout, shared.limits.frame, |frame| {
+                // An editor that is slow to read slows its agents.
+                shared.editor.wait_for_room(shared.limits.frame / 8);
+                let mut is_wanted = false;
+                shared.with(|relay| is_wanted = relay.agent_sent(agent, frame));
+                if is_wanted {
+                    Ok(())
+                } else {
+                    Err(Error::Closed)
+                }
+            });
             drop(
                 line.news
                     .send(News::OutputEnded(ended.err().unwrap_or(Error::Closed))),
