@@ -1,0 +1,1 @@
+//! Git inside a sandbox or a stage, beside git outside.

@@ -1,0 +1,1 @@
+//! Hidden and protected paths, and default limits, as users meet them.

@@ -1,0 +1,1 @@
+//! `apply` and the state folder, under races, signals and odd permissions.

@@ -1,0 +1,1 @@
+//! Runs that must end in a true outcome, whatever the agent or the machine does.

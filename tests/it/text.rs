@@ -1,0 +1,1 @@
+//! Redaction, terminal text, and the encodings of the files that users write.
