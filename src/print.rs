@@ -1,6 +1,5 @@
 //! Stockade's own output. Progress goes to stderr, and a closed stderr never ends a run.
 
-use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
@@ -10,8 +9,8 @@ use std::sync::{Mutex, PoisonError, RwLock};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::Serialize;
-use stockade_acp::{safe_line, safe_text};
 use stockade_envguard::Redactor;
+use stockade_text::{classify, safe_line, safe_text};
 
 pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -130,13 +129,8 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
     clear_status();
     let mut text = String::new();
     // JSON lets C1 and bidirectional controls stand as they are, and stdout may be a terminal.
-    for character in serde_json::to_string(value)?.chars() {
-        if character < '\x7f'
-            || matches!(
-                safe_line(character.encode_utf8(&mut [0; 4])),
-                Cow::Borrowed(_)
-            )
-        {
+    for (character, is_unsafe) in classify(&serde_json::to_string(value)?) {
+        if !is_unsafe {
             text.push(character);
         } else {
             text.extend(

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Context, Result};
-use stockade_acp::safe_text;
+use stockade_text::safe_line;
 
 /// Lines whose cells are aligned. A cell may be an agent's text.
 pub(crate) fn columns<const N: usize>(lines: &[[String; N]]) -> String {
@@ -34,7 +34,7 @@ pub(crate) fn columns<const N: usize>(lines: &[[String; N]]) -> String {
 
 /// Escaped and on one line, so that it can neither drive a terminal nor pose as another row.
 pub(crate) fn inline(text: &str) -> String {
-    safe_text(text).replace('\n', "\\n").replace('\t', "\\t")
+    safe_line(text).into_owned()
 }
 
 pub(crate) fn out(text: &str) -> Result<()> {

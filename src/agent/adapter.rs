@@ -1,5 +1,6 @@
 //! Which agent to start, and what its sandbox needs beyond the operator's policy.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -13,6 +14,7 @@ use crate::policy::{Settings, Wiring};
 use crate::print;
 
 const PRESETS_FILE: &str = "agents.toml";
+const MAX_PRESETS: usize = 1 << 20;
 const NO_NESTING: &str = "this agent runs commands in a sandbox of its own, which cannot be built here; --unrestricted-agent turns that one off and leaves stockade's on, and `stockade doctor` says how to get the native backend";
 
 #[derive(Debug, clap::Args)]
@@ -75,7 +77,9 @@ impl Agent {
             presets = presets.with_toml(include_str!("login.toml"))?;
         }
         if let Some(path) = presets_file(settings) {
-            let text = std::fs::read_to_string(&path).map_err(anyhow::Error::from);
+            let text = File::open(&path)
+                .and_then(|file| stockade_text::read(file, MAX_PRESETS))
+                .map_err(anyhow::Error::from);
             presets = text
                 .and_then(|text| Ok(presets.with_toml(&text)?))
                 .with_context(|| format!("cannot read {}", path.display()))?;

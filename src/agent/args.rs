@@ -13,7 +13,7 @@ use crate::exit::Usage;
 use crate::policy::{Flags, path_value};
 use crate::staging;
 
-const MAX_PROMPT: u64 = 1 << 20;
+const MAX_PROMPT: usize = 1 << 20;
 const EXITS: &str = "Exits 0 passed, 1 failed, 2 usage, 3 inconclusive, 125 refused.";
 
 pub(crate) type Args = Spelled<Options>;
@@ -110,15 +110,10 @@ fn read_prompt(path: &Path) -> Result<String> {
     } else {
         Box::new(File::open(path)?)
     };
-    let mut bytes = Vec::new();
-    if source.take(MAX_PROMPT + 1).read_to_end(&mut bytes)? as u64 > MAX_PROMPT {
-        bail!("it is larger than 1 MiB; put the bulk in the workspace, and name it in the task");
+    match stockade_text::read(source, MAX_PROMPT) {
+        Err(error) if error.kind() == io::ErrorKind::FileTooLarge => {
+            bail!("it is larger than 1 MiB; put the bulk in the workspace, and name it in the task")
+        }
+        text => Ok(text?),
     }
-    let text = String::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'));
-    Ok(text
-        .context("it is not UTF-8 text; save it as UTF-8")?
-        .trim_start_matches('\u{feff}')
-        .to_owned())
 }

@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Read;
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 
@@ -18,7 +18,7 @@ use super::flags::Keys;
 use super::values::{self, BROKER_KEYS, nearest};
 
 const FORMAT_VERSION: &str = "1";
-const MAX_BYTES: u64 = 1 << 20;
+const MAX_BYTES: usize = 1 << 20;
 /// Flags about one invocation, rather than about what is allowed.
 const FLAGS_ONLY: [&str; 7] = [
     "policy",
@@ -54,29 +54,12 @@ pub(super) fn read(path: &Path) -> Result<Keys> {
 }
 
 fn text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    if File::open(path)?
-        .take(MAX_BYTES + 1)
-        .read_to_end(&mut bytes)? as u64
-        > MAX_BYTES
-    {
-        bail!("it is larger than 1 MiB; use patterns, or split it over several --policy files");
+    match stockade_text::read(File::open(path)?, MAX_BYTES) {
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => {
+            bail!("it is larger than 1 MiB; use patterns, or split it over several --policy files")
+        }
+        text => Ok(text?),
     }
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| match bytes.as_chunks() {
-        (pairs, []) => char::decode_utf16(pairs.iter().copied().map(unit))
-            .collect::<Result<String, _>>()
-            .ok(),
-        _ => None,
-    };
-    let text = match bytes.as_slice() {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => String::from_utf8(bytes).ok(),
-    };
-    let text = text
-        .filter(|text| !text.contains('\0'))
-        .context("it is not UTF-8 text; save it as UTF-8")?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
 fn parse(text: &str, folder: &Path) -> Result<Keys, Mistake> {

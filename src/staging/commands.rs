@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::json;
-use stockade_changes::{ApplyOptions, Digest, Error, StageInfo, Status, neutralize};
+use stockade_changes::{ApplyOptions, Digest, Error, StageInfo, Status};
 use stockade_sandbox::Host;
 
 use super::kept::{self, sealed};
@@ -165,7 +165,8 @@ impl List {
                 "ID", "STATUS", "CREATED"
             );
             for info in &kept {
-                let workspace = neutralize(&info.workspace.to_string_lossy());
+                let workspace =
+                    stockade_text::safe_line(&info.workspace.to_string_lossy()).into_owned();
                 table += &format!(
                     "{:12}  {:12}  {:7}  {:20}  {workspace}\n",
                     info.id,

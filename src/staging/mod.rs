@@ -13,7 +13,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 use stockade_changes::{
-    Candidate, Outcome, Stage, StageOptions, Status, Store, Withheld, WithheldReason, neutralize,
+    Candidate, Outcome, Stage, StageOptions, Status, Store, Withheld, WithheldReason,
 };
 use stockade_envguard::{Recheck, Redactor};
 use stockade_sandbox::{Host, Sandbox};
@@ -182,7 +182,7 @@ fn list_withheld(title: &str, withheld: &[Withheld]) {
         Some(top) => seen.insert(top.to_owned()).then(|| {
             format!(
                 "{}/: a nested or embedded repository",
-                neutralize(&top.to_string_lossy())
+                stockade_text::safe_line(&top.to_string_lossy())
             )
         }),
         None => Some(item.to_string()),

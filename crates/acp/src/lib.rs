@@ -63,7 +63,8 @@ pub use permission::Permissions;
 pub use services::SandboxTerminals;
 pub use services::{Files, HostFile, ServiceError, Terminal, Terminals};
 pub use stderr::StderrTail;
-pub use text::{message_text, safe_line, safe_text};
+pub use stockade_text::{safe_line, safe_text};
+pub use text::message_text;
 
 /// Locks a mutex whose data stays consistent when a caller's callback panics under it.
 pub(crate) fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

@@ -70,7 +70,6 @@ pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwa
 pub use stockade_confine::Recovery;
 pub use store::{StageInfo, Status, Store};
 pub use sweep::{Finding, FindingKind, Sweep, SweepOptions, SweepReport};
-pub use text::neutralize;
 pub use tree::Kind;
 pub use walk::Unreadable;
 

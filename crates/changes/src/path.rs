@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::text::{escape_bytes, is_unsafe};
+use crate::text::{escape_bytes, escape_for_terminal};
 
 /// A path that may hold any bytes, ordered by them.
 ///
@@ -133,11 +133,9 @@ impl Borrow<[u8]> for TreePath {
 
 impl fmt::Display for TreePath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&escape_bytes(
-            &self.0,
-            |c| is_unsafe(c) || c == '\\',
-            |byte| format!("\\x{byte:02x}"),
-        ))
+        f.pad(&escape_for_terminal(&self.0, r"\", |byte| {
+            format!("\\x{byte:02x}")
+        }))
     }
 }
 

@@ -1,29 +1,8 @@
-//! Making an agent's text safe to show.
+//! Bytes as text: names for a terminal or a shell, and digests.
 
 use std::fmt::Write;
 
-/// Rewrites as `\u{..}` whatever could drive a terminal, reorder text or hide in it: control
-/// characters other than newline and tab, bidirectional controls, and invisible separators and tags.
-pub fn neutralize(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for character in text.chars() {
-        if is_unsafe(character) && !matches!(character, '\n' | '\t') {
-            safe.extend(character.escape_unicode());
-        } else {
-            safe.push(character);
-        }
-    }
-    safe
-}
-
-pub(crate) fn is_unsafe(character: char) -> bool {
-    character.is_control()
-        || matches!(
-            character,
-            '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{feff}'
-        )
-        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{e0000}'..='\u{e007f}')
-}
+use stockade_text::{classify, safe_line};
 
 /// Writes `bytes` as text, with `escape` standing in for each byte of what is `special` or not UTF-8.
 pub(crate) fn escape_bytes(
@@ -31,10 +10,24 @@ pub(crate) fn escape_bytes(
     special: impl Fn(char) -> bool,
     escape: fn(u8) -> String,
 ) -> String {
+    escape_where(bytes, |character, _| special(character), escape)
+}
+
+/// As [`escape_bytes`], for whatever may not reach a terminal and for `marks`.
+pub(crate) fn escape_for_terminal(bytes: &[u8], marks: &str, escape: fn(u8) -> String) -> String {
+    let special = |character, is_unsafe| is_unsafe || marks.contains(character);
+    escape_where(bytes, special, escape)
+}
+
+fn escape_where(
+    bytes: &[u8],
+    special: impl Fn(char, bool) -> bool,
+    escape: fn(u8) -> String,
+) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            if special(character) {
+        for (character, is_unsafe) in classify(chunk.valid()) {
+            if special(character, is_unsafe) {
                 text.extend(character.encode_utf8(&mut [0; 4]).bytes().map(escape));
             } else {
                 text.push(character);
@@ -48,13 +41,10 @@ pub(crate) fn escape_bytes(
 /// One word for a shell, which is also safe to print.
 pub(crate) fn shell_word(bytes: &[u8]) -> String {
     match str::from_utf8(bytes) {
-        Ok(text) if !text.contains(is_unsafe) => format!("'{}'", text.replace('\'', r"'\''")),
+        Ok(text) if safe_line(text) == text => format!("'{}'", text.replace('\'', r"'\''")),
         _ => {
-            let special = |character| is_unsafe(character) || matches!(character, '\'' | '\\');
-            format!(
-                "$'{}'",
-                escape_bytes(bytes, special, |byte| format!("\\{byte:03o}"))
-            )
+            let octal = |byte| format!("\\{byte:03o}");
+            format!("$'{}'", escape_for_terminal(bytes, r"'\", octal))
         }
     }
 }

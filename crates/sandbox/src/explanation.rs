@@ -74,7 +74,7 @@ impl fmt::Display for Explanation {
         write!(
             formatter,
             "{}: {access}\n  rule:   {}",
-            self.path.to_string_lossy().escape_debug(),
+            stockade_text::safe_line(&self.path.to_string_lossy()),
             self.rule
         )?;
         self.change

@@ -126,7 +126,7 @@ impl Note {
     ) -> Self {
         let subject = subject.as_ref().to_string_lossy().into_owned();
         Self {
-            message: format!("{} {rest}", subject.escape_debug()),
+            message: format!("{} {rest}", stockade_text::safe_line(&subject)),
             subject: Some(subject),
             code: code.into(),
         }

@@ -99,7 +99,12 @@ fn expands(rest: &str) -> bool {
 }
 
 fn arguments(line: &str, stage: &str) -> Result<Vec<String>> {
-    let malformed = |why| Error::refused(format!("cannot run `{}`: {why}", line.escape_debug()));
+    let malformed = |why| {
+        Error::refused(format!(
+            "cannot run `{}`: {why}",
+            stockade_text::safe_line(line)
+        ))
+    };
     let words = shlex::split(stage)
         .ok_or_else(|| malformed("a quote is not closed, or it ends in a backslash"))?;
     let is_name = |name: &str| {
@@ -124,6 +129,6 @@ fn arguments(line: &str, stage: &str) -> Result<Vec<String>> {
 fn refusal(line: &str, why: &str) -> Error {
     Error::refused(format!(
         "cannot run `{}`: {why}. Commands are never given to a shell: quote the character, put the line in a script, or write sh -c '...'",
-        line.escape_debug()
+        stockade_text::safe_line(line)
     ))
 }

@@ -252,7 +252,7 @@ impl Launch {
     ) -> Result<String, ServiceError> {
         let (mut seen, mut text) = (Vec::new(), String::new());
         for name in &self.preset.instructions {
-            let content = match files.read(&workspace.join(name)) {
+            let content = match files.read_instructions(&workspace.join(name)) {
                 Err(ServiceError::NotFound(_) | ServiceError::Refused(_)) => continue,
                 content => content?,
             };

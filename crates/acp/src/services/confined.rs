@@ -15,6 +15,11 @@ impl Files for Root {
         Ok(self.read_to_string(path)?)
     }
 
+    fn read_instructions(&self, path: &Path) -> Result<String, ServiceError> {
+        stockade_text::decode(&Root::read(self, path)?)
+            .map_err(|why| ServiceError::Failed(format!("cannot read {}: {why}", path.display())))
+    }
+
     fn write(&self, path: &Path, content: &str) -> Result<(), ServiceError> {
         Ok(self.write_with_parents(path, content)?)
     }

@@ -15,6 +15,12 @@ pub trait Files: Send + Sync {
         )))
     }
 
+    /// A file that a person typed for the agent, such as `AGENTS.md`. Unlike [`read`](Self::read), which is the
+    /// default, it may be decoded from UTF-16 and lose its byte-order mark, since it is never written back.
+    fn read_instructions(&self, path: &Path) -> Result<String, ServiceError> {
+        self.read(path)
+    }
+
     /// Hears what goes to the agent of a file that was [read](Self::read): all of it, or the lines that it asked for.
     fn served(&self, path: &Path, text: &str) {
         let _ = (path, text);

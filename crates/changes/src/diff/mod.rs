@@ -53,7 +53,7 @@ pub struct FileDiff {
     /// Lines removed.
     pub removed: usize,
     /// The unified hunks; `None` for binary or very large content. This is the agent's own text: pass
-    /// it through [`neutralize`](crate::neutralize) before it reaches a terminal.
+    /// it through [`stockade_text::safe_text`] before it reaches a terminal.
     pub hunks: Option<String>,
 }
 

@@ -1,10 +1,10 @@
-//! A diff as text for a terminal. Nothing in it comes from the agent without being neutralized.
+//! A diff as text for a terminal. Nothing in it comes from the agent without being escaped.
 
 use std::fmt::Display;
 
 use super::patch::git_mode;
 use super::{Concern, Diff, FileDiff};
-use crate::{Version, neutralize};
+use crate::Version;
 
 const BOLD: &str = "1";
 const RED: &str = "31";
@@ -72,7 +72,10 @@ impl Page {
             let (line, ending) = line
                 .strip_suffix('\r')
                 .map_or((line, ""), |line| (line, "^M"));
-            self.line(style.map(|(_, style)| style), &(neutralize(line) + ending));
+            self.line(
+                style.map(|(_, style)| style),
+                &(stockade_text::safe_text(line) + ending),
+            );
         }
     }
 }

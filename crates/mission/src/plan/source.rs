@@ -1,7 +1,7 @@
 //! The text of a plan or a patch, and the line of each thing in it.
 
 use std::collections::HashMap;
-use std::io::{self, Read};
+use std::io;
 use std::path::Path;
 
 use serde::de::DeserializeOwned;
@@ -133,32 +133,12 @@ impl Source {
 }
 
 fn read_text(path: &Path, max_bytes: usize) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    if std::fs::File::open(path)?
-        .take((max_bytes as u64).saturating_add(1))
-        .read_to_end(&mut bytes)?
-        > max_bytes
-    {
-        return Err(io::Error::other(format!(
-            "it is larger than {max_bytes} bytes; put the bulk in the workspace"
-        )));
-    }
-    let (units, odd) = bytes.as_chunks::<2>();
-    let text = match units.first().filter(|_| odd.is_empty()) {
-        Some([0xff, 0xfe]) => {
-            char::decode_utf16(units.iter().map(|unit| u16::from_le_bytes(*unit)))
-                .map(Result::ok)
-                .collect()
+    stockade_text::read(std::fs::File::open(path)?, max_bytes).map_err(|error| match error.kind() {
+        io::ErrorKind::FileTooLarge => {
+            io::Error::other(format!("{error}; put the bulk in the workspace"))
         }
-        Some([0xfe, 0xff]) => {
-            char::decode_utf16(units.iter().map(|unit| u16::from_be_bytes(*unit)))
-                .map(Result::ok)
-                .collect()
-        }
-        _ => String::from_utf8(bytes).ok(),
-    };
-    text.filter(|text| !text.contains('\0'))
-        .ok_or_else(|| io::Error::other("it is not text; save it as UTF-8"))
+        _ => error,
+    })
 }
 
 /// A list's key may be singular.

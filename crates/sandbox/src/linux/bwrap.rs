@@ -104,10 +104,11 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
             .map(|()| complaints.take(4096).read_to_string(&mut said));
         match said.trim() {
             "" => error,
-            said if said.contains("overlay") => {
-                Error::unenforceable(format!("cannot lay an overlay: {}", said.escape_debug()))
-            }
-            said => Error::io("start", io::Error::other(said.escape_debug().to_string())),
+            said if said.contains("overlay") => Error::unenforceable(format!(
+                "cannot lay an overlay: {}",
+                stockade_text::safe_line(said)
+            )),
+            said => Error::io("start", io::Error::other(stockade_text::safe_line(said))),
         }
     })
 }

@@ -76,7 +76,7 @@ pub(super) fn seal(payload: &[u8], signer: &dyn Signer) -> Result<String, Error>
 }
 
 pub(super) fn open(bytes: &[u8]) -> Result<Opened, Error> {
-    let text = super::decode_text(bytes).ok_or_else(|| malformed("it is not text"))?;
+    let text = stockade_text::decode(bytes).map_err(|_| malformed("it is not text"))?;
     let envelope: Envelope = serde_json::from_str(&text).map_err(malformed)?;
     if envelope.payload_type != PAYLOAD_TYPE {
         return Err(malformed(format_args!(

@@ -81,25 +81,9 @@ fn read_bounded(path: &std::path::Path, limit: usize) -> Result<Vec<u8>, Error> 
     Ok(bytes)
 }
 
-/// Text as editors and shells save it: UTF-8, or UTF-16 after a byte-order mark.
-fn decode_text(bytes: &[u8]) -> Option<String> {
-    let wide = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        let (pairs, []) = rest.as_chunks() else {
-            return None;
-        };
-        String::from_utf16(&pairs.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => wide(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
-}
-
 /// Reads a file that a person typed, of at most 1 MiB.
 fn read_text(path: &std::path::Path) -> Result<String, Error> {
     let bytes = zeroize::Zeroizing::new(read_bounded(path, 1 << 20)?);
-    decode_text(&bytes).ok_or_else(|| {
-        ErrorKind::Malformed.saying(format!("{path:?} is not text; save it as UTF-8"))
-    })
+    stockade_text::decode(&bytes)
+        .map_err(|_| ErrorKind::Malformed.saying(format!("{path:?} is not text; save it as UTF-8")))
 }
