@@ -25,6 +25,7 @@ mod mission;
 mod policy;
 mod print;
 mod receipt;
+mod redacted;
 mod run;
 mod scripted_agent;
 mod staging;

@@ -11,10 +11,11 @@ use serde_json::json;
 use stockade_envguard::Recheck;
 use stockade_sandbox::{ErrorKind, Exit, Report, Sandbox, Stdio};
 
+use crate::agent::permissions::Permits;
 use crate::both::both;
 use crate::policy::{Connection, Flags, ReportFile, Settings, Traffic, Wiring, redact_error};
 use crate::staging::{self, Place};
-use crate::{exit, first_run, print};
+use crate::{exit, first_run, print, redacted};
 
 const TIMED_OUT: u8 = 124;
 const NOT_EXECUTABLE: u8 = 126;
@@ -49,10 +50,19 @@ struct Record<'a> {
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let settings = Settings::new(&args.policy)?;
-    let wiring = Wiring::new(&settings, None)?;
+    let mut settings = Settings::new(&args.policy)?;
+    // A command asks no permission, but a policy that names an authorizer means that nothing starts without it.
+    let permits = Permits::new(&mut settings)?;
+    let mut wiring = Wiring::new(&settings, None)?;
+    if let Some(token) = permits.secret() {
+        wiring.grants.add(token);
+        wiring.redactor = wiring.grants.redactor()?;
+    }
     let redactor = wiring.redactor.clone();
-    run(&args, &settings, wiring).map_err(|error| redact_error(&redactor, error))
+    permits
+        .require_authorizer()
+        .and_then(|()| run(&args, &settings, wiring))
+        .map_err(|error| redact_error(&redactor, error))
 }
 
 fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
@@ -125,15 +135,14 @@ fn execute(
         .args(&args.command[1..])
         .envs(connection.environment.iter())
         .current_dir(&settings.folder);
-    let redactor = &connection.redactor;
+    if connection.has_secrets() {
+        redacted::output(&mut command, &connection.redactor);
+    }
     if args.policy.json {
         // Stdout is kept for the one object.
-        command.stdin(Stdio::inherit()).stream(
-            &mut redactor.writer(io::stderr()),
-            &mut redactor.writer(io::stderr()),
-        )
-    } else if connection.has_secrets() {
-        command.foreground_through(|stream| Box::new(redactor.writer(stream)))
+        command
+            .stdin(Stdio::inherit())
+            .stream(&mut io::stderr(), &mut io::stderr())
     } else {
         command.foreground()
     }

@@ -13,12 +13,13 @@ use stockade_acp::proxy::{Agent, LaunchError, Launcher, Notifier, Profile, Site}
 use stockade_acp::{SandboxTerminals, StderrTail};
 use stockade_confine::Root;
 use stockade_envguard::{Grants, Recheck, Secret};
-use stockade_sandbox::{Backend, Child, Host, Sandbox, Stdio};
+use stockade_sandbox::{Backend, Child, Host, Policy, Sandbox, Stdio};
 
 use super::project::{Projects, Visit};
 use super::{Args, Record, lock};
+use crate::agent::adapter::is_program;
 use crate::agent::permissions::Permits;
-use crate::policy::{Connection, Named, Settings, Wiring};
+use crate::policy::{Connection, Named, Settings, Wiring, shares_network};
 use crate::print;
 
 /// How long an agent that has closed its output gets to exit.
@@ -102,16 +103,15 @@ impl Sandboxes {
         })
     }
 
-    /// The operator's settings, with what the editor's MCP servers need.
+    /// The operator's settings, with the programs of the editor's MCP servers.
     fn settings(&self, site: &Site, workspace: &Path) -> Result<Settings> {
         let mut settings =
             Settings::in_workspace(&self.named, workspace.into(), self.host.clone())?;
         settings.always_proxy = true;
         let policy = &mut settings.sandbox;
-        policy.forward.extend(site.ports());
         policy.tools.extend(
             site.programs()
-                .filter(|program| program.is_absolute())
+                .filter(|program| program.is_absolute() && is_program(program))
                 .map(Path::to_owned),
         );
         if site.workspace().is_none() {
@@ -169,10 +169,12 @@ impl Sandboxes {
         )?;
         let decisions = permissions.log();
         let mut profile = Profile::from_launch(&launch, files, &workspace)?
+            .closed_ports(closed_ports(site, &policy, notifier))
             .permissions(permissions)
             .redactor(redactor.clone());
         if permits.allow_terminal() {
-            profile = profile.terminals(SandboxTerminals::new(&sandbox, &connection.environment)?);
+            let terminals = SandboxTerminals::new(&sandbox, &connection.environment)?;
+            profile = profile.terminals(terminals.redactor(redactor.clone()));
         }
 
         let mut command = sandbox.command(&launch.command()[0]);
@@ -216,6 +218,18 @@ impl Sandboxes {
                 }
             }))
     }
+}
+
+/// The ports of the editor's MCP servers that the operator has not forwarded. The conversation is told of each.
+fn closed_ports(site: &Site, policy: &Policy, notifier: &Notifier) -> Vec<u16> {
+    let is_closed = |port: &u16| !shares_network(policy) && !policy.forward.contains(port);
+    let closed = Vec::from_iter(site.ports().filter(is_closed));
+    for port in &closed {
+        notifier.notify(&format!(
+            "the editor's MCP server on port {port} is left out, since it runs outside the sandbox; --forward {port} lets the agent use it"
+        ));
+    }
+    closed
 }
 
 /// The secrets of a sandbox, and the harness's own.

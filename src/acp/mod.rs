@@ -17,7 +17,7 @@ use stockade_acp::preset::Preset;
 use stockade_acp::proxy::Proxy;
 
 use self::launcher::Sandboxes;
-use crate::agent::adapter::Agent;
+use crate::agent::adapter::{Agent, full_path};
 use crate::exit::{self, Usage};
 use crate::policy::{Flags, ReportFile, Settings};
 use crate::print;
@@ -57,13 +57,10 @@ impl Args {
         let mut agent = match &self.name {
             Some(name) => Agent::named(name, settings)?,
             None => {
-                let mut words = self.adapter.clone();
-                // The agent starts in a workspace, and the path is meant from where we did.
-                if let Some(program) = words.first_mut().filter(|program| program.contains('/')) {
-                    *program = std::path::absolute(&program)?
-                        .to_string_lossy()
-                        .into_owned();
-                }
+                // The agent starts in a workspace, and a path is meant from where we did.
+                let words = self.adapter.iter().enumerate().map(|(index, word)| {
+                    full_path(word, index == 0, settings).unwrap_or_else(|| word.clone())
+                });
                 Agent::new(Preset::adapter(words), settings)
             }
         };

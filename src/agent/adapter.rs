@@ -1,6 +1,7 @@
 //! Which agent to start, and what its sandbox needs beyond the operator's policy.
 
 use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -16,6 +17,7 @@ use crate::print;
 const PRESETS_FILE: &str = "agents.toml";
 const MAX_PRESETS: usize = 1 << 20;
 const NO_NESTING: &str = "this agent runs commands in a sandbox of its own, which cannot be built here; --unrestricted-agent turns that one off and leaves stockade's on, and `stockade doctor` says how to get the native backend";
+const NESTING_IN_CHECKOUT: &str = "this agent runs commands in a sandbox of its own, which needs --nested, and with that it could replace hidden and protected paths in your checkout; add --unrestricted-agent to turn its own sandbox and approvals off and keep stockade's guards, or --nested to accept that";
 
 #[derive(Debug, clap::Args)]
 #[group(skip)]
@@ -106,10 +108,18 @@ impl Agent {
                     .to_owned(),
             )
         };
-        Ok(Self::new(
-            Preset::adapter(words.into_iter().map(|word| in_home(&word).unwrap_or(word))),
-            settings,
-        ))
+        let words = words.into_iter().enumerate().map(|(index, word)| {
+            let from_here = || full_path(&word, index == 0, settings);
+            in_home(&word)
+                // An image has files of its own.
+                .or_else(|| {
+                    from_here().filter(|_| {
+                        settings.sandbox.rootfs.is_none() && !is_in_workspace(&word, settings)
+                    })
+                })
+                .unwrap_or(word)
+        });
+        Ok(Self::new(Preset::adapter(words), settings))
     }
 
     /// The provider that is brokered for it.
@@ -202,9 +212,10 @@ impl Ready {
     pub(crate) fn widened(&self, policy: &Policy) -> Policy {
         let mut policy = policy.clone();
         let named = named_files(&self.launch.command()[1..], &policy);
+        let programs = named.iter().filter(|file| is_program(file));
         policy
             .tools
-            .extend([&self.program].into_iter().chain(&named).cloned());
+            .extend([&self.program].into_iter().chain(programs).cloned());
         policy.read.extend(named);
         policy
     }
@@ -214,7 +225,14 @@ impl Ready {
         let mut policy = self.widened(policy);
         policy.hide.extend_from_slice(self.launch.hidden());
         let flat = policy.clone();
-        policy.nested |= self.launch.needs_nesting();
+        if self.launch.needs_nesting() && !policy.nested {
+            let is_checkout =
+                policy.source.is_none() && policy.workspace == settings.sandbox.workspace;
+            if is_checkout && !policy.read_only {
+                bail!(NESTING_IN_CHECKOUT);
+            }
+            policy.nested = true;
+        }
 
         let sandbox = match settings.start(&policy) {
             Err(error) if policy != flat && settings.start(&flat).is_ok() => {
@@ -289,6 +307,47 @@ pub(super) fn find_program(
         return path.is_file().then_some(path);
     }
     Host::new(settings.host.current_dir(), environment.iter()).find_program(name)
+}
+
+/// The full path of what a word of an adapter's command line names from the operator's folder.
+pub(crate) fn full_path(word: &str, is_first: bool, settings: &Settings) -> Option<String> {
+    let (path, here) = (Path::new(word), settings.host.current_dir());
+    let is_path = if is_first {
+        word.contains('/')
+    } else {
+        // The file is going to be granted, and an agent may have made a link in the operator's folder.
+        let is_link = |way: &Path| here.join(way).is_symlink();
+        word.contains(['/', '.']) && here.join(path).is_file() && !path.ancestors().any(is_link)
+    };
+    let full = here.join(Some(path).filter(|path| is_path && path.is_relative())?);
+    // The folders that `..` passes through may be absent from the sandbox.
+    let full = match path.starts_with("..") {
+        true => full.parent()?.canonicalize().ok()?.join(full.file_name()?),
+        false => full.components().collect(),
+    };
+    full.into_os_string().into_string().ok()
+}
+
+/// Whether a relative path names a file of the workspace from where commands start. A sandbox may show the
+/// workspace at another path, so it stays relative.
+fn is_in_workspace(word: &str, settings: &Settings) -> bool {
+    let Some(Ok(workspace)) = settings
+        .sandbox
+        .workspace
+        .as_ref()
+        .map(|path| path.canonicalize())
+    else {
+        return false;
+    };
+    let path = workspace.join(&settings.folder).join(word);
+    let folder = path.parent().and_then(|folder| folder.canonicalize().ok());
+    path.is_file() && folder.is_some_and(|folder| folder.starts_with(&workspace))
+}
+
+/// Whether a file can be started, as opposed to a script that an interpreter reads.
+pub(crate) fn is_program(path: &Path) -> bool {
+    path.metadata()
+        .is_ok_and(|found| found.is_file() && found.permissions().mode() & 0o111 != 0)
 }
 
 /// The files outside the workspace that the arguments name, such as the script in `node /opt/agent.js`.

@@ -114,19 +114,15 @@ impl<'a> Checker<'a> {
     ) -> Checked {
         let (tail, mut report, mut hints) = (StderrTail::new(MAX_LOG), None, Vec::new());
         let prepare = |command: &mut Command| {
-            _ = command
+            command
                 .envs(self.environment.iter())
-                .current_dir(&self.settings.folder)
+                .current_dir(&self.settings.folder);
+            crate::redacted::output(command, &self.secrets);
         };
         let ran = sandbox().map(Arc::new).and_then(|sandbox| {
             interrupt::stops(&sandbox);
             report = Some(sandbox.report().clone());
-            let ran = command.run(
-                &sandbox,
-                None,
-                prepare,
-                &mut self.secrets.writer(tail.clone()),
-            );
+            let ran = command.run(&sandbox, None, prepare, &mut tail.clone());
             hints = sandbox.hints();
             Ok(ran?)
         });

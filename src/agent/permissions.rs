@@ -124,9 +124,7 @@ impl Permits {
             );
         }
         match self.authorizer()? {
-            Some(authorizer) => authorizer
-                .check_health()
-                .context("--authorizer is not healthy, so nothing was started")?,
+            Some(_) => self.require_authorizer()?,
             None if !self.for_editor
                 && !at_terminal()
                 && matches!(self.mode, None | Some(Mode::Ask)) =>
@@ -138,6 +136,16 @@ impl Permits {
             None => {}
         }
         Ok(())
+    }
+
+    /// Refuses an authorizer that is not healthy.
+    pub(crate) fn require_authorizer(&self) -> Result<()> {
+        match self.authorizer()? {
+            Some(authorizer) => authorizer
+                .check_health()
+                .context("--authorizer is not healthy, so nothing was started"),
+            None => Ok(()),
+        }
     }
 
     fn authorizer(&self) -> Result<Option<HttpAuthorizer>> {

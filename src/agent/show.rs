@@ -1,15 +1,15 @@
 //! What the operator sees of a turn while it runs.
 
 use std::collections::HashMap;
-use std::io::Write;
 
 use stockade_acp::schema::{
     ContentBlock, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus,
 };
-use stockade_acp::{message_text, safe_line};
-use stockade_envguard::{RedactingWriter, Redactor};
+use stockade_acp::{Ending, MessageRedactor, Said};
+use stockade_envguard::Redactor;
+use stockade_text::safe_line;
 
-use super::trace::Event;
+use super::trace::Trace;
 use crate::print::{self, DIM, DOUBT, PLAIN};
 
 /// Bounds on what is kept and shown of an agent's tool calls, and of a program's output.
@@ -21,8 +21,7 @@ const TAIL_LINE_BYTES: usize = 2000;
 /// Prints an agent's messages as they stream, behind a margin so that they cannot pass for ours.
 pub(super) struct Transcript {
     secrets: Redactor,
-    /// A secret may come in two pieces of a message.
-    stream: RedactingWriter<Vec<u8>>,
+    messages: MessageRedactor,
     mid_line: bool,
     /// The title of each unfinished call, and whether it has been shown.
     open: HashMap<ToolCallId, (String, bool)>,
@@ -32,28 +31,23 @@ impl Transcript {
     pub(super) fn new(secrets: &Redactor) -> Self {
         Self {
             secrets: secrets.clone(),
-            stream: secrets.writer(Vec::new()),
+            messages: MessageRedactor::new(secrets.clone()),
             mid_line: false,
             open: HashMap::new(),
         }
     }
 
     /// Shows a turn that is over.
-    pub(super) fn replay(mut self, events: &[Event]) {
-        for event in events {
-            match event {
-                Event::Message(text) => self.message(text),
-                Event::ToolCall(call) => self.tool_call(ToolCall::clone(call), false),
-                Event::Thought(_) => {}
-            }
+    pub(super) fn replay(mut self, trace: &Trace, turn: Ending) {
+        for update in &trace.updates {
+            self.update(update.clone());
         }
-        self.end_line();
+        self.finish(trace.ending(turn));
     }
 
     pub(super) fn update(&mut self, update: SessionUpdate) {
-        if let Some(text) = message_text(&update) {
-            return self.message(text);
-        }
+        let said = self.messages.push(&update);
+        self.print(said);
         match update {
             SessionUpdate::ToolCall(call) => self.tool_call(call, false),
             SessionUpdate::ToolCallUpdate(update) => {
@@ -66,26 +60,28 @@ impl Transcript {
         }
     }
 
+    /// Shows what was held back, once the turn is over.
+    pub(super) fn finish(&mut self, ending: Ending) {
+        let rest = self.messages.finish(ending);
+        self.print(rest);
+        self.end_line();
+    }
+
     /// Ends a message that lacks its newline.
-    pub(super) fn end_line(&mut self) {
-        let ended = std::mem::replace(&mut self.stream, self.secrets.writer(Vec::new()));
-        self.print(&ended.finish().unwrap_or_default());
+    fn end_line(&mut self) {
+        let ends = self.messages.pause();
+        self.print(ends);
         if std::mem::take(&mut self.mid_line) {
             print::styled(PLAIN, "\n");
         }
     }
 
-    fn message(&mut self, text: &str) {
-        let _ = self
-            .stream
-            .write_all(text.as_bytes())
-            .and_then(|()| self.stream.flush());
-        let clean = std::mem::take(self.stream.get_mut());
-        self.print(&clean);
-    }
-
-    fn print(&mut self, clean: &[u8]) {
-        for piece in String::from_utf8_lossy(clean).split_inclusive('\n') {
+    fn print(&mut self, said: Vec<Said>) {
+        let messages = said.iter().filter_map(|piece| match piece {
+            Said::Message(text) => Some(text),
+            Said::Thought(_) => None,
+        });
+        for piece in messages.flat_map(|text| text.split_inclusive('\n')) {
             print::styled(
                 PLAIN,
                 format_args!("{}{piece}", if self.mid_line { "" } else { "  | " }),
@@ -95,7 +91,7 @@ impl Transcript {
     }
 
     fn tool_call(&mut self, call: ToolCall, shown: bool) {
-        let title = self.one_line(&call.title);
+        let title = shortened(&self.secrets.redact_str(&call.title));
         // An agent announces a call under a stand-in title while the model still streams its input.
         let has_input = call
             .raw_input
@@ -114,7 +110,8 @@ impl Transcript {
                     DOUBT,
                     format_args!(
                         "  ! {}\n",
-                        failure(&call).map_or(format!("{title} failed"), |why| self.one_line(why))
+                        failure(&call, &self.secrets)
+                            .map_or(format!("{title} failed"), |why| shortened(&why))
                     ),
                 );
             }
@@ -125,18 +122,18 @@ impl Transcript {
             _ => {}
         }
     }
+}
 
-    fn one_line(&self, text: &str) -> String {
-        let text = self.secrets.redact_str(text);
-        match text.char_indices().nth(LINE_CHARS) {
-            Some((end, _)) => format!("{}...", safe_line(&text[..end])),
-            None => safe_line(&text).into_owned(),
-        }
+/// Text that has been redacted, on one short line.
+fn shortened(text: &str) -> String {
+    match text.char_indices().nth(LINE_CHARS) {
+        Some((end, _)) => format!("{}...", safe_line(&text[..end])),
+        None => safe_line(text).into_owned(),
     }
 }
 
-/// The first line that says why a call failed.
-fn failure(call: &ToolCall) -> Option<&str> {
+/// The first line that says why a call failed, redacted.
+fn failure(call: &ToolCall, secrets: &Redactor) -> Option<String> {
     let stderr = call
         .raw_output
         .as_ref()
@@ -148,11 +145,11 @@ fn failure(call: &ToolCall) -> Option<&str> {
         },
         _ => None,
     });
-    stderr
-        .into_iter()
-        .chain(content)
-        .flat_map(str::lines)
-        .find(|line| !line.trim().is_empty() && !line.starts_with("```"))
+    stderr.into_iter().chain(content).find_map(|text| {
+        let text = secrets.redact_str(text);
+        let says_why = |line: &&str| !line.trim().is_empty() && !line.starts_with("```");
+        text.lines().find(says_why).map(str::to_owned)
+    })
 }
 
 /// The end of some output that has been redacted.

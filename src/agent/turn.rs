@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use stockade_acp::schema::{SessionId, StopReason};
-use stockade_acp::{Client, Error, Limits, SandboxTerminals, SessionConfig, StderrTail};
+use stockade_acp::{Client, Ending, Error, Limits, SandboxTerminals, SessionConfig, StderrTail};
 use stockade_confine::Root;
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
 use stockade_sandbox::{Policy, Report, Stdio};
@@ -176,7 +176,8 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
         client = client.files(Witnessed(files, node.inbox()));
     }
     if work.permits.allow_terminal() {
-        client = client.terminals(SandboxTerminals::new(&sandbox, &connection.environment)?);
+        let terminals = SandboxTerminals::new(&sandbox, &connection.environment)?;
+        client = client.terminals(terminals.redactor(secrets.clone()));
     }
 
     let mut command = sandbox.command(&launch.command()[0]);
@@ -238,14 +239,20 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     }
 
     let mut listener = lock(&listener);
-    listener.live.iter_mut().for_each(Transcript::end_line);
+    let ending = match account.faults.is_empty() {
+        true => Ending::Whole,
+        false => Ending::Cut,
+    };
+    if let Some(live) = &mut listener.live {
+        live.finish(ending);
+    }
     let (mut trace, mut decided) = (Vec::new(), Vec::new());
     if traffic.login == Some(Recheck::Unreadable) {
         account.rewrite(|_| "(not kept)".into());
     } else {
         account.rewrite(|text| secrets.redact_str(text));
         if held {
-            Transcript::new(&secrets).replay(&listener.trace.events);
+            Transcript::new(&secrets).replay(&listener.trace, ending);
         }
         show_ending(&account, &stderr, &secrets);
         decided = decisions
@@ -253,7 +260,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
             .iter()
             .map(|record| scrubbed(json!(record), &secrets, Shape::Theirs))
             .collect();
-        trace = listener.trace.redacted(&secrets);
+        trace = listener.trace.redacted(&secrets, ending);
         trace.extend(
             decided
                 .iter()

@@ -75,6 +75,15 @@ impl Framer {
             bytes = &bytes[end + 1..];
         }
     }
+
+    /// Ends the stream. A last line needs no newline, but one that is not whole JSON is dropped: it may have been cut
+    /// in the middle of a secret, where no redactor would know it if an error quoted it.
+    pub(crate) fn finish(&mut self, each: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        if serde_json::from_slice::<serde::de::IgnoredAny>(&self.partial).is_err() {
+            self.partial.clear();
+        }
+        self.push(b"\n", each)
+    }
 }
 
 /// Feeds `each` the frames of `reader` until it ends. A last line needs no newline.
@@ -87,7 +96,7 @@ pub(crate) fn read_frames(
     let mut chunk = vec![0; CHUNK];
     loop {
         match reader.read(&mut chunk) {
-            Ok(0) => return framer.push(b"\n", each),
+            Ok(0) => return framer.finish(each),
             Ok(count) => framer.push(&chunk[..count], &mut each)?,
             Err(error) if error.kind() == ErrorKind::Interrupted => {}
             Err(error) => return Err(error.into()),

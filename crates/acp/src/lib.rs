@@ -42,6 +42,7 @@ pub mod permission;
 #[cfg(feature = "presets")]
 pub mod preset;
 pub mod proxy;
+mod redaction;
 mod services;
 mod stderr;
 #[cfg(feature = "testing")]
@@ -59,6 +60,9 @@ pub use error::{Error, Result};
 pub use frame::Framer;
 pub use limits::Limits;
 pub use permission::Permissions;
+pub use redaction::Ending;
+#[cfg(feature = "redact")]
+pub use redaction::{MessageRedactor, Said};
 #[cfg(feature = "sandbox")]
 pub use services::SandboxTerminals;
 pub use services::{Files, HostFile, ServiceError, Terminal, Terminals};

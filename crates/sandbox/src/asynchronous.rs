@@ -1,10 +1,6 @@
 //! Waiting and I/O on a tokio runtime.
 
-use crate::{
-    Child, Command, Exit, Output, Result,
-    error::During,
-    output::{Meter, pipe},
-};
+use crate::{Child, Command, Exit, Output, Result, error::During, output::pipe};
 use std::{io, sync::Arc, time::Duration};
 use tokio::{
     io::AsyncReadExt,
@@ -103,7 +99,7 @@ impl Command {
     pub async fn output_async(&mut self) -> Result<Output> {
         let ((our_stdout, stdout), (our_stderr, stderr)) = (pipe()?, pipe()?);
         let mut child = self.launch([self.streams[0].open(0)?.0, stdout, stderr], None)?;
-        let meter = Arc::new(Meter::new(Some(self.output_cap())));
+        let meter = Arc::new(self.meter(Some(self.output_cap())));
         child.meter = Arc::clone(&meter);
         let mut child = child.into_async()?;
         let mut pipes = [
@@ -129,20 +125,22 @@ impl Command {
             } else {
                 (&mut err, &err_buffer)
             };
-            kept.extend(meter.admit(&buffer[..count]));
+            kept.extend_from_slice(&meter.admit(index, &buffer[..count]));
         }
         child.kill();
         // The runtime may not have seen yet that the last bytes are there.
-        for (pipe, kept) in pipes.iter().zip([&mut out, &mut err]) {
+        for (index, (pipe, kept)) in pipes.iter().zip([&mut out, &mut err]).enumerate() {
             while let Some(count @ 1..) = rustix::io::read(pipe, &mut out_buffer[..])
                 .ok()
                 .filter(|_| !meter.exceeded())
             {
-                kept.extend(meter.admit(&out_buffer[..count]));
+                kept.extend_from_slice(&meter.admit(index, &out_buffer[..count]));
             }
         }
+        let exit = child.wait().await?;
+        meter.finish(Some(&exit), &mut [&mut out, &mut err]);
         Ok(Output {
-            exit: child.wait().await?,
+            exit,
             stdout: out,
             stderr: err,
         })

@@ -5,7 +5,7 @@ use crate::{
     engine::{Counters, read_event},
     error::During,
     exit::Ending,
-    output::Meter,
+    meter::Meter,
     sandbox::Shared,
     wire::event,
 };
@@ -43,12 +43,17 @@ pub struct Child {
 }
 
 impl Child {
-    pub(crate) fn new(shared: Arc<Shared>, socket: UnixStream, before: Counters) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        socket: UnixStream,
+        before: Counters,
+        meter: Meter,
+    ) -> Self {
         Self {
             stdin: None,
             stdout: None,
             stderr: None,
-            meter: Arc::new(Meter::new(shared.started.report.limits.output)),
+            meter: Arc::new(meter),
             relay: None,
             began: Instant::now(),
             timed_out: false,

@@ -5,6 +5,7 @@ use crate::{
     engine::{Request, read_event},
     error::During,
     hints::install_folder,
+    meter::{Filter, Meter, NewFilter},
     output,
     sandbox::Shared,
     wire::{event, stage},
@@ -36,6 +37,7 @@ pub struct Command {
     folder: PathBuf,
     timeout: Option<Duration>,
     pub(crate) streams: [Stdio; 3],
+    new_filter: Option<NewFilter>,
 }
 
 impl Command {
@@ -52,6 +54,7 @@ impl Command {
             folder: folder.map_or_else(|| "/".into(), |folder| folder.path.clone()),
             timeout: None,
             streams: [Stdio::null(), Stdio::inherit(), Stdio::inherit()],
+            new_filter: None,
             shared,
         }
     }
@@ -133,6 +136,23 @@ impl Command {
         self
     }
 
+    /// Passes each output stream through a filter of its own, however the command is run. The
+    /// filter hears whether the stream was cut, so a redactor need show no half of a secret.
+    ///
+    /// After [`spawn`](Self::spawn) a stream closes before the command's status is known, so it
+    /// always counts as cut. The output limit counts bytes as the command wrote them.
+    pub fn filter_output<F: Filter + 'static>(
+        &mut self,
+        new_filter: impl Fn() -> F + Send + Sync + 'static,
+    ) -> &mut Self {
+        self.new_filter = Some(Arc::new(move || Box::new(new_filter())));
+        self
+    }
+
+    pub(crate) fn meter(&self, cap: Option<u64>) -> Meter {
+        Meter::new(cap, self.new_filter.clone())
+    }
+
     /// Starts the command, and returns once its program is running.
     pub fn spawn(&mut self) -> Result<Child> {
         let [
@@ -145,8 +165,8 @@ impl Command {
             self.streams[2].open(2)?,
         ];
         let mut child = match self.shared.started.report.limits.output {
-            None => self.launch([stdin, stdout, stderr], None)?,
-            Some(_) => output::launch_metered(self, [stdin, stdout, stderr])?,
+            None if self.new_filter.is_none() => self.launch([stdin, stdout, stderr], None)?,
+            _ => output::launch_metered(self, [stdin, stdout, stderr])?,
         };
         child.stdin = our_stdin.map(Into::into);
         child.stdout = our_stdout.map(Into::into);
@@ -171,7 +191,8 @@ impl Command {
             Some([event::STARTED, ..]) => {
                 // macOS refuses this once the peer has gone, and then no read can wait.
                 let _ = socket.set_read_timeout(None);
-                Ok(Child::new(Arc::clone(&self.shared), socket, before))
+                let meter = self.meter(self.shared.started.report.limits.output);
+                Ok(Child::new(Arc::clone(&self.shared), socket, before, meter))
             }
             Some([event::FAILED, stage, errno, _]) => {
                 Err(self.failure(stage, io::Error::from_raw_os_error(errno as i32)))

@@ -1,6 +1,6 @@
 //! How a command ended.
 
-use crate::{Backend, Limit, engine::Counters, output::Meter, sandbox::Shared};
+use crate::{Backend, Limit, engine::Counters, meter::Meter, sandbox::Shared};
 use serde::{Deserialize, Serialize};
 use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 

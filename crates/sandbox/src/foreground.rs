@@ -41,18 +41,10 @@ impl Command {
     /// which is killed if it outlasts `SIGTERM` or `SIGHUP` by ten seconds. One command can be in
     /// the foreground at a time.
     pub fn foreground(&mut self) -> Result<Exit> {
-        self.foreground_through(|stream| stream)
-    }
-
-    /// As [`foreground`](Self::foreground), with each output stream wrapped by `filter`, which may
-    /// redact it. A wrapper is flushed after every write, and dropped when the command has ended.
-    pub fn foreground_through(
-        &mut self,
-        filter: impl Fn(Box<dyn Write + Send>) -> Box<dyn Write + Send>,
-    ) -> Result<Exit> {
         let signals = Caught::new(&RELAYED).during("catch signals")?;
         let terminal = Terminal::find();
-        let (mut outputs, mut sinks, modes) = (Vec::new(), Vec::new(), Arc::default());
+        let (mut outputs, modes) = (Vec::new(), Arc::default());
+        let mut sinks = Vec::<Box<dyn Write + Send>>::new();
         let (mut pty, lost) = (None, Arc::<Mutex<Option<io::Error>>>::default());
         if let Some(terminal) = &terminal {
             let step = "open a terminal for the command";
@@ -62,7 +54,7 @@ impl Command {
                 .and_then(|()| Ok(ioctl_fionbio(&ours, true)?))
                 .during(step)?;
             outputs.push(ours.try_clone().during(step)?);
-            sinks.push(filter(Box::new(Screen(Arc::clone(&modes)))));
+            sinks.push(Box::new(Screen(Arc::clone(&modes))));
             pty = Some((ours, theirs));
         }
         let share = |fd: &OwnedFd| fd.try_clone().during("share a descriptor");
@@ -97,10 +89,10 @@ impl Command {
             None => {
                 let (ours, theirs) = pipe()?;
                 outputs.push(ours);
-                sinks.push(filter(Box::new(Stream {
+                sinks.push(Box::new(Stream {
                     number,
                     lost: Arc::clone(&lost),
-                })));
+                }));
                 Ok(theirs)
             }
         };
@@ -132,7 +124,8 @@ impl Command {
         };
         session.run()?;
 
-        session.sinks.clear();
+        let mut exit = session.child.wait()?;
+        session.child.meter.finish(Some(&exit), &mut session.sinks);
         let undo = modes.lock().unwrap_or_else(PoisonError::into_inner).undo();
         let _ = Screen(Arc::default()).write_all(undo.as_bytes());
         if let Some(unread) = unread {
@@ -144,7 +137,6 @@ impl Command {
                     .map_or(0, |input| input.pending.len() as u64);
             let _ = rustix::fs::seek(standard(0), SeekFrom::Current(-(ahead as i64)));
         }
-        let mut exit = session.child.wait()?;
         let typed = session.terminal.as_ref().is_some_and(Terminal::is_taken)
             && session
                 .input

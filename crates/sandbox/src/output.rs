@@ -1,6 +1,8 @@
-//! Carries a command's output, and counts it.
+//! Carries a command's output.
 
-use crate::{Child, Command, Exit, Result, child::send_signal, error::During, stdio::same_file};
+use crate::{
+    Child, Command, Exit, Result, child::send_signal, error::During, meter::Meter, stdio::same_file,
+};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::{Errno, ioctl_fionread, retry_on_intr},
@@ -11,13 +13,12 @@ use std::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
     },
-    sync::{Arc, Mutex, PoisonError},
+    sync::Arc,
     thread,
 };
 
 /// What [`Command::output`] keeps when the policy sets no limit.
 const DEFAULT_CAP: u64 = 16 << 20;
-const TAIL_BYTES: usize = 4096;
 
 /// What a command wrote, and how it ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,7 +68,7 @@ impl Command {
     fn stream_capped(&mut self, sinks: &mut [&mut dyn Write; 2], cap: Option<u64>) -> Result<Exit> {
         let ((our_stdout, stdout), (our_stderr, stderr)) = (pipe()?, pipe()?);
         let mut child = self.launch([self.streams[0].open(0)?.0, stdout, stderr], None)?;
-        child.meter = Arc::new(Meter::new(cap));
+        child.meter = Arc::new(self.meter(cap));
         pump(
             vec![
                 Tap::new(our_stdout, &child, 0)?,
@@ -75,7 +76,9 @@ impl Command {
             ],
             sinks,
         )?;
-        child.wait()
+        let exit = child.wait()?;
+        child.meter.finish(Some(&exit), sinks);
+        Ok(exit)
     }
 }
 
@@ -103,11 +106,11 @@ pub(crate) fn launch_metered(
         Tap::new(our_stdout, &child, 0)?,
         Tap::new(our_stderr, &child, 1)?,
     ];
+    let meter = Arc::clone(&child.meter);
     let relay = move || {
-        drop(pump(
-            taps,
-            &mut [&mut Blocking(stdout), &mut Blocking(stderr)],
-        ))
+        let sinks: &mut [&mut dyn Write] = &mut [&mut Blocking(stdout), &mut Blocking(stderr)];
+        let _ = pump(taps, sinks);
+        meter.finish(None, sinks);
     };
     child.relay = Some(
         thread::Builder::new()
@@ -116,40 +119,6 @@ pub(crate) fn launch_metered(
             .during("start a thread")?,
     );
     Ok(child)
-}
-
-/// Counts one command's output, and remembers the end of it.
-pub(crate) struct Meter {
-    cap: u64,
-    seen: Mutex<(u64, Vec<u8>)>,
-}
-
-impl Meter {
-    pub(crate) fn new(cap: Option<u64>) -> Self {
-        Self {
-            cap: cap.unwrap_or(u64::MAX),
-            seen: Mutex::default(),
-        }
-    }
-
-    /// Returns the part of a chunk that is within the cap.
-    pub(crate) fn admit<'a>(&self, chunk: &'a [u8]) -> &'a [u8] {
-        let (count, tail) = &mut *self.seen.lock().unwrap_or_else(PoisonError::into_inner);
-        let room = usize::try_from(self.cap.saturating_sub(*count)).unwrap_or(usize::MAX);
-        *count += chunk.len() as u64;
-        tail.extend(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
-        tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
-        &chunk[..chunk.len().min(room)]
-    }
-
-    pub(crate) fn exceeded(&self) -> bool {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner).0 > self.cap
-    }
-
-    pub(crate) fn tail(&self) -> String {
-        String::from_utf8_lossy(&self.seen.lock().unwrap_or_else(PoisonError::into_inner).1)
-            .into_owned()
-    }
 }
 
 /// Our end of one of a command's outputs.
@@ -180,11 +149,11 @@ impl Tap {
             Ok(([], _)) | Err(_) => return None,
             Ok((chunk, _)) => chunk,
         };
-        let admitted = self.meter.admit(chunk);
+        let admitted = self.meter.admit(self.sink, chunk);
         if self.meter.exceeded() {
             send_signal(&self.command, libc::SIGKILL);
         }
-        let written = sink.write_all(admitted).and_then(|()| sink.flush());
+        let written = sink.write_all(&admitted).and_then(|()| sink.flush());
         (written.is_ok() && !self.meter.exceeded()).then_some(chunk.len())
     }
 

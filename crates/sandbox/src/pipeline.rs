@@ -74,7 +74,7 @@ impl Pipeline {
     }
 
     /// Runs the stages until one fails, within `timeout` for them all. `prepare` gives each its
-    /// environment and folder. Their errors and each last stage's output go to `log`.
+    /// environment, folder and filter. Their errors and each last stage's output go to `log`.
     pub fn run(
         &self,
         sandbox: &Sandbox,
@@ -106,7 +106,9 @@ impl Pipeline {
             }
             pump(taps, &mut [log])?;
             for (stage, mut child) in group.iter().zip(children) {
-                ran.stages.push((stage.clone(), child.wait()?));
+                let exit = child.wait()?;
+                child.meter.finish(Some(&exit), &mut [&mut *log]);
+                ran.stages.push((stage.clone(), exit));
             }
             if !ran.success() {
                 break;

@@ -15,8 +15,8 @@ use serde_json::json;
 use stockade_acp::testing::{Script, Step};
 
 use self::editor::{Editor, stdout};
-use crate::scripted::shell;
-use crate::support::{Finish, Project};
+use crate::scripted::{playing, shell};
+use crate::support::{Finish, Project, STOCKADE};
 
 fn program(project: &Project, name: &str, script: &str) -> PathBuf {
     let path = project.outside.join("tools/bin").join(name);
@@ -121,7 +121,7 @@ fn permission_requests_go_to_the_editor_unless_the_policy_answers() {
 }
 
 #[test]
-fn the_editors_mcp_servers_are_reached_and_no_other_port() {
+fn the_editors_loopback_servers_are_reached_only_where_forwarded() {
     let project = Project::new();
     let ((server, port), (other, other_port)) = (listener(), listener());
     let decoy = project.write(project.outside.join("decoy"), "decoy");
@@ -131,15 +131,17 @@ fn the_editors_mcp_servers_are_reached_and_no_other_port() {
         &format!("test ! -e {} && echo confined", decoy.display()),
     );
     let mut editor = project.acp(
-        &[],
+        &["--forward", &port.to_string()],
         [
             bash(&format!("echo hello >/dev/tcp/127.0.0.1/{port}")),
             bash(&format!("echo hello >/dev/tcp/127.0.0.1/{other_port}")),
             Step::run([text(&stdio)]),
+            Step::Received("session/new".into()),
         ],
     );
     let servers = json!([
         {"type": "http", "name": "ide", "url": format!("http://localhost:{port}/mcp"), "headers": []},
+        {"type": "http", "name": "shell", "url": format!("http://127.0.0.1:{other_port}/mcp"), "headers": []},
         {"name": "tool", "command": stdio, "args": [], "env": []},
     ]);
     let session = editor.call(
@@ -149,6 +151,11 @@ fn the_editors_mcp_servers_are_reached_and_no_other_port() {
     let results = editor.prompt(&session.unwrap()).unwrap();
     assert!(results[0].is_ok() && results[1].is_err(), "{results:?}");
     assert_eq!(stdout(&results[2]), "confined\n");
+    let listed = &results[3].as_ref().unwrap()["mcpServers"];
+    assert!(listed[0]["name"] == "ide" && listed[1]["name"] == "tool");
+    let said = editor.said();
+    assert!(said.contains(&format!("--forward {other_port} ")), "{said}");
+    assert!(!said.contains(&format!("--forward {port} ")), "{said}");
     let mut heard = String::new();
     server
         .accept()
@@ -232,4 +239,52 @@ fn a_pattern_that_matches_nothing_shows_in_the_conversation() {
     let mut editor = project.acp(&["--hide", "*.pemm"], []);
     editor.turn(&project.workspace);
     assert!(editor.said().contains("*.pemm"), "{}", editor.said());
+}
+
+#[test]
+fn an_agent_that_nests_works_in_the_checkout_only_when_the_operator_says_so() {
+    let project = Project::new();
+    let mut script = Script::new([shell("unshare -Urm true")]);
+    script.modes = vec!["workspace-write".into(), "agent-full-access".into()];
+    let adapter = program(&project, "codex-acp", &format!("exec {}", playing(&script)));
+    let path = format!("{}:/usr/bin:/bin", adapter.parent().unwrap().display());
+    let codex = |subcommand: &str, flags: &[&str]| {
+        let mut command = project.stockade(subcommand);
+        command
+            .env("PATH", &path)
+            .env("OPENAI_API_KEY", "dummy-key");
+        command.args(["codex", "--read", STOCKADE]).args(flags);
+        command
+    };
+    let editor = Editor::start(&mut codex("acp", &[]));
+    let why = editor.introduction.clone().unwrap_err();
+    assert!(
+        why.contains("--nested") && why.contains("--unrestricted-agent"),
+        "{why}"
+    );
+    editor.hang_up(125);
+    for (flag, nests) in [("--nested", true), ("--unrestricted-agent", false)] {
+        let mut editor = Editor::start(&mut codex("acp", &[flag]));
+        assert_eq!(editor.turn(&project.workspace)[0].is_ok(), nests);
+    }
+    codex("agent", &["--direct", "--prompt", "go", "--check", "true"])
+        .args(["--permissions", "allow-all"])
+        .exits(125)
+        .says("--nested to accept");
+}
+
+#[test]
+fn an_adapters_paths_are_meant_from_where_the_proxy_started() {
+    let project = Project::new();
+    let script = playing(&Script::new([Step::write("made", "")]));
+    let library = project.write("venv/lib/agent.sh", &format!("exec {script}\n"));
+    project.write("venv/pyvenv.cfg", "home = /bin\n");
+    project.write("agent.py", &format!(". {library:?}\n"));
+    project.sh("mkdir venv/bin; ln -s /bin/sh venv/bin/python3");
+    let mut command = project.stockade("acp");
+    command.args(["--read", STOCKADE, "--", "venv/bin/python3", "agent.py"]);
+    let mut editor = Editor::start(&mut command);
+    editor.turn(&project.workspace);
+    assert!(project.read("made").is_some());
+    assert!(!editor.hang_up(0).contains("warning"));
 }

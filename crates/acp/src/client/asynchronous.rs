@@ -88,11 +88,11 @@ async fn read(
     let mut chunk = vec![0; CHUNK];
     loop {
         let count = from_agent.read(&mut chunk).await?;
-        let bytes = if count == 0 { b"\n" } else { &chunk[..count] };
-        framer.push(bytes, |frame| link.receive(frame, &mut listeners))?;
+        let each = |frame: &[u8]| link.receive(frame, &mut listeners);
         if count == 0 {
-            return Ok(());
+            return framer.finish(each);
         }
+        framer.push(&chunk[..count], each)?;
         // A reader that is always ready would otherwise starve the timers that bound it.
         tokio::task::coop::consume_budget().await;
     }

@@ -60,6 +60,7 @@ pub struct Connection {
     /// With the forbidden mode that each is in. An agent may start in one, or replay one, before its mode is set.
     sessions: HashMap<SessionId, Option<String>>,
     forbidden_modes: Vec<String>,
+    unclaimed: modes::Unclaimed,
     tool_calls: ToolCalls,
     strays: Strays,
 }
@@ -109,12 +110,14 @@ impl Connection {
             served: HashMap::new(),
             sessions: HashMap::new(),
             forbidden_modes: Vec::new(),
+            unclaimed: modes::Unclaimed::default(),
             tool_calls: ToolCalls::default(),
             strays: Strays::default(),
         }
     }
 
-    /// Makes it an [`Error::Mode`] for the agent to be in `mode` during a turn, by its own report.
+    /// Makes it an [`Error::Mode`] for the agent to be in `mode` during a turn, by its own report, or for a
+    /// subagent to be in it at any time.
     pub fn forbid_mode(&mut self, mode: &str) {
         if !self.forbids(mode) {
             self.forbidden_modes.push(mode.to_owned());
@@ -257,7 +260,11 @@ impl Connection {
                 id: RequestId::Number(id),
                 result,
             } => match self.sent.remove(&id) {
-                Some(sent) => Ok(Some(Event::Reply(Ticket(id), self.reply(sent, result)))),
+                Some(sent) => {
+                    let reply = self.reply(sent, result);
+                    self.refuse_unclaimed_modes()?;
+                    Ok(Some(Event::Reply(Ticket(id), reply)))
+                }
                 None => self.stray(frame),
             },
             Message::Response { .. } => self.stray(frame),
@@ -294,11 +301,15 @@ impl Connection {
     }
 
     fn update(&mut self, note: SessionNotification, frame_weight: usize) -> Result<Option<Event>> {
-        // Agents send a new conversation's first updates ahead of the answer that names it.
-        if !self.sessions.contains_key(&note.session_id)
-            && !self.sent.values().any(|sent| sent.method == "session/new")
-        {
-            return Ok(None);
+        if !self.sessions.contains_key(&note.session_id) {
+            if let Some(mode) = modes::reported(&note.update).filter(|mode| self.forbids(mode)) {
+                self.unclaimed.note(&note.session_id.0, mode)?;
+                self.refuse_unclaimed_modes()?;
+            }
+            // Agents send a new conversation's first updates ahead of the answer that names it.
+            if !self.is_opening() {
+                return Ok(None);
+            }
         }
         if let Some(mode) = modes::reported(&note.update) {
             self.note_mode(&note.session_id, Some(mode));
@@ -308,6 +319,17 @@ impl Connection {
         }
         self.tool_calls.observe(&note, frame_weight);
         Ok(Some(Event::Update(note)))
+    }
+
+    fn is_opening(&self) -> bool {
+        self.sent.values().any(|sent| sent.method == "session/new")
+    }
+
+    fn refuse_unclaimed_modes(&self) -> Result<()> {
+        if self.is_opening() {
+            return Ok(());
+        }
+        self.unclaimed.refuse()
     }
 
     fn note_mode(&mut self, session: &SessionId, mode: Option<&str>) {
@@ -327,9 +349,11 @@ impl Connection {
                             limit: MAX_ID,
                         });
                     }
+                    self.unclaimed.claim(&session_id.0);
                     self.sessions.entry(session_id).or_default();
                 }
             }
+            ("session/new", Err(_), _) => self.unclaimed.forget(),
             ("session/load" | "session/resume", Err(_), Some(session))
             | ("session/close" | "session/delete", Ok(_), Some(session)) => {
                 self.sessions.remove(session);

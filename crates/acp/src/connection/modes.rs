@@ -1,5 +1,6 @@
 //! An agent reports its mode in two ways: as a mode, or as a config option.
 
+use crate::message::MAX_ID;
 use crate::schema::{
     SessionConfigKind, SessionConfigOption, SessionConfigOptionCategory, SessionConfigSelect,
     SessionConfigSelectOptions, SessionUpdate,
@@ -60,5 +61,38 @@ pub(crate) fn forbidden(mode: &str) -> crate::Error {
     crate::Error::Mode {
         mode: mode.to_owned(),
         reason: "the agent is in it, and it is forbidden".into(),
+    }
+}
+
+/// The forbidden modes that conversations of unknown ids are in. Such an id is a subagent's, unless the answer to a
+/// request for a new conversation is about to name it: an agent may start in a forbidden mode, before its mode is set.
+#[derive(Default)]
+pub(crate) struct Unclaimed(Vec<(String, String)>);
+
+impl Unclaimed {
+    pub(crate) fn note(&mut self, session: &str, mode: &str) -> crate::Result<()> {
+        const MAX_CONVERSATIONS: usize = 64;
+        self.claim(session);
+        if self.0.len() >= MAX_CONVERSATIONS || session.len() + mode.len() > 2 * MAX_ID {
+            return Err(forbidden(mode));
+        }
+        self.0.push((session.to_owned(), mode.to_owned()));
+        Ok(())
+    }
+
+    /// The id turned out to be that of a new conversation.
+    pub(crate) fn claim(&mut self, session: &str) {
+        self.0.retain(|(id, _)| id != session);
+    }
+
+    /// A conversation failed to open, so its id will never be known.
+    pub(crate) fn forget(&mut self) {
+        self.0.clear();
+    }
+
+    pub(crate) fn refuse(&self) -> crate::Result<()> {
+        self.0
+            .first()
+            .map_or(Ok(()), |(_, mode)| Err(forbidden(mode)))
     }
 }

@@ -215,6 +215,9 @@ impl Policy {
         let by_rule = |wanted| step == wanted && ground != Ground::Mode;
         if let Some(governor) = self.governor.as_ref().filter(|_| !by_rule(Step::Deny)) {
             let ruling = governor.judge(request);
+            if request.is_withdrawn() {
+                return Ok((Decision::Deny, Ground::Unasked));
+            }
             if ruling.0 == Decision::Deny || !by_rule(Step::Ask) {
                 return Ok(ruling);
             }

@@ -5,6 +5,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use super::layout::plain;
 use crate::{HostFile, lock};
 
 const MAX_FILES: usize = 16_384;
@@ -26,6 +27,8 @@ struct Known {
 #[derive(Default)]
 struct History {
     last_read: Option<u64>,
+    /// Whether the editor's buffer has other line endings than the file, or lacks its byte-order mark.
+    is_converted: bool,
     /// Texts that the agent has since written over. An editor keeps an unsaved buffer whatever happens on disk.
     superseded: VecDeque<u64>,
 }
@@ -46,7 +49,7 @@ impl Buffers {
             known.raced.insert(before.path().to_owned());
             return false;
         }
-        let Some(hash) = text.map(|text| self.hasher.hash_one(text)) else {
+        let Some(hash) = text.map(|text| self.hasher.hash_one(plain(text))) else {
             return false;
         };
         let history = known.history(before.path());
@@ -55,9 +58,23 @@ impl Buffers {
         }
         *history = History {
             last_read: Some(hash),
-            superseded: VecDeque::new(),
+            ..History::default()
         };
         true
+    }
+
+    /// Notes that the buffer that was just accepted had to be given the file's layout.
+    pub(super) fn converted(&self, path: &Path) {
+        lock(&self.files).history(path).is_converted = true;
+    }
+
+    /// Whether the editor would convert what is written to `path`.
+    pub(super) fn is_converted(&self, path: &Path) -> bool {
+        let known = lock(&self.files);
+        known
+            .history
+            .get(path)
+            .is_some_and(|file| file.is_converted)
     }
 
     pub(super) fn wrote(&self, path: &Path, text: &str) {
@@ -69,7 +86,7 @@ impl Buffers {
                 .last_read
                 .take()
                 .into_iter()
-                .chain([self.hasher.hash_one(text)]),
+                .chain([self.hasher.hash_one(plain(text))]),
         );
         if history.superseded.len() > MAX_VERSIONS {
             history.superseded.remove(1);

@@ -45,7 +45,8 @@ impl Site {
         self.workspace.as_deref()
     }
 
-    /// The host's loopback ports on which the editor has MCP servers. Forward each to the same port inside.
+    /// The host's loopback ports on which the editor has MCP servers. Such a server runs outside any sandbox, so
+    /// forward only those that the operator allows, and give the rest to [`Profile::closed_ports`].
     pub fn ports(&self) -> impl Iterator<Item = u16> {
         self.ports.iter().copied()
     }

@@ -46,9 +46,9 @@
 mod buffers;
 mod driver;
 mod launcher;
+mod layout;
 mod outbox;
 mod profile;
-mod redaction;
 mod relay;
 mod rewrite;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::buffers::Buffers;
-use super::redaction::{self, Mask};
 use crate::permission::Policy;
+use crate::redaction::{self, Ending, Mask};
 use crate::services::Services;
 use crate::{Files, SessionConfig, Terminals};
 
@@ -17,6 +17,7 @@ pub struct Profile {
     pub(super) config: SessionConfig,
     pub(super) instructions: String,
     pub(super) editor_writes: bool,
+    pub(super) closed_ports: Vec<u16>,
     unrestricted: bool,
     pub(super) buffers: Buffers,
     pub(super) mask: Option<Box<dyn Mask>>,
@@ -30,6 +31,7 @@ impl Default for Profile {
             config: SessionConfig::new("/"),
             instructions: String::new(),
             editor_writes: false,
+            closed_ports: Vec::new(),
             unrestricted: false,
             buffers: Buffers::default(),
             mask: None,
@@ -107,11 +109,18 @@ impl Profile {
     }
 
     /// Redacts what the editor is shown: updates, requests, answers, errors, notices and the output of terminals. A
-    /// secret is also found across the chunks of a message or thought. Ids and the protocol's own words are left as
+    /// secret is also found across the chunks of a message, whatever comes between them. Ids and the protocol's own words are left as
     /// they are, and so are files. Give [`Agent::stderr`](super::Agent::stderr) a tail that is redacted already.
     #[cfg(feature = "redact")]
     pub fn redactor(mut self, redactor: stockade_envguard::Redactor) -> Self {
         self.mask = Some(Box::new(redactor));
+        self
+    }
+
+    /// Names the [ports](super::Site::ports) that are not forwarded. The agent is not told of the editor's MCP
+    /// servers there, nor given their tokens.
+    pub fn closed_ports(mut self, ports: impl IntoIterator<Item = u16>) -> Self {
+        self.closed_ports.extend(ports);
         self
     }
 
@@ -134,6 +143,14 @@ impl Profile {
         self.mask
             .as_ref()
             .map_or(text.into(), |mask| mask.text(text))
+    }
+
+    /// As [`redacted`](Self::redacted), for a text that may end in the middle of a secret.
+    pub(super) fn redacted_so_far<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        self.mask.as_ref().map_or(text.into(), |mask| {
+            let mut stream = mask.stream();
+            (stream.push(text) + &stream.finish(Ending::Cut)).into()
+        })
     }
 
     /// Whether the agent must bring every request to the policy.

@@ -154,6 +154,14 @@ pub(super) fn mcp_servers(params: &mut Value, site: &mut Site) {
     }
 }
 
+/// Removes the MCP servers on loopback ports that the agent cannot reach.
+pub(super) fn remove_closed_servers(params: &mut Value, profile: &Profile) {
+    retain(params.get_mut("mcpServers"), |server| {
+        let address = server["url"].as_str().and_then(on_loopback);
+        address.is_none_or(|(_, port)| !profile.closed_ports.contains(&port))
+    });
+}
+
 fn on_loopback(url: &str) -> Option<(String, u16)> {
     let (scheme, rest) = url.split_once("://")?;
     let (authority, path) = rest.split_at(rest.find(['/', '?', '#']).unwrap_or(rest.len()));

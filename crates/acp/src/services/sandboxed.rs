@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use stockade_confine::Root;
-use stockade_envguard::Environment;
+use stockade_envguard::{Environment, RedactingWriter, Redactor};
 use stockade_sandbox::{Child, ErrorKind, Exit, Sandbox};
 
 use super::{ServiceError, Terminal, Terminals, files};
@@ -25,6 +25,7 @@ pub struct SandboxTerminals {
     workspace: Root,
     environment: Environment,
     max_output: usize,
+    secrets: Option<Redactor>,
 }
 
 impl SandboxTerminals {
@@ -42,6 +43,7 @@ impl SandboxTerminals {
             workspace: Root::from_fd(sandbox.workspace_fd()?, path)?,
             environment: agent_environment.without_credentials(),
             max_output: 8 << 20,
+            secrets: None,
         })
     }
 
@@ -50,6 +52,16 @@ impl SandboxTerminals {
     pub fn max_output(self, bytes: usize) -> Self {
         Self {
             max_output: bytes,
+            ..self
+        }
+    }
+
+    /// Redacts output before it is cut to its limit. Otherwise an agent can be handed half a secret, and repeat it
+    /// where nothing would know it for one.
+    #[must_use]
+    pub fn redactor(self, secrets: Redactor) -> Self {
+        Self {
+            secrets: Some(secrets),
             ..self
         }
     }
@@ -102,6 +114,10 @@ impl Terminals for SandboxTerminals {
         let state = State {
             child: Some(child),
             limit,
+            redacting: self
+                .secrets
+                .as_ref()
+                .map(|secrets| secrets.writer(Vec::new())),
             ..State::default()
         };
         let running = Running(Arc::new((Mutex::new(state), Condvar::new())));
@@ -126,11 +142,21 @@ struct Running(Arc<(Mutex<State>, Condvar)>);
 #[derive(Default)]
 struct State {
     child: Option<Child>,
+    redacting: Option<RedactingWriter<Vec<u8>>>,
     output: VecDeque<u8>,
     limit: usize,
     truncated: bool,
     output_ended: bool,
     status: Option<TerminalExitStatus>,
+}
+
+impl State {
+    fn keep(&mut self, bytes: &[u8]) {
+        self.output.extend(bytes);
+        let excess = self.output.len().saturating_sub(self.limit);
+        self.output.drain(..excess);
+        self.truncated |= excess > 0;
+    }
 }
 
 impl Running {
@@ -163,6 +189,13 @@ impl Running {
         let rest =
             changed.wait_timeout_while(state, Duration::from_secs(5), |state| !state.output_ended);
         let mut state = rest.unwrap_or_else(PoisonError::into_inner).0;
+        if let Some(redacting) = state.redacting.take() {
+            let rest = match exit {
+                Some(exit) if exit.ended_by_itself() && state.output_ended => redacting.finish(),
+                _ => redacting.finish_cut(),
+            };
+            state.keep(&rest.unwrap_or_default());
+        }
         (state.child, state.status) = (None, Some(status(exit)));
         changed.notify_all();
     }
@@ -174,10 +207,14 @@ impl Write for Running {
         if state.status.is_some() {
             return Err(io::ErrorKind::BrokenPipe.into());
         }
-        state.output.extend(bytes);
-        let excess = state.output.len().saturating_sub(state.limit);
-        state.output.drain(..excess);
-        state.truncated |= excess > 0;
+        match &mut state.redacting {
+            Some(redacting) => {
+                redacting.write_all(bytes)?;
+                let clean = std::mem::take(redacting.get_mut());
+                state.keep(&clean);
+            }
+            None => state.keep(bytes),
+        }
         Ok(bytes.len())
     }
 

@@ -138,3 +138,28 @@ fn the_editor_is_left_out_when_the_agent_works_on_a_copy() {
         ["checkout", "new"]
     );
 }
+
+#[test]
+fn a_file_keeps_its_line_endings_and_its_mark_when_the_editors_buffer_has_neither() {
+    for (saved, buffer, served, written) in [
+        ("a\r\nb\r\n", "a\nb\n", "a\r\nb\r\n", "a\r\nB\r\n"),
+        ("a\r\nb\r\n", "a\nnew\nb", "a\r\nnew\r\nb", "a\r\nB\r\n"),
+        (
+            "\u{feff}a\r\nb\r\n",
+            "a\nb\n",
+            "\u{feff}a\r\nb\r\n",
+            "\u{feff}a\r\nB\r\n",
+        ),
+        ("a\nb\r\nc\r\n", "a\nb\nc\n", "a\nb\r\nc\r\n", "a\nB\r\n"),
+        // This editor converts nothing, so neither does the proxy.
+        ("a\r\nb\r\n", "a\r\nb\r\n", "a\r\nb\r\n", "a\nB\n"),
+    ] {
+        let (_scratch, [ws]) = folders(["ws"]);
+        fs::write(ws.join("a"), saved).unwrap();
+        let steps = vec![read("a"), write("a", "a\nB\n"), read("a")];
+        let mut editor = editor(root(&ws), steps, |profile| profile);
+        editor.answer = Box::new(move |_, _| json!({ "content": buffer }));
+        assert_eq!(texts(&editor.turn(&ws)), [served, written]);
+        assert_eq!(fs::read_to_string(ws.join("a")).unwrap(), written);
+    }
+}

@@ -1,3 +1,4 @@
+mod fields;
 mod matcher;
 mod spellings;
 mod writer;
@@ -18,8 +19,9 @@ const MAX_SECRET_BYTES: usize = 1 << 20;
 /// Finds secrets in text and replaces them with `[REDACTED]`. Clones share one automaton.
 ///
 /// It knows each value raw, in base64 (both alphabets, at any alignment), in hex, with percent, form
-/// or JSON escapes, and line by line if it has several. Matches that overlap or touch become one
-/// marker. Redact first and truncate afterwards, or a cut leaves half a secret.
+/// or JSON escapes, line by line if it has several, and field by field if it is JSON. Matches that
+/// overlap or touch become one marker. Redact first and truncate afterwards; where something else
+/// made the cut, end with [`RedactingWriter::finish_cut`].
 ///
 /// It finds exact values, so it catches accidents. A program that means to leak can always encode
 /// a value some other way.
@@ -54,6 +56,9 @@ impl Redactor {
                 return Err(Error::TooLarge);
             }
             spellings::add(secret.expose(), &mut patterns);
+            fields::each(secret.expose(), &mut |field| {
+                spellings::add(field, &mut patterns)
+            });
         }
         let patterns = Vec::from_iter(patterns);
         let clean = |marker: &&str| !patterns.iter().any(|pattern| marker.contains(pattern));

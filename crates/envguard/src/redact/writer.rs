@@ -9,12 +9,15 @@ use super::Redactor;
 
 /// How much of a write is taken at once, which bounds the matches that wait.
 const PIECE: usize = 64 << 10;
+/// The longest start of a secret that a pause shows. Ordinary words end in one as short, and it gives little away.
+const HARMLESS_START: usize = 2;
 
 /// Redacts what is written through it, with the same result however the stream is cut.
 ///
 /// Text that cannot begin a secret is passed on at once. The rest, never more than the longest
 /// spelling of a secret, waits for the next write; `flush` does not release it. End with
-/// [`finish`](Self::finish). Dropping the writer does the same and ignores errors.
+/// [`finish`](Self::finish) only if the stream came to its own end. After a cap, a timeout or an
+/// error, use [`finish_cut`](Self::finish_cut). Dropping the writer does that, and ignores errors.
 ///
 /// After an error from the inner writer, every call fails. For asynchronous output, wrap a `Vec` and
 /// empty it through [`get_mut`](Self::get_mut) after each write.
@@ -63,6 +66,40 @@ impl<W: Write> RedactingWriter<W> {
         Ok(self.inner.take().expect("only `finish` takes the writer"))
     }
 
+    /// As [`finish`](Self::finish), for a stream that was cut short: what was held back is masked,
+    /// since it may be all but the last byte of a secret.
+    ///
+    /// # Errors
+    /// When the inner writer fails.
+    pub fn finish_cut(mut self) -> io::Result<W> {
+        self.mask_held();
+        self.finish()
+    }
+
+    /// Writes what was held back if that is at most the first two bytes of a secret, so that the end
+    /// of a word keeps its place when other output follows. The rest of that secret is still masked.
+    ///
+    /// # Errors
+    /// When the inner writer fails.
+    pub fn pause(&mut self) -> io::Result<()> {
+        if self.redactor.matcher.depth(self.state) > HARMLESS_START {
+            return Ok(());
+        }
+        self.send(&[], self.read)
+    }
+
+    /// Whether no secret has begun, so that a new writer would do the same from here on.
+    pub fn is_settled(&self) -> bool {
+        self.redactor.matcher.depth(self.state) == 0
+    }
+
+    fn mask_held(&mut self) {
+        if self.sent < self.read {
+            self.spans.clear();
+            self.spans.push_back(self.sent..self.read);
+        }
+    }
+
     fn end(&mut self) -> io::Result<()> {
         self.send(&[], self.read)?;
         self.flush()
@@ -88,7 +125,8 @@ impl<W: Write> RedactingWriter<W> {
         };
         while let Some(span) = self.spans.pop_front_if(|span| span.start <= settled) {
             if self.masked.is_none_or(|end| span.start > end) {
-                copy(inner, self.sent..span.start)?;
+                // After a pause, a match can begin in what has been sent.
+                copy(inner, self.sent..span.start.max(self.sent))?;
                 inner.write_all(self.redactor.marker.as_bytes())?;
             }
             self.sent = span.end;
@@ -137,6 +175,7 @@ impl<W: Write> Write for RedactingWriter<W> {
 
 impl<W: Write> Drop for RedactingWriter<W> {
     fn drop(&mut self) {
+        self.mask_held();
         let _ = self.end();
     }
 }

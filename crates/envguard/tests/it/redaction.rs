@@ -151,8 +151,61 @@ fn redaction_passes_a_prompt_on_at_once() {
     writer.write_all(b"sk-de").unwrap();
     assert_eq!(*writer.get_mut(), b"Go on? ");
     assert!(!format!("{writer:?}").contains("115"));
-    drop(writer);
+    writer.finish().unwrap();
     assert_eq!(output, b"Go on? sk-de");
+}
+
+#[test]
+fn cut_then_shown_a_stream_that_is_cut_or_dropped_shows_no_start_of_a_secret() {
+    let secret = "sk-decoy-0123456789";
+    let redactor = redactor(&[secret, "decoy"]);
+    for spelling in [secret.to_owned(), BASE64_STANDARD.encode(secret)] {
+        for cut in 1..=spelling.len() {
+            let text = format!("= {}", &spelling[..cut]);
+            let mut writer = redactor.writer(Vec::new());
+            writer.write_all(text.as_bytes()).unwrap();
+            assert_eq!(writer.finish_cut().unwrap(), b"= [REDACTED]", "{text}");
+
+            let mut output = Vec::new();
+            write!(redactor.writer(&mut output), "{text}").unwrap();
+            assert_eq!(output, b"= [REDACTED]", "{text}");
+        }
+    }
+}
+
+#[test]
+fn redaction_goes_on_after_a_pause_which_shows_at_most_two_bytes() {
+    let secret = "sk-decoy";
+    for cut in 0..=secret.len() {
+        let mut writer = redactor(&[secret]).writer(Vec::new());
+        write!(writer, "= {}", &secret[..cut]).unwrap();
+        writer.pause().unwrap();
+        write!(writer, "{}.", &secret[cut..]).unwrap();
+        let shown = if cut <= 2 { &secret[..cut] } else { "" };
+        let expected = format!("= {shown}[REDACTED].");
+        assert_eq!(writer.finish().unwrap(), expected.as_bytes());
+    }
+}
+
+#[test]
+fn redaction_takes_json_field_by_field_and_spares_ordinary_words() {
+    let value = serde_json::json!({
+        "type": "service_account", "stage": "production", "region": "us-east-1", "user": "admin",
+        "host": "127.0.0.1", "port": 5432, "token_type": "Bearer", "tags": [{"key": "name"}],
+        "password": "swordfish", "db": {"dbPass": "ab12", "pin": 4711}, "tokens": ["plain"],
+        "id": "f3a9c1d2", "phrase": "correct horse battery", "account": 123456789012_u64,
+        "pem": "first \"line\"\nsecond line\n", "inner": r#"{"secret":"nested"}"#,
+    });
+    let secrets = "swordfish,ab12,4711,plain,f3a9c1d2,correct horse battery,123456789012,\
+        first \"line\",second line,nested,c3dvcmRmaXNo";
+    let ordinary = "service_account production us-east-1 admin 127.0.0.1 5432 Bearer name password";
+    for text in [format!("{value}"), format!("{value:#}")] {
+        let redactor = redactor(&[text]);
+        for secret in secrets.split(',') {
+            assert_eq!(redactor.redact_str(secret), "[REDACTED]");
+        }
+        assert_eq!(redactor.redact_str(ordinary), ordinary);
+    }
 }
 
 #[test]

@@ -113,6 +113,7 @@ impl Plan {
                     "is not a program, so --tool brings nothing in; use --read for a folder",
                 ));
             }
+            search.virtual_environment(&path);
             search.program(&path);
         }
         if !policy.toolchains {
@@ -276,6 +277,26 @@ impl Search<'_> {
             }
         }
         self.plan.view.offer(&program, Rule::Toolchain);
+    }
+
+    /// Shows the Python environment that a program is in. Its interpreter is a link that leads out of it.
+    fn virtual_environment(&mut self, program: &Path) {
+        let Some(prefix) = program
+            .parent()
+            .filter(|folder| folder.ends_with("bin"))
+            .and_then(Path::parent)
+            .filter(|prefix| prefix.join("pyvenv.cfg").is_file())
+            .and_then(|prefix| self.plan.resolve_trusted(prefix))
+            .filter(|prefix| !self.is_shared(&prefix.path))
+        else {
+            return;
+        };
+        for part in PREFIX_PARTS.iter().map(|part| prefix.path.join(part)) {
+            // It may lie in a project, where another sandbox could have made a part a link.
+            if resolve(&part).path.starts_with(&prefix.path) {
+                self.offer(&part);
+            }
+        }
     }
 
     /// Shows the installation that a folder of programs is part of, if it is part of one.

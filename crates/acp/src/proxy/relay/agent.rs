@@ -7,7 +7,7 @@ use super::{Action, AgentId, Asked, Outcome, Purpose, Relay};
 use crate::message::{Checked, Message, parse};
 use crate::proxy::rewrite;
 use crate::schema::{RawValue, RequestId};
-use crate::{Error, Result};
+use crate::{Ending, Error, Result};
 
 /// Reads a payload for the editor. It is written out again, so the editor's parser cannot see in it a repeated
 /// key that ours passed over.
@@ -116,11 +116,17 @@ impl Relay {
     }
 
     fn answer_asked(&mut self, agent: AgentId, asked: Asked, mut outcome: Outcome) -> Result<()> {
-        // Other answers can come in the middle of a sentence.
-        if let Some(session) = &asked.session
-            && matches!(asked.method.as_str(), "session/prompt" | "session/load")
-        {
-            self.finish_text(agent, session);
+        let ending = match (asked.method.as_str(), &outcome) {
+            ("session/prompt", Ok(result)) if result["stopReason"] == "end_turn" => {
+                Some(Ending::Whole)
+            }
+            ("session/load", Ok(_)) => Some(Ending::Whole),
+            ("session/prompt" | "session/load" | "session/close", _) => Some(Ending::Cut),
+            // Other answers can come in the middle of a sentence.
+            _ => None,
+        };
+        if let Some((session, ending)) = asked.session.as_ref().zip(ending) {
+            self.finish_text(agent, session, ending)?;
         }
         if opens_conversation(&asked.method) {
             return self.opened(agent, asked, outcome);

@@ -1,10 +1,13 @@
 //! An agent's requests. Those that take I/O become jobs, which may go on by way of the editor.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
 
 use super::agent::{acts_on_host, scrubbed};
+use super::cancel::permission_cancelled;
 use super::task::Task;
 use super::{Action, AgentId, Outcome, Relay, error};
 use crate::connection::Call;
@@ -14,10 +17,13 @@ use crate::{Error, Result, message};
 
 /// A request of an agent's that has not been dealt with.
 pub(super) struct Served {
-    id: RequestId,
+    pub(super) id: RequestId,
     weight: usize,
     /// It was answered as cancelled. Its job goes on, and still counts against the limits.
-    cancelled: bool,
+    pub(super) cancelled: bool,
+    /// For a permission request that a policy decides: the editor's id of its conversation, and the flag that tells
+    /// the policy that it is withdrawn.
+    pub(super) permission: Option<(String, Arc<AtomicBool>)>,
 }
 
 /// A request that the editor has yet to answer.
@@ -139,6 +145,14 @@ impl Relay {
                 .then_some(call)
                 .ok_or_else(|| error(ErrorCode::InvalidParams, "no such session"))
         });
+        let session = params["sessionId"].as_str().unwrap_or_default();
+        let permission = match &call {
+            Ok(Some(Call::Permission(request))) => {
+                Some((session.to_owned(), request.withdrawn.clone()))
+            }
+            _ => None,
+        };
+        let is_late = permission.is_some() && self.is_cancelled(agent, session);
         self.peers
             .get_mut(&agent)
             .ok_or(Error::Closed)?
@@ -149,9 +163,15 @@ impl Relay {
                     id,
                     weight,
                     cancelled: false,
+                    permission,
                 },
             );
         match call {
+            Ok(_) if is_late => self.finish(Finished {
+                agent,
+                key,
+                next: Next::Answer(permission_cancelled()),
+            }),
             Err(refusal) => self.finish(Finished {
                 agent,
                 key,
@@ -267,6 +287,9 @@ impl Relay {
             return self.tell_editor("$/cancel_request", &params);
         }
         served.cancelled = true;
+        if let Some((_, withdrawn)) = &served.permission {
+            withdrawn.store(true, Ordering::Relaxed);
+        }
         let outcome = Err(error(ErrorCode::RequestCancelled, "cancelled"));
         self.actions.push(Action::ToAgent(
             agent,

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
-use super::{Action, AgentId, Asked, Job, Outcome, Purpose, Relay, error};
+use super::{Action, AgentId, Asked, Job, Outcome, Peer, Purpose, Relay, error};
 use crate::connection::modes::forbidden;
 use crate::message::MAX_ID;
 use crate::proxy::rewrite::{self, merge, selector};
@@ -61,6 +61,17 @@ pub(super) fn agent_side(id: &str) -> &str {
     id.rsplit_once(ALIAS).map_or(id, |(id, _)| id)
 }
 
+impl Peer {
+    /// Fails if a conversation that the editor never opened, which is a subagent's, is in a forbidden mode.
+    pub(super) fn refuse_unclaimed_modes(&self) -> Result<()> {
+        let names_one = |method| opens_conversation(method) && !reopens(method);
+        if self.asked().any(|asked| names_one(&asked.method)) {
+            return Ok(());
+        }
+        self.unclaimed.refuse()
+    }
+}
+
 impl Relay {
     /// The editor's id for what `agent` calls `id`, or `None` if that is another agent's conversation.
     ///
@@ -95,6 +106,7 @@ impl Relay {
         if opens_conversation(method) && !profile.config.meta.is_empty() {
             merge(params, json!({ "_meta": profile.config.meta }));
         }
+        rewrite::remove_closed_servers(params, &profile);
         if let Some(session) = session.filter(|_| reopens(method)) {
             self.register(agent, session, agent_side(session), Stage::Loading);
         }
@@ -159,13 +171,18 @@ impl Relay {
 
     pub(super) fn opened(&mut self, agent: AgentId, asked: Asked, outcome: Outcome) -> Result<()> {
         let reopened = asked.session.clone().filter(|_| reopens(&asked.method));
+        let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
         let Ok(mut result) = outcome else {
+            peer.unclaimed.forget();
             reopened
                 .iter()
                 .for_each(|session| self.close_conversation(session));
             self.answer_editor(&asked.id, &outcome);
             return Ok(());
         };
+        peer.unclaimed
+            .claim(result["sessionId"].as_str().unwrap_or_default());
+        peer.refuse_unclaimed_modes()?;
         let (session, id) = if let Some(session) = reopened {
             (session.clone(), agent_side(&session).to_owned())
         } else {

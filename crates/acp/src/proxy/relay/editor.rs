@@ -179,22 +179,42 @@ impl Relay {
                 json!({ "sessionId": known.unwrap_or(agent_side(session)) }),
             );
         }
-        let Some(id) = id else {
-            return self.actions.push(Action::ToAgent(
-                agent,
-                message::relayed(None, &method, &params),
-            ));
-        };
+        let ended = session.clone().filter(|_| {
+            matches!(
+                &*method,
+                "session/cancel" | "session/close" | "session/delete"
+            )
+        });
+        if let Some(id) = id {
+            self.forward(agent, id, method, session, &params);
+        } else {
+            let frame = message::relayed(None, &method, &params);
+            self.actions.push(Action::ToAgent(agent, frame));
+        }
+        if let Some(session) = ended {
+            self.cancel_turn(agent, &session);
+        }
+    }
+
+    fn forward(
+        &mut self,
+        agent: AgentId,
+        id: RequestId,
+        method: String,
+        session: Option<String>,
+        params: &Value,
+    ) {
         let login = (method == "authenticate").then(|| params.clone());
         self.ask_agent(
             agent,
             &method.clone(),
-            &params,
+            params,
             Purpose::Editor(Asked {
                 id,
                 method,
                 session,
                 login,
+                cancelled: false,
             }),
         );
         self.show_notices(agent);
@@ -214,14 +234,20 @@ impl Relay {
                 return self.refuse(Some(&id), error(ErrorCode::RequestCancelled, "cancelled"));
             }
             let mut sent = peer.sent.iter();
-            if let Some((ours, _)) = sent
+            if let Some((ours, sent)) = sent
                 .find(|(_, sent)| matches!(&sent.purpose, Purpose::Editor(asked) if asked.id == id))
             {
                 rewrite::merge(&mut params, json!({ "requestId": ours }));
-                return self.actions.push(Action::ToAgent(
-                    agent,
-                    message::relayed(None, "$/cancel_request", &params),
-                ));
+                let frame = message::relayed(None, "$/cancel_request", &params);
+                self.actions.push(Action::ToAgent(agent, frame));
+                let turn = sent
+                    .purpose
+                    .asked()
+                    .filter(|asked| asked.method == "session/prompt");
+                if let Some(session) = turn.and_then(|turn| turn.session.clone()) {
+                    self.cancel_turn(agent, &session);
+                }
+                return;
             }
         }
     }

@@ -4,6 +4,7 @@
 
 mod agent;
 mod calls;
+mod cancel;
 mod conversations;
 mod editor;
 mod task;
@@ -22,9 +23,10 @@ pub(crate) use self::calls::Job;
 use self::calls::{AtEditor, Served};
 use self::conversations::{Conversation, Opening};
 use self::updates::{Notices, Screens};
-use super::redaction::Streams;
 use super::{Profile, Site, rewrite};
+use crate::connection::modes::Unclaimed;
 use crate::message::{self, Strays};
+use crate::redaction::{Ending, Streams};
 use crate::schema::{ErrorCode, RequestId};
 use crate::tool_calls::ToolCalls;
 use crate::{Limits, safe_text};
@@ -109,6 +111,7 @@ struct Peer {
     notices: Notices,
     screens: Screens,
     streams: Streams,
+    unclaimed: Unclaimed,
 }
 
 /// A request or notification of the editor's.
@@ -139,6 +142,8 @@ struct Asked {
     session: Option<String>,
     /// The parameters, for `authenticate` only.
     login: Option<Value>,
+    /// Whether it is a turn that the editor has cancelled.
+    cancelled: bool,
 }
 
 impl Purpose {
@@ -154,6 +159,11 @@ impl Purpose {
 impl Peer {
     fn asked(&self) -> impl Iterator<Item = &Asked> {
         self.sent.values().filter_map(|sent| sent.purpose.asked())
+    }
+
+    fn turns(&self) -> impl Iterator<Item = &Asked> {
+        self.asked()
+            .filter(|asked| asked.method == "session/prompt")
     }
 }
 
@@ -199,9 +209,12 @@ impl Relay {
 
     /// An agent is gone, did not start, or must go. The editor's open requests to it fail with `reason`.
     pub(crate) fn ended(&mut self, agent: AgentId, reason: &str) {
-        let Some(peer) = self.peers.remove(&agent) else {
+        let Some(mut peer) = self.peers.remove(&agent) else {
             return;
         };
+        for rest in peer.streams.finish(|_| true, Ending::Cut) {
+            self.tell_editor("session/update", &rest);
+        }
         let reason = &peer.profile.redacted(reason);
         if peer.is_greeting {
             let failure = Err(safe_text(reason).into_owned());

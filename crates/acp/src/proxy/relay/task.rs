@@ -8,7 +8,7 @@ use super::Outcome;
 use super::calls::Next;
 use crate::connection::Call;
 use crate::permission::{Decision, Ground, Request};
-use crate::proxy::Profile;
+use crate::proxy::{Profile, layout};
 use crate::schema::{self, ReadTextFileRequest, WriteTextFileRequest};
 use crate::services::files;
 use crate::{HostFile, ServiceError, safe_text};
@@ -53,7 +53,14 @@ impl Task {
         } else {
             &kept.output
         };
-        let output = self.profile.redacted(whole_lines);
+        let output = match kept
+            .exit_status
+            .as_ref()
+            .and_then(|status| status.exit_code)
+        {
+            Some(0) => self.profile.redacted(whole_lines),
+            _ => self.profile.redacted_so_far(whole_lines),
+        };
         let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(MAX_SHOWN))..];
         Next::Show(outcome, terminal.to_string(), safe_text(tail).into_owned())
     }
@@ -111,6 +118,10 @@ impl Task {
             .on_host(files::absolute(path).ok()?)
     }
 
+    fn saved(&self, path: &std::path::Path) -> Option<String> {
+        self.profile.services.files.as_ref()?.read(path).ok()
+    }
+
     /// The editor opens the path outside the sandbox, where a link that the agent swaps in would lead anywhere. So
     /// its text is used only if nothing on the path changed meanwhile.
     fn read(self, request: ReadTextFileRequest) -> Next {
@@ -128,21 +139,23 @@ impl Task {
                 .as_ref()
                 .ok()
                 .and_then(|answer| answer["content"].as_str());
-            let usable =
-                self.profile
-                    .buffers
-                    .accept(&before, self.on_host(&request.path).as_ref(), text);
-            Next::Answer(match text.filter(|_| usable) {
-                Some(text) => Ok(
-                    json!({ "content": files::lines(text.to_owned(), request.line, request.limit) }),
-                ),
-                None => self.serve(Call::Read(request)),
-            })
+            let (buffers, saved) = (&self.profile.buffers, self.saved(&request.path));
+            let usable = buffers.accept(&before, self.on_host(&request.path).as_ref(), text);
+            let Some((text, saved)) = text.filter(|_| usable).zip(saved) else {
+                return Next::Answer(self.serve(Call::Read(request)));
+            };
+            let content = layout::like(&saved, text);
+            if content != text {
+                buffers.converted(before.path());
+            }
+            Next::Answer(Ok(
+                json!({ "content": files::lines(content, request.line, request.limit) }),
+            ))
         };
         Next::Editor("fs/read_text_file".into(), params, Some(Box::new(then)))
     }
 
-    fn write(self, request: WriteTextFileRequest) -> Next {
+    fn write(self, mut request: WriteTextFileRequest) -> Next {
         let Some(files) = &self.profile.services.files else {
             return Next::Answer(self.serve(Call::Write(request)));
         };
@@ -155,6 +168,13 @@ impl Task {
         if let Some(path) = target.as_ref().filter(|_| self.editor_writes) {
             let params = json!({ "sessionId": self.params["sessionId"], "path": path, "content": request.content });
             return Next::Editor("fs/write_text_file".into(), params, None);
+        }
+        if target
+            .as_ref()
+            .is_some_and(|path| self.profile.buffers.is_converted(path))
+            && let Some(saved) = self.saved(&request.path)
+        {
+            request.content = layout::like(&saved, &request.content);
         }
         if let Err(why) = files.write(&request.path, &request.content) {
             return refused(why);

@@ -13,7 +13,7 @@ use crate::message::{self, MAX_ID, parse};
 use crate::proxy::rewrite;
 use crate::schema::{RawValue, SessionNotification};
 use crate::text::whole_or_size;
-use crate::{Error, Result, safe_line};
+use crate::{Ending, Error, Result, safe_line};
 
 const MAX_NOTICES: usize = 32;
 const MAX_SCREENS: usize = 64;
@@ -132,11 +132,11 @@ impl Relay {
             return Ok(());
         }
         let session = params["sessionId"].as_str().unwrap_or_default().to_owned();
-        let is_open = self
-            .conversations
-            .get(&session)
-            .is_some_and(|known| matches!(known.stage, Stage::Open));
+        let known = self.conversations.get(&session);
+        let is_known = known.is_some();
+        let is_open = known.is_some_and(|known| matches!(known.stage, Stage::Open));
         let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
+        let mut late = Vec::new();
         if let Some(update) = params.get_mut("update").filter(|_| is_update) {
             // Until a conversation is open, its mode is about to be set, and the answer to the editor will have it.
             let about_modes = ["current_mode_update", "config_option_update"]
@@ -144,35 +144,56 @@ impl Relay {
                 .any(|kind| update["sessionUpdate"] == *kind);
             match rewrite::forbidden_mode(update, &peer.profile) {
                 Some(mode) if is_open => return Err(forbidden(&mode)),
-                _ if about_modes && !is_open && peer.profile.config.mode.is_some() => return Ok(()),
-                _ => rewrite::hide_forbidden_modes(update, &peer.profile),
+                Some(mode) if !is_known => {
+                    peer.unclaimed.note(&session, &mode)?;
+                    peer.refuse_unclaimed_modes()?;
+                }
+                _ => {}
             }
+            if about_modes && !is_open && peer.profile.config.mode.is_some() {
+                return Ok(());
+            }
+            rewrite::hide_forbidden_modes(update, &peer.profile);
             if peer.profile.policy.is_some()
                 && let Ok(note) = parse::<SessionNotification>(raw.get())
             {
                 peer.tool_calls.observe(&note, weight);
             }
-            let held = profile
-                .mask
-                .as_ref()
-                .and_then(|mask| peer.streams.redact(&mut params, &**mask));
+            let mask = profile.mask.as_ref();
+            let ahead = mask.map(|mask| peer.streams.redact(&mut params, &**mask));
             peer.screens.embed(&mut params);
-            if let Some(held) = held {
-                let session = held["sessionId"].as_str().unwrap_or_default();
-                self.pass(session, message::relayed(None, method, &held))?;
+            // Outside a turn, no answer is coming that would end the text.
+            if peer.asked().next().is_none() {
+                late = peer.streams.pause();
             }
+            self.pass_updates(ahead.unwrap_or_default())?;
         } else {
             profile.redact(&mut params);
         }
-        self.pass(&session, message::relayed(None, method, &params))
+        self.pass(&session, message::relayed(None, method, &params))?;
+        self.pass_updates(late)
     }
 
-    /// Shows the end of a conversation's text, which was held back in case it began a secret.
-    pub(super) fn finish_text(&mut self, agent: AgentId, session: &str) {
-        let peer = self.peers.get_mut(&agent);
-        if let Some(held) = peer.and_then(|peer| peer.streams.finish(session)) {
-            self.tell_editor("session/update", &held);
-        }
+    fn pass_updates(&mut self, updates: Vec<Value>) -> Result<()> {
+        updates.iter().try_for_each(|params| {
+            let session = params["sessionId"].as_str().unwrap_or_default();
+            self.pass(session, message::relayed(None, "session/update", params))
+        })
+    }
+
+    /// Shows the ends of a conversation's texts, which were held back in case they began a secret. Those of
+    /// subagents end with their agent's last turn.
+    pub(super) fn finish_text(
+        &mut self,
+        agent: AgentId,
+        session: &str,
+        ending: Ending,
+    ) -> Result<()> {
+        let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
+        let is_last = peer.turns().next().is_none();
+        let is_over = |id: &str| id == session || is_last && !self.conversations.contains_key(id);
+        let rest = peer.streams.finish(is_over, ending);
+        self.pass_updates(rest)
     }
 
     /// Gives `params` the editor's id of its conversation. False if that is not this agent's to name.
@@ -250,10 +271,10 @@ impl Relay {
         let Some(peer) = self.peers.get_mut(&agent) else {
             return;
         };
-        let turns = peer
-            .asked()
-            .filter(|asked| asked.method == "session/prompt");
-        let sessions: Vec<_> = turns.filter_map(|asked| asked.session.clone()).collect();
+        let sessions: Vec<_> = peer
+            .turns()
+            .filter_map(|asked| asked.session.clone())
+            .collect();
         if sessions.is_empty() {
             return;
         }
