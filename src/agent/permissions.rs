@@ -111,6 +111,20 @@ impl Permits {
         self.allow_terminal
     }
 
+    /// Refuses a turn in which every request would be denied although the operator never chose that.
+    pub(crate) fn require_choice(&self, settings: &Settings) -> Result<()> {
+        let is_chosen = !matches!(self.mode, None | Some(Mode::Ask))
+            || self.authorizer.is_some()
+            || self.rules.iter().any(|rule| rule.effect() == Effect::Allow)
+            || settings.keys.unrestricted_agent == Some(true);
+        if !is_chosen && !at_terminal() {
+            bail!(
+                "there is no terminal to ask at, so the agent could edit nothing; run this at a terminal, or choose --permissions allow-all (inside the sandbox), allow-read or deny"
+            );
+        }
+        Ok(())
+    }
+
     /// Refuses bad rules and an unhealthy authorizer, and warns if nobody is there to allow anything.
     pub(crate) fn verify(&self, settings: &Settings) -> Result<()> {
         let workspace = Root::open_ambient(staging::workspace(settings)?)?;

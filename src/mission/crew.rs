@@ -162,11 +162,12 @@ impl Crew {
         checker.find_programs("the set-up", &self.setup.commands)
     }
 
-    /// Refuses unless every agent's program and key, and the authorizer, are there.
+    /// Refuses unless every agent's program and key are there, and its requests can be answered.
     pub(crate) fn require_agents(&self) -> Result<()> {
         self.agents
             .values()
             .try_for_each(|agent| agent.ready(&self.settings).map(drop))?;
+        self.permits.require_choice(&self.settings)?;
         self.permits.verify(&self.settings)
     }
 

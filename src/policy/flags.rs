@@ -173,7 +173,7 @@ layered! {
         #[arg(long, help_heading = "Staging", value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
         staged: Option<bool>,
 
-        /// The answer when an agent asks to edit or run something [default: ask at a terminal, else deny]
+        /// The answer when an agent asks to edit or run something [default: ask, which needs a terminal]
         #[arg(long, help_heading = "Agents", value_name = "MODE", value_parser = words::<Mode>(["deny", "ask", "allow-read", "allow-all"]))]
         permissions: Option<Mode>,
         /// An answer by kind and path, such as allow:edit:/src, deny:execute,fetch or ask:*:*.sql

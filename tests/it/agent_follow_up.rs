@@ -178,6 +178,7 @@ fn the_prompt_can_come_from_a_file_or_stdin() {
         let mut command = project.stockade("agent");
         command
             .args([
+                "--permissions=deny",
                 "--check",
                 "true",
                 "--adapter",

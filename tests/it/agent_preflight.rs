@@ -80,3 +80,35 @@ fn the_claude_preset_names_its_missing_adapter_and_key() {
     symlink("/bin/true", project.outside.join("claude-agent-acp")).unwrap();
     claude().exits(125).says("export").says("ANTHROPIC_API_KEY");
 }
+
+#[test]
+fn an_agent_that_nobody_could_allow_anything_is_refused_before_its_turn() {
+    let project = Project::with_plan(&crate::mission::plan());
+    let adapter = adapter([Step::write("started", ""), crate::scripted::verdict(true)]);
+    let agent = |flags: &str| {
+        let mut command = project.stockade("agent");
+        command
+            .args([
+                "--direct",
+                "--prompt=p",
+                "--check=true",
+                "--adapter",
+                &adapter,
+            ])
+            .args(flags.split_whitespace());
+        command
+    };
+    for flags in ["", "--permissions=ask", "--permission-rule=deny:fetch"] {
+        agent(flags).exits(125).says("--permissions allow-all");
+        assert_eq!(project.read("started"), None);
+    }
+    project
+        .mission("start ../outside/plan.json")
+        .exits(125)
+        .says("--permissions allow-all");
+    project.stockade("list").exits(0).says("no staged work");
+    for flags in ["--permissions=deny", "--permission-rule=allow:edit"] {
+        agent(flags).exits(0);
+    }
+    assert!(project.read("started").is_some());
+}

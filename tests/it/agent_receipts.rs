@@ -268,6 +268,7 @@ fn differential_a_fix_or_regression_needs_three_agreeing_runs_on_each_tree() {
         let adapter = crate::scripted::adapter([shell("mv old new"), verdict(true)]);
         command.args([
             "--json",
+            "--permissions=deny",
             "--prompt",
             "p",
             "--adapter",

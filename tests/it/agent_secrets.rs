@@ -92,6 +92,7 @@ fn redaction_covers_all_that_is_shown_or_kept() {
     let mut command = project.stockade("agent");
     command.args([
         "--json",
+        "--permissions=deny",
         "--secret",
         "PLAIN",
         "--check",

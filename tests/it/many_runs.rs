@@ -28,6 +28,7 @@ fn run_task(project: &Project, task: &str, writes: &str, key: &str) {
     script(project, "run-task")
         .args([
             task,
+            "--permissions=allow-all",
             "--adapter",
             &agent,
             "--check",

@@ -38,6 +38,7 @@ impl Project {
             "Do the task",
             "--adapter",
             adapter,
+            UNATTENDED,
             "--check",
             check,
         ]);
@@ -72,6 +73,7 @@ impl Project {
             "--json",
             "--prompt",
             "Do the task",
+            UNATTENDED,
             "--check",
             check,
             "--read",
@@ -129,5 +131,7 @@ impl Project {
     }
 }
 
+/// Lets an agent start without a terminal, allows it nothing of note, and goes with any mode or authorizer.
+pub(crate) const UNATTENDED: &str = "--permission-rule=allow:think";
 pub(crate) const OUT: [&str; 2] = ["--out", "../outside"];
 pub(crate) const REPORT: [&str; 2] = ["--report", "../outside/report.json"];

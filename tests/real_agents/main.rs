@@ -35,6 +35,8 @@ fn agent(name: &str, project: &Project, model: &Model) -> Command {
     command.args([
         name,
         "--json",
+        // Starts without a terminal, and leaves the mode to each test.
+        "--permission-rule=allow:think",
         "--prompt",
         "Correct the answer",
         "--check",
