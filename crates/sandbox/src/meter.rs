@@ -66,11 +66,11 @@ impl Meter {
         tail.drain(..tail.len().saturating_sub(TAIL_BYTES));
         let admitted = &chunk[..chunk.len().min(room)];
         match &self.new_filter {
-            Some(new_filter) => {
+            Some(new_filter) if !admitted.is_empty() => {
                 let filter = filters.entry(sink).or_insert_with(|| new_filter());
                 filter.push(admitted).into()
             }
-            None => admitted.into(),
+            _ => admitted.into(),
         }
     }
 

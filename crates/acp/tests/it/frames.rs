@@ -277,3 +277,14 @@ fn frame_bounds_open_requests_count_by_their_parsed_size() {
     assert!((1..=3).contains(&admitted(Value::Null, wide.clone())));
     assert!((1..=3).contains(&admitted(wide, Value::Null)));
 }
+
+#[test]
+fn cut_then_shown_no_error_quotes_a_line_that_was_cut() {
+    for (last, is_quoted) in [("{\"key\":\"sk-dec\n", true), ("{\"key\":\"sk-dec", false)] {
+        let script = Script::new([Step::Raw(last.into()), Step::Exit(1)]);
+        let client = connect(builder().limits(limits(|limits| limits.strays = 0)), script).unwrap();
+        let session = client.open_session(&SessionConfig::new("/ws")).unwrap();
+        let error = client.prompt(&session, "go").unwrap_err();
+        assert_eq!(error.to_string().contains("sk-dec"), is_quoted, "{error}");
+    }
+}

@@ -3,12 +3,13 @@
 use std::sync::{Arc, Mutex, mpsc};
 
 use serde_json::{Value, json};
+use stockade_acp::connection::Connection;
 use stockade_acp::permission::{
     Authorizer, AuthorizerError, Containment, Decision, Policy, Request, Ruling,
 };
 use stockade_acp::proxy::Profile;
 use stockade_acp::testing::{Script, Step};
-use stockade_acp::{Error, SessionConfig};
+use stockade_acp::{Error, Limits, SessionConfig};
 
 use crate::editor::*;
 use crate::support::*;
@@ -58,7 +59,22 @@ fn agent_mode_a_subagent_in_a_forbidden_mode_ends_the_turn() {
     }
 }
 
-/// Says that it was asked, and allows once it is told to.
+#[test]
+fn agent_mode_an_unknown_id_is_a_subagents_unless_it_is_the_conversation_being_opened() {
+    let params = json!({ "sessionId": "early", "update": reports("auto")[0] });
+    let note = json!({ "jsonrpc": "2.0", "method": "session/update", "params": params });
+    for (opened, goes_on) in [("early", true), ("other", false)] {
+        let mut connection = Connection::new(Limits::default());
+        connection.forbid_mode("auto");
+        connection.request("session/new", &json!({})).unwrap();
+        connection.receive(note.to_string().as_bytes()).unwrap();
+        let answer = json!({ "jsonrpc": "2.0", "id": 1, "result": { "sessionId": opened } });
+        let received = connection.receive(answer.to_string().as_bytes());
+        assert_eq!(received.is_ok(), goes_on);
+    }
+}
+
+/// Says that it was asked, and allows only once the test is over.
 struct Slow(mpsc::Sender<()>, Arc<Mutex<mpsc::Receiver<()>>>);
 
 impl Authorizer for Slow {

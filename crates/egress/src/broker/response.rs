@@ -185,7 +185,11 @@ impl Body for Streamed {
                     this.body = None;
                     this.redactor
                         .take()
-                        .map(RedactingWriter::finish)
+                        .map(|mut redactor| match this.until_close {
+                            // Nothing tells such an answer's end from a cut.
+                            true => redactor.pause().and_then(|()| redactor.finish_cut()),
+                            false => redactor.finish(),
+                        })
                         .transpose()?
                         .unwrap_or_default()
                         .into()

@@ -221,6 +221,11 @@ fn key_stays_outside_when_the_upstream_echoes_or_redirects() {
             "got [REDACTED].",
         ),
         (
+            format!("200 OK\r\n\r\ncut {}", &KEY[..KEY.len() - 1]),
+            "200",
+            "[REDACTED]",
+        ),
+        (
             "500 No\r\ncontent-encoding: gzip\r\n\r\ndecoy".into(),
             "500",
             "withheld",

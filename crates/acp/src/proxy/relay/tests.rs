@@ -75,3 +75,89 @@ fn the_relay_translates_the_ids_in_cancellations() {
     );
     assert!(sent[0]["id"].is_number() && sent[0].get("params").is_none());
 }
+
+/// A relay whose agent has yet to answer `session/new`, and that request's id.
+fn opening(profile: Profile) -> (Relay, AgentId, Value) {
+    let mut relay = Relay::new(Limits::default(), Some("/ws".into()));
+    from_editor(
+        &mut relay,
+        json!({ "id": 0, "method": "initialize", "params": {} }),
+    );
+    let Action::Launch(agent, _) = relay.take_actions().remove(0) else {
+        panic!()
+    };
+    relay.launched(agent, profile);
+    let id = frames(&mut relay)[0]["id"].take();
+    from_agent(
+        &mut relay,
+        agent,
+        json!({ "id": id, "result": { "protocolVersion": 1 } }),
+    );
+    from_editor(
+        &mut relay,
+        json!({ "id": 1, "method": "session/new", "params": { "cwd": "/ws" } }),
+    );
+    let id = frames(&mut relay).pop().unwrap()["id"].take();
+    (relay, agent, id)
+}
+
+fn from_editor(relay: &mut Relay, mut message: Value) {
+    message["jsonrpc"] = json!("2.0");
+    relay.editor_sent(message.to_string().as_bytes(), |cwd| {
+        Ok(Placement::new(cwd.into(), cwd.into()))
+    });
+}
+
+fn from_agent(relay: &mut Relay, agent: AgentId, mut message: Value) -> bool {
+    message["jsonrpc"] = json!("2.0");
+    relay.agent_sent(agent, message.to_string().as_bytes())
+}
+
+#[test]
+fn agent_mode_an_unknown_id_is_a_subagents_unless_it_is_the_conversation_being_opened() {
+    for (opened, goes_on) in [("early", true), ("other", false)] {
+        let config = crate::SessionConfig::new("/ws").forbid_mode("auto");
+        let (mut relay, agent, id) = opening(Profile::new().conversations(config));
+        let update = json!({ "sessionUpdate": "current_mode_update", "currentModeId": "auto" });
+        let params = json!({ "sessionId": "early", "update": update });
+        assert!(from_agent(
+            &mut relay,
+            agent,
+            json!({ "method": "session/update", "params": params })
+        ));
+        let answer = json!({ "id": id, "result": { "sessionId": opened } });
+        assert_eq!(from_agent(&mut relay, agent, answer), goes_on);
+    }
+}
+
+#[test]
+fn a_permission_request_that_comes_after_a_cancellation_is_not_decided() {
+    for cancellation in [
+        json!({ "method": "session/cancel", "params": { "sessionId": "s" } }),
+        json!({ "method": "$/cancel_request", "params": { "requestId": 2 } }),
+    ] {
+        let policy = crate::permission::Policy::new(crate::permission::Mode::AllowAll);
+        let (mut relay, agent, id) = opening(Profile::new().permissions(policy));
+        from_agent(
+            &mut relay,
+            agent,
+            json!({ "id": id, "result": { "sessionId": "s" } }),
+        );
+        from_editor(
+            &mut relay,
+            json!({ "id": 2, "method": "session/prompt", "params": { "sessionId": "s" } }),
+        );
+        from_editor(&mut relay, cancellation);
+        relay.take_actions();
+        let params = json!({ "sessionId": "s", "toolCall": { "toolCallId": "t" }, "options": [] });
+        from_agent(
+            &mut relay,
+            agent,
+            json!({ "id": 7, "method": "session/request_permission", "params": params }),
+        );
+        assert_eq!(
+            frames(&mut relay)[0]["result"]["outcome"]["outcome"],
+            "cancelled"
+        );
+    }
+}

@@ -1,0 +1,72 @@
+//! A command's output takes its filter however the command is run.
+
+use crate::support::*;
+use std::io::Read;
+use stockade_sandbox::{Command, Filter, Sandbox, Stdio};
+
+/// Holds everything back, and says how the stream ended.
+#[derive(Default)]
+struct Holding(Vec<u8>);
+
+impl Filter for Holding {
+    fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
+        self.0.extend(bytes);
+        Vec::new()
+    }
+
+    fn finish(self: Box<Self>) -> Vec<u8> {
+        [b"whole ", &self.0[..]].concat()
+    }
+
+    fn finish_cut(self: Box<Self>) -> Vec<u8> {
+        [b"cut ", &self.0[..]].concat()
+    }
+}
+
+fn filtered(sandbox: &Sandbox, script: &str) -> Command {
+    let mut command = sandbox.command("sh");
+    command.args(["-c", script]).filter_output(Holding::default);
+    command
+}
+
+#[test]
+fn cut_then_shown_a_filter_hears_whether_its_stream_was_cut() {
+    on(EVERY, |operator| {
+        let unlimited = operator.start();
+        let mut command = filtered(&unlimited, "printf out");
+        let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+        let mut text = String::new();
+        child
+            .stdout
+            .take()
+            .unwrap()
+            .read_to_string(&mut text)
+            .unwrap();
+        assert_eq!(text, "cut out");
+
+        operator.policy.limits.output = Some(6);
+        let sandbox = operator.start();
+        for (script, stdout, stderr) in [
+            (
+                "printf out; printf err >&2; exit 1",
+                "whole out",
+                "whole err",
+            ),
+            ("printf 1234567", "cut 123456", ""),
+            ("printf out; kill -KILL $$", "cut out", ""),
+        ] {
+            let expected = (stdout.into(), stderr.into());
+            let output = filtered(&sandbox, script).output().unwrap();
+            assert_eq!((output.stdout, output.stderr), expected);
+            #[cfg(feature = "tokio")]
+            {
+                let mut runtime = tokio::runtime::Builder::new_current_thread();
+                let runtime = runtime.enable_all().build().unwrap();
+                let output = runtime
+                    .block_on(filtered(&sandbox, script).output_async())
+                    .unwrap();
+                assert_eq!((output.stdout, output.stderr), expected);
+            }
+        }
+    });
+}
