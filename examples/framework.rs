@@ -14,7 +14,7 @@ use std::{env, fs, io};
 use serde_json::json;
 use stockade_acp::permission::{self, Mode};
 use stockade_acp::testing::{Script, Step};
-use stockade_acp::{Client, SessionConfig, StderrTail};
+use stockade_acp::{Client, SessionConfig};
 use stockade_changes::Snapshot;
 use stockade_envguard::{EnvPolicy, Environment, Grants, ParentEnv, Redactor};
 use stockade_sandbox::{Command, Pipeline, Policy, Sandbox, Stdio};
@@ -127,12 +127,11 @@ impl Framework {
             start(&policy, CHECK, run)?,
             self.environment.without_credentials(),
         );
-        let log = StderrTail::default();
         let prepare = |command: &mut Command| _ = command.envs(environment.iter());
         let ran = CHECK
             .parse::<Pipeline>()?
-            .run(&sandbox, None, prepare, &mut log.clone())?;
-        Ok(CheckStatus::of(&ran.decisive().1, log.text().as_bytes()))
+            .run(&sandbox, None, prepare, &mut std::io::sink())?;
+        Ok(CheckStatus::of(&ran.decisive().1))
     }
 }
 

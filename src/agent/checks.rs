@@ -11,7 +11,7 @@ use stockade_sandbox::{Command, Note, Pipeline, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;
-use super::{interrupt, show};
+use super::{disk, interrupt, show};
 use crate::policy::Settings;
 use crate::print;
 use crate::staging::View;
@@ -38,6 +38,7 @@ pub(crate) struct Checker<'a> {
     pub(super) settings: &'a Settings,
     pub(super) environment: Environment,
     secrets: Redactor,
+    in_checkout: bool,
 }
 
 impl<'a> Checker<'a> {
@@ -56,6 +57,7 @@ impl<'a> Checker<'a> {
             settings,
             environment,
             secrets: grants.redactor()?,
+            in_checkout: false,
         })
     }
 
@@ -84,7 +86,8 @@ impl<'a> Checker<'a> {
     }
 
     /// Runs each check in the checkout itself.
-    pub(crate) fn in_place(&self, checks: &[Pipeline]) -> Vec<Checked> {
+    pub(crate) fn in_place(&mut self, checks: &[Pipeline]) -> Vec<Checked> {
+        self.in_checkout = true;
         let policy = self.settings.sandbox.for_check();
         until_interrupted(checks)
             .map(|check| self.run(check, || self.settings.start(&policy)).shown())
@@ -129,13 +132,19 @@ impl<'a> Checker<'a> {
         let log = tail.text();
         let status = match (interrupt::fault(), ran) {
             (Some(fault), _) => CheckStatus::Faulted(fault),
-            (None, Ok(ran)) => CheckStatus::of(&ran.decisive().1, log.as_bytes()),
+            (None, Ok(ran)) => match CheckStatus::of(&ran.decisive().1) {
+                failed @ CheckStatus::Failed { .. } => {
+                    if let Some(limit) = ran.decisive().1.limit {
+                        print::note(format_args!(
+                            "going by its output, it may need a higher --{limit}"
+                        ));
+                    }
+                    self.full_disk().map_or(failed, CheckStatus::Faulted)
+                }
+                status => status,
+            },
             (None, Err(error)) => {
-                let is_full = matches!(
-                    error.downcast_ref(),
-                    Some(stockade_changes::Error::DiskFull(_))
-                );
-                let kind = if is_full {
+                let kind = if disk::caused(&error) {
                     FaultKind::DiskFull
                 } else {
                     FaultKind::NotStarted
@@ -153,6 +162,23 @@ impl<'a> Checker<'a> {
             hints,
             log,
         }
+    }
+
+    /// Tools report a full disk as they do a failing test, so the disks that a check writes are tried.
+    fn full_disk(&self) -> Option<Fault> {
+        let state = self.settings.host.state_dir();
+        let policy = &self.settings.sandbox;
+        let tree = match self.in_checkout {
+            true => &policy.workspace,
+            false => &state,
+        };
+        let mut written = tree.iter().chain(&policy.write);
+        let full = written.find(|folder| disk::is_full(folder))?;
+        let detail = format!("the one that holds {}; free some space", full.display());
+        Some(Fault::new(
+            FaultKind::DiskFull,
+            self.secrets.redact_str(&detail),
+        ))
     }
 }
 

@@ -9,6 +9,7 @@ use serde_json::json;
 use stockade_changes::Stage;
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
+use stockade_verdict::Digest;
 use stockade_verdict::receipt::Artifact;
 
 use super::checks::Checked;
@@ -16,7 +17,7 @@ use super::patterns::tidy;
 use crate::policy::{Settings, path_value};
 use crate::{print, receipt};
 
-const RECEIPT: &str = "receipt.json";
+pub(crate) const RECEIPT: &str = "receipt.json";
 const PATCH: &str = "changes.patch";
 const TRACE: &str = "trace.jsonl";
 const FORMAT_VERSION: u32 = 1;
@@ -126,7 +127,12 @@ impl Out {
             .transpose()?;
         self.ours()?
             .into_iter()
-            .map(|name| Ok(Artifact::new(&name, self.0.read(&name)?)))
+            .map(|name| {
+                Ok(Artifact::hashed(
+                    &name,
+                    Digest::of_reader(self.0.open(&name)?)?,
+                ))
+            })
             .collect()
     }
 
@@ -175,7 +181,8 @@ fn spelled_out(path: &Path) -> Result<PathBuf> {
         .collect())
 }
 
-fn is_ours(name: &std::ffi::OsStr) -> bool {
+/// Whether `--out` saves a file of this name.
+pub(crate) fn is_ours(name: &std::ffi::OsStr) -> bool {
     let name = name.to_string_lossy();
     let is_log = |kind| {
         name.strip_prefix(kind)

@@ -1,17 +1,20 @@
 //! The agent's home between turns, which is where agents keep their conversations.
 
-use std::io;
+use std::collections::HashSet;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use stockade_changes::Stage;
-use stockade_confine::Root;
+use stockade_confine::{Root, next_data};
 use stockade_envguard::Redactor;
 
 use crate::policy::Settings;
-use crate::staging;
+use crate::{print, staging};
 
 pub(crate) const HOME: &str = "home";
+/// How many bytes of a home are searched for secrets.
+const MAX_SEARCHED: u64 = 4 << 30;
 
 /// False if the operator has a home of their own, or asked for what needs a throwaway one.
 pub(crate) fn can_keep(settings: &Settings) -> bool {
@@ -33,7 +36,12 @@ pub(crate) fn scrub(stage: &Stage, secrets: &Redactor) -> Result<()> {
 
 /// Removes each file of the home in `scratch` that holds a secret. If some cannot be searched, the whole home goes.
 pub(crate) fn scrub_in(scratch: &Root, secrets: &Redactor) -> Result<()> {
-    if scratch.exists(HOME)? && remove_secrets(scratch, secrets).is_err() {
+    if scratch.exists(HOME)?
+        && let Err(why) = remove_secrets(scratch, secrets)
+    {
+        print::note(format_args!(
+            "the agent's home cannot be searched for secrets, so it is not kept: {why}"
+        ));
         scratch.remove_all(HOME)?;
     }
     Ok(())
@@ -41,15 +49,40 @@ pub(crate) fn scrub_in(scratch: &Root, secrets: &Redactor) -> Result<()> {
 
 fn remove_secrets(scratch: &Root, secrets: &Redactor) -> Result<()> {
     let home = scratch.open_dir(HOME)?.with_max_file_size(u64::MAX);
-    for entry in home.walk(".")?.collect::<Result<Vec<_>, _>>()?.iter().rev() {
-        let mut scanner = secrets.scanner();
-        scanner.scan(entry.name().as_encoded_bytes());
-        if entry.metadata().is_file() {
-            io::copy(&mut home.open(entry.path())?, &mut scanner)?;
+    // An error names a path, which may hold a secret that this command does not know.
+    let entries = home.walk(".")?.collect::<Result<Vec<_>, _>>();
+    let entries = entries.ok().context("some of it cannot be listed")?;
+    let (mut room, mut clean) = (MAX_SEARCHED, HashSet::new());
+    for entry in entries.iter().rev() {
+        let found = entry.metadata();
+        let inode = (found.device, found.inode);
+        let mut holds_secret = secrets.finds(entry.name().as_encoded_bytes());
+        if !holds_secret && found.is_file() && !clean.contains(&inode) {
+            let file = home.open(entry.path()).ok();
+            holds_secret = search(file.context("a file cannot be read")?, secrets, &mut room)?;
         }
-        if scanner.found() {
+        if holds_secret {
             home.remove_all(entry.path())?;
+        } else {
+            clean.insert(inode);
         }
     }
     Ok(())
+}
+
+/// Whether a file holds a secret. It reads what was written and skips the holes, at the cost of `room`.
+fn search(mut file: std::fs::File, secrets: &Redactor, room: &mut u64) -> Result<bool> {
+    /// Stands for a hole, in which a secret in a wide encoding may start or end.
+    const ZEROS: [u8; 8] = [0; 8];
+    let (mut scanner, mut at) = (secrets.scanner(), 0);
+    scanner.scan(&ZEROS);
+    while let Some(data) = next_data(&file, at)? {
+        let len = data.end - data.start;
+        *room = room.checked_sub(len).context("it holds more than 4 GiB")?;
+        file.seek(SeekFrom::Start(data.start))?;
+        io::copy(&mut (&file).take(len), &mut scanner)?;
+        scanner.scan(&ZEROS);
+        at = data.end;
+    }
+    Ok(scanner.found())
 }

@@ -8,8 +8,9 @@ mod args;
 mod check_flags;
 pub(crate) mod checks;
 pub(crate) mod differential;
+pub(crate) mod disk;
 mod ending;
-mod evidence;
+pub(crate) mod evidence;
 pub(crate) mod home;
 pub(crate) mod interrupt;
 mod outcome;
@@ -47,8 +48,8 @@ pub(crate) fn check(args: CheckArgs) -> Result<ExitCode> {
 fn attempt(args: &Args) -> Result<Summary> {
     let prompt = args.given.prompt()?;
     match &args.given.resume {
-        Some(id) => Run::resume(id.as_deref(), &args.words)?.go_on(prompt, args.given.attempts),
-        None => Run::begin(args, prompt)?.start(args.given.attempts),
+        Some(id) => Run::resume(id.as_deref(), &args.words)?.go_on(prompt),
+        None => Run::begin(args, prompt)?.start(),
     }
 }
 

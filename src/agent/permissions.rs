@@ -119,7 +119,7 @@ impl Permits {
             || settings.keys.unrestricted_agent == Some(true);
         if !is_chosen && !at_terminal() {
             bail!(
-                "there is no terminal to ask at, so the agent could edit nothing; run this at a terminal, or choose --permissions allow-all (inside the sandbox), allow-read or deny"
+                "there is no terminal to ask at, so the agent could edit nothing; run this at a terminal, or start it with --permissions allow-all (inside the sandbox), allow-read or deny"
             );
         }
         Ok(())

@@ -28,6 +28,8 @@ pub(super) struct Run {
     /// The task and whatever the operator has added to it. Only the stored copy is redacted.
     task: String,
     words: Words,
+    /// How many turns this command may take.
+    attempts: u32,
     outputs: Outputs,
     /// Since when the time spent has not been added to the record.
     clock: Instant,
@@ -112,7 +114,7 @@ impl Run {
         record.run.prompt = Some(Digest::of(&task));
         let site = match direct {
             true => Site::direct(&crew.settings)?,
-            false => Site::staged(&crew, &options.staging, Path::new(""), None)?,
+            false => Site::staged(&crew, &options.staging, Path::new(""))?,
         };
         let source = Source::new("the task", plan.brief());
         let (kept, site) = Kept::create(&crew, site, Author::Flags, record, plan, &source)?;
@@ -120,6 +122,7 @@ impl Run {
             runner: Runner::new(kept.right()?, kept, crew, site)?,
             task,
             words,
+            attempts: options.attempts,
             outputs,
             clock,
         })
@@ -144,6 +147,9 @@ impl Run {
         };
         let (right, mission) = (kept.right()?, kept.store.read()?);
         let record = Record::of(&mission)?;
+        record
+            .words
+            .refuse_new_policy_in(stage.workspace(), later)?;
         let words = record.words.followed_by(later)?;
         let options: Options = words.parse(stage.workspace())?;
         let mut crew = crew(&options)?;
@@ -159,6 +165,7 @@ impl Run {
                 .brief_as_told
                 .unwrap_or_else(|| mission.plan().brief().to_owned()),
             words: words.kept(&crew.grants.redactor()?),
+            attempts: options.attempts,
             runner: Runner::new(right, kept, crew, Site::Staged(Box::new(stage)))?,
             outputs,
             clock: Instant::now(),
@@ -166,22 +173,16 @@ impl Run {
     }
 
     /// Takes the first turns on a new task. A run that is refused before any leaves nothing.
-    pub(super) fn start(mut self, attempts: u32) -> Result<Summary> {
+    pub(super) fn start(mut self) -> Result<Summary> {
         let cleared = self.outputs.out.iter().try_for_each(Out::clear);
-        let ended = cleared.and_then(|()| self.attempt(None, attempts));
+        let ended = cleared.and_then(|()| self.attempt(None));
         let runner = &self.runner;
         let is_staged = runner.site.stage().is_some();
         match ended {
             Ok(summary) if is_staged => self.finish(summary),
             // Nothing can follow a direct run.
             Ok(summary) => runner.kept.forget().and_then(|()| self.finish(summary)),
-            Err(error) if is_staged && runner.seen.took_turn => {
-                print::next([(
-                    format!("stockade check {}", runner.kept.id),
-                    "the work is kept; give it an outcome once the error below is mended",
-                )]);
-                Err(error)
-            }
+            Err(error) if is_staged && runner.seen.took_turn => Err(self.cut_short(error)),
             Err(error) => {
                 runner.kept.forget()?;
                 let Runner { site, crew, .. } = self.runner;
@@ -191,7 +192,7 @@ impl Run {
     }
 
     /// Takes further turns. `more` is what the operator adds to the task.
-    pub(super) fn go_on(mut self, more: Option<String>, attempts: u32) -> Result<Summary> {
+    pub(super) fn go_on(mut self, more: Option<String>) -> Result<Summary> {
         let (id, site) = (self.runner.kept.id.clone(), &self.runner.site);
         let concluded = site.concluded()?;
         if more.is_none() && matches!(concluded, Some((_, stockade_changes::Outcome::Passed))) {
@@ -201,12 +202,11 @@ impl Run {
         }
         self.runner.crew.require_agents()?;
         let earlier = self.runner.kept.store.read()?;
-        match self.attempt(more, attempts) {
+        match self.attempt(more) {
             Ok(summary) => self.finish(summary),
+            Err(error) if self.runner.seen.took_turn => Err(self.cut_short(error)),
             Err(error) => {
-                if !self.runner.seen.took_turn
-                    && let Err(lost) = self.runner.restore(earlier, concluded)
-                {
+                if let Err(lost) = self.runner.restore(earlier, concluded) {
                     print::warning(format_args!(
                         "{lost:#}; `stockade check {id}` gives the work an outcome again"
                     ));
@@ -214,6 +214,21 @@ impl Run {
                 Err(error)
             }
         }
+    }
+
+    /// Ends a command whose turn got no outcome.
+    fn cut_short(&self, error: anyhow::Error) -> anyhow::Error {
+        // An earlier receipt and patch must not pass for those of the tree as it is now.
+        if let Some(Err(stale)) = self.outputs.out.as_ref().map(Out::clear) {
+            print::warning(format_args!(
+                "--out holds an earlier turn's files: {stale:#}"
+            ));
+        }
+        print::next([(
+            format!("stockade check {}", self.runner.kept.id),
+            "the work is kept; give it an outcome once the error below is mended",
+        )]);
+        error
     }
 
     /// Runs only the checks. The last turn's verdict and faults still count.
@@ -224,8 +239,8 @@ impl Run {
         self.finish(summary)
     }
 
-    fn attempt(&mut self, mut more: Option<String>, attempts: u32) -> Result<Summary> {
-        let mut attempt = 1;
+    fn attempt(&mut self, mut more: Option<String>) -> Result<Summary> {
+        let (mut attempt, attempts) = (1, self.attempts);
         loop {
             let (task, more) = (self.task.clone(), more.take());
             self.amend(more.as_deref(), |mission| {
@@ -278,7 +293,8 @@ impl Run {
             duration += record.spent;
             (record.spent, record.receipts) = (duration, record.receipts + 1);
         })?;
-        let saved = out.map(|out| out.save(site.stage(), &kept.trace()?, &seen.logs(), &secrets));
+        let collected = site.stage().filter(|_| !site.is_uncollected());
+        let saved = out.map(|out| out.save(collected, &kept.trace()?, &seen.logs(), &secrets));
         let signature = Signature {
             signing: &self.outputs.signing,
             duration,
@@ -305,6 +321,7 @@ impl Run {
     /// Writes the report, and says how it ended.
     fn finish(self, summary: Summary) -> Result<Summary> {
         let seen = &self.runner.seen;
+        let is_staged = self.runner.site.stage().is_some();
         let mut report = seen.report.clone();
         let changes = match &seen.candidate {
             Some(candidate) => json!({
@@ -314,6 +331,7 @@ impl Run {
                 "test_edits": candidate.test_edits,
                 "runner_edits": candidate.runner_edits,
             }),
+            None if is_staged => json!({"id": summary.id}),
             None => json!({"sweeps": seen.sweeps}),
         };
         let rest = [
@@ -331,7 +349,7 @@ impl Run {
             .candidate
             .as_ref()
             .map(|candidate| candidate.changes.len());
-        summary.show_next(changes, verify);
+        summary.show_next(changes.or(is_staged.then_some(0)), verify);
         Ok(summary)
     }
 

@@ -2,12 +2,19 @@
 
 use std::io;
 use std::path::Path;
+use std::sync::Arc;
 
 use stockade_acp::permission::Policy;
 use stockade_acp::{Files, ServiceError};
 use stockade_confine::Root;
+use stockade_envguard::Environment;
 use stockade_verdict::mcp::{READ_EVIDENCE, SERVER_NAME};
-use stockade_verdict::{Inbox, Node, NodeBuilder, Task};
+use stockade_verdict::{Inbox, Node, NodeBuilder, NodeRecord, Task, Token};
+
+use crate::policy::Settings;
+
+/// Hears of each verdict as it is submitted, not yet redacted.
+pub(crate) type OnVerdict = Arc<dyn Fn(NodeRecord, &Token) + Send + Sync>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Sight {
@@ -16,7 +23,7 @@ pub(crate) enum Sight {
     Open,
     /// It may always call `read_evidence`, may cite only what was served to it, and can ask for attention.
     Evidence,
-    /// It is served no file.
+    /// It is served no file, and gets none of the secrets that the operator granted.
     Blind,
 }
 
@@ -36,6 +43,20 @@ impl Sight {
             Self::Evidence => serving.offer_attention(),
             Self::Blind => Node::builder(task),
         }
+    }
+
+    /// Takes out of an agent's variables what it may not have. A broker's placeholder stays.
+    pub(super) fn restrict(
+        self,
+        environment: &mut Environment,
+        settings: &Settings,
+    ) -> anyhow::Result<()> {
+        if self == Self::Blind {
+            for secret in settings.env.build(&settings.parent)?.secrets() {
+                environment.withhold(&secret);
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn trust_tools(self, permissions: Policy) -> Policy {

@@ -19,7 +19,7 @@ use super::ending::{PATIENCE, end, first_fault};
 use super::interrupt;
 use super::permissions::{self, Permits};
 use super::show::{self, Transcript};
-use super::sight::{Sight, Witnessed};
+use super::sight::{OnVerdict, Sight, Witnessed};
 use super::trace::{Shape, Trace, scrubbed};
 use crate::policy::Settings;
 use crate::print;
@@ -33,6 +33,7 @@ pub(crate) struct Assignment<'a> {
     pub(crate) policy: &'a Policy,
     pub(crate) task: &'a Task,
     pub(crate) sight: Sight,
+    pub(crate) on_verdict: OnVerdict,
     /// What a new conversation is told. The project's instructions and the task's checks are added.
     pub(crate) prompt: &'a str,
     /// An earlier conversation, and what to tell it instead if the agent can reload it.
@@ -122,7 +123,12 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let folder: PathBuf = files.path().join(&settings.folder).components().collect();
     let instructions = launch.instructions(&files, files.path())?;
 
-    let node = sight.node(work.task, &files, &folder).start()?;
+    sight.restrict(&mut connection.environment, settings)?;
+    let on_verdict = Arc::clone(&work.on_verdict);
+    let node = sight.node(work.task, &files, &folder);
+    let node = node
+        .on_verdict(move |record, token| on_verdict(record, token))
+        .start()?;
     let token = Secret::new(node.token().expose());
     let endpoint = Endpoint::new(sandbox.listen(0)?, node.inbox())?;
     let (url, bearer) = (

@@ -7,20 +7,14 @@ use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueHint};
 use serde::{Deserialize, Serialize};
 use stockade_envguard::{EnvSpec, Redactor};
+use stockade_verdict::receipt::Exposed;
 
 use crate::exit::Usage;
 
 /// Flags about one command, which the next does not inherit.
-const PASSING: [&str; 8] = [
-    "id",
-    "prompt",
-    "prompt-file",
-    "continue",
-    "attempts",
-    "out",
-    "report",
-    "json",
-];
+const PASSING: [&str; 5] = ["id", "prompt", "prompt-file", "continue", "json"];
+/// Flags that name where a result goes. A later command that gives one needs nothing of the earlier.
+const DESTINATIONS: [&str; 2] = ["out", "report"];
 /// What was settled when the work was staged.
 const SETTLED: [&str; 17] = [
     "name",
@@ -62,7 +56,7 @@ pub(crate) struct Words {
     lost: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Word {
     flag: String,
     value: Option<String>,
@@ -100,7 +94,23 @@ impl<T: Args> FromArgMatches for Spelled<T> {
     }
 }
 
+impl Word {
+    /// Whether it names one of this process's descriptors, as a shell's `>(...)` does.
+    fn is_stream(&self) -> bool {
+        let folder = self
+            .value
+            .as_ref()
+            .and_then(|path| Path::new(path).parent());
+        let streams = ["/dev", "/dev/fd", "/proc/self/fd"].map(Path::new);
+        self.flag == "report" && folder.is_some_and(|folder| streams.contains(&folder))
+    }
+}
+
 impl Words {
+    fn has(&self, flag: &str) -> bool {
+        self.list.iter().any(|word| word.flag == flag)
+    }
+
     fn add(&mut self, arg: &Arg, matches: &ArgMatches) {
         let flag = arg.get_long().unwrap_or(arg.get_id().as_str()).to_owned();
         if !arg.get_action().takes_values() {
@@ -132,7 +142,8 @@ impl Words {
     /// The words to store. A variable that holds a secret is kept by name, and read again when it is needed.
     pub(crate) fn kept(&self, secrets: &Redactor) -> Self {
         let mut kept = self.clone();
-        kept.list.retain(|word| !PASSING.contains(&&*word.flag));
+        kept.list
+            .retain(|word| !PASSING.contains(&&*word.flag) && !word.is_stream());
         for Word { flag, value } in &mut kept.list {
             let Some(value) = value else { continue };
             if let Some(spec) = value.parse::<EnvSpec>().ok().filter(|_| flag == "env") {
@@ -154,7 +165,14 @@ impl Words {
 
     /// These words followed by a later command's, whose single values win while lists add up.
     pub(crate) fn followed_by(&self, later: &Self) -> Result<Self> {
-        if let Some(flag) = self.lost.iter().chain(&later.lost).next() {
+        let is_given_anew = |flag: &str| DESTINATIONS.contains(&flag) && later.has(flag);
+        let lost = self.lost.iter().filter(|flag| !is_given_anew(flag));
+        if let Some(flag) = lost.chain(&later.lost).next() {
+            if DESTINATIONS.contains(&&**flag) {
+                bail!(
+                    "--{flag} held a secret or was not UTF-8, so it could not be kept; give another --{flag}"
+                );
+            }
             bail!(
                 "--{flag} held a secret or was not UTF-8, so it could not be kept; start a new run, and pass secrets with --secret NAME"
             );
@@ -177,12 +195,13 @@ impl Words {
             let rivals = ALTERNATIVES
                 .iter()
                 .find(|flags| flags.contains(&&*word.flag));
-            rivals.is_some_and(|flags| {
-                later
-                    .list
-                    .iter()
-                    .any(|new| new.flag != word.flag && flags.contains(&&*new.flag))
-            })
+            is_given_anew(&word.flag)
+                || rivals.is_some_and(|flags| {
+                    later
+                        .list
+                        .iter()
+                        .any(|new| new.flag != word.flag && flags.contains(&&*new.flag))
+                })
         };
         let earlier = self.list.iter().filter(|word| !is_replaced(word));
         let list = earlier
@@ -194,6 +213,22 @@ impl Words {
             list,
             lost: Vec::new(),
         })
+    }
+
+    /// What a stage protects was settled with it, so the agent could rewrite a policy file that is named only later.
+    pub(crate) fn refuse_new_policy_in(&self, workspace: &Path, later: &Self) -> Result<()> {
+        let is_new = |word: &&Word| word.flag == "policy" && !self.list.contains(word);
+        let mut files = later
+            .list
+            .iter()
+            .filter(is_new)
+            .flat_map(|word| &word.value);
+        match files.find(|file| Exposed::new([workspace]).refuse(file).is_err()) {
+            Some(file) => bail!(Usage(format!(
+                "--policy {file} is in the workspace, and was not named when the work was staged, so the agent could change it; give a copy from outside"
+            ))),
+            None => Ok(()),
+        }
     }
 
     /// The options that they spell, in this workspace.
@@ -227,7 +262,7 @@ mod tests {
             .get_arguments()
             .map(|arg| arg.get_long().unwrap_or(arg.get_id().as_str()))
             .collect();
-        for flag in SETTLED.iter().chain(&PASSING[1..]) {
+        for flag in SETTLED.iter().chain(&PASSING[1..]).chain(&DESTINATIONS) {
             assert!(flags.contains(flag), "{flag}");
         }
     }

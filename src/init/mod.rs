@@ -8,6 +8,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
 use serde_json::json;
 use stockade_confine::{Root, Transaction};
 use stockade_sandbox::Host;
@@ -26,6 +27,9 @@ pub(crate) struct Args {
     /// The host agent to configure; it can be repeated
     #[arg(long, value_name = "NAME", default_value = "claude")]
     host: Vec<HostAgent>,
+    /// The answer when an agent of the host's missions asks to edit or run something [default: none is written]
+    #[arg(long, value_name = "MODE", value_parser = ["deny", "allow-read", "allow-all"])]
+    permissions: Option<String>,
     /// Also write a skill to .agents/skills, and make it appear in the host's own skills folder
     #[arg(long)]
     skill: bool,
@@ -45,7 +49,7 @@ struct Changes {
     root: Root,
     transaction: Transaction,
     written: BTreeSet<String>,
-    /// The new files that are ours alone.
+    /// The files that should not be committed by accident.
     ignored: BTreeSet<String>,
 }
 
@@ -74,7 +78,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
             .map(str::to_owned)
             .context("the workspace's path is not UTF-8")
     };
-    // Nobody is there to ask, and the sandbox is the boundary.
+    let mode = args.permissions.as_deref();
     let command = [
         text(&std::env::current_exe()?)?,
         "mcp".into(),
@@ -82,8 +86,6 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         text(&workspace.join(PLAN))?,
         "--workspace".into(),
         text(&workspace)?,
-        "--permissions".into(),
-        "allow-all".into(),
     ];
     if args.skill {
         changes.create(
@@ -94,17 +96,19 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     for agent in &args.host {
         let path = agent.config();
         let before = changes.read(path)?;
-        let after = agent.with_server(before.as_deref().unwrap_or_default(), &command);
+        let after = agent.with_server(before.as_deref().unwrap_or_default(), &command, mode);
         match after.with_context(|| {
             format!(
                 "cannot add the server to {path}, so nothing was written; add `{}` there yourself",
-                command.join(" ")
+                hosts::with_mode(&command, mode).join(" ")
             )
         })? {
             Some(text) if before.is_some() => changes.write(path, &text, 0o600)?,
             Some(text) => changes.create(path, &text)?,
             None => {}
         }
+        // It names this machine's paths.
+        changes.ignored.insert(path.to_owned());
         if args.skill && agent.skills() != SHARED_SKILLS {
             changes.shim(agent.skills(), args.replace_skills_folder)?;
         }
@@ -123,10 +127,19 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     print::note(format_args!(
         "put your own checks in {PLAN}; they bind every mission that a host agent starts"
     ));
-    print::next([(
-        format!("stockade mission start {PLAN} --permissions allow-all"),
+    let hosts = args.host.iter().filter_map(|host| host.to_possible_value());
+    let hosts: String = hosts
+        .map(|host| format!(" --host {}", host.get_name()))
+        .collect();
+    let choose = (
+        format!("stockade init{hosts} --permissions allow-all"),
+        "let the agents of a host's missions edit and run, inside the sandbox; until you choose, none starts",
+    );
+    let start = (
+        format!("stockade mission start {PLAN}"),
         "run that plan yourself",
-    )]);
+    );
+    print::next([start].into_iter().chain(mode.is_none().then_some(choose)));
     Ok(ExitCode::SUCCESS)
 }
 

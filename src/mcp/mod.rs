@@ -47,7 +47,8 @@ struct Server(Arc<Operator>);
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let file = Source::read(&args.operator).map_err(mission::usage)?;
     let terms = Terms::parse(&file).map_err(mission::usage)?;
-    let settings = Crew::planned(&args.options.given, &terms, Some(&file))?.settings;
+    let mut settings = Crew::planned(&args.options.given, &terms, Some(&file))?.settings;
+    settings.guard_file(&args.operator)?;
     let workspace = staging::workspace(&settings)?.canonicalize()?;
     let server = Server(Arc::new(Operator {
         args,

@@ -11,6 +11,7 @@ use stockade_sandbox::Host;
 use stockade_verdict::receipt::Artifact;
 use stockade_verdict::{Digest, Outcome, Sealed, Unsealed};
 
+use super::bounds;
 use super::crew::Crew;
 use super::kept::Kept;
 use super::record::{Record, add_new};
@@ -46,6 +47,10 @@ pub(crate) fn conclude(
     (run.frozen, run.setup) = (crew.terms.frozen.clone(), crew.terms.setup.clone());
     run.policy = receipt::policy(&crew.settings, !matches!(site, Some(Site::Direct(_))));
     let staged = match site {
+        Some(site) if site.is_uncollected() => {
+            ensure!(closed.is_err(), "the staged work is not what was weighed");
+            None
+        }
         Some(Site::Staged(stage)) => Some((stage.candidate()?, stage)),
         _ => None,
     };
@@ -56,11 +61,10 @@ pub(crate) fn conclude(
                     && candidate.objections.is_empty(),
             "the staged work is not what was weighed"
         );
-        run.describe(candidate);
+        bounds::describe(&mut run, candidate);
         for (path, digest) in stage.check_files()? {
-            let mut artifact = Artifact::new(format!("check-file:{path}"), []);
-            artifact.sha256 = Digest::from(digest);
-            run.artifacts.push(artifact);
+            let name = format!("check-file:{path}");
+            run.artifacts.push(Artifact::hashed(name, digest.into()));
         }
     }
     run.artifacts.extend(signature.files);
@@ -126,9 +130,9 @@ fn seal_and_sign(kept: &Kept, mission: &Mission, mut site: Option<&mut Site>) ->
         kept.note(|record| record.unsearched = true)?;
         stage.reopen()?;
         let files = stage.mounts()?.source;
-        let candidate = staging::seal(stage, secrets.as_ref())?;
+        let (tree, objections) = site::weigh(&site::collect(stage, secrets.as_ref())?);
         kept.store.update(|mission| {
-            mission.observe(Digest::from(candidate.digest), site::objections(&candidate));
+            mission.observe(tree, objections);
             Record::change(mission, |record| record.unsearched = secrets.is_none())
         })?;
         if secrets.is_none() {

@@ -16,7 +16,6 @@ use stockade_verdict::receipt::Artifact;
 use super::crew::{Crew, Spelling};
 use super::record::Record;
 use super::site::Site;
-use crate::agent::patterns;
 use crate::agent::words::Words;
 use crate::{print, staging};
 
@@ -62,7 +61,7 @@ impl Kept {
         file: &Path,
         author: Author,
     ) -> Result<Self> {
-        let crew = Crew::planned(
+        let mut crew = Crew::planned(
             &options.given,
             plan.terms(),
             (author == Author::Operator).then_some(source),
@@ -80,9 +79,8 @@ impl Kept {
         record.run.plan = Some(Digest::of(source.text()));
         // A worker must not rewrite the checks of the next mission.
         let workspace = staging::workspace(&crew.settings)?.canonicalize()?;
-        let file = file.canonicalize().unwrap_or_default();
-        let inside = file.strip_prefix(&workspace).ok().map(patterns::literal);
-        let site = Site::staged(&crew, &options.given.staging, &workspace, inside)?;
+        crew.settings.guard_file(file)?;
+        let site = Site::staged(&crew, &options.given.staging, &workspace)?;
         Ok(Self::create(&crew, site, author, record, plan, source)?.0)
     }
 

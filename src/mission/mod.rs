@@ -2,7 +2,9 @@
 //!
 //! `stockade agent` is a mission of one task: it shares [`Crew`], [`Kept`], [`Runner`] and [`conclude`].
 
+mod bounds;
 mod crew;
+mod direct;
 mod ending;
 mod kept;
 mod node;
@@ -10,6 +12,7 @@ mod record;
 mod runner;
 mod show;
 mod site;
+mod witness;
 
 use std::path::PathBuf;
 use std::process::ExitCode;

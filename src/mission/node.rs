@@ -3,12 +3,13 @@
 use anyhow::{Context, Result};
 use serde_json::json;
 use stockade_changes::Stage;
-use stockade_mission::{Dispatch, Mission, contamination};
+use stockade_mission::{Dispatch, Mission, Store, contamination};
 use stockade_sandbox::Policy;
 use stockade_verdict::{Code, Reason, Role};
 
 use super::crew::Crew;
 use super::record::Record;
+use super::witness;
 use crate::agent::adapter::Agent;
 use crate::agent::home;
 use crate::agent::sight::Sight;
@@ -25,6 +26,7 @@ pub(crate) struct Told {
 /// One dispatch, and who carries it out.
 pub(super) struct Node<'a> {
     pub(super) crew: &'a Crew,
+    pub(super) store: &'a Store,
     pub(super) mission: &'a Mission,
     pub(super) dispatch: &'a Dispatch,
 }
@@ -80,11 +82,7 @@ impl Node<'_> {
             policy.socket.clear();
             policy.device.clear();
             policy.read_only = true;
-            policy.read.retain(|path| {
-                !path
-                    .canonicalize()
-                    .is_ok_and(|path| path.starts_with(stage.workspace()))
-            });
+            policy.read.clear();
             self.take(&policy.staged(empty.path()))?
         } else {
             self.on_copy(stage, &policy)?
@@ -155,6 +153,7 @@ impl Node<'_> {
             policy,
             task: self.dispatch.required(),
             sight: Sight::Evidence,
+            on_verdict: witness::of(self.store, self.crew, self.dispatch),
             prompt,
             resume: None,
             grants: &self.crew.grants,

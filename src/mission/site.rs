@@ -3,30 +3,31 @@
 use std::path::Path;
 
 use anyhow::Result;
-use stockade_changes::{Candidate, Outcome, Snapshot, Stage, Status};
+use stockade_changes::{Candidate, Outcome, Stage, Status};
+use stockade_envguard::Redactor;
 use stockade_sandbox::Host;
 use stockade_verdict::receipt::Run;
 use stockade_verdict::{Code, Digest, Reason};
 
+use super::bounds;
 use super::crew::Crew;
-use crate::agent::patterns;
+use super::direct::Checkout;
+use crate::agent::{disk, patterns};
 use crate::policy::Settings;
 use crate::staging;
 
+/// Stands for a tree that could not be read. Nothing matches it.
+const UNREADABLE: [u8; 32] = [0; 32];
+
 pub(crate) enum Site {
     Staged(Box<Stage>),
-    /// In the checkout, which began as this. Only a mission of one task can be.
-    Direct(Box<Snapshot>),
+    /// In the checkout itself. Only a mission of one task can be.
+    Direct(Box<Checkout>),
 }
 
 impl Site {
     /// Stages the workspace under the crew's terms. Check files are found from `base`.
-    pub(crate) fn staged(
-        crew: &Crew,
-        args: &staging::Args,
-        base: &Path,
-        protect: Option<String>,
-    ) -> Result<Self> {
+    pub(crate) fn staged(crew: &Crew, args: &staging::Args, base: &Path) -> Result<Self> {
         let (settings, terms) = (&crew.settings, &crew.terms);
         let anchored = |flag, patterns: &[String]| -> Result<Vec<String>> {
             patterns
@@ -36,7 +37,6 @@ impl Site {
         };
         let mut options = args
             .options(settings)
-            .protect(protect)
             .frozen(anchored("frozen", &terms.frozen)?)
             .runner(anchored("runner", &terms.runner)?)
             .runner(patterns::scripts(
@@ -55,10 +55,7 @@ impl Site {
     }
 
     pub(crate) fn direct(settings: &Settings) -> Result<Self> {
-        let start = Snapshot::options()
-            .user_excludes(true)
-            .take(staging::workspace(settings)?)?;
-        Ok(Self::Direct(Box::new(start)))
+        Ok(Self::Direct(Box::new(Checkout::claim(settings)?)))
     }
 
     pub(crate) fn stage(&self) -> Option<&Stage> {
@@ -68,12 +65,19 @@ impl Site {
         }
     }
 
+    /// Whether it is staged work that has no candidate.
+    pub(crate) fn is_uncollected(&self) -> bool {
+        self.stage()
+            .is_some_and(|stage| stage.info().status == Status::Open)
+    }
+
     /// Gives a new run its id, and what is known of its starting tree.
     pub(super) fn introduce(&self, run: &mut Run) -> Result<Digest> {
         let (start, rules);
         (run.id, start, rules) = match self {
             Self::Staged(stage) => (stage.id().to_owned(), stage.start_digest(), stage.rules()),
-            Self::Direct(start) => {
+            Self::Direct(checkout) => {
+                let start = checkout.start();
                 run.unverified = vec!["(every ignored path, which the agent could write)".into()];
                 (
                     format!("{:012x}", getrandom::u64()? >> 16),
@@ -108,19 +112,44 @@ impl Site {
     }
 }
 
-/// The checkout's digest, under the ignore rules of its start.
-pub(super) fn checkout(start: &Snapshot, workspace: &Path) -> Result<Digest, Reason> {
-    let now = Snapshot::options()
-        .rules(start.rules())
-        .cache(start)
-        .take(workspace);
-    now.and_then(|now| now.digest())
-        .map(Digest::from)
-        .map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
+/// Seals a stage. A tree that cannot be read whole gives a reason, since its agent may have made it
+/// so. A full disk is an error, after which this can be tried again.
+pub(super) fn collect(
+    stage: &mut Stage,
+    secrets: Option<&Redactor>,
+) -> Result<Result<Candidate, Reason>> {
+    let error = match staging::seal(stage, secrets) {
+        Ok(candidate) => return Ok(Ok(candidate)),
+        Err(error) => error,
+    };
+    if disk::caused(&error) {
+        let state = Host::current()?.state_dir().unwrap_or_default();
+        return Err(error.context(format!(
+            "cannot collect the changes, since the disk that holds {} is full",
+            state.display()
+        )));
+    }
+    // The error may quote a path.
+    let what = match secrets {
+        Some(secrets) => secrets.redact_str(&format!("the changes cannot be collected: {error:#}")),
+        None => "the changes cannot be collected".to_owned(),
+    };
+    Ok(Err(Reason::new(
+        Code::TreeUnverified,
+        bounds::clipped(&what),
+    )))
+}
+
+/// The digest of what was collected, and what stands against it.
+pub(super) fn weigh(collected: &Result<Candidate, Reason>) -> (Digest, Vec<Reason>) {
+    match collected {
+        Ok(candidate) => (candidate.digest.into(), objections(candidate)),
+        Err(reason) => (UNREADABLE.into(), vec![reason.clone()]),
+    }
 }
 
 /// What stands against a candidate whatever its checks say, for the closure rule.
-pub(super) fn objections(candidate: &Candidate) -> Vec<Reason> {
+fn objections(candidate: &Candidate) -> Vec<Reason> {
     let mut reasons = Vec::from_iter(candidate.objections.iter().map(Reason::from));
     for reason in reasons
         .iter_mut()
@@ -128,5 +157,6 @@ pub(super) fn objections(candidate: &Candidate) -> Vec<Reason> {
     {
         reason.message += "; review that, and allow it with --allow-runner-edits";
     }
+    reasons.extend(bounds::describe(&mut Run::default(), candidate));
     reasons
 }

@@ -3,6 +3,7 @@
 mod file;
 mod flags;
 mod links;
+mod remembered;
 mod report;
 mod sources;
 mod values;
@@ -39,7 +40,7 @@ pub(crate) struct Settings {
     named: Keys,
     /// Serves the proxy even with no host allowed, so that each denial is heard of.
     pub(crate) always_proxy: bool,
-    /// Patterns for the `--policy` files that lie in the workspace.
+    /// Patterns for the plan and policy files that lie in the workspace.
     policy_files: Vec<String>,
 }
 
@@ -54,12 +55,14 @@ impl Settings {
     }
 
     pub(crate) fn in_workspace(named: &Named, workspace: PathBuf, host: Host) -> Result<Self> {
+        let files = &named.files;
         let Sources {
             workspace,
             named,
             all: keys,
             in_workspace,
         } = Sources::read(named, workspace, &host)?;
+        let in_workspace = remembered::patterns(&host, &workspace, files, &in_workspace);
         let folder = starting_folder(&workspace, host.current_dir());
         let sandbox = sandbox_policy(workspace, keys.clone())?;
 

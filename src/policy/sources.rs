@@ -27,7 +27,7 @@ pub(super) struct Sources {
 /// change meanwhile, and a pipe is empty the second time.
 pub(crate) struct Named {
     keys: Keys,
-    files: Vec<PathBuf>,
+    pub(super) files: Vec<PathBuf>,
     no_config: bool,
 }
 

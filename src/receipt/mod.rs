@@ -44,6 +44,7 @@ pub(crate) struct Signing {
     label: Option<String>,
     /// The file to give `stockade verify --key`, if there is one.
     public_key: Option<PathBuf>,
+    unconfined: bool,
 }
 
 impl Signing {
@@ -98,6 +99,7 @@ impl Signing {
             signer,
             label: flags.label.clone(),
             public_key: Some(public_key).filter(|path| path.is_file()),
+            unconfined,
         })
     }
 
@@ -116,7 +118,13 @@ impl Signing {
             "--key",
             key.to_str()?,
         ];
-        if let Some(tree) = tree {
+        if self.unconfined {
+            words.extend(["--require-backend", "none"]);
+        }
+        // `verify` takes no key from the tree that it compares.
+        if let Some(tree) = tree
+            .filter(|tree| Exposed::new([tree]).refuse(key).is_ok() || self.public_key.is_none())
+        {
             words.extend(["--tree", tree.to_str()?]);
         }
         shlex::try_join(words).ok()

@@ -1,11 +1,12 @@
 //! `stockade verify`: receipts, offline, against your own list of keys.
 
+mod files;
 mod show;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use stockade_sandbox::{Backend, Layer};
 use stockade_verdict::Outcome;
 use stockade_verdict::receipt::{
@@ -13,8 +14,8 @@ use stockade_verdict::receipt::{
     Requirements, Trust, Verified,
 };
 
+use crate::agent::evidence::RECEIPT;
 use crate::exit::{self, Usage};
-use crate::print;
 
 /// Verify receipts, offline, against keys that you trust
 #[derive(Debug, clap::Args)]
@@ -23,7 +24,7 @@ use crate::print;
 )]
 #[command(group = clap::ArgGroup::new("keys").required(true).args(["key", "trust"]))]
 pub(crate) struct Args {
-    /// The receipts, or folders that hold a receipt.json
+    /// The receipts, or folders that hold a receipt.json with its patch and logs
     #[arg(value_name = "RECEIPT", required = true)]
     receipts: Vec<PathBuf>,
     /// A public key to trust, at the level same-user
@@ -38,8 +39,8 @@ pub(crate) struct Args {
     /// Require a signer of at least this level
     #[arg(long, value_name = "same-user|separate-user|ci")]
     require_level: Option<Level>,
-    /// Require every sandbox to have had this backend, or another that you name too
-    #[arg(long, value_name = "native|bwrap|landlock", value_delimiter = ',')]
+    /// Require every sandbox to have had this backend, or another that you name too [default: any but none]
+    #[arg(long, value_name = "native|bwrap|landlock|none", value_delimiter = ',')]
     require_backend: Vec<Backend>,
     /// Require every sandbox to have had this layer, such as seccomp
     #[arg(long, value_name = "LAYER", value_delimiter = ',', value_parser = layer)]
@@ -91,14 +92,12 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         if !tree.is_dir() {
             return Err(Usage(format!("--tree {} is not a folder", tree.display())).into());
         }
-        if args
-            .key
-            .iter()
-            .chain(&args.trust)
-            .any(|file| Exposed::new([tree]).refuse(file).is_err())
-        {
-            print::warning(
-                "the keys come from the tree that is being verified, so its author chose them",
+        let mut keys = args.key.iter().chain(trust.files());
+        if let Some(file) = keys.find(|file| Exposed::new([tree]).refuse(file).is_err()) {
+            bail!(
+                "{} comes from the tree that is being verified, so that tree's author chose it; use your own copy, from outside {}",
+                file.display(),
+                tree.display()
             );
         }
     }
@@ -168,15 +167,18 @@ impl Verifier<'_> {
     /// The outer error is ours; the inner one is the receipt's.
     fn verify(&mut self, path: &Path) -> Result<Result<Verified, Flaw>> {
         let args = self.args;
-        let path = if path.is_dir() {
-            &path.join("receipt.json")
+        let file = if path.is_dir() {
+            &path.join(RECEIPT)
         } else {
             path
         };
-        let verified = match self.trust.verify_file(path) {
+        let verified = match self.trust.verify_file(file) {
             Ok(verified) => verified,
             Err(error) => return Ok(Err(error.into())),
         };
+        if let Err(why) = files::compare(path, verified.run()) {
+            return Ok(Err(Flaw("wrong-file".into(), format!("{why:#}"))));
+        }
         let mut required = args
             .require_level
             .into_iter()
@@ -210,7 +212,15 @@ impl Verifier<'_> {
                     .map(drop),
                 None => Ok(()),
             });
-        Ok(met.map(|()| verified).map_err(Flaw::from))
+        Ok(met.map(|()| verified).map_err(|error| {
+            let is_unconfined =
+                error.kind() == ErrorKind::Backend && args.require_backend.is_empty();
+            let mut flaw = Flaw::from(error);
+            if is_unconfined {
+                flaw.1 += "; to accept that, name none in --require-backend";
+            }
+            flaw
+        }))
     }
 }
 

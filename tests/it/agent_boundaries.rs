@@ -353,7 +353,6 @@ fn inconclusive_when_a_check_gives_no_answer() {
     let project = Project::new();
     for (check, fault) in [
         ("sh -c 'kill -KILL $$'", "crash"),
-        ("cp /etc/passwd /dev/full", "disk-full"),
         ("./never-made", "not-started"),
     ] {
         let run = project.agent([verdict(true)], check).exits(3);

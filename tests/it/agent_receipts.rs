@@ -157,7 +157,10 @@ fn fail_closed_an_earlier_unconfined_turn_shows_in_the_last_receipt() {
         .exits(0)
         .json();
     verify(&project, &first, LOCAL_KEY).exits(1);
-    verify(&project, &last, LOCAL_KEY).exits(0);
+    verify(&project, &last, LOCAL_KEY).exits(1);
+    verify(&project, &last, LOCAL_KEY)
+        .arg("--require-backend=native,none")
+        .exits(0);
     verify(&project, &last, LOCAL_KEY)
         .args(["--require-backend", "native"])
         .exits(1);

@@ -165,3 +165,112 @@ fn init_merges_into_a_real_skills_folder_and_replaces_it_only_on_a_second_opt_in
     assert!(folder.is_symlink() && project.read(SKILL).is_some());
     assert_eq!(project.read(mine).unwrap(), "mine");
 }
+
+#[test]
+fn a_plan_or_policy_file_under_any_name_stays_out_of_every_later_agents_reach() {
+    let project = Project::with_plan(&crate::mission::plan());
+    project.sh("mkdir ops; cp ../outside/plan.json ops/plan.json; cp ops/plan.json host.json; ln -s ops/plan.json link.json
+        echo 'version = 1' | tee mine.toml late.toml");
+    project.commit();
+    project
+        .mission("start link.json --permissions deny")
+        .exits(0);
+    drop(Client::connect(
+        project.stockade("mcp").arg("--operator=host.json"),
+    ));
+    project
+        .stockade("run")
+        .args(["--policy=mine.toml", "--", "true"])
+        .exits(0);
+
+    let edit = "for file in ops/plan.json host.json mine.toml answer.txt; do echo >> $file; done; ln -sfn answer.txt link.json; true";
+    project
+        .stockade("run")
+        .args(["--staged", "--", "sh", "-c", edit])
+        .exits(0);
+    project.stockade("apply").exits(0);
+    assert_eq!(
+        project.sh("git status --porcelain; git checkout -q ."),
+        " M answer.txt\n"
+    );
+    project
+        .stockade("run")
+        .args(["--", "sh", "-c", edit])
+        .output()
+        .unwrap();
+    assert_eq!(project.sh("git status --porcelain"), " M answer.txt\n");
+    project
+        .stockade("run")
+        .args([
+            "--unprotect=/mine.toml",
+            "--",
+            "sh",
+            "-c",
+            "echo >> mine.toml",
+        ])
+        .exits(0);
+
+    project
+        .agent([crate::scripted::verdict(true)], "false")
+        .exits(1);
+    project
+        .stockade("agent")
+        .args(["--continue", "--policy=late.toml"])
+        .exits(2)
+        .says("could change it");
+}
+
+#[test]
+fn init_writes_only_the_permissions_that_the_operator_chose() {
+    let project = Project::new();
+    let init = |flags: &[&str]| {
+        let hosts = [
+            "--host=claude",
+            "--host=codex",
+            "--host=gemini",
+            "--host=opencode",
+        ];
+        project.stockade("init").args(hosts).args(flags).exits(0)
+    };
+    let count = |word: &str| {
+        project.sh(&format!(
+            "cat .mcp.json .codex/* .gemini/* opencode.json | grep -c -e '{word}' || true"
+        ))
+    };
+    init(&[]).says("--host codex --host gemini --host opencode --permissions allow-all");
+    assert_eq!([count("--permissions"), count("allow-all")], ["0\n"; 2]);
+    init(&["--permissions=allow-all"]);
+    assert_eq!(count("allow-all"), "4\n");
+    init(&["--permissions=allow-read"]);
+    init(&[]).says("in place already");
+    assert_eq!(
+        [
+            count("allow-all"),
+            count("allow-read"),
+            count("--permissions")
+        ],
+        ["0\n", "4\n", "4\n"]
+    );
+}
+
+#[test]
+fn init_has_git_ignore_an_untracked_config_that_it_edits() {
+    let project = Project::new();
+    project.write("opencode.json", "{}");
+    project.commit();
+    project.write(".mcp.json", "{}");
+    project
+        .stockade("init")
+        .args(["--host=claude", "--host=opencode"])
+        .exits(0);
+    assert!(
+        project
+            .read(".mcp.json")
+            .unwrap()
+            .contains("stockade-missions")
+    );
+    assert_eq!(
+        project.sh("git status --porcelain"),
+        " M opencode.json\n?? .gitignore\n"
+    );
+}

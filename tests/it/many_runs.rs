@@ -80,9 +80,9 @@ fn a_batch_passes_only_with_every_tasks_own_trusted_pass_and_patch() {
     let patch = out.join("two/changes.patch");
     let addition = "diff --git a/ignored b/ignored\nnew file mode 100644\n--- /dev/null\n+++ b/ignored\n@@ -0,0 +1 @@\n+decoy\n";
     fs::write(&patch, project.read(&patch).unwrap() + addition).unwrap();
-    verify_all(1).says("ignored is part of this tree");
+    assert!(verify_all(1).stdout.contains("wrong-file"));
     fs::copy(out.join("one/changes.patch"), out.join("two/changes.patch")).unwrap();
-    verify_all(1).says("wrong-tree");
+    assert!(verify_all(1).stdout.contains("wrong-file"));
     fs::remove_dir_all(out.join("two")).unwrap();
     assert!(verify_all(1).stdout.contains("missing"));
     run_task(project, "two", "two", "stranger");

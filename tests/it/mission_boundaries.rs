@@ -359,3 +359,34 @@ fn login_recheck_a_killed_worker_that_was_lent_one_stops_the_mission() {
     project.mission("close").exits(125).says("login-changed");
     project.mission("abort").exits(0);
 }
+
+#[test]
+fn read_only_roles_a_judge_gets_no_secret_and_no_grant() {
+    let look = || {
+        shell(
+            "echo seen=${TOKEN:+token}${NPM_TOKEN:+npm}$(cat $GRANTS/read/file $GRANTS/write/file).",
+        )
+    };
+    let mut plan = plan_with("validator", [look(), submit(true, &[])]);
+    plan["adapters"]["judge"] = adapter([look(), verdict(true)]).into();
+    plan["judges"] = json!([{"agent": "judge"}]);
+    let project = Project::with_plan(&plan);
+    project.write("../outside/read/file", "read");
+    project.write("../outside/write/file", "write");
+    let variables = [
+        ("TOKEN", "first-decoy-value"),
+        ("NPM_TOKEN", "second-decoy-value"),
+        ("GRANTS", project.outside.to_str().unwrap()),
+    ];
+    let flags = "--secret TOKEN --env NPM_TOKEN --env GRANTS --read ../outside/read --write ../outside/write";
+    project
+        .start_mission()
+        .args(flags.split(' '))
+        .envs(variables)
+        .exits(0);
+    project.mission("advance").envs(variables).exits(0);
+    project.mission("close").envs(variables).exits(4);
+    assert!(project.turn_log("look").contains("seen=tokennpmreadwrite."));
+    let judged = project.turn_log("judge-1");
+    assert!(judged.contains("seen=."), "{judged}");
+}

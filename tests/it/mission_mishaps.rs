@@ -69,15 +69,18 @@ fn operator_only_an_allowance_ends_with_the_close_that_gave_it() {
 
 #[test]
 fn closure_an_interrupted_validators_failure_stands() {
-    for failure in [
-        submit(false, &[]),
-        Step::mcp("submit_verdict", json!({"done": false, "report": "no"})),
+    let not_done = Step::mcp("submit_verdict", json!({"done": false, "report": "no"}));
+    for (failure, signal) in [
+        (submit(false, &[]), "INT"),
+        (not_done.clone(), "INT"),
+        (submit(false, &[]), "KILL"),
+        (not_done, "KILL"),
     ] {
         let mut plan = plan();
         plan["adapters"]["strict"] = adapter(hanging(failure)).into();
         plan["tasks"].as_array_mut().unwrap().push(json!({"id": "strict", "kind": "validate", "agent": "strict", "targets": ["right"], "depends": ["look"]}));
         let project = Project::started(&plan);
-        signal_at(&mut project.mission("advance"), CUE, "INT");
+        signal_at(&mut project.mission("advance"), CUE, signal);
         project.write("../outside/patch", "cancel = [\"strict\"]");
         project
             .mission("decide patch --file ../outside/patch")
@@ -92,7 +95,11 @@ fn closure_an_interrupted_validators_failure_stands() {
 
 #[test]
 fn closure_an_interrupted_veto_needs_attention_and_an_interrupted_pass_is_taken_again() {
-    for (task, done) in [("reviewer", false), ("judge-1", false), ("reviewer", true)] {
+    let cases = [("reviewer", false), ("judge-1", false), ("reviewer", true)];
+    for ((task, done), signal) in ["TERM", "KILL"]
+        .iter()
+        .flat_map(|signal| cases.map(|case| (case, signal)))
+    {
         let mut plan = plan();
         plan["adapters"]["critic"] = adapter(hanging(verdict(done))).into();
         match task {
@@ -101,7 +108,7 @@ fn closure_an_interrupted_veto_needs_attention_and_an_interrupted_pass_is_taken_
         }
         let project = Project::started(&plan);
         project.mission("advance").exits(0);
-        signal_at(&mut project.mission("close"), CUE, "TERM");
+        signal_at(&mut project.mission("close"), CUE, signal);
         let mission = project.mission("inspect").exits(0).json();
         let vetoed = field(&mission["reasons"], "code").contains(&"agent-veto".to_owned());
         let attended = field(&mission["attention"], "task").contains(&task.to_owned());
@@ -263,4 +270,32 @@ fn a_bad_command_or_agent_is_refused_with_its_line() {
                 .contains("--adapter")
         );
     }
+}
+
+#[test]
+fn a_failure_that_outlives_a_kill_is_stored_without_secrets() {
+    let secret = [("TOKEN", "first-decoy-value")];
+    let said = json!({"done": false, "report": "I saw first-decoy-value"});
+    let project = Project::with_plan(&{
+        let mut plan = plan();
+        plan["adapters"]["validator"] = "sh validator.sh".into();
+        plan
+    });
+    let script = adapter(hanging(Step::mcp("submit_verdict", said)));
+    project.write(
+        "validator.sh",
+        &format!("exec {}", script.replace("first-decoy-value", "'$TOKEN'")),
+    );
+    project
+        .start_mission()
+        .args(["--secret", "TOKEN"])
+        .envs(secret)
+        .exits(0);
+    signal_at(project.mission("advance").envs(secret), CUE, "KILL");
+    let mission = project.mission("advance").envs(secret).exits(4).json();
+    assert!(
+        mission["attention"].to_string().contains("[REDACTED]"),
+        "{mission}"
+    );
+    assert_eq!(project.holding(secret[0].1), "");
 }

@@ -39,6 +39,7 @@ mod digest;
 mod error;
 mod git;
 mod guard;
+mod hollow;
 mod options;
 mod pack;
 mod path;

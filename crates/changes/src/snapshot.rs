@@ -37,6 +37,10 @@ struct About {
     everything: bool,
     rules: IgnoreRules,
     unreadable: Vec<Unreadable>,
+    #[serde(default)]
+    ignored: Vec<TreePath>,
+    #[serde(default)]
+    git_entries: Vec<TreePath>,
 }
 
 /// The paths whose content, mode, kind or link target differs between two snapshots.
@@ -156,6 +160,8 @@ impl<'a> SnapshotOptions<'a> {
             everything: self.everything,
             rules,
             unreadable: git.unreadable,
+            ignored: walked.ignored.into_keys().collect(),
+            git_entries: walked.git_entries.into_keys().collect(),
         };
         Ok(Snapshot {
             files: walked.tree,
@@ -185,6 +191,16 @@ impl Snapshot {
     /// The ignore rules that it followed.
     pub fn rules(&self) -> &IgnoreRules {
         &self.about.rules
+    }
+
+    /// The files and folders that those rules left out, in order. Nothing beneath one is listed.
+    pub fn ignored(&self) -> &[TreePath] {
+        &self.about.ignored
+    }
+
+    /// Each `.git` in the folders that it covers.
+    pub fn git_entries(&self) -> &[TreePath] {
+        &self.about.git_entries
     }
 
     /// The digest of the paths, kinds, executable bits and contents of its files and links.

@@ -350,6 +350,10 @@ impl<'a> Walker<'a> {
     /// Walks the tree and hashes what `cache` does not vouch for.
     pub(crate) fn read(self, cache: &Tree) -> Result<Walked> {
         let mut walked = self.walk()?;
+        if matches!(self.ignore, Ignore::Fixed(_)) {
+            let hollow = crate::hollow::set_aside(self.root, &mut walked.tree, cache);
+            walked.unreadable.extend(hollow);
+        }
         let unreadable = hash(self.root, &mut walked.tree, cache, self.reporter);
         walked.unreadable.extend(unreadable);
         Ok(walked)

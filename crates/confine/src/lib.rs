@@ -28,6 +28,7 @@
 
 mod entry;
 mod error;
+mod extents;
 mod globs;
 mod list;
 mod lock;
@@ -42,6 +43,7 @@ mod transaction;
 mod write;
 
 pub use error::{Error, ErrorKind, Result};
+pub use extents::next_data;
 pub use list::{Entry, Walk};
 pub use lock::Lock;
 pub use metadata::{FileKind, Metadata, Timestamp};

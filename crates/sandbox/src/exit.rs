@@ -18,6 +18,9 @@ pub struct Exit {
     /// and `Scratch` when there is no other sign, this relies on a failed command's last words,
     /// where those went through this crate.
     pub limit: Option<Limit>,
+    /// The same without regard to what it printed, which a hostile command chooses.
+    #[serde(default)]
+    pub measured_limit: Option<Limit>,
     /// From its start to its end.
     pub elapsed: Duration,
     /// The CPU time of it and its descendants. Zero if the whole sandbox was ended under it.
@@ -52,6 +55,11 @@ impl Ending {
     }
 }
 
+fn first(signs: impl IntoIterator<Item = (Limit, bool)>) -> Option<Limit> {
+    let mut signs = signs.into_iter();
+    signs.find_map(|(limit, hit)| hit.then_some(limit))
+}
+
 impl Exit {
     pub(crate) fn new(ending: Ending, sandbox: &Shared, meter: &Meter) -> Self {
         let (status, report) = (ExitStatus::from_raw(ending.status), &sandbox.started.report);
@@ -63,35 +71,36 @@ impl Exit {
         let too_large =
             status.signal() == Some(libc::SIGXFSZ) || status.code() == Some(128 + libc::SIGXFSZ);
         let limits = &report.limits;
-        let signs = [
-            (Limit::Timeout, ending.timed_out),
-            (Limit::Output, meter.exceeded()),
-            (Limit::Memory, after.memory_kills > before.memory_kills),
-            (Limit::Pids, after.refused_forks > before.refused_forks),
-            (
-                Limit::FileSize,
-                limits.file_size.is_some()
-                    && (too_large || said(&["file too large", "file size limit", "efbig"])),
-            ),
-            (
-                Limit::Scratch,
-                limits.scratch.is_some()
-                    && (after.scratch_full || said(&["no space left", "enospc"])),
-            ),
-            (
-                Limit::OpenFiles,
-                limits.open_files.is_some() && said(&["too many open files", "emfile"]),
-            ),
-        ];
+        let signs = |said: &dyn Fn(&[&str]) -> bool| {
+            [
+                (Limit::Timeout, ending.timed_out),
+                (Limit::Output, meter.exceeded()),
+                (Limit::Memory, after.memory_kills > before.memory_kills),
+                (Limit::Pids, after.refused_forks > before.refused_forks),
+                (
+                    Limit::FileSize,
+                    limits.file_size.is_some()
+                        && (too_large || said(&["file too large", "file size limit", "efbig"])),
+                ),
+                (
+                    Limit::Scratch,
+                    limits.scratch.is_some()
+                        && (after.scratch_full || said(&["no space left", "enospc"])),
+                ),
+                (
+                    Limit::OpenFiles,
+                    limits.open_files.is_some() && said(&["too many open files", "emfile"]),
+                ),
+            ]
+        };
         let refused_namespace =
             said(&["bwrap: ", "unshare", "namespace"]) && said(&["not permitted", "no permission"]);
         Self {
             interrupted: false,
             code: status.code(),
             signal: status.signal(),
-            limit: signs
-                .into_iter()
-                .find_map(|(limit, hit)| hit.then_some(limit)),
+            limit: first(signs(&said)),
+            measured_limit: first(signs(&|_| false)),
             elapsed: ending.elapsed,
             cpu_time: ending.cpu_time,
             throttled: after.throttled.saturating_sub(before.throttled),

@@ -17,9 +17,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         let record = node.end();
 
         // A check of real work runs the agent's code, so it belongs in a sandbox.
-        let output = Command::new("sh").args(["-c", check]).output()?;
-        let attempt = Attempt::new(record)
-            .check(check, CheckStatus::from_exit(output.status, &output.stderr));
+        let status = Command::new("sh").args(["-c", check]).status()?;
+        let attempt = Attempt::new(record).check(check, CheckStatus::from_exit(status));
         match close(&task, &attempt) {
             Ok(_sealed) => println!("passed"),
             Err(unsealed) => println!("{unsealed}"),

@@ -128,24 +128,13 @@ pub enum CheckStatus {
 impl CheckStatus {
     /// Reads a finished process: 0 passes, a signal is a crash, and another code fails.
     ///
-    /// Tools report a full disk with the same code as a failing test, so a failure whose `output`
-    /// (its tail will do) holds the system's message for one is a fault. The output is untrusted,
-    /// and never makes a pass.
-    pub fn from_exit(status: ExitStatus, output: &[u8]) -> Self {
-        const FULL_DISK: [&str; 2] = ["no space left on device", "disk quota exceeded"];
+    /// What it printed has no say, since the code under test chooses that. If you find the disk
+    /// full after a failure, record [`FaultKind::DiskFull`] instead.
+    pub fn from_exit(status: ExitStatus) -> Self {
         match status.code() {
             Some(0) => Self::Passed,
+            Some(code) => Self::Failed { code },
             None => Self::Faulted(Fault::new(FaultKind::Crash, status.to_string())),
-            Some(code) => {
-                let output = String::from_utf8_lossy(output).to_ascii_lowercase();
-                match FULL_DISK
-                    .into_iter()
-                    .find(|message| output.contains(message))
-                {
-                    Some(message) => Self::Faulted(Fault::new(FaultKind::DiskFull, message)),
-                    None => Self::Failed { code },
-                }
-            }
         }
     }
 }

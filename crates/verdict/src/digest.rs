@@ -1,5 +1,6 @@
 //! SHA-256 values.
 
+use std::io::{self, BufRead, BufReader, Read};
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,27 @@ impl Digest {
     /// Hashes some bytes.
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes).into())
+    }
+
+    /// Hashes all that `reader` gives, in bounded memory.
+    ///
+    /// # Errors
+    /// The reader's.
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        let mut reader = BufReader::with_capacity(64 << 10, reader);
+        let mut hasher = Sha256::new();
+        loop {
+            let read = match reader.fill_buf() {
+                Ok([]) => return Ok(Self(hasher.finalize().into())),
+                Ok(chunk) => {
+                    hasher.update(chunk);
+                    chunk.len()
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
+                Err(error) => return Err(error),
+            };
+            reader.consume(read);
+        }
     }
 }
 

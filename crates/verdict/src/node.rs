@@ -12,8 +12,11 @@ use crate::{Digest, Served, Task, Token, Verdict};
 
 /// Bounds what an agent that reads without end can add to a record.
 const MAX_SERVED: usize = 4096;
+/// The same for their names together, so that the record fits in a receipt.
+const MAX_SERVED_NAMES: usize = 512 << 10;
 
 type ConfirmEvidence = Box<dyn Fn(&str) -> bool + Send + Sync>;
+type OnVerdict = Box<dyn Fn(NodeRecord, &Token) + Send + Sync>;
 
 /// One agent's turn at one task. Its token dies when it is [ended](Node::end) or dropped.
 #[derive(Debug)]
@@ -39,10 +42,11 @@ impl Shared {
         let mut record = self.record();
         let all = &mut record.as_mut().ok_or(Rejection::Unauthorized)?.served;
         if !all.contains(&served) {
-            if all.len() >= MAX_SERVED {
+            let names: usize = all.iter().map(|file| file.path.len()).sum();
+            if all.len() >= MAX_SERVED || names + served.path.len() > MAX_SERVED_NAMES {
                 return Err(Rejection::Unreadable(
                     served.path,
-                    format!("one turn may read {MAX_SERVED} files"),
+                    format!("one turn may read {MAX_SERVED} files, with 512 KiB of names"),
                 ));
             }
             all.push(served);
@@ -60,6 +64,7 @@ impl Shared {
 pub struct NodeBuilder {
     targets: BTreeSet<String>,
     confirm_evidence: ConfirmEvidence,
+    on_verdict: OnVerdict,
     source: Option<Source>,
     attention: bool,
 }
@@ -97,6 +102,13 @@ impl NodeBuilder {
     /// Tells the agent that its verdict can [ask for attention](Verdict::attention).
     pub fn offer_attention(mut self) -> Self {
         self.attention = true;
+        self
+    }
+
+    /// Calls `keep` with the record so far whenever it gains a verdict, before the agent hears back.
+    /// Store it there, and a failure outlives a crash. The token is for redacting the agent's text.
+    pub fn on_verdict(mut self, keep: impl Fn(NodeRecord, &Token) + Send + Sync + 'static) -> Self {
+        self.on_verdict = Box::new(keep);
         self
     }
 
@@ -141,6 +153,7 @@ impl Node {
         NodeBuilder {
             targets: task.targets().map(str::to_owned).collect(),
             confirm_evidence: Box::new(|_| false),
+            on_verdict: Box::new(|_, _| ()),
             source: None,
             attention: false,
         }
@@ -158,12 +171,7 @@ impl Node {
 
     /// Kills the token and returns what was submitted. A request still in flight is refused.
     pub fn end(self) -> NodeRecord {
-        let mut record = self.0.record().take().unwrap_or_default();
-        for verdict in record.verdict.iter_mut().chain(&mut record.conflict) {
-            let was_served = |path: &String| record.served.iter().any(|file| file.path == *path);
-            verdict.evidence.retain(was_served);
-        }
-        record
+        self.0.record().take().unwrap_or_default().without_unread()
     }
 }
 
@@ -274,15 +282,20 @@ impl Authorized {
                 None => Rejection::MissingEvidence(path),
             });
         }
-        match &record.verdict {
-            None => record.verdict = Some(verdict),
-            Some(first) if *first == verdict => {}
-            Some(_) => {
-                record.conflict.get_or_insert(verdict);
-                return Err(Rejection::Conflict);
+        let accepted = match &record.verdict {
+            None => {
+                record.verdict = Some(verdict);
+                Ok(())
             }
-        }
-        Ok(())
+            Some(first) if *first == verdict => return Ok(()),
+            Some(_) if record.conflict.is_some() => return Err(Rejection::Conflict),
+            Some(_) => {
+                record.conflict = Some(verdict);
+                Err(Rejection::Conflict)
+            }
+        };
+        (node.rules.on_verdict)(record.clone().without_unread(), &node.token);
+        accepted
     }
 }
 
@@ -312,6 +325,14 @@ impl NodeRecord {
         });
         let served = self.served.iter_mut().map(|served| &mut served.path);
         said.chain(served).for_each(|text| *text = redact(text));
+    }
+
+    fn without_unread(mut self) -> Self {
+        for verdict in self.verdict.iter_mut().chain(&mut self.conflict) {
+            let was_served = |path: &String| self.served.iter().any(|file| file.path == *path);
+            verdict.evidence.retain(was_served);
+        }
+        self
     }
 
     pub(crate) fn was_served(&self, path: &str) -> bool {

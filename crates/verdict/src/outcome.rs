@@ -213,6 +213,10 @@ codes! {
     ChangeUnscanned = "change-unscanned", Gap;
     /// A protected path changed in the operator's own checkout.
     ProtectedChanged = "protected-changed", Gap;
+    /// A run in the operator's own checkout changed what no digest covers, such as a branch or an ignored file.
+    CheckoutDrifted = "checkout-drifted", Gap;
+    /// The paths that a receipt must name do not fit in one.
+    ReceiptLimit = "receipt-limit", Gap;
     /// A check gave no answer.
     CheckFaulted = "check-faulted", Gap;
     /// A required check has no result.

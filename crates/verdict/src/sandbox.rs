@@ -12,19 +12,19 @@ use crate::{CheckStatus, Fault, FaultKind};
 impl CheckStatus {
     /// Reads a sandboxed command's end, as [`from_exit`](Self::from_exit) does. One that hit a limit
     /// gave no answer, whatever its exit code.
-    pub fn of(exit: &Exit, output: &[u8]) -> Self {
+    pub fn of(exit: &Exit) -> Self {
         match (Fault::of_limit(exit), exit.code) {
             (Some(fault), _) => Self::Faulted(fault),
-            (None, Some(code)) => Self::from_exit(ExitStatus::from_raw(code << 8), output),
+            (None, Some(code)) => Self::from_exit(ExitStatus::from_raw(code << 8)),
             (None, None) => Self::Faulted(Fault::new(FaultKind::Crash, format!("it {exit}"))),
         }
     }
 }
 
 impl Fault {
-    /// The fault of a sandboxed command that hit a limit.
+    /// The fault of a sandboxed command that hit a limit. Its own word for that does not count.
     pub fn of_limit(exit: &Exit) -> Option<Self> {
-        let limit = exit.limit?;
+        let limit = exit.measured_limit?;
         let kind = if limit == Limit::Timeout {
             FaultKind::Timeout
         } else {

@@ -12,10 +12,7 @@ use crate::agent::{differential, interrupt, show};
 use crate::mission::record::{Record, add_new};
 use crate::mission::site::{self, Site};
 use crate::print;
-use crate::staging::{self, Watch};
-
-/// Stands for a tree that could not be read. Nothing matches it.
-const UNREADABLE: [u8; 32] = [0; 32];
+use crate::staging::Watch;
 
 impl Runner {
     /// Runs the set-up if it is still due. One that fails gives a reason, and can be tried again.
@@ -63,34 +60,25 @@ impl Runner {
     }
 
     /// Reads the tree again, whatever became of the last worker, and says what stands against it.
-    /// No change may hold `token` either. If it fails, the mission knows that its tree is unverified.
+    /// No change may hold `token` either. If it fails, the tree stays unobserved.
     pub(super) fn observe(&mut self, token: Option<&Secret>) -> Result<Vec<Reason>> {
-        let read = self.read_tree(token);
-        let (tree, objections) = match &read {
-            Ok(read) => read.clone(),
-            Err(error) => (
-                UNREADABLE.into(),
-                vec![Reason::new(Code::TreeUnverified, format!("{error:#}"))],
-            ),
-        };
+        let (tree, objections) = self.read_tree(token)?;
         let objections = Vec::from_iter(objections.into_iter().map(redacted));
         self.kept.store.update(|mission| {
             mission.observe(tree, objections.clone());
             Ok(())
         })?;
-        read.map(|_| self.seen.objections.insert(objections).clone())
+        Ok(self.seen.objections.insert(objections).clone())
     }
 
     fn read_tree(&mut self, token: Option<&Secret>) -> Result<(Digest, Vec<Reason>)> {
         let stage = match &mut self.site {
             Site::Staged(stage) => stage,
-            Site::Direct(start) => {
-                return Ok(
-                    match site::checkout(start, staging::workspace(&self.crew.settings)?) {
-                        Ok(tree) => (tree, Vec::new()),
-                        Err(reason) => (UNREADABLE.into(), vec![reason]),
-                    },
-                );
+            Site::Direct(checkout) => {
+                return Ok(match checkout.digest() {
+                    Ok(tree) => (tree, Vec::new()),
+                    Err(reason) => site::weigh(&Err(reason)),
+                });
             }
         };
         let forbidden = match &self.seen.changed_login {
@@ -99,11 +87,10 @@ impl Runner {
             Some((_, secrets)) => Some(secrets.clone()),
             None => Some(Redactor::new(self.crew.forbidden.iter().chain(token))?),
         };
-        let candidate = self
-            .seen
-            .candidate
-            .insert(staging::seal(stage, forbidden.as_ref())?);
-        Ok((Digest::from(candidate.digest), site::objections(candidate)))
+        let collected = site::collect(stage, forbidden.as_ref())?;
+        let weighed = site::weigh(&collected);
+        self.seen.candidate = collected.ok();
+        Ok(weighed)
     }
 
     /// Runs the checks on the tree that was last observed, against which stand `objections`.
@@ -115,11 +102,12 @@ impl Runner {
             Record::of(&mission)?,
         );
         let (crew, seen) = (&self.crew, &mut self.seen);
-        let checker = Checker::new(&crew.settings, &crew.grants)?;
-        let (checks, differentials) = match record.is_set_up && !seen.faulted {
-            true => (&crew.checks[..], &crew.differentials[..]),
-            false => Default::default(),
-        };
+        let mut checker = Checker::new(&crew.settings, &crew.grants)?;
+        let (checks, differentials) =
+            match record.is_set_up && !seen.faulted && !self.site.is_uncollected() {
+                true => (&crew.checks[..], &crew.differentials[..]),
+                false => Default::default(),
+            };
         match &self.site {
             Site::Staged(stage) => {
                 seen.checks = checker.on_candidate(stage, checks);
@@ -129,16 +117,13 @@ impl Runner {
                 };
                 seen.compared = names.zip(differentials).map(compare).collect();
             }
-            Site::Direct(start) => {
+            Site::Direct(checkout) => {
                 // A check runs the agent's code, which can plant, or rig the next check, as well as the agent can.
-                let (watch, workspace) = (
-                    Watch::start(&crew.settings)?,
-                    staging::workspace(&crew.settings)?,
-                );
+                let watch = Watch::start(&crew.settings)?;
                 for check in checks.chunks(1) {
                     if let Some(last) = seen.checks.last()
                         && objections.is_empty()
-                        && site::checkout(start, workspace) != Ok(tree)
+                        && checkout.digest() != Ok(tree)
                     {
                         let what = format!(
                             "`{}` changed the source under the next check; have git ignore what it writes, or use --staged",
@@ -154,6 +139,7 @@ impl Runner {
                     let what = format!("{} can run code, and changed during the run", finding.path);
                     Reason::new(Code::ProtectedChanged, what)
                 }));
+                objections.extend(checkout.review(&crew.settings));
             }
         }
         if interrupt::fault().is_some() {

@@ -8,19 +8,23 @@ use stockade_acp::permission::Mode;
 use stockade_envguard::{Recheck, Redactor};
 use stockade_mission::{Dispatch, Mission, Status};
 use stockade_verdict::receipt::{Agent, Artifact, Confinement};
-use stockade_verdict::{Code, Fault, FaultKind, NodeRecord, Role};
+use stockade_verdict::{Code, Digest, Fault, FaultKind, Role};
 
 use super::Runner;
+use crate::agent::disk::{self, Reserve};
 use crate::agent::turn::{Account, CutShort, Turn};
 use crate::agent::{home, interrupt};
 use crate::mission::node::{Node, Told};
 use crate::mission::record::{Record, add_new};
 use crate::mission::site::Site;
+use crate::mission::{bounds, witness};
 use crate::print;
 use crate::staging::Watch;
 
 /// How many validators run at once.
 const SIDE_BY_SIDE: usize = 4;
+/// Bytes of a trace that is kept even on a full disk, in the room of the [`Reserve`].
+const SHORT_TRACE: usize = 256 << 10;
 
 impl Runner {
     /// The judges and the reviewer run only when `closing`, and then nothing else is left to run.
@@ -84,9 +88,8 @@ impl Runner {
             }
         };
         self.seen.faulted = !account.faults.is_empty() || self.seen.changed_login.is_some();
-        // The turn is recorded even if its tree cannot be read.
-        let observed = self.observe(token.as_ref());
-        self.finish(dispatch, account).and(observed.map(drop))
+        self.observe(token.as_ref())?;
+        self.finish(dispatch, account)
     }
 
     fn take_turn(
@@ -116,9 +119,13 @@ impl Runner {
         })?;
         let node = Node {
             crew,
+            store: &self.kept.store,
             mission,
             dispatch,
         };
+        // The agent may fill the disk that its turn must be recorded on.
+        let state = crew.settings.host.state_dir();
+        let reserve = state.and_then(|state| Reserve::take(&state).ok());
         let turn = node.work(self.site.stage(), told);
         self.seen.took_turn |= turn
             .as_ref()
@@ -127,7 +134,7 @@ impl Runner {
         self.seen
             .sweeps
             .extend(watch.map(Watch::finish).transpose()?.flatten());
-        let turn = match turn {
+        let mut turn = match turn {
             Ok(turn) => turn,
             // It is left as a killed turn is.
             Err(error) if error.is::<CutShort>() => return Err(error),
@@ -147,7 +154,8 @@ impl Runner {
             .filter_map(|part| part.as_object().cloned())
             .flatten()
             .collect();
-        self.keep_turn(&node, &turn, |record| {
+        bounds::clip(&mut turn.account);
+        self.keep_turn(&node, &turn, reserve, |record| {
             record.run.sandboxes.pop();
             record.login_in_doubt = changed.is_some();
             (record.session, record.sandbox) =
@@ -170,11 +178,13 @@ impl Runner {
         let one = |dispatch: &Dispatch| {
             let node = Node {
                 crew: &self.crew,
+                store: &self.kept.store,
                 mission,
                 dispatch,
             };
-            let turn = node.examine(stage)?;
-            self.keep_turn(&node, &turn, |_| {})?;
+            let mut turn = node.examine(stage)?;
+            bounds::clip(&mut turn.account);
+            self.keep_turn(&node, &turn, None, |_| {})?;
             self.finish(dispatch, turn.account)
         };
         std::thread::scope(|scope| {
@@ -191,10 +201,12 @@ impl Runner {
     }
 
     /// Keeps a turn's trace, agent and confinement for the receipt, whether or not the turn will count.
+    /// One that counts is held, so that it outlasts whatever goes wrong before it is finished.
     fn keep_turn(
         &self,
         node: &Node<'_>,
         turn: &Turn,
+        reserve: Option<Reserve>,
         first: impl FnOnce(&mut Record),
     ) -> Result<()> {
         let (task, agent, account) = (node.dispatch.task(), node.agent()?, &turn.account);
@@ -203,10 +215,18 @@ impl Runner {
             .iter()
             .map(|event| format!("{event}\n"))
             .collect();
-        let log = self.kept.log(
-            &format!("turn-{}-{}.jsonl", node.dispatch.number(), task.id),
-            &trace,
-        )?;
+        let file = format!("turn-{}-{}.jsonl", node.dispatch.number(), task.id);
+        let log = self.kept.log(&file, &trace);
+        drop(reserve);
+        let log = match log {
+            Err(error) if disk::caused(&error) => {
+                let fits = trace.len() <= SHORT_TRACE;
+                let lost = json!({"type": "truncated", "data": "the disk was full"});
+                self.kept
+                    .log(&file, &if fits { trace } else { format!("{lost}\n") })?
+            }
+            log => log?,
+        };
         let name = match task.agent.as_deref() {
             None | Some("adapter") => agent.preset.program(),
             Some(name) => name,
@@ -220,12 +240,28 @@ impl Runner {
             .sandbox
             .as_ref()
             .map(|report| Confinement::of(&task.id, report));
-        self.kept.note(|record| {
-            first(record);
-            record.logs.push(log);
-            add_new(&mut record.run.sandboxes, sandbox);
-            add_new(&mut record.run.agents, [took_part]);
-        })
+        Ok(self.kept.store.update(|mission| {
+            if self.counts(account) {
+                mission.hold(
+                    node.dispatch,
+                    weighable(node.dispatch, node.dispatch.tree(), account),
+                );
+            }
+            Record::change(mission, |record| {
+                first(record);
+                record.logs.push(log);
+                add_new(&mut record.run.sandboxes, sandbox);
+                add_new(&mut record.run.agents, [took_part]);
+            })
+        })?)
+    }
+
+    /// A plan's next `advance` takes an interrupted turn again. No signal unsays a failure, though.
+    fn counts(&self, account: &Account) -> bool {
+        self.kept.is_single()
+            || interrupt::fault().is_none()
+            || changed_login(account)
+            || witness::objects(&account.node)
     }
 
     fn finish(&self, dispatch: &Dispatch, account: Account) -> Result<()> {
@@ -242,24 +278,17 @@ impl Runner {
                 .collect();
             print::note(format_args!("{} has ended{failed}", task.id));
         }
-        let login_changed = account
-            .objections
-            .iter()
-            .any(|reason| reason.code == Code::LoginChanged);
+        let login_changed = changed_login(&account);
         self.kept.store.update(|mission| {
             let tree = if task.kind == Role::Work {
                 mission.tree()
             } else {
                 dispatch.tree()
             };
-            let mut turn = stockade_verdict::Turn::new(&task.id, tree, account.node);
-            (turn.faults, turn.objections) = (account.faults, account.objections);
-            // A plan's next `advance` takes an interrupted turn again. No signal unsays a failure, though.
-            let is_void = interrupt::fault().is_some() && !login_changed && !objects(&turn.node);
-            if mission.status() != Status::Running || (planned && is_void) {
-                mission.release(dispatch);
+            if mission.status() == Status::Running && self.counts(&account) {
+                mission.finish(dispatch, weighable(dispatch, tree, &account))?;
             } else {
-                mission.finish(dispatch, turn)?;
+                mission.release(dispatch);
             }
             // Only this turn knew the login's new values, so the tree can never be searched for them again.
             if planned && login_changed {
@@ -277,12 +306,15 @@ impl Runner {
     }
 }
 
-/// Whether an agent submitted anything but one verdict that clears the work.
-fn objects(node: &NodeRecord) -> bool {
-    node.conflict.is_some()
-        || node.verdict.as_ref().is_some_and(|verdict| {
-            !verdict.done
-                || verdict.attention.is_some()
-                || verdict.items.iter().any(|item| !item.passed)
-        })
+fn changed_login(account: &Account) -> bool {
+    let mut objections = account.objections.iter();
+    objections.any(|reason| reason.code == Code::LoginChanged)
+}
+
+/// A turn as the closure rule sees it.
+fn weighable(dispatch: &Dispatch, tree: Digest, account: &Account) -> stockade_verdict::Turn {
+    let mut turn = stockade_verdict::Turn::new(&dispatch.task().id, tree, account.node.clone());
+    turn.faults.clone_from(&account.faults);
+    turn.objections.clone_from(&account.objections);
+    turn
 }

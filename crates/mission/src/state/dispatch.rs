@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use stockade_verdict::{Code, Digest, Fault, FaultKind, NodeRecord, Role, Turn};
+use stockade_verdict::{Code, Digest, Fault, FaultKind, NodeRecord, Reason, Role, Turn};
 
 use super::{Mission, Status, TaskState};
 use crate::{Error, PlanTask};
@@ -120,25 +120,64 @@ impl Mission {
                 "this turn at `{id}` is not about the mission's tree"
             )));
         }
-        // What stands against a worker's tree is that worker's to mend, before any validator is paid for.
-        // An edit to a runner is the operator's to allow.
         if dispatch.task.kind == Role::Work && !self.plan.is_single() {
-            let faults = self
-                .objections
-                .iter()
-                .filter(|reason| reason.code != Code::RunnerEdited);
-            turn.objections.extend(faults.cloned());
+            turn.objections.extend(self.workers_faults());
         }
         self.running.remove(id);
-        self.retries.remove(id);
+        self.held.remove(id);
         (turn.step, turn.after) = (id.clone(), dispatch.after);
-        self.turns.push(turn);
-        self.raise(Some(id));
+        self.count(turn);
         Ok(())
+    }
+
+    /// What stands against a worker's tree is that worker's to mend, before any validator is paid
+    /// for. An edit to a runner is the operator's to allow.
+    fn workers_faults(&self) -> Vec<Reason> {
+        let mut faults = self.objections.clone();
+        faults.retain(|reason| reason.code != Code::RunnerEdited);
+        faults
+    }
+
+    fn count(&mut self, turn: Turn) {
+        let id = turn.step.clone();
+        self.retries.remove(&id);
+        self.turns.push(turn);
+        self.raise(Some(&id));
+    }
+
+    /// Records the turn that counts if this dispatch is taken back and never [finished](Self::finish),
+    /// as when its runner is killed. It replaces an earlier one, and is ignored once the dispatch is dead.
+    ///
+    /// The turn's `step`, `after` and `tree` are set from the dispatch. A worker's tree is the one
+    /// that is next [observed](Self::observe).
+    pub fn hold(&mut self, dispatch: &Dispatch, mut turn: Turn) {
+        let id = &dispatch.task.id;
+        if self.running.get(id) == Some(&dispatch.number) {
+            (turn.step, turn.after) = (id.clone(), dispatch.after);
+            turn.tree = (dispatch.task.kind != Role::Work).then_some(dispatch.tree);
+            self.held.insert(id.clone(), turn);
+        }
+    }
+
+    /// Gives a worker's turn that was only held the tree that has now been observed.
+    pub(super) fn settle_held_worker(&mut self) {
+        if !self.plan.is_single()
+            && self.status == Status::Running
+            && let Some(mut turn) = self.turns.pop_if(|turn| turn.tree.is_none())
+        {
+            let id = turn.step.clone();
+            turn.tree = Some(self.tree);
+            turn.objections.extend(self.workers_faults());
+            self.turns.push(turn);
+            if !self.retries.contains_key(&id) {
+                self.raise(Some(&id));
+            }
+        }
     }
 
     /// Takes back a dispatch that gave no turn, as after Ctrl-C. Its task is dispatched again, unless
     /// it is a mission's [only one](crate::Plan::single): that counts as a turn that was interrupted.
+    /// A turn that is [held](Self::hold) counts in either case.
     pub fn release(&mut self, dispatch: &Dispatch) {
         self.release_if(|number| number == dispatch.number);
     }
@@ -149,8 +188,10 @@ impl Mission {
             .partition(|(_, number)| is_dead(*number));
         self.running = live;
         for id in dead.into_keys() {
-            // Its checks can run with no further turn, and an earlier verdict must not vouch for this one's tree.
-            if self.plan.is_single() {
+            if let Some(turn) = self.held.remove(&id) {
+                self.count(turn);
+            } else if self.plan.is_single() {
+                // Its checks can run with no further turn, and an earlier verdict must not vouch for this one's tree.
                 self.retries.remove(&id);
                 let mut turn = Turn::new(id, self.tree, NodeRecord::default());
                 (turn.tree, turn.after) = (None, self.turns.len());

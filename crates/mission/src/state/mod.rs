@@ -34,6 +34,9 @@ pub struct Mission {
     retries: BTreeMap<String, String>,
     /// The tasks that are running, each with the number of its dispatch.
     running: BTreeMap<String, u64>,
+    /// For a running task, the turn that counts if it is never finished.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    held: BTreeMap<String, Turn>,
     dispatches: u64,
     attention: Vec<Attention>,
     checked: Option<CheckRun>,
@@ -99,6 +102,7 @@ impl Mission {
             turns: Vec::new(),
             retries: BTreeMap::new(),
             running: BTreeMap::new(),
+            held: BTreeMap::new(),
             dispatches: 0,
             attention: Vec::new(),
             checked: None,
@@ -151,6 +155,7 @@ impl Mission {
     pub fn observe(&mut self, tree: impl Into<Digest>, objections: Vec<Reason>) {
         if self.status != Status::Closed {
             (self.tree, self.objections, self.unobserved) = (tree.into(), objections, false);
+            self.settle_held_worker();
         }
     }
 
@@ -290,6 +295,7 @@ impl Mission {
         if self.status == Status::Running {
             self.status = Status::Aborted;
             self.running.clear();
+            self.held.clear();
         }
     }
 

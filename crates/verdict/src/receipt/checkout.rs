@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use stockade_changes::{IgnoreRules, Snapshot, TreePath};
 
-use super::{Error, ErrorKind, Requirements, Verified};
+use super::{Error, ErrorKind, Verified};
 use crate::Digest;
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
@@ -44,7 +44,7 @@ impl Checkout {
         let rules: Option<IgnoreRules> = serde_json::from_value(receipt.run().ignore_rules.clone())
             .map_err(|_| ErrorKind::Malformed.saying("its ignore rules cannot be read"))?;
         match self.digest(&rules.unwrap_or_default()) {
-            Ok(Ok(digest)) => receipt.require(&Requirements::new().any_outcome().tree(digest)),
+            Ok(Ok(digest)) => receipt.require_tree(digest),
             Ok(Err(path)) => Err(ErrorKind::WrongTree.saying(format!(
                 "{path} is part of this tree, and the run ignored it"
             ))),

@@ -7,7 +7,7 @@ use std::{fmt, fs, str::FromStr};
 use serde::{Deserialize, Serialize};
 
 use super::trust_file::{Version, read_toml};
-use super::{Error, ErrorKind, Exposed, Level, Requirements, Trust, Verified};
+use super::{Error, ErrorKind, Exposed, Level, Trust, Verified};
 use crate::outcome::Weight;
 use crate::{Difference, Digest};
 
@@ -113,7 +113,7 @@ impl Trust {
                 "it has no sound differential result that could justify `{action}`"
             )));
         }
-        receipt.require(&Requirements::new().any_outcome().level(Level::SeparateUser))?;
+        receipt.require_level(Level::SeparateUser)?;
 
         let digest = receipt.digest();
         let folder = self.reviews.as_deref().ok_or_else(|| {

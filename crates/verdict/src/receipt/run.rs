@@ -144,9 +144,14 @@ pub struct Artifact {
 impl Artifact {
     /// Hashes a file's content.
     pub fn new(name: impl Into<String>, content: impl AsRef<[u8]>) -> Self {
+        Self::hashed(name, Digest::of(content))
+    }
+
+    /// A file whose content has this hash.
+    pub fn hashed(name: impl Into<String>, sha256: Digest) -> Self {
         Self {
             name: name.into(),
-            sha256: Digest::of(content),
+            sha256,
         }
     }
 }

@@ -9,6 +9,9 @@ use super::statement::Statement;
 use super::{Error, ErrorKind, MAX_BYTES, PublicKey, Run, envelope, read_bounded};
 use crate::{Case, Digest, Outcome, Reason};
 
+/// The backend that confines nothing.
+const UNCONFINED: &str = "none";
+
 /// How far a key is from the user that ran the agent, as the verifier knows it. Later is further.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", try_from = "String")]
@@ -66,6 +69,8 @@ pub struct Trust {
     max_bytes: Option<usize>,
     #[cfg(feature = "trust-file")]
     pub(super) reviews: Option<std::path::PathBuf>,
+    #[cfg(feature = "trust-file")]
+    pub(super) files: Vec<std::path::PathBuf>,
 }
 
 impl Trust {
@@ -220,23 +225,37 @@ impl Verified {
         self.signer.level
     }
 
-    /// Holds the receipt to some requirements.
-    ///
-    /// # Errors
-    /// The first that it does not meet.
-    pub fn require(&self, required: &Requirements) -> Result<(), Error> {
-        if let Some(tree) = required.tree.filter(|tree| *tree != self.tree()) {
+    pub(super) fn require_tree(&self, tree: Digest) -> Result<(), Error> {
+        if tree != self.tree() {
             return Err(ErrorKind::WrongTree.saying(format!(
                 "it is for the tree {}, and this one is {tree}",
                 self.tree()
             )));
         }
-        if let Some(level) = required.level.filter(|level| *level > self.level()) {
+        Ok(())
+    }
+
+    pub(super) fn require_level(&self, level: Level) -> Result<(), Error> {
+        if level > self.level() {
             return Err(ErrorKind::Level.saying(format!(
                 "its signer {:?} is trusted as {}, and {level} is required",
                 self.signer(),
                 self.level()
             )));
+        }
+        Ok(())
+    }
+
+    /// Holds the receipt to some requirements.
+    ///
+    /// # Errors
+    /// The first that it does not meet.
+    pub fn require(&self, required: &Requirements) -> Result<(), Error> {
+        if let Some(tree) = required.tree {
+            self.require_tree(tree)?;
+        }
+        if let Some(level) = required.level {
+            self.require_level(level)?;
         }
         let sandboxes = &self.run().sandboxes;
         if sandboxes.is_empty() && !(required.backends.is_empty() && required.layers.is_empty()) {
@@ -248,6 +267,12 @@ impl Verified {
             return Err(kind.saying("it records no sandbox"));
         }
         for sandbox in sandboxes {
+            if required.backends.is_empty() && sandbox.backend == UNCONFINED {
+                return Err(ErrorKind::Backend.saying(format!(
+                    "`{}` ran under the backend {UNCONFINED}, where an agent can reach the signer and the checks",
+                    sandbox.ran
+                )));
+            }
             if !required.backends.is_empty() && !required.backends.contains(&sandbox.backend) {
                 let (ran, backend, wanted) = (
                     &sandbox.ran,
@@ -286,7 +311,7 @@ pub struct Requirements {
 }
 
 impl Requirements {
-    /// Asks only that the run passed.
+    /// Asks only that the run passed, and that nothing ran under the backend `none`.
     pub fn new() -> Self {
         Self::default()
     }
@@ -309,7 +334,8 @@ impl Requirements {
         self
     }
 
-    /// Every sandbox must have had this backend, or another that is given in the same way.
+    /// Every sandbox must have had this backend, or another that is given in the same way. `none` is
+    /// accepted only where it is given.
     pub fn backend(mut self, backend: impl ToString) -> Self {
         self.backends.push(backend.to_string());
         self

@@ -88,6 +88,9 @@ impl Trust {
         }
         let mut trust = Self::new();
         trust.reviews = file.reviews.map(|reviews| folder.join(reviews));
+        let keys = file.key.iter().filter_map(|entry| entry.file.as_ref());
+        trust.files = keys.map(|key| folder.join(key)).collect();
+        trust.files.push(path.to_owned());
         for (index, entry) in file.key.into_iter().enumerate() {
             let key = match (&entry.file, &entry.pem) {
                 (Some(file), None) => PublicKey::read(folder.join(file)),
@@ -108,5 +111,10 @@ impl Trust {
                 .map_err(|error| error.within(format_args!("{path:?}, key {}", index + 1)))?;
         }
         Ok(trust)
+    }
+
+    /// The files that [`read`](Self::read) took the keys from. Whoever can write one chooses what is trusted.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
     }
 }

@@ -123,16 +123,11 @@ fn inconclusive_a_fault_is_neither_a_pass_nor_a_failure() {
 }
 
 #[test]
-fn inconclusive_a_signal_or_a_full_disk_is_a_fault() {
-    let read =
-        |raw, output: &str| CheckStatus::from_exit(ExitStatus::from_raw(raw), output.as_bytes());
-    let full = "error: No space left on device (os error 28)";
-    assert!(matches!(read(9, ""), CheckStatus::Faulted(fault) if fault.kind == FaultKind::Crash));
-    assert!(
-        matches!(read(1 << 8, full), CheckStatus::Faulted(fault) if fault.kind == FaultKind::DiskFull)
-    );
-    assert_eq!(read(1 << 8, "test result: ok"), FAILED);
-    assert_eq!(read(0, full), CheckStatus::Passed);
+fn inconclusive_a_signal_is_a_fault() {
+    let read = |raw| CheckStatus::from_exit(ExitStatus::from_raw(raw));
+    assert!(matches!(read(9), CheckStatus::Faulted(fault) if fault.kind == FaultKind::Crash));
+    assert_eq!(read(1 << 8), FAILED);
+    assert_eq!(read(0), CheckStatus::Passed);
 }
 
 /// Tries every combination of seven independent things that can be wrong.

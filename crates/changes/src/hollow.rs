@@ -1,0 +1,61 @@
+//! Files that cost an untrusted writer nothing, and would take hours to read.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io;
+
+use stockade_confine::{Root, next_data};
+
+use crate::Unreadable;
+use crate::tree::{Kind, Tree};
+
+/// How many bytes a tree may gain that nobody wrote: holes, and further names for one file.
+const MAX_UNWRITTEN: u64 = 1 << 30;
+
+/// Takes the emptiest files out of `tree` until it has gained no more than that since `earlier`.
+pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unreadable> {
+    let files = tree.iter().filter(|(_, entry)| entry.kind == Kind::File);
+    let grown: Vec<_> = files
+        .filter_map(|(path, entry)| {
+            let before = earlier.get(path).map_or(0, |old| old.len);
+            (entry.len > before).then(|| (path, entry, entry.len - before))
+        })
+        .collect();
+    let growth: u128 = grown.iter().map(|(.., gain)| u128::from(*gain)).sum();
+    if growth <= MAX_UNWRITTEN.into() {
+        return Vec::new();
+    }
+    let mut inodes = HashSet::new();
+    let mut unwritten = Vec::new();
+    for (path, entry, gain) in grown {
+        // Hashing reports a file that cannot be opened.
+        let Ok(file) = root.open(path) else { continue };
+        let is_first_name = inodes.insert((entry.device, entry.inode));
+        let written = match is_first_name {
+            true => written(&file).unwrap_or(0),
+            false => 0,
+        };
+        unwritten.push((gain.min(entry.len.saturating_sub(written)), path.clone()));
+    }
+    unwritten.sort_unstable();
+    let mut total = 0u64;
+    let mut aside = Vec::new();
+    for (bytes, path) in unwritten {
+        total = total.saturating_add(bytes);
+        if total > MAX_UNWRITTEN {
+            tree.remove(&path);
+            let why = "new holes and hard links come to more than 1 GiB";
+            aside.push(Unreadable::new(&path, why));
+        }
+    }
+    aside
+}
+
+fn written(file: &File) -> io::Result<u64> {
+    let (mut at, mut total) = (0, 0);
+    while let Some(data) = next_data(file, at)? {
+        total += data.end - data.start;
+        at = data.end;
+    }
+    Ok(total)
+}

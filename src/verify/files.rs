@@ -1,0 +1,50 @@
+//! The patch and the logs that lie with a receipt.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use stockade_confine::{ErrorKind, Root};
+use stockade_verdict::Digest;
+use stockade_verdict::receipt::Run;
+
+use crate::agent::evidence::{RECEIPT, is_ours};
+
+/// Compares them with the hashes that `run` binds. A folder must have every one. Beside a
+/// `receipt.json` that was named itself, those that are there must match.
+pub(super) fn compare(named: &Path, run: &Run) -> Result<()> {
+    let is_whole = named.is_dir();
+    if !is_whole && !named.ends_with(RECEIPT) {
+        return Ok(());
+    }
+    let absolute = std::path::absolute(named)?;
+    let folder = absolute.parent().filter(|_| !is_whole).unwrap_or(&absolute);
+    let folder = Root::open_ambient(folder)?.with_max_file_size(u64::MAX);
+    // A mission keeps its logs in a folder of their own.
+    let place = Path::new(if run.plan.is_some() { "logs" } else { "" });
+
+    let is_file = |name: &str| is_ours(name.as_ref()) || name.starts_with("turn-");
+    for bound in run.artifacts.iter().filter(|bound| is_file(&bound.name)) {
+        let path = place.join(&bound.name);
+        let name = path.display();
+        let file = match folder.open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound && !is_whole => continue,
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("{name} is missing; to verify the receipt without it, name {RECEIPT} itself")
+            }
+            opened => opened?,
+        };
+        if Digest::of_reader(file).with_context(|| format!("cannot read {name}"))? != bound.sha256 {
+            bail!("{name} is not the file that was signed");
+        }
+    }
+    let is_bound = |name: &Path| {
+        let mut bound = run.artifacts.iter();
+        name == RECEIPT || bound.any(|bound| place.join(&bound.name) == name)
+    };
+    for entry in folder.list(".")? {
+        if is_ours(entry.name()) && !is_bound(entry.path()) {
+            bail!("{} is no file of this run", entry.path().display());
+        }
+    }
+    Ok(())
+}
