@@ -284,6 +284,7 @@ fn an_adapters_paths_are_meant_from_where_the_proxy_started() {
     let mut command = project.stockade("acp");
     command.args(["--read", STOCKADE, "--", "venv/bin/python3", "agent.py"]);
     let mut editor = Editor::start(&mut command);
+    editor.introduction.as_ref().unwrap();
     editor.turn(&project.workspace);
     assert!(project.read("made").is_some());
     assert!(!editor.hang_up(0).contains("warning"));
