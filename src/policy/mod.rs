@@ -88,20 +88,21 @@ impl Settings {
         let guarded = self.guarded(policy);
         match Sandbox::start_on(&guarded, &self.host) {
             Ok(sandbox) => Ok(sandbox),
-            Err(error) if guarded == *policy => Err(error.into()),
-            Err(error) => {
+            // Whoever names a backend without mounts relies on the sweep, which covers these files.
+            Err(_)
+                if guarded != *policy
+                    && matches!(
+                        policy.backend,
+                        Backend::Landlock | Backend::DangerouslyUnconfined
+                    ) =>
+            {
                 let sandbox = Sandbox::start_on(policy, &self.host)?;
-                if !matches!(
-                    sandbox.report().backend,
-                    Backend::Landlock | Backend::DangerouslyUnconfined
-                ) {
-                    return Err(error.into());
-                }
                 print::warning_once(
-                    "this backend cannot stop the command from changing a --policy file in the workspace; keep that file elsewhere",
+                    "this backend cannot stop the command from changing a --policy file in the workspace, so a change is undone after the run",
                 );
                 Ok(sandbox)
             }
+            Err(error) => Err(error.into()),
         }
     }
 

@@ -9,7 +9,6 @@ use stockade_sandbox::Host;
 use super::file;
 use super::flags::{Flags, Keys};
 use super::links::Route;
-use crate::print;
 
 const CONFIG_FILE: &str = "policy.toml";
 
@@ -112,10 +111,9 @@ fn config(path: &Path, workspace: &Path, flags: &Named) -> Result<Keys> {
     }
     if found.within(workspace).next().is_some() {
         let path = path.display();
-        print::warning(format_args!(
-            "{path} is not applied, since the workspace holds it or a link to it; if you trust it, add --policy {path}"
-        ));
-        return Ok(Keys::default());
+        bail!(
+            "{path} cannot be trusted, since the workspace holds it or a link to it; add --policy {path} to apply it, or --no-config to run without it"
+        );
     }
     read_config(path)
 }

@@ -52,8 +52,8 @@ fn policy_source_no_workspace_file_is_read_unless_named() {
     let inside = project.workspace.join(".config");
     shell(&project, &[], READ_DECOY)
         .env("XDG_CONFIG_HOME", &inside)
-        .exits(1)
-        .says("is not applied");
+        .exits(125)
+        .says("cannot be trusted");
     shell(
         &project,
         &["--policy", ".config/stockade/policy.toml"],
@@ -73,8 +73,8 @@ fn policy_source_a_config_that_leads_through_the_workspace_is_not_read() {
     let elsewhere = project.write(project.outside.join("policy.toml"), &grant);
     symlink(&elsewhere, project.workspace.join("hop")).unwrap();
     for (target, code) in [
-        (project.write("dotfile", &grant), 1),
-        (project.workspace.join("hop"), 1),
+        (project.write("dotfile", &grant), 125),
+        (project.workspace.join("hop"), 125),
         (elsewhere, 0),
     ] {
         std::fs::remove_file(&config).unwrap();

@@ -14,6 +14,7 @@
 #![no_builtins]
 #![deny(unsafe_op_in_unsafe_fn, clippy::undocumented_unsafe_blocks)]
 
+mod amend;
 mod channel;
 mod descendants;
 mod keeper;
@@ -36,6 +37,9 @@ fn main(argument: Option<&core::ffi::CStr>) -> ! {
     if argument.is_some_and(|argument| argument.to_bytes() == wire::INSIDE.as_bytes()) {
         sys::close_from(3);
         serve::run()
+    }
+    if argument.is_some_and(|argument| argument.to_bytes() == wire::AMEND.as_bytes()) {
+        amend::run()
     }
     supervisor::run()
 }

@@ -52,6 +52,9 @@ pub fn run(mut setup: Setup, sent: [Option<Fd>; 2]) -> Option<Setup> {
     let Ok(root) = sys::open(AT_FDCWD, c"/", sys::O_PATH, 0) else {
         sys::exit(125)
     };
+    if let Ok(mounts) = sys::open(AT_FDCWD, c"/proc/self/ns/mnt", 0, 0) {
+        channel::send_with(CONTROL, event::NAMESPACE, &mounts);
+    }
     channel::send_with(CONTROL, event::READY, &root);
     None
 }

@@ -40,6 +40,7 @@ pub struct Child {
     before: Counters,
     timed_out: bool,
     ending: Option<Ending>,
+    uncovered: Option<String>,
 }
 
 impl Child {
@@ -58,6 +59,7 @@ impl Child {
             began: Instant::now(),
             timed_out: false,
             ending: None,
+            uncovered: None,
             socket,
             shared,
             before,
@@ -80,7 +82,8 @@ impl Child {
         send_signal(&self.socket, libc::SIGKILL);
     }
 
-    /// Closes the command's input, and waits until it and its descendants are gone.
+    /// Closes the command's input, and waits until it and its descendants are gone. If a hidden
+    /// path came into its sight, that is [an error](crate::ErrorKind::Uncovered), however it ended.
     pub fn wait(&mut self) -> Result<Exit> {
         self.stdin = None;
         loop {
@@ -88,7 +91,7 @@ impl Child {
                 if let Some(relay) = self.relay.take().filter(|_| !ending.was_killed()) {
                     let _ = relay.join();
                 }
-                return Ok(self.exit(ending));
+                return self.exit(ending);
             }
             self.next_event()?;
         }
@@ -100,10 +103,10 @@ impl Child {
             self.next_event()?;
         }
         let relayed = self.relay.as_ref().is_none_or(JoinHandle::is_finished);
-        Ok(self
-            .ending
+        self.ending
             .filter(|ending| relayed || ending.was_killed())
-            .map(|ending| self.exit(ending)))
+            .map(|ending| self.exit(ending))
+            .transpose()
     }
 
     pub(crate) fn has_ended(&self) -> bool {
@@ -128,6 +131,7 @@ impl Child {
             None => (libc::SIGKILL, 0, 0),
         };
         let engine = &self.shared.started.engine;
+        self.uncovered = engine.uncovered();
         self.ending = Some(Ending {
             status,
             elapsed: self.began.elapsed(),
@@ -140,9 +144,12 @@ impl Child {
         Ok(false)
     }
 
-    fn exit(&self, ending: Ending) -> Exit {
+    fn exit(&self, ending: Ending) -> Result<Exit> {
+        if let Some(why) = &self.uncovered {
+            return Err(crate::Error::uncovered(why));
+        }
         self.shared.started.hints.read(&self.meter.tail());
-        Exit::new(ending, &self.shared, &self.meter)
+        Ok(Exit::new(ending, &self.shared, &self.meter))
     }
 }
 

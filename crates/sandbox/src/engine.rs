@@ -1,6 +1,6 @@
 //! What a backend provides once it has started.
 
-use crate::{Report, Result, hints::Hints, wire};
+use crate::{HeldReadOnly, Report, Result, hints::Hints, wire};
 use rustix::process::Resource;
 use std::{
     collections::BTreeMap,
@@ -28,6 +28,15 @@ pub(crate) trait Engine: Send + Sync {
 
     /// Ends every process, and returns when they are gone.
     fn stop(&self);
+
+    /// Why the sandbox was stopped, if a hidden path came into its sight.
+    fn uncovered(&self) -> Option<String> {
+        None
+    }
+
+    fn held_read_only(&self) -> HeldReadOnly {
+        HeldReadOnly::default()
+    }
 }
 
 pub(crate) struct Started {

@@ -28,6 +28,8 @@ pub enum ErrorKind {
     NotExecutable,
     /// The sandbox has ended: it was stopped or dropped, or its deadline passed.
     Ended,
+    /// The sandbox was stopped, because a hidden path came into its sight while it ran.
+    Uncovered,
     /// A system call failed.
     Io,
 }
@@ -68,6 +70,13 @@ impl Error {
         Self::new(
             ErrorKind::Ended,
             "the sandbox has ended; start another, or give it a longer --timeout",
+        )
+    }
+
+    pub(crate) fn uncovered(why: &str) -> Self {
+        Self::new(
+            ErrorKind::Uncovered,
+            format!("the sandbox was stopped: {why}"),
         )
     }
 

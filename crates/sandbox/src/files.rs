@@ -4,7 +4,7 @@ use std::{
     collections::VecDeque,
     ffi::OsString,
     fs::{self, File},
-    io::Read,
+    io::{self, Read},
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
@@ -49,6 +49,8 @@ pub(crate) struct Resolved {
     pub(crate) links: Vec<(PathBuf, PathBuf)>,
     /// What is there, if anything.
     pub(crate) found: Option<fs::Metadata>,
+    /// Why nothing was found, if something may be there all the same.
+    pub(crate) obstacle: Option<io::Error>,
 }
 
 impl Resolved {
@@ -70,6 +72,7 @@ pub(crate) fn resolve_through(path: &Path, locate: impl Fn(&Path) -> PathBuf) ->
         path: PathBuf::from("/"),
         links: Vec::new(),
         found: None,
+        obstacle: None,
     };
     let mut missing = false;
     while let Some(part) = pending.pop_front() {
@@ -94,7 +97,15 @@ pub(crate) fn resolve_through(path: &Path, locate: impl Fn(&Path) -> PathBuf) ->
                 resolved.links.push((resolved.path.clone(), target));
                 resolved.path.pop();
             }
-            _ => missing = true,
+            outcome => {
+                missing = true;
+                resolved.obstacle = outcome.err().filter(|cause| {
+                    !matches!(
+                        cause.kind(),
+                        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+                    )
+                });
+            }
         }
     }
     resolved

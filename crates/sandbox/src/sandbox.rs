@@ -1,7 +1,7 @@
 //! A live sandbox.
 
 use crate::{
-    Backend, Command, Error, Host, Network, Note, Policy, Report, Result,
+    Backend, Command, Error, HeldReadOnly, Host, Network, Note, Policy, Report, Result,
     engine::{Folder, Started},
     error::During,
     platform, ports, unconfined,
@@ -147,6 +147,12 @@ impl Sandbox {
     /// chooses what it prints, so these are for the operator to judge, never to act on unasked.
     pub fn hints(&self) -> Vec<Note> {
         self.shared.started.hints.found()
+    }
+
+    /// The hidden and protected paths that no command has been able to change so far. After
+    /// [`stop`](Self::stop), that is for the whole run. A backend without mounts holds none.
+    pub fn held_read_only(&self) -> HeldReadOnly {
+        self.shared.started.engine.held_read_only()
     }
 
     /// Ends every process inside, from any thread, and returns when they are gone.

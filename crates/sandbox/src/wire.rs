@@ -13,7 +13,9 @@ pub(crate) const EVENT_BYTES: usize = 32;
 
 /// The first argument of an init that bubblewrap has started inside its namespaces.
 pub(crate) const INSIDE: &str = "--inside";
-/// The descriptor on which such an init finds its own program.
+/// The first argument of an init that adds mounts to a running sandbox.
+pub(crate) const AMEND: &str = "--amend";
+/// The descriptor on which an init inside bubblewrap finds its own program.
 pub(crate) const PROGRAM_FD: i32 = 3;
 
 /// The most descriptors that one request carries.
@@ -41,6 +43,8 @@ pub(crate) mod event {
     pub(crate) const ENDED: u64 = 9;
     /// The supervisor has started the init. May carry a copy of `/etc` without owners.
     pub(crate) const FORKED: u64 = 10;
+    /// Comes before `READY`. Carries the sandbox's mount namespace.
+    pub(crate) const NAMESPACE: u64 = 11;
 }
 
 /// Where a failure happened, when it was not in a step.

@@ -5,6 +5,7 @@ use super::{
     layout::Layout,
     native,
     script::{Mode, Script, Step, When},
+    upkeep::LateLinks,
 };
 use crate::{
     Error, Host, Network, Note, Policy, Result,
@@ -50,7 +51,7 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
         .as_ref()
         .map(|scratch| scratch.path().to_owned())
         .unwrap_or_default();
-    avoid_links(&mut setup.plan)?;
+    setup.late_links = avoid_links(&mut setup.plan)?;
     let layout = Layout::new(&setup.plan);
     let has_overlays = layout
         .mounts
@@ -113,23 +114,10 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
     })
 }
 
-/// Bubblewrap follows a link at a mount's target, so it can neither guard one nor be given one.
-fn avoid_links(plan: &mut Plan) -> Result<()> {
-    let refusal = |link: &Path| {
-        Error::unenforceable(format!(
-            "the bwrap backend cannot mount on the link {link:?}; remove it, name its target, or use --backend native"
-        ))
-    };
-    if let Some(link) = &plan.guarded_link {
-        return Err(refusal(link));
-    }
-    let mut unguarded: Vec<_> = plan
-        .pins
-        .iter()
-        .filter(|(_, dir)| !**dir)
-        .map(|(link, _)| link.clone())
-        .collect();
-    plan.pins.retain(|_, dir| *dir);
+/// Bubblewrap follows a link at a mount's target, so the guards on links are taken out of the plan,
+/// to be placed once it has started.
+fn avoid_links(plan: &mut Plan) -> Result<LateLinks> {
+    let mut late = LateLinks::default();
     let mut dropped = Vec::new();
     for (path, entry) in plan
         .view
@@ -142,21 +130,22 @@ fn avoid_links(plan: &mut Plan) -> Result<()> {
             .is_some_and(|covered| covered.is_symlink())
         {
             match entry.rule {
-                Rule::Protected(None) => unguarded.push(path.to_owned()),
+                Rule::Protected(_) | Rule::Hidden(_) => late.masked.push(path.to_owned()),
                 Rule::Own => {}
-                _ => return Err(refusal(path)),
+                _ => {
+                    return Err(Error::unenforceable(format!(
+                        "the bwrap backend cannot mount on the link {path:?}; remove it, name its target, or use --backend native"
+                    )));
+                }
             }
             dropped.push(path.to_owned());
         }
     }
     dropped.iter().for_each(|path| plan.view.remove(path));
-    let why = "is a protected link, which the bwrap backend cannot keep from being replaced";
-    plan.warnings.extend(
-        unguarded
-            .iter()
-            .map(|link| Note::about("link-unguarded", link, why)),
-    );
-    Ok(())
+    let links = plan.pins.iter().filter(|(_, dir)| !**dir);
+    late.pinned = links.map(|(link, _)| link.clone()).collect();
+    plan.pins.retain(|_, dir| *dir);
+    Ok(late)
 }
 
 struct Arguments<'a> {

@@ -2,12 +2,13 @@
 
 use super::{
     cgroup::Cgroups,
+    monitor::Monitor,
     scratch::ScratchFolder,
     script::Message,
     supervisor::{Supervisor, receive},
 };
 use crate::{
-    Error, Result,
+    Error, HeldReadOnly, Result,
     engine::{Counters, Engine, Request},
     error::During,
     terminal::{self, OPEN_FLAGS},
@@ -26,7 +27,8 @@ use std::{
 };
 
 pub(super) struct Confined {
-    // Dropped in this order: the processes, and then what they used.
+    // Dropped in this order: the thread, the processes, and then what they used.
+    pub(super) monitor: Option<Monitor>,
     pub(super) supervisor: Supervisor,
     pub(super) cgroups: Cgroups,
     pub(super) scratch: Option<ScratchFolder>,
@@ -38,6 +40,9 @@ pub(super) struct Confined {
 
 impl Engine for Confined {
     fn spawn(&self, request: &Request, streams: [OwnedFd; 3]) -> Result<UnixStream> {
+        if let Some(why) = self.uncovered() {
+            return Err(Error::uncovered(&why));
+        }
         let (mut ours, theirs) = UnixStream::pair().during("make a socket pair")?;
         self.supervisor.request(
             request::SPAWN,
@@ -126,5 +131,16 @@ impl Engine for Confined {
 
     fn stop(&self) {
         self.supervisor.stop();
+        if let Some(monitor) = &self.monitor {
+            monitor.finish();
+        }
+    }
+
+    fn uncovered(&self) -> Option<String> {
+        self.monitor.as_ref()?.uncovered()
+    }
+
+    fn held_read_only(&self) -> HeldReadOnly {
+        self.monitor.as_ref().map(Monitor::held).unwrap_or_default()
     }
 }

@@ -4,6 +4,7 @@ mod bwrap;
 mod cgroup;
 mod confined;
 mod layout;
+mod monitor;
 mod mountless;
 mod native;
 mod rules;
@@ -11,6 +12,7 @@ mod scratch;
 mod script;
 mod seccomp;
 mod supervisor;
+mod upkeep;
 
 use crate::{
     Backend, Error, ErrorKind, Explanation, Host, Network, Note, Policy, Report, Result,
@@ -21,6 +23,7 @@ use crate::{
 };
 use cgroup::Cgroups;
 use confined::Confined;
+use monitor::Monitor;
 use rustix::fs::{Mode, OFlags, openat};
 use scratch::ScratchFolder;
 use std::{
@@ -30,6 +33,7 @@ use std::{
     process::Command,
 };
 use supervisor::Supervisor;
+use upkeep::{LateLinks, Mounts, Upkeep};
 
 pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
     let works = |&backend: &Backend| start_with(backend, &bare(policy), host).is_ok();
@@ -50,7 +54,13 @@ pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Expla
         },
         proc: false,
     };
-    Plan::new(policy, host, given)?.explain(policy, path, mounts)
+    let plan = Plan::new(policy, host, given)?;
+    if mounts {
+        plan.refuse_planted_links()?;
+    } else {
+        mountless::check_plan(policy, &plan)?;
+    }
+    plan.explain(policy, path, mounts)
 }
 
 /// A policy that grants nothing, with which only the host can keep a backend from starting.
@@ -146,6 +156,7 @@ struct Setup<'a> {
     landlock_abi: u32,
     report: Report,
     running: Confined,
+    late_links: LateLinks,
 }
 
 fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started> {
@@ -164,6 +175,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         cgroups,
         scratch,
         root: None,
+        monitor: None,
         has_network: backend != Backend::Landlock || policy.network == Network::Host,
     };
     let native = backend == Backend::Native;
@@ -197,6 +209,9 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         (settings, given.settings) = (None, Settings::Masked);
         plan = Plan::new(policy, host, given)?;
     }
+    if backend != Backend::Landlock {
+        plan.refuse_planted_links()?;
+    }
     for folder in &plan.missing_folders {
         DirBuilder::new()
             .recursive(true)
@@ -211,6 +226,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         landlock_abi,
         report: Report::new(backend, policy.network, policy.limits),
         running,
+        late_links: LateLinks::default(),
     };
     let (named, hints) = (
         setup.plan.workspace.clone(),
@@ -226,8 +242,28 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
         mut plan,
         mut report,
         mut running,
+        late_links,
         ..
     } = setup;
+    let namespace = running.supervisor.namespace.take();
+    let upkeep = match namespace {
+        _ if backend == Backend::Landlock => None,
+        None => {
+            return Err(Error::io(
+                "open the sandbox's mount namespace",
+                std::io::ErrorKind::NotFound,
+            ));
+        }
+        Some(namespace) => {
+            let mounts = Mounts {
+                root: root.try_clone().during("copy a descriptor")?,
+                namespace,
+                program: running.supervisor.program(),
+            };
+            Some(Upkeep::start(&mut plan, &late_links, mounts)?)
+        }
+    };
+    running.monitor = Some(Monitor::start(upkeep, running.supervisor.lifeline()?)?);
     let open = |path: &Path| {
         Ok(Folder {
             fd: open_in(&root, &layout::relative(path))

@@ -11,7 +11,7 @@ use super::{
     seccomp::{self, Needs},
 };
 use crate::{
-    Error, Network, Note, Policy, Result,
+    Backend, Error, Network, Note, Policy, Result,
     files::entries,
     plan::{
         OWN_FOLDER, Plan, User,
@@ -75,7 +75,23 @@ pub(super) fn check(policy: &Policy, abi: u32) -> Result<()> {
         .map_or(Ok(()), |(_, what, instead)| Err(cannot(what, instead)))
 }
 
+/// Landlock cannot take a right away beneath a writable folder. Only an operator who names this
+/// backend has agreed to do without the default protections.
+pub(super) fn check_plan(policy: &Policy, plan: &Plan) -> Result<()> {
+    let mut protected = plan
+        .guards()
+        .filter(|(_, entry)| matches!(entry.rule, Rule::Protected(_)));
+    match protected.next() {
+        Some((path, _)) if policy.backend == Backend::Auto => Err(cannot(
+            &format!("keep {path:?} read-only in place"),
+            "add --staged, or give --backend landlock to rely on the sweep after the run",
+        )),
+        _ => Ok(()),
+    }
+}
+
 pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
+    check_plan(setup.policy, &setup.plan)?;
     let (abi, online) = (setup.landlock_abi, setup.policy.network == Network::Host);
     let root = setup
         .running
@@ -214,7 +230,7 @@ fn allow_view(plan: &Plan, online: bool, rules: &mut Rules) -> Result<()> {
         !plan.view.shows(path)
             && path
                 .parent()
-                .is_some_and(|parent| plan.view.writes_through(parent))
+                .is_some_and(|parent| plan.view.writes_in_place(parent))
     }) {
         return Err(cannot(
             "keep a staged run from the checkout inside a --write",
@@ -228,7 +244,7 @@ fn allow_view(plan: &Plan, online: bool, rules: &mut Rules) -> Result<()> {
                     && matches!(entry.rule, Rule::Granted(_))
                     && path
                         .parent()
-                        .is_some_and(|parent| plan.view.writes_through(parent))
+                        .is_some_and(|parent| plan.view.writes_in_place(parent))
                 {
                     return Err(cannot(
                         &format!("keep {} read-only inside a writable folder", path.display()),
@@ -236,7 +252,9 @@ fn allow_view(plan: &Plan, online: bool, rules: &mut Rules) -> Result<()> {
                     ));
                 }
                 let masks = plan.view.beneath(path).filter(|(inner, mask)| {
-                    is_mask(mask) && plan.view.ground(inner).is_some_and(|(top, _)| top == path)
+                    let is_checkout = mask.rule == Rule::Workspace && !plan.view.shows(inner);
+                    (is_mask(mask) || is_checkout)
+                        && plan.view.ground(inner).is_some_and(|(top, _)| top == path)
                 });
                 let masks: Vec<_> = masks
                     .filter(|(_, mask)| entry.rule != Rule::KeptHome || mask.rule == Rule::Private)

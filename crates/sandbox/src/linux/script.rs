@@ -72,6 +72,20 @@ pub(super) enum Mode {
     Device,
 }
 
+impl Mode {
+    /// As `mount_setattr` takes it.
+    pub(super) fn attributes(self) -> u64 {
+        const READ_ONLY: u64 = 1;
+        const NO_SUID: u64 = 2;
+        const NO_DEVICES: u64 = 4;
+        match self {
+            Self::ReadOnly => READ_ONLY | NO_SUID | NO_DEVICES,
+            Self::Writable => NO_SUID | NO_DEVICES,
+            Self::Device => READ_ONLY | NO_SUID,
+        }
+    }
+}
+
 /// See `wire::step`. A relative path is beneath the new root.
 pub(super) enum Step {
     Unshare(libc::c_int),
@@ -176,9 +190,6 @@ impl Step {
     }
 
     fn encode(&self, message: &mut Message) {
-        const READ_ONLY: u64 = 1;
-        const NO_SUID: u64 = 2;
-        const NO_DEVICES: u64 = 4;
         match self {
             Self::Unshare(flags) => message.number(*flags as u64),
             Self::Write(path, text) => message.string(path).string(text),
@@ -200,11 +211,10 @@ impl Step {
                 source,
                 target,
                 mode,
-            } => message.string(source).string(target).number(match mode {
-                Mode::ReadOnly => READ_ONLY | NO_SUID | NO_DEVICES,
-                Mode::Writable => NO_SUID | NO_DEVICES,
-                Mode::Device => READ_ONLY | NO_SUID,
-            }),
+            } => message
+                .string(source)
+                .string(target)
+                .number(mode.attributes()),
             Self::Mount {
                 kind,
                 target,

@@ -48,6 +48,9 @@ pub(super) struct Supervisor {
     sent: Script,
     /// Holds the init where a memfd cannot be executed.
     on_disk: Option<ScratchFolder>,
+    memory: Option<File>,
+    /// The sandbox's mount namespace, once it is ready.
+    pub(super) namespace: Option<OwnedFd>,
 }
 
 struct State {
@@ -113,6 +116,8 @@ impl Supervisor {
             }),
             sent: Script::default(),
             on_disk,
+            memory: memory.ok(),
+            namespace: None,
         };
         // A wrapper opens the init by our descriptor, and moves it to its cgroup, before this comes.
         if wrapper.is_some() && read_event(&supervisor.lifeline).ok().flatten().is_none() {
@@ -123,6 +128,22 @@ impl Supervisor {
 
     pub(super) fn id(&self) -> u32 {
         self.state().process.id()
+    }
+
+    /// Where the init's program can be started from, for as long as this lives.
+    pub(super) fn program(&self) -> PathBuf {
+        match (&self.on_disk, &self.memory) {
+            (Some(folder), _) => folder.path().join("init"),
+            (None, memory) => {
+                let number = memory.as_ref().map_or(-1, AsRawFd::as_raw_fd);
+                format!("/proc/self/fd/{number}").into()
+            }
+        }
+    }
+
+    /// A socket whose shutdown has the supervisor end the sandbox.
+    pub(super) fn lifeline(&self) -> Result<UnixStream> {
+        self.lifeline.try_clone().during("copy a socket")
     }
 
     pub(super) fn note(&self) -> Option<Note> {
@@ -206,6 +227,7 @@ impl Supervisor {
         loop {
             match receive(&self.control).during("hear from the sandbox's init")? {
                 Some(([event::READY, ..], Some(root))) => return Ok((root, skipped)),
+                Some(([event::NAMESPACE, ..], mounts)) => self.namespace = mounts,
                 Some(([event::SKIPPED, index, errno, _], _)) => skipped.push(failure(index, errno)),
                 Some(([event::FAILED, place, errno, _], _)) => return Err(failure(place, errno)),
                 _ if self.timed_out() => return Err(Error::ended()),

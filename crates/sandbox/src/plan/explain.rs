@@ -68,7 +68,7 @@ impl Plan {
             .is_some_and(|(_, entry)| matches!(entry.kind, Kind::Proc | Kind::Mask));
         let resolved = resolve_through(path, |part| match self.view.source(part) {
             _ if own => Path::new("/").to_owned(),
-            Some(source) if !part.starts_with(&self.home) || policy.home.is_none() => source,
+            Some(source) if !self.view.in_kept_home(part) => source,
             _ => part.to_owned(),
         });
         let subject = Subject {
@@ -127,6 +127,9 @@ impl Plan {
             (Kind::File(_), Rule::Own) if !mounts => (access, "it is a system file".into(), None),
             _ if !mounts && !from_host => (absent, "the landlock backend denies it; $HOME and $TMPDIR name folders of the sandbox's own".into(), subject.grant()),
             (Kind::Scratch, _) if subject.kind.is_some() && path != top && !leads_in => (absent, rule, change),
+            (Kind::Host { .. }, _) if subject.kind.is_none() && self.hiding.iter().any(|hiding| path.ancestors().any(|above| hiding.hides(above))) => {
+                (Access::Hidden, "a hidden pattern covers it, so it is masked when it is created".into(), Some("leave that pattern out".into()))
+            }
             _ if access == Access::Write && self.would_guard(policy, path)? => {
                 let rule = format!("{rule}; the kernel guards only paths that exist when the sandbox starts, and this one does not");
                 (access, rule, Some("create it first, or work on a staged copy".into()))

@@ -1,9 +1,11 @@
 //! Compiles a policy into a plan. Every backend, and `explain`, reads the same one.
 
 mod caches;
+mod confirm;
 mod credentials;
 mod explain;
 mod grants;
+mod hiding;
 mod home;
 mod pattern;
 mod protect;
@@ -15,14 +17,19 @@ mod system;
 mod toolchains;
 pub(crate) mod view;
 
-use crate::{Host, Note, Policy, Result, files::Resolved, hints::Hints};
+use crate::{
+    Host, Note, Policy, Result,
+    files::{Resolved, resolve_through},
+    hints::Hints,
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::OsString,
     path::{Path, PathBuf},
 };
-use view::{Kind, Rule, View};
+use view::{Entry, Kind, Rule, View};
 
+pub(crate) use hiding::Hiding;
 pub(crate) use root_only::{Settings, proc_covers};
 pub(crate) use system::{HOSTNAME, User};
 
@@ -51,8 +58,10 @@ pub(crate) struct Plan {
     pub(crate) home: PathBuf,
     /// Host folders to make, for the operator alone, before the sandbox starts.
     pub(crate) missing_folders: BTreeSet<PathBuf>,
-    /// A link on the way to a path that the policy guards by name.
-    pub(crate) guarded_link: Option<PathBuf>,
+    /// What to keep hidden while the sandbox runs.
+    pub(crate) hiding: Option<Hiding>,
+    /// Each path that is to be hidden or protected, as it was named.
+    wanted: Vec<(PathBuf, Rule)>,
     /// Settings files that the view replaces, though they hold no credential.
     pub(crate) harmless: Vec<PathBuf>,
     /// What no sandbox may see.
@@ -84,6 +93,7 @@ impl Plan {
         plan.add_grants(policy, grants)?;
         plan.mask_private(policy, host)?;
         plan.guard_workspace(policy, host)?;
+        plan.guard_kept_home()?;
         if !given.sockets_scoped {
             plan.mask_host_sockets();
         }
@@ -92,7 +102,34 @@ impl Plan {
             plan.make_room_in_image()?;
         }
         plan.pin_parents();
+        plan.confirm_guards()?;
+        plan.hiding = plan.find_hiding(policy)?;
         Ok(plan)
+    }
+
+    /// The entries that hide or protect something of the host's, each by a mount of its own.
+    pub(crate) fn guards(&self) -> impl Iterator<Item = (&Path, &Entry)> {
+        self.view.iter().filter(|(path, entry)| {
+            matches!(
+                entry.rule,
+                Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
+            ) && self.view.covered(path).is_some()
+        })
+    }
+
+    /// Whether a path's folder is the host's own, in which the operator may be at work.
+    pub(crate) fn is_live(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|folder| self.view.shows(folder))
+    }
+
+    /// Resolves a path as the host would, with the sandbox's tree in the workspace's place. The
+    /// sandbox's home has no say: a kept one holds whatever an earlier run left there.
+    fn resolve(&self, path: &Path) -> Resolved {
+        resolve_through(path, |part| {
+            let in_workspace = self.workspace.iter().any(|top| part.starts_with(top));
+            let source = in_workspace.then(|| self.view.source(part)).flatten();
+            source.unwrap_or_else(|| part.to_owned())
+        })
     }
 
     /// What it takes to tell the operator which flag a command missed.
@@ -167,7 +204,10 @@ impl Plan {
         // An entry is a mount point, which is as good as a pin.
         let view = &self.view;
         self.pins.retain(|path, _| {
-            view.writes_through(path) && view.governing(path).is_some_and(|(top, _)| top != path)
+            // In a kept home, only the way to a mount is sure to exist.
+            (!view.in_kept_home(path) || view.beneath(path).next().is_some())
+                && view.writes_through(path)
+                && view.governing(path).is_some_and(|(top, _)| top != path)
         });
     }
 }

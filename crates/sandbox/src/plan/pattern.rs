@@ -88,6 +88,18 @@ impl Patterns {
         })
     }
 
+    /// Whether a pattern starts with this very folder, written without wildcards.
+    pub(super) fn spell_out(&self, folder: &Path) -> bool {
+        self.list.iter().any(|pattern| {
+            let mut fixed = pattern.fixed.iter();
+            folder.iter().all(|part| {
+                fixed
+                    .next()
+                    .is_some_and(|fixed| fold(fixed) == fold(&part.to_string_lossy()))
+            })
+        })
+    }
+
     /// Whether anything strictly beneath a folder could match.
     pub(super) fn reach_into(&self, folder: &Path) -> bool {
         self.list.iter().any(|pattern| {

@@ -5,10 +5,7 @@ use super::{
     pattern::Patterns,
     view::{Grant, Kind, Rule},
 };
-use crate::{
-    Error, Host, Note, Policy, Result,
-    files::{Resolved, resolve_through},
-};
+use crate::{Error, Host, Note, Policy, Result, files::Resolved};
 use std::{
     collections::{BTreeSet, VecDeque},
     ffi::OsStr,
@@ -70,9 +67,12 @@ const GENERATED_NAMES: &[&str] = &[
     ".gradle",
 ];
 
-/// The search for default protections stops going deeper after this many entries.
-const DEFAULT_SEARCH_ENTRIES: usize = 20_000;
+/// The most entries that are held against the policy's patterns.
 const MAX_ENTRIES: usize = 2_000_000;
+
+pub(super) fn is_generated_name(name: &OsStr) -> bool {
+    GENERATED_NAMES.iter().any(|generated| name == *generated)
+}
 
 pub(super) fn is_protected_name(name: &OsStr) -> bool {
     PROTECTED_NAMES
@@ -135,23 +135,20 @@ impl Plan {
         if defaults {
             guards.protect_repositories()?;
         }
+        guards.guard_hard_links();
         guards.add_stand_ins();
         Ok(())
     }
 }
 
 impl Guards<'_> {
-    /// Breadth first, so that the default search spends its allowance near the top.
     fn search(&mut self) -> Result<()> {
         let mut queue = VecDeque::from([Pending {
             defaults: self.defaults,
             ..Pending::default()
         }]);
-        let (mut seen, mut cut_short) = (0, false);
-        while let Some(mut folder) = queue.pop_front() {
-            if folder.defaults && seen > DEFAULT_SEARCH_ENTRIES {
-                (folder.defaults, cut_short) = (false, true);
-            }
+        let mut seen = 0;
+        while let Some(folder) = queue.pop_front() {
             let for_patterns = [&self.hide, &self.protect]
                 .iter()
                 .any(|patterns| patterns.reach_into(&folder.relative))
@@ -163,9 +160,12 @@ impl Guards<'_> {
             let Some(source) = self.plan.view.source(&path) else {
                 continue;
             };
-            match fs::read_dir(source).and_then(|listing| listing.collect::<io::Result<Vec<_>>>()) {
+            // By way of `.`, a folder that can be listed but not entered fails too.
+            match fs::read_dir(source.join("."))
+                .and_then(|listing| listing.collect::<io::Result<Vec<_>>>())
+            {
                 Ok(listing) => {
-                    seen += listing.len();
+                    seen += if for_patterns { listing.len() } else { 0 };
                     let mut names: Vec<_> = listing
                         .iter()
                         .map(|entry| {
@@ -224,12 +224,6 @@ impl Guards<'_> {
                 )));
             }
         }
-        if cut_short {
-            let why = format!(
-                "default protections were sought in the {DEFAULT_SEARCH_ENTRIES} entries nearest the workspace's top; name deeper ones with --protect"
-            );
-            self.plan.notes.push(Note::new("search-cut-short", why));
-        }
         Ok(())
     }
 
@@ -267,9 +261,7 @@ impl Guards<'_> {
         }
         let mut next = Pending {
             excepted: folder.excepted || !self.unprotect.matching(&relative).is_empty(),
-            defaults: folder.defaults
-                && !is_git
-                && !GENERATED_NAMES.iter().any(|generated| name == *generated),
+            defaults: folder.defaults && !is_git && !is_generated_name(name),
             protected: folder.protected,
             relative,
         };
@@ -313,8 +305,10 @@ impl Guards<'_> {
             for (text, literal) in unmatched {
                 match literal
                     .map(|relative| self.workspace.join(relative))
-                    .filter(|path| self.resolve(path).found.is_some())
-                {
+                    .filter(|path| {
+                        let target = self.resolve(path);
+                        target.found.is_some() || target.obstacle.is_some()
+                    }) {
                     Some(path) if flag == "--hide" => self.hide(&path, text),
                     Some(path) => self.protect(&path, Some(text)),
                     None => {
@@ -324,7 +318,7 @@ impl Guards<'_> {
                             continue;
                         }
                         let why = format!(
-                            "matches nothing in the workspace, so {flag} guards nothing by it; patterns start at the workspace's top"
+                            "matches nothing in the workspace yet, so {flag} guards nothing by it; patterns start at the workspace's top"
                         );
                         self.plan
                             .warnings
@@ -363,14 +357,9 @@ impl Guards<'_> {
         )))
     }
 
-    /// Resolves a path as the sandbox would see it without the guards.
+    /// Resolves a path as the host would, with the sandbox's tree in the workspace's place.
     pub(super) fn resolve(&self, path: &Path) -> Resolved {
-        resolve_through(path, |part| {
-            self.plan
-                .view
-                .source(part)
-                .unwrap_or_else(|| part.to_owned())
-        })
+        self.plan.resolve(path)
     }
 
     /// Resolves a path, and fixes the links on its way. Returns it if it exists.
@@ -379,20 +368,13 @@ impl Guards<'_> {
         self.plan
             .pins
             .extend(resolved.links.iter().map(|(link, _)| (link.clone(), false)));
-        if *rule != Rule::Protected(None) {
-            let replaceable = resolved
-                .links
-                .iter()
-                .find(|(link, _)| self.plan.view.writes_through(link));
-            self.plan.guarded_link = replaceable
-                .map(|(link, _)| link.clone())
-                .or(self.plan.guarded_link.take());
-        }
+        self.plan.wanted.push((path.to_owned(), rule.clone()));
         if resolved.found.is_some() {
             return Some(resolved);
         }
         if resolved.links.iter().any(|(link, _)| link == path)
             && self.plan.view.writes_through(&resolved.path)
+            && !self.plan.view.in_kept_home(&resolved.path)
         {
             self.plan.view.insert(path, Kind::Mask, rule.clone());
             let why = format!(
@@ -419,6 +401,9 @@ impl Guards<'_> {
             return;
         };
         let view = &mut self.plan.view;
+        if view.in_kept_home(&target.path) {
+            return;
+        }
         let in_overlay = view
             .governing(&target.path)
             .is_some_and(|(_, entry)| entry.rule == Rule::Overlay);
@@ -466,7 +451,7 @@ impl Guards<'_> {
         }
     }
 
-    fn hide(&mut self, path: &Path, pattern: String) {
+    pub(super) fn hide(&mut self, path: &Path, pattern: String) {
         let rule = Rule::Hidden(pattern);
         let Some(target) = self.fix_links(path, &rule) else {
             return;

@@ -223,6 +223,17 @@ impl View {
         self.source(path).is_some_and(|source| source == path)
     }
 
+    /// Whether a write to a path changes the host's own file there, and not a kept home or a copy.
+    pub(crate) fn writes_in_place(&self, path: &Path) -> bool {
+        self.writes_through(path) && self.shows(path)
+    }
+
+    /// Whether a path lies in the kept home, so that the host's own file there is out of sight.
+    pub(crate) fn in_kept_home(&self, path: &Path) -> bool {
+        self.governing(path)
+            .is_some_and(|(_, entry)| entry.rule == Rule::KeptHome)
+    }
+
     /// Whether a write to a path changes the host.
     pub(crate) fn writes_through(&self, path: &Path) -> bool {
         matches!(

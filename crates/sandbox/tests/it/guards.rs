@@ -55,12 +55,8 @@ fn a_hidden_path_cannot_be_read_or_uncovered() {
             .clone()
             .hide(".env")
             .hide("/keys")
-            .hide("typo");
-        if operator.is(Backend::Native) {
-            operator.policy.hide.push("config/token".into());
-        } else {
-            operator.policy.hide.push("real/token".into());
-        }
+            .hide("typo")
+            .hide("config/token");
         let sandbox = operator.start();
         sandbox.keeps_secret("chmod 700 closed .env || true; mv deep moved || true; ln .env hard || true; grep -R . . /.stockade");
         sandbox.fails("echo x > .env");
@@ -88,6 +84,36 @@ fn a_hidden_path_cannot_be_read_or_uncovered() {
 }
 
 #[test]
+fn a_guard_is_held_unless_the_host_replaces_its_file() {
+    on(MOUNTING, |operator| {
+        operator
+            .outside("mkdir .idea; touch .idea/a .idea/free .envrc AGENTS.md CLAUDE.md key plain");
+        operator.policy.hide.push("key".into());
+        operator.policy.unprotect.push(".idea/free".into());
+        let sandbox = operator.start();
+        operator.outside(
+            "echo x | tee .envrc key > t; cp t .idea/t; mv .idea/t .idea/a; mv t AGENTS.md",
+        );
+        operator.outside("mv CLAUDE.md old; touch CLAUDE.md");
+        sandbox.stop();
+        let held = sandbox.held_read_only();
+        let is_held = |path| held.contains(&operator.project.join(path));
+        assert_eq!(
+            [".idea/a", ".idea/new", ".envrc", "key"].map(is_held),
+            [true; 4]
+        );
+        assert_eq!(
+            ["AGENTS.md", "CLAUDE.md", ".idea/free", "plain"].map(is_held),
+            [false; 4]
+        );
+    });
+    on(&[Backend::Landlock], |operator| {
+        operator.outside("touch .envrc");
+        assert_eq!(operator.start().held_read_only().iter().count(), 0);
+    });
+}
+
+#[test]
 fn five_thousand_hidden_files_start() {
     on(NATIVE, |operator| {
         (0..5000).for_each(|number| {
@@ -107,7 +133,7 @@ fn five_thousand_hidden_files_start() {
 
 #[test]
 fn a_protected_link_holds_dangling_or_not() {
-    on(NATIVE, |operator| {
+    on(MOUNTING, |operator| {
         operator.outside("mkdir docs && echo kept > docs/rules && ln -s docs/rules CLAUDE.md && ln -s nowhere .mcp.json && ln -s .envrc .envrc");
         let sandbox = operator.start();
         assert_eq!(sandbox.ok("cat CLAUDE.md"), "kept");
@@ -121,12 +147,6 @@ fn a_protected_link_holds_dangling_or_not() {
         assert!(
             !operator.project.join("nowhere").exists() && has_warning(&sandbox, "dangling-link")
         );
-    });
-    on(&[Backend::Bwrap], |operator| {
-        operator.outside("touch rules && ln -s rules CLAUDE.md && ln -s nowhere .mcp.json");
-        assert!(has_warning(&operator.start(), "link-unguarded"));
-        operator.policy.protect.push("CLAUDE.md".into());
-        assert!(operator.refusal().contains("cannot mount on the link"));
     });
 }
 

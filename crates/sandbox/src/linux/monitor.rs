@@ -1,0 +1,128 @@
+//! The thread that minds a running sandbox, and stops it when it may not go on.
+
+use super::upkeep::Upkeep;
+use crate::{HeldReadOnly, Result, error::During};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use std::{
+    net::Shutdown,
+    os::{fd::AsFd, unix::net::UnixStream},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread::{self, JoinHandle},
+    time::{Duration, Instant},
+};
+
+/// The time between two rounds. A round that takes long is followed by a longer pause.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Monitor {
+    state: Arc<Mutex<State>>,
+    /// The thread ends when this socket is shut down.
+    thread: Mutex<Option<(UnixStream, JoinHandle<()>)>>,
+}
+
+struct State {
+    upkeep: Option<Upkeep>,
+    /// Shutting it down has the supervisor end the sandbox.
+    lifeline: UnixStream,
+    /// Why a hidden path stopped the sandbox.
+    uncovered: Option<String>,
+}
+
+impl State {
+    fn keep_up(&mut self, step: fn(&mut Upkeep) -> Result<(), String>) {
+        let upkeep = self.upkeep.as_mut().filter(|_| self.uncovered.is_none());
+        if let Some(Err(why)) = upkeep.map(step) {
+            let _ = self.lifeline.shutdown(Shutdown::Write);
+            self.uncovered = Some(why);
+        }
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Monitor {
+    /// Starts no thread if there is nothing to mind.
+    pub(super) fn start(upkeep: Option<Upkeep>, lifeline: UnixStream) -> Result<Self> {
+        let upkeep = upkeep.filter(|upkeep| !upkeep.is_idle());
+        let is_needed = upkeep.is_some();
+        let state = Arc::new(Mutex::new(State {
+            upkeep,
+            lifeline,
+            uncovered: None,
+        }));
+        let mut thread = None;
+        if is_needed {
+            let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
+            let state = Arc::clone(&state);
+            let spawned = thread::Builder::new()
+                .name("stockade-monitor".into())
+                .spawn(move || mind(&state, &theirs));
+            thread = Some((ours, spawned.during("start a thread")?));
+        }
+        Ok(Self {
+            state,
+            thread: Mutex::new(thread),
+        })
+    }
+
+    /// Why a hidden path stopped the sandbox. It looks first, since a command can end before the
+    /// thread has woken.
+    pub(super) fn uncovered(&self) -> Option<String> {
+        let mut state = lock(&self.state);
+        state.keep_up(Upkeep::hear);
+        state.uncovered.clone()
+    }
+
+    pub(super) fn held(&self) -> HeldReadOnly {
+        let mut state = lock(&self.state);
+        state.upkeep.as_mut().map(Upkeep::held).unwrap_or_default()
+    }
+
+    /// Ends the thread. Call it once the sandbox's processes are gone.
+    pub(super) fn finish(&self) {
+        if let Some((socket, thread)) = lock(&self.thread).take() {
+            let _ = socket.shutdown(Shutdown::Both);
+            let _ = thread.join();
+        }
+        if let Some(upkeep) = &mut lock(&self.state).upkeep {
+            upkeep.finish();
+        }
+    }
+}
+
+impl Drop for Monitor {
+    fn drop(&mut self) {
+        self.finish();
+    }
+}
+
+fn mind(state: &Mutex<State>, ended: &UnixStream) {
+    let events = lock(state).upkeep.as_ref().and_then(Upkeep::events);
+    let mut next_round = Instant::now() + SHORTEST_PAUSE;
+    loop {
+        let sources = [ended.as_fd()].into_iter();
+        let mut sources: Vec<_> = sources
+            .chain(events.as_deref().map(AsFd::as_fd))
+            .map(|source| PollFd::from_borrowed_fd(source, PollFlags::IN))
+            .collect();
+        let pause = Timespec::try_from(next_round.saturating_duration_since(Instant::now()));
+        let _ = poll(&mut sources, pause.ok().as_ref());
+        if !sources[0].revents().is_empty() {
+            return;
+        }
+        let mut state = lock(state);
+        state.keep_up(Upkeep::hear);
+        let began = Instant::now();
+        if began >= next_round {
+            state.keep_up(Upkeep::inspect);
+            let pause = (began.elapsed() * 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            next_round = Instant::now() + pause;
+        }
+        if state.uncovered.is_some() {
+            return;
+        }
+    }
+}
