@@ -352,7 +352,7 @@ fn an_agent_runs_without_mounts_on_a_project_beneath_home() {
         let steps: [Step; 2] = [shell("echo done > made"), verdict(true)];
         let mut command = project.agent(steps, "test -f made");
         command.args(["--permissions", "allow-all", "--network", "host"]);
-        command.args(["--read", "~/notes", "--backend", backend]);
+        command.args(["--read", "~/notes", "--hide", ".env", "--backend", backend]);
         command
     };
     agent("landlock").exits(0);

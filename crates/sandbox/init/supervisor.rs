@@ -8,6 +8,7 @@ use crate::{CONTROL, descendants, ownerless, remove, serve};
 
 /// The socket whose other end the owner holds for as long as it wants the sandbox. Its message:
 /// clone flags, whether to copy `/etc`, deadline, cgroups to join, cgroups to remove, trees to remove.
+/// After it, a byte ends the sandbox's processes, and the socket's end also removes the rest.
 const LIFELINE: i32 = 1;
 
 pub fn run() -> ! {
@@ -50,8 +51,10 @@ pub fn run() -> ! {
     }
     channel::send(LIFELINE, [event::ENDED, 0, 0, 0]);
 
-    // The owner may still want the cgroups' counters.
-    sys::poll([LIFELINE, owner.0], None);
+    // The owner may still want the cgroups' counters, and the mounts whose points are in the trees.
+    while sys::poll([LIFELINE, owner.0], None) == Some([true, false])
+        && sys::read(LIFELINE, &mut [0]) == Ok(1)
+    {}
     cgroups.for_each(remove::cgroup);
     trees.for_each(remove::tree);
     sys::exit(0)

@@ -83,7 +83,11 @@ impl Exposed {
             // These are shown at another path, which `explain` does not follow.
             Self::new(shown_elsewhere(policy)).refuse(key)?;
         }
-        let seen = policy.explain(host, key).map_err(|error| {
+        // Guards only take away, and a backend that refuses them in place may be given a copy.
+        let mut unguarded = policy.clone();
+        (unguarded.hide, unguarded.protect) = Default::default();
+        unguarded.default_protections = false;
+        let seen = unguarded.explain(host, key).map_err(|error| {
             ErrorKind::Exposed
                 .saying("cannot tell what the sandbox would show")
                 .caused_by(std::io::Error::other(error))

@@ -130,10 +130,11 @@ impl Engine for Confined {
     }
 
     fn stop(&self) {
-        self.supervisor.stop();
         if let Some(monitor) = &self.monitor {
+            self.supervisor.end_processes();
             monitor.finish();
         }
+        self.supervisor.stop();
     }
 
     fn uncovered(&self) -> Option<String> {

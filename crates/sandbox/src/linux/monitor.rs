@@ -4,6 +4,7 @@ use super::upkeep::Upkeep;
 use crate::{HeldReadOnly, Result, error::During};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
+    io::Write,
     net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
@@ -23,7 +24,7 @@ pub(super) struct Monitor {
 
 struct State {
     upkeep: Option<Upkeep>,
-    /// Shutting it down has the supervisor end the sandbox.
+    /// A byte on it has the supervisor end the sandbox.
     lifeline: UnixStream,
     /// Why a hidden path stopped the sandbox.
     uncovered: Option<String>,
@@ -33,7 +34,7 @@ impl State {
     fn keep_up(&mut self, step: fn(&mut Upkeep) -> Result<(), String>) {
         let upkeep = self.upkeep.as_mut().filter(|_| self.uncovered.is_none());
         if let Some(Err(why)) = upkeep.map(step) {
-            let _ = self.lifeline.shutdown(Shutdown::Write);
+            let _ = self.lifeline.write(&[0]);
             self.uncovered = Some(why);
         }
     }

@@ -56,6 +56,15 @@ pub(super) struct Supervisor {
 struct State {
     process: process::Child,
     timed_out: bool,
+    /// Whether the supervisor has said that every process is gone.
+    ended: bool,
+}
+
+impl State {
+    fn note(&mut self, kind: u64) {
+        self.timed_out |= kind == event::TIMED_OUT;
+        self.ended |= kind == event::ENDED;
+    }
 }
 
 impl Supervisor {
@@ -113,6 +122,7 @@ impl Supervisor {
             state: Mutex::new(State {
                 process,
                 timed_out: false,
+                ended: false,
             }),
             sent: Script::default(),
             on_disk,
@@ -141,7 +151,7 @@ impl Supervisor {
         }
     }
 
-    /// A socket whose shutdown has the supervisor end the sandbox.
+    /// A socket on which any byte has the supervisor end the sandbox's processes.
     pub(super) fn lifeline(&self) -> Result<UnixStream> {
         self.lifeline.try_clone().during("copy a socket")
     }
@@ -267,12 +277,27 @@ impl Supervisor {
         let mut bytes = [0; EVENT_BYTES];
         while let Ok((EVENT_BYTES, _)) = net::recv(&self.lifeline, &mut bytes, RecvFlags::DONTWAIT)
         {
-            if wire::decode_event(&bytes)[0] == event::TIMED_OUT {
-                state.timed_out = true;
-                let _ended = read_event(&self.lifeline);
-            }
+            state.note(wire::decode_event(&bytes)[0]);
+        }
+        if state.timed_out {
+            self.await_end(&mut state);
         }
         state.timed_out
+    }
+
+    /// Ends every process and returns when they are gone, but removes nothing yet.
+    pub(super) fn end_processes(&self) {
+        let _ = (&self.lifeline).write(&[0]);
+        self.await_end(&mut self.state());
+    }
+
+    fn await_end(&self, state: &mut State) {
+        while !state.ended {
+            match read_event(&self.lifeline) {
+                Ok(Some([kind, ..])) => state.note(kind),
+                _ => state.ended = true,
+            }
+        }
     }
 
     pub(super) fn stop(&self) {
