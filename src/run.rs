@@ -50,7 +50,7 @@ struct Record<'a> {
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let mut settings = Settings::new(&args.policy)?;
+    let mut settings = Settings::for_command(&args.policy)?;
     // A command asks no permission, but a policy that names an authorizer means that nothing starts without it.
     let permits = Permits::new(&mut settings)?;
     let mut wiring = Wiring::new(&settings, None)?;

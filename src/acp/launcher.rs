@@ -310,7 +310,8 @@ impl Read for Output {
                         fix.unwrap_or_default()
                     )));
                 }
-                _ => break,
+                Err(stopped) => return Err(io::Error::other(stopped)),
+                Ok(_) => break,
             }
         }
         Ok(read)

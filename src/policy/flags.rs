@@ -12,7 +12,7 @@ use stockade_egress::{CustomApi, HostRule};
 use stockade_envguard::{EnvSpec, Provider, VarName};
 use stockade_sandbox::{Backend, Network, Rootfs};
 
-use super::values::{self, Unquoted, words};
+use super::values::{self, Bound, Unquoted, words};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Policy")]
@@ -201,12 +201,12 @@ layered! {
         /// A deadline, such as 90s or 10m
         #[arg(long, help_heading = "Limits", value_name = "TIME", value_parser = values::duration)]
         timeout: Option<Duration>,
-        /// Memory and swap for the whole sandbox, such as 4G
-        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = values::size)]
-        memory: Option<u64>,
-        /// Processes and threads at once
-        #[arg(long, help_heading = "Limits", value_name = "N", value_parser = values::count)]
-        pids: Option<u64>,
+        /// Memory and swap for the whole sandbox, such as 4G, or `unlimited` [default for agents: 3/4 of the machine's]
+        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = Bound::size)]
+        memory: Option<Bound>,
+        /// Processes and threads at once, or `unlimited` [default for agents: 512 a CPU, and at least 4096]
+        #[arg(long, help_heading = "Limits", value_name = "N", value_parser = Bound::count)]
+        pids: Option<Bound>,
         /// How many CPUs' worth of time, such as 2 or 0.5
         #[arg(long, help_heading = "Limits", value_name = "N", value_parser = values::cpus)]
         cpus: Option<f64>,
@@ -216,9 +216,9 @@ layered! {
         /// Open files in each process
         #[arg(long, help_heading = "Limits", value_name = "N", value_parser = values::count)]
         open_files: Option<u64>,
-        /// Space in the temporary folders and the throwaway home together
-        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = values::size)]
-        scratch: Option<u64>,
+        /// Space in the temporary folders and the throwaway home together, or `unlimited` [default for agents: half the machine's memory]
+        #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = Bound::size)]
+        scratch: Option<Bound>,
         /// What a command may write to stdout and stderr together
         #[arg(long, help_heading = "Limits", value_name = "SIZE", value_parser = values::size)]
         output: Option<u64>,

@@ -13,13 +13,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
-use stockade_sandbox::{Backend, Host, Network, Policy, Sandbox};
+use stockade_sandbox::{Backend, DefaultLimits, Host, Network, Policy, Sandbox};
 
 pub(crate) use self::flags::Flags;
 use self::flags::{Keys, Profile};
 pub(crate) use self::report::ReportFile;
 use self::sources::Sources;
 pub(crate) use self::sources::{Named, config_file, read_config};
+use self::values::Bound;
 pub(crate) use self::values::path as path_value;
 pub(crate) use self::wiring::{Connection, Traffic, Wiring, redact_error};
 use crate::print;
@@ -45,16 +46,36 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// For agents and their checks, which get the default limits.
     pub(crate) fn new(flags: &Flags) -> Result<Self> {
+        Self::for_command(flags).map(Self::with_default_limits)
+    }
+
+    /// As [`new`](Self::new), in a workspace that an editor has chosen.
+    pub(crate) fn in_workspace(named: &Named, workspace: PathBuf, host: Host) -> Result<Self> {
+        Self::read(named, workspace, host).map(Self::with_default_limits)
+    }
+
+    /// For a command of the operator's own, which has only the limits that were asked for.
+    pub(crate) fn for_command(flags: &Flags) -> Result<Self> {
         let (named, host) = (Named::read(flags)?, Host::current()?);
         let workspace = match named.workspace(&host) {
             Some(folder) => folder,
             None => host.default_workspace()?,
         };
-        Self::in_workspace(&named, workspace, host)
+        Self::read(&named, workspace, host)
     }
 
-    pub(crate) fn in_workspace(named: &Named, workspace: PathBuf, host: Host) -> Result<Self> {
+    fn with_default_limits(mut self) -> Self {
+        let mut defaults = DefaultLimits::for_machine();
+        defaults.memory.take_if(|_| self.keys.memory.is_some());
+        defaults.pids.take_if(|_| self.keys.pids.is_some());
+        defaults.scratch.take_if(|_| self.keys.scratch.is_some());
+        self.sandbox.default_limits = defaults;
+        self
+    }
+
+    fn read(named: &Named, workspace: PathBuf, host: Host) -> Result<Self> {
         let files = &named.files;
         let Sources {
             workspace,
@@ -164,13 +185,21 @@ fn sandbox_policy(workspace: PathBuf, keys: Keys) -> Result<Policy> {
 
     let limits = &mut policy.limits;
     limits.timeout = keys.timeout.or(limits.timeout);
-    limits.memory = keys.memory.or(limits.memory);
-    limits.pids = keys.pids.or(limits.pids);
     limits.cpus = keys.cpus.or(limits.cpus);
     limits.file_size = keys.file_size.or(limits.file_size);
     limits.open_files = keys.open_files.or(limits.open_files);
-    limits.scratch = keys.scratch.or(limits.scratch);
     limits.output = keys.output.or(limits.output);
+    for (bound, limit) in [
+        (keys.memory, &mut limits.memory),
+        (keys.pids, &mut limits.pids),
+        (keys.scratch, &mut limits.scratch),
+    ] {
+        match bound {
+            Some(Bound::At(value)) => *limit = Some(value),
+            Some(Bound::Unlimited) => *limit = None,
+            None => {}
+        }
+    }
     Ok(policy)
 }
 

@@ -126,6 +126,32 @@ pub(super) fn count(text: &str) -> Result<u64> {
         .map_err(|_| "give a whole number, such as 256".into())
 }
 
+/// The value of a limit that may have a default.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Bound {
+    At(u64),
+    Unlimited,
+}
+
+impl Bound {
+    fn parse(text: &str, number: fn(&str) -> Result<u64>) -> Result<Self> {
+        if text.trim().eq_ignore_ascii_case("unlimited") {
+            return Ok(Self::Unlimited);
+        }
+        number(text)
+            .map(Self::At)
+            .map_err(|advice| advice + ", or `unlimited`")
+    }
+
+    pub(super) fn size(text: &str) -> Result<Self> {
+        Self::parse(text, size)
+    }
+
+    pub(super) fn count(text: &str) -> Result<Self> {
+        Self::parse(text, count)
+    }
+}
+
 pub(super) fn cpus(text: &str) -> Result<f64> {
     let cpus = text
         .trim()

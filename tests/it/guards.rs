@@ -105,16 +105,21 @@ fn guards_confirmed_in_explain_with_a_new_home() {
     assert!(!project.home.join("new").exists());
 }
 
-#[test]
-fn guards_confirmed_in_the_first_conversation() {
-    let project = beneath_home();
-    let script = json!(Script::new([shell(ATTACK)])).to_string();
-    let mut proxy = project
-        .stockade("acp")
-        .args(["--hide", ".env", "--protect", "LOCK", "--"])
-        .args([STOCKADE, "scripted-agent", &script])
+/// Has an agent behind this `stockade acp` run a script, in one turn.
+pub(crate) fn converse(project: &Project, mut proxy: Command, script: &str) -> Result<(), String> {
+    let script = json!(Script::new([shell(script)])).to_string();
+    let mut proxy = proxy
+        .args([
+            "--timeout",
+            "120",
+            "--",
+            STOCKADE,
+            "scripted-agent",
+            &script,
+        ])
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
+        .stderr(Stdio::null())
         .spawn()
         .unwrap();
     let editor = Client::builder()
@@ -123,10 +128,33 @@ fn guards_confirmed_in_the_first_conversation() {
     let session = editor
         .open_session(&SessionConfig::new(&project.workspace))
         .unwrap();
-    editor.prompt(&session, "go").unwrap();
+    let ended = editor.prompt(&session, "go");
     drop(editor);
     proxy.wait().unwrap();
+    ended.map(drop).map_err(|error| error.to_string())
+}
+
+#[test]
+fn guards_confirmed_in_the_first_conversation() {
+    let project = beneath_home();
+    let proxy = || {
+        let mut proxy = project.stockade("acp");
+        proxy.args(["--hide", ".env", "--protect", "LOCK"]);
+        proxy
+    };
+    converse(&project, proxy(), ATTACK).unwrap();
     assert_eq!(project.read("got").unwrap(), "ran\n");
+
+    let ended = std::thread::scope(|scope| {
+        let turn = scope.spawn(|| converse(&project, proxy(), "touch there; sleep 300"));
+        project
+            .sh("timeout 60 sh -c 'until [ -e there ]; do sleep 0.01; done'; touch t; mv t .env");
+        turn.join().unwrap()
+    });
+    assert!(
+        ended.as_ref().unwrap_err().contains("was replaced"),
+        "{ended:?}"
+    );
 }
 
 #[test]
@@ -314,21 +342,30 @@ fn guards_confirmed_a_staged_run_without_mounts_cannot_read_the_checkout() {
     assert_eq!(run(&project, flags, &script).exits(1).stdout, "beside");
 }
 
+/// The same command, started by another.
+pub(crate) fn wrapped(project: &Project, wrapper: &[&str], command: &Command) -> Command {
+    let variables = command
+        .get_envs()
+        .filter_map(|(name, value)| Some((name, value?)));
+    let mut wrapped = Command::new(wrapper[0]);
+    wrapped
+        .args(&wrapper[1..])
+        .arg(command.get_program())
+        .args(command.get_args())
+        .env_clear()
+        .envs(variables)
+        .current_dir(&project.workspace);
+    wrapped
+}
+
 /// The same command where nothing may make a user namespace. The setting is the new namespace's own.
 fn without_namespaces(project: &Project, command: &Command) -> Command {
     let deny = "echo 0 > /proc/sys/user/max_user_namespaces && exec \"$@\"";
-    let mut wrapped = Command::new("unshare");
-    wrapped
-        .args(["-Ur", "sh", "-c", deny, "sh", STOCKADE])
-        .args(command.get_args())
-        .env_clear()
-        .envs(
-            command
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        )
-        .current_dir(&project.workspace);
-    wrapped
+    wrapped(
+        project,
+        &["unshare", "-Ur", "sh", "-c", deny, "sh"],
+        command,
+    )
 }
 
 #[test]

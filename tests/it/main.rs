@@ -9,6 +9,7 @@ mod agent_preflight;
 mod agent_receipts;
 mod agent_secrets;
 mod clients;
+mod default_limits;
 mod demo;
 mod git;
 mod glue;

@@ -138,6 +138,7 @@ impl Child {
             cpu_time: Duration::from_micros(cpu),
             largest_process: peak * 1024,
             timed_out: self.timed_out || status == libc::SIGKILL && engine.timed_out(),
+            exhausted: engine.exhausted(),
             before: self.before,
             after: engine.counters(),
         });

@@ -1,6 +1,6 @@
 //! What a backend provides once it has started.
 
-use crate::{HeldReadOnly, Report, Result, hints::Hints, wire};
+use crate::{HeldReadOnly, Limit, Report, Result, hints::Hints, wire};
 use rustix::process::Resource;
 use std::{
     collections::BTreeMap,
@@ -31,6 +31,11 @@ pub(crate) trait Engine: Send + Sync {
 
     /// Why the sandbox was stopped, if a hidden path came into its sight.
     fn uncovered(&self) -> Option<String> {
+        None
+    }
+
+    /// The default limit that has ended the sandbox.
+    fn exhausted(&self) -> Option<Limit> {
         None
     }
 

@@ -73,6 +73,13 @@ impl Error {
         )
     }
 
+    pub(crate) fn exhausted(limit: crate::Limit) -> Self {
+        Self::new(
+            ErrorKind::Ended,
+            format!("the sandbox has ended, since it reached the default {limit} limit"),
+        )
+    }
+
     pub(crate) fn uncovered(why: &str) -> Self {
         Self::new(
             ErrorKind::Uncovered,

@@ -45,6 +45,8 @@ pub(crate) struct Ending {
     pub(crate) cpu_time: Duration,
     pub(crate) largest_process: u64,
     pub(crate) timed_out: bool,
+    /// The default limit that ended the sandbox.
+    pub(crate) exhausted: Option<Limit>,
     pub(crate) before: Counters,
     pub(crate) after: Counters,
 }
@@ -99,8 +101,8 @@ impl Exit {
             interrupted: false,
             code: status.code(),
             signal: status.signal(),
-            limit: first(signs(&said)),
-            measured_limit: first(signs(&|_| false)),
+            limit: ending.exhausted.or(first(signs(&said))),
+            measured_limit: ending.exhausted.or(first(signs(&|_| false))),
             elapsed: ending.elapsed,
             cpu_time: ending.cpu_time,
             throttled: after.throttled.saturating_sub(before.throttled),

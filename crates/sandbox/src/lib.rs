@@ -29,6 +29,7 @@
 mod asynchronous;
 mod child;
 mod command;
+mod default_limits;
 mod engine;
 mod error;
 mod exit;
@@ -68,6 +69,7 @@ mod platform;
 pub use asynchronous::AsyncChild;
 pub use child::Child;
 pub use command::Command;
+pub use default_limits::{DefaultLimit, DefaultLimits, Enforcer};
 pub use error::{Error, ErrorKind, Result};
 pub use exit::Exit;
 pub use explanation::{Access, Explanation};

@@ -1,6 +1,6 @@
 //! What a sandbox may see and do, as plain data.
 
-use crate::{Error, Limits, Result};
+use crate::{DefaultLimits, Error, Limits, Result};
 use serde::{Deserialize, Serialize};
 use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
 
@@ -57,6 +57,9 @@ pub struct Policy {
     pub publish: Vec<u16>,
     /// Bounds on what it may use.
     pub limits: Limits,
+    /// Bounds that keep the machine alive, where `limits` has none.
+    #[serde(skip_serializing_if = "DefaultLimits::is_empty")]
+    pub default_limits: DefaultLimits,
     /// What enforces all this.
     pub backend: Backend,
     /// Lets a command build a sandbox of its own. This weakens ours; the report says how.
@@ -89,6 +92,7 @@ impl Default for Policy {
             forward: Vec::new(),
             publish: Vec::new(),
             limits: Limits::default(),
+            default_limits: DefaultLimits::default(),
             backend: Backend::Auto,
             nested: false,
         }

@@ -1,6 +1,6 @@
 //! What was really enforced.
 
-use crate::{Backend, Limits, Network};
+use crate::{Backend, DefaultLimit, Limits, Network};
 use serde::{Deserialize, Serialize};
 use std::fmt;
 
@@ -16,8 +16,11 @@ pub struct Report {
     pub landlock_abi: Option<u32>,
     /// The network that the sandbox is on.
     pub network: Network,
-    /// The limits in force.
+    /// The limits that were asked for, all of which are in force.
     pub limits: Limits,
+    /// The default limits in force beside those.
+    #[serde(default)]
+    pub default_limits: Vec<DefaultLimit>,
     /// The digest that the image was found to have, if it was pinned.
     pub rootfs_digest: Option<String>,
     /// What is weaker than the policy suggests. Show these to the operator.
@@ -34,6 +37,7 @@ impl Report {
             landlock_abi: None,
             network,
             limits,
+            default_limits: Vec::new(),
             rootfs_digest: None,
             warnings: Vec::new(),
             notes: Vec::new(),
@@ -87,6 +91,10 @@ pub enum Layer {
     CgroupV1,
     /// Limits by cgroup v2.
     CgroupV2,
+    /// An rlimit on processes, where no cgroup holds the default limit.
+    ProcessRlimit,
+    /// The kernel kills the sandbox's processes first when the machine is out of memory.
+    OomScore,
 }
 
 impl fmt::Display for Layer {

@@ -102,6 +102,10 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Started> {
         "unconfined",
         "the `none` backend confines nothing: the command can read, change and connect to whatever you can",
     ));
+    if !policy.default_limits.is_empty() {
+        let why = "the `none` backend enforces no default limit";
+        report.notes.push(Note::new("no-default-limits", why));
+    }
     let deadline = policy
         .limits
         .timeout

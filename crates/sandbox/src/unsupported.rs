@@ -13,6 +13,10 @@ pub(crate) fn start(_: &Policy, _: &Host) -> Result<Started> {
     Err(unsupported())
 }
 
+pub(crate) fn machine_size() -> (Option<u64>, Option<u64>) {
+    (None, None)
+}
+
 pub(crate) fn explain(_: &Policy, _: &Host, _: &Path) -> Result<Explanation> {
     Err(unsupported())
 }

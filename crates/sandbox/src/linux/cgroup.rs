@@ -144,33 +144,44 @@ impl Cgroups {
         }
         Ok(())
     }
+}
 
-    pub(super) fn counters(&self) -> Counters {
-        // The kernel counts some events where the limit is, and some where the process is.
-        let most = |files: &[&str], key: &str| {
-            let texts = self.made.iter().flat_map(|folder| {
-                files
-                    .iter()
-                    .filter_map(|file| fs::read_to_string(folder.join(file)).ok())
-            });
-            texts
-                .filter_map(|text| {
-                    text.lines()
-                        .find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok())
-                })
-                .max()
-        };
-        let throttled = most(&["cpu.stat"], "throttled_usec ").map(Duration::from_micros);
-        Counters {
-            memory_kills: most(&["memory.events", "memory.oom_control"], "oom_kill ").unwrap_or(0),
-            refused_forks: most(&["pids.events"], "max ").unwrap_or(0),
-            throttled: throttled
-                .or_else(|| most(&["cpu.stat"], "throttled_time ").map(Duration::from_nanos))
-                .unwrap_or_default(),
-            peak_memory: most(&["memory.peak", "memory.max_usage_in_bytes"], ""),
-            scratch_full: false,
-        }
+/// What the kernel has counted in a sandbox's cgroups.
+pub(super) fn counters(made: &[PathBuf]) -> Counters {
+    // The kernel counts some events where the limit is, and some where the process is.
+    let most = |files: &[&str], key: &str| {
+        let texts = made.iter().flat_map(|folder| {
+            files
+                .iter()
+                .filter_map(|file| fs::read_to_string(folder.join(file)).ok())
+        });
+        texts
+            .filter_map(|text| {
+                text.lines()
+                    .find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok())
+            })
+            .max()
+    };
+    let throttled = most(&["cpu.stat"], "throttled_usec ").map(Duration::from_micros);
+    Counters {
+        memory_kills: most(&["memory.events", "memory.oom_control"], "oom_kill ").unwrap_or(0),
+        refused_forks: most(&["pids.events"], "max ").unwrap_or(0),
+        throttled: throttled
+            .or_else(|| most(&["cpu.stat"], "throttled_time ").map(Duration::from_nanos))
+            .unwrap_or_default(),
+        peak_memory: most(&["memory.peak", "memory.max_usage_in_bytes"], ""),
+        scratch_full: false,
     }
+}
+
+/// The lowest limit in these files, of this process's cgroup and those above it.
+pub(super) fn ceiling(controller: &str, files: &[&str]) -> Option<u64> {
+    let (own, _) = find(controller, process::id()).ok()?;
+    let paths = own
+        .ancestors()
+        .take_while(|folder| folder.join("cgroup.procs").exists())
+        .flat_map(|folder| files.iter().map(|file| folder.join(file)));
+    paths.filter_map(|path| super::usage::number(&path)).min()
 }
 
 impl Drop for Cgroups {

@@ -1,14 +1,14 @@
 //! A running sandbox of any confining backend.
 
 use super::{
-    cgroup::Cgroups,
+    cgroup::{self, Cgroups},
     monitor::Monitor,
     scratch::ScratchFolder,
     script::Message,
     supervisor::{Supervisor, receive},
 };
 use crate::{
-    Error, HeldReadOnly, Result,
+    Error, HeldReadOnly, Limit, Result,
     engine::{Counters, Engine, Request},
     error::During,
     terminal::{self, OPEN_FLAGS},
@@ -16,6 +16,7 @@ use crate::{
 };
 use rustix::{
     fs::{Mode, fstatvfs, openat},
+    process::Resource,
     pty,
 };
 use std::{
@@ -36,12 +37,16 @@ pub(super) struct Confined {
     pub(super) root: Option<OwnedFd>,
     /// Whether commands can make IP sockets.
     pub(super) has_network: bool,
+    /// The rlimit on processes, where no cgroup bounds them.
+    pub(super) process_rlimit: Option<u64>,
 }
 
 impl Engine for Confined {
     fn spawn(&self, request: &Request, streams: [OwnedFd; 3]) -> Result<UnixStream> {
         if let Some(why) = self.uncovered() {
             return Err(Error::uncovered(&why));
+        } else if let Some(limit) = self.exhausted() {
+            return Err(Error::exhausted(limit));
         }
         let (mut ours, theirs) = UnixStream::pair().during("make a socket pair")?;
         self.supervisor.request(
@@ -55,12 +60,14 @@ impl Engine for Confined {
         )?;
         drop((theirs, streams));
 
+        let processes = self.process_rlimit.map(|count| (Resource::Nproc, count));
+        let rlimits: Vec<_> = request.rlimits.iter().copied().chain(processes).collect();
         let mut message = Message::new();
         message
             .timeout(request.timeout)
             .number(request.terminal.map_or(0, |stream| stream as u64 + 1))
-            .number(request.rlimits.len() as u64);
-        for &(resource, value) in &request.rlimits {
+            .number(rlimits.len() as u64);
+        for (resource, value) in rlimits {
             message.number(resource as u64).number(value);
         }
         let env = request
@@ -121,7 +128,7 @@ impl Engine for Confined {
         let space = self.root.as_ref().and_then(|root| fstatvfs(root).ok());
         Counters {
             scratch_full: space.is_some_and(|space| space.f_bavail == 0 || space.f_favail == 0),
-            ..self.cgroups.counters()
+            ..cgroup::counters(&self.cgroups.made)
         }
     }
 
@@ -139,6 +146,10 @@ impl Engine for Confined {
 
     fn uncovered(&self) -> Option<String> {
         self.monitor.as_ref()?.uncovered()
+    }
+
+    fn exhausted(&self) -> Option<Limit> {
+        self.monitor.as_ref()?.exhausted()
     }
 
     fn held_read_only(&self) -> HeldReadOnly {

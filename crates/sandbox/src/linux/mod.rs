@@ -3,6 +3,7 @@
 mod bwrap;
 mod cgroup;
 mod confined;
+mod gauge;
 mod layout;
 mod monitor;
 mod mountless;
@@ -13,9 +14,11 @@ mod script;
 mod seccomp;
 mod supervisor;
 mod upkeep;
+mod usage;
 
 use crate::{
-    Backend, Error, ErrorKind, Explanation, Host, Network, Note, Policy, Report, Result,
+    Backend, Error, ErrorKind, Explanation, Host, Layer, Limits, Network, Note, Policy, Report,
+    Result,
     engine::{Folder, Started, Workspace},
     error::During,
     plan::{Given, Plan, Settings, proc_covers},
@@ -23,6 +26,7 @@ use crate::{
 };
 use cgroup::Cgroups;
 use confined::Confined;
+use gauge::{Gauge, ScratchSpace};
 use monitor::Monitor;
 use rustix::fs::{Mode, OFlags, openat};
 use scratch::ScratchFolder;
@@ -34,6 +38,8 @@ use std::{
 };
 use supervisor::Supervisor;
 use upkeep::{LateLinks, Mounts, Upkeep};
+
+pub(crate) use usage::machine_size;
 
 pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
     let works = |&backend: &Backend| start_with(backend, &bare(policy), host).is_ok();
@@ -169,13 +175,25 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
     let scratch = (backend != Backend::Native)
         .then(|| ScratchFolder::new(policy, host))
         .transpose()?;
-    let (supervisor, cgroups) = supervise(policy, host, own_processes)?;
+    let defaults = policy.default_limits.beside(&policy.limits);
+    let with_defaults = Limits {
+        memory: policy.limits.memory.or(defaults.memory),
+        pids: policy.limits.pids.or(defaults.pids),
+        ..policy.limits
+    };
+    let supervise = |limits| supervise(policy, limits, host, own_processes);
+    let ((supervisor, cgroups), defaults_in_cgroup) = match supervise(&with_defaults) {
+        Err(_) if with_defaults != policy.limits => (supervise(&policy.limits)?, false),
+        supervised => (supervised?, true),
+    };
+    let dies_first = defaults.memory.is_some() && gauge::offer_to_oom_killer(supervisor.id());
     let mut running = Confined {
         supervisor,
         cgroups,
         scratch,
         root: None,
         monitor: None,
+        process_rlimit: None,
         has_network: backend != Backend::Landlock || policy.network == Network::Host,
     };
     let native = backend == Backend::Native;
@@ -263,7 +281,33 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
             Some(Upkeep::start(&mut plan, &late_links, mounts)?)
         }
     };
-    running.monitor = Some(Monitor::start(upkeep, running.supervisor.lifeline()?)?);
+    let mut gauge = None;
+    if !defaults.is_empty() {
+        let folder = running.scratch.as_ref().map(|it| it.path().to_owned());
+        let file_system = match &folder {
+            Some(folder) => std::fs::File::open(folder).map(OwnedFd::from),
+            None => root.try_clone(),
+        };
+        let scratch = ScratchSpace {
+            file_system: file_system.during("open the sandbox's scratch space")?,
+            folder,
+        };
+        let gauge = gauge.insert(Gauge::new(
+            defaults,
+            defaults_in_cgroup,
+            &running.cgroups,
+            running.supervisor.id(),
+            scratch,
+            &mut report,
+        ));
+        running.process_rlimit = gauge.process_rlimit(&mut report);
+    }
+    report.layers.extend(dies_first.then_some(Layer::OomScore));
+    running.monitor = Some(Monitor::start(
+        upkeep,
+        gauge,
+        running.supervisor.lifeline()?,
+    )?);
     let open = |path: &Path| {
         Ok(Folder {
             fd: open_in(&root, &layout::relative(path))
@@ -295,8 +339,13 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Started>
 }
 
 /// Starts a supervisor that can put the sandbox in cgroups: our own, else a systemd user scope's.
-fn supervise(policy: &Policy, host: &Host, own_processes: u64) -> Result<(Supervisor, Cgroups)> {
-    let create = |pid| Cgroups::create(&policy.limits, pid, own_processes, policy.nested);
+fn supervise(
+    policy: &Policy,
+    limits: &Limits,
+    host: &Host,
+    own_processes: u64,
+) -> Result<(Supervisor, Cgroups)> {
+    let create = |pid| Cgroups::create(limits, pid, own_processes, policy.nested);
     let refusal = match create(std::process::id()) {
         Ok(cgroups) => return Ok((Supervisor::launch(policy, host, None)?, cgroups)),
         Err(refusal) => refusal,

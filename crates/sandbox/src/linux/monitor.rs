@@ -1,7 +1,7 @@
 //! The thread that minds a running sandbox, and stops it when it may not go on.
 
-use super::upkeep::Upkeep;
-use crate::{HeldReadOnly, Result, error::During};
+use super::{gauge::Gauge, upkeep::Upkeep};
+use crate::{HeldReadOnly, Limit, Result, error::During};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
     io::Write,
@@ -24,13 +24,24 @@ pub(super) struct Monitor {
 
 struct State {
     upkeep: Option<Upkeep>,
+    gauge: Option<Gauge>,
     /// A byte on it has the supervisor end the sandbox.
     lifeline: UnixStream,
     /// Why a hidden path stopped the sandbox.
     uncovered: Option<String>,
+    /// The default limit that stopped it.
+    exhausted: Option<Limit>,
 }
 
 impl State {
+    fn measure(&mut self) {
+        let gauge = self.gauge.as_ref().filter(|_| self.exhausted.is_none());
+        if let Some(limit) = gauge.and_then(Gauge::reached) {
+            let _ = self.lifeline.write(&[0]);
+            self.exhausted = Some(limit);
+        }
+    }
+
     fn keep_up(&mut self, step: fn(&mut Upkeep) -> Result<(), String>) {
         let upkeep = self.upkeep.as_mut().filter(|_| self.uncovered.is_none());
         if let Some(Err(why)) = upkeep.map(step) {
@@ -46,13 +57,19 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Monitor {
     /// Starts no thread if there is nothing to mind.
-    pub(super) fn start(upkeep: Option<Upkeep>, lifeline: UnixStream) -> Result<Self> {
+    pub(super) fn start(
+        upkeep: Option<Upkeep>,
+        gauge: Option<Gauge>,
+        lifeline: UnixStream,
+    ) -> Result<Self> {
         let upkeep = upkeep.filter(|upkeep| !upkeep.is_idle());
-        let is_needed = upkeep.is_some();
+        let is_needed = upkeep.is_some() || gauge.is_some();
         let state = Arc::new(Mutex::new(State {
             upkeep,
+            gauge,
             lifeline,
             uncovered: None,
+            exhausted: None,
         }));
         let mut thread = None;
         if is_needed {
@@ -77,6 +94,13 @@ impl Monitor {
         state.uncovered.clone()
     }
 
+    /// The default limit that stopped the sandbox. This too looks first.
+    pub(super) fn exhausted(&self) -> Option<Limit> {
+        let mut state = lock(&self.state);
+        state.measure();
+        state.exhausted
+    }
+
     pub(super) fn held(&self) -> HeldReadOnly {
         let mut state = lock(&self.state);
         state.upkeep.as_mut().map(Upkeep::held).unwrap_or_default()
@@ -88,7 +112,10 @@ impl Monitor {
             let _ = socket.shutdown(Shutdown::Both);
             let _ = thread.join();
         }
-        if let Some(upkeep) = &mut lock(&self.state).upkeep {
+        let mut state = lock(&self.state);
+        // The supervisor's id may now be another process's.
+        state.gauge = None;
+        if let Some(upkeep) = &mut state.upkeep {
             upkeep.finish();
         }
     }
@@ -119,10 +146,11 @@ fn mind(state: &Mutex<State>, ended: &UnixStream) {
         let began = Instant::now();
         if began >= next_round {
             state.keep_up(Upkeep::inspect);
-            let pause = (began.elapsed() * 50).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
+            state.measure();
+            let pause = (began.elapsed() * 20).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
             next_round = Instant::now() + pause;
         }
-        if state.uncovered.is_some() {
+        if state.uncovered.is_some() || state.exhausted.is_some() {
             return;
         }
     }

@@ -47,10 +47,10 @@ pub(super) fn prelude(policy: &Policy) -> Script {
         script.push(Step::Loopback);
     }
     // Empty files take memory too, so their number is bounded with the size.
-    let size = policy
-        .limits
-        .scratch
-        .map(|bytes| format!(",size={bytes},nr_inodes={}", bytes / 1024));
+    let options = |bytes: u64, per_file| format!(",size={bytes},nr_inodes={}", bytes / per_file);
+    let default = policy.default_limits.beside(&policy.limits).scratch;
+    let size = (policy.limits.scratch.map(|bytes| options(bytes, 1024)))
+        .or(default.map(|bytes| options(bytes, 4096)));
     script.push(Step::NewRoot(format!(
         "mode=0755{}",
         size.unwrap_or_default()

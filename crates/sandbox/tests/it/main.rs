@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod cgroup_v2;
+mod default_limits;
 mod filter;
 mod git;
 mod guards;
