@@ -73,6 +73,7 @@ fn files_that_nobody_wrote_are_named_and_not_read() {
     for make in [
         "truncate -s 2T big",
         "for n in $(seq 200); do truncate -s 7G big$n; done",
+        "head -c 4M /dev/urandom > big; for n in $(seq 400); do ln big big$n; done",
     ] {
         for mode in ["--staged", "--direct"] {
             let project = Project::new();
@@ -418,6 +419,10 @@ fn a_direct_run_that_loses_or_hides_something_is_inconclusive_and_names_it() {
         assert_eq!(run.reasons(), ["checkout-drifted"], "{harm}");
         is_signed_doubt(&project, &run, "checkout-drifted", named);
     }
+    checkout()
+        .direct([shell("git branch -D other"), verdict(true)], "true")
+        .arg("--backend=none")
+        .exits(3);
     let project = checkout();
     project
         .direct([verdict(true)], "git branch -D other")

@@ -12,7 +12,7 @@ use crate::tree::{Kind, Tree};
 /// How many bytes a tree may gain that nobody wrote: holes, and further names for one file.
 const MAX_UNWRITTEN: u64 = 1 << 30;
 
-/// Takes the emptiest files out of `tree` until it has gained no more than that since `earlier`.
+/// If `tree` has gained more than that since `earlier`, takes out each file that has a part in it.
 pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unreadable> {
     let files = tree.iter().filter(|(_, entry)| entry.kind == Kind::File);
     let grown: Vec<_> = files
@@ -26,7 +26,7 @@ pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unr
         return Vec::new();
     }
     let mut inodes = HashSet::new();
-    let mut unwritten = Vec::new();
+    let (mut total, mut hollow) = (0u64, Vec::new());
     for (path, entry, gain) in grown {
         // Hashing reports a file that cannot be opened.
         let Ok(file) = root.open(path) else { continue };
@@ -35,20 +35,20 @@ pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unr
             true => written(&file).unwrap_or(0),
             false => 0,
         };
-        unwritten.push((gain.min(entry.len.saturating_sub(written)), path.clone()));
-    }
-    unwritten.sort_unstable();
-    let mut total = 0u64;
-    let mut aside = Vec::new();
-    for (bytes, path) in unwritten {
-        total = total.saturating_add(bytes);
-        if total > MAX_UNWRITTEN {
-            tree.remove(&path);
-            let why = "new holes and hard links come to more than 1 GiB";
-            aside.push(Unreadable::new(&path, why));
+        let bytes = gain.min(entry.len.saturating_sub(written));
+        if bytes > 0 {
+            total = total.saturating_add(bytes);
+            hollow.push(path.clone());
         }
     }
-    aside
+    if total <= MAX_UNWRITTEN {
+        return Vec::new();
+    }
+    let set_aside = |path| {
+        tree.remove(&path);
+        Unreadable::new(&path, "new holes and hard links come to more than 1 GiB")
+    };
+    hollow.into_iter().map(set_aside).collect()
 }
 
 fn written(file: &File) -> io::Result<u64> {

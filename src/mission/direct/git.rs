@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use stockade_changes::{Snapshot, TreePath};
-use stockade_sandbox::{Output, Policy, Sandbox};
+use stockade_sandbox::{Backend, Output, Policy, Sandbox};
 
 use crate::policy::Settings;
 
@@ -97,7 +97,7 @@ impl Repositories {
     fn sandbox(&self, settings: &Settings) -> Result<Sandbox> {
         let mut policy = Policy::new(&self.workspace);
         policy.backend = settings.sandbox.backend;
-        policy.read_only = true;
+        policy.read_only = policy.backend != Backend::DangerouslyUnconfined;
         policy.caches = false;
         policy.limits.output = Some(256 << 20);
         Ok(Sandbox::start_on(&policy, &settings.host)?)
