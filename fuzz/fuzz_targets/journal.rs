@@ -53,8 +53,8 @@ libfuzzer_sys::fuzz_target!(|script: &str| {
         world.write("store/journal", journal.replacen(old, new, 1));
         let (left, kept) = (tree(root.path()), tree(store.path()));
         if let Err(error) = begin() {
-            assert_eq!(tree(store.path()), kept, "the old contents are gone");
             if error.kind() == stockade_confine::ErrorKind::Journal {
+                assert_eq!(tree(store.path()), kept, "the old contents are gone");
                 assert_eq!(tree(root.path()), left);
             }
         } else if !journal.contains(old) {

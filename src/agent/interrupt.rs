@@ -21,6 +21,7 @@ pub(crate) fn catch() -> Result<()> {
         return Ok(());
     }
     let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot catch Ctrl-C")?;
+    crate::staging::signals::hand_over(&[SIGINT, SIGTERM]);
     let listen = move || {
         for signal in &mut signals {
             if RAISED.swap(true, Ordering::SeqCst) {

@@ -141,9 +141,7 @@ impl Run {
             Some(_) => bail!(
                 "{id} is a mission with a plan; `stockade mission inspect {id}` says what comes next"
             ),
-            None => {
-                bail!("{id} was not staged by `stockade agent`, so it has no agent and no checks")
-            }
+            None => return Err(staging::has_no_agent(&stage)),
         };
         let (right, mission) = (kept.right()?, kept.store.read()?);
         let record = Record::of(&mission)?;

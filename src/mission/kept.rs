@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
-use stockade_confine::Root;
+use stockade_confine::{Lock, Root};
 use stockade_mission::{Error, Mission, Plan, RunnerLock, Source, Store, TaskState};
 use stockade_sandbox::Host;
 use stockade_verdict::Digest;
@@ -109,6 +109,7 @@ impl Kept {
                 state_folder(host)?,
                 Path::new(MISSIONS).join(&record.run.id),
             );
+            let _missions = lock_missions(host)?;
             DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)
@@ -152,7 +153,8 @@ impl Kept {
         }))
     }
 
-    /// The mission whose id starts so, else the latest with a written plan in the nearest workspace above the current folder.
+    /// The mission with this id, or this workspace's whose id starts so. Without an id, the latest with a
+    /// written plan in the nearest workspace above the current folder.
     pub(crate) fn find(host: &Host, id: Option<&str>) -> Result<Self> {
         let id = id.unwrap_or_default();
         let mut all = Self::all(host, id)?;
@@ -166,10 +168,17 @@ impl Kept {
             })?;
             return latest.require_latest(host);
         }
+        if !staging::is_whole_id(id) {
+            all = nearest(host, Self::all(host, "")?)?;
+            all.retain(|kept| kept.id.starts_with(id));
+        }
         match all.pop() {
             Some(kept) if all.is_empty() => Ok(kept),
             Some(_) => bail!("several missions start with {id:?}; give more of the id"),
-            None => bail!("there is no mission {id:?}"),
+            None if staging::is_whole_id(id) => bail!("there is no mission {id:?}"),
+            None => bail!(
+                "there is no mission {id:?} in this workspace; for that of another, give its whole id"
+            ),
         }
     }
 
@@ -211,6 +220,7 @@ impl Kept {
 
     /// This workspace's direct runs that were killed.
     pub(crate) fn abandoned(host: &Host) -> Result<Vec<String>> {
+        let _missions = lock_missions(host)?;
         let stages = staging::store(host)?.list()?;
         let left = nearest(host, Self::all(host, "")?)?
             .into_iter()
@@ -222,13 +232,31 @@ impl Kept {
         Ok(left.map(|kept| kept.id).collect())
     }
 
-    /// Removes the run of `stockade agent`, or the damaged mission, whose id starts so, and says whether
+    /// The id of this workspace's one mission that starts so.
+    pub(crate) fn complete(host: &Host, start: &str) -> Result<Option<String>> {
+        let mut all = nearest(host, Self::all(host, "")?)?;
+        all.retain(|kept| !start.is_empty() && kept.id.starts_with(start));
+        Ok(all.pop().filter(|_| all.is_empty()).map(|kept| kept.id))
+    }
+
+    /// Removes the folders of missions that were killed while they were being stored or removed.
+    pub(crate) fn remove_unfinished(host: &Host) -> Result<()> {
+        let (_missions, store) = (lock_missions(host)?, staging::store(host)?);
+        for id in ids(host, "")? {
+            let folder = Path::new(MISSIONS).join(&id);
+            let full = state_folder(host)?.join(&folder);
+            let holds = |name| full.join(name).try_exists();
+            if staging::is_whole_id(&id) && !holds(ORIGIN)? && !holds(RECEIPT)? {
+                store.remove_folder(folder)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the run of `stockade agent`, or the damaged mission, that has this id, and says whether
     /// there was one. A written plan's folder holds its receipt, and stays.
-    pub(crate) fn discard(host: &Host, start: &str) -> Result<bool> {
-        let ids = ids(host, start)?;
-        let ([id], false) = (&ids[..], start.is_empty()) else {
-            return Ok(false);
-        };
+    pub(crate) fn discard(host: &Host, id: &str) -> Result<bool> {
+        let _missions = lock_missions(host)?;
         match Self::of(host, id) {
             Ok(Some(kept)) if kept.is_single() => {
                 if kept.is_running() {
@@ -241,18 +269,20 @@ impl Kept {
                 let state = Root::open_ambient(state_folder(host)?)?.no_follow();
                 let folder = Path::new(MISSIONS).join(id);
                 let is_signed = state.exists(folder.join(RECEIPT)).unwrap_or(false);
-                state.remove_all(if is_signed {
-                    folder.join(ORIGIN)
+                if is_signed {
+                    state.remove_all(folder.join(ORIGIN))?;
                 } else {
-                    folder
-                })?;
+                    staging::store(host)?.remove_folder(folder)?;
+                }
             }
         }
         Ok(true)
     }
 
     fn is_running(&self) -> bool {
-        let right = self.store.clone().with_lock_wait(Duration::ZERO).runner();
+        // Whoever only reads the mission holds its locks for a moment too.
+        let wait = Duration::from_millis(500);
+        let right = self.store.clone().with_lock_wait(wait).runner();
         matches!(right, Err(Error::Busy(_)))
     }
 
@@ -365,8 +395,19 @@ impl Kept {
 
     /// Removes its folder.
     pub(crate) fn forget(&self) -> Result<()> {
-        self.folder.remove_file(ORIGIN)?;
-        Ok(self.state.remove_all(Path::new(MISSIONS).join(&self.id))?)
+        let store = stockade_changes::Store::open(self.state.path())?;
+        Ok(store.remove_folder(Path::new(MISSIONS).join(&self.id))?)
+    }
+}
+
+/// Keeps other processes from storing or discarding missions, or taking one for abandoned. A full disk
+/// has no room for the lock, and must not keep anyone from making room.
+fn lock_missions(host: &Host) -> Result<Option<Lock>> {
+    staging::store(host)?;
+    let state = Root::open_ambient(state_folder(host)?)?.no_follow();
+    match state.lock("missions.lock", Duration::from_secs(60)) {
+        Err(error) if error.kind() == stockade_confine::ErrorKind::StorageFull => Ok(None),
+        lock => Ok(Some(lock?)),
     }
 }
 

@@ -2,13 +2,15 @@
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
+use std::sync::atomic::Ordering;
 
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::json;
-use stockade_changes::{ApplyOptions, Digest, Error, StageInfo, Status};
+use stockade_changes::{ApplyOptions, Digest, Error, Stage, StageInfo, Status, Store};
 use stockade_sandbox::Host;
 
 use super::kept::{self, sealed};
+use super::signals;
 use crate::mission::{self, Kept};
 use crate::print;
 
@@ -64,7 +66,7 @@ pub(crate) struct Discard {
     /// The work's id, or the start of it [default: this workspace's latest]
     #[arg(value_name = "ID")]
     ids: Vec<String>,
-    /// Discard all that `stockade list` shows, and the logs of direct runs that were killed
+    /// Discard all that `stockade list` shows, and whatever killed runs left
     #[arg(long, conflicts_with = "ids")]
     all: bool,
     /// Print the result as one JSON object
@@ -104,28 +106,33 @@ impl Diff {
 
 impl Apply {
     pub(crate) fn main(self) -> Result<ExitCode> {
+        signals::defer()?;
         let host = Host::current()?;
-        let mut stage = sealed(&host, self.id.as_deref())?;
-        let (store, workspace) = (super::store(&host)?, stage.workspace().to_owned());
-        let (id, options) = (
-            stage.id().to_owned(),
-            ApplyOptions::new().allow_unpassed(self.unpassed),
-        );
-        let next = mission::next_command(&host, &id).unwrap_or_default();
-        let applied = stage.apply(self.reviewed.into_iter().fold(options, ApplyOptions::reviewed)).map_err(|error| match error {
-            Error::NotPassed(_) if !next.is_empty() => anyhow!("the mission {id} has not closed; go on with `{next}`, and apply it once `stockade mission close` has passed it"),
-            Error::NotPassed(status) => anyhow!("{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add --unpassed to take it as it is"),
-            Error::StageChanged => anyhow!("{id} is no longer the tree that was checked or reviewed; run `stockade check {id}`, then `stockade diff {id}`"),
-            Error::Conflict(_) => anyhow!("nothing was applied: {error} (`stockade diff {id} --patch`)"),
-            Error::WrongStatus { status: Status::Applied, .. } => anyhow!("{id} has been applied already"),
-            error if kept::recover(&store, &workspace) => anyhow::Error::from(error).context("nothing was applied"),
-            error => error.into(),
-        })?;
+        let store = super::store(&host)?;
+        store.check_writable()?;
+        let mut stage =
+            sealed(&host, self.id.as_deref()).map_err(|error| match error.downcast_ref() {
+                Some(Error::Stopped) => anyhow!("interrupted; nothing was applied"),
+                _ => error,
+            })?;
+        let id = stage.id().to_owned();
+        let mut options = ApplyOptions::new().allow_unpassed(self.unpassed);
+        if let Some(digest) = self.reviewed {
+            options = options.reviewed(digest);
+        }
+        let applied = match stage.apply(options) {
+            Ok(applied) => applied,
+            Err(error) => return Err(not_applied(error, &host, &store, &stage)),
+        };
+        if signals::stop_flag().load(Ordering::SeqCst) {
+            print::note("the signal came after the last change, so the apply was finished");
+        }
         print::note(format_args!(
             "applied {} to {}",
             print::count(applied.changes.len(), "change"),
             stage.workspace().display()
         ));
+        kept::show_rescued(&applied.rescued);
         super::list_withheld("withheld", &applied.withheld);
         super::list(
             "also changed since staging, which no check saw",
@@ -142,6 +149,52 @@ impl Apply {
             )?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// Words the reason why `stage` was not applied, with the next command.
+fn not_applied(error: Error, host: &Host, store: &Store, stage: &Stage) -> anyhow::Error {
+    let id = stage.id();
+    match error {
+        Error::SavedMeanwhile {
+            cause, recovery, ..
+        } => {
+            let mut text = format!("{:#}", not_applied(*cause, host, store, stage));
+            for path in &recovery.kept {
+                text += &format!(
+                    "\n  - {path:?} was being saved, so it stays as it is, and may hold part of {id}"
+                );
+            }
+            for file in &recovery.rescued {
+                text += &format!("\n  - {file}");
+            }
+            anyhow!(text)
+        }
+        Error::Stopped => anyhow!(
+            "interrupted, and rolled back: nothing was applied; `stockade apply {id}` starts again"
+        ),
+        Error::NotPassed(status) => match mission::next_command(host, id).unwrap_or_default() {
+            next if next.is_empty() => anyhow!(
+                "{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add --unpassed to take it as it is"
+            ),
+            next => anyhow!(
+                "the mission {id} has not closed; go on with `{next}`, and apply it once `stockade mission close` has passed it"
+            ),
+        },
+        Error::StageChanged => anyhow!(
+            "{id} is no longer the tree that was checked or reviewed; run `stockade check {id}`, then `stockade diff {id}`"
+        ),
+        Error::Conflict(_) => {
+            anyhow!("nothing was applied: {error} (`stockade diff {id} --patch`)")
+        }
+        Error::WrongStatus {
+            status: Status::Applied,
+            ..
+        } => anyhow!("{id} has been applied already"),
+        error if kept::recover(store, stage.workspace()) => {
+            anyhow::Error::from(error).context("nothing was applied")
+        }
+        error => error.into(),
     }
 }
 
@@ -185,33 +238,68 @@ impl Discard {
     pub(crate) fn main(self) -> Result<ExitCode> {
         let host = Host::current()?;
         let store = super::store(&host)?;
-        let ids = match (self.all, self.ids.is_empty()) {
-            (true, _) => listed(&host, false)?
-                .into_iter()
-                .map(|info| info.id)
-                .chain(Kept::abandoned(&host)?)
-                .collect(),
-            (_, true) => vec![kept::identify(&store, &host, None)?],
-            _ => self.ids,
+        store.check_writable()?;
+        let ids = if self.all {
+            let staged = listed(&host, false)?.into_iter().map(|info| info.id);
+            staged.chain(Kept::abandoned(&host)?).collect()
+        } else if self.ids.is_empty() {
+            vec![kept::identify(&store, &host, None)?]
+        } else {
+            let whole = |start: &String| match kept::complete(&store, &host, start)? {
+                Some(id) => Ok(id),
+                None => Kept::complete(&host, start)?.ok_or_else(|| kept::not_here(start)),
+            };
+            self.ids.iter().map(whole).collect::<Result<Vec<_>>>()?
         };
-        let all = store.list()?;
+        let (all, mut discarded, mut failure) = (store.list()?, Vec::new(), None);
         for id in &ids {
-            let info = all.iter().find(|info| info.id.starts_with(id));
-            if let Some(info) = info {
+            if let Some(info) = all.iter().find(|info| info.id == *id) {
                 kept::recover(&store, &info.workspace);
             }
-            match store.discard(id) {
-                Ok(()) => drop(Kept::discard(&host, info.map_or(id, |info| &info.id))?),
-                Err(Error::NoSuchStage(_)) if Kept::discard(&host, id)? => {}
-                Err(error) => return Err(error.into()),
+            // One that resists is no reason to keep the others.
+            let error = match discard(&host, &store, id) {
+                Ok(true) => {
+                    print::note(format_args!("discarded {id}"));
+                    discarded.push(id);
+                    continue;
+                }
+                // Another process came first.
+                Ok(false) if self.ids.is_empty() => continue,
+                Ok(false) => Error::NoSuchStage(format!("with the id {id:?}")).into(),
+                Err(error) => error,
+            };
+            if let Some(earlier) = failure.replace(error) {
+                print::error(format_args!("{earlier:#}"));
             }
-            print::note(format_args!("discarded {id}"));
+        }
+        if self.all {
+            store.remove_unfinished()?;
+            Kept::remove_unfinished(&host)?;
+        }
+        if let Some(error) = failure {
+            return Err(error);
         }
         if self.json {
-            print::json(&json!({"discarded": ids}))?;
+            print::json(&json!({"discarded": discarded}))?;
         }
         Ok(ExitCode::SUCCESS)
     }
+}
+
+/// Removes staged work and its run's logs, and says whether there was either.
+fn discard(host: &Host, store: &Store, id: &str) -> Result<bool> {
+    let rescued = match store.discard(id) {
+        Ok(rescued) => rescued,
+        Err(Error::NoSuchStage(_)) => return Kept::discard(host, id),
+        Err(error) => return Err(error.into()),
+    };
+    if !rescued.is_empty() {
+        print::list(
+            "written to after `stockade apply` had replaced it, so kept until you remove it",
+            rescued.iter().map(|path| path.display().to_string()),
+        );
+    }
+    Kept::discard(host, id).map(|_| true)
 }
 
 fn listed(host: &Host, everywhere: bool) -> Result<Vec<StageInfo>> {

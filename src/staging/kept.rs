@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
-use stockade_changes::{Error, Outcome, Stage, StageInfo, Status, Store};
+use stockade_changes::{Error, Outcome, Recovery, Rescued, Stage, StageInfo, Status, Store};
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
 use stockade_sandbox::Host;
@@ -33,10 +33,55 @@ pub(super) fn all(store: &Store) -> Result<Vec<StageInfo>> {
     Ok(store.list()?)
 }
 
-/// The id that was given, else that of this workspace's latest work.
+/// Whether this is a whole id. Only that reaches the work of another workspace.
+pub(crate) fn is_whole_id(text: &str) -> bool {
+    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+/// The id of this workspace's work that starts so, if there is any.
+pub(super) fn complete(store: &Store, host: &Host, start: &str) -> Result<Option<String>> {
+    if is_whole_id(start) {
+        return Ok(Some(start.to_owned()));
+    }
+    let mut all = store.list()?;
+    let here = staged_workspace(&all, host)?;
+    all.retain(|info| Some(&info.workspace) == here.as_ref());
+    let ids = all.iter().map(|info| &*info.id);
+    let ids: Vec<_> = ids
+        .filter(|id| !start.is_empty() && id.starts_with(start))
+        .collect();
+    match ids[..] {
+        [] => Ok(None),
+        [id] => Ok(Some(id.to_owned())),
+        _ => bail!(
+            "{start:?} could be any of {}; give more of it",
+            ids.join(", ")
+        ),
+    }
+}
+
+/// The error for a start of an id that none of this workspace's work has.
+pub(super) fn not_here(start: &str) -> anyhow::Error {
+    anyhow!(
+        "there is no staged work with the id {start:?} in this workspace; for that of another, give its whole id from `stockade list --all`"
+    )
+}
+
+/// Why work that no mission goes with cannot be checked or continued.
+pub(crate) fn has_no_agent(stage: &Stage) -> anyhow::Error {
+    let id = stage.id();
+    if stage.info().status == Status::Open && command_record(stage).is_none() {
+        return anyhow!(
+            "the run that staged {id} was cut short before it recorded what to run; `stockade discard {id}` removes it"
+        );
+    }
+    anyhow!("{id} was not staged by `stockade agent`, so it has no agent and no checks")
+}
+
+/// The whole of the id that was given, else that of this workspace's latest work.
 pub(super) fn identify(store: &Store, host: &Host, id: Option<&str>) -> Result<String> {
-    if let Some(id) = id {
-        return Ok(id.to_owned());
+    if let Some(start) = id {
+        return complete(store, host, start)?.ok_or_else(|| not_here(start));
     }
     match staged_workspace(&all(store)?, host)? {
         Some(workspace) => store.latest(workspace).map_err(|error| match error {
@@ -150,16 +195,37 @@ pub(super) fn recover(store: &Store, workspace: &Path) -> bool {
     let place = workspace.display();
     match &recovered {
         Ok(None) => {}
+        Ok(Some(recovery)) if recovery.finished => print::note(format_args!(
+            "a `stockade apply` to {place} was cut short after its last change, and is now finished"
+        )),
         Ok(Some(recovery)) => {
             print::warning(format_args!(
                 "a `stockade apply` to {place} was cut short, and has been rolled back; if you have committed since, see `git status`"
             ));
-            let kept: Vec<_> = recovery.kept.iter().map(|path| path.display()).collect();
-            super::list("changed since, so left as they are", &kept);
+            show_saved(recovery);
         }
+        // The lock's holder is at work, and mends the checkout itself.
+        Err(Error::Stopped) => {}
         Err(error) => print::warning(format_args!(
             "{place} may hold part of a `stockade apply`, which cannot be rolled back: {error}"
         )),
     }
     recovered.is_ok()
+}
+
+/// Says what a rollback did with the files that the operator had saved.
+fn show_saved(recovery: &Recovery) {
+    let kept: Vec<_> = recovery.kept.iter().map(|path| path.display()).collect();
+    super::list("changed since, so left as they are", &kept);
+    show_rescued(&recovery.rescued);
+}
+
+/// Lists every one, since nothing else will.
+pub(super) fn show_rescued(rescued: &[Rescued]) {
+    if !rescued.is_empty() {
+        print::list(
+            "kept until you remove it",
+            rescued.iter().map(ToString::to_string),
+        );
+    }
 }

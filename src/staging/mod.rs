@@ -3,6 +3,7 @@
 pub(crate) mod commands;
 mod kept;
 mod progress;
+pub(crate) mod signals;
 mod sweep;
 mod view;
 
@@ -18,7 +19,7 @@ use stockade_changes::{
 use stockade_envguard::{Recheck, Redactor};
 use stockade_sandbox::{Host, Sandbox};
 
-pub(crate) use self::kept::open;
+pub(crate) use self::kept::{has_no_agent, is_whole_id, open};
 pub(crate) use self::sweep::Watch;
 pub(crate) use self::view::{View, scratch};
 use crate::exit::Usage;
@@ -98,12 +99,22 @@ pub(crate) fn store(host: &Host) -> Result<Store> {
         .context("there is no folder for stockade's state; set STOCKADE_HOME")?;
     let store = Store::open(folder)
         .context("cannot use the state folder; set STOCKADE_HOME to one that you can write")?;
-    Ok(store.with_progress(progress::shown()))
+    Ok(store
+        .with_progress(progress::shown())
+        .with_stop(signals::stop_flag()))
 }
 
 /// Makes a private copy of the workspace. Where the sandbox cannot lay overlays, it holds copies instead.
 pub(crate) fn stage(settings: &Settings, options: StageOptions) -> Result<Stage> {
+    signals::after_cleanup(
+        || copy_workspace(settings, options),
+        |stage| discard(&settings.host, stage),
+    )
+}
+
+fn copy_workspace(settings: &Settings, options: StageOptions) -> Result<Stage> {
     let (store, workspace) = (store(&settings.host)?, workspace(settings)?);
+    store.check_writable()?;
     let overlays = view::overlays_work(settings)?;
     kept::recover(&store, workspace);
     sweep::report_interrupted(&store, workspace)?;
@@ -120,7 +131,8 @@ pub(crate) fn stage(settings: &Settings, options: StageOptions) -> Result<Stage>
 pub(crate) fn discard(host: &Host, stage: Stage) -> Result<()> {
     let id = stage.id().to_owned();
     drop(stage);
-    Ok(store(host)?.discard(&id)?)
+    store(host)?.discard(&id)?;
+    Ok(())
 }
 
 pub(crate) fn workspace(settings: &Settings) -> Result<&Path> {

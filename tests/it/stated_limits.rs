@@ -350,6 +350,23 @@ fn tree_depth() {
 }
 
 #[test]
+fn a_file_in_a_tree() {
+    capped(|| {
+        let project = Project::new();
+        sized(project.workspace.join("huge"), 64 * CAP);
+        let refusal = project
+            .stockade("run")
+            .args(["--staged", "true"])
+            .exits(125);
+        refusal.says("huge").says("8589934592");
+
+        project.sh("rm huge; echo four > small");
+        refused(read_tree(&project, |limits| limits.file_size = 4), "small");
+        read_tree(&project, |limits| limits.file_size = 5).unwrap();
+    });
+}
+
+#[test]
 fn a_git_pointer_file() {
     capped(|| {
         for pointer in [".git", ".git/commondir", ".git/objects/info/alternates"] {

@@ -122,6 +122,8 @@ pub enum WithheldReason {
     Special,
     /// It would replace something that stays: a withheld path, an ignored folder, or a file outside the capsule.
     Blocked,
+    /// A hidden check file takes its place in every check, so no check would see it.
+    Covered,
 }
 
 impl fmt::Display for Withheld {
@@ -133,6 +135,7 @@ impl fmt::Display for Withheld {
             WithheldReason::Unscanned => "could not be read or scanned",
             WithheldReason::Special => "not a file or a link",
             WithheldReason::Blocked => "would replace something that stays",
+            WithheldReason::Covered => "a check file takes its place, so no check would see it",
         };
         match &self.path {
             Some(path) => write!(f, "{path}: {why}"),

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use stockade_confine::ErrorKind;
+use stockade_confine::{ErrorKind, Recovery};
 
 use crate::{Status, TreePath, Unreadable};
 
@@ -38,11 +38,25 @@ pub enum Error {
     /// The operator has changed paths that `apply` would touch, or has files in its way.
     #[error("changed in the checkout since staging, or in the way: {}; undo or move that, or merge the patch by hand", some(.0))]
     Conflict(Vec<TreePath>),
+    /// `apply` failed and was rolled back, apart from paths that somebody was saving meanwhile.
+    #[error("{cause}{}", left_by(.recovery))]
+    #[non_exhaustive]
+    SavedMeanwhile {
+        /// Why it failed.
+        cause: Box<Error>,
+        /// The paths that stay as they were saved, and where their other versions are.
+        recovery: Recovery,
+    },
+    /// The flag of [`Store::with_stop`](crate::Store::with_stop) was set.
+    #[error("it was stopped before it had finished")]
+    Stopped,
     /// Some of the tree could not be read, so nothing can be said about the whole.
-    #[error("the tree could not be read in full: {}; make that readable, or have git ignore it", some(.0))]
+    #[error("the tree could not be read in full: {}; mend that, move it out of the tree, or have git ignore it and not track it", some(.0))]
     Incomplete(Vec<Unreadable>),
     /// A tree is over one of its [`Limits`](crate::Limits).
-    #[error("the tree has more than {0}; have git ignore its large folders, or raise the limit")]
+    #[error(
+        "the tree has more than {0}; move that out of the tree or, before staging, have git ignore it and not track it"
+    )]
     TooLarge(String),
     /// An option or an argument cannot be used.
     #[error("{0}")]
@@ -89,7 +103,9 @@ impl Error {
     pub fn is_refusal(&self) -> bool {
         match self {
             Self::Confine(error) => error.is_refusal(),
-            Self::Incomplete(_)
+            Self::SavedMeanwhile { cause, .. } => cause.is_refusal(),
+            Self::Stopped
+            | Self::Incomplete(_)
             | Self::Damaged(_)
             | Self::Busy(_)
             | Self::DiskFull(_)
@@ -104,6 +120,13 @@ impl Error {
             | Self::Git { .. } => true,
         }
     }
+}
+
+fn left_by(recovery: &Recovery) -> String {
+    let kept: Vec<_> = recovery.kept.iter().map(TreePath::new).collect();
+    let kept = (!kept.is_empty()).then(|| format!("; left as it was saved: {}", some(&kept)));
+    let rescued = recovery.rescued.iter().map(|file| format!("; {file}"));
+    kept.into_iter().chain(rescued).collect()
 }
 
 fn some(items: &[impl Display]) -> String {

@@ -52,6 +52,7 @@ mod store;
 mod stored;
 mod sweep;
 mod text;
+mod trash;
 mod tree;
 mod walk;
 
@@ -68,7 +69,7 @@ pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Drift, Snapshot, SnapshotOptions};
 pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwaway};
-pub use stockade_confine::Recovery;
+pub use stockade_confine::{Recovery, Rescued};
 pub use store::{StageInfo, Status, Store};
 pub use sweep::{Finding, FindingKind, Sweep, SweepOptions, SweepReport};
 pub use tree::Kind;

@@ -41,6 +41,8 @@ impl Pack {
             .truncate(false)
             .mode(0o600)
             .open(&path)
+            // Work in a read-only store can still be shown.
+            .or_else(|denied| File::open(&path).map_err(|_| denied))
             .at(&path)?;
         Ok(Self {
             end: file.metadata().at(&path)?.len().into(),
@@ -153,6 +155,7 @@ impl Pack {
         let count = reporter.counter(Phase::Reading, Some(entries.len()));
         let batches = entries.par_chunks_mut(BATCH);
         let batches = batches.map_init(Vec::new, |small, batch| {
+            reporter.check_stop()?;
             let mut unreadable = Vec::new();
             small.clear();
             for (path, entry) in batch.iter_mut() {
@@ -220,6 +223,7 @@ impl Pack {
             .collect();
         let count = reporter.counter(Phase::Copying, Some(entries.len()));
         entries.par_chunks_mut(BATCH).try_for_each(|batch| {
+            reporter.check_stop()?;
             for siblings in
                 batch.chunk_by_mut(|a, b| a.0.folders().next_back() == b.0.folders().next_back())
             {
@@ -271,11 +275,18 @@ impl Pack {
 fn create_folders(tree: &Tree, to: &Root) -> Result<()> {
     let folders = tree.iter().filter(|(_, entry)| entry.kind == Kind::Folder);
     let mut folders: Vec<_> = folders
-        .map(|(path, _)| (path.folders().count(), path))
+        .map(|(path, entry)| (path.folders().count(), path, entry.mode))
         .collect();
-    folders.sort_by_key(|(depth, _)| *depth);
+    folders.sort_by_key(|(depth, ..)| *depth);
     folders.chunk_by(|a, b| a.0 == b.0).try_for_each(|level| {
         let level = level.par_iter().with_min_len(BATCH);
-        level.try_for_each(|(_, path)| Ok(to.create_dir_all(path)?))
+        level.try_for_each(|(_, path, mode)| {
+            to.create_dir_all(path)?;
+            // A private folder that the agent moves must land as a private one.
+            if mode & 0o055 != 0o055 {
+                to.set_mode(path, to.metadata(path)?.mode & mode | 0o700)?;
+            }
+            Ok(())
+        })
     })
 }

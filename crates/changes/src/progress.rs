@@ -2,7 +2,9 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use crate::error::{Error, Result};
 
 /// What a long operation is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,17 +32,31 @@ pub struct Progress {
     pub total: Option<u64>,
 }
 
-/// The caller's callback, if there is one.
+/// The caller's callback and its flag for stopping, if it gave them.
 #[derive(Clone, Default)]
-pub(crate) struct Reporter(Option<Arc<dyn Fn(Progress) + Send + Sync>>);
+pub(crate) struct Reporter {
+    pub(crate) callback: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
+    pub(crate) stop: Option<Arc<AtomicBool>>,
+}
 
 impl Reporter {
     pub(crate) fn new(callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(callback)))
+        Self {
+            callback: Some(Arc::new(callback)),
+            stop: None,
+        }
+    }
+
+    /// Fails once the caller has asked to stop.
+    pub(crate) fn check_stop(&self) -> Result<()> {
+        match &self.stop {
+            Some(stop) if stop.load(Relaxed) => Err(Error::Stopped),
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn report(&self, phase: Phase, done: u64, total: Option<u64>) {
-        if let Some(callback) = &self.0 {
+        if let Some(callback) = &self.callback {
             callback(Progress { phase, done, total });
         }
     }

@@ -3,10 +3,12 @@
 use std::fmt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant, SystemTime};
 
 use serde::{Deserialize, Serialize};
-use stockade_confine::{Lock, Recovery, Root, Transaction};
+use stockade_confine::{ErrorKind, Lock, Recovery, Root, Transaction};
 
 use crate::error::{At, Error, Result, present};
 use crate::progress::Reporter;
@@ -83,7 +85,7 @@ pub struct StageInfo {
 
 impl Store {
     /// Opens the store at `folder`, and creates it with mode 0700 if needed. It uses the names
-    /// `stages`, `journals`, `sweeps` and `quarantine` there.
+    /// `stages`, `journals`, `sweeps`, `quarantine`, `rescued` and `trash` there.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         for name in ["stages", "journals", "sweeps", "quarantine"] {
             let path = folder.as_ref().join(name);
@@ -106,8 +108,23 @@ impl Store {
     /// Calls `callback` during every long operation on this store and its stages, from any thread.
     #[must_use]
     pub fn with_progress(mut self, callback: impl Fn(Progress) + Send + Sync + 'static) -> Self {
-        self.reporter = Reporter::new(callback);
+        self.reporter.callback = Some(Arc::new(callback));
         self
+    }
+
+    /// Once `flag` is set, as by a signal handler, staging, applying and waiting for a lock end with
+    /// [`Error::Stopped`] and leave nothing behind. An `apply` that is past its last step finishes.
+    #[must_use]
+    pub fn with_stop(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.reporter.stop = Some(flag);
+        self
+    }
+
+    /// Refuses a store in which no work can be kept, and names the folder at fault.
+    pub fn check_writable(&self) -> Result<()> {
+        [".", "stages", "journals"]
+            .iter()
+            .try_for_each(|folder| Ok(self.root.check_dir_writable(folder)?))
     }
 
     /// Sets how long to wait for a stage that another process holds. The default is 60 s.
@@ -120,17 +137,23 @@ impl Store {
     /// Makes a private copy of `workspace`, uncommitted edits included. On an error nothing is kept.
     pub fn stage(&self, workspace: impl AsRef<Path>, options: StageOptions) -> Result<Stage> {
         let workspace = self.workspace(workspace.as_ref(), options.limits)?;
+        self.check_writable()?;
         self.recover(workspace.path())?;
         self.remove_unfinished()?;
         let (id, folder, lock) = self.claim("stages")?;
-        Stage::create(self, &id, folder, lock, &workspace, options).inspect_err(|_| {
-            let _ = self.root.remove_all(format!("stages/{id}"));
+        let stage = Stage::create(self, &id, folder, lock, &workspace, options);
+        // A step that was stopped may fail in any way.
+        self.reporter.check_stop().and(stage).inspect_err(|_| {
+            let _ = self.remove_folder(format!("stages/{id}"));
         })
     }
 
     /// Opens a kept stage by its id, or by a start of it that no other has.
     pub fn get(&self, id: &str) -> Result<Stage> {
-        let (_, folder, lock) = self.hold(id)?;
+        let (id, folder, lock) = self.hold(id)?;
+        if !folder.exists(INFO)? {
+            return Err(Error::NoSuchStage(format!("with the id {id:?}")));
+        }
         Stage::load(self, folder, lock)
     }
 
@@ -149,7 +172,7 @@ impl Store {
                 .map(|found| found.map(|found| found.modified))
         };
         for id in damaged {
-            if made(&id)? >= made(&newest.id)? {
+            if made(&id)?.is_some_and(|damaged| made(&newest.id).ok().flatten() <= Some(damaged)) {
                 return Err(Error::Damaged(
                     self.root.path().join(format!("stages/{id}/{INFO}")),
                 ));
@@ -183,31 +206,48 @@ impl Store {
         Ok((all, damaged))
     }
 
-    /// Removes a stage, even a damaged one or one with folders that the agent made unreadable.
-    pub fn discard(&self, id: &str) -> Result<()> {
-        let (id, folder, _lock) = self.hold(id)?;
-        present(folder.remove_file(INFO))?;
-        Ok(self.root.remove_all(format!("stages/{id}"))?)
-    }
-
     /// Rolls back an `apply` to `workspace` that was cut short. Staging and applying do this first;
     /// call it yourself to tell the operator.
     pub fn recover(&self, workspace: impl AsRef<Path>) -> Result<Option<Recovery>> {
         let root = walk::open_root(workspace, Limits::default())?;
-        if !self.root.exists(journal_path(&root))? {
-            return Ok(None);
+        match present(self.root.open_dir(journal_path(&root)))? {
+            Some(journal) if Transaction::is_unsettled(&journal)? => {
+                Ok(self.transaction(&root)?.recovery().cloned())
+            }
+            _ => Ok(None),
         }
-        Ok(self.transaction(&root)?.recovery().cloned())
     }
 
     pub(crate) fn transaction(&self, workspace: &Root) -> Result<Transaction> {
         let path = journal_path(workspace);
+        self.root.check_dir_writable("journals")?;
         self.root.create_dir_all(&path)?;
-        Ok(Transaction::begin(
-            workspace,
-            &self.root.open_dir(path)?,
-            self.wait,
-        )?)
+        self.root.check_dir_writable(&path)?;
+        let journal = self.root.open_dir(path)?;
+        let begun = self.patiently(self.wait, |wait| {
+            Transaction::begin(workspace, &journal, wait)
+        });
+        begun.map_err(|error| match error {
+            Error::Busy(_) => Error::Busy(workspace.path().to_owned()),
+            error => error,
+        })
+    }
+
+    /// Takes a lock in short waits, so that the caller can stop in between.
+    pub(crate) fn patiently<T>(
+        &self,
+        wait: Duration,
+        take: impl Fn(Duration) -> stockade_confine::Result<T>,
+    ) -> Result<T> {
+        let start = Instant::now();
+        loop {
+            match take(wait.min(Duration::from_millis(100))) {
+                Err(error) if error.kind() == ErrorKind::Busy && start.elapsed() < wait => {
+                    self.reporter.check_stop()?;
+                }
+                taken => return Ok(taken?),
+            }
+        }
     }
 
     pub(crate) fn workspace(&self, path: &Path, limits: Limits) -> Result<Root> {
@@ -256,21 +296,7 @@ impl Store {
             .map(|lock| (folder, lock)))
     }
 
-    /// Removes what a killed staging or discarding left.
-    fn remove_unfinished(&self) -> Result<()> {
-        for id in self.ids("stages")? {
-            if !self.root.exists(format!("stages/{id}/{INFO}"))?
-                && let Some((folder, _lock)) = self.abandoned("stages", &id)?
-                && !folder.exists(INFO)?
-            {
-                // Leftovers that resist are no reason to refuse new work.
-                let _ = self.root.remove_all(format!("stages/{id}"));
-            }
-        }
-        Ok(())
-    }
-
-    fn hold(&self, start: &str) -> Result<(String, Root, Lock)> {
+    pub(crate) fn hold(&self, start: &str) -> Result<(String, Root, Lock)> {
         let mut ids = self.ids("stages")?;
         ids.retain(|id| !start.is_empty() && id.starts_with(start));
         let missing = || Error::NoSuchStage(format!("with the id {start:?}"));
@@ -281,8 +307,19 @@ impl Store {
             )));
         }
         let id = ids.pop().ok_or_else(missing)?;
-        let lock =
-            present(self.root.lock(format!("stages/{id}/lock"), self.wait))?.ok_or_else(missing)?;
+        let path = format!("stages/{id}/lock");
+        let lock = self.patiently(self.wait, |wait| {
+            let is_absent = |error: &stockade_confine::Error| error.kind() == ErrorKind::NotFound;
+            let lock = match self.root.lock_existing(&path, wait) {
+                Err(error) if is_absent(&error) => self.root.lock(&path, wait),
+                lock => lock,
+            };
+            match lock {
+                Err(error) if is_absent(&error) => Ok(None),
+                lock => lock.map(Some),
+            }
+        });
+        let lock = lock?.ok_or_else(missing)?;
         let folder = present(self.root.open_dir(format!("stages/{id}")))?.ok_or_else(missing)?;
         Ok((id, folder, lock))
     }

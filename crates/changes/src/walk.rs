@@ -139,9 +139,11 @@ impl<'a> Walker<'a> {
                 break;
             }
             if depth > self.limits.depth {
+                let start = level[0].path.as_path().iter().take(8);
+                let start = self.root.path().join(std::path::PathBuf::from_iter(start));
+                let limit = self.limits.depth;
                 return Err(Error::TooLarge(format!(
-                    "{} nested folders",
-                    self.limits.depth
+                    "{limit} nested folders, through {start:?}"
                 )));
             }
             let list = |folder: Folder| {

@@ -1,7 +1,13 @@
 //! The crate's one error type.
 
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{Access, AtFlags};
+use rustix::io::Errno;
+
+use crate::{Recovery, sys};
 
 /// The result of an operation in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,6 +44,12 @@ pub enum ErrorKind {
     Busy,
     /// A journal is damaged, or stands in the way.
     Journal,
+    /// Somebody changed the path while a transaction was under way.
+    Changed,
+    /// A process has the file open for writing.
+    InUse,
+    /// The system does not let this process write in a folder. The message names it.
+    Unwritable,
     /// Any other failure of the operating system.
     Io,
 }
@@ -46,11 +58,17 @@ pub enum ErrorKind {
 ///
 /// The message quotes the path with control characters escaped, so it is safe to print.
 #[derive(Debug, thiserror::Error)]
-#[error("cannot {operation} {path:?}: {}", fault.cause)]
+#[error("cannot {operation} {path:?}: {}{}", fault.cause, rescued(recovery.as_deref()))]
 pub struct Error {
     operation: &'static str,
     path: PathBuf,
     fault: Fault,
+    recovery: Option<Box<Recovery>>,
+}
+
+fn rescued(recovery: Option<&Recovery>) -> String {
+    let files = recovery.iter().flat_map(|recovery| &recovery.rescued);
+    files.map(|file| format!("; {file}")).collect()
 }
 
 impl Error {
@@ -71,6 +89,17 @@ impl Error {
             self.kind(),
             Escape | Protected | Hidden | ReadOnly | Symlink | SpecialFile | TooLarge
         )
+    }
+
+    /// What the rollback of a failed commit did. Once it is taken, the message no longer names the
+    /// rescued files.
+    pub fn take_recovery(&mut self) -> Option<Recovery> {
+        self.recovery.take().map(|recovery| *recovery)
+    }
+
+    pub(crate) fn rolled_back(mut self, recovery: Recovery) -> Self {
+        self.recovery = Some(Box::new(recovery));
+        self
     }
 
     /// The closest kind in the standard library. A refusal is `PermissionDenied`.
@@ -100,6 +129,7 @@ impl Fault {
             ErrorKind::InvalidPath | ErrorKind::InvalidPattern => io::ErrorKind::InvalidInput,
             ErrorKind::Busy => io::ErrorKind::TimedOut,
             ErrorKind::Journal => io::ErrorKind::InvalidData,
+            ErrorKind::Changed | ErrorKind::InUse => io::ErrorKind::ResourceBusy,
             _ => io::ErrorKind::PermissionDenied,
         };
         Self {
@@ -123,11 +153,37 @@ impl Fault {
         )
     }
 
+    /// Why no entry can be made in `folder`, which is at `path`, if that is so.
+    pub(crate) fn unwritable(folder: BorrowedFd<'_>, path: &Path) -> Option<Self> {
+        let needed = Access::WRITE_OK | Access::EXEC_OK;
+        let errno = rustix::fs::accessat(folder, ".", needed, AtFlags::EACCESS).err()?;
+        let owner = sys::stat(folder).ok()?.uid;
+        let why = match errno {
+            Errno::ROFS => "is on a read-only file system; mount that for writing".into(),
+            Errno::ACCESS if owner == rustix::process::geteuid().as_raw() => {
+                "is read-only; `chmod u+w` it".into()
+            }
+            Errno::ACCESS => format!("belongs to user {owner}; have them let you write there"),
+            _ => return None,
+        };
+        let why = format!("the folder {path:?} {why}, and try again");
+        Some(Self::new(ErrorKind::Unwritable, why))
+    }
+
+    /// Turns a bare denial into one that names the folder at fault, if that is `folder`.
+    pub(crate) fn blaming(self, folder: BorrowedFd<'_>, path: &Path) -> Self {
+        match Errno::from_io_error(&self.cause) {
+            Some(Errno::ACCESS | Errno::ROFS) => Self::unwritable(folder, path).unwrap_or(self),
+            _ => self,
+        }
+    }
+
     pub(crate) fn at(self, operation: &'static str, path: &Path) -> Error {
         Error {
             operation,
             path: path.to_owned(),
             fault: self,
+            recovery: None,
         }
     }
 }
@@ -144,8 +200,8 @@ impl From<io::Error> for Fault {
     }
 }
 
-impl From<rustix::io::Errno> for Fault {
-    fn from(errno: rustix::io::Errno) -> Self {
+impl From<Errno> for Fault {
+    fn from(errno: Errno) -> Self {
         io::Error::from(errno).into()
     }
 }

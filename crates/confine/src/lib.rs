@@ -26,6 +26,7 @@
 
 #![forbid(unsafe_code)]
 
+mod attributes;
 mod entry;
 mod error;
 mod extents;
@@ -49,7 +50,7 @@ pub use lock::Lock;
 pub use metadata::{FileKind, Metadata, Timestamp};
 pub use patterns::{DEFAULT_PROTECTED, Patterns, PatternsBuilder};
 pub use root::Root;
-pub use transaction::{Recovery, Transaction};
+pub use transaction::{Recovery, Replaced, Rescued, Transaction};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -20,6 +20,9 @@ pub(crate) const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 /// Opens for reading without waiting on a FIFO or adopting a terminal.
 pub(crate) const READ: OFlags = OFlags::RDONLY.union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
 
+/// One name in an open folder.
+pub(crate) type Name<'a> = (BorrowedFd<'a>, &'a OsStr);
+
 pub(crate) fn mode(bits: u32) -> Mode {
     Mode::from_bits_truncate(bits as fs::RawMode)
 }
@@ -57,6 +60,38 @@ pub(crate) fn stat_at(dir: impl AsFd, name: &OsStr) -> Result<Option<Metadata>> 
 
 pub(crate) fn read_link(dir: impl AsFd, name: &OsStr) -> Result<OsString> {
     fs::readlinkat(dir, name, Vec::new()).map(|target| OsString::from_vec(target.into_bytes()))
+}
+
+pub(crate) fn rename(from: Name<'_>, to: Name<'_>) -> Result<()> {
+    fs::renameat(from.0, from.1, to.0, to.1)
+}
+
+/// Renames with a flag, and says whether the file system knows it. NFS, for one, knows none.
+fn rename_with(from: Name<'_>, to: Name<'_>, flag: fs::RenameFlags) -> Result<bool> {
+    match fs::renameat_with(from.0, from.1, to.0, to.1, flag) {
+        Ok(()) => Ok(true),
+        Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => Ok(false),
+        Err(errno) => Err(errno),
+    }
+}
+
+/// Swaps two entries in one step, and says whether the file system can.
+pub(crate) fn exchange(a: Name<'_>, b: Name<'_>) -> Result<bool> {
+    rename_with(a, b, fs::RenameFlags::EXCHANGE)
+}
+
+/// Renames, or fails with `EEXIST`. Nobody else may be using the name `from`.
+pub(crate) fn rename_new(from: Name<'_>, to: Name<'_>) -> Result<()> {
+    if rename_with(from, to, fs::RenameFlags::NOREPLACE)? {
+        return Ok(());
+    }
+    match fs::linkat(from.0, from.1, to.0, to.1, AtFlags::empty()) {
+        Ok(()) => fs::unlinkat(from.0, from.1, AtFlags::empty()),
+        Err(errno @ (Errno::EXIST | Errno::XDEV)) => Err(errno),
+        // With neither the flag nor hard links, looking first is all that is left.
+        Err(_) if stat_at(to.0, to.1)?.is_some() => Err(Errno::EXIST),
+        Err(_) => rename(from, to),
+    }
 }
 
 /// The names in a folder, in byte order.
@@ -160,11 +195,11 @@ pub(crate) fn open_beneath(_: BorrowedFd<'_>, _: &Path, _: OFlags, _: bool) -> R
 }
 
 /// A name that another process cannot predict.
-pub(crate) fn temporary_name() -> OsString {
+pub(crate) fn random_name() -> String {
     use std::hash::{BuildHasher, RandomState};
-    format!(
-        ".stockade-{:016x}.tmp",
-        RandomState::new().hash_one(std::process::id())
-    )
-    .into()
+    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+}
+
+pub(crate) fn temporary_name() -> OsString {
+    format!(".stockade-{}.tmp", random_name()).into()
 }

@@ -2,21 +2,21 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
 use crate::error::{ErrorKind, Fault, Result, Step, during};
 use crate::resolve::{Last, Place};
-use crate::{FileKind, Metadata, Root, sys};
+use crate::{FileKind, Metadata, Root, attributes, sys};
 
 impl Root {
     /// Creates or replaces a file atomically: a reader sees the old content or the new.
     ///
     /// The bytes go to a temporary file that is renamed into place, so other hard links to the old
-    /// file keep the old content. The permission bits stay, without set-id, and so does the owner
-    /// where the process may set it. A link that stays inside is followed.
+    /// file keep the old content. The permission bits stay, without set-id, and so do the ACL, the
+    /// other extended attributes and, where the process may set it, the owner. A link that stays inside is followed.
     pub fn write(&self, path: impl AsRef<Path>, contents: impl AsRef<[u8]>) -> Result<()> {
         during("write", path.as_ref(), |path| {
             self.replace(path, contents.as_ref(), false)
@@ -88,6 +88,16 @@ impl Root {
         })
     }
 
+    /// Says whether the system lets this process make entries in a folder. If not, the error is
+    /// [`ErrorKind::Unwritable`], with the folder's absolute path and a remedy.
+    pub fn check_dir_writable(&self, path: impl AsRef<Path>) -> Result<()> {
+        let full: PathBuf = self.path.join(&path).components().collect();
+        during("write", &full, |full| {
+            let folder = self.subroot(path.as_ref())?;
+            Fault::unwritable(folder.fd(), full).map_or(Ok(()), Err)
+        })
+    }
+
     pub(crate) fn writable_file(&self, path: &Path) -> Step<(Place<'_>, Option<Metadata>)> {
         let place = self.locate_writable(path, Last::Follow)?;
         let old = place.metadata()?;
@@ -114,8 +124,7 @@ impl Root {
         let mut fill = || -> Step<()> {
             file.write_all(contents)?;
             if let Some(old) = &old {
-                keep_owner(&file, old);
-                fs::fchmod(&file, sys::mode(old.mode & 0o777))?;
+                attributes::inherit(&file, (folder, &place.name), old, old.mode)?;
             }
             file.sync_data()?;
             Ok(fs::renameat(folder, &temporary, folder, &place.name)?)
@@ -123,12 +132,5 @@ impl Root {
         fill().inspect_err(|_| {
             let _ = fs::unlinkat(folder, &temporary, AtFlags::empty());
         })
-    }
-}
-
-/// Only root can give a file away. For anyone else the new file is theirs, as with any editor.
-pub(crate) fn keep_owner(file: &File, old: &Metadata) {
-    if std::os::unix::fs::fchown(file, Some(old.uid), Some(old.gid)).is_err() {
-        let _ = std::os::unix::fs::fchown(file, None, Some(old.gid));
     }
 }

@@ -1,6 +1,7 @@
 //! The exact changes, in git's patch format.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
 
 use super::hunks::{self, NO_NEWLINE};
 use crate::error::{At, Result};
@@ -28,15 +29,34 @@ fn quoted(prefix: &str, path: &TreePath) -> String {
     }
 }
 
+/// Where `workspace` lies in the nearest repository, or the top if there is none.
+fn way_from_repository(workspace: &Path) -> TreePath {
+    let is_top = |folder: &&Path| {
+        let git = folder.join(".git");
+        git.is_file() || git.join("HEAD").symlink_metadata().is_ok()
+    };
+    let top = workspace.ancestors().find(is_top).unwrap_or(workspace);
+    workspace
+        .strip_prefix(top)
+        .map(TreePath::new)
+        .unwrap_or_default()
+}
+
 impl Stage {
     /// Writes a patch that `git apply` accepts, binary files and odd names included.
+    ///
+    /// As in `git diff`, its paths start at the top of the repository that the workspace lies in. Git
+    /// would skip any others in silence.
     ///
     /// It holds the agent's bytes as they are, so it belongs in a file or a pipe, never on a terminal.
     pub fn write_patch(&self, out: impl Write) -> Result<()> {
         let (candidate, tree) = self.candidate_tree()?;
         let mut out = BufWriter::new(out);
+        let way = way_from_repository(self.workspace());
         for path in candidate.changes.iter().map(|change| &change.path) {
-            match (content(&self.start, path), content(&tree, path)) {
+            let sides = (content(&self.start, path), content(&tree, path));
+            let path = &way.join(path);
+            match sides {
                 (Some(old), Some(new)) if old.kind != new.kind => {
                     self.patch_file(&mut out, path, Some(old), None)?;
                     self.patch_file(&mut out, path, None, Some(new))?;

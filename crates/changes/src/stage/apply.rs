@@ -1,17 +1,20 @@
 //! Writing the candidate's changes to the operator's checkout.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use serde::Serialize;
-use stockade_confine::{Root, Transaction};
+use stockade_confine::{ErrorKind, Metadata, Recovery, Replaced, Rescued, Root, Transaction};
 
-use super::Stage;
 use super::seal::in_bare_repository;
+use super::{REPLACED, Stage, WORK_TREE};
+use crate::digest::Hashing;
 use crate::error::{Error, Result, present};
 use crate::tree::{self, Entry, Kind, Tree, content};
-use crate::{Change, Digest, Phase, Status, TreePath, Withheld, walk};
+use crate::{Change, Digest, Phase, Status, TreePath, Withheld, stored, walk};
 
 /// How to [`apply`](Stage::apply). By default only a run that passed is applied.
 #[derive(Clone, Copy, Debug, Default)]
@@ -53,15 +56,58 @@ pub struct Applied {
     /// The other paths that the operator has changed since staging, and that no check saw as they are now.
     /// It is empty if the checkout could not be walked.
     pub unchecked: Vec<TreePath>,
+    /// Files that were written to in the very moment that they were replaced. Tell the operator.
+    #[serde(skip)]
+    pub rescued: Vec<Rescued>,
+}
+
+/// The modes in the agent's tree, which no digest covers and which can only narrow what lands.
+struct Modes {
+    given: Tree,
+    made: Tree,
+}
+
+impl Modes {
+    /// For a file that replaces one with the mode `old`, or none.
+    fn file(&self, path: &TreePath, old: Option<u32>, executable: bool) -> u32 {
+        let mode_in = |tree: &Tree| {
+            let file = tree.get(path).filter(|entry| entry.kind == Kind::File);
+            file.map(|entry| entry.mode & 0o777)
+        };
+        let made = mode_in(&self.made).unwrap_or(0o700);
+        let Some(old) = old else {
+            return (made | 0o400) & if executable { 0o777 } else { 0o666 };
+        };
+        let mode = match (executable, old & 0o100 != 0) {
+            (true, false) => old | 0o100 | (old & 0o044) >> 2,
+            (false, true) => old & !0o111,
+            _ => old,
+        };
+        // Whoever the agent stopped from reading the file gets no more than it left them.
+        let taken = mode_in(&self.given).unwrap_or(0) & !made;
+        [0o070, 0o007]
+            .into_iter()
+            .filter(|class| taken & class & 0o044 != 0)
+            .fold(mode, |mode, class| mode & (made | !class))
+    }
+
+    fn folder(&self, path: &TreePath) -> u32 {
+        self.made.get(path).map_or(0o700, |entry| entry.mode)
+    }
 }
 
 impl Stage {
     /// Writes the candidate's changes to the work tree of the checkout, all or nothing. It touches
     /// neither git's index nor its refs, and is the only call on a stage that changes the checkout.
     ///
+    /// The operator may go on working. A file that they save before its turn makes the whole a
+    /// conflict, and one that they save after it stays as they saved it. A file that a process has open
+    /// for writing is not replaced.
+    ///
     /// The refusals are [`Error::NotPassed`], [`Error::StageChanged`] and [`Error::Conflict`].
     pub fn apply(&mut self, options: ApplyOptions) -> Result<Applied> {
         self.require("apply it again", |status| status != Status::Applied)?;
+        self.folder.check_dir_writable(".")?;
         let checkout = self.checkout()?;
         let mut transaction = self.store.transaction(&checkout)?;
         let (candidate, tree) = self.candidate_tree()?;
@@ -71,7 +117,11 @@ impl Stage {
         let reviewed = options
             .reviewed
             .is_none_or(|digest| digest == candidate.digest);
-        if !reviewed || tree::digest(&self.read_work()?.1.tree) != self.load_seal()?.work {
+        let modes = Modes {
+            given: stored::load_tree(&self.folder, WORK_TREE)?,
+            made: self.read_work()?.1.tree,
+        };
+        if !reviewed || tree::digest(&modes.made) != self.load_seal()?.work {
             return Err(Error::StageChanged);
         }
 
@@ -80,20 +130,25 @@ impl Stage {
             .iter()
             .map(|change| &change.path)
             .collect();
+        if !options.allow_unpassed && !self.covered(paths.iter().copied(), &tree)?.is_empty() {
+            return Err(Error::StageChanged);
+        }
         let pending = self.pending(&checkout, &tree, &paths)?;
+        let mut old_modes = BTreeMap::new();
         for path in &pending {
-            self.queue(&mut transaction, &checkout, &tree, path)?;
+            self.store.reporter.check_stop()?;
+            let live = present(checkout.symlink_metadata(path))?;
+            old_modes.extend(live.map(|found| (path, found.mode)));
+            self.queue(&mut transaction, &checkout, &tree, &modes, path, live)?;
         }
         // Queueing takes time, in which the operator may have saved a file.
-        if self.pending(&checkout, &tree, &paths)? != pending {
-            return Err(Error::Conflict(pending));
+        let again = self.pending(&checkout, &tree, &paths)?;
+        if again != pending {
+            let [before, after] = [&pending, &again].map(BTreeSet::from_iter);
+            let moved = before.symmetric_difference(&after);
+            return Err(Error::Conflict(moved.map(|it| (*it).clone()).collect()));
         }
-        transaction.commit_with(|done, total| {
-            self.store
-                .reporter
-                .report(Phase::Applying, done, Some(total));
-            Ok(())
-        })?;
+        let rescued = self.commit(transaction, &old_modes)?;
         // The checkout has changed, so an error now would mislead. Applying again finds nothing to do.
         let _ = self.set_status(Status::Applied, candidate.changes.len());
         self.info.status = Status::Applied;
@@ -105,6 +160,48 @@ impl Stage {
             digest: candidate.digest,
             changes: candidate.changes,
             withheld: candidate.withheld,
+            rescued,
+        })
+    }
+
+    /// Commits, provided that each file which leaves the checkout is the one that was staged.
+    fn commit(
+        &self,
+        transaction: Transaction,
+        old_modes: &BTreeMap<&TreePath, u32>,
+    ) -> Result<Vec<Rescued>> {
+        self.folder.create_dir_all(REPLACED)?;
+        let replaced = Replaced::new(self.folder.open_dir(REPLACED)?);
+        let (reporter, mut buffer) = (&self.store.reporter, Vec::new());
+        let is_as_staged = |path: &Path, found: &Metadata, bytes: &mut dyn Read| {
+            let (path, mut entry) = (TreePath::new(path), Entry::new(found));
+            entry.digest = Hashing::new(bytes).drain(u64::MAX, &mut buffer)?;
+            Ok(old_modes.get(&path) == Some(&found.mode)
+                && content(&self.start, &path).map(Entry::identity) == Some(entry.identity()))
+        };
+        let step = |done, total| {
+            reporter.report(Phase::Applying, done, Some(total));
+            Ok(reporter
+                .check_stop()
+                .map_err(|_| io::ErrorKind::Interrupted)?)
+        };
+        let committed = transaction.commit_checked(&replaced, is_as_staged, step);
+        committed.map_err(|mut error| {
+            let recovery = error.take_recovery();
+            let cause = match error.kind() {
+                ErrorKind::Changed => Error::Conflict(vec![TreePath::new(error.path())]),
+                _ if recovery.is_some() && error.io_kind() == io::ErrorKind::Interrupted => {
+                    Error::Stopped
+                }
+                _ => error.into(),
+            };
+            match recovery.filter(|recovery| *recovery != Recovery::default()) {
+                Some(recovery) => Error::SavedMeanwhile {
+                    cause: Box::new(cause),
+                    recovery,
+                },
+                None => cause,
+            }
         })
     }
 
@@ -126,7 +223,12 @@ impl Stage {
             let mut live =
                 present(checkout.symlink_metadata(path))?.map(|found| Entry::new(&found));
             if let Some(entry) = live.as_mut().filter(|entry| entry.has_content()) {
-                walk::hash_one(checkout, path, entry, &mut buffer)?;
+                match walk::hash_one(checkout, path, entry, &mut buffer) {
+                    // It is being saved by rename, or has outgrown what a stage can hold.
+                    Err(Error::Confine(error))
+                        if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::TooLarge) => {}
+                    hashed => hashed?,
+                }
             }
             let state = live
                 .filter(|entry| entry.kind != Kind::Folder)
@@ -166,7 +268,9 @@ impl Stage {
         transaction: &mut Transaction,
         checkout: &Root,
         tree: &Tree,
+        modes: &Modes,
         path: &TreePath,
+        live: Option<Metadata>,
     ) -> Result<()> {
         let Some(entry) = content(tree, path) else {
             for emptied in path.folders().filter(|folder| !tree.contains_key(*folder)) {
@@ -174,7 +278,9 @@ impl Stage {
             }
             return Ok(transaction.remove_file(path)?);
         };
-        let live = present(checkout.symlink_metadata(path))?;
+        for folder in path.folders().map(TreePath::from_bytes) {
+            transaction.set_new_dir_mode(&folder, modes.folder(&folder))?;
+        }
         if live.is_some_and(|found| found.is_dir()) {
             let (_, folders) = contents_of(checkout, path)?;
             folders
@@ -187,15 +293,8 @@ impl Stage {
                 transaction.symlink_unchecked(OsStr::from_bytes(&self.pack.read(entry)?), path)?
             );
         }
-        // Only the executable bit is the agent's to change.
-        let old = live
-            .filter(|found| found.is_file())
-            .map_or(0o666, |found| found.mode & 0o777);
-        let mode = match (entry.is_executable(), old & 0o100 != 0) {
-            (true, false) => old | 0o100 | (old & 0o044) >> 2,
-            (false, true) => old & !0o111,
-            _ => old,
-        };
+        let old = live.filter(Metadata::is_file).map(|it| it.mode & 0o777);
+        let mode = modes.file(path, old, entry.is_executable());
         Ok(transaction.write(path, self.pack.reader(entry)?, mode)?)
     }
 }

@@ -42,6 +42,7 @@ impl Stage {
         if add_targets(&mut options, &policy, workspace, &walked)? {
             policy = options.compile()?;
         }
+        super::check_files::refuse_protected(&options, &check_files)?;
         walked
             .unreadable
             .retain(|lost| !policy.guarded.is_hidden(&lost.path));

@@ -2,6 +2,7 @@
 
 mod apply;
 mod borrow;
+mod check_files;
 mod copy;
 mod create;
 mod scan;
@@ -37,6 +38,8 @@ const WORK_TREE: &str = "work.tree";
 const SUPPORT_TREE: &str = "support.tree";
 const CHECK_TREE: &str = "check.tree";
 const WORK: &str = "work";
+/// The very files that `apply` took out of the checkout.
+pub(crate) const REPLACED: &str = "replaced";
 
 /// A private copy of a workspace, and what became of it. Get one from a [`Store`].
 ///
@@ -193,6 +196,7 @@ impl Stage {
             changes,
             ..self.info.clone()
         };
+        self.folder.check_dir_writable(".")?;
         stored::save(&self.folder, INFO, &info)?;
         self.info = info;
         Ok(())

@@ -37,6 +37,10 @@ impl Stage {
             }
         }
 
+        for path in self.covered(&touched, &work.tree)? {
+            reasons.entry(path).or_insert(WithheldReason::Covered);
+        }
+
         let unspeakable: Reasons = touched
             .par_iter()
             .filter_map(|path| Some((path.clone(), self.scan_path(scanner, path).err()?)))

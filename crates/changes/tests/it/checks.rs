@@ -153,7 +153,11 @@ fn hidden_check_files_reach_the_checks_alone() {
         scene.top.display()
     );
     let (stage, candidate) = scene.turn(options, &script);
-    assert_eq!(changed(&candidate), ["b/mine", "tests"]);
+    assert!(candidate.changes.is_empty());
+    assert_eq!(
+        withheld(&candidate, WithheldReason::Covered),
+        ["b/mine", "tests"]
+    );
     let copy = stage.check_copy().unwrap();
     let source = copy.mounts().source.clone();
     assert_eq!(sh(&source, "cat tests/deep/a b"), "outer\ninner\n");

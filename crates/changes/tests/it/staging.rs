@@ -268,7 +268,9 @@ fn the_store_keeps_finds_reopens_and_discards() {
     for bad in ["", "..", "../journals", "lock"] {
         assert!(matches!(store.discard(bad), Err(Error::NoSuchStage(_))));
     }
-    [id, older].iter().for_each(|id| store.discard(id).unwrap());
+    [id, older]
+        .iter()
+        .for_each(|id| assert!(store.discard(id).unwrap().is_empty()));
     assert_eq!(sh(&scene.top, "ls state/stages"), "lock\n");
     assert!(matches!(
         store.stage(&scene.top, defaults()),

@@ -1,29 +1,39 @@
 //! The stored list of a commit's steps. While it exists, the commit has not happened.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use super::steps::Site;
+use super::site::Site;
+use crate::Metadata;
 use crate::error::{ErrorKind, Fault, Result};
 use crate::resolve::is_plain;
 
 pub(super) const FILE: &str = "journal";
-const HEADER: &[u8] = b"stockade-journal 1";
+/// The journal's name once the commit has happened, until what it displaced is gone.
+pub(super) const COMMITTED: &str = "committed";
+const HEADER: &[u8] = b"stockade-journal 2";
+/// Under this header, `old-NUMBER` is a link or a copy that exists before its step is taken.
+const FIRST_HEADER: &[u8] = b"stockade-journal 1";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Action {
     Remove,
+    /// Removes an empty folder that is in a new file's way.
     Prune,
+    /// Removes an empty folder after the commit.
+    Tidy,
     Folder,
     Create,
     Replace,
 }
 
 impl Action {
-    const ALL: [Self; 5] = [
+    const ALL: [Self; 6] = [
         Self::Remove,
         Self::Prune,
+        Self::Tidy,
         Self::Folder,
         Self::Create,
         Self::Replace,
@@ -33,29 +43,80 @@ impl Action {
         match self {
             Self::Remove => "remove",
             Self::Prune => "prune",
+            Self::Tidy => "tidy",
             Self::Folder => "folder",
             Self::Create => "create",
             Self::Replace => "replace",
         }
+    }
+
+    /// How often its step reports progress.
+    pub(super) fn ticks(self) -> u64 {
+        match self {
+            Self::Tidy => 0,
+            Self::Replace => 3,
+            _ => 2,
+        }
+    }
+
+    pub(super) fn moves_files(self) -> bool {
+        matches!(self, Self::Remove | Self::Create | Self::Replace)
     }
 }
 
 #[derive(Debug)]
 pub(super) struct Record {
     pub(super) action: Action,
-    /// Names the old and the new content. For `Prune`, the folder's mode.
+    /// Names the old and the new content. For a folder, its mode.
     pub(super) number: u64,
     pub(super) path: PathBuf,
+    /// The step's temporary names are siblings of this: the path, or the folder above it that becomes a file.
+    pub(super) beside: PathBuf,
+    /// What the step is meant to displace. It is not stored.
+    pub(super) seen: Option<Metadata>,
+}
+
+impl Record {
+    pub(super) fn new(action: Action, number: u64, path: &Path) -> Self {
+        Self {
+            action,
+            number,
+            path: path.to_owned(),
+            beside: path.to_owned(),
+            seen: None,
+        }
+    }
 }
 
 #[derive(Debug)]
 pub(super) struct Journal {
-    /// The name that each file has beside its target before it is renamed into place.
+    /// How each of the commit's temporary names in the tree starts.
     pub(super) temporary: OsString,
     pub(super) records: Vec<Record>,
 }
 
 impl Journal {
+    pub(super) fn new(temporary: OsString, mut records: Vec<Record>) -> Self {
+        let created = records.iter().filter(|it| it.action == Action::Create);
+        let created: BTreeSet<_> = created.map(|it| it.path.clone()).collect();
+        for record in &mut records {
+            if let Some(above) = record.path.ancestors().find(|it| created.contains(*it)) {
+                record.beside = above.to_owned();
+            }
+        }
+        Self { temporary, records }
+    }
+
+    pub(super) fn with(&self, actions: &[Action]) -> impl DoubleEndedIterator<Item = &Record> {
+        let records = self.records.iter();
+        records.filter(move |record| actions.contains(&record.action))
+    }
+
+    /// The steps that take a file out of the tree.
+    pub(super) fn displacing(&self) -> impl Iterator<Item = &Record> {
+        self.with(&[Action::Remove, Action::Replace])
+    }
+
     pub(super) fn save(&self, site: &Site) -> Result<()> {
         let mut bytes = [
             HEADER,
@@ -67,6 +128,7 @@ impl Journal {
             action,
             number,
             path,
+            ..
         } in &self.records
         {
             bytes.extend(format!("\0{}\0{number}\0", action.word()).bytes());
@@ -77,21 +139,22 @@ impl Journal {
         site.sync_store()
     }
 
-    pub(super) fn load(site: &Site) -> Result<Option<Self>> {
-        let bytes = match site.store.read(FILE) {
+    pub(super) fn load(site: &Site, file: &str) -> Result<Option<Self>> {
+        let bytes = match site.store.read(file) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             result => result?,
         };
         Self::parse(&bytes, site).map(Some).ok_or_else(|| {
             let why = "it is damaged, of a later version, or for another root; the files named \
-                       `old-*` beside it hold what was replaced: restore what you need, then remove it";
-            Fault::new(ErrorKind::Journal, why).at("recover from", &site.store.path().join(FILE))
+                       `old-*` beside it, or `.stockade-*` in the tree, hold what was replaced: \
+                       restore what you need, then remove it";
+            Fault::new(ErrorKind::Journal, why).at("recover from", &site.store.path().join(file))
         })
     }
 
     fn parse(bytes: &[u8], site: &Site) -> Option<Self> {
         let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
-        let [HEADER, root, temporary, records @ .., b"end"] = &fields[..] else {
+        let [HEADER | FIRST_HEADER, root, temporary, records @ .., b"end"] = &fields[..] else {
             return None;
         };
         let (records, []) = records.as_chunks::<3>() else {
@@ -104,17 +167,14 @@ impl Journal {
             return None;
         }
         let records = records.iter().map(|[word, number, path]| {
-            Some(Record {
-                action: Action::ALL
-                    .into_iter()
-                    .find(|action| action.word().as_bytes() == *word)?,
-                number: str::from_utf8(number).ok()?.parse().ok()?,
-                path: Some(PathBuf::from(OsStr::from_bytes(path))).filter(|path| is_plain(path))?,
-            })
+            let mut actions = Action::ALL.into_iter();
+            Some(Record::new(
+                actions.find(|action| action.word().as_bytes() == *word)?,
+                str::from_utf8(number).ok()?.parse().ok()?,
+                Some(Path::new(OsStr::from_bytes(path))).filter(|path| is_plain(path))?,
+            ))
         });
-        Some(Self {
-            temporary: OsStr::from_bytes(temporary).into(),
-            records: records.collect::<Option<_>>()?,
-        })
+        let records = records.collect::<Option<_>>()?;
+        Some(Self::new(OsStr::from_bytes(temporary).into(), records))
     }
 }

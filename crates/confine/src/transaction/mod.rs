@@ -1,26 +1,35 @@
 //! Changes to many files that happen together or not at all.
 
 mod journal;
+mod plan;
+mod replaced;
+mod site;
 mod steps;
+mod undo;
+mod writers;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use rustix::io::Errno;
-
-use self::journal::{Action, Journal, Record};
-use self::steps::Site;
+use self::journal::Journal;
+use self::plan::{Plan, Wanted};
+pub use self::replaced::Replaced;
+use self::site::Site;
+use self::steps::Expected;
 use crate::error::{ErrorKind, Fault, Result, Step, during};
 use crate::resolve::is_plain;
-use crate::{FileKind, Lock, Root, sys};
+use crate::{Lock, Metadata, Root, sys};
 
 /// A set of changes beneath a [`Root`] that happen together or not at all.
 ///
-/// Nothing beneath the root changes before [`commit`](Self::commit), which first records what it is
-/// about to replace. A commit that fails is rolled back at once; one that is killed is rolled back
-/// by the next [`begin`](Self::begin). The root's patterns and limits hold, and no link is followed.
+/// Nothing beneath the root changes before [`commit`](Self::commit), which keeps every file that it
+/// displaces until it has succeeded. A commit that fails is rolled back at once; one that is killed is
+/// rolled back by the next [`begin`](Self::begin). The root's patterns and limits hold, and no link is followed.
+///
+/// Others may use the tree meanwhile. If a path is changed between the call that names it and its
+/// step, the commit fails with [`ErrorKind::Changed`]. A rollback overwrites nothing that they saved.
 ///
 /// A transaction holds its journal's lock, so one that only reads sees no half-made commit.
 ///
@@ -42,20 +51,38 @@ use crate::{FileKind, Lock, Root, sys};
 #[must_use = "nothing changes before `commit`"]
 pub struct Transaction {
     site: Site,
-    /// What each path becomes: the number of its new content, or nothing.
-    wanted: BTreeMap<PathBuf, Option<u64>>,
-    pruned: BTreeSet<PathBuf>,
+    plan: Plan,
     next: u64,
     recovery: Option<Recovery>,
     _lock: Lock,
 }
 
-/// What [`Transaction::begin`] did about a commit that was cut short.
+/// What was done about a commit that failed or was cut short.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Recovery {
-    /// Paths that someone changed after the crash. They were left as they are.
+    /// The commit had already happened, so it was finished and not rolled back.
+    pub finished: bool,
+    /// Paths that someone changed, or was writing, after their step. They were left as they are.
     pub kept: Vec<PathBuf>,
+    /// The files that could not go back to their paths.
+    pub rescued: Vec<Rescued>,
+}
+
+/// One of two versions of a path. The other is in the tree. Nothing removes it but its owner.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Rescued {
+    /// The path that it had, relative to the root.
+    pub path: PathBuf,
+    /// The absolute path that it has now.
+    pub at: PathBuf,
+}
+
+impl fmt::Display for Rescued {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "another version of {:?} is at {:?}", self.path, self.at)
+    }
 }
 
 impl Transaction {
@@ -64,22 +91,39 @@ impl Transaction {
     /// `journal` is a folder that serves this root alone, and that nothing untrusted can write.
     pub fn begin(root: &Root, journal: &Root, wait: Duration) -> Result<Self> {
         let lock = journal.lock("lock", wait)?;
+        let store = journal.clone().no_follow();
         let site = Site {
             root: root.clone().no_follow(),
-            store: journal.clone().no_follow().with_max_file_size(1 << 32),
+            store: store.with_max_file_size(1 << 32).with_max_entries(u64::MAX),
         };
-        let recovery = Journal::load(&site)?
-            .map(|journal| site.roll_back(&journal))
-            .transpose()?;
+        let mut recovery = None;
+        if let Some(journal) = Journal::load(&site, journal::COMMITTED)? {
+            recovery = Some(Recovery {
+                finished: true,
+                kept: Vec::new(),
+                rescued: site.finish(&journal, None)?,
+            });
+        }
+        if let Some(journal) = Journal::load(&site, journal::FILE)? {
+            recovery = Some(site.roll_back(&journal, None)?);
+        }
         site.clear()?;
         Ok(Self {
             site,
-            wanted: BTreeMap::new(),
-            pruned: BTreeSet::new(),
+            plan: Plan::default(),
             next: 0,
             recovery,
             _lock: lock,
         })
+    }
+
+    /// Whether a transaction is using `journal`, or left something there for [`begin`](Self::begin) to
+    /// mend. It takes no lock and writes nothing.
+    pub fn is_unsettled(journal: &Root) -> Result<bool> {
+        let entries = journal.clone().with_max_entries(u64::MAX).list(".")?;
+        Ok(entries.iter().map(|entry| entry.name()).any(|name| {
+            name == journal::FILE || name == journal::COMMITTED || site::is_content(name)
+        }))
     }
 
     /// The rollback that [`begin`](Self::begin) made, if it made one.
@@ -87,23 +131,35 @@ impl Transaction {
         self.recovery.as_ref()
     }
 
-    /// Creates or replaces a file, and makes its missing parents. A file that is replaced gets
-    /// exactly `mode`; a new one gets `mode` less the umask.
+    /// Creates or replaces a file, and makes its missing parents. A new file gets `mode` less the umask.
+    ///
+    /// A file that is replaced gets `mode`, and keeps its ACL, its other extended attributes and,
+    /// where the process may set it, its owner. If its group cannot be kept, the new group gets no
+    /// more than everyone has.
     pub fn write(&mut self, path: impl AsRef<Path>, contents: impl Read, mode: u32) -> Result<()> {
         during("write", path.as_ref(), |path| {
-            let path = self.admit(path, false)?;
-            let number = self.number();
-            let mut file =
-                sys::create(self.site.store.fd(), &steps::new_name(number), mode & 0o777)?;
+            let (path, wanted) = self.want(path, false)?;
+            let name = site::waiting_name(wanted.number);
+            let mut file = sys::create(self.site.store.fd(), &name, mode & 0o777)?;
             let limit = self.site.root.settings.max_file_size.saturating_add(1);
             self.site
                 .root
                 .refuse_oversized(io::copy(&mut contents.take(limit), &mut file)?)?;
-            if self.site.find(&path)?.is_some_and(|(_, old)| old.is_file()) {
+            if wanted.seen.is_some_and(|old| old.is_file()) {
                 rustix::fs::fchmod(&file, sys::mode(mode & 0o777))?;
             }
             file.sync_all()?;
-            self.wanted.insert(path, Some(number));
+            self.plan.files.insert(path, wanted);
+            Ok(())
+        })
+    }
+
+    /// Sets the mode, less the umask, that a folder gets if this transaction has to make it. Its owner
+    /// can always use it.
+    pub fn set_new_dir_mode(&mut self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
+        during("create", path.as_ref(), |path| {
+            let (path, mode) = (self.admit(path, false)?, mode & 0o777 | 0o700);
+            self.plan.folder_modes.insert(path, mode);
             Ok(())
         })
     }
@@ -115,14 +171,10 @@ impl Transaction {
         link: impl AsRef<Path>,
     ) -> Result<()> {
         during("link", link.as_ref(), |link| {
-            let link = self.admit(link, true)?;
-            let number = self.number();
-            rustix::fs::symlinkat(
-                target.as_ref(),
-                self.site.store.fd(),
-                steps::new_name(number),
-            )?;
-            self.wanted.insert(link, Some(number));
+            let (link, wanted) = self.want(link, true)?;
+            let name = site::waiting_name(wanted.number);
+            rustix::fs::symlinkat(target.as_ref(), self.site.store.fd(), name)?;
+            self.plan.files.insert(link, wanted);
             Ok(())
         })
     }
@@ -130,7 +182,9 @@ impl Transaction {
     /// Removes a file or a link, if there is one.
     pub fn remove_file(&mut self, path: impl AsRef<Path>) -> Result<()> {
         during("remove", path.as_ref(), |path| {
-            self.wanted.insert(self.admit(path, false)?, None);
+            let (path, mut wanted) = self.want(path, false)?;
+            wanted.is_removal = true;
+            self.plan.files.insert(path, wanted);
             Ok(())
         })
     }
@@ -138,52 +192,87 @@ impl Transaction {
     /// Removes a folder, if it is empty once this transaction's removals are done.
     pub fn remove_dir_if_empty(&mut self, path: impl AsRef<Path>) -> Result<()> {
         during("remove", path.as_ref(), |path| {
-            self.pruned.insert(self.admit(path, false)?);
+            self.plan.pruned.insert(self.admit(path, false)?);
             Ok(())
         })
     }
 
-    /// Makes every change, or none.
+    /// Makes every change, or none. It knows a changed file by its size, mode and modification time.
     pub fn commit(self) -> Result<()> {
         self.commit_with(|_, _| Ok(()))
     }
 
     /// Like [`commit`](Self::commit), calling `progress(done, total)` between steps. An error from
     /// it cancels the commit and rolls it back.
-    pub fn commit_with(
+    pub fn commit_with(self, progress: impl FnMut(u64, u64) -> io::Result<()>) -> Result<()> {
+        self.run(None, None, progress).map(drop)
+    }
+
+    /// Like [`commit_with`](Self::commit_with), for a tree in which people are working.
+    ///
+    /// Once every file that the commit displaces has left the tree, `expected` gets the path, metadata
+    /// and content of each; a link's content is its text. If it answers `false`, the commit fails with
+    /// [`ErrorKind::Changed`]. A file that a process has open for writing is [`ErrorKind::InUse`].
+    ///
+    /// The displaced files go to `replaced`. It returns those that were written to after their check.
+    pub fn commit_checked(
+        self,
+        replaced: &Replaced,
+        mut expected: impl FnMut(&Path, &Metadata, &mut dyn Read) -> io::Result<bool>,
+        progress: impl FnMut(u64, u64) -> io::Result<()>,
+    ) -> Result<Vec<Rescued>> {
+        self.run(Some(replaced), Some(&mut expected), progress)
+    }
+
+    fn run(
         mut self,
+        replaced: Option<&Replaced>,
+        expected: Option<Expected<'_>>,
         mut progress: impl FnMut(u64, u64) -> io::Result<()>,
-    ) -> Result<()> {
-        let journal = Journal {
-            temporary: sys::temporary_name(),
-            records: self.plan()?,
-        };
-        let site = &self.site;
-        let (mut done, total) = (0, 2 * journal.records.len() as u64 + 1);
+    ) -> Result<Vec<Rescued>> {
+        let (plan, site) = (std::mem::take(&mut self.plan), &self.site);
+        let journal = Journal::new(sys::temporary_name(), plan.steps(site)?);
+        if expected.is_some() {
+            site.refuse_writers(&journal)?;
+        }
+        let ticks = journal.records.iter().map(|record| record.action.ticks());
+        let (mut done, total) = (0, ticks.sum::<u64>() + 1);
         let mut tick = || -> Step<()> {
             done += 1;
             Ok(progress(done, total)?)
         };
-        let outcome = (|| {
+        let committed = (|| {
             journal.save(site)?;
             for record in &journal.records {
                 during("change", &record.path, |_| {
-                    tick()?;
-                    site.perform(record, &journal.temporary, &mut tick)
+                    site.perform(&journal, record, &mut tick)
                 })?;
             }
+            site.sync_tree(&journal)?;
             during("commit to", site.root.path(), |_| tick())?;
-            site.finish(&journal)
+            site.verify(&journal, expected)?;
+            site.store.rename(journal::FILE, journal::COMMITTED)
         })();
-        if outcome.is_err() {
-            site.roll_back(&journal)?;
+        match committed {
+            // The tree has changed, so an error now would mislead. The next `begin` finishes.
+            Ok(()) => Ok(site.finish(&journal, replaced).unwrap_or_default()),
+            Err(error) => {
+                // Keeping the new files would leave the disk full.
+                let replaced = replaced.filter(|_| error.kind() != ErrorKind::StorageFull);
+                Err(error.rolled_back(site.roll_back(&journal, replaced)?))
+            }
         }
-        outcome
     }
 
-    fn number(&mut self) -> u64 {
+    fn want(&mut self, path: &Path, is_link: bool) -> Step<(PathBuf, Wanted)> {
+        let path = self.admit(path, is_link)?;
         self.next += 1;
-        self.next
+        let wanted = Wanted {
+            number: self.next,
+            is_removal: false,
+            seen: self.site.find(&path)?,
+        };
+        Ok((path, wanted))
     }
 
     fn admit(&self, path: &Path, is_link: bool) -> Step<PathBuf> {
@@ -210,81 +299,6 @@ impl Transaction {
         }
         root.refuse_protected(&path, is_link)?;
         Ok(path)
-    }
-
-    /// Orders the steps so that a file can replace a folder and a folder a file, and keeps the pre-images.
-    fn plan(&mut self) -> Result<Vec<Record>> {
-        let (mut removals, mut folders, mut puts) = (Vec::new(), BTreeSet::new(), Vec::new());
-        let wanted = std::mem::take(&mut self.wanted);
-        for (path, new) in &wanted {
-            let number = new.unwrap_or_else(|| self.number());
-            during("change", path, |path| {
-                let had_old = self.keep_pre_image(path, number, new.is_some())?;
-                let record = |action| Record {
-                    action,
-                    number,
-                    path: path.to_owned(),
-                };
-                if new.is_none() {
-                    removals.extend(had_old.then(|| record(Action::Remove)));
-                    return Ok(());
-                }
-                puts.push(record(if had_old {
-                    Action::Replace
-                } else {
-                    Action::Create
-                }));
-                for parent in path
-                    .ancestors()
-                    .skip(1)
-                    .filter(|parent| !parent.as_os_str().is_empty())
-                {
-                    self.pruned.remove(parent);
-                    match (
-                        wanted.get(parent),
-                        self.site.find(parent)?.map(|(_, found)| found.kind),
-                    ) {
-                        (Some(Some(_)), _) => return Err(Errno::NOTDIR.into()),
-                        (_, Some(FileKind::Dir)) => {}
-                        _ => drop(folders.insert(parent.to_owned())),
-                    }
-                }
-                Ok(())
-            })?;
-        }
-        for path in self.pruned.iter().rev() {
-            if let Some((_, found)) = during("remove", path, |path| self.site.find(path))?
-                && found.is_dir()
-            {
-                removals.push(Record {
-                    action: Action::Prune,
-                    number: found.mode.into(),
-                    path: path.clone(),
-                });
-            }
-        }
-        let folders = folders.into_iter().map(|path| Record {
-            action: Action::Folder,
-            number: 0,
-            path,
-        });
-        Ok(removals.into_iter().chain(folders).chain(puts).collect())
-    }
-
-    fn keep_pre_image(&self, path: &Path, number: u64, replaced: bool) -> Step<bool> {
-        let Some((place, old)) = self.site.find(path)? else {
-            return Ok(false);
-        };
-        match old.kind {
-            FileKind::Dir if replaced && self.pruned.contains(path) => Ok(false),
-            FileKind::Dir => Err(Errno::ISDIR.into()),
-            FileKind::Special => Err(Fault::special()),
-            FileKind::File | FileKind::Symlink => {
-                self.site.root.refuse_protected(path, old.is_symlink())?;
-                let to = (self.site.store.fd(), &*steps::old_name(number));
-                steps::preserve((place.parent()?, &place.name), to).map(|()| true)
-            }
-        }
     }
 }
 

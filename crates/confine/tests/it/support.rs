@@ -153,16 +153,36 @@ pub(crate) fn on_each_resolver(test: impl Fn(Scene) + Sync) {
 }
 
 #[cfg(target_os = "linux")]
-fn block_openat2(errno: i32) {
-    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+fn block(call: i64, rules: Vec<seccompiler::SeccompRule>, errno: i32) {
     use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
     let filter = SeccompFilter::new(
-        [(libc::SYS_openat2, vec![])].into(),
+        [(call, rules)].into(),
         SeccompAction::Allow,
         SeccompAction::Errno(errno as u32),
         std::env::consts::ARCH.try_into().unwrap(),
     );
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
+
+/// Runs `test` as it is, and again as on a file system whose rename takes no flags.
+pub(crate) fn on_each_rename(test: impl Fn() + Sync) {
+    test();
+    #[cfg(target_os = "linux")]
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            use seccompiler::{SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompRule};
+            let flagged = SeccompCondition::new(4, SeccompCmpArgLen::Dword, SeccompCmpOp::Ne, 0);
+            let rule = SeccompRule::new(vec![flagged.unwrap()]).unwrap();
+            block(libc::SYS_renameat2, vec![rule], libc::EINVAL);
+            test();
+        });
+    });
+}
+
+#[cfg(target_os = "linux")]
+fn block_openat2(errno: i32) {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    block(libc::SYS_openat2, Vec::new(), errno);
     let probe = openat2(CWD, ".", OFlags::PATH, Mode::empty(), ResolveFlags::empty());
     assert_eq!(probe.unwrap_err().raw_os_error(), errno);
 }

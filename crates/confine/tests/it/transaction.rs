@@ -161,6 +161,63 @@ fn journal_a_commit_cut_short_is_rolled_back() {
 }
 
 #[test]
+fn no_lost_edit_a_save_at_any_step_outlasts_a_commit_and_a_rollback() {
+    let try_each_step = |path, fails| {
+        for journal in journals() {
+            let steps = (1..).take_while(|step| saved_at(journal.path(), path, *step, fails));
+            assert!(steps.count() > 20);
+        }
+    };
+    // Side by side, as each mostly waits for the disk.
+    on_each_rename(|| {
+        std::thread::scope(|scope| {
+            for path in ["file", "gone", "becomes-file/a/b", "new/deep/file"] {
+                for fails in [false, true] {
+                    scope.spawn(move || try_each_step(path, fails));
+                }
+            }
+        });
+    });
+}
+
+/// Saves `path` at one step of a commit, and says whether there was such a step.
+fn saved_at(journal: &Path, path: &str, step: u64, fails: bool) -> bool {
+    let scene = scene();
+    let (before, full) = (picture(&scene.ws), scene.ws.join(path));
+    let (mut reached, mut saved) = (false, false);
+    let ended = every_kind_of_change(&scene.ws, journal).commit_with(|done, total| {
+        if done == step {
+            (reached, saved) = (true, fs::write(&full, "saved meanwhile").is_ok());
+        }
+        if fails && done == total {
+            return Err(std::io::Error::other("stop"));
+        }
+        Ok(())
+    });
+    let case = format!("{path} at {step}: {ended:?}");
+    let mut now = picture(&scene.ws);
+    let is_temporary = |path: &std::path::PathBuf| path.to_string_lossy().contains(".stockade-");
+    assert!(!now.keys().any(is_temporary), "{case}");
+    if saved {
+        assert_eq!(fs::read(&full).unwrap(), b"saved meanwhile", "{case}");
+    }
+    if let Err(mut error) = ended {
+        let recovery = error.take_recovery().unwrap();
+        assert!(fails || error.kind() == Changed, "{case}");
+        if recovery.kept == [Path::new(path)] && before.contains_key(Path::new(path)) {
+            let old = fs::read(&recovery.rescued[0].at).unwrap();
+            assert_eq!(old, before[Path::new(path)].1, "{case}");
+        }
+        let mut before = before;
+        for tree in [&mut before, &mut now] {
+            tree.retain(|other, _| !saved || !Path::new(path).starts_with(other));
+        }
+        assert_eq!(now, before, "{case}");
+    }
+    reached
+}
+
+#[test]
 fn reserved_paths_and_escapes_hold_in_a_transaction() {
     let (scene, folder) = (scene(), tempfile::tempdir().unwrap());
     let before = picture(&scene.top);

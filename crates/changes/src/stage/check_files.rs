@@ -1,0 +1,47 @@
+//! Hidden check files: where they may go, and what they keep a check from seeing.
+
+use std::collections::BTreeSet;
+
+use super::{CHECK_TREE, Stage};
+use crate::error::{Error, Result};
+use crate::options::guarded;
+use crate::tree::{Kind, Tree, content};
+use crate::{StageOptions, TreePath, stored};
+
+/// Refuses a check file that git, an editor or an agent would obey.
+pub(super) fn refuse_protected(options: &StageOptions, files: &Tree) -> Result<()> {
+    if files.is_empty() {
+        return Ok(());
+    }
+    // Not the hidden paths: a check file in the workspace is hidden at its own place.
+    let protected = guarded(&[], &options.protect, &options.unprotect)?;
+    for (path, entry) in files {
+        let mut names = path.as_path().iter();
+        if names.any(|name| name.eq_ignore_ascii_case(".git"))
+            || protected.is_protected(path)
+            || (entry.kind == Kind::Symlink && protected.is_protected_link(path))
+        {
+            return Err(Error::Invalid(format!(
+                "a check file cannot go to {path}, which is protected; give it another path"
+            )));
+        }
+    }
+    Ok(())
+}
+
+impl Stage {
+    /// The changes in `tree` that no check can see, since a check file takes their place.
+    pub(super) fn covered<'a>(
+        &self,
+        changes: impl IntoIterator<Item = &'a TreePath>,
+        tree: &Tree,
+    ) -> Result<BTreeSet<TreePath>> {
+        let files = stored::load_tree(&self.folder, CHECK_TREE)?;
+        let is_covered = |path: &&TreePath| {
+            files.contains_key(*path)
+                || path.folders().any(|above| files.contains_key(above))
+                || (content(tree, path).is_some() && files.range(path.beneath()).next().is_some())
+        };
+        Ok(changes.into_iter().filter(is_covered).cloned().collect())
+    }
+}

@@ -1,0 +1,92 @@
+//! Giving a new file the owner, permissions and extended attributes of the one that it replaces.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use rustix::fs::{self, XattrFlags};
+use rustix::io::Errno;
+
+use crate::Metadata;
+use crate::error::{Fault, Step};
+use crate::sys::{self, Name};
+
+const ACL: &[u8] = b"system.posix_acl_access";
+/// These vouch for the old content, or give it privileges as set-id does.
+const OF_THE_CONTENT: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+
+/// Makes `file` no more open than the file at `old`, which `found` describes, and gives it `mode`.
+pub(crate) fn inherit(file: &File, old: Name<'_>, found: &Metadata, mode: u32) -> Step<()> {
+    keep_owner(file, found);
+    let copied = match sys::open(old.0, old.1, sys::READ, 0) {
+        Ok(old) => copy_attributes(old.as_fd(), file.as_fd()).map(|()| true)?,
+        Err(Errno::ACCESS | Errno::NOENT) => false,
+        Err(errno) => return Err(errno.into()),
+    };
+    let mut mode = mode & 0o777;
+    // The group's bits would reach other people: another group, or the group in place of an ACL's users.
+    if !copied || sys::stat(file)?.gid != found.gid {
+        mode &= 0o707 | mode << 3;
+    }
+    Ok(fs::fchmod(file, sys::mode(mode))?)
+}
+
+/// Only root can give a file away. For anyone else the new file is theirs, as with any editor.
+pub(crate) fn keep_owner(file: &File, old: &Metadata) {
+    if std::os::unix::fs::fchown(file, Some(old.uid), Some(old.gid)).is_err() {
+        let _ = std::os::unix::fs::fchown(file, None, Some(old.gid));
+    }
+}
+
+fn copy_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> Step<()> {
+    let mut wanted = names(from)?;
+    wanted.retain(|name| !OF_THE_CONTENT.contains(&&name[..]));
+    // An ACL can take away the right to set the others.
+    wanted.sort_by_key(|name| name == ACL);
+    // The folder's default ACL may name people whom the old file did not.
+    if names(to)?.iter().any(|name| name == ACL) {
+        fs::fremovexattr(to, ACL)?;
+    }
+    for name in &wanted {
+        let value = |file| sized(|buffer| fs::fgetxattr(file, &name[..], buffer));
+        let copied = value(from).and_then(|old| {
+            // A security label may be right already, and not ours to set.
+            if value(to).is_ok_and(|new| new == old) {
+                return Ok(());
+            }
+            fs::fsetxattr(to, &name[..], &old, XattrFlags::empty())
+        });
+        copied.map_err(|errno| {
+            let name = String::from_utf8_lossy(name);
+            let why = format!("its attribute {name:?} cannot be kept: {errno}");
+            Fault::from(io::Error::new(errno.kind(), why))
+        })?;
+    }
+    Ok(())
+}
+
+fn names(file: BorrowedFd<'_>) -> Step<Vec<Vec<u8>>> {
+    let list = match sized(|buffer| fs::flistxattr(file, buffer)) {
+        Err(Errno::NOTSUP | Errno::NOSYS) => Vec::new(),
+        list => list?,
+    };
+    let names = list.split(|byte| *byte == 0);
+    Ok(names
+        .filter(|name| !name.is_empty())
+        .map(<[u8]>::to_vec)
+        .collect())
+}
+
+/// Makes a call with a buffer that grows until the answer fits.
+fn sized(call: impl Fn(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>, Errno> {
+    let mut buffer = vec![0; 1024];
+    loop {
+        match call(&mut buffer) {
+            Err(Errno::RANGE) if buffer.len() < 16 << 20 => buffer.resize(buffer.len() * 8, 0),
+            len => {
+                buffer.truncate(len?);
+                return Ok(buffer);
+            }
+        }
+    }
+}
