@@ -29,6 +29,7 @@ mod network;
 mod origin;
 mod outcomes;
 mod policy;
+mod released_data;
 mod run;
 mod scripted;
 mod staged_checks;
