@@ -52,6 +52,28 @@ fn limits_by_default_end_an_agents_turn_with_their_name() {
 }
 
 #[test]
+fn limits_by_default_end_a_bounded_fork_bomb_with_its_name() {
+    if program("perl").is_none() {
+        return;
+    }
+    let project = beneath_home();
+    let bomb = "perl -e 'for (1..600) { last if (fork // 1) == 0 } sleep 300'";
+    let turn = agent(&project, bomb, "true", "");
+    // The default is half of `ulimit -u`. In a user namespace, that counts no other test's processes.
+    let small = ["unshare", "-Uc", "prlimit", "--nproc=400"];
+    let small = &small[if rustix::process::geteuid().is_root() {
+        2
+    } else {
+        0
+    }..];
+    let ended = wrapped(&project, small, &turn).exits(3);
+    assert!(
+        ended.json()["reasons"].to_string().contains("--pids"),
+        "{ended:?}"
+    );
+}
+
+#[test]
 fn limits_by_default_hold_a_check_too() {
     let project = beneath_home();
     let ended = agent(&project, "touch made", &format!("sh -c '{FILL}'"), "").exits(3);

@@ -318,7 +318,7 @@ impl Guards<'_> {
                             continue;
                         }
                         let why = format!(
-                            "matches nothing in the workspace yet, so {flag} guards nothing by it; patterns start at the workspace's top"
+                            "matches nothing in the workspace yet, so check that {flag} pattern; patterns start at the workspace's top"
                         );
                         self.plan
                             .warnings

@@ -58,11 +58,12 @@ fn host_hidden_root_reads_in_etc_what_an_ordinary_user_can() {
 
         let ownerless = sandbox.report().has(Layer::OwnerlessSettings);
         assert!(ownerless || !mappable);
-        if ownerless {
-            // As `passwd` replaces a file, which would lift a mask.
-            plant_closed("/etc/key", SECRET);
-            sandbox.keeps_secret("cat /etc/key");
+        // As `passwd` replaces a file, which lifts a mask until it is placed again.
+        plant_closed("/etc/key", SECRET);
+        if !ownerless && !operator.is(Backend::Landlock) {
+            sandbox.ok("timeout 60 sh -c 'until [ -c /etc/key ]; do sleep 0.01; done'");
         }
+        sandbox.keeps_secret("cat /etc/key");
     });
 }
 

@@ -7,6 +7,7 @@
 //! | A hidden path is replaced | The sandbox is stopped |
 //! | A hidden path is created | It is masked. If it was read before that, the sandbox is stopped |
 //! | A protected path is replaced | It is protected again, and no longer counts as held |
+//! | A masked system file or socket is replaced | It is masked again |
 
 mod arrivals;
 mod mounts;
@@ -49,6 +50,8 @@ pub(super) struct Upkeep {
     open: Vec<PathBuf>,
     /// The paths that are hidden by now, with the links that lead to them.
     hidden: BTreeSet<PathBuf>,
+    /// The system's secrets and the host's sockets, which no policy names.
+    masks: Vec<PathBuf>,
 }
 
 impl Upkeep {
@@ -87,6 +90,13 @@ impl Upkeep {
             let linked = path.symlink_metadata().is_ok_and(is_linked).then_some(path);
             open.extend(writable.chain(linked).map(Path::to_owned));
         }
+        let masks = plan.view.iter().filter(|(path, entry)| {
+            matches!(
+                entry.rule,
+                Rule::RootOnly | Rule::Credential | Rule::HostSocket
+            ) && plan.is_live(path)
+        });
+        let masks = masks.map(|(path, _)| path.to_owned()).collect();
         let hiding = plan.hiding.take();
         let hidden = hiding.as_ref().map(|hiding| hiding.paths().clone());
         let listening = hiding.map(Arrivals::listen).transpose();
@@ -97,6 +107,7 @@ impl Upkeep {
             live: Some((mounts, arrivals)),
             guards,
             open,
+            masks,
             hidden: hidden.unwrap_or_default(),
         };
         // What came since the plan was made. No command has run yet.
@@ -108,7 +119,7 @@ impl Upkeep {
 
     /// Whether the host can do nothing to these guards.
     pub(super) fn is_idle(&self) -> bool {
-        self.guards.is_empty() && self.events().is_none()
+        self.guards.is_empty() && self.masks.is_empty() && self.events().is_none()
     }
 
     /// Readable when [`Self::hear`] has work.
@@ -180,9 +191,12 @@ impl Upkeep {
                 _ => {}
             }
         }
-        // It is tried again at the next look. Meanwhile the path does not count as held.
-        let _ = outcome.is_ok().then(|| mounts.protect(&unprotected));
-        outcome
+        outcome?;
+        let is_bare = |path: &&PathBuf| matches!(mounts.look(path), Seen::Bare { .. });
+        let unmasked: Vec<_> = self.masks.iter().filter(is_bare).cloned().collect();
+        // A failure is tried again at the next look. A protected path no longer counts as held in any case.
+        let _ = (mounts.protect(&unprotected), mounts.mask(&unmasked));
+        Ok(())
     }
 
     /// Takes a last look, once no process is left, and lets go of the mounts.
