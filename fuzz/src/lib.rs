@@ -119,17 +119,3 @@ pub fn git(folder: &Path, arguments: &[&str]) -> Option<Vec<u8>> {
         .expect("git is installed");
     output.status.success().then_some(output.stdout)
 }
-
-/// What the sandbox's modules name in their own crate, for targets that include them by path.
-pub mod sandbox_errors {
-    pub type Result<T> = std::result::Result<T, Error>;
-
-    #[derive(Debug)]
-    pub struct Error(pub String);
-
-    impl Error {
-        pub fn refused(why: impl Into<String>) -> Self {
-            Self(why.into())
-        }
-    }
-}

@@ -57,7 +57,6 @@ impl Args {
     pub(crate) fn options(&self, settings: &Settings) -> StageOptions {
         let policy = settings.guarded(&settings.sandbox);
         let options = StageOptions::new()
-            .user_excludes(true)
             .hide(&policy.hide)
             .protect(&policy.protect)
             .unprotect(sweep::exceptions(&policy))

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use stockade_changes::{Error, Store, Sweep, SweepOptions, SweepReport};
+use stockade_changes::{Store, Sweep, SweepOptions, SweepReport};
 use stockade_confine::DEFAULT_PROTECTED;
 use stockade_sandbox::Policy;
 
@@ -38,16 +38,8 @@ impl Watch {
         {
             return Ok((Self(None), work()));
         }
-        let unswept = |why: String| {
-            print::warning(format_args!(
-                "what this run plants in the workspace will not be swept: {why}"
-            ));
-            Self(None)
-        };
-        let store = match super::store(&settings.host) {
-            Ok(store) => store,
-            Err(error) => return Ok((unswept(format!("{error:#}")), work())),
-        };
+        let store = super::store(&settings.host)
+            .context("what a run plants in the workspace could not be swept, so none starts")?;
         super::kept::recover(&store, workspace);
         let options = SweepOptions::new()
             .hide(&policy.hide)
@@ -60,12 +52,9 @@ impl Watch {
         let (watched, done) = both(watch, work);
         let (interrupted, watched) = watched?;
         interrupted.iter().for_each(show);
-        let watch = match watched {
-            Err(Error::Invalid(why)) => unswept(why),
-            watched => Self(Some(
-                watched.context("cannot record the protected files for the sweep")?,
-            )),
-        };
+        let watch = Self(Some(
+            watched.context("cannot record the protected files for the sweep")?,
+        ));
         Ok((watch, done))
     }
 

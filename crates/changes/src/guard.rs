@@ -5,15 +5,14 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use stockade_confine::Root;
+use stockade_git::{Environment, Folders, code_paths, discover};
 
 use crate::TreePath;
 use crate::error::Result;
-use crate::git::{Config, Repository};
 use crate::tree::Kind;
 use crate::walk::Walked;
 
 const MAX_LINKS: usize = 40;
-const MAX_INCLUDES: usize = 256;
 
 /// The links that resolving a path goes through, and where it ends.
 pub(crate) struct Trail {
@@ -22,12 +21,13 @@ pub(crate) struct Trail {
     pub(crate) end: Option<TreePath>,
 }
 
-/// Resolves the absolute `path` as if `read_link` described the workspace.
+/// Resolves the absolute `path` as if `read_link` described the workspace. Outside it, the host's links count.
 pub(crate) fn follow(
     workspace: &Path,
     path: &Path,
     read_link: impl Fn(&TreePath) -> Option<PathBuf>,
 ) -> Trail {
+    let mut hops = 0;
     let mut pending: Vec<_> = path.iter().rev().map(OsStr::to_owned).collect();
     let (mut at, mut links) = (PathBuf::new(), Vec::new());
     while let Some(name) = pending.pop() {
@@ -35,14 +35,16 @@ pub(crate) fn follow(
             at.pop();
         } else if name != "." {
             at.push(name);
-            let Ok(inside) = at.strip_prefix(workspace).map(TreePath::new) else {
+            let inside = at.strip_prefix(workspace).ok().map(TreePath::new);
+            let Some(target) = inside
+                .as_ref()
+                .map_or_else(|| at.read_link().ok(), &read_link)
+            else {
                 continue;
             };
-            let Some(target) = read_link(&inside) else {
-                continue;
-            };
-            links.push(inside);
-            if links.len() > MAX_LINKS {
+            links.extend(inside);
+            hops += 1;
+            if hops > MAX_LINKS {
                 return Trail { links, end: None };
             }
             at.pop();
@@ -59,7 +61,6 @@ pub(crate) fn follow(
 pub(crate) struct Targets<'a> {
     root: &'a Root,
     found: BTreeSet<TreePath>,
-    hooks_at_top: bool,
 }
 
 impl<'a> Targets<'a> {
@@ -67,11 +68,10 @@ impl<'a> Targets<'a> {
         Self {
             root,
             found: BTreeSet::new(),
-            hooks_at_top: false,
         }
     }
 
-    fn reach(&mut self, path: &Path) -> Option<TreePath> {
+    fn reach(&mut self, path: &Path) {
         let trail = follow(self.root.path(), path, |link| {
             self.root.read_link(link).ok()
         });
@@ -79,67 +79,32 @@ impl<'a> Targets<'a> {
             trail
                 .links
                 .into_iter()
-                .chain(trail.end.clone())
+                .chain(trail.end)
                 .filter(|path| !path.is_top()),
         );
-        trail.end
     }
 
-    /// Adds what each repository's hooks, `core.hooksPath` and includes lead to.
-    pub(crate) fn of_git(mut self, walked: &Walked) -> Result<Self> {
-        for folder in walked.git_entries.keys().map(TreePath::parent) {
-            let Ok(Some(repository)) = Repository::open(self.root, &folder) else {
-                continue;
-            };
-            let hooks = repository.common.list("hooks").unwrap_or_default();
-            let links = hooks.iter().filter(|hook| hook.metadata().is_symlink());
-            let links = links.map(|hook| Path::new("hooks").join(hook.path()));
-            for link in links.chain(["hooks".into(), "config".into()]) {
-                if let Ok(target) = repository.common.read_link(&link) {
-                    self.reach(
-                        &repository
-                            .common
-                            .path()
-                            .join(link.with_file_name(""))
-                            .join(target),
-                    );
-                }
-            }
-            let mut pending = vec![(repository.common.path().to_owned(), repository.config()?)];
-            for _ in 0..MAX_INCLUDES {
-                let Some((base, config)) = pending.pop() else {
-                    break;
-                };
-                for setting in &config.0 {
-                    match (&*setting.section, &*setting.key) {
-                        ("core", "hookspath") => self.reach_hooks(&folder, &setting.value),
-                        ("core", "fsmonitor") if setting.value.contains('/') => {
-                            self.reach(&self.root.path().join(&folder).join(&setting.value));
-                        }
-                        ("include" | "includeif", "path") => {
-                            if let Some(file) = self.reach(&base.join(&setting.value)) {
-                                let included =
-                                    Config::read(self.root, file.or_dot()).unwrap_or_default();
-                                pending.push((self.root.path().join(file.parent()), included));
-                            }
-                        }
-                        _ => {}
-                    }
-                }
-            }
+    /// Adds the paths through which git runs code, for each repository in the workspace, one above it, and one yet to be made.
+    pub(crate) fn of_git(mut self, walked: &Walked, environment: &Environment) -> Result<Self> {
+        let workspace = self.root.path();
+        let mut tops: BTreeSet<_> = walked
+            .git_entries
+            .keys()
+            .map(|entry| workspace.join(entry.parent()))
+            .collect();
+        tops.insert(workspace.to_owned());
+        tops.extend(
+            workspace
+                .parent()
+                .and_then(|parent| discover(parent, environment)),
+        );
+        for top in tops {
+            let folders = Folders::claimed_by(&top)?;
+            code_paths(&top, folders.as_ref(), environment)?
+                .iter()
+                .for_each(|path| self.reach(path));
         }
         Ok(self)
-    }
-
-    fn reach_hooks(&mut self, repository: &TreePath, setting: &str) {
-        match self.reach(&self.root.path().join(repository).join(setting)) {
-            Some(hooks) if hooks.is_top() => self.hooks_at_top |= !setting.is_empty(),
-            // Husky's hooks, in `.husky/_`, run the scripts in the folder above.
-            Some(hooks) if hooks.name() == b"_" && !hooks.parent().is_top() => {
-                self.found.insert(hooks.parent());
-            }
-            _ => {}
-        }
     }
 
     /// Adds what the links that are `covered`, or lie in a target, lead to. Gives patterns for them all.
@@ -166,12 +131,11 @@ impl<'a> Targets<'a> {
                 self.reach(&self.root.path().join(link));
             }
         }
-        let hook_names = "/{pre-*,post-*,*-msg,reference-transaction,*update,push-to-checkout,sendemail-validate}";
-        let at_top = self.hooks_at_top.then(|| hook_names.to_owned());
+        let is_new = |path: &&TreePath| !covered(path);
         self.found
             .iter()
+            .filter(is_new)
             .map(TreePath::to_pattern)
-            .chain(at_top)
             .collect()
     }
 }

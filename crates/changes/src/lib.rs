@@ -1,6 +1,6 @@
 //! Stage a workspace for an agent that you do not trust, see what it changed, and apply that or not.
 //!
-//! This crate starts no process and mounts nothing. It gives you [`Mounts`] to hand to a sandbox.
+//! This crate mounts nothing, and runs nothing that a workspace names. It gives you [`Mounts`] to hand to a sandbox.
 //!
 //! ```
 //! use stockade_changes::{ApplyOptions, NoSecrets, Outcome, StageOptions, Store};

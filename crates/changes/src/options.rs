@@ -39,7 +39,7 @@ impl Default for Limits {
 ///
 /// Patterns mean what they do in [`stockade_confine::Patterns`]. The paths in
 /// [`stockade_confine::DEFAULT_PROTECTED`] are always protected, unless [`unprotect`](Self::unprotect) names them.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 #[must_use]
 pub struct StageOptions {
@@ -56,6 +56,26 @@ pub struct StageOptions {
     pub(crate) allow_runner_edits: bool,
     pub(crate) user_excludes: bool,
     pub(crate) limits: Limits,
+}
+
+impl Default for StageOptions {
+    fn default() -> Self {
+        Self {
+            hide: Vec::new(),
+            protect: Vec::new(),
+            unprotect: Vec::new(),
+            frozen: Vec::new(),
+            runner: Vec::new(),
+            include: Vec::new(),
+            fresh: Vec::new(),
+            capsule: None,
+            check_files: Vec::new(),
+            without_overlays: false,
+            allow_runner_edits: false,
+            user_excludes: true,
+            limits: Limits::default(),
+        }
+    }
 }
 
 /// Defines builder methods that each add patterns to the list of the same name.
@@ -78,7 +98,7 @@ impl StageOptions {
 
     pattern_lists! {
         /// Leaves paths out of the agent's tree and the checks' copies, and withholds changes to them.
-        /// Inside an overlaid folder, only the sandbox can hide a path.
+        /// Their content leaves the git history too, which needs `git` on `PATH`. Inside an overlaid folder, only the sandbox can hide a path.
         hide,
         /// Withholds changes to more paths.
         protect,
@@ -125,7 +145,8 @@ impl StageOptions {
         self
     }
 
-    /// Also follows the user's own excludes file, which is found through the environment.
+    /// Whether the user's own git settings count: their excludes file, line endings and filters, found through this process's
+    /// environment. They do by default. What they make git run is protected either way.
     pub fn user_excludes(mut self, yes: bool) -> Self {
         self.user_excludes = yes;
         self

@@ -2,18 +2,15 @@
 
 use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use serde::{Deserialize, Serialize};
 use stockade_confine::Root;
+use stockade_git::{Config, Environment, Folders, Index, Patterns, read_rules, rules_text};
 
 use crate::TreePath;
-use crate::error::{At, Result, present};
-use crate::git::{Index, Repository};
+use crate::error::{Result, present};
 
 /// The ignore rules that were in force when a tree was first read.
 ///
@@ -22,16 +19,19 @@ use crate::git::{Index, Repository};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, default)]
 pub struct IgnoreRules {
-    /// The text of the user's own excludes file.
+    /// Rules beneath all others. They are the user's own, where the workspace is in no repository.
     pub(crate) user: String,
     /// Rules from a repository above the workspace, weakest first, each with the way down from there.
     pub(crate) outer: Vec<(TreePath, String)>,
-    /// The text of `info/exclude`, for each folder that is the top of a repository.
+    /// The text of its excludes file and then of `info/exclude`, for each folder that is the top of a repository.
     pub(crate) repositories: BTreeMap<TreePath, String>,
     /// The text of `.gitignore`, for each folder that has one.
     pub(crate) folders: BTreeMap<TreePath, String>,
     /// Paths that match a rule, but that git tracks.
     pub(crate) tracked: BTreeSet<TreePath>,
+    /// The repositories whose rules match in any letter case. One above the workspace stands as its top.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) any_case: BTreeSet<TreePath>,
 }
 
 impl IgnoreRules {
@@ -39,58 +39,87 @@ impl IgnoreRules {
         self.repositories.extend(more.repositories);
         self.folders.extend(more.folders);
         self.tracked.extend(more.tracked);
+        self.any_case.extend(more.any_case);
     }
 
-    /// Takes the rules of a repository above `workspace`. One that tracks nothing there, such as a
-    /// repository of dotfiles in the home folder, has no say.
-    pub(crate) fn look_above(&mut self, workspace: &Path) -> Result<Option<Tracked>> {
-        let has_git = |folder: &&Path| folder.join(".git").symlink_metadata().is_ok();
-        let Some(top) = workspace
-            .ancestors()
-            .find(has_git)
-            .filter(|top| *top != workspace)
-        else {
-            return Ok(None);
-        };
-        let Ok(root) = Root::open_ambient(top).map(Root::no_follow) else {
-            return Ok(None);
-        };
-        let Ok(Some(repository)) = Repository::open(&root, &TreePath::default()) else {
-            return Ok(None);
-        };
-        let way = TreePath::new(workspace.strip_prefix(top).unwrap_or(workspace));
-        let index = Index::read(&repository)?;
-        if !index.tracks(way.bytes()) {
-            return Ok(None);
-        }
-        self.outer
-            .push((way.clone(), read_text(&repository.common, "info/exclude")?));
-        for folder in std::iter::once(&b""[..])
-            .chain(way.folders())
-            .map(TreePath::from_bytes)
+    /// Takes the rules that the repository with its top at `at` has outside its work tree.
+    pub(crate) fn add_repository(
+        &mut self,
+        workspace: &Path,
+        at: &TreePath,
+        folders: &Folders,
+        environment: &Environment,
+    ) -> Result<()> {
+        let (text, any_case) = excludes(&workspace.join(at), Some(folders), environment)?;
+        self.repositories.insert(at.clone(), text);
+        self.any_case.extend(any_case.then(|| at.clone()));
+        Ok(())
+    }
+
+    /// Takes the rules that hold at the top of a workspace that is not itself a repository: those of one above, or the user's.
+    ///
+    /// One that ignores the whole workspace, such as a repository of dotfiles in the home folder, has no say.
+    pub(crate) fn look_above(
+        &mut self,
+        workspace: &Path,
+        environment: &Environment,
+    ) -> Result<Option<Tracked>> {
+        let top = stockade_git::discover(workspace, environment).filter(|top| top != workspace);
+        if let Some((top, folders)) =
+            top.and_then(|top| Folders::of(&top).ok()?.map(|folders| (top, folders)))
         {
-            let text = read_text(&root, folder.join(".gitignore"))?;
-            self.outer
-                .push((TreePath::from_bytes(way.after(&folder)), text));
+            let way = TreePath::new(workspace.strip_prefix(&top).unwrap_or(workspace));
+            let (text, any_case) = excludes(&top, Some(&folders), environment)?;
+            let (index, root) = (
+                Index::read(&folders)?,
+                Root::open_ambient(&top)?.no_follow(),
+            );
+            let mut scope = Scope::new(any_case).with(&text, Anchor::At(TreePath::default()));
+            let (mut outer, mut disowned) = (vec![(way.clone(), text)], false);
+            let above = std::iter::once(&b""[..]).chain(way.folders());
+            for (folder, next) in above.zip(way.folders().chain([way.bytes()])) {
+                let folder = TreePath::from_bytes(folder);
+                let text = read_text(&root, folder.join(".gitignore"))?;
+                outer.push((TreePath::from_bytes(way.after(&folder)), text.clone()));
+                scope = scope.with(&text, Anchor::At(folder));
+                disowned |= scope.ignores(&TreePath::from_bytes(next), true);
+            }
+            if !disowned || index.tracks(way.bytes()) {
+                self.outer = outer;
+                self.any_case.extend(any_case.then(TreePath::default));
+                return Ok(Some(Tracked {
+                    index,
+                    anchor: Anchor::Above(way),
+                }));
+            }
         }
-        Ok(Some(Tracked {
-            index,
-            anchor: Anchor::Above(way),
-        }))
+        self.user = excludes(workspace, None, environment)?.0;
+        Ok(None)
     }
 }
 
+/// The rules beneath those of every `.gitignore`, and whether letter case counts for nothing.
+fn excludes(
+    top: &Path,
+    folders: Option<&Folders>,
+    environment: &Environment,
+) -> Result<(String, bool)> {
+    let config = Config::in_force(folders, environment).whole()?;
+    let own = folders.map(|folders| folders.common.join("info/exclude"));
+    let mut texts = Vec::new();
+    for file in config.excludes_file(top, environment).iter().chain(&own) {
+        texts.extend(Some(read_rules(file)?).filter(|text| !text.is_empty()));
+    }
+    Ok((
+        texts.join("\n"),
+        folders.is_some() && config.is_on("core.ignorecase"),
+    ))
+}
+
+/// The text of a `.gitignore`. Git follows no link to one.
 pub(crate) fn read_text(root: &Root, path: impl AsRef<Path>) -> Result<String> {
-    let bytes = present(root.clone().with_max_file_size(16 << 20).read(path))?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
-}
-
-/// The file that the user's git configuration names for rules in every repository.
-pub(crate) fn user_excludes() -> Result<String> {
-    match ignore::gitignore::gitconfig_excludes_path().filter(|path| path.is_file()) {
-        Some(path) => Ok(String::from_utf8_lossy(&std::fs::read(&path).at(&path)?).into_owned()),
-        None => Ok(String::new()),
-    }
+    let bytes = present(root.clone().with_max_file_size(16 << 20).read(path))?;
+    Ok(rules_text(&bytes.unwrap_or_default()))
 }
 
 /// Whether a `.gitignore` disowns its whole folder, as those of virtual environments and caches do.
@@ -132,46 +161,37 @@ impl Tracked {
 
 /// The rules that apply in one folder, strongest first.
 #[derive(Clone, Default)]
-pub(crate) struct Scope(Option<Arc<(Gitignore, Anchor, Scope)>>);
+pub(crate) struct Scope {
+    rules: Option<Arc<(Patterns, Anchor, Scope)>>,
+    any_case: bool,
+}
 
 impl Scope {
-    pub(crate) fn with(self, text: &str, anchor: Anchor) -> Result<Self> {
+    pub(crate) fn new(any_case: bool) -> Self {
+        Self {
+            rules: None,
+            any_case,
+        }
+    }
+
+    pub(crate) fn with(self, text: &str, anchor: Anchor) -> Self {
         if text.is_empty() {
-            return Ok(self);
+            return self;
         }
-        let mut builder = GitignoreBuilder::new(".");
-        for line in text.trim_start_matches('\u{feff}').lines() {
-            // Git lets a malformed rule match nothing.
-            let _ = builder.add_line(None, &literal_braces(line));
+        Self {
+            any_case: self.any_case,
+            rules: Some(Arc::new((
+                Patterns::parse(text.as_bytes(), self.any_case),
+                anchor,
+                self,
+            ))),
         }
-        let matcher = builder
-            .build()
-            .map_err(std::io::Error::other)
-            .at(".gitignore")?;
-        Ok(Self(Some(Arc::new((matcher, anchor, self)))))
     }
 
     pub(crate) fn ignores(&self, path: &TreePath, is_folder: bool) -> bool {
-        let mut scope = self;
-        while let Some((matcher, anchor, outer)) = scope.0.as_deref() {
-            match matcher.matched(OsStr::from_bytes(&anchor.locate(path)), is_folder) {
-                ignore::Match::None => scope = outer,
-                decided => return decided.is_ignore(),
-            }
-        }
-        false
+        let mut files =
+            std::iter::successors(self.rules.as_deref(), |(.., outer)| outer.rules.as_deref());
+        files.find_map(|(patterns, anchor, _)| patterns.ignore(&anchor.locate(path), is_folder))
+            == Some(true)
     }
-}
-
-/// Git has no `{a,b}`, which the matcher would expand.
-fn literal_braces(line: &str) -> String {
-    let (mut literal, mut escaped) = (String::new(), false);
-    for character in line.chars() {
-        if !escaped && matches!(character, '{' | '}') {
-            literal.push('\\');
-        }
-        escaped = !escaped && character == '\\';
-        literal.push(character);
-    }
-    literal
 }

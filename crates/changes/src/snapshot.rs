@@ -9,7 +9,7 @@ use crate::git::state::GitState;
 use crate::progress::Reporter;
 use crate::tree::{self, Tree};
 use crate::walk::{self, Ignore, Walker, require_complete};
-use crate::{Digest, IgnoreRules, Limits, Progress, TreePath, Unreadable, rules, stored};
+use crate::{Digest, IgnoreRules, Limits, Progress, TreePath, Unreadable, stored};
 
 /// What a tree held at one moment.
 ///
@@ -122,15 +122,11 @@ impl<'a> SnapshotOptions<'a> {
     pub fn take(&self, folder: impl AsRef<Path>) -> Result<Snapshot> {
         let (limits, reporter, empty) = (self.limits, &self.reporter, Tree::new());
         let root = walk::open_root(folder, limits)?;
-        let user = if self.user_excludes {
-            rules::user_excludes()?
-        } else {
-            String::new()
-        };
+        let environment = crate::git::environment(self.user_excludes);
         let ignore = match self.rules {
             _ if self.everything => Ignore::Git,
             Some(rules) => Ignore::Fixed(rules),
-            None => Ignore::Discover(&user),
+            None => Ignore::Discover(&environment),
         };
         let walked = Walker::new(&root, ignore, limits, reporter)
             .read(self.cache.map_or(&empty, |old| &old.files))?;

@@ -8,10 +8,11 @@ use std::time::SystemTime;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use stockade_confine::{ErrorKind, Root};
+use stockade_git::Environment;
 
 use crate::digest::Hashing;
 use crate::error::{At, Error, Result};
-use crate::git::{self, Index, Repository};
+use crate::git::{self, Repository};
 use crate::progress::Reporter;
 use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
 use crate::tree::{Entry, Kind, Tree};
@@ -52,8 +53,8 @@ pub(crate) enum Ignore<'a> {
     Nothing,
     /// Only `.git`.
     Git,
-    /// `.git`, and what the rules found on the way ignore. The text is the user's own rules.
-    Discover(&'a str),
+    /// `.git`, and what the rules found on the way ignore, with the settings of this environment.
+    Discover(&'a Environment),
     /// `.git`, and what these rules ignore.
     Fixed(&'a IgnoreRules),
 }
@@ -87,6 +88,8 @@ struct Folder {
     path: TreePath,
     entry: Option<Entry>,
     scope: Scope,
+    /// The rules beneath those of each repository.
+    user: Arc<str>,
     tracked: Option<Arc<Tracked>>,
     /// The folder is ignored, and is entered only for what git tracks in it.
     ignored: bool,
@@ -208,17 +211,20 @@ impl<'a> Walker<'a> {
         let rules = match self.ignore {
             Ignore::Nothing | Ignore::Git => return Ok(top),
             Ignore::Fixed(rules) => rules,
-            Ignore::Discover(user) => {
-                found.user = user.to_owned();
-                top.tracked = found.look_above(self.root.path())?.map(Arc::new);
+            Ignore::Discover(environment) => {
+                if !matches!(Repository::open(self.root, &top.path), Ok(Some(_))) {
+                    top.tracked = found
+                        .look_above(self.root.path(), environment)?
+                        .map(Arc::new);
+                }
                 found
             }
         };
-        top.scope = top
-            .scope
-            .with(&rules.user, Anchor::At(TreePath::default()))?;
+        top.user = rules.user.as_str().into();
+        top.scope = Scope::new(rules.any_case.contains(&top.path))
+            .with(&rules.user, Anchor::At(TreePath::default()));
         for (way, text) in &rules.outer {
-            top.scope = top.scope.with(text, Anchor::Above(way.clone()))?;
+            top.scope = top.scope.with(text, Anchor::Above(way.clone()));
         }
         Ok(top)
     }
@@ -231,23 +237,25 @@ impl<'a> Walker<'a> {
         found: &mut IgnoreRules,
     ) -> Result<bool> {
         let path = &folder.path;
-        let (user, rules) = match self.ignore {
+        let rules = match self.ignore {
             Ignore::Nothing | Ignore::Git => return Ok(false),
-            Ignore::Fixed(rules) => (&*rules.user, rules),
-            Ignore::Discover(user) => {
+            Ignore::Fixed(rules) => rules,
+            Ignore::Discover(environment) => {
                 // A pointer that is not followed leaves an ordinary folder.
                 if has(".git")
                     && let Ok(Some(repository)) = Repository::open(self.root, path)
                 {
                     let anchor = Anchor::At(path.clone());
                     folder.tracked = Some(Arc::new(Tracked {
-                        index: Index::read(&repository)?,
+                        index: repository.index()?,
                         anchor,
                     }));
-                    found.repositories.insert(
-                        path.clone(),
-                        rules::read_text(&repository.common, "info/exclude")?,
-                    );
+                    found.add_repository(
+                        self.root.path(),
+                        path,
+                        &repository.folders(),
+                        environment,
+                    )?;
                 }
                 if has(".gitignore") {
                     found.folders.insert(
@@ -255,18 +263,20 @@ impl<'a> Walker<'a> {
                         rules::read_text(self.root, path.join(".gitignore"))?,
                     );
                 }
-                (user, &*found)
+                &*found
             }
         };
         let here = || Anchor::At(path.clone());
         if let Some(exclude) = rules.repositories.get(path) {
-            folder.scope = Scope::default().with(user, here())?.with(exclude, here())?;
+            folder.scope = Scope::new(rules.any_case.contains(path))
+                .with(&folder.user, here())
+                .with(exclude, here());
             folder.ignored = false;
         }
         let Some(text) = rules.folders.get(path) else {
             return Ok(false);
         };
-        folder.scope = std::mem::take(&mut folder.scope).with(text, here())?;
+        folder.scope = std::mem::take(&mut folder.scope).with(text, here());
         Ok(!path.is_top()
             && !rules.repositories.contains_key(path)
             && rules::ignores_everything(text))
@@ -339,6 +349,7 @@ impl<'a> Walker<'a> {
                     path,
                     entry: Some(entry),
                     scope,
+                    user: folder.user.clone(),
                     tracked,
                     ignored,
                 });

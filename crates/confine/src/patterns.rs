@@ -8,61 +8,11 @@ use crate::error::{ErrorKind, Fault, Result};
 use crate::globs::{self, Globs, GlobsBuilder};
 
 /// The paths through which git, an editor, a shell or an agent runs code or takes instructions when
-/// it opens a folder.
+/// it opens a folder. The sandbox and the staging protect the same list.
 ///
 /// `.git` itself is not listed, since that would cover everything that a commit writes.
 /// [`Patterns`] protects a `.git` entry, and only the entry, whenever the `config` in it is protected.
-pub const DEFAULT_PROTECTED: &[&str] = &[
-    "**/.git/hooks",
-    "**/.git/config",
-    "**/.git/config.worktree",
-    "**/.git/commondir",
-    "**/.git/gitdir",
-    "**/.git/info/attributes",
-    "**/.git/objects/info/alternates",
-    "**/.git/objects/info/http-alternates",
-    "**/.git/worktrees/*/config.worktree",
-    "**/.git/worktrees/*/commondir",
-    "**/.git/worktrees/*/gitdir",
-    "**/.git/**/modules/**/hooks",
-    "**/.git/**/modules/**/config",
-    "**/.git/**/modules/**/config.worktree",
-    "**/.git/**/modules/**/commondir",
-    "**/.git/**/modules/**/gitdir",
-    "**/.git/**/modules/**/info/attributes",
-    "**/.git/**/modules/**/objects/info/alternates",
-    ".mcp.json",
-    ".claude",
-    ".codex",
-    ".gemini",
-    ".agents",
-    ".opencode",
-    "opencode.json",
-    "opencode.jsonc",
-    ".cursor",
-    ".cursorrules",
-    ".windsurf",
-    ".windsurfrules",
-    ".clinerules",
-    "AGENTS.md",
-    "AGENTS.override.md",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "GEMINI.md",
-    "SKILL.md",
-    "copilot-instructions.md",
-    ".vscode",
-    "*.code-workspace",
-    ".idea",
-    ".zed",
-    ".devcontainer",
-    ".devcontainer.json",
-    ".exrc",
-    ".nvim.lua",
-    ".nvimrc",
-    ".dir-locals.el",
-    ".envrc",
-];
+pub const DEFAULT_PROTECTED: &[&str] = stockade_git::PROTECTED;
 
 /// Compiled lists of hidden and protected paths. Cheap to clone; the default matches nothing.
 ///

@@ -25,12 +25,6 @@ pub(crate) fn read_small(path: &Path, max: u64) -> Option<Vec<u8>> {
     Some(content)
 }
 
-/// Whether a path is a regular file that [`read_small`] would refuse for its size.
-pub(crate) fn is_over(path: &Path, max: u64) -> bool {
-    path.metadata()
-        .is_ok_and(|found| found.is_file() && found.len() > max)
-}
-
 /// As [`read_small`], for a settings file.
 pub(crate) fn read_text(path: impl AsRef<Path>) -> Option<String> {
     String::from_utf8(read_small(path.as_ref(), 4 << 20)?).ok()

@@ -8,6 +8,7 @@ use std::{
     fmt,
     path::{Path, PathBuf},
 };
+use stockade_git::Environment;
 
 /// The operator's surroundings, from which a policy's view is worked out: the current folder, and
 /// the variables that say where the home folder, toolchains and caches are. No variable reaches a
@@ -16,6 +17,7 @@ use std::{
 pub struct Host {
     current_dir: PathBuf,
     variables: BTreeMap<OsString, OsString>,
+    git: Environment,
 }
 
 impl Host {
@@ -32,12 +34,13 @@ impl Host {
         current_dir: impl Into<PathBuf>,
         variables: impl IntoIterator<Item = (K, V)>,
     ) -> Self {
-        let variables = variables
+        let variables: BTreeMap<_, _> = variables
             .into_iter()
             .map(|(name, value)| (name.into(), value.into()))
             .collect();
         Self {
             current_dir: current_dir.into(),
+            git: Environment::new(&variables),
             variables,
         }
     }
@@ -75,20 +78,18 @@ impl Host {
             .canonicalize()
             .during("find the current folder")?;
         // A `.git` in a folder that others can write, such as /tmp, may be anyone's.
-        let is_work_tree = |folder: &&Path| {
+        let is_trusted = |top: &PathBuf| {
             use std::os::unix::fs::MetadataExt;
-            folder.join(".git").symlink_metadata().is_ok()
-                && folder
+            !self.holds_home(top)
+                && top
                     .metadata()
                     .is_ok_and(|found| found.mode() & 0o1002 != 0o1002)
         };
-        let work_tree = here
-            .ancestors()
-            .take_while(|folder| !self.holds_home(folder))
-            .find(is_work_tree);
-        let workspace = work_tree.unwrap_or(&here);
-        self.check_workspace(workspace)?;
-        Ok(workspace.to_owned())
+        let workspace = stockade_git::discover(&here, &self.git)
+            .filter(is_trusted)
+            .unwrap_or(here);
+        self.check_workspace(&workspace)?;
+        Ok(workspace)
     }
 
     /// Finds a program on `PATH`'s absolute entries.
@@ -123,6 +124,11 @@ impl Host {
                 .map(Path::to_owned)
                 .or_else(env::home_dir)
                 .is_some_and(|home| holds(&home))
+    }
+
+    /// What the operator's own git would run with.
+    pub(crate) fn git(&self) -> &Environment {
+        &self.git
     }
 
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {

@@ -58,7 +58,6 @@ mod wire;
 #[cfg(target_os = "linux")]
 mod files;
 #[cfg(target_os = "linux")]
-mod git;
 #[cfg(target_os = "linux")]
 mod plan;
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]

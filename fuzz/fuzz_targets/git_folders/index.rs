@@ -1,12 +1,11 @@
-//! Both readers of the index against a writer that git vouches for. After `index VERSION`, each line
+//! The reader of the index against a writer that git vouches for. After `index VERSION`, each line
 //! is `track PATH` or `damage OFFSET TEXT`.
 
 use std::collections::BTreeSet;
 use std::path::{Component, Path, PathBuf};
 
 use stockade_fuzz::{Scratch, halves, steps};
-
-use crate::git::{Folders, index};
+use stockade_git::{Folders, Index};
 
 /// Ignored files of the work tree.
 const PRESENT: [&str; 3] = ["t", "ta", "t-"];
@@ -37,9 +36,16 @@ pub fn check(world: &Scratch, script: &str) {
         path.components()
             .all(|it| matches!(it, Component::Normal(_)))
     };
-    let found = index::read(&Folders::claimed_by(&top).unwrap(), |_| true);
+    let index = Index::read(&Folders::of(&top).unwrap().unwrap()).unwrap_or_default();
+    let found = BTreeSet::from_iter(
+        index
+            .entries()
+            .iter()
+            .filter_map(|it| it.plain_path())
+            .map(PathBuf::from),
+    );
     assert!(
-        found.keys().all(|path| is_plain(path)),
+        found.iter().all(|path| is_plain(path)),
         "it leaves the tree"
     );
     let tracked = crate::tracked_though_ignored(&top);
@@ -50,7 +56,7 @@ pub fn check(world: &Scratch, script: &str) {
     let listed = str::from_utf8(&listed).unwrap().split_terminator('\0');
     assert_eq!(BTreeSet::from_iter(listed), names);
     let plain = names.iter().map(PathBuf::from).filter(|it| is_plain(it));
-    assert_eq!(BTreeSet::from_iter(found.into_keys()), plain.collect());
+    assert_eq!(found, plain.collect());
     let is_tracked = |file: &&str| names.iter().any(|it| it.split('/').next() == Some(file));
     let expected = PRESENT.into_iter().filter(is_tracked).map(String::from);
     assert_eq!(tracked, Some(expected.collect()));

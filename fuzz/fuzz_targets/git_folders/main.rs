@@ -1,11 +1,6 @@
 //! The files that lead from a work tree to its git folder, and the index there.
 #![no_main]
-#![allow(dead_code, reason = "the sandbox uses the rest of its modules")]
 
-#[path = "../../../crates/sandbox/src/files.rs"]
-mod files;
-#[path = "../../../crates/sandbox/src/git/mod.rs"]
-mod git;
 mod index;
 mod pointers;
 
@@ -14,7 +9,6 @@ use std::path::Path;
 
 use stockade_changes::Snapshot;
 use stockade_fuzz::Scratch;
-use stockade_fuzz::sandbox_errors::{Error, Result};
 
 libfuzzer_sys::fuzz_target!(|script: &str| {
     let Some(world) = Scratch::for_input(script) else {

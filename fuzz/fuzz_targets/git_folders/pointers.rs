@@ -7,8 +7,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use stockade_fuzz::{Scratch, steps};
-
-use crate::git::Folders;
+use stockade_git::Folders;
 
 /// Git folders in the workspace, with names that a careless reader confuses.
 const INSIDE: [&str; 3] = ["ws/in", "ws/in ", "ws/ in"];
@@ -63,7 +62,7 @@ pub fn check(world: &Scratch, script: &str) {
     }
 
     let by_git = by_git(&top);
-    let claimed = Folders::claimed_by(&top);
+    let claimed = Folders::claimed_by(&top).unwrap();
     if let Some(expected) = &by_git {
         let claimed = claimed
             .as_ref()
@@ -74,7 +73,9 @@ pub fn check(world: &Scratch, script: &str) {
             "the wrong folder is protected"
         );
     }
-    if let Some(granted) = claimed.filter(|folders| folders.point_back_to(&top)) {
+    if let Some(granted) =
+        claimed.filter(|folders| !folders.own.starts_with(&top) && folders.belong_to(&top, &top))
+    {
         assert_eq!(
             [granted.own, granted.common],
             [OURS, "main"].map(|it| world.join(it))

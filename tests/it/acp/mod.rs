@@ -48,7 +48,9 @@ fn text(path: &Path) -> &str {
 #[test]
 fn each_conversation_sees_the_work_tree_around_its_folder_and_no_other() {
     let project = Project::new();
-    project.write(".git/HEAD", "ref: refs/heads/main\n");
+    for entry in ["HEAD", "objects/keep", "refs/keep"] {
+        project.write(format!(".git/{entry}"), "ref: refs/heads/main\n");
+    }
     let (first, second) = (
         project.write("top", "1"),
         project.write(project.outside.join("top"), "2"),

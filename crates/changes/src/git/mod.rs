@@ -1,24 +1,21 @@
-//! Reading git's files without running git.
+//! The repositories in a tree, as [`stockade_git`] reads them.
 
-mod config;
-mod index;
+mod filters;
 pub(crate) mod private;
+mod settings;
 pub(crate) mod state;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use sha2::{Digest as _, Sha256};
 use stockade_confine::Root;
+use stockade_git::{Environment, Folders, Index};
+pub(crate) use stockade_git::{is_dot_git, is_git_folder};
 
-pub(crate) use self::config::{Config, Setting};
-pub(crate) use self::index::Index;
 use crate::error::{Error, Result, present};
-use crate::{Limits, TreePath};
+use crate::{Digest, Limits, TreePath};
 
-const MAX_POINTER: u64 = 256 << 10;
-
-/// A repository's own folders.
+/// A repository's own folders, open so that no link in them is followed.
 pub(crate) struct Repository {
     /// Holds `HEAD` and the index.
     pub(crate) own: Root,
@@ -33,6 +30,21 @@ pub(crate) fn fault(path: impl AsRef<Path>, why: &str) -> Error {
     }
 }
 
+impl From<stockade_git::Error> for Error {
+    fn from(error: stockade_git::Error) -> Self {
+        fault(error.path, &error.why)
+    }
+}
+
+/// The operator's git environment, or one in which only a repository's own settings count.
+pub(crate) fn environment(of_user: bool) -> Environment {
+    if of_user {
+        Environment::current()
+    } else {
+        Environment::empty()
+    }
+}
+
 impl Repository {
     /// Opens the repository whose work tree is `folder`.
     ///
@@ -44,55 +56,82 @@ impl Repository {
             return Ok(None);
         };
         let (top, pointer) = (workspace.path().join(folder), workspace.path().join(&entry));
-        let own = if found.is_dir() {
-            workspace.open_dir(&entry)?
-        } else if found.is_symlink() {
-            open(&top.join(workspace.read_link(&entry)?))?
-        } else {
-            let text = read_pointer(workspace, &entry)?.unwrap_or_default();
-            let target = text
-                .strip_prefix(b"gitdir: ")
-                .ok_or_else(|| fault(&pointer, "it has no `gitdir:` line"))?;
-            open(&top.join(OsStr::from_bytes(target)))?
+        let Some(folders) = Folders::claimed_by(&top)? else {
+            let why = "it has no `gitdir:` line that names a folder; run `git worktree repair`, or remove it";
+            return if found.is_dir() {
+                Ok(None)
+            } else {
+                Err(fault(pointer, why))
+            };
         };
-        let own = own.with_max_file_size(u64::MAX);
+        let own = open(&folders.own)?;
         if present(own.symlink_metadata("HEAD"))?.is_none() {
             return Ok(None);
         }
-        if !own.path().starts_with(workspace.path()) && !points_back(&own, &top)? {
-            let why = "its git folder does not point back to it; run `git worktree repair`, or set `core.worktree` there";
-            return Err(fault(&pointer, why));
+        if !folders.belong_to(&top, workspace.path()) {
+            let is_named = folders
+                .named_work_tree()
+                .and_then(|named| named.canonicalize().ok())
+                == Some(top);
+            return Err(if is_named || folders.own.starts_with(workspace.path()) {
+                fault(
+                    &folders.own,
+                    "its `commondir` names a repository that it is no worktree of",
+                )
+            } else {
+                fault(
+                    pointer,
+                    "its git folder does not point back to it; run `git worktree repair`, or set `core.worktree` there",
+                )
+            });
         }
-        let Some(target) = read_pointer(&own, "commondir")? else {
-            return Ok(Some(Self {
-                common: own.clone(),
-                own,
-            }));
+        let common = if folders.is_linked() {
+            open(&folders.common)?
+        } else {
+            own.clone()
         };
-        let common = open(&own.path().join(OsStr::from_bytes(&target)))?;
-        let leaves = own.path().starts_with(workspace.path())
-            && !common.path().starts_with(workspace.path());
-        if leaves || own.path().parent() != Some(&common.path().join("worktrees")) {
-            return Err(fault(
-                own.path(),
-                "its `commondir` names a repository that it is no worktree of",
-            ));
-        }
         Ok(Some(Self { own, common }))
     }
 
-    pub(crate) fn is_linked(&self) -> bool {
-        self.own.path() != self.common.path()
+    pub(crate) fn folders(&self) -> Folders {
+        Folders {
+            own: self.own.path().to_owned(),
+            common: self.common.path().to_owned(),
+        }
     }
 
-    /// The settings of `config`, then those of `config.worktree`.
-    pub(crate) fn config(&self) -> Result<Config> {
-        let mut config = Config::read(&self.common, "config")?;
-        config
-            .0
-            .extend(Config::read(&self.own, "config.worktree")?.0);
-        Ok(config)
+    pub(crate) fn index(&self) -> Result<Index> {
+        read_index(&self.own, self.folders().hash())
     }
+
+    /// Covers what the index's entries mean, and not the file times that git caches in them.
+    pub(crate) fn index_digest(&self) -> Result<Digest> {
+        let mut hasher = Sha256::new();
+        for entry in self.index()?.entries() {
+            hasher.update(&entry.path);
+            hasher.update([0]);
+            hasher.update(entry.mode.to_be_bytes());
+            hasher.update(&entry.object);
+            hasher.update(&[0; 32][entry.object.len()..]);
+            hasher.update(entry.flags.map(u16::to_be_bytes).as_flattened());
+        }
+        Ok(Digest(hasher.finalize().into()))
+    }
+}
+
+/// Reads the index in the git folder `own`.
+pub(crate) fn read_index(own: &Root, hash: stockade_git::Hash) -> Result<Index> {
+    let own = own.clone().with_max_file_size(1 << 30);
+    Index::read_with(own.path(), hash, |name| present(own.read(name)))
+}
+
+/// Where the submodules of the work tree at `top` belong.
+pub(crate) fn gitlinks<'a>(
+    index: &'a Index,
+    top: &'a TreePath,
+) -> impl Iterator<Item = TreePath> + 'a {
+    let links = index.entries().iter().filter(|entry| entry.is_gitlink());
+    links.map(|entry| top.join(TreePath::from_bytes(&entry.path)))
 }
 
 fn open(path: &Path) -> Result<Root> {
@@ -101,46 +140,14 @@ fn open(path: &Path) -> Result<Root> {
         .with_max_file_size(u64::MAX))
 }
 
-fn points_back(own: &Root, top: &Path) -> Result<bool> {
-    let real = |path: &Path| own.path().join(path).canonicalize().ok();
-    if let Some(back) = read_pointer(own, "gitdir")? {
-        let back = Path::new(OsStr::from_bytes(&back));
-        return Ok(back.ends_with(".git") && back.parent().and_then(real).as_deref() == Some(top));
-    }
-    let config = Repository {
-        own: own.clone(),
-        common: own.clone(),
-    }
-    .config()?;
-    Ok(config
-        .get("core", "worktree")
-        .and_then(|path| real(path.as_ref()))
-        .as_deref()
-        == Some(top))
-}
-
-/// Git drops line breaks at the end, keeps blanks, and sees nothing after a NUL.
-pub(crate) fn read_pointer(root: &Root, path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
-    let bytes = present(root.clone().with_max_file_size(MAX_POINTER).read(path))?;
-    Ok(bytes.map(|mut bytes| {
-        while bytes.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
-        bytes.into_iter().take_while(|byte| *byte != 0).collect()
-    }))
-}
-
 /// The other object stores that `objects` names, as absolute paths.
 pub(crate) fn alternates(objects: &Root, limits: Limits) -> Result<Vec<PathBuf>> {
-    let bytes = MAX_POINTER.max((limits.alternates as u64).saturating_mul(256));
-    let bounded = objects.clone().with_max_file_size(bytes);
-    let text = present(bounded.read("info/alternates"))?.unwrap_or_default();
-    let lines = text
-        .trim_ascii_end()
-        .split(|byte| *byte == b'\n')
-        .filter(|line| !line.is_empty() && line[0] != b'#');
-    count_stores(lines.clone().count(), limits)?;
-    Ok(lines
-        .map(|line| normalize(&objects.path().join(OsStr::from_bytes(line))))
-        .collect())
+    let bytes = (limits.alternates as u64)
+        .saturating_mul(256)
+        .max(256 << 10);
+    let named = Folders::alternates(objects.path(), bytes)?;
+    count_stores(named.len(), limits)?;
+    Ok(named.iter().map(|store| normalize(store)).collect())
 }
 
 fn count_stores(count: usize, limits: Limits) -> Result<()> {
@@ -163,28 +170,4 @@ pub(crate) fn normalize(path: &Path) -> PathBuf {
         }
         done
     })
-}
-
-/// Whether some file system would take `name` for `.git`: HFS+ skips joiners, and NTFS has short
-/// names, streams, and ignores trailing dots and spaces.
-pub(crate) fn is_dot_git(name: &[u8]) -> bool {
-    if !matches!(name.first(), Some(b'.' | b'g' | b'G' | 0x80..)) {
-        return false;
-    }
-    let skipped = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name: String = String::from_utf8_lossy(name)
-        .chars()
-        .filter(|c| !skipped(c))
-        .collect();
-    let name = name
-        .split([':', '\\'])
-        .next()
-        .unwrap_or_default()
-        .trim_end_matches(['.', ' ']);
-    name.eq_ignore_ascii_case(".git") || name.eq_ignore_ascii_case("git~1")
-}
-
-/// Whether git would take a folder with these entries for a repository.
-pub(crate) fn is_git_folder(has: impl Fn(&str) -> bool) -> bool {
-    has("HEAD") && (has("commondir") || (has("objects") && has("refs")))
 }

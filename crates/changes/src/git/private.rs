@@ -4,9 +4,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use stockade_confine::Root;
+use stockade_git::{
+    Config, Environment, Index, Inspector, Patterns, literal_pattern, without_logins,
+};
 
-use super::{Config, Repository, Setting, alternates, fault};
-use crate::error::{Result, present};
+use super::{Repository, alternates, fault, settings};
+use crate::error::{At, Result, present};
+use crate::options::Policy;
 use crate::pack::Pack;
 use crate::progress::Reporter;
 use crate::stage::Borrowed;
@@ -15,105 +19,254 @@ use crate::walk::{Ignore, Walker, require_complete};
 use crate::{Limits, TreePath};
 
 /// What every worktree of a repository shares.
-const SHARED: &[&str] = &["refs", "packed-refs", "reftable", "logs", "shallow", "info"];
-/// What one worktree has to itself, besides its shared indexes and `*_HEAD` files.
+const SHARED: &[&str] = &["refs", "packed-refs", "logs", "shallow", "info"];
+/// What is in those, and still belongs to the main worktree alone.
+const MAIN_ONLY: &[&str] = &[
+    "logs/HEAD",
+    "info/sparse-checkout",
+    "refs/bisect",
+    "refs/rewritten",
+    "refs/worktree",
+];
+/// What one worktree has to itself, besides its shared indexes and its `*_HEAD` and `BISECT_*` files.
 const OWN: &[&str] = &[
     "HEAD",
     "index",
     "refs",
     "logs",
     "info",
+    "MERGE_AUTOSTASH",
     "MERGE_MSG",
     "MERGE_MODE",
+    "SQUASH_MSG",
     "rebase-merge",
     "rebase-apply",
     "sequencer",
 ];
-/// The sections that describe a repository. The rest can hold credentials, or name the host's files.
-const SECTIONS: &[&str] = &[
-    "branch",
-    "core",
-    "extensions",
-    "feature",
-    "fetch",
-    "index",
-    "merge",
-    "pull",
-    "push",
-    "rebase",
-    "remote",
-    "status",
-    "submodule",
-    "user",
-];
-const HOST_KEYS: &[&str] = &[
-    "askpass",
-    "bare",
-    "fsmonitor",
-    "gitproxy",
-    "hookspath",
-    "proxy",
-    "sshcommand",
-    "worktree",
-    "worktreeconfig",
-];
+/// The stage's folder for object stores of its own, and for asking git.
+const HISTORY: &str = "history";
+
+/// Picks the paths of the workspace whose history the stage must not have.
+pub(crate) type Secret<'a> = &'a dyn Fn(&TreePath) -> bool;
 
 /// Collects the private git folders of a stage.
 pub(crate) struct PrivateGit<'a> {
+    pub(crate) workspace: &'a Root,
+    /// The stage's own folder.
+    pub(crate) stage: &'a Root,
+    pub(crate) start: &'a Tree,
+    pub(crate) policy: &'a Policy,
+    pub(crate) secret: Option<Secret<'a>>,
+    pub(crate) environment: &'a Environment,
     pub(crate) pack: &'a Pack,
     pub(crate) limits: Limits,
     pub(crate) reporter: &'a Reporter,
     pub(crate) files: Tree,
     pub(crate) borrowed: Vec<Borrowed>,
-    pub(crate) alternates: Vec<PathBuf>,
+    pub(crate) notes: Vec<String>,
 }
 
 impl PrivateGit<'_> {
-    /// Adds a `.git` folder at `folder` that stands alone, whatever the original's layout was.
+    /// Adds a `.git` folder at `top` that stands alone, whatever the original's layout was.
     ///
     /// The objects are borrowed as an alternate store, so that they cost no copy and new ones outlive
     /// an overlay. Hard links would let the agent write the operator's objects.
-    pub(crate) fn add(&mut self, repository: &Repository, folder: &TreePath) -> Result<()> {
-        let (git, config) = (folder.join(".git"), repository.config()?);
-        if repository.is_linked() && config.get("extensions", "refstorage") == Some("reftable") {
-            let why = "a linked worktree with reftable cannot be staged; use the main worktree, or a capsule";
-            return Err(fault(repository.own.path(), why));
-        }
-        self.copy(&repository.common, &git, |name| SHARED.contains(&name))?;
-        if repository.is_linked() {
-            for main_only in ["logs/HEAD", "info/sparse-checkout"] {
-                self.files.remove(&git.join(main_only));
-            }
-        }
-        self.copy(&repository.own, &git, |name| {
-            let own =
-                OWN.contains(&name) || name.starts_with("sharedindex.") || name.ends_with("_HEAD");
-            own && (repository.is_linked() || !SHARED.contains(&name))
-        })?;
-        tree::place(&mut self.files, &git.join("refs"), Entry::FOLDER);
-        tree::place(&mut self.files, &git.join("hooks"), Entry::FOLDER);
-        let config = Config(config.0.into_iter().filter_map(without_host).collect());
-        self.write(&git.join("config"), config.to_string().as_bytes())?;
-
+    pub(crate) fn add(
+        &mut self,
+        repository: &Repository,
+        top: &TreePath,
+        index: &Index,
+    ) -> Result<()> {
+        let (git, folders) = (top.join(".git"), repository.folders());
+        let config = Config::in_force(Some(&folders), self.environment).sound()?;
         let Some(objects) = present(repository.common.open_dir("objects"))? else {
             return Err(fault(
                 repository.common.path(),
                 "`objects` is missing or is a link; use a capsule",
             ));
         };
+        let others = alternates(&objects, self.limits)?;
+        self.copy_state(repository, &git)?;
+        let own_store = self.ask_git(repository, top, index)?;
+
         let mut stores = b"../borrowed-objects\n".to_vec();
-        for other in alternates(&objects, self.limits)? {
+        for other in others.iter().filter(|_| own_store.is_none()) {
             stores.extend([other.as_os_str().as_bytes(), b"\n"].concat());
-            self.alternates.push(other);
+            self.notes.push(format!(
+                "git needs a grant to read its alternate store {other:?}"
+            ));
         }
         self.write(&git.join("objects/info/alternates"), &stores)?;
-        self.borrowed
-            .push(Borrowed::new(objects.path(), git.join("borrowed-objects")));
-        if let Some(lfs) = present(repository.common.open_dir("lfs"))? {
-            self.borrowed
-                .push(Borrowed::new(lfs.path(), git.join("lfs")));
+        self.borrowed.push(Borrowed::new(
+            own_store.as_deref().unwrap_or(objects.path()),
+            git.join("borrowed-objects"),
+        ));
+        // It has every version of a large file, and so would have a hidden one's.
+        let lfs = present(repository.common.open_dir("lfs"))?.filter(|_| own_store.is_none());
+        self.borrowed.extend(
+            lfs.as_ref()
+                .map(|lfs| Borrowed::new(lfs.path(), git.join("lfs"))),
+        );
+
+        let filters = self.add_filters(repository, top, &config, index, lfs.is_some())?;
+        if top.is_top() && config.is_on("commit.gpgsign") {
+            self.notes.push("your git signs commits; those made in the staged copy are unsigned, and stay there".into());
+        }
+        let config: Config = settings::private(&config)
+            .into_iter()
+            .chain(filters)
+            .collect();
+        self.write(&git.join("config"), &config.to_bytes())
+    }
+
+    /// Has git in the copy ignore the ignored paths that it is `given`, though it may not see the file with the rule.
+    pub(crate) fn keep_ignoring(
+        &mut self,
+        top: &TreePath,
+        rules: &str,
+        given: &[(&TreePath, bool)],
+    ) -> Result<()> {
+        let (file, rules) = (
+            top.join(".git/info/exclude"),
+            Patterns::parse(rules.as_bytes(), true),
+        );
+        let given = given.iter().filter(|(path, is_folder)| {
+            path.is_within(top) && rules.ignore(path.after(top), *is_folder) == Some(true)
+        });
+        let lines =
+            given.map(|(path, _)| literal_pattern(TreePath::from_bytes(path.after(top)).as_path()));
+        let lines: Vec<u8> = lines
+            .flat_map(|line| line.into_iter().chain([b'\n']))
+            .collect();
+        if lines.is_empty() {
+            return Ok(());
+        }
+        let own = self.files.get(&file).filter(|file| file.kind == Kind::File);
+        let own = own
+            .map(|file| self.pack.read(file))
+            .transpose()?
+            .unwrap_or_default();
+        self.write(&file, &[&*own, b"\n", &lines].concat())
+    }
+
+    /// Copies the refs, their logs, the index, and whatever git is in the middle of.
+    fn copy_state(&mut self, repository: &Repository, git: &TreePath) -> Result<()> {
+        let is_linked = repository.folders().is_linked();
+        self.copy(&repository.common, git, |name| SHARED.contains(&name))?;
+        if is_linked {
+            MAIN_ONLY
+                .iter()
+                .for_each(|path| self.remove(&git.join(path)));
+        }
+        self.copy(&repository.own, git, |name| {
+            let own = OWN.contains(&name)
+                || name.starts_with("sharedindex.")
+                || name.starts_with("BISECT_")
+                || name.ends_with("_HEAD");
+            own && (is_linked || !SHARED.contains(&name))
+        })?;
+        tree::place(&mut self.files, &git.join("refs"), Entry::FOLDER);
+        tree::place(&mut self.files, &git.join("hooks"), Entry::FOLDER);
+
+        // A link there would dangle. One to a file of another name may have been planted, to be handed a key.
+        let attributes = repository.common.path().join("info/attributes");
+        if let Some(real) = attributes
+            .canonicalize()
+            .ok()
+            .filter(|real| *real != attributes && real.is_file())
+        {
+            if !real
+                .file_name()
+                .is_some_and(|name| name.to_string_lossy().contains("attributes"))
+            {
+                return Err(fault(
+                    attributes,
+                    "it is a link to a file that is not named as attributes; rename that file, or copy it here",
+                ));
+            }
+            self.write(
+                &git.join("info/attributes"),
+                &std::fs::read(&real).at(&real)?,
+            )?;
         }
         Ok(())
+    }
+
+    /// Does what takes git itself: a reftable becomes files, a sparse index a full one, and secret paths leave the history.
+    /// Returns the object store to use, if it is not the repository's.
+    fn ask_git(
+        &mut self,
+        repository: &Repository,
+        top: &TreePath,
+        index: &Index,
+    ) -> Result<Option<PathBuf>> {
+        let (git, folders) = (top.join(".git"), repository.folders());
+        let is_sparse = index
+            .entries()
+            .iter()
+            .any(stockade_git::Entry::is_sparse_folder);
+        if self.secret.is_none() && !is_sparse && !folders.has_reftable() {
+            return Ok(None);
+        }
+        let scratch = format!("{HISTORY}/asking");
+        present(self.stage.remove_all(&scratch))?;
+        self.stage.create_dir_all(&scratch)?;
+        let inspector = Inspector::new(
+            &folders,
+            self.workspace.path(),
+            &self.stage.path().join(&scratch),
+            &Environment::current(),
+        )?;
+        if folders.has_reftable() {
+            self.remove(&git.join("refs/heads"));
+            for (path, bytes) in inspector.refs_as_files()? {
+                self.write(
+                    &git.join(TreePath::from_bytes(&path)),
+                    &without_logins(&bytes),
+                )?;
+            }
+        }
+        let mut index = std::borrow::Cow::Borrowed(index);
+        if is_sparse {
+            let bytes = self.replace_index(&git, inspector.plain_index(&[])?)?;
+            *index.to_mut() = Index::read_with(&folders.own, folders.hash(), |_| {
+                Result::<_>::Ok(Some(bytes.clone()))
+            })?;
+        }
+        let mut own_store = None;
+        if let Some(secret) = self.secret {
+            let is_secret = |path: &[u8]| secret(&top.join(TreePath::from_bytes(path)));
+            let store = self
+                .stage
+                .path()
+                .join(format!("{HISTORY}/{}", self.borrowed.len()));
+            if inspector.copy_objects_without(&index, is_secret, &store)? {
+                // Git then calls the absent files unchanged, and commits them as they were.
+                let absent: Vec<_> = index
+                    .entries()
+                    .iter()
+                    .filter(|entry| is_secret(&entry.path) && !entry.is_unmerged())
+                    .collect();
+                self.replace_index(&git, inspector.plain_index(&absent)?)?;
+                // These hold patches.
+                self.remove(&git.join("rebase-apply"));
+                self.remove(&git.join("rebase-merge/patch"));
+                own_store = Some(store);
+            }
+        }
+        self.stage.remove_all(&scratch)?;
+        Ok(own_store)
+    }
+
+    /// Keeps the old index's time, from which git knows which files it saw too early to be sure of.
+    fn replace_index(&mut self, git: &TreePath, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let path = git.join("index");
+        let old = self.files.get(&path).copied();
+        self.write(&path, &bytes)?;
+        if let Some((new, old)) = self.files.get_mut(&path).zip(old) {
+            new.modified = old.modified;
+        }
+        Ok(bytes)
     }
 
     fn copy(
@@ -135,17 +288,42 @@ impl PrivateGit<'_> {
         .walk()?;
         require_complete(walked.unreadable)?;
         walked.tree.retain(|_, entry| entry.kind != Kind::Special);
+        // Git writes the command line, or the address that it fetched from, into these.
+        let quotes_urls = |path: &TreePath, entry: &mut Entry| {
+            entry.kind == Kind::File
+                && (path.bytes().starts_with(b"logs/")
+                    || path.bytes() == b"FETCH_HEAD"
+                    || path.bytes().ends_with(b"_MSG"))
+        };
+        let texts: Tree = walked.tree.extract_if(.., quotes_urls).collect();
         self.pack
             .capture_all(from, walked.tree.iter_mut(), self.reporter)?;
         for (path, entry) in walked.tree {
             tree::place(&mut self.files, &git.join(path), entry);
         }
-        Ok(())
+        texts
+            .keys()
+            .try_for_each(|path| self.write(&git.join(path), &without_logins(&from.read(path)?)))
     }
 
-    fn write(&mut self, path: &TreePath, bytes: &[u8]) -> Result<()> {
+    fn remove(&mut self, path: &TreePath) {
+        self.files.remove(path);
+        self.files
+            .extract_if(path.beneath(), |_, _| true)
+            .for_each(drop);
+    }
+
+    pub(super) fn write(&mut self, path: &TreePath, bytes: &[u8]) -> Result<()> {
+        self.put(path, Kind::File, bytes)
+    }
+
+    pub(super) fn link(&mut self, path: &TreePath, target: PathBuf) -> Result<()> {
+        self.put(path, Kind::Symlink, target.as_os_str().as_bytes())
+    }
+
+    fn put(&mut self, path: &TreePath, kind: Kind, bytes: &[u8]) -> Result<()> {
         let mut entry = Entry {
-            kind: Kind::File,
+            kind,
             mode: 0o644,
             modified: tree::now(),
             ..Entry::FOLDER
@@ -154,25 +332,4 @@ impl PrivateGit<'_> {
         tree::place(&mut self.files, path, entry);
         Ok(())
     }
-}
-
-fn without_host(mut setting: Setting) -> Option<Setting> {
-    if !SECTIONS.contains(&&*setting.section) || HOST_KEYS.contains(&&*setting.key) {
-        return None;
-    }
-    setting.value = without_login(&setting.value);
-    setting.subsection = setting.subsection.as_deref().map(without_login);
-    Some(setting)
-}
-
-/// Drops the user, password and query of a URL, where tokens are kept.
-fn without_login(value: &str) -> String {
-    let Some((scheme, rest)) = value.split_once("://") else {
-        return value.to_owned();
-    };
-    let rest = rest.split('?').next().unwrap_or_default();
-    let host = rest[..rest.find('/').unwrap_or(rest.len())]
-        .rfind('@')
-        .map_or(0, |at| at + 1);
-    format!("{scheme}://{}", &rest[host..])
 }

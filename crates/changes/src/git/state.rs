@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use stockade_confine::Root;
 
-use super::{Index, Repository, alternates, is_git_folder};
+use super::{Repository, alternates, is_git_folder};
 use crate::error::{Result, present};
 use crate::progress::Reporter;
 use crate::tree::{Entry, Kind, Tree};
@@ -115,7 +115,7 @@ impl GitState<'_> {
                     .transpose()?
                     .flatten()
                     .unwrap_or_else(|| own.clone());
-                let digest = Index::read(&Repository { own, common })?.digest();
+                let digest = Repository { own, common }.index_digest()?;
                 entry = Entry {
                     kind: Kind::File,
                     digest,

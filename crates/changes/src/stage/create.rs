@@ -3,19 +3,20 @@
 use std::time::SystemTime;
 
 use stockade_confine::{DEFAULT_PROTECTED, Lock, Root};
+use stockade_git::Environment;
 
 use super::{
     Borrowed, CHECK_TREE, INFO, PLAN, Plan, START_TREE, SUPPORT_TREE, Stage, WORK, WORK_TREE,
 };
 use crate::error::{At, Error, Result};
-use crate::git::{Index, Repository, private::PrivateGit};
+use crate::git::{self, private::PrivateGit};
 use crate::guard::Targets;
 use crate::options::{self, Policy};
 use crate::pack::Pack;
 use crate::progress::Reporter;
 use crate::tree::{self, CLOCK_TICK, Entry, Kind, Tree};
 use crate::walk::{self, Ignore, Walked, Walker, require_complete};
-use crate::{StageInfo, StageOptions, Status, Store, TreePath, rules, stored};
+use crate::{StageInfo, StageOptions, Status, Store, TreePath, stored};
 
 impl Stage {
     pub(crate) fn create(
@@ -32,13 +33,9 @@ impl Stage {
             capture_check_files(&mut options, workspace, &pack, reporter)?;
         let (mut policy, named_frozen) = (options.compile()?, options.frozen.clone());
 
-        let user = if options.user_excludes {
-            rules::user_excludes()?
-        } else {
-            String::new()
-        };
+        let environment = git::environment(options.user_excludes);
         let mut walked =
-            Walker::new(workspace, Ignore::Discover(&user), limits, reporter).walk()?;
+            Walker::new(workspace, Ignore::Discover(&environment), limits, reporter).walk()?;
         if add_targets(&mut options, &policy, workspace, &walked)? {
             policy = options.compile()?;
         }
@@ -69,62 +66,34 @@ impl Stage {
                 ));
             }
         }
-        let (files, borrowed, alternates) = Default::default();
+        // An agent's own settings are hidden so that it does not obey them, which its history does not make it do.
+        let settings = options::Matcher::new(DEFAULT_PROTECTED)?;
+        let secret = |path: &TreePath| policy.guarded.is_hidden(path) && !settings.has(path);
+        let has_secrets = options
+            .hide
+            .iter()
+            .any(|pattern| !settings.has(&TreePath::new(pattern.trim_matches('/'))));
         let mut git = PrivateGit {
+            workspace,
+            stage: &folder,
+            start: &start,
+            policy: &policy,
+            secret: has_secrets.then_some(&secret),
+            environment: &environment,
             pack: &pack,
             limits,
             reporter,
-            files,
-            borrowed,
-            alternates,
+            files: Tree::new(),
+            borrowed: Vec::new(),
+            notes,
         };
-        let (mut git_entries, mut absent_submodules) = (Vec::new(), Vec::new());
-        // An agent's own settings are hidden so that it does not obey them, which history cannot undo.
-        let settings = options::Matcher::new(DEFAULT_PROTECTED)?;
-        let hidden: Vec<_> = start
-            .iter()
-            .filter(|(path, entry)| {
-                entry.has_content() && policy.guarded.is_hidden(path) && !settings.has(path)
-            })
-            .map(|(path, _)| path)
-            .collect();
-        for path in walked
-            .git_entries
-            .keys()
-            .filter(|path| path.name() == b".git" && !policy.guarded.is_hidden(path))
-        {
-            match Repository::open(workspace, &path.parent()) {
-                Ok(Some(repository)) => {
-                    let (top, index) = (path.parent(), Index::read(&repository)?);
-                    if policy.capsule.is_none() {
-                        notes.extend(exposed_by_history(&index, &top, &held_back, &hidden)?);
-                    }
-                    absent_submodules.extend(index.gitlinks().map(|link| top.join(link)).filter(
-                        |link| {
-                            start.range(link.beneath()).next().is_none()
-                                && !walked.git_entries.contains_key(&link.join(".git"))
-                        },
-                    ));
-                    git.add(&repository, &top)?;
-                    git_entries.push(path.clone());
-                }
-                Ok(None) => {}
-                // Without its index, tracked files that match an ignore rule would silently go missing.
-                Err(error) if path.parent().is_top() => return Err(error),
-                Err(error) => notes.push(format!("{path} is left out: {error}")),
-            }
-        }
+        let repositories = git.add_all(&walked, &held_back)?;
         let PrivateGit {
             files: mut support,
             borrowed: git_stores,
-            alternates,
+            mut notes,
             ..
         } = git;
-        notes.extend(
-            alternates
-                .iter()
-                .map(|store| format!("git needs a grant to read its alternate store {store:?}")),
-        );
         if options.without_overlays {
             notes.push("without overlays, ignored folders and git's objects are copied for each run and check".into());
         }
@@ -160,8 +129,9 @@ impl Stage {
         let plan = Plan {
             options,
             rules: walked.rules,
-            git_entries,
-            absent_submodules,
+            git_entries: repositories.git_entries,
+            absent_submodules: repositories.absent_submodules,
+            adopted: Default::default(),
             ignored_folders,
             git_stores,
             set_up: false,
@@ -239,24 +209,6 @@ pub(super) fn is_in_git(path: &TreePath) -> bool {
     path.as_path().iter().any(|name| name == ".git")
 }
 
-/// Refuses a check file that the repository at `top` tracks, and gives a note if it tracks a hidden path.
-fn exposed_by_history(
-    index: &Index,
-    top: &TreePath,
-    check_files: &[TreePath],
-    hidden: &[&TreePath],
-) -> Result<Option<String>> {
-    let tracked = |path: &&TreePath| path.is_within(top) && index.tracks(path.after(top));
-    if let Some(path) = check_files.iter().find(tracked) {
-        return Err(Error::Invalid(format!(
-            "git tracks the check file {path}, so the agent could read it from the history; use one that was never committed, or a capsule, which has no history"
-        )));
-    }
-    Ok(hidden.iter().copied().find(tracked).map(|path| {
-        format!("git tracks hidden paths, such as {path}, so the agent can read them from the history; a capsule has none")
-    }))
-}
-
 /// Extends protection, freezing and the list of runners to what they lead to. Says whether that added any.
 fn add_targets(
     options: &mut StageOptions,
@@ -266,7 +218,7 @@ fn add_targets(
 ) -> Result<bool> {
     let protected = |path: &TreePath| policy.guarded.is_protected(path);
     let protect = Targets::new(workspace)
-        .of_git(walked)?
+        .of_git(walked, &Environment::current())?
         .with_links(walked, protected);
     let frozen = Targets::new(workspace).with_links(walked, |path| policy.frozen.has(path));
     let mut runner = Vec::new();

@@ -5,8 +5,10 @@ mod borrow;
 mod check_files;
 mod copy;
 mod create;
+mod repositories;
 mod scan;
 mod seal;
+mod tracked;
 
 use std::path::{Path, PathBuf};
 
@@ -73,6 +75,9 @@ struct Plan {
     /// The submodules that are not checked out. Git never shows a file that is put in one.
     #[serde(default)]
     absent_submodules: Vec<TreePath>,
+    /// The ignored paths that `rules` takes for tracked because the agent's git tracked them at the last seal.
+    #[serde(default)]
+    adopted: std::collections::BTreeSet<TreePath>,
     ignored_folders: Vec<Borrowed>,
     git_stores: Vec<Borrowed>,
     /// The ignored folders come from a set-up, not from the operator's checkout.
@@ -125,7 +130,7 @@ impl Stage {
         &self.plan.notes
     }
 
-    /// The ignore rules at the start, which hold for the stage's whole life.
+    /// The ignore rules at the start, which hold for the stage's whole life. A seal adds the ignored files that the agent's git tracks.
     pub fn rules(&self) -> &IgnoreRules {
         &self.plan.rules
     }

@@ -25,8 +25,12 @@ impl Stage {
     /// those. Sealing again replaces the candidate and drops its outcome.
     pub fn seal(&mut self, scanner: &dyn Scanner) -> Result<Candidate> {
         self.reopen()?;
-        let (root, work) = self.read_work()?;
-        let (touched, mut reasons) = self.touched(&work);
+        let work = self.read_tracked_work()?;
+        let (mut touched, mut reasons) = self.touched(&work.walked);
+        self.drop_sparse_changes(&work, &mut touched);
+        touched.extend(work.in_borrowed.iter().cloned());
+        reasons.extend(work.in_borrowed.into_iter().map(|path| (path, Blocked)));
+        let (root, work) = (work.root, work.walked);
         self.withhold_repositories(&root, &work, &touched, &mut reasons)?;
         for path in &touched {
             let guarded = &self.policy.guarded;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::nested::Nested;
 use super::watch::{self, Watch};
 use super::{Baseline, Finding, Sweep, SweepReport};
 use crate::TreePath;
@@ -14,7 +15,7 @@ const MAX_ROUNDS: usize = 16;
 impl Sweep {
     /// Looks again. With `act`, it opens what the run closed to us: git can run a hook in a folder
     /// that nobody may list.
-    fn look(&self, act: bool) -> Result<Watch> {
+    fn look(&self, act: bool) -> Result<(Watch, Nested)> {
         let Baseline {
             options,
             rules,
@@ -40,7 +41,8 @@ impl Sweep {
                 &self.store.reporter,
             );
             let walked = walked.unwrap_or_else(|error| watch::top_only(&self.areas[0], &error));
-            let mut seen = Watch::collect(&self.areas, &walked, &self.patterns);
+            let nested = Nested::search(&self.areas[0], &walked, Some(&self.baseline.nested));
+            let mut seen = Watch::collect(&self.areas, &walked, &nested, &self.patterns);
             seen.entries.retain(|path, entry| {
                 let (area, inside) = self.locate(path);
                 let hashed = walk::hash_one(area, &inside, entry, &mut Vec::new());
@@ -56,7 +58,7 @@ impl Sweep {
                 .count()
                 == 0
             {
-                return Ok(seen);
+                return Ok((seen, nested));
             }
         }
         Err(Error::TooLarge(format!(
@@ -70,17 +72,17 @@ impl Sweep {
         // One planted file can hide another: a false `commondir` keeps the index, and so a gitlink,
         // from being read. So after moving anything, look again.
         let mut rounds = 1..=MAX_ROUNDS;
-        let seen = loop {
-            let seen = self.look(act)?;
+        let (seen, nested) = loop {
+            let (seen, nested) = self.look(act)?;
             if !self.judge(&seen, act, &mut findings, &mut unswept) {
-                break seen;
+                break (seen, nested);
             }
             if rounds.next().is_none() {
                 unswept.push(Unreadable::new(
                     &self.baseline.areas[0],
                     "each look finds more",
                 ));
-                break seen;
+                break (seen, nested);
             }
         };
         let gitlinks = seen
@@ -94,10 +96,26 @@ impl Sweep {
         unswept.extend(seen.unreadable);
         // The report says where files went, so it must not be lost. What stays is reported again.
         let _ = self.store.clear_shelf(&self.shelf);
+        let unexamined = Vec::from_iter(
+            nested
+                .cut_short
+                .keys()
+                .map(|folder| self.baseline.areas[0].join(folder)),
+        );
         Ok(SweepReport {
             interrupted: !act,
             findings,
             unswept,
+            newly_unexamined: unexamined
+                .iter()
+                .filter(|folder| self.store.is_first_mention(folder))
+                .cloned()
+                .collect(),
+            unexamined,
+            unsigned: self
+                .signing
+                .as_ref()
+                .is_some_and(|signing| signing.may_have_committed()),
         })
     }
 
@@ -123,7 +141,11 @@ impl Sweep {
                     .iter()
                     .any(|lost| path.is_within(lost)),
             };
-            if unknown || findings.contains_key(&path) {
+            let is_operators = self
+                .read_only
+                .iter()
+                .any(|held| path.as_path().starts_with(held));
+            if unknown || is_operators || findings.contains_key(&path) {
                 continue;
             }
             let mut finding = Finding::new(&path, old.is_some(), new.is_some());
@@ -159,9 +181,12 @@ impl Sweep {
                 std::io::copy(&mut area.open(&inside)?, &mut file).and_then(|_| file.sync_all());
             copied.at(store.path())?;
         }
-        let original = old
+        let mut original = old
             .map(|old| self.pack.read(old).map(|_| *old))
             .transpose()?;
+        if let Some(kept) = self.harmless_part(path).filter(|_| old.is_none()) {
+            self.pack.add(&kept, original.insert(*new))?;
+        }
         // The run may have taken the write permission off the folder.
         let (parent, temporary) = (
             inside.parent(),

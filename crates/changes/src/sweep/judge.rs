@@ -1,87 +1,15 @@
 //! Which changes to watched files cannot run code. Anything not listed here can.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+
+use stockade_git::{Config, Setting, is_instructions};
 
 use super::Sweep;
 use crate::TreePath;
-use crate::git::{self, Config, Repository, Setting};
+use crate::git::{self, Repository};
 use crate::tree::{Entry, Kind};
-
-const INSTRUCTIONS: &[&str] = &[
-    "AGENTS.md",
-    "AGENTS.override.md",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "GEMINI.md",
-    "SKILL.md",
-    "copilot-instructions.md",
-    ".cursorrules",
-    ".windsurfrules",
-    ".clinerules",
-];
-
-const HARMLESS_SETTINGS: &[(&str, &[&str])] = &[
-    (
-        "branch",
-        &["merge", "rebase", "description", "vscode-merge-base"],
-    ),
-    ("commit", &["gpgsign", "verbose"]),
-    (
-        "core",
-        &[
-            "abbrev",
-            "autocrlf",
-            "bare",
-            "eol",
-            "filemode",
-            "ignorecase",
-            "logallrefupdates",
-            "precomposeunicode",
-            "quotepath",
-            "repositoryformatversion",
-            "safecrlf",
-            "sparsecheckout",
-            "sparsecheckoutcone",
-            "symlinks",
-            "untrackedcache",
-            "whitespace",
-        ],
-    ),
-    (
-        "extensions",
-        &[
-            "objectformat",
-            "refstorage",
-            "relativeworktrees",
-            "worktreeconfig",
-        ],
-    ),
-    ("fetch", &["prune"]),
-    ("gc", &["auto"]),
-    ("index", &["sparse", "version"]),
-    ("init", &["defaultbranch"]),
-    ("lfs", &["repositoryformatversion"]),
-    ("merge", &["conflictstyle", "ff"]),
-    (
-        "options",
-        &[
-            "allow-ff",
-            "edit",
-            "mainline",
-            "no-commit",
-            "record-origin",
-            "signoff",
-        ],
-    ),
-    ("pull", &["ff", "rebase"]),
-    ("push", &["autosetupremote", "default"]),
-    ("rebase", &["autosquash", "autostash"]),
-    ("remote", &["fetch", "prune", "tagopt"]),
-    ("rerere", &["enabled"]),
-    ("submodule", &["active"]),
-    ("tag", &["gpgsign"]),
-    ("user", &["email", "name"]),
-];
 
 /// The commands of a todo file other than `exec`.
 const TODO_COMMANDS: &[&str] = &[
@@ -133,10 +61,7 @@ impl Sweep {
         if new.kind != Kind::File {
             return false;
         }
-        if INSTRUCTIONS
-            .iter()
-            .any(|known| known.eq_ignore_ascii_case(&name))
-        {
+        if is_instructions(OsStr::from_bytes(path.name())) {
             // In an agent's own folder, a skill can declare hooks.
             return !self.patterns.is_protected(inside.parent());
         }
@@ -172,38 +97,62 @@ impl Sweep {
         }
     }
 
+    /// What is left of a new repository's settings without those that can run code. With none at all, git would misread it.
+    pub(super) fn harmless_part(&self, path: &TreePath) -> Option<Vec<u8>> {
+        let ((area, inside), folder) = (self.locate(path), path.parent());
+        if !matches!(path.name(), b"config" | b"config.worktree")
+            || area.symlink_metadata(folder.join("HEAD")).is_err()
+        {
+            return None;
+        }
+        let config = Config::parse(
+            &area
+                .clone()
+                .with_max_file_size(16 << 20)
+                .read(&inside)
+                .ok()?,
+        );
+        let kept = config
+            .settings()
+            .iter()
+            .filter(|setting| self.is_harmless_setting(&folder, setting));
+        Some(Config::from_iter(kept.cloned()).to_bytes()).filter(|text| !text.is_empty())
+    }
+
     fn adds_nothing_harmful(&self, git: &TreePath, old: Option<&Entry>, bytes: &[u8]) -> bool {
         let old = old
-            .and_then(|old| Config::parse(&self.pack.read(old).ok()?))
+            .and_then(|old| self.pack.read(old).ok())
             .unwrap_or_default();
-        let Some(new) = Config::parse(bytes) else {
+        let Ok(new) = Config::parse(bytes).sound() else {
             return false;
         };
         // The last value wins, so dropping or reordering a setting can wake another.
         let harmful = |config: Config| -> Vec<Setting> {
-            config
-                .0
-                .into_iter()
+            let settings = config.settings().iter();
+            settings
                 .filter(|setting| !self.is_harmless_setting(git, setting))
+                .cloned()
                 .collect()
         };
-        harmful(old) == harmful(new)
+        harmful(Config::parse(&old)) == harmful(new)
     }
 
     fn is_harmless_setting(&self, git: &TreePath, setting: &Setting) -> bool {
-        let value = &*setting.value;
+        let (root, value) = (&self.areas[0], setting.text());
         match (&*setting.section, &*setting.key) {
-            ("advice" | "color", _) => true,
-            ("remote" | "submodule", "url" | "pushurl") => is_network_url(value),
-            ("branch", "remote" | "pushremote") => {
-                value == "."
-                    || value
-                        .chars()
-                        .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+            // A clone of the workspace's own repository pushes to hooks that are swept.
+            ("remote", "url") if !setting.is_inert() => {
+                let path = Path::new(OsStr::from_bytes(
+                    value.strip_prefix(b"file://").unwrap_or(value),
+                ));
+                let is_ours = path == root.path() || path == root.path().join(".git");
+                is_ours
+                    && !value.contains(&b'%')
+                    && matches!(Repository::open(root, &TreePath::default()), Ok(Some(_)))
             }
             // A submodule names its work tree. Anywhere else, this aims a checkout at other files.
             ("core", "worktree") => {
-                let (root, top) = (&self.areas[0], git::normalize(&git.as_path().join(value)));
+                let top = git::normalize(&git.as_path().join(OsStr::from_bytes(value)));
                 let Ok(inside) = top.strip_prefix(root.path()).map(TreePath::new) else {
                     return false;
                 };
@@ -212,26 +161,7 @@ impl Sweep {
                     && !inside.as_path().iter().any(|name| name == ".git")
                     && repository.is_some_and(|found| found.own.path() == git.as_path())
             }
-            (section, key) => HARMLESS_SETTINGS
-                .iter()
-                .any(|(known, keys)| *known == section && keys.contains(&key)),
+            _ => setting.is_inert(),
         }
     }
-}
-
-/// A local path would run that repository's hooks on a push, and `name::` runs a helper.
-fn is_network_url(url: &str) -> bool {
-    let rest = match url.split_once("://") {
-        Some(("https" | "http" | "ssh" | "git", rest)) => rest,
-        None if url
-            .split_once(':')
-            .is_some_and(|(host, _)| !host.contains('/')) =>
-        {
-            url
-        }
-        _ => return false,
-    };
-    rest.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && !rest.contains("::")
-        && !rest.contains("@-")
 }

@@ -2,16 +2,21 @@
 
 mod compare;
 mod judge;
+mod nested;
 mod report;
 mod shelf;
+mod signing;
 mod watch;
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Lock, Patterns, Root};
+use stockade_git::Environment;
 
+use self::nested::Nested;
 pub use self::report::{Finding, FindingKind, SweepReport};
+use self::signing::Signing;
 use self::watch::Watch;
 use crate::error::{Error, Result, present};
 use crate::git::Repository;
@@ -76,6 +81,9 @@ pub struct Sweep {
     /// The workspace, then the git folders outside it.
     areas: Vec<Root>,
     pack: Pack,
+    /// What the run could not write.
+    read_only: Vec<PathBuf>,
+    signing: Option<Signing>,
     _lock: Lock,
 }
 
@@ -84,6 +92,8 @@ struct Baseline {
     areas: Vec<TreePath>,
     options: SweepOptions,
     rules: IgnoreRules,
+    #[serde(default)]
+    nested: Nested,
     gitlinks: Vec<TreePath>,
     /// What could not be read before the run either.
     unreadable: Vec<TreePath>,
@@ -108,10 +118,12 @@ impl Store {
         let compile =
             |options: &SweepOptions| guarded(&options.hide, &options.protect, &options.unprotect);
         let mut patterns = compile(&options)?;
-        let ignore = Ignore::Discover("");
+        // Whatever only the user's own rules ignore is walked too.
+        let (environment, alone) = (Environment::current(), Environment::empty());
+        let ignore = Ignore::Discover(&alone);
         let mut walked = watch::walk(&root, ignore, &patterns, options.limits, &self.reporter)?;
         let targets = Targets::new(&root)
-            .of_git(&walked)?
+            .of_git(&walked, &environment)?
             .with_links(&walked, |path| patterns.is_protected(path));
         if !targets.is_empty() {
             options.protect.extend(targets);
@@ -128,7 +140,8 @@ impl Store {
                 areas.push(walk::bounded(repository.common, options.limits));
             }
         }
-        let seen = Watch::collect(&areas, &walked, &patterns);
+        let nested = Nested::search(&root, &walked, None);
+        let seen = Watch::collect(&areas, &walked, &nested, &patterns);
 
         let (shelf, folder, lock) = self.claim_shelf()?;
         let baseline = Baseline {
@@ -138,6 +151,7 @@ impl Store {
                 .collect(),
             options,
             rules: walked.rules,
+            nested,
             gitlinks: seen.gitlinks.into_iter().collect(),
             unreadable: seen.unreadable.into_iter().map(|lost| lost.path).collect(),
         };
@@ -151,6 +165,8 @@ impl Store {
             patterns,
             areas,
             pack,
+            read_only: Vec::new(),
+            signing: Signing::in_force(root.path(), &environment),
             _lock: lock,
         };
         sweep.keep(seen.entries, &folder).map(|()| sweep)
@@ -195,6 +211,8 @@ impl Store {
                         patterns,
                         areas,
                         pack,
+                        read_only: Vec::new(),
+                        signing: None,
                         _lock: lock,
                     }
                     .end(false)?,
@@ -213,6 +231,13 @@ impl Sweep {
             .iter()
             .map(|area| area.path().to_owned())
             .collect()
+    }
+
+    /// Says that the run could not write these absolute paths, nor anything beneath them, from its start to its end. A change there
+    /// is then the operator's, and stays.
+    pub fn read_only(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.read_only.extend(paths.into_iter().map(Into::into));
+        self
     }
 
     /// Compares, once every process of the run has ended. What appeared or changed and can run code

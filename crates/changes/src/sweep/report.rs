@@ -17,6 +17,14 @@ pub struct SweepReport {
     pub findings: Vec<Finding>,
     /// What could not be examined or moved. Anything there is still live.
     pub unswept: Vec<Unreadable>,
+    /// The ignored folders that were too large, or too closed, to be searched to the bottom for repositories.
+    ///
+    /// They are as large after every run, so `Display` and [`is_empty`](Self::is_empty) count each only the first time.
+    pub unexamined: Vec<TreePath>,
+    #[serde(skip)]
+    pub(super) newly_unexamined: Vec<TreePath>,
+    /// The operator's git signs commits, and `HEAD` moved during the run, which had no key.
+    pub unsigned: bool,
 }
 
 /// One watched path that differs.
@@ -84,7 +92,10 @@ impl Finding {
 impl SweepReport {
     /// Whether there is nothing to tell the operator.
     pub fn is_empty(&self) -> bool {
-        self.findings.is_empty() && self.unswept.is_empty()
+        self.findings.is_empty()
+            && self.unswept.is_empty()
+            && self.newly_unexamined.is_empty()
+            && !self.unsigned
     }
 }
 
@@ -112,6 +123,18 @@ impl fmt::Display for SweepReport {
                 }
                 None => writeln!(f, ", and was left as it is")?,
             }
+        }
+        for folder in &self.newly_unexamined {
+            writeln!(
+                f,
+                "not examined: the depths of the ignored folder {folder}, where a repository's hooks would not be swept"
+            )?;
+        }
+        if self.unsigned {
+            writeln!(
+                f,
+                "your git signs commits, but any made in this run are unsigned. To sign those after BASE:\n  git rebase --force-rebase --gpg-sign BASE"
+            )?;
         }
         self.unswept
             .iter()

@@ -8,8 +8,8 @@ use std::time::Duration;
 use stockade_confine::{Lock, Root};
 
 use super::BASELINE;
-use crate::Store;
 use crate::error::{Result, present};
+use crate::{Digest, Store, TreePath};
 
 const STANDING: &str = "000000000000";
 
@@ -23,6 +23,14 @@ impl Store {
             Ok(lock) if !folder.exists(BASELINE)? => Ok((STANDING.into(), folder, lock)),
             _ => self.claim("sweeps"),
         }
+    }
+
+    /// Whether no report has named this folder before. If that cannot be recorded, it is named again.
+    pub(super) fn is_first_mention(&self, folder: &TreePath) -> bool {
+        let mark = format!("sweeps/named-{}", Digest::of(folder.bytes()));
+        let is_first = !self.root.exists(&mark).unwrap_or(false);
+        let _ = self.root.create_new(mark, 0o600);
+        is_first
     }
 
     /// Forgets a baseline and its contents. The caller holds the folder's lock.

@@ -4,28 +4,22 @@ use std::collections::BTreeSet;
 
 use stockade_confine::{Metadata, Patterns, Root};
 
+use super::nested::Nested;
 use crate::error::{Error, Result, present};
-use crate::git::{self, Index, Repository};
+use crate::git::{self, Repository};
 use crate::progress::Reporter;
 use crate::tree::{Entry, Kind, Tree};
 use crate::walk::{Ignore, Unreadable, Walked, Walker};
 use crate::{Limits, TreePath};
 
-/// The files in a git folder that make git run a program, or read another folder.
-const CONTROL: &[&str] = &[
-    "config",
-    "config.worktree",
-    "commondir",
-    "gitdir",
-    "info/attributes",
-    "objects/info/alternates",
-    "objects/info/http-alternates",
+/// The files of an operation in progress that can name a program.
+const IN_PROGRESS: &[&str] = &[
     "rebase-merge/git-rebase-todo",
     "rebase-merge/strategy",
     "sequencer/todo",
     "sequencer/opts",
 ];
-/// The folders on the way to those, any of which could be swapped for a link.
+/// The folders on the way to those and to the control files, any of which could be swapped for a link.
 const WAYS: &[&str] = &[
     "hooks",
     "info",
@@ -89,7 +83,12 @@ fn absolute(area: &Root, path: &TreePath) -> TreePath {
 }
 
 impl Watch {
-    pub(super) fn collect(areas: &[Root], walked: &Walked, patterns: &Patterns) -> Self {
+    pub(super) fn collect(
+        areas: &[Root],
+        walked: &Walked,
+        nested: &Nested,
+        patterns: &Patterns,
+    ) -> Self {
         let (root, mut watch) = (&areas[0], Self::default());
         let lost = walked.unreadable.iter();
         watch
@@ -117,16 +116,15 @@ impl Watch {
             .iter()
             .for_each(|area| watch.git_folder(area, TreePath::default()));
 
-        // An ignored folder is not walked, but a repository at its top is one `cd` away.
-        let ignored = walked
-            .ignored
+        nested
+            .bare
             .iter()
-            .filter(|(_, entry)| entry.kind == Kind::Folder);
+            .for_each(|folder| watch.git_folder(root, folder.clone()));
         let mut pending: Vec<_> = walked
             .git_entries
             .keys()
+            .chain(&nested.git_entries)
             .cloned()
-            .chain(ignored.map(|(path, _)| path.join(".git")))
             .collect();
         let mut done = BTreeSet::new();
         while let Some(path) = pending.pop() {
@@ -161,17 +159,14 @@ impl Watch {
                 self.git_folder(root, TreePath::new(inside));
             }
         }
-        let index = Index::read(&repository).unwrap_or_else(|error| {
+        let index = repository.index().unwrap_or_else(|error| {
             self.unreadable.push(Unreadable::new(
                 &TreePath::new(repository.own.path()).join("index"),
                 error,
             ));
-            Index::default()
+            Default::default()
         });
-        let gitlinks: Vec<_> = index
-            .gitlinks()
-            .map(|link| path.parent().join(link))
-            .collect();
+        let gitlinks: Vec<_> = git::gitlinks(&index, &path.parent()).collect();
         self.gitlinks
             .extend(gitlinks.iter().map(|link| absolute(root, link)));
         gitlinks.iter().map(|link| link.join(".git")).collect()
@@ -192,10 +187,14 @@ impl Watch {
             if !self.visited.insert(absolute(area, &folder)) {
                 continue;
             }
-            for name in CONTROL.iter().chain(WAYS) {
+            let files = stockade_git::control_files().filter(|name| !WAYS.contains(name));
+            for name in &files
+                .chain(IN_PROGRESS.iter().chain(WAYS).copied())
+                .collect::<Vec<_>>()
+            {
                 let path = folder.join(name);
                 match self.stat(area, &path) {
-                    Some(found) if found.is_symlink() || CONTROL.contains(name) => {
+                    Some(found) if found.is_symlink() || !WAYS.contains(name) => {
                         self.add(area, &path, &found)
                     }
                     Some(_) if matches!(*name, "modules" | "worktrees") => {

@@ -225,7 +225,7 @@ fn a_link_in_the_agents_tree_never_steers_a_mount() {
 }
 
 #[test]
-fn a_check_file_that_history_would_show_is_refused_and_a_hidden_path_is_noted() {
+fn a_check_file_that_history_would_show_is_refused_and_a_hidden_path_leaves_it() {
     let scene = Scene::repo("put exam/answers; put .claude/settings.json");
     sh(
         &scene.ws,
@@ -241,20 +241,27 @@ fn a_check_file_that_history_would_show_is_refused_and_a_hidden_path_is_noted() 
             "{refusal}"
         );
     }
-    for (options, noted) in [
-        (held("loose"), false),
-        (held("exam").capsule(["file"]), false),
-        (defaults().hide([".claude"]), false),
-        (defaults().hide(["exam"]), true),
+    for (options, readable) in [
+        (held("loose"), true),
+        (defaults().hide([".claude"]), true),
+        (defaults().hide(["exam"]), false),
     ] {
-        let stage = scene.store.stage(&scene.ws, options).unwrap();
-        assert_eq!(
-            stage.notes().concat().contains("history"),
-            noted,
-            "{:?}",
-            stage.notes()
+        let stage = scene
+            .store
+            .stage(&scene.ws, options.without_overlays(true))
+            .unwrap();
+        let size = sh(
+            &stage.mounts().unwrap().source,
+            "git cat-file -s HEAD:exam/answers",
         );
+        assert_eq!(size.trim() != "0", readable);
     }
+    assert!(
+        scene
+            .store
+            .stage(&scene.ws, held("exam").capsule(["file"]))
+            .is_ok()
+    );
 }
 
 #[test]

@@ -69,7 +69,10 @@ impl Plan {
                 line.split_once('=')
                     .is_some_and(|(key, url)| is_registry(key) && !has_credential(url))
             });
-            self.add_home_file(".npmrc", lines.map(|line| format!("{line}\n")).collect());
+            self.add_home_file(
+                ".npmrc",
+                lines.map(|line| format!("{line}\n")).collect::<String>(),
+            );
         }
     }
 

@@ -4,7 +4,10 @@ use super::{
     Plan,
     view::{Kind, Rule},
 };
-use crate::files::{entries, read_text, resolve};
+use crate::{
+    Host,
+    files::{entries, read_text, resolve},
+};
 use std::path::Path;
 
 /// Any line of these may be a credential.
@@ -21,13 +24,12 @@ const SCRUBBED: &[&str] = &[
     "/usr/etc/npmrc",
     "/usr/local/etc/npmrc",
     "/etc/pip.conf",
-    "/etc/gitconfig",
 ];
 
 const SUSPECT_WORDS: &[&str] = &["token", "secret", "password", "_auth", "extraheader"];
 
 impl Plan {
-    pub(super) fn mask_system_credentials(&mut self) {
+    pub(super) fn mask_system_credentials(&mut self, host: &Host) {
         for path in BLANKED.iter().map(Path::new) {
             if !path.is_dir() {
                 self.drop_lines(path, |line| !line.trim().is_empty());
@@ -37,6 +39,10 @@ impl Plan {
             }
         }
         SCRUBBED.iter().for_each(|path| self.scrub(Path::new(path)));
+        let mut of_git = vec!["/etc/gitconfig".into()];
+        of_git.extend(host.git().system_file());
+        of_git.dedup();
+        of_git.iter().for_each(|path| self.scrub(path));
     }
 
     /// Replaces a settings file in view, if it has a line that looks like a credential.

@@ -3,7 +3,6 @@
 use super::{
     Plan,
     pattern::Patterns,
-    protect::is_protected_name,
     view::{Entry, Grant, Kind, Rule},
 };
 use crate::{Access, Explanation, Policy, Result, files::resolve_through};
@@ -147,7 +146,7 @@ impl Plan {
             return Ok(false);
         };
         Ok(
-            policy.default_protections && relative.iter().any(is_protected_name)
+            policy.default_protections && relative.iter().any(stockade_git::is_protected_name)
                 || Patterns::new("--hide", &policy.hide)?
                     .covering(relative)
                     .is_some()

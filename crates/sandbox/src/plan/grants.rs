@@ -7,7 +7,6 @@ use super::{
 use crate::{
     Error, Host, Note, Policy, Result,
     files::{Resolved, resolve},
-    git::Folders,
 };
 use std::{
     ffi::OsStr,
@@ -18,6 +17,7 @@ use std::{
     },
     path::{Component, Path, PathBuf},
 };
+use stockade_git::Folders;
 
 pub(super) struct Granted {
     resolved: Resolved,
@@ -131,8 +131,9 @@ impl Plan {
     /// The git folder of a linked worktree or a submodule, which is outside it.
     fn git_folder(&mut self, workspace: &Path) -> Option<Resolved> {
         let folders = Folders::claimed_by(workspace)
+            .ok()?
             .filter(|folders| !folders.common.starts_with(workspace))?;
-        if folders.point_back_to(workspace) {
+        if folders.belong_to(workspace, workspace) {
             self.writable.push(folders.common.clone());
             return Some(resolve(&folders.common));
         }

@@ -1,15 +1,11 @@
-//! The home folder, the user's name, and git's identity.
+//! The home folder and the user's name.
 
 use super::{
-    OWN_FOLDER, Plan, User,
+    Plan, User,
     view::{Grant, Kind, Rule},
 };
-use crate::{
-    Error, Host, Policy, Result,
-    files::{read_text, resolve},
-    git::{Folders, config},
-};
-use std::path::{Path, PathBuf};
+use crate::{Error, Host, Policy, Result, files::resolve};
+use std::path::Path;
 
 impl Plan {
     pub(super) fn add_home(&mut self, policy: &Policy, host: &Host) -> Result<()> {
@@ -61,9 +57,6 @@ impl Plan {
         }
         self.set_env("HOME", self.home.clone());
         self.add_user(host);
-        if policy.toolchains {
-            self.add_git_identity(host);
-        }
         Ok(())
     }
 
@@ -101,86 +94,8 @@ impl Plan {
         self.set_env("SHELL", shell);
     }
 
-    /// The operator's own git settings, as they apply to the workspace.
-    pub(super) fn operator_git_config(&self, host: &Host) -> config::Config {
-        let git_dir = self
-            .workspace
-            .as_deref()
-            .and_then(Folders::claimed_by)
-            .map(|folders| folders.own);
-        let applies = |condition: &str| {
-            git_dir
-                .as_ref()
-                .is_some_and(|git_dir| is_under_git_dir(condition, git_dir, host))
-        };
-        let files = match host.folder("GIT_CONFIG_GLOBAL") {
-            Some(file) => [Some(file.to_owned()), None],
-            None => [
-                host.xdg("XDG_CONFIG_HOME", ".config")
-                    .map(|folder| folder.join("git/config")),
-                host.home().map(|home| home.join(".gitconfig")),
-            ],
-        };
-        let mut settings = config::Config::default();
-        for file in files.iter().flatten() {
-            settings.add(file, &applies, host.home());
-        }
-        settings
-    }
-
-    fn add_git_identity(&mut self, host: &Host) {
-        let settings = self.operator_git_config(host);
-        // Without it `git add -A` would commit, and `git clean` delete, the operator's private files.
-        let named = settings
-            .last("core.excludesfile")
-            .map(|path| config::expand(path, host.current_dir(), host.home()));
-        let file =
-            named.or_else(|| Some(host.xdg("XDG_CONFIG_HOME", ".config")?.join("git/ignore")));
-        if let Some(text) = file
-            .and_then(|file| self.resolve_trusted(&file))
-            .and_then(|file| read_text(file.path))
-        {
-            self.git_excludes = format!("{text}\n").into_bytes();
-            self.add_home_file(".config/git/ignore", text);
-        }
-        for key in ["name", "email"] {
-            if let Some(value) = settings.last(&format!("user.{key}")) {
-                self.git_config.extend(
-                    [
-                        format!("[user]\n{key} = ").as_bytes(),
-                        &config::quote(value),
-                        b"\n",
-                    ]
-                    .concat(),
-                );
-            }
-        }
-    }
-
-    pub(super) fn add_git_config(&mut self) {
-        let file = PathBuf::from(OWN_FOLDER).join("gitconfig");
-        let mut text = Vec::new();
-        // Without mounts a scrubbed file is an unreadable one, at which git would stop.
-        if self.view.source(Path::new("/etc/gitconfig")).is_some() {
-            text.extend(b"[include]\npath = /etc/gitconfig\n");
-        }
-        if User::current().for_root {
-            // Root's files have another owner inside, and git would read them all to see why.
-            text.extend(b"[core]\ncheckStat = minimal\n");
-        }
-        text.append(&mut self.git_config);
-        // The variable serves a home that has its own file; the file serves a tool that clears
-        // the environment.
-        self.add_home_file(
-            ".gitconfig",
-            format!("[include]\npath = {}\n", file.display()),
-        );
-        self.set_env("GIT_CONFIG_SYSTEM", &file);
-        self.view.insert(file, Kind::file(text), Rule::Own);
-    }
-
     /// Gives the sandbox's own home a file. A kept home that has one by that name keeps it.
-    pub(super) fn add_home_file(&mut self, name: &str, content: String) {
+    pub(super) fn add_home_file(&mut self, name: &str, content: impl Into<Vec<u8>>) {
         let path = self.home.join(name);
         if self
             .view
@@ -190,29 +105,4 @@ impl Plan {
             self.view.insert(path, Kind::file(content), Rule::Home);
         }
     }
-}
-
-/// Decides git's `gitdir:` conditions. No other kind applies.
-fn is_under_git_dir(condition: &str, git_dir: &Path, host: &Host) -> bool {
-    let Some((kind @ ("gitdir" | "gitdir/i"), pattern)) = condition.split_once(':') else {
-        return false;
-    };
-    let start = match (pattern.strip_prefix('~'), host.home()) {
-        (Some(rest), Some(home)) => format!(
-            "{}{rest}",
-            globset::escape(&resolve(home).path.to_string_lossy())
-        ),
-        _ if pattern.starts_with('/') => pattern.to_owned(),
-        _ => format!("**/{pattern}"),
-    };
-    let glob = if start.ends_with('/') {
-        format!("{start}**")
-    } else {
-        start
-    };
-    let glob = globset::GlobBuilder::new(&glob)
-        .literal_separator(true)
-        .case_insensitive(kind == "gitdir/i")
-        .build();
-    glob.is_ok_and(|glob| glob.compile_matcher().is_match(git_dir))
 }

@@ -4,6 +4,7 @@ mod caches;
 mod confirm;
 mod credentials;
 mod explain;
+mod git_settings;
 mod grants;
 mod hiding;
 mod home;
@@ -71,9 +72,7 @@ pub(crate) struct Plan {
     pub(crate) notes: Vec<Note>,
     /// Host folders that some sandbox of this policy can write. Nothing found there is believed.
     writable: Vec<PathBuf>,
-    git_config: Vec<u8>,
-    /// What the operator has git ignore in every repository.
-    git_excludes: Vec<u8>,
+    git: git_settings::GitSettings,
 }
 
 impl Plan {
@@ -92,12 +91,13 @@ impl Plan {
         }
         plan.add_grants(policy, grants)?;
         plan.mask_private(policy, host)?;
+        plan.carry_git_settings(policy, host);
         plan.guard_workspace(policy, host)?;
         plan.guard_kept_home()?;
         if !given.sockets_scoped {
             plan.mask_host_sockets();
         }
-        plan.add_git_config();
+        plan.add_git_config(policy, host);
         if policy.rootfs.is_some() {
             plan.make_room_in_image()?;
         }

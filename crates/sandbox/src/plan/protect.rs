@@ -13,40 +13,7 @@ use std::{
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
-
-/// What an editor, a shell or an agent runs or obeys when it opens a folder.
-const PROTECTED_NAMES: &[&str] = &[
-    ".mcp.json",
-    ".claude",
-    ".codex",
-    ".gemini",
-    ".agents",
-    ".opencode",
-    "opencode.json",
-    "opencode.jsonc",
-    ".cursor",
-    ".cursorrules",
-    ".windsurf",
-    ".windsurfrules",
-    ".clinerules",
-    "AGENTS.md",
-    "AGENTS.override.md",
-    "CLAUDE.md",
-    "CLAUDE.local.md",
-    "GEMINI.md",
-    "SKILL.md",
-    "copilot-instructions.md",
-    ".vscode",
-    ".idea",
-    ".zed",
-    ".devcontainer",
-    ".devcontainer.json",
-    ".exrc",
-    ".nvim.lua",
-    ".nvimrc",
-    ".dir-locals.el",
-    ".envrc",
-];
+use stockade_git::is_protected_name;
 
 /// Folders that tools empty and refill. A default protection in one would only break them.
 const GENERATED_NAMES: &[&str] = &[
@@ -72,16 +39,6 @@ const MAX_ENTRIES: usize = 2_000_000;
 
 pub(super) fn is_generated_name(name: &OsStr) -> bool {
     GENERATED_NAMES.iter().any(|generated| name == *generated)
-}
-
-pub(super) fn is_protected_name(name: &OsStr) -> bool {
-    PROTECTED_NAMES
-        .iter()
-        .any(|known| name.eq_ignore_ascii_case(known))
-        || name
-            .as_bytes()
-            .to_ascii_lowercase()
-            .ends_with(b".code-workspace")
 }
 
 pub(super) struct Guards<'a> {
@@ -136,6 +93,7 @@ impl Plan {
             guards.protect_repositories()?;
         }
         guards.guard_hard_links();
+        guards.keep_sibling_worktrees();
         guards.add_stand_ins();
         Ok(())
     }

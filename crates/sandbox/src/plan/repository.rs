@@ -2,34 +2,25 @@
 
 use super::{protect::Guards, view::rebase};
 use crate::{
-    Note, Result,
-    files::entries,
-    git::{
-        Folders,
-        config::{Config, expand},
-        refuse_long_pointers,
-    },
+    Error, Note, Result,
+    files::{entries, resolve},
 };
 use std::{
     collections::BTreeSet,
+    os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
+use stockade_git::{Folders, code_paths, control_files, discover};
 
-const CONTROL_FILES: &[&str] = &[
-    "hooks",
-    "config",
-    "config.worktree",
-    "commondir",
-    "gitdir",
-    "info/attributes",
-    "objects/info/alternates",
-    "objects/info/http-alternates",
-];
+/// What git may still read, and this cannot, would go unprotected.
+fn refused(error: stockade_git::Error) -> Error {
+    Error::refused(error.to_string())
+}
 
 impl Guards<'_> {
     /// A work tree's git folders, on the host.
     pub(super) fn folders(&self, work_tree: &Path) -> Option<Folders> {
-        Folders::claimed_by(&self.plan.view.source(work_tree)?)
+        Folders::claimed_by(&self.plan.view.source(work_tree)?).ok()?
     }
 
     /// Where the sandbox sees a host path. The two differ in a staged workspace.
@@ -42,10 +33,15 @@ impl Guards<'_> {
     }
 
     pub(super) fn note_alternates(&mut self) {
-        for store in self
+        let objects = self
             .folders(&self.workspace)
-            .map(|folders| folders.alternates())
-            .unwrap_or_default()
+            .map(|folders| folders.common.join("objects"));
+        let stores = objects.and_then(|objects| Folders::alternates(&objects, 256 << 10).ok());
+        for store in stores
+            .iter()
+            .flatten()
+            .take(1024)
+            .filter_map(|store| store.canonicalize().ok())
         {
             if self.plan.view.source(&self.inside(&store)).is_none() {
                 let why = "holds objects that this repository borrows, and git cannot reach it; grant it with --read if it is yours";
@@ -56,21 +52,53 @@ impl Guards<'_> {
         }
     }
 
+    /// Git prunes a linked worktree whose `.git` it cannot see, so each live one gets a stand-in for that file.
+    pub(super) fn keep_sibling_worktrees(&mut self) {
+        let work_trees = self.work_trees.iter().chain([&self.workspace]);
+        let commons: BTreeSet<_> = work_trees
+            .filter_map(|top| Some(self.folders(top)?.common))
+            .collect();
+        for admin in commons
+            .iter()
+            .flat_map(|common| entries(common.join("worktrees")))
+        {
+            let Ok(Some(folders)) = Folders::at(&admin.path()) else {
+                continue;
+            };
+            let is_live = |top: &PathBuf| {
+                Folders::claimed_by(top).is_ok_and(|claimed| claimed.as_ref() == Some(&folders))
+            };
+            if let Some(top) = folders.named_work_tree().filter(is_live) {
+                let pointer = [b"gitdir: ", folders.own.as_os_str().as_bytes(), b"\n"].concat();
+                self.plan.stand_in_for(&resolve(&top.join(".git")), pointer);
+            }
+        }
+    }
+
     pub(super) fn protect_repositories(&mut self) -> Result<()> {
-        let operator = self.plan.operator_git_config(self.host);
         let mut pending = Vec::new();
         for work_tree in self.work_trees.clone() {
-            if let Some(source) = self.plan.view.source(&work_tree) {
-                refuse_long_pointers(&source)?;
-            }
             self.protect_git_entry(&work_tree);
-            self.protect_named_by(&operator, &work_tree)?;
-            if let Some(folders) = self.folders(&work_tree) {
-                pending.extend(
-                    [folders.own, folders.common]
-                        .map(|folder| (self.inside(&folder), Some(work_tree.clone()))),
-                );
+            let Some(source) = self.plan.view.source(&work_tree) else {
+                continue;
+            };
+            if let Some(folders) = Folders::claimed_by(&source).map_err(refused)? {
+                if folders.is_linked() {
+                    pending.push((self.inside(&folders.common), None));
+                }
+                pending.push((self.inside(&folders.own), Some(work_tree)));
             }
+        }
+        // A repository above can keep its hooks in the workspace, and one can be made at its top.
+        let above = self
+            .workspace
+            .parent()
+            .and_then(|parent| discover(parent, self.host.git()));
+        if let Some(top) = above {
+            self.protect_code(&top, Folders::of(&top).map_err(refused)?.as_ref())?;
+        }
+        if self.folders(&self.workspace).is_none() {
+            self.protect_code(&self.workspace.clone(), None)?;
         }
         let mut done = BTreeSet::new();
         while let Some((folder, work_tree)) = pending.pop() {
@@ -119,55 +147,47 @@ impl Guards<'_> {
         source: &Path,
         work_tree: Option<PathBuf>,
     ) -> Result<()> {
-        for name in CONTROL_FILES {
+        for name in control_files() {
             if source.join(name).symlink_metadata().is_ok() {
                 self.protect(&folder.join(name), None);
             }
         }
-        self.protect_linked_hooks(&folder.join("hooks"));
-        // Any condition may come true later, so every include counts.
-        let mut config = Config::read(&source.join("config"), &|_| true, self.host.home());
-        config.add(&source.join("config.worktree"), &|_| true, self.host.home());
-        let named = config
-            .last("core.worktree")
-            .map(|path| self.resolve(&folder.join(path)).path);
-        if let Some(work_tree) = &named {
-            self.protect_git_entry(work_tree);
+        let Some(folders) = Folders::at(source).map_err(refused)? else {
+            return Ok(());
+        };
+        let named = folders
+            .named_work_tree()
+            .map(|top| self.resolve(&self.inside(&top)).path);
+        if let Some(top) = named
+            .as_ref()
+            .filter(|top| self.plan.view.source(top).is_some())
+        {
+            self.protect_git_entry(top);
         }
-        self.protect_named_by(&config, work_tree.or(named).as_deref().unwrap_or(folder))
+        // The main worktree of a linked one is beside its `.git`.
+        let beside = folder.parent().filter(|_| folder.ends_with(".git"));
+        let top = work_tree
+            .or(named)
+            .unwrap_or_else(|| beside.unwrap_or(folder).to_owned());
+        self.protect_code(&top, Some(&folders))
     }
 
-    /// Protects the files that settings pull in, and the programs that they name by path.
-    fn protect_named_by(&mut self, config: &Config, work_tree: &Path) -> Result<()> {
-        config.require_whole()?;
-        for included in &config.includes {
-            self.protect(&self.inside(included), None);
-        }
-        for monitor in config.all("core.fsmonitor") {
-            self.protect(&expand(monitor, work_tree, self.host.home()), None);
-        }
-        for hooks in config
-            .all("core.hookspath")
-            .filter(|hooks| !hooks.is_empty())
+    /// Protects the files that settings pull in, the hooks, and the programs that either names by path.
+    fn protect_code(&mut self, work_tree: &Path, folders: Option<&Folders>) -> Result<()> {
+        let source = self
+            .plan
+            .view
+            .source(work_tree)
+            .filter(|_| work_tree.starts_with(&self.workspace));
+        for path in code_paths(
+            source.as_deref().unwrap_or(work_tree),
+            folders,
+            self.host.git(),
+        )
+        .map_err(refused)?
         {
-            let mut hooks = expand(hooks, work_tree, self.host.home());
-            // Husky's hooks only run their namesakes in the folder above.
-            if hooks.ends_with(".husky/_") {
-                hooks.pop();
-            }
-            self.protect(&hooks, None);
-            self.protect_linked_hooks(&hooks);
+            self.protect(&self.inside(&path), None);
         }
         Ok(())
-    }
-
-    /// A hook is often a link to a script in the work tree.
-    fn protect_linked_hooks(&mut self, hooks: &Path) {
-        let hooks = self.resolve(hooks).path;
-        for hook in self.plan.view.source(&hooks).into_iter().flat_map(entries) {
-            if hook.file_type().is_ok_and(|kind| kind.is_symlink()) {
-                self.protect(&hooks.join(hook.file_name()), None);
-            }
-        }
     }
 }

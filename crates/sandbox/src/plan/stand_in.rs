@@ -9,12 +9,14 @@ use super::{
     protect::Guards,
     view::{Generated, Kind, Rule},
 };
-use crate::git::{config::quote, index};
+use crate::{Note, files::read_small};
 use std::{
     collections::BTreeMap,
-    ffi::OsStr,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
+};
+use stockade_git::{
+    Attributes, Config, Folders, Index, Scope, Setting, is_protected_name, literal_pattern,
 };
 
 /// Up to this size a stand-in is blank lines, which any parser takes. A larger one is a hole.
@@ -64,7 +66,6 @@ impl Guards<'_> {
         hidden: &BTreeMap<PathBuf, (Rule, bool)>,
         own: &Path,
     ) {
-        const KIND: u32 = 0o170000;
         let Some(folders) = self.folders(work_tree) else {
             return;
         };
@@ -73,19 +74,49 @@ impl Guards<'_> {
                 .find_map(|above| hidden.get(above).filter(|(_, dir)| *dir == (above != path)))
         };
         let source = self.plan.view.source(work_tree).unwrap_or_default();
-        let mut attributes = Vec::new();
+        let mut attributes = self.plan.git.attributes.clone();
         let mut last_added = PathBuf::from("/");
-        for (relative, tracked) in index::read(&folders, |path| hiding(path).is_some()) {
+        // With an index that it cannot read, git does nothing.
+        let index = Index::read(&folders).unwrap_or_default();
+        // The workspace may have written the index, and these paths are created in the sandbox.
+        let tracked = index
+            .entries()
+            .iter()
+            .filter(|entry| !entry.is_sparse_folder());
+        let tracked = tracked.filter_map(|entry| {
+            Some((
+                entry
+                    .plain_path()
+                    .filter(|path| hiding(path).is_some())?
+                    .components()
+                    .collect(),
+                entry,
+            ))
+        });
+        let tracked: BTreeMap<PathBuf, _> = tracked.collect();
+        let has_own_filter = self.own_filters(&source, &folders, tracked.keys().collect());
+        // An agent's own settings are hidden so that it does not obey them, which history cannot undo.
+        if let Some(path) = tracked
+            .keys()
+            .find(|path| !path.iter().any(is_protected_name))
+            .filter(|_| self.plan.view.shows(work_tree))
+        {
+            let why = "is hidden, but git tracks it, so its committed versions can be read in the repository; a staged run leaves them out";
+            self.plan
+                .warnings
+                .push(Note::about("hidden-in-history", work_tree.join(path), why));
+        }
+        for (relative, tracked) in tracked {
             let Some((rule, in_folder)) =
                 hiding(&relative).filter(|_| !relative.starts_with(&last_added))
             else {
                 continue;
             };
-            let kind = match (tracked.mode & KIND, source.join(&relative).read_link()) {
-                (0o100000, _) => {
+            let kind = match source.join(&relative).read_link() {
+                _ if tracked.is_file() => {
                     attributes.extend(
                         [
-                            &c_quote(&literal(&relative)),
+                            &c_quote(&literal_pattern(&relative)),
                             b" filter=stockade-hidden -text\n".as_slice(),
                         ]
                         .concat(),
@@ -101,11 +132,17 @@ impl Guards<'_> {
                     Kind::File(Generated {
                         content,
                         size: tracked.size.into(),
-                        mode: tracked.mode & 0o755,
-                        mtime: tracked.mtime,
+                        // Where another filter would be given the blank lines, git must fail to read them.
+                        mode: tracked.mode
+                            & if has_own_filter(&relative) {
+                                0o111
+                            } else {
+                                0o755
+                            },
+                        mtime: tracked.modified,
                     })
                 }
-                (0o120000, Ok(target)) if *in_folder => Kind::Link(target),
+                Ok(target) if *in_folder && tracked.is_link() => Kind::Link(target),
                 _ if *in_folder => Kind::Blank,
                 _ => continue,
             };
@@ -114,13 +151,7 @@ impl Guards<'_> {
                 .insert(work_tree.join(&relative), kind, rule.clone());
             last_added = relative;
         }
-        // A line break cannot be written in this file, but `?` matches one.
-        let exclude = |path: &PathBuf| {
-            literal(path)
-                .into_iter()
-                .map(|byte| if byte == b'\n' { b'?' } else { byte })
-                .chain([b'\n'])
-        };
+        let exclude = |path: &PathBuf| literal_pattern(path).into_iter().chain([b'\n']);
         let is_masked = |path: &&PathBuf| {
             self.plan
                 .view
@@ -129,7 +160,8 @@ impl Guards<'_> {
         };
         let excludes: Vec<u8> = self
             .plan
-            .git_excludes
+            .git
+            .excludes
             .iter()
             .copied()
             .chain(hidden.keys().filter(is_masked).flat_map(exclude))
@@ -148,35 +180,51 @@ impl Guards<'_> {
                 .view
                 .insert(own.join(name), Kind::file(content), Rule::Own);
         }
-        let condition = [b"gitdir:".as_slice(), &literal(&self.inside(&folders.own))].concat();
-        let include = format!("]\npath = {}/config\n", own.display());
-        self.plan.git_config.extend(
-            [
-                b"[includeIf ".as_slice(),
-                &quote(OsStr::from_bytes(&condition)),
-                include.as_bytes(),
-            ]
-            .concat(),
-        );
+        let name = [
+            b"includeif.gitdir:",
+            &*literal_pattern(&self.inside(&folders.own)),
+            b".path",
+        ]
+        .concat();
+        let file = own.join("config");
+        self.plan
+            .git
+            .carried
+            .push(Setting::new(name, file.as_os_str().as_bytes()));
     }
-}
 
-/// A git pattern that matches this path, from the top, and no other.
-fn literal(path: &Path) -> Vec<u8> {
-    let bytes = Path::new("/")
-        .join(path)
-        .into_os_string()
-        .into_encoded_bytes();
-    bytes
-        .into_iter()
-        .flat_map(|byte| {
-            b"*?[\\ "
-                .contains(&byte)
-                .then_some(b'\\')
-                .into_iter()
-                .chain([byte])
-        })
-        .collect()
+    /// Tells which of these tracked paths the repository may give a filter, which would win over the stand-ins' own.
+    fn own_filters(
+        &self,
+        source: &Path,
+        folders: &Folders,
+        paths: Vec<&PathBuf>,
+    ) -> impl Fn(&Path) -> bool + use<> {
+        let config = Config::in_force(Some(folders), self.host.git());
+        let overridden = config
+            .last("core.attributesfile")
+            .is_some_and(|setting| setting.origin.scope == Scope::Local);
+        let mut attributes = Attributes::outside(source, folders, &config, self.host.git())
+            .ok()
+            .filter(|_| !overridden);
+        let above: std::collections::BTreeSet<_> = paths
+            .into_iter()
+            .flat_map(|path| path.ancestors().skip(1))
+            .collect();
+        for folder in above {
+            if let Some((attributes, text)) = attributes.as_mut().zip(read_small(
+                &source.join(folder).join(".gitattributes"),
+                100 << 20,
+            )) {
+                attributes.add(folder.as_os_str().as_bytes(), &text);
+            }
+        }
+        move |path| {
+            attributes
+                .as_ref()
+                .is_none_or(|attributes| attributes.may_filter(path.as_os_str().as_bytes()))
+        }
+    }
 }
 
 fn c_quote(text: &[u8]) -> Vec<u8> {

@@ -128,7 +128,7 @@ impl Plan {
                 self.view.offer(&setting, Rule::System);
             }
         }
-        self.mask_system_credentials();
+        self.mask_system_credentials(host);
         if user.for_root {
             self.hide_root_only();
         } else {

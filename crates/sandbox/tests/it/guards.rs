@@ -376,7 +376,7 @@ fn git_control_settings_too_long_to_read_are_refused() {
             assert!(
                 refusal
                     .to_string()
-                    .contains(".git/config\" takes git's settings past"),
+                    .contains(".git/config\": it takes git's settings past"),
                 "{refusal}"
             );
         }

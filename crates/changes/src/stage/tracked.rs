@@ -1,0 +1,197 @@
+//! What the agent's git says of its tree: which ignored files it tracks, and which came or went with a sparse checkout.
+
+use std::collections::BTreeSet;
+
+use sha2::Digest;
+use stockade_confine::{Root, Timestamp};
+use stockade_git::{Config, Hash, Index};
+
+use super::{PLAN, SUPPORT_TREE, Stage};
+use crate::error::Result;
+use crate::tree::{Entry, Kind, Tree, content};
+use crate::walk::Walked;
+use crate::{TreePath, git, stored};
+
+/// The index of one repository in the agent's tree, which the agent has written.
+pub(super) struct Rewritten {
+    top: TreePath,
+    hash: Hash,
+    start: Index,
+    now: Index,
+    written: Timestamp,
+}
+
+/// The agent's tree, with the ignored files that its git has come to track.
+pub(super) struct Work {
+    pub(super) root: Root,
+    pub(super) walked: Walked,
+    /// Newly tracked paths in an ignored folder that the stage only borrows.
+    pub(super) in_borrowed: Vec<TreePath>,
+    indexes: Vec<Rewritten>,
+}
+
+impl Stage {
+    /// Reads the agent's tree, and adds the newly tracked files to the rules, so that they count in every later reading too.
+    pub(super) fn read_tracked_work(&mut self) -> Result<Work> {
+        let earlier = std::mem::take(&mut self.plan.adopted);
+        self.plan
+            .rules
+            .tracked
+            .retain(|path| !earlier.contains(path));
+        let (root, mut walked) = self.read_work()?;
+        let support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let indexes = self.rewritten(&root, &support)?;
+        let mut in_borrowed = Vec::new();
+        for index in &indexes {
+            let files = index
+                .now
+                .entries()
+                .iter()
+                .filter(|entry| (entry.is_file() || entry.is_link()) && !entry.is_skipped());
+            for path in files.filter_map(|entry| Some(index.top.join(entry.plain_path()?))) {
+                let way = || path.folders().chain([path.bytes()]);
+                if !way().any(|step| walked.ignored.contains_key(step))
+                    || support.contains_key(&path)
+                {
+                    continue;
+                }
+                if self
+                    .plan
+                    .ignored_folders
+                    .iter()
+                    .any(|folder| path.is_within(&folder.at))
+                {
+                    in_borrowed.push(path);
+                } else {
+                    let steps = way().skip_while(|step| !walked.ignored.contains_key(*step));
+                    self.plan.adopted.extend(steps.map(TreePath::from_bytes));
+                }
+            }
+        }
+        if !self.plan.adopted.is_empty() {
+            self.plan
+                .rules
+                .tracked
+                .extend(self.plan.adopted.iter().cloned());
+            walked = self.read_work()?.1;
+        }
+        if self.plan.adopted != earlier {
+            stored::save(&self.folder, PLAN, &self.plan)?;
+        }
+        Ok(Work {
+            root,
+            walked,
+            in_borrowed,
+            indexes,
+        })
+    }
+
+    /// An index that git could not read either tracks nothing new.
+    fn rewritten(&self, root: &Root, support: &Tree) -> Result<Vec<Rewritten>> {
+        let mut indexes = Vec::new();
+        for entry in &self.plan.git_entries {
+            let given = |name: &str| content(support, &entry.join(name));
+            let Ok((own, found)) = root
+                .open_dir(entry)
+                .and_then(|own| own.symlink_metadata("index").map(|found| (own, found)))
+            else {
+                continue;
+            };
+            if given("index")
+                .is_some_and(|index| (index.len, index.modified) == (found.len, found.modified))
+            {
+                continue;
+            }
+            let read = |name: &str| given(name).map(|file| self.pack.read(file)).transpose();
+            let hash = Config::parse(&read("config")?.unwrap_or_default()).hash();
+            if let Ok(now) = git::read_index(&own, hash) {
+                let start = Index::read_with(own.path(), hash, read)?;
+                indexes.push(Rewritten {
+                    top: entry.parent(),
+                    hash,
+                    start,
+                    now,
+                    written: found.modified,
+                });
+            }
+        }
+        Ok(indexes)
+    }
+
+    /// Takes out the paths that differ only because the agent's sparse checkout is not the operator's.
+    pub(super) fn drop_sparse_changes(&self, work: &Work, touched: &mut BTreeSet<TreePath>) {
+        touched.retain(|path| {
+            let mut around = work
+                .indexes
+                .iter()
+                .filter(|index| path.is_within(&index.top));
+            !around.any(|index| {
+                let entries = index
+                    .start
+                    .get(path.after(&index.top))
+                    .zip(index.now.get(path.after(&index.top)));
+                match (
+                    entries,
+                    content(&self.start, path),
+                    content(&work.walked.tree, path),
+                ) {
+                    (Some((before, now)), Some(_), None) => {
+                        now.is_skipped() && !before.is_skipped()
+                    }
+                    (Some((before, now)), None, Some(file)) => {
+                        let is_same = (&before.object, before.mode) == (&now.object, now.mode);
+                        before.is_skipped()
+                            && is_same
+                            && index.is_checked_out(now, &work.root, path, file)
+                    }
+                    _ => false,
+                }
+            })
+        });
+    }
+}
+
+impl Rewritten {
+    /// Whether a file is still what git wrote for this entry.
+    fn is_checked_out(
+        &self,
+        tracked: &stockade_git::Entry,
+        root: &Root,
+        path: &TreePath,
+        file: &Entry,
+    ) -> bool {
+        let is_link = file.kind == Kind::Symlink;
+        if tracked.is_link() != is_link
+            || !is_link && file.is_executable() != (tracked.mode & 0o100 != 0)
+        {
+            return false;
+        }
+        // A file as old as the index may have been written again within the same tick.
+        if tracked.describes(file.len, file.modified) && file.modified < self.written {
+            return true;
+        }
+        let bytes = match is_link {
+            true => root
+                .read_link(path)
+                .map(|target| target.into_os_string().into_encoded_bytes()),
+            false => root.clone().with_max_file_size(256 << 20).read(path),
+        };
+        bytes.is_ok_and(|bytes| {
+            let header = format!("blob {}\0", bytes.len());
+            match self.hash {
+                Hash::Sha1 => {
+                    *sha1::Sha1::new_with_prefix(header)
+                        .chain_update(bytes)
+                        .finalize()
+                        == *tracked.object
+                }
+                Hash::Sha256 => {
+                    *sha2::Sha256::new_with_prefix(header)
+                        .chain_update(bytes)
+                        .finalize()
+                        == *tracked.object
+                }
+            }
+        })
+    }
+}

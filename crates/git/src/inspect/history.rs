@@ -1,0 +1,86 @@
+//! A repository's objects, without the content of some paths.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+
+use super::Inspector;
+use super::refs::fields;
+use crate::Index;
+use crate::error::{At, Result};
+
+/// Every commit that a work tree can name.
+const TIPS: &[&str] = &[
+    "--all", "--reflog", "--ignore-missing", "ORIG_HEAD", "FETCH_HEAD", "MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "BISECT_HEAD", "--",
+];
+
+impl Inspector {
+    /// Writes an object store at `to`, which must not exist, in which every version of a path that `hidden` picks is an empty file.
+    /// Commits keep their names. Says `false`, and writes nothing, if the history has no such path.
+    ///
+    /// Content that `index` also has at a path that is not hidden stays. Objects that nothing reaches are left out.
+    pub fn copy_objects_without(&self, index: &Index, hidden: impl Fn(&[u8]) -> bool, to: &Path) -> Result<bool> {
+        let mut withheld = self.versions(&hidden)?;
+        let (secret, open): (Vec<_>, Vec<_>) = index.entries().iter().filter(|entry| entry.is_file() || entry.is_link()).partition(|entry| hidden(&entry.path));
+        withheld.extend(secret.iter().map(|entry| entry.id().into_bytes()));
+        for entry in open {
+            withheld.remove(entry.id().as_bytes());
+        }
+        if withheld.is_empty() {
+            return Ok(false);
+        }
+        let mut kept = Vec::new();
+        let listing = [&["rev-list", "--objects", "--indexed-objects", "--missing=allow-any"], TIPS].concat();
+        for line in self.records(&listing, b"", b'\n')? {
+            let line = line?;
+            let [id, _] = fields(&line, b' ');
+            if !withheld.contains(id) {
+                kept.extend([&*line, b"\n"].concat());
+            }
+        }
+        // No search for new deltas: the copy is short-lived, and those that exist are reused.
+        fs::create_dir_all(to.join("pack")).at(to)?;
+        symlink(to.join("pack"), self.scratch.join("git/objects/pack")).at(&self.scratch)?;
+        self.ask(&["pack-objects", "--quiet", "--window=0", "../git/objects/pack/pack"], &kept)?;
+        // Git checks that an object is there far more often than it checks its hash, so commits, stashes and logs still work.
+        for id in &withheld {
+            let id = String::from_utf8_lossy(id);
+            let folder = to.join(&id[..2]);
+            fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(&id[2..]), EMPTY_BLOB)).at(&folder)?;
+        }
+        Ok(true)
+    }
+
+    /// The blobs that any commit has at a path that `hidden` picks, in hex.
+    fn versions(&self, hidden: impl Fn(&[u8]) -> bool) -> Result<BTreeSet<Vec<u8>>> {
+        let mut found = BTreeSet::new();
+        // Some tools keep snapshots as refs to trees, which no log shows.
+        let refs = self.records(&["for-each-ref", "--format=%(objecttype) %(objectname)"], b"", b'\n')?;
+        for tree in refs.collect::<Result<Vec<_>>>()?.iter().filter_map(|line| line.strip_prefix(b"tree ")) {
+            for record in self.records(&["ls-tree", "-r", "-z", &String::from_utf8_lossy(tree)], b"", 0)? {
+                let record = record?;
+                let [about, path] = fields(&record, b'\t');
+                if let [_, b"blob", id] = fields(about, b' ')
+                    && hidden(path)
+                {
+                    found.insert(id.to_vec());
+                }
+            }
+        }
+        let listing = [&["log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--root", "-m"], TIPS].concat();
+        let mut records = self.records(&listing, b"", 0)?;
+        while let Some(record) = records.next().transpose()? {
+            let Some(change) = record.trim_ascii_start().strip_prefix(b":") else { continue };
+            let [old_mode, new_mode, old, new, _] = fields(change, b' ');
+            if hidden(&records.next().transpose()?.unwrap_or_default()) {
+                let blobs = [(old_mode, old), (new_mode, new)].into_iter().filter(|(mode, _)| mode.starts_with(b"10") || mode.starts_with(b"12"));
+                found.extend(blobs.map(|(_, id)| id.to_vec()));
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// `blob 0` and a NUL, as a zlib stream of one stored block.
+const EMPTY_BLOB: &[u8] = b"\x78\x01\x01\x07\x00\xf8\xffblob 0\x00\x09\xb0\x01\xf0";

@@ -1,0 +1,235 @@
+//! The operator's git settings that a sandbox gets: those without which git would give another result there.
+
+use super::{
+    OWN_FOLDER, Plan, User,
+    view::{Kind, Rule},
+};
+use crate::{
+    Host, Note, Policy,
+    files::{Resolved, read_small, resolve},
+};
+use std::{
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+use stockade_git::{Config, Folders, Scope, Setting, without_logins};
+
+/// Variables that say who commits, and the settings that say the same.
+const IDENTITY: &[(&str, &str)] = &[
+    ("GIT_AUTHOR_NAME", "author.name"),
+    ("GIT_AUTHOR_EMAIL", "author.email"),
+    ("GIT_COMMITTER_NAME", "committer.name"),
+    ("GIT_COMMITTER_EMAIL", "committer.email"),
+];
+
+/// What a sandbox's git is told.
+#[derive(Default)]
+pub(super) struct GitSettings {
+    /// In order, for the sandbox's own system file.
+    pub(super) carried: Vec<Setting>,
+    /// What the operator has git ignore in every repository.
+    pub(super) excludes: Vec<u8>,
+    /// The attributes that the operator gives files in every repository.
+    pub(super) attributes: Vec<u8>,
+}
+
+impl Plan {
+    pub(super) fn carry_git_settings(&mut self, policy: &Policy, host: &Host) {
+        let top = self
+            .workspace
+            .clone()
+            .unwrap_or_else(|| host.current_dir().to_owned());
+        let folders = self
+            .workspace
+            .as_deref()
+            .and_then(|top| Folders::of(top).ok()?);
+        let folders = folders.filter(|folders| folders.belong_to(&top, &top));
+        let config = Config::in_force(folders.as_ref(), host.git());
+
+        let email = host.variable("EMAIL").filter(|_| policy.toolchains);
+        let mut carried =
+            Vec::from_iter(email.map(|email| Setting::new("user.email", email.as_bytes())));
+        // Git reads the repository's own files for itself.
+        let is_out_of_sight = |setting: &&Setting| {
+            let is_near = |file: &Path| {
+                let file = resolve(file).path;
+                file.starts_with(&top)
+                    || folders
+                        .as_ref()
+                        .is_some_and(|folders| file.starts_with(&folders.common))
+            };
+            setting.origin.scope != Scope::Local
+                || !setting.origin.file.as_deref().is_some_and(is_near)
+        };
+        let wanted = config.settings().iter().filter(|setting| {
+            decides_content(setting) || policy.toolchains && is_personal(setting)
+        });
+        carried.extend(wanted.filter(is_out_of_sight).cloned());
+        if policy.toolchains {
+            let named = |(variable, name): &(&str, &str)| {
+                Some(Setting::new(name, host.variable(variable)?.as_bytes()))
+            };
+            carried.extend(IDENTITY.iter().filter_map(named));
+        }
+        // A staged copy has drivers of its own, which a `process` here would override.
+        if policy.source.is_none() {
+            carried.extend(
+                config
+                    .filters()
+                    .iter()
+                    .flat_map(|(name, filter)| filter.required(name)),
+            );
+        }
+        for setting in &mut carried {
+            setting.subsection = setting.subsection.as_deref().map(without_logins);
+            setting.value = setting.value.as_deref().map(without_logins);
+        }
+        self.git.carried = carried;
+
+        // Without these `git add -A` would commit, and `git clean` delete, the operator's private files.
+        let excludes = config.excludes_file(&top, host.git());
+        self.git.excludes = self.carry_file(excludes, config.last("core.excludesfile"), "ignore");
+        let attributes = config.attributes_file(&top, host.git());
+        self.git.attributes =
+            self.carry_file(attributes, config.last("core.attributesfile"), "attributes");
+        for (name, kind) in [
+            ("info/exclude", "ignore"),
+            ("info/attributes", "attributes"),
+        ] {
+            let own = folders.as_ref().map(|folders| folders.common.join(name));
+            let linked = own.filter(|file| policy.source.is_none() && file.is_symlink());
+            if let Some((file, text)) = linked.and_then(|file| self.read_rules(&file, None, kind)) {
+                self.stand_in_for(&file, text);
+            }
+        }
+        if config.is_on("commit.gpgsign") {
+            let why = "your git signs commits, and the sandbox has no signing key, so a commit there is unsigned or fails";
+            self.notes.push(Note::new("git-unsigned", why));
+        }
+    }
+
+    /// Puts a copy of the operator's file where the sandbox's git looks for it, and returns its text.
+    fn carry_file(
+        &mut self,
+        file: Option<PathBuf>,
+        named_by: Option<&Setting>,
+        kind: &str,
+    ) -> Vec<u8> {
+        let origin = named_by.map(|setting| &setting.origin);
+        let settings = origin.and_then(|origin| origin.file.as_deref());
+        let Some((file, text)) = file.and_then(|file| self.read_rules(&file, settings, kind))
+        else {
+            return Vec::new();
+        };
+        if origin.is_some_and(|origin| origin.scope == Scope::Local) {
+            self.stand_in_for(&file, text.clone());
+        }
+        self.add_home_file(&format!(".config/git/{kind}"), text.clone());
+        [&*text, b"\n"].concat()
+    }
+
+    /// Reads a file of this kind that the file `settings` names.
+    ///
+    /// A sandbox may have named it, or linked to it, in order to be handed a key. Then only its name can vouch for it.
+    fn read_rules(
+        &mut self,
+        file: &Path,
+        settings: Option<&Path>,
+        kind: &str,
+    ) -> Option<(Resolved, Vec<u8>)> {
+        let real = file.is_file().then(|| resolve(file))?;
+        let is_believed = [Some(file), settings]
+            .iter()
+            .flatten()
+            .all(|path| self.resolve_trusted(path).is_some());
+        let name = real.path.file_name()?.to_string_lossy().to_lowercase();
+        if is_believed || [kind, "exclude"].iter().any(|word| name.contains(word)) {
+            return read_small(&real.path, 4 << 20).map(|text| (real, text));
+        }
+        if !self.view.shows(&real.path) && !self.is_untrusted(&real.path) {
+            let why = format!(
+                "is git's {kind} file by a setting or a link that a sandbox could have written, so git there goes without it; put {kind:?} in its name, or grant it"
+            );
+            self.warnings
+                .push(Note::about("git-file-withheld", &real.path, why));
+        }
+        None
+    }
+
+    /// Puts a generated file at a host path that the sandbox does not see.
+    pub(super) fn stand_in_for(&mut self, file: &Resolved, content: Vec<u8>) {
+        let path = &file.path;
+        let is_free = self.view.governing(path).is_none_or(|(top, entry)| {
+            top != path && (matches!(entry.kind, Kind::Scratch) || entry.rule == Rule::KeptHome)
+        });
+        if is_free && self.view.beneath(path).next().is_none() {
+            self.view.link(file, &Rule::Home);
+            self.view.insert(path, Kind::file(content), Rule::Home);
+        }
+    }
+
+    /// Writes the sandbox's own system file, once everything has added to it.
+    pub(super) fn add_git_config(&mut self, policy: &Policy, host: &Host) {
+        let file = PathBuf::from(OWN_FOLDER).join("gitconfig");
+        let system = if policy.rootfs.is_some() {
+            Some("/etc/gitconfig".into())
+        } else {
+            host.git().system_file()
+        };
+        // Without mounts a scrubbed file is an unreadable one, at which git would stop.
+        let system =
+            system.filter(|file| self.view.source(file).is_some() && !self.is_untrusted(file));
+        let system = system.map(|file| Setting::new("include.path", file.as_os_str().as_bytes()));
+        // Root's files have another owner inside, and git would read them all to see why.
+        let for_root = User::current()
+            .for_root
+            .then(|| Setting::new("core.checkstat", "minimal"));
+        let config: Config = system
+            .into_iter()
+            .chain(for_root)
+            .chain(self.git.carried.drain(..))
+            .collect();
+        // The variable serves a home that has its own file; the file serves a tool that clears
+        // the environment.
+        self.add_home_file(
+            ".gitconfig",
+            format!("[include]\npath = {}\n", file.display()),
+        );
+        self.set_env("GIT_CONFIG_SYSTEM", &file);
+        self.view
+            .insert(file, Kind::file(config.to_bytes()), Rule::Own);
+    }
+}
+
+/// Whether a setting decides the bytes that git stores, or whether it works in a repository at all.
+fn decides_content(setting: &Setting) -> bool {
+    match (&*setting.section, &*setting.key) {
+        (
+            "core",
+            "autocrlf"
+            | "checkroundtripencoding"
+            | "eol"
+            | "filemode"
+            | "ignorecase"
+            | "safecrlf"
+            | "symlinks",
+        )
+        | ("merge", "renormalize") => true,
+        // Git does not take these from a repository.
+        ("safe", "barerepository" | "directory") => setting.origin.scope != Scope::Local,
+        _ => false,
+    }
+}
+
+/// Whether a setting says who commits, or what the operator calls a branch or a remote.
+fn is_personal(setting: &Setting) -> bool {
+    let is_web = |url: &[u8]| url.starts_with(b"http://") || url.starts_with(b"https://");
+    match (&*setting.section, &*setting.key) {
+        ("author" | "committer" | "user", "email" | "name") | ("init", "defaultbranch") => true,
+        // The sandbox has no ssh key, so a web address must stay one.
+        ("url", "insteadof" | "pushinsteadof") => {
+            !is_web(setting.text()) || setting.subsection.as_deref().is_some_and(is_web)
+        }
+        _ => false,
+    }
+}

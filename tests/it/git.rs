@@ -1,1 +1,0 @@
-//! Git inside a sandbox or a stage, beside git outside.

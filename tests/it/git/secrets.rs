@@ -1,0 +1,122 @@
+//! What git ignores or remembers, and an agent must not be given.
+
+use super::Checkout;
+use crate::support::Finish;
+
+#[test]
+fn git_agrees_that_an_ignored_file_is_absent_whichever_setting_ignores_it() {
+    let sources = [
+        "git config core.excludesFile ~/'my ignore'",
+        "git config --system core.excludesFile '~/my ignore'",
+        "printf '[core]\\nexcludesFile = ~/my ignore # mine\\n' >> ~/.gitconfig",
+        "git config --global core.excludesFile ~/none; git config --global --add core.excludesFile ~/'my ignore'",
+        "git config -f ~/more core.excludesFile '~/my ignore'; git config --global include.path more",
+        "git config -f ~/more core.excludesFile '~/my ignore'; git config --global includeIf.onbranch:main.path more",
+        "mkdir -p .git/info; ln -sf ~/'my ignore' .git/info/exclude",
+        "git config core.ignoreCase true; printf 'S.ENV\\nCACHE\\n.gitignore\\n' > .gitignore",
+    ];
+    for source in sources {
+        let checkout = Checkout::after(&format!(
+            "printf 's.env\\ncache/\\n' > ~/'my ignore'; mkdir cache; echo SECRET | tee s.env > cache/x; {source}"
+        ));
+        assert_eq!(checkout.outside("git status --porcelain"), "", "{source}");
+        assert_eq!(
+            checkout.staged("ls; git status --porcelain").stdout,
+            "README\ncache\n",
+            "{source}"
+        );
+        assert_eq!(
+            checkout.direct("git status --porcelain").stdout,
+            "",
+            "{source}"
+        );
+    }
+}
+
+#[test]
+fn git_agrees_on_what_a_repository_above_ignores_in_a_new_folder() {
+    let checkout = Checkout::after(
+        "echo '*.env' > .gitignore; mkdir new; echo SECRET | tee new/s.env > new/open",
+    );
+    assert_eq!(
+        checkout
+            .run(&["--staged", "--workspace", "new"], "ls")
+            .stdout,
+        "open\n"
+    );
+}
+
+#[test]
+fn a_repositorys_settings_cannot_have_a_key_copied_in() {
+    let checkout = Checkout::after("echo SECRET > ~/key; git config core.excludesFile ~/key");
+    for flags in [&[][..], &["--staged"]] {
+        let run = checkout.run(
+            flags,
+            "cat ~/key ~/.config/git/ignore .git/info/exclude || true",
+        );
+        assert!(!run.says("without it").stdout.contains("SECRET"));
+    }
+}
+
+#[test]
+fn a_hidden_file_is_absent_from_a_stages_history() {
+    let checkout = Checkout::after(
+        "echo SECRET-1 | tee s > old.env; git add .; git commit -qm second; git rm -q old.env; echo SECRET-2 > s; git commit -qam third; git gc -q",
+    );
+    let everything = "git cat-file --batch-all-objects --batch; git log -p --all; git show HEAD:s HEAD~:old.env || true";
+    assert!(checkout.staged(everything).stdout.contains("SECRET"));
+    for backend in ["native", "landlock"] {
+        let flags = [
+            "--staged",
+            "--hide",
+            "s",
+            "--hide",
+            "*.env",
+            "--backend",
+            backend,
+        ];
+        assert!(!checkout.run(&flags, everything).stdout.contains("SECRET"));
+        let work = "git status --porcelain; echo more >> README; git stash -q; git stash pop -q; git commit -qam inside; git log --format=%s; git show --stat --format=";
+        let expected =
+            "inside\nthird\nsecond\nfirst\n README | 1 +\n 1 file changed, 1 insertion(+)\n";
+        assert_eq!(checkout.run(&flags, work).stdout, expected);
+    }
+    checkout.apply();
+    assert_eq!(
+        checkout.outside("cat s; git status --porcelain; git fsck"),
+        "SECRET-2\n M README\n"
+    );
+    checkout
+        .run(&["--hide", "s"], "true")
+        .says("committed versions");
+}
+
+#[test]
+fn hiding_history_without_git_is_refused() {
+    let checkout = Checkout::new();
+    let mut run = checkout.stockade("run");
+    run.env("PATH", &checkout.project.outside).args([
+        "--staged",
+        "--hide",
+        "README",
+        "--",
+        "/bin/true",
+    ]);
+    run.exits(125).says("git is needed");
+}
+
+#[test]
+fn a_token_that_git_once_logged_is_absent() {
+    let checkout = Checkout::after(
+        "git clone -q . ../up; git -C ../up commit -qm second --allow-empty
+         git -c \"url.$HOME/up.insteadOf=https://bot:TOKEN@host.invalid/r\" pull -q https://bot:TOKEN@host.invalid/r main",
+    );
+    assert!(checkout.outside("git reflog").contains("TOKEN"));
+    let seen = checkout
+        .staged("git reflog; grep -r TOKEN .git || true")
+        .stdout;
+    assert!(
+        seen.contains("https://host.invalid/r") && !seen.contains("TOKEN"),
+        "{seen}"
+    );
+}
