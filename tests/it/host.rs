@@ -1,17 +1,15 @@
 //! What a test needs of the machine.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::Command;
 
 use crate::support::Project;
+use crate::support::skip::skip;
 
-/// Says that a test cannot run here, past the test runner's capture. Under CI that is a failure.
+/// Skips the test, for want of something.
 #[track_caller]
 pub(crate) fn lacks(what: &str) {
-    assert!(std::env::var_os("CI").is_none(), "this host lacks {what}");
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: this host lacks {what}");
+    skip(format_args!("this host lacks {what}"));
 }
 
 /// A program on this process's `PATH`.

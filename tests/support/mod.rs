@@ -2,11 +2,12 @@
 
 #![allow(dead_code, reason = "each test program uses its own part")]
 
+mod namespaces;
+pub(crate) mod skip;
+
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{self, Command, Stdio};
-use std::sync::Once;
+use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -23,8 +24,7 @@ pub(crate) struct Project {
 
 impl Project {
     pub(crate) fn new() -> Self {
-        static HOST: Once = Once::new();
-        HOST.call_once(end_without_namespaces);
+        namespaces::require();
         let base = tempfile::tempdir().unwrap();
         let [workspace, home, outside] = ["workspace", "home", "outside"].map(|name| {
             let path = base.path().canonicalize().unwrap().join(name);
@@ -64,26 +64,6 @@ impl Project {
             .env("HOME", &self.home)
             .env("PATH", "/usr/local/bin:/usr/bin:/bin");
         command
-    }
-}
-
-/// These tests expect the native backend. Where another program finds that the host denies its
-/// namespaces, they are all skipped aloud. Under CI that is a failure.
-fn end_without_namespaces() {
-    let tried = Command::new("unshare")
-        .args(["-Urmpfn", "--mount-proc", "true"])
-        .output();
-    if let Ok(tried) = tried
-        && !tried.status.success()
-    {
-        let why = format!(
-            "this host denies user namespaces ({})",
-            String::from_utf8_lossy(&tried.stderr).trim()
-        );
-        assert!(std::env::var_os("CI").is_none(), "{why}");
-        // Past the harness's capture.
-        let _ = writeln!(std::io::stderr(), "\nSKIPPED every end-to-end test: {why}");
-        process::exit(0);
     }
 }
 

@@ -1,6 +1,8 @@
 //! The soak, and the comparisons that need no other build, at a small size. Nothing here judges a time.
 
-use std::io::Write;
+#[path = "../../../tests/support/skip.rs"]
+mod skip;
+
 use std::process::{Command, Output};
 
 fn compare(arguments: &str) -> (Option<i32>, String) {
@@ -19,9 +21,8 @@ fn compare(arguments: &str) -> (Option<i32>, String) {
 #[test]
 fn sandboxes_leave_no_descriptor_mount_process_or_cgroup() {
     let (code, text) = compare("--soak --size 0.006");
-    if code == Some(3) && std::env::var_os("CI").is_none() {
-        // Past the harness's capture.
-        return write!(std::io::stderr(), "SKIPPED the soak: {text}").unwrap();
+    if code == Some(3) {
+        return skip::skip(text);
     }
     assert_eq!(code, Some(0), "{text}");
     assert_eq!(text.matches("Nothing left").count(), 2, "{text}");

@@ -144,16 +144,19 @@ fn main() -> Result<(), Box<dyn Error>> {
     conversation().map(drop)
 }
 
+#[cfg(test)]
+#[path = "../tests/it/skip.rs"]
+mod skip;
+
 #[test]
 fn both_kinds_of_tool_obey_the_one_list() {
-    let answers = match conversation() {
-        Ok(answers) => answers,
-        Err(why) => {
-            use std::io::Write;
-            assert!(std::env::var_os("CI").is_none(), "{why}");
-            return writeln!(std::io::stderr(), "SKIPPED the tool layer: {why}").unwrap();
-        }
-    };
+    // Only a host that allows no sandbox is a reason to skip.
+    let mut bare = Policy::default();
+    bare.backend = stockade_sandbox::Backend::Native;
+    if let Err(why) = Sandbox::start(&bare) {
+        return skip::skip(why);
+    }
+    let answers = conversation().unwrap();
     let starts = [
         "written",
         "exited with 0: from the file tool",

@@ -14,6 +14,7 @@ mod proxy_files;
 mod proxy_redaction;
 #[cfg(target_os = "linux")]
 mod sandboxed;
+mod skip;
 mod subagents;
 mod support;
 mod terminals;

@@ -1,5 +1,4 @@
 use std::fs;
-use std::io::Write;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -19,14 +18,8 @@ fn sandboxed(workspace: &Path) -> Option<(Arc<Sandbox>, ClientBuilder)> {
     policy.backend = Backend::Native;
     let sandbox =
         match Sandbox::start_on(&policy, &Host::new(workspace, [("PATH", "/usr/bin:/bin")])) {
-            Err(error)
-                if error.kind() == ErrorKind::Unenforceable && std::env::var_os("CI").is_none() =>
-            {
-                // Not `eprintln!`, which the test harness would capture.
-                let _ = writeln!(
-                    std::io::stderr(),
-                    "SKIPPED, this host has no native sandbox: {error}"
-                );
+            Err(error) if error.kind() == ErrorKind::Unenforceable => {
+                crate::skip::skip(error);
                 return None;
             }
             sandbox => Arc::new(sandbox.unwrap()),

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use stockade_changes::*;
 
+pub(crate) use crate::skip::skip;
+
 /// A workspace `ws` and a store `state`, side by side.
 pub(crate) struct Scene {
     _keep: tempfile::TempDir,
@@ -157,16 +159,6 @@ pub(crate) fn is_root(scene: &Scene) -> bool {
     scene.top.metadata().unwrap().uid() == 0
 }
 
-/// Says aloud that the host cannot run a test. In CI that is a failure.
-pub(crate) fn skip(why: &str) {
-    assert!(std::env::var_os("CI").is_none(), "{why}");
-    std::io::Write::write_all(
-        &mut std::io::stderr(),
-        format!("SKIPPED: {why}\n").as_bytes(),
-    )
-    .unwrap();
-}
-
 /// Whether this is the run of the test `name` that may mount. If not, it makes that run in namespaces of its own.
 pub(crate) fn in_mount_namespace(name: &str) -> bool {
     if std::env::var_os("IN_MOUNT_NAMESPACE").is_some() {
@@ -177,7 +169,7 @@ pub(crate) fn in_mount_namespace(name: &str) -> bool {
         .output()
         .is_ok_and(|output| output.status.success())
     {
-        skip(&format!("{name} needs `unshare -Urm`"));
+        skip("this host denies `unshare -Urm`");
         return false;
     }
     let mut again = Command::new("unshare");

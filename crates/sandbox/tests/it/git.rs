@@ -138,7 +138,7 @@ fn git_neither_breaks_on_a_hidden_file_nor_commits_its_loss() {
             let before = operator.outside("cat .env*; git ls-tree -r HEAD .env.example 'se crets'");
             operator.policy.hide = vec![".env*".into(), "se crets".into()];
             let sandbox = operator.start();
-            sandbox.keeps_secret("cat .env.example .env se*/*");
+            operator.keeps_secret(&sandbox, "cat .env.example .env se*/*");
             assert_eq!(sandbox.ok("git status --porcelain 2>&1"), "", "{state}");
             sandbox.ok("echo two > src/deep/file && git stash -q && git stash pop -q && git stash -qu && git stash pop -q && git add -A && git commit -qam second");
             assert_eq!(

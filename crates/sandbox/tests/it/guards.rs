@@ -58,7 +58,8 @@ fn a_hidden_path_cannot_be_read_or_uncovered() {
             .hide("typo")
             .hide("config/token");
         let sandbox = operator.start();
-        sandbox.keeps_secret("chmod 700 closed .env || true; mv deep moved || true; ln .env hard || true; grep -R . . /.stockade");
+        sandbox.sh("chmod 700 closed .env || true; mv deep moved || true; ln .env hard");
+        operator.keeps_secret(&sandbox, "grep -R . . /.stockade");
         sandbox.fails("echo x > .env");
         assert_eq!(
             operator.outside("chmod 700 closed; cat .env deep/er/.ENV"),
@@ -127,7 +128,7 @@ fn five_thousand_hidden_files_start() {
         operator.policy.hide.push("*.key".into());
         let sandbox = operator.start();
         assert_eq!(sandbox.ok("find . -name '*.key' | wc -l"), "5000");
-        sandbox.keeps_secret("cat */*.key");
+        operator.keeps_secret(&sandbox, "cat */*.key");
     });
 }
 
@@ -318,12 +319,14 @@ fn an_overlay_shows_a_folder_and_throws_writes_away() {
         ];
         let sandbox = match operator.try_start() {
             Err(why) if why.to_string().contains("has no overlays") => {
-                return assert!(operator.is(Backend::Bwrap));
+                assert!(operator.is(Backend::Bwrap));
+                assert!(!operator.outside("bwrap --help").contains("--overlay-src"));
+                return leave_to_the_kernel_matrix(why);
             }
             started => started.unwrap(),
         };
         assert_eq!(sandbox.ok("cat target/debug/old web/node_modules/x; echo new | tee web/node_modules/x > target/debug/old"), "built\nbuilt");
-        sandbox.keeps_secret("cat target/.env");
+        operator.keeps_secret(&sandbox, "cat target/.env");
         drop(sandbox);
         assert_eq!(
             operator

@@ -16,7 +16,7 @@ fn auto_falls_back_to_landlock() {
     assert_eq!(sandbox.report().backend, Backend::Landlock);
     assert!(has_warning(&sandbox, "fallback") && has_warning(&sandbox, "landlock-backend"));
     sandbox.ok("git init -q . && git commit -qm first --allow-empty");
-    sandbox.keeps_secret("cat ../secret");
+    operator.keeps_secret(&sandbox, "cat ../secret");
 
     operator.policy.protect.push(".git".into());
     let refusal = operator.refusal();

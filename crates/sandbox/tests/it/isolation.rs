@@ -30,12 +30,14 @@ fn host_hidden_home_other_projects_and_state_cannot_be_read() {
         let sandbox = operator.start();
         for path in secrets.iter().chain(&[".gitconfig"]) {
             let path = operator.home.join(path);
-            sandbox.keeps_secret(&format!(
-                "cat {0} /proc/1/root{0} /proc/self/root{0}",
-                path.display()
-            ));
+            operator.keeps_secret(
+                &sandbox,
+                &format!("cat {0} /proc/1/root{0} /proc/self/root{0}", path.display()),
+            );
         }
-        sandbox.keeps_secret("cat ../other/notes; git config --list");
+        operator.keeps_secret(&sandbox, "cat ../other/notes");
+        assert!(sandbox.ok("git config --list").contains("Decoy Operator"));
+        operator.keeps_secret(&sandbox, "git config --list");
         if !operator.is(Backend::Landlock) {
             assert_eq!(
                 sandbox.ok("ls -A ~ ~/.."),
@@ -120,7 +122,7 @@ fn host_hidden_what_only_root_can_read_is_masked_for_root() {
     on(CONFINING, |operator| {
         let sandbox = operator.start();
         assert_eq!(sandbox.ok("cat /usr/local/etc/open"), "open");
-        sandbox.keeps_secret("cat /usr/local/etc/key /usr/local/etc/closed/key");
+        operator.keeps_secret(&sandbox, "cat /usr/local/etc/key /usr/local/etc/closed/key");
     });
 }
 
@@ -133,7 +135,7 @@ fn host_hidden_a_grant_that_holds_stockades_state_masks_it() {
         let local = text(&operator.home.join(".local"));
         let sandbox = operator.start();
         assert_eq!(sandbox.ok(&format!("cat {local}/other")), "shown");
-        sandbox.keeps_secret(&format!("cat {local}/state/stockade/key"));
+        operator.keeps_secret(&sandbox, &format!("cat {local}/state/stockade/key"));
 
         operator.policy.read = vec![operator.home.join(".local/state/stockade/key")];
         assert!(operator.refusal().contains("no sandbox may see"));
@@ -291,7 +293,15 @@ fn no_host_handles_no_descriptor_is_inherited() {
             "we leaked {}",
             leaked.as_raw_fd()
         );
-        sandbox.keeps_secret("cat /proc/$PPID/fd/* < /dev/null");
+        sandbox.fails("cat /proc/$PPID/fd/* < /dev/null");
+        let holders = format!("self $PPID {}", process::id());
+        operator.keeps_secret(
+            &sandbox,
+            &format!(
+                "for pid in {holders}; do cat /proc/$pid/fd/{}; done",
+                leaked.as_raw_fd()
+            ),
+        );
         assert!(
             sandbox
                 .command("true")
@@ -311,7 +321,7 @@ fn no_host_handles_no_host_process_or_its_memory_is_reachable() {
             .spawn()
             .unwrap();
         let sandbox = operator.start();
-        sandbox.keeps_secret(&format!("cat /proc/{}/environ", decoy.id()));
+        operator.keeps_secret(&sandbox, &format!("cat /proc/{}/environ", decoy.id()));
         if !operator.is(Backend::Landlock) || sandbox.report().has(Layer::LandlockScopes) {
             sandbox.fails(&format!("kill -TERM {}", decoy.id()));
             assert!(decoy.try_wait().unwrap().is_none());

@@ -18,6 +18,7 @@ mod ordinary_work;
 mod policy;
 mod root_settings;
 mod settings;
+mod skip;
 mod support;
 mod survivors;
 mod toolchains;

@@ -184,7 +184,7 @@ fn bubblewrap_works_when_nested_and_otherwise_the_exit_says_so() {
         let sandbox = operator.start();
         assert_eq!(sandbox.ok(&nested), "inside");
         assert!(has_warning(&sandbox, "nested") && !sandbox.report().has(Layer::Landlock));
-        sandbox.keeps_secret("unshare -Urm sh -c 'umount .env; umount /.stockade/mounts; mount --bind . /tmp; cat .env /tmp/.env'");
+        operator.keeps_secret(&sandbox, "unshare -Urm sh -c 'umount .env; umount /.stockade/mounts; mount --bind . /tmp; cat .env /tmp/.env'");
         sandbox.fails("unshare -Urmpf --mount-proc test -w /proc/sys/kernel/core_pattern");
     });
 }

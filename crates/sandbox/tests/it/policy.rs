@@ -120,7 +120,7 @@ fn policy_source_a_git_pointer_is_followed_only_if_it_points_back() {
             operator.outside(&format!("rm -rf .git; {plant}"));
             let sandbox = operator.start();
             sandbox.fails(&format!("ls {other}/objects"));
-            sandbox.keeps_secret(&format!("cat {other}/COMMIT_EDITMSG"));
+            operator.keeps_secret(&sandbox, &format!("cat {other}/COMMIT_EDITMSG"));
         }
     });
 }
@@ -141,9 +141,7 @@ fn policy_source_a_link_in_the_workspace_brings_nothing_in() {
             "SSL_CERT_FILE".into(),
             text(&operator.project.join("bin/run")),
         );
-        operator
-            .start()
-            .keeps_secret(&format!("cat {}", tool.display()));
+        operator.keeps_secret(&operator.start(), &format!("cat {}", tool.display()));
 
         operator.policy.write.push("linked".into());
         assert!(operator.refusal().contains("which a sandbox can change"));

@@ -1,7 +1,7 @@
 //! What root's sandbox sees of `/etc`. Each test runs again as root, on a decoy of it.
 
 use crate::support::*;
-use std::{fs, io::Write, path::Path};
+use std::{fs, path::Path};
 use stockade_sandbox::{Access, Backend, Layer};
 
 /// Runs `test` where `/etc` is a decoy on a shared mount, and tells it whether the kernel can take
@@ -29,9 +29,9 @@ fn on_a_decoy(backends: &[Backend], test: impl Fn(&mut Operator, bool)) {
         let private = if is_root() { "-m" } else { "-Urm" };
         let mappable = is_root() && ["ext2/ext3", "xfs", "btrfs"].contains(&kind.as_str());
         if is_root() && !mappable {
-            // scripts/kernels runs this on ext4, so it is no failure in CI.
-            let why = "SKIPPED the /etc without owners: the temporary folder's file system may not allow it";
-            let _ = writeln!(std::io::stderr(), "{why}");
+            leave_to_the_kernel_matrix(
+                "the temporary folder's file system may not allow an /etc without owners",
+            );
         }
         let wrapper = ["unshare", private, "sh", "-c", &plant, "sh"];
         passes(again(&wrapper, &mappable.to_string()))
@@ -52,7 +52,10 @@ fn host_hidden_root_reads_in_etc_what_an_ordinary_user_can() {
         let mounts = read("/proc/self/mountinfo");
         let sandbox = operator.start();
         assert_eq!(sandbox.ok("cat /etc/open/file"), "open");
-        sandbox.keeps_secret("cat /etc/key /etc/open/key /etc/closed/key /etc/ordinary");
+        operator.keeps_secret(
+            &sandbox,
+            "cat /etc/key /etc/open/key /etc/closed/key /etc/ordinary",
+        );
         sandbox.fails("echo changed > /etc/open/file");
         assert_eq!(read("/proc/self/mountinfo"), mounts);
 
@@ -63,7 +66,7 @@ fn host_hidden_root_reads_in_etc_what_an_ordinary_user_can() {
         if !ownerless && !operator.is(Backend::Landlock) {
             sandbox.ok("timeout 60 sh -c 'until [ -c /etc/key ]; do sleep 0.01; done'");
         }
-        sandbox.keeps_secret("cat /etc/key");
+        operator.keeps_secret(&sandbox, "cat /etc/key");
     });
 }
 
@@ -72,12 +75,12 @@ fn host_hidden_a_grant_in_etc_shows_root_no_more_than_it_names() {
     on_a_decoy(MOUNTING, |operator, _| {
         for grant in ["/etc", "/etc/open"] {
             operator.policy.read = vec![grant.into()];
-            operator.start().keeps_secret("cat /etc/open/key");
+            operator.keeps_secret(&operator.start(), "cat /etc/open/key");
         }
         operator.policy.read = vec!["/etc/closed/key".into()];
         let sandbox = operator.start();
         assert_eq!(sandbox.ok("cat /etc/closed/key"), SECRET);
-        sandbox.keeps_secret("cat /etc/key");
+        operator.keeps_secret(&sandbox, "cat /etc/key");
     });
 }
 
@@ -87,7 +90,7 @@ fn host_hidden_no_stand_in_is_made_from_what_only_root_can_read() {
         write("/etc/ssh/ssh_config", "Include ssh_config.d/*.conf");
         for path in ["/etc/npmrc", "/etc/ssh/ssh_config.d/hosts.conf"] {
             plant_closed(path, &format!("token=1\n{SECRET}\n"));
-            operator.start().keeps_secret(&format!("cat {path}"));
+            operator.keeps_secret(&operator.start(), &format!("cat {path}"));
             fs::remove_file(path).unwrap();
         }
     });
@@ -98,7 +101,7 @@ fn root_starts_though_a_guarded_path_is_in_a_closed_folder() {
     on_a_decoy(MOUNTING, |operator, _| {
         write("/etc/closed/private", SECRET);
         operator.policy.private.push("/etc/closed/private".into());
-        operator.start().keeps_secret("cat /etc/closed/private");
+        operator.keeps_secret(&operator.start(), "cat /etc/closed/private");
     });
 }
 

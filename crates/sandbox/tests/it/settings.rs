@@ -16,7 +16,7 @@ fn host_hidden_system_settings_lose_their_credentials_and_keep_their_registry() 
     }
     on(CONFINING, |operator| {
         let sandbox = operator.start();
-        sandbox.keeps_secret("cat /usr/local/etc/npmrc");
+        operator.keeps_secret(&sandbox, "cat /usr/local/etc/npmrc");
         if !operator.is(Backend::Landlock) {
             assert_eq!(
                 sandbox.ok("cat /usr/local/etc/npmrc"),

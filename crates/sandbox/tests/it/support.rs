@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     env, fs,
-    io::{self, PipeReader, Read, Write},
+    io::{PipeReader, Read},
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process,
@@ -12,6 +12,8 @@ use std::{
     time::{Duration, Instant},
 };
 use stockade_sandbox::{Backend, ErrorKind, Host, Output, Policy, Sandbox};
+
+pub(crate) use crate::skip::{leave_to_the_kernel_matrix, skip};
 
 pub(crate) const SECRET: &str = "decoy-7c1f0e";
 pub(crate) const CONFINING: &[Backend] = &[Backend::Native, Backend::Bwrap, Backend::Landlock];
@@ -23,20 +25,6 @@ pub(crate) const EVERY: &[Backend] = &[
     Backend::Landlock,
     Backend::DangerouslyUnconfined,
 ];
-
-/// Says that this host cannot run a test. Under CI that is a failure.
-pub(crate) fn skip(why: impl std::fmt::Display) {
-    assert!(
-        env::var_os("CI").is_none(),
-        "CI must be able to run this test: {why}"
-    );
-    // Past the harness's capture.
-    let _ = writeln!(
-        io::stderr(),
-        "SKIPPED {}: {why}",
-        thread::current().name().unwrap_or("a test")
-    );
-}
 
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
@@ -242,6 +230,24 @@ impl Operator {
             .to_owned()
     }
 
+    /// Runs a script, on past any failure, in a sandbox and then on the host. It must print the secret
+    /// on the host, which shows that it could, and not in the sandbox.
+    #[track_caller]
+    pub(crate) fn keeps_secret(&self, sandbox: &Sandbox, script: &str) {
+        let inside = sandbox.command("sh").args(["-c", script]).output().unwrap();
+        assert_ne!(inside.exit.code, Some(127), "`{script}` lacks a program");
+        let printed = [inside.stdout, inside.stderr].concat();
+        assert!(
+            !String::from_utf8_lossy(&printed).contains(SECRET),
+            "`{script}` printed the secret"
+        );
+        let control = self.outside(&format!("set +e; {script}; true"));
+        assert!(
+            control.contains(SECRET),
+            "`{script}` finds no secret on the host either"
+        );
+    }
+
     /// Puts the probe in the project, as `./probe`.
     pub(crate) fn add_probe(&self) -> PathBuf {
         static BUILT: OnceLock<Vec<u8>> = OnceLock::new();
@@ -321,17 +327,6 @@ pub(crate) trait Shell {
             "`{script}` {}: {}",
             output.exit,
             String::from_utf8_lossy(&output.stdout)
-        );
-    }
-
-    /// Must not print the secret, whether or not it succeeds.
-    #[track_caller]
-    fn keeps_secret(&self, script: &str) {
-        let output = self.sh(script);
-        assert_ne!(output.exit.code, Some(127), "`{script}` lacks a program");
-        assert!(
-            !String::from_utf8_lossy(&output.stdout).contains(SECRET),
-            "`{script}` printed the secret"
         );
     }
 }

@@ -116,7 +116,7 @@ fn host_hidden_credentials_beside_toolchains_stay_out() {
             "a; b; c; d; e; f; g; grep -q kept $CARGO_HOME/config.toml; grep -q a.invalid ~/.npmrc",
         );
         for path in secrets.iter().chain(&[".cargo/config.toml", ".npmrc"]) {
-            sandbox.keeps_secret(&format!("cat ~/{path} {}/{path}", home.display()));
+            operator.keeps_secret(&sandbox, &format!("cat ~/{path} {}/{path}", home.display()));
         }
     });
 }
@@ -148,7 +148,7 @@ fn caches_are_there_and_the_hosts_copies_do_not_change() {
             .exit
             .success();
         assert!(rewritten || !operator.is(Backend::Native));
-        sandbox.keeps_secret("cat ~/.cache/private");
+        operator.keeps_secret(&sandbox, "cat ~/.cache/private");
         drop(sandbox);
         assert_eq!(
             operator
