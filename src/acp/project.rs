@@ -72,6 +72,7 @@ impl Projects {
             }
         };
         project.agents += 1;
+        project.watch.cover(settings);
         if let Some(kept) = &project.kept {
             settings.sandbox.home = Some(kept.path().join(home::HOME));
         }

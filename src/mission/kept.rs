@@ -426,7 +426,8 @@ fn ids(host: &Host, start: &str) -> Result<Vec<String>> {
 fn nearest(host: &Host, mut all: Vec<Kept>) -> Result<Vec<Kept>> {
     let here = host.current_dir().canonicalize()?;
     let workspace = here.ancestors().find(|folder| {
-        all.iter().any(|kept| kept.origin.workspace == *folder) || folder.join(".git").exists()
+        all.iter().any(|kept| kept.origin.workspace == *folder)
+            || crate::staging::is_work_tree(folder)
     });
     all.retain(|kept| Some(&*kept.origin.workspace) == workspace);
     Ok(all)

@@ -10,10 +10,11 @@ mod values;
 mod wiring;
 
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result, bail};
 use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
-use stockade_sandbox::{Backend, DefaultLimits, Host, Network, Policy, Sandbox};
+use stockade_sandbox::{Backend, DefaultLimits, HeldReadOnly, Host, Network, Policy, Sandbox};
 
 pub(crate) use self::flags::Flags;
 use self::flags::{Keys, Profile};
@@ -43,6 +44,8 @@ pub(crate) struct Settings {
     pub(crate) always_proxy: bool,
     /// Patterns for the plan and policy files that lie in the workspace.
     policy_files: Vec<String>,
+    /// What each sandbox that was started with these settings could not write, for the sweep.
+    pub(crate) held: Arc<Mutex<Vec<HeldReadOnly>>>,
 }
 
 impl Settings {
@@ -101,11 +104,21 @@ impl Settings {
             always_proxy: false,
             named,
             policy_files: in_workspace,
+            held: Arc::default(),
         })
     }
 
     /// Starts a sandbox in which the policy's own files are [guarded](Self::guarded).
     pub(crate) fn start(&self, policy: &Policy) -> Result<Sandbox> {
+        let sandbox = self.start_guarded(policy)?;
+        self.held
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push(sandbox.held_read_only());
+        Ok(sandbox)
+    }
+
+    fn start_guarded(&self, policy: &Policy) -> Result<Sandbox> {
         let guarded = self.guarded(policy);
         match Sandbox::start_on(&guarded, &self.host) {
             Ok(sandbox) => Ok(sandbox),

@@ -101,7 +101,7 @@ pub(super) fn staged_workspace(kept: &[StageInfo], host: &Host) -> Result<Option
     let here = host.current_dir().canonicalize()?;
     let nearest = here
         .ancestors()
-        .find(|folder| is_staged(folder) || folder.join(".git").exists());
+        .find(|folder| is_staged(folder) || super::is_work_tree(folder));
     Ok(nearest.filter(is_staged).map(Path::to_owned))
 }
 

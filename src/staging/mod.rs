@@ -134,6 +134,11 @@ pub(crate) fn discard(host: &Host, stage: Stage) -> Result<()> {
     Ok(())
 }
 
+/// Whether git takes this folder for the top of a work tree.
+pub(crate) fn is_work_tree(folder: &Path) -> bool {
+    stockade_git::Folders::of(folder).is_ok_and(|found| found.is_some())
+}
+
 pub(crate) fn workspace(settings: &Settings) -> Result<&Path> {
     settings
         .sandbox

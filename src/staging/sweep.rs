@@ -1,11 +1,12 @@
 //! The sweep around a run in the checkout itself.
 
 use std::path::Path;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
 use stockade_changes::{Store, Sweep, SweepOptions, SweepReport};
 use stockade_confine::DEFAULT_PROTECTED;
-use stockade_sandbox::Policy;
+use stockade_sandbox::{HeldReadOnly, Policy};
 
 use crate::both::both;
 use crate::policy::Settings;
@@ -13,7 +14,13 @@ use crate::print;
 
 /// The workspace's protected bytes, as they were before a run.
 #[must_use = "nothing is swept before `finish`"]
-pub(crate) struct Watch(Option<Sweep>);
+pub(crate) struct Watch {
+    sweep: Option<Sweep>,
+    /// Every sandbox that can write the workspace meanwhile must be in this list.
+    held: Arc<Mutex<Vec<HeldReadOnly>>>,
+    /// How many in it had ended before the watch began.
+    earlier: usize,
+}
 
 impl Watch {
     pub(crate) fn start(settings: &Settings) -> Result<Self> {
@@ -27,6 +34,16 @@ impl Watch {
     ) -> Result<(Self, T)> {
         let policy = settings.guarded(&settings.sandbox);
         let workspace = super::workspace(settings)?;
+        let earlier = settings
+            .held
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .len();
+        let watching = |sweep| Self {
+            sweep,
+            held: settings.held.clone(),
+            earlier,
+        };
         // The sandbox has the better words for a workspace that it will refuse.
         if policy.read_only
             || !workspace.is_dir()
@@ -36,7 +53,7 @@ impl Watch {
                     .is_ok_and(|real| home.starts_with(real))
             })
         {
-            return Ok((Self(None), work()));
+            return Ok((watching(None), work()));
         }
         let store = super::store(&settings.host)
             .context("what a run plants in the workspace could not be swept, so none starts")?;
@@ -52,17 +69,24 @@ impl Watch {
         let (watched, done) = both(watch, work);
         let (interrupted, watched) = watched?;
         interrupted.iter().for_each(show);
-        let watch = Self(Some(
-            watched.context("cannot record the protected files for the sweep")?,
-        ));
-        Ok((watch, done))
+        let sweep = watched.context("cannot record the protected files for the sweep")?;
+        Ok((watching(Some(sweep)), done))
+    }
+
+    /// Takes in the sandboxes of other settings, which share the workspace.
+    pub(crate) fn cover(&self, settings: &mut Settings) {
+        settings.held = self.held.clone();
     }
 
     /// Sweeps, once the run's processes are gone, and prints what was found.
     pub(crate) fn finish(self) -> Result<Option<SweepReport>> {
+        let held =
+            self.held.lock().unwrap_or_else(PoisonError::into_inner)[self.earlier..].to_vec();
+        let was_read_only =
+            |path: &Path| !held.is_empty() && held.iter().all(|sandbox| sandbox.contains(path));
         let report = self
-            .0
-            .map(Sweep::finish)
+            .sweep
+            .map(|sweep| sweep.finish_sparing(was_read_only))
             .transpose()
             .context("the sweep failed, so look for what the run may have planted")?;
         report.iter().for_each(show);

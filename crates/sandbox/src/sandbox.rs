@@ -149,8 +149,8 @@ impl Sandbox {
         self.shared.started.hints.found()
     }
 
-    /// The hidden and protected paths that no command has been able to change so far. After
-    /// [`stop`](Self::stop), that is for the whole run. A backend without mounts holds none.
+    /// The hidden and protected paths that no command could change in the whole run. Take it at any time, and ask it after
+    /// [`stop`](Self::stop). A backend without mounts holds none.
     pub fn held_read_only(&self) -> HeldReadOnly {
         self.shared.started.engine.held_read_only()
     }

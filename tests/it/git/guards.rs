@@ -212,3 +212,26 @@ fn the_operator_is_told_of_an_unsigned_commit() {
         .staged("git commit -qm inside --allow-empty")
         .says("unsigned");
 }
+
+#[test]
+fn the_operators_own_edit_to_a_protected_file_stays() {
+    let checkout =
+        Checkout::after("mkdir .idea; echo old > .idea/workspace.xml; echo old > .envrc");
+    let script = "touch started; until test -e saved; do sleep 0.02; done; mkdir .vscode; echo planted > .vscode/tasks.json";
+    let run = std::thread::scope(|scope| {
+        let run = scope.spawn(|| checkout.run(&["--timeout", "60s"], script));
+        checkout.outside(
+            "timeout 60 sh -c 'until test -e started; do sleep 0.02; done'
+             echo mine > .idea/new; mv .idea/new .idea/workspace.xml; echo mine > .envrc; touch saved",
+        );
+        run.join().unwrap()
+    });
+    assert!(
+        !run.says(".vscode/tasks.json").stderr.contains(".idea"),
+        "{run:?}"
+    );
+    assert_eq!(
+        checkout.outside("cat .idea/* .envrc; ls .vscode"),
+        "mine\nmine\n"
+    );
+}

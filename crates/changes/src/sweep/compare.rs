@@ -1,6 +1,7 @@
 //! Comparing the workspace with its baseline, and quarantining.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::nested::Nested;
 use super::watch::{self, Watch};
@@ -67,14 +68,14 @@ impl Sweep {
         )))
     }
 
-    pub(super) fn end(self, act: bool) -> Result<SweepReport> {
+    pub(super) fn end(self, act: bool, spared: &dyn Fn(&Path) -> bool) -> Result<SweepReport> {
         let (mut findings, mut unswept) = (BTreeMap::new(), Vec::new());
         // One planted file can hide another: a false `commondir` keeps the index, and so a gitlink,
         // from being read. So after moving anything, look again.
         let mut rounds = 1..=MAX_ROUNDS;
         let (seen, nested) = loop {
             let (seen, nested) = self.look(act)?;
-            if !self.judge(&seen, act, &mut findings, &mut unswept) {
+            if !self.judge(&seen, act, spared, &mut findings, &mut unswept) {
                 break (seen, nested);
             }
             if rounds.next().is_none() {
@@ -124,6 +125,7 @@ impl Sweep {
         &self,
         seen: &Watch,
         act: bool,
+        spared: &dyn Fn(&Path) -> bool,
         findings: &mut BTreeMap<TreePath, Finding>,
         unswept: &mut Vec<Unreadable>,
     ) -> bool {
@@ -141,11 +143,7 @@ impl Sweep {
                     .iter()
                     .any(|lost| path.is_within(lost)),
             };
-            let is_operators = self
-                .read_only
-                .iter()
-                .any(|held| path.as_path().starts_with(held));
-            if unknown || is_operators || findings.contains_key(&path) {
+            if unknown || spared(path.as_path()) || findings.contains_key(&path) {
                 continue;
             }
             let mut finding = Finding::new(&path, old.is_some(), new.is_some());

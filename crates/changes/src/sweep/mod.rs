@@ -81,8 +81,6 @@ pub struct Sweep {
     /// The workspace, then the git folders outside it.
     areas: Vec<Root>,
     pack: Pack,
-    /// What the run could not write.
-    read_only: Vec<PathBuf>,
     signing: Option<Signing>,
     _lock: Lock,
 }
@@ -165,7 +163,6 @@ impl Store {
             patterns,
             areas,
             pack,
-            read_only: Vec::new(),
             signing: Signing::in_force(root.path(), &environment),
             _lock: lock,
         };
@@ -211,11 +208,10 @@ impl Store {
                         patterns,
                         areas,
                         pack,
-                        read_only: Vec::new(),
                         signing: None,
                         _lock: lock,
                     }
-                    .end(false)?,
+                    .end(false, &|_| false)?,
                 );
             }
         }
@@ -233,17 +229,16 @@ impl Sweep {
             .collect()
     }
 
-    /// Says that the run could not write these absolute paths, nor anything beneath them, from its start to its end. A change there
-    /// is then the operator's, and stays.
-    pub fn read_only(mut self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        self.read_only.extend(paths.into_iter().map(Into::into));
-        self
-    }
-
     /// Compares, once every process of the run has ended. What appeared or changed and can run code
     /// goes to quarantine, and a changed file gets its old content back. Nothing is deleted.
     pub fn finish(self) -> Result<SweepReport> {
-        self.end(true)
+        self.finish_sparing(|_| false)
+    }
+
+    /// As [`finish`](Self::finish), where `was_read_only` picks the absolute paths that the run could not write from its start to its
+    /// end. A change there is the operator's, and stays.
+    pub fn finish_sparing(self, was_read_only: impl Fn(&Path) -> bool) -> Result<SweepReport> {
+        self.end(true, &was_read_only)
     }
 
     fn keep(&mut self, entries: Tree, folder: &Root) -> Result<()> {

@@ -226,7 +226,7 @@ fn a_link_in_the_agents_tree_never_steers_a_mount() {
 
 #[test]
 fn a_check_file_that_history_would_show_is_refused_and_a_hidden_path_leaves_it() {
-    let scene = Scene::repo("put exam/answers; put .claude/settings.json");
+    let scene = Scene::repo("put exam/answers 42; put .claude/settings.json");
     sh(
         &scene.ws,
         "put loose; git init -q sub; put sub/key; git -C sub add key",

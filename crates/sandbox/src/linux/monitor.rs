@@ -18,6 +18,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Monitor {
     state: Arc<Mutex<State>>,
+    held: HeldReadOnly,
     /// The thread ends when this socket is shut down.
     thread: Mutex<Option<(UnixStream, JoinHandle<()>)>>,
 }
@@ -82,6 +83,7 @@ impl Monitor {
         }
         Ok(Self {
             state,
+            held: HeldReadOnly::default(),
             thread: Mutex::new(thread),
         })
     }
@@ -102,8 +104,7 @@ impl Monitor {
     }
 
     pub(super) fn held(&self) -> HeldReadOnly {
-        let mut state = lock(&self.state);
-        state.upkeep.as_mut().map(Upkeep::held).unwrap_or_default()
+        self.held.clone()
     }
 
     /// Ends the thread. Call it once the sandbox's processes are gone.
@@ -116,7 +117,7 @@ impl Monitor {
         // The supervisor's id may now be another process's.
         state.gauge = None;
         if let Some(upkeep) = &mut state.upkeep {
-            upkeep.finish();
+            self.held.0.get_or_init(|| upkeep.finish());
         }
     }
 }

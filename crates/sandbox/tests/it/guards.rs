@@ -110,7 +110,8 @@ fn a_guard_is_held_unless_the_host_replaces_its_file() {
     });
     on(&[Backend::Landlock], |operator| {
         operator.outside("touch .envrc");
-        assert_eq!(operator.start().held_read_only().iter().count(), 0);
+        let held = operator.start().held_read_only();
+        assert!(!held.contains(&operator.project.join(".envrc")));
     });
 }
 

@@ -15,7 +15,7 @@ mod mounts;
 pub(super) use mounts::Mounts;
 
 use crate::{
-    Error, HeldReadOnly, Result,
+    Error, Result,
     plan::{Plan, view::Rule},
 };
 use arrivals::{Arrivals, News};
@@ -199,30 +199,22 @@ impl Upkeep {
         Ok(())
     }
 
-    /// Takes a last look, once no process is left, and lets go of the mounts.
-    pub(super) fn finish(&mut self) {
-        if let Some((mounts, _)) = self.live.take() {
-            self.note_lost(&mounts);
-        }
-    }
-
-    fn note_lost(&mut self, mounts: &Mounts) {
-        for (path, guard) in &mut self.guards {
+    /// Takes a last look, once no process is left, and lets go of the mounts. Says which guards held.
+    pub(super) fn finish(&mut self) -> BTreeMap<PathBuf, bool> {
+        let mounts = self.live.take().map(|(mounts, _)| mounts);
+        let held = |path: &Path, guard: &Guard| {
             guard
                 .mount
-                .take_if(|mount| mounts.look(path) != Seen::Mount(*mount));
-        }
-    }
-
-    pub(super) fn held(&mut self) -> HeldReadOnly {
-        if let Some(live) = self.live.take() {
-            self.note_lost(&live.0);
-            self.live = Some(live);
-        }
-        let guards = self.guards.iter();
-        let guards = guards.map(|(path, guard)| (path.clone(), guard.mount.is_some()));
-        let open = self.open.iter().map(|path| (path.clone(), false));
-        HeldReadOnly(guards.chain(open).collect())
+                .zip(mounts.as_ref())
+                .is_some_and(|(mount, mounts)| mounts.look(path) == Seen::Mount(mount))
+        };
+        let guards = self
+            .guards
+            .iter()
+            .map(|(path, guard)| (path.clone(), held(path, guard)));
+        guards
+            .chain(self.open.iter().map(|path| (path.clone(), false)))
+            .collect()
     }
 }
 
