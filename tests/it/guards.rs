@@ -7,6 +7,7 @@ use std::process::{Child, Command, Stdio};
 use serde_json::json;
 use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Client, SessionConfig};
+use stockade_sandbox::{Host, Policy, Sandbox};
 
 use crate::host::program;
 use crate::scripted::{shell, verdict};
@@ -220,6 +221,48 @@ fn guards_confirmed_in_a_folder_that_cannot_be_entered() {
     .exits(0);
     project.sh("chmod 755 closed");
     assert_eq!(ran.stdout, "ran\n");
+}
+
+#[test]
+fn guards_confirmed_a_path_that_cannot_be_looked_up_fails_the_start() {
+    let project = beneath_home();
+    // The folder's path is short enough to list, and the file's too long to look up.
+    let mut folder = project.workspace.clone();
+    while folder.as_os_str().len() < 3900 {
+        folder.push("d".repeat(100));
+    }
+    let name = format!("{}.key", "k".repeat(240));
+    project.sh(&format!("mkdir -p {folder:?}; cd {folder:?}; touch {name}"));
+    let host = Host::new(&project.workspace, [("HOME", &project.home)]);
+    let policy = Policy::new(&project.workspace).hide("*.key");
+    let refusal = Sandbox::start_on(&policy, &host).unwrap_err().to_string();
+    assert!(
+        refusal.contains("cannot hide") && refusal.contains("too long"),
+        "{refusal}"
+    );
+}
+
+#[test]
+fn guards_confirmed_an_agent_in_place_does_not_pass_once_a_hidden_path_is_replaced() {
+    let project = beneath_home();
+    let steps = [shell("touch .vscode there; sleep 300"), verdict(true)];
+    let mut agent = project.direct(steps, "true");
+    agent.args([
+        "--permissions",
+        "allow-all",
+        "--hide",
+        ".env",
+        "--timeout",
+        "120",
+    ]);
+    let ended = std::thread::scope(|scope| {
+        let turn = scope.spawn(|| agent.exits(125));
+        project
+            .sh("timeout 60 sh -c 'until [ -e there ]; do sleep 0.01; done'; touch t; mv t .env");
+        turn.join().unwrap()
+    });
+    ended.says("was replaced");
+    assert_eq!(project.read(".vscode"), None);
 }
 
 #[test]
