@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use stockade_changes::{Mounts, Stage};
 use stockade_confine::Root;
 use stockade_sandbox::{ErrorKind, Overlay, Policy, Sandbox};
@@ -81,25 +81,16 @@ fn showing(policy: &Policy, mounts: &Mounts, scratch: &Root, name: &str) -> Resu
 
 /// Whether this backend can lay an overlay whose writes go to the state folder.
 pub(super) fn overlays_work(settings: &Settings) -> Result<bool> {
-    let state = settings
-        .host
-        .state_dir()
-        .context("there is no state folder")?;
-    let trial = format!("trial-{:016x}", getrandom::u64()?);
-    let state = Root::open_ambient(state)?;
-    let tried = (|| {
-        ["tree/at", "lower", "store"]
-            .iter()
-            .try_for_each(|folder| state.create_dir_all(format!("{trial}/{folder}")))?;
-        let folder = state.path().join(&trial);
+    super::store(&settings.host)?.with_temporary_folder(|folder| {
+        for name in ["tree/at", "lower", "store"] {
+            std::fs::create_dir_all(folder.join(name))?;
+        }
         let mut overlay = Overlay::new(folder.join("lower"), "at");
         overlay.store = Some(folder.join("store"));
         let mut policy = bare(settings)?.staged(folder.join("tree"));
         policy.overlays.push(overlay);
         lays(settings, policy)
-    })();
-    let _ = state.remove_all(&trial);
-    tried
+    })?
 }
 
 /// Whether it can lay the overlays of this very stage.

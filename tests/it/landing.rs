@@ -1,8 +1,7 @@
-//! `apply` beside an operator who goes on working, and what lands.
+//! `apply` beside an operator who goes on working.
 
 use std::fs::{self, File};
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -12,8 +11,7 @@ use std::sync::{Arc, Mutex};
 use stockade_changes::{ApplyOptions, Error, NoSecrets, Phase, StageOptions, Store};
 
 use crate::host;
-use crate::scripted::{shell, verdict};
-use crate::staged_recovery::{stage, staged, state, unprivileged};
+use crate::staged_recovery::state;
 use crate::support::{Finish, Project};
 
 const OLD: &str = "mkdir dir; for f in a b gone dir/x; do echo old-$f > $f; done";
@@ -71,7 +69,7 @@ impl Save {
 }
 
 /// A project with sealed work. No sandbox is needed for that, which makes it quick.
-fn sealed(old: &str, new: &str) -> Project {
+pub(crate) fn sealed(old: &str, new: &str) -> Project {
     let project = Project::new();
     project.sh(old);
     let store = Store::open(state(&project)).unwrap();
@@ -89,7 +87,7 @@ fn apply_latest(store: &Store) -> Result<(), Error> {
     Ok(())
 }
 
-fn apply(project: &Project) -> Command {
+pub(crate) fn apply(project: &Project) -> Command {
     let mut command = project.stockade("apply");
     command.arg("--unpassed");
     command
@@ -322,6 +320,28 @@ fn no_lost_edit_a_file_that_is_open_for_writing_is_not_replaced() {
 }
 
 #[test]
+fn no_lost_edit_a_file_that_is_mapped_for_writing_is_not_replaced() {
+    let Some(python) = host::program("python3") else {
+        return;
+    };
+    let project = sealed(OLD, NEW);
+    // Python's own `mmap` would keep a descriptor.
+    let script = "import ctypes, os, sys
+file = os.open('b', os.O_RDWR)
+ctypes.CDLL(None).mmap(None, ctypes.c_size_t(6), 3, 1, file, ctypes.c_long(0))
+os.close(file)
+open('../mapped', 'w').close()
+sys.stdin.read()";
+    let mut command = Command::new(python);
+    command.args(["-c", script]).current_dir(&project.workspace);
+    let is_mapped = || project.read("../mapped").is_some();
+    let mut writer = running_until(command.stdin(Stdio::piped()), is_mapped);
+    apply(&project).exits(125).says("open for writing");
+    assert!(writer.wait().unwrap().success());
+    apply(&project).exits(0);
+}
+
+#[test]
 fn no_lost_edit_a_writer_that_apply_cannot_see_is_kept_at_discard() {
     let project = sealed(OLD, NEW);
     let mut held = appending(&project.workspace.join("b"));
@@ -420,220 +440,5 @@ fn no_lost_edit_a_signal_finishes_or_rolls_back_and_says_which() {
         assert!(said.contains(word), "{said}");
         let all = project.sh("find . -type f -exec cat {} + | uniq -c");
         assert_eq!(all.trim(), format!("400 {side}"));
-    }
-}
-
-#[test]
-fn the_start_of_an_id_stays_in_this_workspace() {
-    let project = Project::new();
-    let id = stage(&project, "touch made");
-    let elsewhere = |command: &str, id: &str| {
-        let mut command = project.stockade(command);
-        command.arg(id).current_dir(&project.outside);
-        command
-    };
-    for command in ["apply", "diff", "check", "discard"] {
-        for start in [&id[..1], &id[..11]] {
-            elsewhere(command, start).exits(125).says("whole id");
-        }
-    }
-    assert_eq!(project.read("made"), None);
-    project.stockade("diff").arg(&id[..1]).exits(0);
-    elsewhere("apply", &id).exits(0);
-    assert_eq!(project.read("made").unwrap(), "");
-    project.stockade("discard").arg(&id[..1]).exits(0).says(&id);
-
-    let run = project.agent([verdict(true)], "true").exits(0).json();
-    let start = &run["id"].as_str().unwrap()[..4];
-    elsewhere("discard", start).exits(125).says("whole id");
-    elsewhere("mission", "inspect")
-        .arg(start)
-        .exits(125)
-        .says("whole id");
-    project
-        .stockade("mission")
-        .args(["inspect", start])
-        .exits(0);
-}
-
-#[test]
-fn a_replaced_file_keeps_its_acl_and_attributes_and_gains_none() {
-    let Some(_) = host::program("setfacl").and(host::program("setfattr")) else {
-        return;
-    };
-    let project = Project::new();
-    let acl = "echo old | tee shared plain; chmod 600 shared; chmod 640 plain
-        setfacl -m u:4242:rw shared && setfattr -n user.note -v mine shared &&
-        setfacl -d -m u:4343:rwx . && echo works || true";
-    if !project.sh(acl).contains("works") {
-        return host::lacks("ACLs and extended attributes in its temporary folder");
-    }
-    let describe =
-        "stat -c '%n %a' shared plain; getfacl -n shared plain; getfattr -d shared plain";
-    let before = project.sh(describe);
-    stage(&project, "echo new | tee shared plain >&2");
-    project.stockade("apply").exits(0);
-    assert_eq!(project.sh("cat shared plain"), "new\nnew\n");
-    assert_eq!(project.sh(describe), before);
-
-    // An agent's file requests replace files too.
-    let root = stockade_confine::Root::open_ambient(&project.workspace).unwrap();
-    for name in ["shared", "plain"] {
-        root.write(name, "newer").unwrap();
-    }
-    assert_eq!(project.sh(describe), before);
-}
-
-#[test]
-fn nothing_lands_wider_than_it_was_made() {
-    let project = Project::new();
-    project.sh("umask 022; mkdir -m 700 private; touch private/a token team; chmod 664 team");
-    let script = "umask 022; mv private moved; mkdir open; touch open/a; echo x > team
-        umask 077; mkdir -p k/deep; echo key > k/deep/id; touch run; chmod u+x run
-        rm token; echo key > token; umask 0; mkdir wide; touch wide/a";
-    stage(&project, script);
-    project.sh(&format!("umask 022; {} apply", crate::support::STOCKADE));
-    for (path, mode) in [
-        ("k", 0o700),
-        ("k/deep", 0o700),
-        ("k/deep/id", 0o600),
-        ("run", 0o700),
-        ("token", 0o600),
-        ("moved", 0o700),
-        ("team", 0o664),
-        ("open", 0o755),
-        ("open/a", 0o644),
-        ("wide", 0o755),
-        ("wide/a", 0o644),
-    ] {
-        let found = project.workspace.join(path).metadata().unwrap().mode();
-        assert_eq!(
-            format!("{path} {:o}", found & 0o7777),
-            format!("{path} {mode:o}")
-        );
-    }
-}
-
-#[test]
-fn the_patch_of_a_subfolder_applies_there_and_at_the_top() {
-    let project = Project::new();
-    project.write("pkg/my app/a", "old\n");
-    project.commit();
-    let flags = ["--workspace", "."];
-    staged(&project, &flags, "echo new | tee a b")
-        .current_dir(project.workspace.join("pkg/my app"))
-        .exits(0);
-    let patch = format!(
-        "(cd 'pkg/my app'; {} diff --patch)",
-        crate::support::STOCKADE
-    );
-    for folder in ["pkg/my app", "."] {
-        project.sh(&format!("{patch} | git -C '{folder}' apply"));
-        assert_eq!(project.sh("cd pkg/my*; cat a b"), "new\nnew\n");
-        project.sh("git checkout -q .; git clean -qf");
-    }
-}
-
-#[test]
-fn a_read_only_folder_is_named_with_advice_that_works() {
-    for change in [
-        "echo new > lib/a",
-        "rm lib/a",
-        "touch lib/b",
-        "mkdir lib/c; touch lib/c/d",
-    ] {
-        let project = sealed(
-            "mkdir lib; echo old | tee a lib/a lib/z",
-            &format!("echo new > a; {change}"),
-        );
-        project.sh("chmod a-w lib");
-        unprivileged(&apply(&project))
-            .exits(125)
-            .says("nothing was applied")
-            .says(&format!(
-                "{:?} is read-only; `chmod u+w`",
-                project.workspace.join("lib")
-            ));
-        assert_eq!(
-            project.sh("ls -A . lib; cat a lib/a"),
-            ".:\na\nlib\n\nlib:\na\nz\nold\nold\n"
-        );
-        project.sh("chmod u+w lib");
-        unprivileged(&apply(&project)).exits(0);
-    }
-}
-
-#[test]
-fn a_tree_past_a_limit_is_named_with_advice_that_works() {
-    let deep = format!("mkdir -p big/{}", "d/".repeat(256));
-    for (make, limit) in [
-        (&*deep, "256 nested folders"),
-        ("truncate -s 9G big", "8589934592"),
-    ] {
-        let project = Project::new();
-        project.sh(make);
-        let refused = staged(&project, &[], "true").exits(125);
-        refused.says("big").says(limit).says("have git ignore it");
-        assert!(!refused.stderr.contains("raise"), "{refused:?}");
-        project.write(".gitignore", "big\n");
-        staged(&project, &[], "true").exits(0);
-    }
-}
-
-#[test]
-fn no_auto_accept_a_change_that_a_check_file_covers_never_lands() {
-    for (at, change) in [
-        ("tests/t.py", "mkdir -p tests; echo nonsense > tests/t.py"),
-        (
-            "tests/t.py",
-            "mkdir -p tests/t.py; echo nonsense > tests/t.py/inner",
-        ),
-        ("tests/t.py", "echo nonsense > tests"),
-        ("own.py", "echo nonsense > own.py"),
-        ("own.py", "rm own.py"),
-    ] {
-        let project = Project::new();
-        project.write("own.py", "mine\n");
-        project.write(project.outside.join("held.py"), "held\n");
-        let steps = [shell(&format!("{change}; touch fix")), verdict(true)];
-        project
-            .agent(steps, &format!("grep -q held {at}"))
-            .args(["--check-file", &format!("../outside/held.py={at}")])
-            .exits(0)
-            .says("a check file takes its place");
-        project.stockade("apply").exits(0);
-        assert_eq!(
-            project.sh("ls; cat own.py"),
-            "fix\nown.py\nmine\n",
-            "{change}"
-        );
-    }
-}
-
-#[test]
-fn reserved_paths_take_no_check_file() {
-    let project = Project::new();
-    project.write(project.outside.join("x"), "");
-    project.write(project.outside.join("folder/sub/CLAUDE.md"), "");
-    project.commit();
-    for flag in [
-        "x=.git/hooks/pre-commit",
-        "x=.git/HEAD",
-        "x=sub/.GIT",
-        "x=AGENTS.md",
-        "x=./.codex/config.toml",
-        "x=mine/a",
-        "folder=tests",
-    ] {
-        project
-            .agent([verdict(true)], "true")
-            .args([
-                "--protect",
-                "mine",
-                "--check-file",
-                &format!("../outside/{flag}"),
-            ])
-            .exits(125)
-            .says("which is protected");
     }
 }

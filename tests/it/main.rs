@@ -41,3 +41,4 @@ mod support;
 mod terminal;
 mod text;
 mod verify;
+mod what_lands;

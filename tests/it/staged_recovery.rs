@@ -184,7 +184,7 @@ pub(crate) fn unprivileged(command: &Command) -> Command {
 /// What the state folder holds of staged work and runs, apart from locks.
 fn leftovers(project: &Project) -> String {
     project.sh(&format!(
-        "cd {}; find trial-* stages/* missions/* trash/* -prune ! -name lock 2>/dev/null || true",
+        "cd {}; find stages/* missions/* trash/* -prune ! -name lock 2>/dev/null || true",
         state(project).display()
     ))
 }

@@ -151,7 +151,11 @@ impl Pack {
         entries: impl Iterator<Item = (&'a TreePath, &'a mut Entry)>,
         reporter: &Reporter,
     ) -> Result<()> {
-        let mut entries: Vec<_> = entries.filter(|(_, entry)| entry.has_content()).collect();
+        let (mut entries, others): (Vec<_>, Vec<_>) =
+            entries.partition(|(_, entry)| entry.has_content());
+        for (path, entry) in others.into_iter().filter(|(_, it)| it.kind == Kind::Folder) {
+            drop_acl_mask(from, path, entry);
+        }
         let count = reporter.counter(Phase::Reading, Some(entries.len()));
         let batches = entries.par_chunks_mut(BATCH);
         let batches = batches.map_init(Vec::new, |small, batch| {
@@ -160,7 +164,7 @@ impl Pack {
             small.clear();
             for (path, entry) in batch.iter_mut() {
                 match self.gather(from, path, entry, small) {
-                    Ok(()) => {}
+                    Ok(()) => drop_acl_mask(from, path, entry),
                     Err(full @ Error::DiskFull(_)) => return Err(full),
                     Err(error) => unreadable.push(Unreadable::new(path, error)),
                 }
@@ -268,6 +272,13 @@ impl Pack {
         entry.modified = (made.mtime(), made.mtime_nsec() as u32);
         entry.changed = (made.ctime(), made.ctime_nsec() as u32);
         Ok(())
+    }
+}
+
+/// A copy has no ACL, so it must not give its whole group what an ACL gave to a few.
+fn drop_acl_mask(from: &Root, path: &TreePath, entry: &mut Entry) {
+    if entry.mode & 0o044 == 0o040 && from.has_acl(path).unwrap_or(true) {
+        entry.mode &= !0o070;
     }
 }
 

@@ -48,6 +48,15 @@ impl Store {
         }
     }
 
+    /// Lends `work` a folder beside the stages, and removes it afterwards. After a kill,
+    /// [`remove_unfinished`](Self::remove_unfinished) does.
+    pub fn with_temporary_folder<T>(&self, work: impl FnOnce(&Path) -> T) -> Result<T> {
+        let (id, folder, _lock) = self.claim("stages")?;
+        let result = work(folder.path());
+        let _ = self.remove_folder(format!("stages/{id}"));
+        Ok(result)
+    }
+
     /// Removes what a killed staging or discarding left. Staging does this first.
     pub fn remove_unfinished(&self) -> Result<()> {
         for id in self.ids("stages")? {

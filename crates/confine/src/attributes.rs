@@ -3,17 +3,29 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
 use rustix::fs::{self, XattrFlags};
 use rustix::io::Errno;
 
-use crate::Metadata;
-use crate::error::{Fault, Step};
+use crate::error::{self, Fault, Step, during};
 use crate::sys::{self, Name};
+use crate::{Metadata, Root};
 
 const ACL: &[u8] = b"system.posix_acl_access";
 /// These vouch for the old content, or give it privileges as set-id does.
 const OF_THE_CONTENT: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
+
+impl Root {
+    /// Whether a file or folder has an access ACL. The group's bits of its mode are then the most that
+    /// the ACL gives anyone, and its group may have less.
+    pub fn has_acl(&self, path: impl AsRef<Path>) -> error::Result<bool> {
+        during("inspect", path.as_ref(), |path| {
+            let names = names(self.open_for_reading(path)?.as_fd())?;
+            Ok(names.iter().any(|name| name == ACL))
+        })
+    }
+}
 
 /// Makes `file` no more open than the file at `old`, which `found` describes, and gives it `mode`.
 pub(crate) fn inherit(file: &File, old: Name<'_>, found: &Metadata, mode: u32) -> Step<()> {

@@ -31,13 +31,9 @@ fn quoted(prefix: &str, path: &TreePath) -> String {
 
 /// Where `workspace` lies in the nearest repository, or the top if there is none.
 fn way_from_repository(workspace: &Path) -> TreePath {
-    let is_top = |folder: &&Path| {
-        let git = folder.join(".git");
-        git.is_file() || git.join("HEAD").symlink_metadata().is_ok()
-    };
-    let top = workspace.ancestors().find(is_top).unwrap_or(workspace);
+    let top = stockade_git::discover(workspace, &stockade_git::Environment::current());
     workspace
-        .strip_prefix(top)
+        .strip_prefix(top.as_deref().unwrap_or(workspace))
         .map(TreePath::new)
         .unwrap_or_default()
 }
