@@ -292,7 +292,7 @@ fn a_failure_that_outlives_a_kill_is_stored_without_secrets() {
         .envs(secret)
         .exits(0);
     signal_at(project.mission("advance").envs(secret), CUE, "KILL");
-    let mission = project.mission("advance").envs(secret).exits(4).json();
+    let mission = project.mission("inspect").exits(0).json();
     assert!(
         mission["attention"].to_string().contains("[REDACTED]"),
         "{mission}"
