@@ -11,6 +11,7 @@ use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use serde_json::json;
 use stockade_confine::{Root, Transaction};
+use stockade_git::{Environment, Folders, Index};
 use stockade_sandbox::Host;
 use stockade_verdict::Digest;
 
@@ -108,7 +109,9 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
             None => {}
         }
         // It names this machine's paths.
-        changes.ignored.insert(path.to_owned());
+        if !is_tracked(&workspace.join(path)) {
+            changes.ignored.insert(path.to_owned());
+        }
         if args.skill && agent.skills() != SHARED_SKILLS {
             changes.shim(agent.skills(), args.replace_skills_folder)?;
         }
@@ -141,6 +144,16 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     );
     print::next([start].into_iter().chain(mode.is_none().then_some(choose)));
     Ok(ExitCode::SUCCESS)
+}
+
+/// Whether git is known to track a file. To ignore one that it does track is needless, and harmless.
+fn is_tracked(file: &Path) -> bool {
+    let tracked = || {
+        let top = stockade_git::discover(file.parent()?, &Environment::current())?;
+        let index = Index::read(&Folders::of(&top).ok()??).ok()?;
+        Some(index.tracks(file.strip_prefix(top).ok()?.as_os_str().as_encoded_bytes()))
+    };
+    tracked().unwrap_or(false)
 }
 
 fn journal(host: &Host, workspace: &Path) -> Result<Root> {

@@ -273,4 +273,5 @@ fn init_has_git_ignore_an_untracked_config_that_it_edits() {
         project.sh("git status --porcelain"),
         " M opencode.json\n?? .gitignore\n"
     );
+    assert!(!project.read(".gitignore").unwrap().contains("opencode"));
 }

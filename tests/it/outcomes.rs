@@ -99,7 +99,7 @@ fn a_tree_that_is_too_deep_has_a_signed_outcome_and_the_agent_can_mend_it() {
         .agent([shell(&work), verdict(true)], "test -e made")
         .args(OUT)
         .exits(3);
-    is_signed_doubt(&project, &run, "tree-unverified", "256 nested folders");
+    is_signed_doubt(&project, &run, "tree-unverified", "deep/d/d");
     project.stockade("apply").exits(125);
     project.stockade("check").exits(3);
     project.stockade("agent").arg("--continue").exits(0);
@@ -108,12 +108,28 @@ fn a_tree_that_is_too_deep_has_a_signed_outcome_and_the_agent_can_mend_it() {
 }
 
 #[test]
+fn a_direct_run_that_leaves_what_cannot_be_read_has_a_signed_outcome() {
+    for (work, named) in [
+        (NEST, "deep/d/d"),
+        (
+            "mkdir -p new/.vscode; truncate -s 2T new/.vscode/tasks.json",
+            "tasks.json",
+        ),
+    ] {
+        let project = Project::new();
+        let run = watched(&project.direct([shell(work), verdict(true)], "true")).exits(3);
+        let code = run.reasons().remove(0);
+        is_signed_doubt(&project, &run, &code, named);
+    }
+}
+
+#[test]
 fn a_missions_tree_that_is_too_deep_needs_attention_and_can_be_given_up() {
     let project = Project::started(&plan_with("worker", [shell(NEST), submit(true, &[])]));
     let mission = project.mission("advance").exits(4).json();
     assert_eq!(field(&mission["attention"], "task"), ["fix"]);
     let run = project.mission("abort").exits(0);
-    is_signed_doubt(&project, &run, "tree-unverified", "256 nested folders");
+    is_signed_doubt(&project, &run, "tree-unverified", "deep/d/d");
 }
 
 #[test]

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use stockade_changes::{Snapshot, TreePath};
+use stockade_git::Environment;
 use stockade_sandbox::{Backend, Output, Policy, Sandbox};
 
 use crate::policy::Settings;
@@ -19,7 +20,7 @@ const REF_FORMAT: &str =
 /// The repositories of a workspace, as they were.
 pub(super) struct Repositories {
     workspace: PathBuf,
-    /// Found before the agent could put another on `PATH`.
+    /// The git to ask, which is not in the workspace.
     program: PathBuf,
     /// By folder, relative to the workspace.
     states: Vec<(PathBuf, State)>,
@@ -44,10 +45,8 @@ impl Repositories {
     pub(super) fn read(settings: &Settings, workspace: &Path, start: &Snapshot) -> Result<Self> {
         let entries = start.git_entries().iter();
         let mut folders: BTreeSet<_> = entries.filter_map(|git| git.as_path().parent()).collect();
-        if workspace
-            .ancestors()
-            .any(|above| above.join(".git").exists())
-        {
+        let environment = Environment::current();
+        if stockade_git::discover(workspace, &environment).is_some() {
             folders.insert(Path::new(""));
         }
         let mut all = Self {
@@ -58,9 +57,8 @@ impl Repositories {
         if folders.is_empty() {
             return Ok(all);
         }
-        all.program = settings
-            .host
-            .find_program("git")
+        all.program = environment
+            .git(Some(workspace))
             .context("git is not on PATH")?;
         let sandbox = all.sandbox(settings)?;
         for folder in folders {

@@ -119,7 +119,8 @@ impl Runner {
             }
             Site::Direct(checkout) => {
                 // A check runs the agent's code, which can plant, or rig the next check, as well as the agent can.
-                let watch = Watch::start(&crew.settings)?;
+                let watch = Watch::start(&crew.settings);
+                let checks = if watch.is_ok() { checks } else { &[] };
                 for check in checks.chunks(1) {
                     if let Some(last) = seen.checks.last()
                         && objections.is_empty()
@@ -133,7 +134,15 @@ impl Runner {
                     }
                     seen.checks.extend(checker.in_place(check));
                 }
-                seen.sweeps.extend(watch.finish()?);
+                let unswept = match watch.and_then(Watch::finish) {
+                    Ok(sweep) => {
+                        seen.sweeps.extend(sweep);
+                        let mut lost = seen.sweeps.iter().flat_map(|sweep| &sweep.unswept);
+                        lost.next().map(|lost| format!("not swept: {lost}"))
+                    }
+                    Err(error) => Some(format!("{error:#}")),
+                };
+                objections.extend(unswept.map(|what| Reason::new(Code::TreeUnverified, what)));
                 let mut findings = seen.sweeps.iter().flat_map(|sweep| &sweep.findings);
                 objections.extend(findings.find(|finding| finding.runs_code).map(|finding| {
                     let what = format!("{} can run code, and changed during the run", finding.path);
