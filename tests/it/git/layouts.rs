@@ -21,7 +21,7 @@ fn pruning_inside_leaves_a_live_worktree_alone() {
     for workspace in ["app", "one"] {
         checkout.project.workspace = checkout.project.home.join(workspace);
         checkout.direct(
-            "git worktree prune; git -c gc.worktreePruneExpire=now gc -q; test ! -e ../two/README",
+            "test -z \"$(git worktree prune -nv 2>&1)\"; git worktree prune; git -c gc.worktreePruneExpire=now gc -q; test ! -e ../two/README",
         );
         assert_eq!(checkout.outside(all), before);
     }
