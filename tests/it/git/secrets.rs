@@ -76,7 +76,7 @@ fn a_hidden_file_is_absent_from_a_stages_history() {
             backend,
         ];
         assert!(!checkout.run(&flags, everything).stdout.contains("SECRET"));
-        let work = "git status --porcelain; echo more >> README; git stash -q; git stash pop -q; git commit -qam inside; git log --format=%s; git show --stat --format=";
+        let work = "git checkout -q HEAD~; test ! -e s; git checkout -q -; git status --porcelain; echo more >> README; git stash -q; git stash pop -q; git commit -qam inside; git log --format=%s; git show --stat --format=";
         let expected =
             "inside\nthird\nsecond\nfirst\n README | 1 +\n 1 file changed, 1 insertion(+)\n";
         assert_eq!(checkout.run(&flags, work).stdout, expected);

@@ -1,5 +1,6 @@
 //! The repositories in a tree, as [`stockade_git`] reads them.
 
+mod asked;
 mod filters;
 pub(crate) mod private;
 mod settings;

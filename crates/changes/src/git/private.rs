@@ -4,9 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use stockade_confine::Root;
-use stockade_git::{
-    Config, Environment, Index, Inspector, Patterns, literal_pattern, without_logins,
-};
+use stockade_git::{Config, Environment, Index, Patterns, literal_pattern, without_logins};
 
 use super::{Repository, alternates, fault, settings};
 use crate::error::{At, Result, present};
@@ -43,8 +41,6 @@ const OWN: &[&str] = &[
     "rebase-apply",
     "sequencer",
 ];
-/// The stage's folder for object stores of its own, and for asking git.
-const HISTORY: &str = "history";
 
 /// Picks the paths of the workspace whose history the stage must not have.
 pub(crate) type Secret<'a> = &'a dyn Fn(&TreePath) -> bool;
@@ -87,7 +83,7 @@ impl PrivateGit<'_> {
         };
         let others = alternates(&objects, self.limits)?;
         self.copy_state(repository, &git)?;
-        let own_store = self.ask_git(repository, top, index)?;
+        let (own_store, secrets) = self.ask_git(repository, top, index)?.unzip();
 
         let mut stores = b"../borrowed-objects\n".to_vec();
         for other in others.iter().filter(|_| own_store.is_none()) {
@@ -108,13 +104,19 @@ impl PrivateGit<'_> {
                 .map(|lfs| Borrowed::new(lfs.path(), git.join("lfs"))),
         );
 
-        let filters = self.add_filters(repository, top, &config, index, lfs.is_some())?;
+        let mut added = self.add_filters(repository, top, &config, index, lfs.is_some())?;
+        // A sparse checkout of our own would replace the operator's, or the marks that they set by hand.
+        let skips = config.is_on("core.sparsecheckout")
+            || index.entries().iter().any(|entry| entry.is_skipped());
+        if let Some(secrets) = secrets.filter(|_| !skips) {
+            added.extend(self.keep_out(top, &secrets)?);
+        }
         if top.is_top() && config.is_on("commit.gpgsign") {
             self.notes.push("your git signs commits; those made in the staged copy are unsigned, and stay there".into());
         }
         let config: Config = settings::private(&config)
             .into_iter()
-            .chain(filters)
+            .chain(added)
             .collect();
         self.write(&git.join("config"), &config.to_bytes())
     }
@@ -192,83 +194,6 @@ impl PrivateGit<'_> {
         Ok(())
     }
 
-    /// Does what takes git itself: a reftable becomes files, a sparse index a full one, and secret paths leave the history.
-    /// Returns the object store to use, if it is not the repository's.
-    fn ask_git(
-        &mut self,
-        repository: &Repository,
-        top: &TreePath,
-        index: &Index,
-    ) -> Result<Option<PathBuf>> {
-        let (git, folders) = (top.join(".git"), repository.folders());
-        let is_sparse = index
-            .entries()
-            .iter()
-            .any(stockade_git::Entry::is_sparse_folder);
-        if self.secret.is_none() && !is_sparse && !folders.has_reftable() {
-            return Ok(None);
-        }
-        let scratch = format!("{HISTORY}/asking");
-        present(self.stage.remove_all(&scratch))?;
-        self.stage.create_dir_all(&scratch)?;
-        let inspector = Inspector::new(
-            &folders,
-            self.workspace.path(),
-            &self.stage.path().join(&scratch),
-            &Environment::current(),
-        )?;
-        if folders.has_reftable() {
-            self.remove(&git.join("refs/heads"));
-            for (path, bytes) in inspector.refs_as_files()? {
-                self.write(
-                    &git.join(TreePath::from_bytes(&path)),
-                    &without_logins(&bytes),
-                )?;
-            }
-        }
-        let mut index = std::borrow::Cow::Borrowed(index);
-        if is_sparse {
-            let bytes = self.replace_index(&git, inspector.plain_index(&[])?)?;
-            *index.to_mut() = Index::read_with(&folders.own, folders.hash(), |_| {
-                Result::<_>::Ok(Some(bytes.clone()))
-            })?;
-        }
-        let mut own_store = None;
-        if let Some(secret) = self.secret {
-            let is_secret = |path: &[u8]| secret(&top.join(TreePath::from_bytes(path)));
-            let store = self
-                .stage
-                .path()
-                .join(format!("{HISTORY}/{}", self.borrowed.len()));
-            if inspector.copy_objects_without(&index, is_secret, &store)? {
-                // Git then calls the absent files unchanged, and commits them as they were.
-                let absent: Vec<_> = index
-                    .entries()
-                    .iter()
-                    .filter(|entry| is_secret(&entry.path) && !entry.is_unmerged())
-                    .collect();
-                self.replace_index(&git, inspector.plain_index(&absent)?)?;
-                // These hold patches.
-                self.remove(&git.join("rebase-apply"));
-                self.remove(&git.join("rebase-merge/patch"));
-                own_store = Some(store);
-            }
-        }
-        self.stage.remove_all(&scratch)?;
-        Ok(own_store)
-    }
-
-    /// Keeps the old index's time, from which git knows which files it saw too early to be sure of.
-    fn replace_index(&mut self, git: &TreePath, bytes: Vec<u8>) -> Result<Vec<u8>> {
-        let path = git.join("index");
-        let old = self.files.get(&path).copied();
-        self.write(&path, &bytes)?;
-        if let Some((new, old)) = self.files.get_mut(&path).zip(old) {
-            new.modified = old.modified;
-        }
-        Ok(bytes)
-    }
-
     fn copy(
         &mut self,
         from: &Root,
@@ -306,7 +231,7 @@ impl PrivateGit<'_> {
             .try_for_each(|path| self.write(&git.join(path), &without_logins(&from.read(path)?)))
     }
 
-    fn remove(&mut self, path: &TreePath) {
+    pub(super) fn remove(&mut self, path: &TreePath) {
         self.files.remove(path);
         self.files
             .extract_if(path.beneath(), |_, _| true)

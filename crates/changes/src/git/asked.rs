@@ -1,0 +1,118 @@
+//! The parts of a private git folder that only the host's git can write.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use stockade_git::{Environment, Index, Inspector, Setting, literal_pattern, without_logins};
+
+use super::Repository;
+use super::private::PrivateGit;
+use crate::TreePath;
+use crate::error::{Result, present};
+
+/// The stage's folder for object stores of its own, and for asking git.
+const HISTORY: &str = "history";
+
+impl PrivateGit<'_> {
+    /// Does what takes git itself: a reftable becomes files, a sparse index a full one, and secret paths leave the history.
+    /// If any did, it returns the object store to use, and those paths from the top.
+    pub(super) fn ask_git(
+        &mut self,
+        repository: &Repository,
+        top: &TreePath,
+        index: &Index,
+    ) -> Result<Option<(PathBuf, BTreeSet<TreePath>)>> {
+        let (git, folders) = (top.join(".git"), repository.folders());
+        let is_sparse = index
+            .entries()
+            .iter()
+            .any(stockade_git::Entry::is_sparse_folder);
+        if self.secret.is_none() && !is_sparse && !folders.has_reftable() {
+            return Ok(None);
+        }
+        let scratch = format!("{HISTORY}/asking");
+        present(self.stage.remove_all(&scratch))?;
+        self.stage.create_dir_all(&scratch)?;
+        let inspector = Inspector::new(
+            &folders,
+            self.workspace.path(),
+            &self.stage.path().join(&scratch),
+            &Environment::current(),
+        )?;
+        if folders.has_reftable() {
+            self.remove(&git.join("refs/heads"));
+            for (path, bytes) in inspector.refs_as_files()? {
+                self.write(
+                    &git.join(TreePath::from_bytes(&path)),
+                    &without_logins(&bytes),
+                )?;
+            }
+        }
+        let mut index = std::borrow::Cow::Borrowed(index);
+        if is_sparse {
+            let bytes = self.replace_index(&git, inspector.plain_index(&[])?)?;
+            *index.to_mut() = Index::read_with(&folders.own, folders.hash(), |_| {
+                Result::<_>::Ok(Some(bytes.clone()))
+            })?;
+        }
+        let mut own_store = None;
+        if let Some(secret) = self.secret {
+            let seen = RefCell::new(BTreeSet::new());
+            let is_secret = |path: &[u8]| {
+                let path = TreePath::from_bytes(path);
+                let is_secret = secret(&top.join(&path));
+                seen.borrow_mut().extend(is_secret.then_some(path));
+                is_secret
+            };
+            let store = self
+                .stage
+                .path()
+                .join(format!("{HISTORY}/{}", self.borrowed.len()));
+            if inspector.copy_objects_without(&index, is_secret, &store)? {
+                // Git then calls the absent files unchanged, and commits them as they were.
+                let absent: Vec<_> = index
+                    .entries()
+                    .iter()
+                    .filter(|entry| is_secret(&entry.path) && !entry.is_unmerged())
+                    .collect();
+                self.replace_index(&git, inspector.plain_index(&absent)?)?;
+                // These hold patches.
+                self.remove(&git.join("rebase-apply"));
+                self.remove(&git.join("rebase-merge/patch"));
+                own_store = Some((store, seen.take()));
+            }
+        }
+        self.stage.remove_all(&scratch)?;
+        Ok(own_store)
+    }
+
+    /// Keeps the old index's time, from which git knows which files it saw too early to be sure of.
+    fn replace_index(&mut self, git: &TreePath, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        let path = git.join("index");
+        let old = self.files.get(&path).copied();
+        self.write(&path, &bytes)?;
+        if let Some((new, old)) = self.files.get_mut(&path).zip(old) {
+            new.modified = old.modified;
+        }
+        Ok(bytes)
+    }
+
+    /// Makes the copy a sparse checkout of all but the secret paths. Otherwise git would write their empty stand-ins when it
+    /// checks out another commit, and take those for edits.
+    pub(super) fn keep_out(
+        &mut self,
+        top: &TreePath,
+        secrets: &BTreeSet<TreePath>,
+    ) -> Result<Vec<Setting>> {
+        let mut patterns = b"/*\n".to_vec();
+        for path in secrets {
+            patterns.extend([b"!", &*literal_pattern(path.as_path()), b"\n"].concat());
+        }
+        self.write(&top.join(".git/info/sparse-checkout"), &patterns)?;
+        Ok(vec![
+            Setting::new("core.sparsecheckout", "true"),
+            Setting::new("core.sparsecheckoutcone", "false"),
+        ])
+    }
+}
