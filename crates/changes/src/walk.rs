@@ -68,6 +68,8 @@ pub(crate) struct Walker<'a> {
     pub(crate) decide: Option<Decide<'a>>,
     /// Picks regular files that the result need not have at all. They are only counted.
     pub(crate) skips: Option<&'a (dyn Fn(&TreePath) -> bool + Sync)>,
+    /// Past a limit, what is left counts as unreadable, and the walk does not fail.
+    pub(crate) partial: bool,
 }
 
 /// Overrides the rules: `Some(true)` leaves an entry out, `Some(false)` takes it.
@@ -128,6 +130,7 @@ impl<'a> Walker<'a> {
             reporter,
             decide: None,
             skips: None,
+            partial: false,
         }
     }
 
@@ -135,7 +138,7 @@ impl<'a> Walker<'a> {
     pub(crate) fn walk(self) -> Result<Walked> {
         let mut all = Walked::default();
         let mut level = vec![self.top(&mut all.rules)?];
-        let mut entries = Vec::new();
+        let (mut entries, mut over) = (Vec::new(), None);
         let count = self.reporter.counter(Phase::Listing, None);
         for depth in 0.. {
             if level.is_empty() {
@@ -145,11 +148,14 @@ impl<'a> Walker<'a> {
                 let start = level[0].path.as_path().iter().take(8);
                 let start = self.root.path().join(std::path::PathBuf::from_iter(start));
                 let limit = self.limits.depth;
-                return Err(Error::TooLarge(format!(
-                    "{limit} nested folders, through {start:?}"
-                )));
+                let error = Error::TooLarge(format!("{limit} nested folders, through {start:?}"));
+                all.unreadable.push(self.give_up(error)?);
+                break;
             }
             let list = |folder: Folder| {
+                if count(0) > self.limits.entries {
+                    return Err(self.too_many());
+                }
                 let listed = match self.list(&folder) {
                     Ok(listed) => listed,
                     Err(Error::Confine(error))
@@ -184,12 +190,20 @@ impl<'a> Walker<'a> {
             };
             let folders = std::mem::take(&mut level);
             // Starting the thread pool costs more than listing a few folders, and a sweep precedes every command.
-            let listings: Result<Vec<Listed>> = if folders.len() < BATCH {
+            let listings: Vec<Result<Listed>> = if folders.len() < BATCH {
                 folders.into_iter().map(list).collect()
             } else {
                 folders.into_par_iter().map(list).collect()
             };
-            for listed in listings? {
+            for listed in listings {
+                let listed = match listed {
+                    Ok(listed) => listed,
+                    Err(error) if depth == 0 => return Err(error),
+                    Err(error) => {
+                        over.get_or_insert(self.give_up(error)?);
+                        continue;
+                    }
+                };
                 entries.extend(listed.entries);
                 level.extend(listed.folders);
                 all.ignored.extend(listed.rest.ignored);
@@ -198,8 +212,18 @@ impl<'a> Walker<'a> {
                 all.rules.absorb(listed.rest.rules);
             }
         }
+        all.unreadable.extend(over);
         all.tree = entries.into_iter().collect();
         Ok(all)
+    }
+
+    /// Fails, or in a partial walk says that some of the tree is missing.
+    fn give_up(&self, error: Error) -> Result<Unreadable> {
+        if self.partial {
+            Ok(Unreadable::new(&TreePath::default(), error))
+        } else {
+            Err(error)
+        }
     }
 
     fn too_many(&self) -> Error {

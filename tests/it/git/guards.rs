@@ -235,3 +235,13 @@ fn the_operators_own_edit_to_a_protected_file_stays() {
         "mine\nmine\n"
     );
 }
+
+#[test]
+fn a_folder_too_deep_to_sweep_shields_no_other() {
+    let checkout = Checkout::new();
+    let run = checkout.direct(
+        "mkdir -p sub/.vscode $(printf 'd/%.0s' $(seq 300)); echo planted > sub/.vscode/tasks.json",
+    );
+    run.says("not swept").says("nested folders");
+    assert_eq!(checkout.read("sub/.vscode/tasks.json"), None);
+}

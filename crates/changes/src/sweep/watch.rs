@@ -45,6 +45,8 @@ pub(super) fn walk(
     Walker {
         decide: Some(&decide),
         skips: Some(&skips),
+        // After the run, one huge folder must not shield what was planted elsewhere.
+        partial: matches!(ignore, Ignore::Fixed(_)),
         ..Walker::new(root, ignore, limits, reporter)
     }
     .walk()
