@@ -42,6 +42,7 @@ impl Site {
             Ok(place) => Ok(place.missing.is_empty().then_some(place)),
             Err(fault) if fault.kind == ErrorKind::Symlink => Ok(None),
             Err(fault) if fault.cause.kind() == io::ErrorKind::NotADirectory => Ok(None),
+            Err(fault) if fault.cause.kind() == io::ErrorKind::InvalidFilename => Ok(None),
             Err(fault) => Err(fault),
         }
     }

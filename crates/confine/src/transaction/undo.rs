@@ -161,7 +161,11 @@ fn rescue_folder(journal: &Journal, record: &Record) -> PathBuf {
 }
 
 fn stat((folder, name): Name<'_>) -> Step<Option<Metadata>> {
-    Ok(sys::stat_at(folder, name)?)
+    match sys::stat_at(folder, name) {
+        // The step failed on this name, and that must not stop its rollback.
+        Err(Errno::NAMETOOLONG) => Ok(None),
+        found => Ok(found?),
+    }
 }
 
 impl Names<'_> {

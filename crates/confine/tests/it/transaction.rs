@@ -218,6 +218,19 @@ fn saved_at(journal: &Path, path: &str, step: u64, fails: bool) -> bool {
 }
 
 #[test]
+fn journal_a_name_that_the_file_system_refuses_is_rolled_back() {
+    let long = "n".repeat(300);
+    for path in [format!("new/{long}"), format!("new/{long}/file")] {
+        let (scene, journal) = (scene(), tempfile::tempdir().unwrap());
+        let before = picture(&scene.top);
+        let mut transaction = every_kind_of_change(&scene.ws, journal.path());
+        transaction.write(path, &b""[..], 0o644).unwrap();
+        assert!(transaction.commit().unwrap_err().take_recovery().is_some());
+        assert_eq!(picture(&scene.top), before);
+    }
+}
+
+#[test]
 fn reserved_paths_and_escapes_hold_in_a_transaction() {
     let (scene, folder) = (scene(), tempfile::tempdir().unwrap());
     let before = picture(&scene.top);
