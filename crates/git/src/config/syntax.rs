@@ -23,7 +23,10 @@ impl Config {
         while let Some(first) = input.next() {
             let read = match first {
                 b' ' | b'\t' | b'\r' | b'\n' => continue,
-                b'#' | b';' => Some(skip_line(input)),
+                b'#' | b';' => {
+                    skip_line(input);
+                    continue;
+                }
                 b'[' => header(input).map(|name| section = name),
                 _ if first.is_ascii_alphabetic() => {
                     setting(input, &section, first).map(|setting| config.settings.push(setting))
