@@ -45,7 +45,7 @@ pub(crate) struct Settings {
     /// Patterns for the plan and policy files that lie in the workspace.
     policy_files: Vec<String>,
     /// What each sandbox that was started with these settings could not write, for the sweep.
-    pub(crate) held: Arc<Mutex<Vec<HeldReadOnly>>>,
+    pub(crate) held: Arc<Mutex<Vec<(Backend, HeldReadOnly)>>>,
 }
 
 impl Settings {
@@ -114,7 +114,7 @@ impl Settings {
         self.held
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
-            .push(sandbox.held_read_only());
+            .push((sandbox.report().backend, sandbox.held_read_only()));
         Ok(sandbox)
     }
 
@@ -173,6 +173,8 @@ fn sandbox_policy(workspace: PathBuf, keys: Keys) -> Result<Policy> {
         Some(Profile::GeneratedTests) => generated_tests(workspace, &keys)?,
         None => Policy::new(workspace),
     };
+    // Every run in place has a `staging::Watch`.
+    policy.swept = true;
     policy.read = keys.read;
     policy.write = keys.write;
     policy.socket = keys.socket;

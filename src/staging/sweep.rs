@@ -4,9 +4,9 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, Result};
-use stockade_changes::{Store, Sweep, SweepOptions, SweepReport};
+use stockade_changes::{Guard, Store, Sweep, SweepOptions, SweepReport};
 use stockade_confine::DEFAULT_PROTECTED;
-use stockade_sandbox::{HeldReadOnly, Policy};
+use stockade_sandbox::{Backend, HeldReadOnly, Policy};
 
 use crate::both::both;
 use crate::policy::Settings;
@@ -17,7 +17,7 @@ use crate::print;
 pub(crate) struct Watch {
     sweep: Option<Sweep>,
     /// Every sandbox that can write the workspace meanwhile must be in this list.
-    held: Arc<Mutex<Vec<HeldReadOnly>>>,
+    held: Arc<Mutex<Vec<(Backend, HeldReadOnly)>>>,
     /// How many in it had ended before the watch began.
     earlier: usize,
 }
@@ -82,11 +82,21 @@ impl Watch {
     pub(crate) fn finish(self) -> Result<Option<SweepReport>> {
         let held =
             self.held.lock().unwrap_or_else(PoisonError::into_inner)[self.earlier..].to_vec();
-        let was_read_only =
-            |path: &Path| !held.is_empty() && held.iter().all(|sandbox| sandbox.contains(path));
+        let guard = |path: &Path| {
+            if held
+                .iter()
+                .any(|(backend, _)| *backend == Backend::Landlock)
+            {
+                Guard::Absent
+            } else if !held.is_empty() && held.iter().all(|(_, paths)| paths.contains(path)) {
+                Guard::Held
+            } else {
+                Guard::Unknown
+            }
+        };
         let report = self
             .sweep
-            .map(|sweep| sweep.finish_sparing(was_read_only))
+            .map(|sweep| sweep.finish_with(guard))
             .transpose()
             .context("the sweep failed, so look for what the run may have planted")?;
         report.iter().for_each(show);

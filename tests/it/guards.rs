@@ -412,16 +412,36 @@ fn without_namespaces(project: &Project, command: &Command) -> Command {
 }
 
 #[test]
-fn guards_confirmed_a_fallback_that_cannot_protect_does_not_start() {
+fn guards_confirmed_by_the_sweep_where_nothing_can_be_mounted() {
     let project = beneath_home();
-    without_namespaces(&project, &run(&project, "", ATTACK))
+    let files = [
+        "AGENTS.md",
+        ".vscode/settings.json",
+        ".git/hooks/pre-push",
+        "old/CLAUDE.md",
+    ];
+    for file in files {
+        project.write(file, "mine");
+    }
+    let script = "echo planted | tee AGENTS.md .git/hooks/new; rm -r .vscode .git/hooks/pre-push; mv old new";
+    without_namespaces(&project, &run(&project, "", script))
+        .exits(0)
+        .says("was put back");
+    let mine = Some("mine".to_owned());
+    assert_eq!(
+        files.map(|file| project.read(file)),
+        [mine.clone(), mine.clone(), mine.clone(), None]
+    );
+    assert_eq!(
+        (
+            project.read(".git/hooks/new"),
+            project.read("new/CLAUDE.md")
+        ),
+        (None, mine)
+    );
+    without_namespaces(&project, &run(&project, "--hide .env", "cat .env"))
         .exits(125)
         .says("add --staged");
-    assert_eq!(project.read("got"), None);
-    for flags in ["--staged", "--backend landlock"] {
-        without_namespaces(&project, &run(&project, flags, ATTACK)).exits(0);
-        assert!(!project.workspace.join(".git/hooks/new").exists());
-    }
 }
 
 #[test]

@@ -71,7 +71,7 @@ pub use snapshot::{Drift, Snapshot, SnapshotOptions};
 pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwaway};
 pub use stockade_confine::{Recovery, Rescued};
 pub use store::{StageInfo, Status, Store};
-pub use sweep::{Finding, FindingKind, Sweep, SweepOptions, SweepReport};
+pub use sweep::{Finding, FindingKind, Guard, Sweep, SweepOptions, SweepReport};
 pub use tree::Kind;
 pub use walk::Unreadable;
 

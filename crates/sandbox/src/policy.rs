@@ -39,6 +39,10 @@ pub struct Policy {
     pub unprotect: Vec<String>,
     /// Whether the files that make git, an editor or an agent run code are protected. Default: yes.
     pub default_protections: bool,
+    /// Says that the caller undoes every change to a default-protected path after the run. Only then does `auto` fall back, in
+    /// place, to a backend that cannot keep them read-only. No file can set it.
+    #[serde(skip)]
+    pub swept: bool,
     /// Whether the toolchains that `PATH` reaches, and git's identity, are shown. Default: yes.
     pub toolchains: bool,
     /// Whether package caches are shown, under throwaway overlays. Default: yes.
@@ -83,6 +87,7 @@ impl Default for Policy {
             protect: Vec::new(),
             unprotect: Vec::new(),
             default_protections: true,
+            swept: false,
             toolchains: true,
             caches: true,
             private: Vec::new(),

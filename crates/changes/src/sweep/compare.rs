@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::nested::Nested;
 use super::watch::{self, Watch};
-use super::{Baseline, Finding, Sweep, SweepReport};
+use super::{Baseline, Finding, Guard, Sweep, SweepReport};
 use crate::TreePath;
 use crate::error::{At, Error, Result};
 use crate::tree::{self, Entry};
@@ -68,14 +68,14 @@ impl Sweep {
         )))
     }
 
-    pub(super) fn end(self, act: bool, spared: &dyn Fn(&Path) -> bool) -> Result<SweepReport> {
+    pub(super) fn end(self, act: bool, guard: &dyn Fn(&Path) -> Guard) -> Result<SweepReport> {
         let (mut findings, mut unswept) = (BTreeMap::new(), Vec::new());
         // One planted file can hide another: a false `commondir` keeps the index, and so a gitlink,
         // from being read. So after moving anything, look again.
         let mut rounds = 1..=MAX_ROUNDS;
         let (seen, nested) = loop {
             let (seen, nested) = self.look(act)?;
-            if !self.judge(&seen, act, spared, &mut findings, &mut unswept) {
+            if !self.judge(&seen, act, guard, &mut findings, &mut unswept) {
                 break (seen, nested);
             }
             if rounds.next().is_none() {
@@ -125,7 +125,7 @@ impl Sweep {
         &self,
         seen: &Watch,
         act: bool,
-        spared: &dyn Fn(&Path) -> bool,
+        guard: &dyn Fn(&Path) -> Guard,
         findings: &mut BTreeMap<TreePath, Finding>,
         unswept: &mut Vec<Unreadable>,
     ) -> bool {
@@ -143,12 +143,20 @@ impl Sweep {
                     .iter()
                     .any(|lost| path.is_within(lost)),
             };
-            if unknown || spared(path.as_path()) || findings.contains_key(&path) {
+            let guard = guard(path.as_path());
+            if unknown || guard == Guard::Held || findings.contains_key(&path) {
                 continue;
             }
             let mut finding = Finding::new(&path, old.is_some(), new.is_some());
             finding.runs_code = new.is_some_and(|new| !self.is_harmless(&path, old, new));
-            if let Some(new) = new.filter(|_| finding.runs_code && act) {
+            let owed =
+                old.filter(|_| act && guard == Guard::Absent && self.is_owed(&path, new.is_some()));
+            if let (Some(old), None) = (owed, new) {
+                match self.put_back(&path, Some(*old)) {
+                    Ok(()) => finding.put_back = true,
+                    Err(error) => unswept.push(Unreadable::new(&path, error)),
+                }
+            } else if let Some(new) = new.filter(|_| finding.runs_code && act || owed.is_some()) {
                 match self.quarantine(&path, old, new, findings.len()) {
                     Ok(kept) => (finding.quarantined, moved) = (Some(kept), true),
                     Err(error) => unswept.push(Unreadable::new(&path, error)),
@@ -185,6 +193,14 @@ impl Sweep {
         if let Some(kept) = self.harmless_part(path).filter(|_| old.is_none()) {
             self.pack.add(&kept, original.insert(*new))?;
         }
+        self.put_back(path, original)?;
+        Ok(TreePath::new(store.path().join(kept)))
+    }
+
+    /// Makes a path hold `original`, or removes it.
+    fn put_back(&self, path: &TreePath, original: Option<Entry>) -> Result<()> {
+        let (area, inside) = self.locate(path);
+        area.create_dir_all(inside.parent().or_dot())?;
         // The run may have taken the write permission off the folder.
         let (parent, temporary) = (
             inside.parent(),
@@ -207,6 +223,6 @@ impl Sweep {
                     })?;
             }
         }
-        Ok(TreePath::new(store.path().join(kept)))
+        Ok(())
     }
 }

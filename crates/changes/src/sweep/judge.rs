@@ -97,6 +97,25 @@ impl Sweep {
         }
     }
 
+    /// Whether a mount would have kept a file that was there before the run from being changed or, unless it `exists`, removed.
+    pub(super) fn is_owed(&self, path: &TreePath, exists: bool) -> bool {
+        let (area, inside) = self.locate(path);
+        if self.is_hidden(path) || !self.patterns.is_protected(&inside) {
+            return false;
+        }
+        if exists {
+            return is_instructions(OsStr::from_bytes(path.name()));
+        }
+        // It may have gone along with an ordinary folder that was moved or removed.
+        let mut folders = inside.folders().map(TreePath::from_bytes);
+        folders.all(|folder| {
+            self.patterns.is_protected(&folder)
+                || area
+                    .symlink_metadata(folder)
+                    .is_ok_and(|found| found.is_dir())
+        })
+    }
+
     /// What is left of a new repository's settings without those that can run code. With none at all, git would misread it.
     pub(super) fn harmless_part(&self, path: &TreePath) -> Option<Vec<u8>> {
         let ((area, inside), folder) = (self.locate(path), path.parent());

@@ -62,6 +62,18 @@ impl SweepOptions {
     }
 }
 
+/// What kept a run from changing a protected path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Guard {
+    /// It was read-only from start to end. A change is the operator's, and stays.
+    Held,
+    /// Either may have changed it. Only what can run code is undone.
+    Unknown,
+    /// Nothing but the sweep. So a changed instruction file, and a removed file, are put back too.
+    Absent,
+}
+
 /// A record of a workspace's protected bytes, taken before a direct run.
 ///
 /// This is best effort: what a run plants is live until [`finish`](Self::finish). If the sweep is
@@ -211,7 +223,7 @@ impl Store {
                         signing: None,
                         _lock: lock,
                     }
-                    .end(false, &|_| false)?,
+                    .end(false, &|_| Guard::Unknown)?,
                 );
             }
         }
@@ -232,13 +244,12 @@ impl Sweep {
     /// Compares, once every process of the run has ended. What appeared or changed and can run code
     /// goes to quarantine, and a changed file gets its old content back. Nothing is deleted.
     pub fn finish(self) -> Result<SweepReport> {
-        self.finish_sparing(|_| false)
+        self.finish_with(|_| Guard::Unknown)
     }
 
-    /// As [`finish`](Self::finish), where `was_read_only` picks the absolute paths that the run could not write from its start to its
-    /// end. A change there is the operator's, and stays.
-    pub fn finish_sparing(self, was_read_only: impl Fn(&Path) -> bool) -> Result<SweepReport> {
-        self.end(true, &was_read_only)
+    /// As [`finish`](Self::finish), where `guard` says what kept the run from each absolute path.
+    pub fn finish_with(self, guard: impl Fn(&Path) -> Guard) -> Result<SweepReport> {
+        self.end(true, &guard)
     }
 
     fn keep(&mut self, entries: Tree, folder: &Root) -> Result<()> {

@@ -39,6 +39,8 @@ pub struct Finding {
     pub runs_code: bool,
     /// Where it was moved to.
     pub quarantined: Option<TreePath>,
+    /// It was removed, and is back.
+    pub put_back: bool,
 }
 
 /// How a watched path differs.
@@ -68,6 +70,7 @@ impl Finding {
             kind,
             runs_code: false,
             quarantined: None,
+            put_back: false,
         }
     }
 
@@ -118,6 +121,7 @@ impl fmt::Display for SweepReport {
                 Some(command) => {
                     writeln!(f, ", and is in quarantine. If that was you:\n  {command}")?
                 }
+                None if finding.put_back => writeln!(f, ", and was put back")?,
                 None if finding.runs_code => {
                     writeln!(f, ". It can run code and is STILL IN PLACE: read it first")?
                 }

@@ -75,16 +75,16 @@ pub(super) fn check(policy: &Policy, abi: u32) -> Result<()> {
         .map_or(Ok(()), |(_, what, instead)| Err(cannot(what, instead)))
 }
 
-/// Landlock cannot take a right away beneath a writable folder. Only an operator who names this
-/// backend has agreed to do without the default protections.
+/// Landlock cannot take a right away beneath a writable folder. Only a caller who names this
+/// backend, or sweeps after the run, can do without the default protections.
 pub(super) fn check_plan(policy: &Policy, plan: &Plan) -> Result<()> {
     let mut protected = plan
         .guards()
         .filter(|(_, entry)| matches!(entry.rule, Rule::Protected(_)));
     match protected.next() {
-        Some((path, _)) if policy.backend == Backend::Auto => Err(cannot(
+        Some((path, _)) if policy.backend == Backend::Auto && !policy.swept => Err(cannot(
             &format!("keep {path:?} read-only in place"),
-            "add --staged, or give --backend landlock to rely on the sweep after the run",
+            "work on a staged copy, or sweep the workspace after the run",
         )),
         _ => Ok(()),
     }
@@ -131,7 +131,7 @@ fn losses(abi: u32, online: bool) -> String {
     let losses = [
         (
             true,
-            "git's hooks and config and the like are not read-only in the workspace",
+            "in place, git's hooks and config and the like can be changed until a sweep puts them back",
         ),
         (
             true,

@@ -18,6 +18,11 @@ fn auto_falls_back_to_landlock() {
     sandbox.ok("git init -q . && git commit -qm first --allow-empty");
     operator.keeps_secret(&sandbox, "cat ../secret");
 
+    // It is now a repository, whose hooks only a sweep can guard.
+    assert!(operator.refusal().contains("read-only in place"));
+    operator.policy.swept = true;
+    operator.start();
+
     operator.policy.protect.push(".git".into());
     let refusal = operator.refusal();
     assert!(
