@@ -9,8 +9,9 @@ use std::sync::{Mutex, PoisonError, RwLock};
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
 use serde::Serialize;
+use serde_json::Value;
 use stockade_envguard::Redactor;
-use stockade_text::{classify, safe_line, safe_text};
+use stockade_text::{classify, reword, safe_line, safe_text};
 
 pub(crate) const PLAIN: Style = Style::new();
 pub(crate) const DIM: Style = Style::new().dimmed();
@@ -19,6 +20,8 @@ pub(crate) const GOOD: Style = AnsiColor::Green.on_default().bold();
 pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 pub(crate) const DOUBT: Style = AnsiColor::Yellow.on_default().bold();
 
+/// The JSON fields that hold a message of Stockade's own.
+const MESSAGE_FIELDS: &[&str] = &["change", "fix", "message", "rule", "why"];
 const ERASE_LINE: &str = "\r\x1b[K";
 
 /// What is kept out of everything on stderr.
@@ -37,6 +40,32 @@ pub(crate) fn redacted(text: impl Display) -> String {
     match &*SECRETS.read().unwrap_or_else(PoisonError::into_inner) {
         Some(secrets) => secrets.redact_str(&text),
         None => text,
+    }
+}
+
+/// One of Stockade's own messages, with each setting in it worded as its flag.
+pub(crate) fn worded(message: impl Display) -> String {
+    reword(&message.to_string(), |fix| match fix.value {
+        Some(value) => format!("--{} {value}", fix.setting),
+        None => format!("--{}", fix.setting),
+    })
+}
+
+/// Words the messages in a JSON value.
+pub(crate) fn word_json(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(word_json),
+        Value::Object(fields) => {
+            for (name, field) in fields {
+                match field {
+                    Value::String(text) if MESSAGE_FIELDS.contains(&&**name) => {
+                        *text = worded(&text)
+                    }
+                    other => word_json(other),
+                }
+            }
+        }
+        _ => {}
     }
 }
 
@@ -75,7 +104,10 @@ pub(crate) fn list(title: &str, items: impl IntoIterator<Item = String>) {
 
 /// One line of a list, whatever the text holds.
 pub(crate) fn item(text: impl Display) {
-    styled(PLAIN, format_args!("  - {}\n", safe_line(&redacted(text))));
+    styled(
+        PLAIN,
+        format_args!("  - {}\n", safe_line(&redacted(worded(text)))),
+    );
 }
 
 /// The commands that make sense now, each with what it does.
@@ -99,12 +131,12 @@ pub(crate) fn heading(text: impl Display) {
 }
 
 pub(crate) fn note(text: impl Display) {
-    styled(PLAIN, format_args!("stockade: {text}\n"));
+    styled(PLAIN, format_args!("stockade: {}\n", worded(text)));
 }
 
 pub(crate) fn warning(text: impl Display) {
     styled(DOUBT, "stockade: warning: ");
-    styled(PLAIN, format_args!("{text}\n"));
+    styled(PLAIN, format_args!("{}\n", worded(text)));
 }
 
 /// A warning about the policy, which would otherwise be repeated for each turn.
@@ -121,15 +153,17 @@ pub(crate) fn warning_once(text: impl Display) {
 
 pub(crate) fn error(text: impl Display) {
     styled(BAD, "stockade: error: ");
-    styled(PLAIN, format_args!("{text}\n"));
+    styled(PLAIN, format_args!("{}\n", worded(text)));
 }
 
 /// Writes the one object that `--json` promises to stdout.
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
     clear_status();
+    let mut value = serde_json::to_value(value)?;
+    word_json(&mut value);
     let mut text = String::new();
     // JSON lets C1 and bidirectional controls stand as they are, and stdout may be a terminal.
-    for (character, is_unsafe) in classify(&serde_json::to_string(value)?) {
+    for (character, is_unsafe) in classify(&value.to_string()) {
         if !is_unsafe {
             text.push(character);
         } else {

@@ -1,8 +1,10 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod fix;
 mod terminal;
 mod typed;
 
+pub use fix::{Fix, reword};
 pub use terminal::{classify, safe_line, safe_text};
 pub use typed::{NotText, decode, read};
