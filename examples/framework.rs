@@ -17,7 +17,8 @@ use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Client, SessionConfig};
 use stockade_changes::Snapshot;
 use stockade_envguard::{EnvPolicy, Environment, Grants, ParentEnv, Redactor};
-use stockade_sandbox::{Command, Pipeline, Policy, Sandbox, Stdio};
+use stockade_harness::Pipeline;
+use stockade_sandbox::{Command, Policy, Sandbox, Stdio};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
 use stockade_verdict::receipt::{
     Checkout, Confinement, Level, PublicKey, Receipt, Requirements, Run, SigningKey, Trust,
@@ -105,7 +106,7 @@ impl Framework {
             .zip(child.stdin.take())
             .ok_or("no pipes")?;
         let ended = Client::builder()
-            .files(sandbox.workspace_root()?)
+            .files(stockade_harness::workspace_root(&sandbox)?)
             .permissions(
                 permission::Policy::new(Mode::Deny).trust_tool(SERVER_NAME, SUBMIT_VERDICT),
             )

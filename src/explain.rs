@@ -32,7 +32,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
                 .guarded(&settings.sandbox)
                 .explain(&settings.host, &args.subject)?;
             let object = json!({"kind": "path", "path": found.path.to_string_lossy(), "access": found.access, "rule": found.rule, "change": found.change});
-            (found.to_string(), object)
+            (print::worded(found), object)
         }
     };
     if args.policy.json {

@@ -18,6 +18,7 @@ mod doctor;
 mod exit;
 mod explain;
 mod first_run;
+mod foreground;
 mod init;
 mod keygen;
 mod mcp;

@@ -15,7 +15,7 @@ use crate::agent::permissions::Permits;
 use crate::both::both;
 use crate::policy::{Connection, Flags, ReportFile, Settings, Traffic, Wiring, redact_error};
 use crate::staging::{self, Place};
-use crate::{exit, first_run, print, redacted};
+use crate::{exit, first_run, foreground, print, redacted};
 
 const TIMED_OUT: u8 = 124;
 const NOT_EXECUTABLE: u8 = 126;
@@ -111,12 +111,11 @@ fn run(args: &Args, settings: &Settings, wiring: Wiring) -> Result<ExitCode> {
     for hint in hints {
         print::note(traffic.redactor.redact_str(&hint.message));
     }
-    let exit = ended.as_ref().ok().copied();
     explain(ended, exit_code, &traffic)?;
     if args.policy.json {
         print::json(&json!({"exit_code": exit_code, "exit": record["exit"], "report": record}))?;
     }
-    exit.iter().for_each(Exit::pass_on_interrupt);
+    foreground::pass_on_interrupt();
     Ok(exit_code.into())
 }
 
@@ -144,7 +143,7 @@ fn execute(
             .stdin(Stdio::inherit())
             .stream(&mut io::stderr(), &mut io::stderr())
     } else {
-        command.foreground()
+        foreground::run(&command)
     }
 }
 

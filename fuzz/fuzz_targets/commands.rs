@@ -2,7 +2,7 @@
 //! No shell runs: a fault here would hand it the fuzzer's commands.
 #![no_main]
 
-use stockade_sandbox::{Pipeline, split};
+use stockade_harness::{Pipeline, split};
 
 libfuzzer_sys::fuzz_target!(|line: &str| {
     let pipeline = line.parse::<Pipeline>().ok();

@@ -160,7 +160,7 @@ impl Sandboxes {
             launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
         }
 
-        let files = sandbox.workspace_root()?;
+        let files = stockade_harness::workspace_root(&sandbox)?;
         let permissions = permits.policy(
             &files,
             sandbox.report(),

@@ -96,7 +96,7 @@ impl Agent {
     /// Any ACP agent, by its command line.
     pub(crate) fn command(line: &str, settings: &Settings) -> Result<Self> {
         let words =
-            stockade_sandbox::split(line).map_err(|error| Usage(format!("--adapter: {error}")))?;
+            stockade_harness::split(line).map_err(|error| Usage(format!("--adapter: {error}")))?;
         // The line was quoted, so the operator's shell has left its `~` alone.
         let in_home = |word: &str| {
             Some(

@@ -1,8 +1,8 @@
 //! The flags that say what must hold of the agent's work.
 
 use anyhow::{Result, bail};
+use stockade_harness::Pipeline;
 use stockade_mission::Terms;
-use stockade_sandbox::Pipeline;
 
 use super::setup::Setup;
 use crate::exit::Usage;

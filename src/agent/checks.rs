@@ -7,7 +7,8 @@ use serde::Serialize;
 use stockade_acp::StderrTail;
 use stockade_changes::{Stage, Throwaway};
 use stockade_envguard::{Environment, Grants, Redactor};
-use stockade_sandbox::{Command, Note, Pipeline, Report, Sandbox};
+use stockade_harness::Pipeline;
+use stockade_sandbox::{Command, Note, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;

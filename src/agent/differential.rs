@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use stockade_changes::Stage;
-use stockade_sandbox::Pipeline;
+use stockade_harness::Pipeline;
 use stockade_verdict::{CheckStatus, Comparison, Digest};
 
 use super::checks::{Checked, Checker};

@@ -3,7 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Result, bail};
-use stockade_sandbox::Pipeline;
+use stockade_harness::Pipeline;
 
 use crate::exit::Usage;
 use crate::policy::Settings;

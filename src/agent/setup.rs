@@ -4,7 +4,8 @@ use anyhow::{Result, bail};
 use stockade_changes::Stage;
 use stockade_egress::{Egress, HostRule, HostRules, UpstreamProxy};
 use stockade_envguard::Grants;
-use stockade_sandbox::{Backend, Network, Pipeline};
+use stockade_harness::Pipeline;
+use stockade_sandbox::{Backend, Network};
 use stockade_verdict::{CheckStatus, Code, Reason};
 
 use super::checks::{Checked, Checker};

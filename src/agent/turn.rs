@@ -119,7 +119,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
             .context("this agent needs a home folder for its settings; give --home DIR")?;
         launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
     }
-    let files = sandbox.workspace_root()?;
+    let files = stockade_harness::workspace_root(&sandbox)?;
     let folder: PathBuf = files.path().join(&settings.folder).components().collect();
     let instructions = launch.instructions(&files, files.path())?;
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use stockade_confine::Root;
 use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Provider, Secret};
+use stockade_harness::Pipeline;
 use stockade_mission::{Source, Terms};
-use stockade_sandbox::Pipeline;
 
 use crate::agent::adapter::{Agent, FLAG_HINT};
 use crate::agent::checks::Checker;

@@ -60,6 +60,8 @@ impl ReportFile {
                     folder.create_new(name, 0o666)?
                 }
             };
+            let mut report = serde_json::to_value(report)?;
+            crate::print::word_json(&mut report);
             let text = serde_json::to_string_pretty(&Versioned {
                 version: FORMAT_VERSION,
                 report,

@@ -20,6 +20,6 @@ fn main() -> Result<ExitCode> {
 
     let mut arguments = env::args_os().skip(1);
     let program = arguments.next().unwrap_or_else(|| "id".into());
-    let exit = sandbox.command(program).args(arguments).foreground()?;
+    let exit = sandbox.command(program).args(arguments).status()?;
     Ok(exit.shell_code().into())
 }

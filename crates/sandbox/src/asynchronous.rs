@@ -1,6 +1,6 @@
 //! Waiting and I/O on a tokio runtime.
 
-use crate::{Child, Command, Exit, Output, Result, error::During, output::pipe};
+use crate::{Child, Command, Exit, Output, Result, error::During, stdio::pipe};
 use std::{io, sync::Arc, time::Duration};
 use tokio::{
     io::AsyncReadExt,
@@ -98,7 +98,7 @@ impl Command {
     /// As [`output`](Self::output). Dropping the future ends the command.
     pub async fn output_async(&mut self) -> Result<Output> {
         let ((our_stdout, stdout), (our_stderr, stderr)) = (pipe()?, pipe()?);
-        let mut child = self.launch([self.streams[0].open(0)?.0, stdout, stderr], None)?;
+        let mut child = self.launch([self.streams[0].open(0)?.0, stdout, stderr])?;
         let meter = Arc::new(self.meter(Some(self.output_cap())));
         child.meter = Arc::clone(&meter);
         let mut child = child.into_async()?;
@@ -138,7 +138,7 @@ impl Command {
             }
         }
         let exit = child.wait().await?;
-        meter.finish(Some(&exit), &mut [&mut out, &mut err]);
+        meter.finish(exit.ended_by_itself(), &mut [&mut out, &mut err]);
         Ok(Output {
             exit,
             stdout: out,

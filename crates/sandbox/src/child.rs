@@ -1,8 +1,8 @@
 //! A running command.
 
 use crate::{
-    Exit, Result,
-    engine::{Counters, read_event},
+    Exit, Result, Tap,
+    engine::{Counters, read_event, send_signal},
     error::During,
     exit::Ending,
     meter::Meter,
@@ -13,7 +13,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
     fmt,
     io::{PipeReader, PipeWriter, Write},
-    os::unix::net::UnixStream,
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     sync::Arc,
     thread::JoinHandle,
     time::{Duration, Instant},
@@ -109,7 +112,24 @@ impl Child {
             .transpose()
     }
 
-    pub(crate) fn has_ended(&self) -> bool {
+    /// Reads `source`, an output of a command from [`spawn_unmetered`](crate::Command::spawn_unmetered),
+    /// into the writer with the index `sink`. Call [`finish_output`](Self::finish_output) at the end.
+    pub fn tap(&self, source: impl Into<OwnedFd>, sink: usize) -> Result<Tap> {
+        Ok(Tap {
+            source: source.into(),
+            sink,
+            command: self.socket.try_clone().during("watch the command")?,
+            meter: Arc::clone(&self.meter),
+        })
+    }
+
+    /// Writes what the filters of this command's taps still hold back.
+    pub fn finish_output(&self, exit: &Exit, sinks: &mut [impl Write]) {
+        self.meter.finish(exit.ended_by_itself(), sinks);
+    }
+
+    /// Whether [`next_event`](Self::next_event) or a wait has seen the command end.
+    pub fn has_ended(&self) -> bool {
         self.ending.is_some()
     }
 
@@ -119,8 +139,11 @@ impl Child {
             .is_ok_and(|ready| ready > 0)
     }
 
-    /// Waits for one event, and returns whether it says that the command was stopped.
-    pub(crate) fn next_event(&mut self) -> Result<bool> {
+    /// Waits until the command ends, times out or is stopped at its terminal. Returns whether it was stopped.
+    pub fn next_event(&mut self) -> Result<bool> {
+        if self.has_ended() {
+            return Ok(false);
+        }
         let (status, cpu, peak) = match read_event(&self.socket).during("wait for the command")? {
             Some([event::EXITED, status, cpu, peak]) => (status as i32, cpu, peak),
             Some([kind, ..]) => {
@@ -154,9 +177,11 @@ impl Child {
     }
 }
 
-/// If the other end has gone, so has the command.
-pub(crate) fn send_signal(mut socket: &UnixStream, signal: i32) {
-    let _ = socket.write(&[signal as u8]);
+impl AsFd for Child {
+    /// Readable when [`Child::next_event`] would not wait.
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
 }
 
 impl Drop for Child {

@@ -6,8 +6,9 @@ use crate::{
     error::During,
     hints::install_folder,
     meter::{Filter, Meter, NewFilter},
-    output,
     sandbox::Shared,
+    stdio::{pipe, same_file},
+    tap::{Blocking, Tap},
     wire::{event, stage},
 };
 use std::{
@@ -36,6 +37,7 @@ pub struct Command {
     env: BTreeMap<OsString, OsString>,
     folder: PathBuf,
     timeout: Option<Duration>,
+    terminal: Option<usize>,
     pub(crate) streams: [Stdio; 3],
     new_filter: Option<NewFilter>,
 }
@@ -53,6 +55,7 @@ impl Command {
             env: started.env.clone(),
             folder: folder.map_or_else(|| "/".into(), |folder| folder.path.clone()),
             timeout: None,
+            terminal: None,
             streams: [Stdio::null(), Stdio::inherit(), Stdio::inherit()],
             new_filter: None,
             shared,
@@ -153,24 +156,64 @@ impl Command {
         Meter::new(cap, self.new_filter.clone())
     }
 
+    /// Opens a new terminal of the command's sandbox. Returns the caller's end, then the command's.
+    pub fn open_terminal(&self) -> Result<(OwnedFd, OwnedFd)> {
+        let engine = &self.shared.started.engine;
+        engine
+            .open_terminal()
+            .during("open a terminal for the command")
+    }
+
+    /// Makes standard stream 0, 1 or 2 the command's controlling terminal. That stream must be the
+    /// command's end of [`open_terminal`](Self::open_terminal).
+    pub fn controlling_terminal(&mut self, stream: usize) -> &mut Self {
+        self.terminal = Some(stream);
+        self
+    }
+
     /// Starts the command, and returns once its program is running.
     pub fn spawn(&mut self) -> Result<Child> {
-        let [
-            (stdin, our_stdin),
-            (stdout, our_stdout),
-            (stderr, our_stderr),
-        ] = [
-            self.streams[0].open(0)?,
-            self.streams[1].open(1)?,
-            self.streams[2].open(2)?,
-        ];
-        let mut child = match self.shared.started.report.limits.output {
-            None if self.new_filter.is_none() => self.launch([stdin, stdout, stderr], None)?,
-            _ => output::launch_metered(self, [stdin, stdout, stderr])?,
-        };
+        match self.shared.started.report.limits.output {
+            None if self.new_filter.is_none() => self.spawn_unmetered(),
+            _ => self.spawn_with(Self::launch_metered),
+        }
+    }
+
+    /// As [`spawn`](Self::spawn), for a caller who carries the output itself. The output limit and
+    /// the filter apply only to what that caller reads through a [`Tap`](crate::Tap).
+    pub fn spawn_unmetered(&mut self) -> Result<Child> {
+        self.spawn_with(Self::launch)
+    }
+
+    fn spawn_with(&self, launch: fn(&Self, [OwnedFd; 3]) -> Result<Child>) -> Result<Child> {
+        let (stdin, our_stdin) = self.streams[0].open(0)?;
+        let (stdout, our_stdout) = self.streams[1].open(1)?;
+        let (stderr, our_stderr) = self.streams[2].open(2)?;
+        let mut child = launch(self, [stdin, stdout, stderr])?;
         child.stdin = our_stdin.map(Into::into);
         child.stdout = our_stdout.map(Into::into);
         child.stderr = our_stderr.map(Into::into);
+        Ok(child)
+    }
+
+    /// Starts the command with a thread between it and the streams that it was given.
+    fn launch_metered(&self, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Result<Child> {
+        let (our_stdout, their_stdout) = pipe()?;
+        let (our_stderr, mut their_stderr) = pipe()?;
+        if same_file(&stdout, &stderr) {
+            their_stderr = their_stdout.try_clone().during("share a pipe")?;
+        }
+        let mut child = self.launch([stdin, their_stdout, their_stderr])?;
+        let taps = vec![child.tap(our_stdout, 0)?, child.tap(our_stderr, 1)?];
+        let meter = Arc::clone(&child.meter);
+        let relay = move || {
+            let sinks: &mut [&mut dyn io::Write] =
+                &mut [&mut Blocking(stdout), &mut Blocking(stderr)];
+            let _ = Tap::pump(taps, sinks);
+            meter.finish(false, sinks);
+        };
+        let thread = std::thread::Builder::new().name("sandbox output".into());
+        child.relay = Some(thread.spawn(relay).during("start a thread")?);
         Ok(child)
     }
 
@@ -180,8 +223,8 @@ impl Command {
     }
 
     /// Starts the command on these very streams. The caller meters its output.
-    pub(crate) fn launch(&self, streams: [OwnedFd; 3], terminal: Option<usize>) -> Result<Child> {
-        let request = self.request(terminal)?;
+    pub(crate) fn launch(&self, streams: [OwnedFd; 3]) -> Result<Child> {
+        let request = self.request()?;
         let engine = &self.shared.started.engine;
         let before = engine.counters();
         let socket = engine.spawn(&request, streams)?;
@@ -201,7 +244,10 @@ impl Command {
         }
     }
 
-    fn request(&self, terminal: Option<usize>) -> Result<Request> {
+    fn request(&self) -> Result<Request> {
+        if self.terminal.is_some_and(|stream| stream > 2) {
+            return Err(Error::refused("a controlling terminal is stream 0, 1 or 2"));
+        }
         let mut strings = self
             .arguments
             .iter()
@@ -239,7 +285,7 @@ impl Command {
             env: self.env.clone(),
             folder: self.folder.clone(),
             timeout: self.timeout,
-            terminal,
+            terminal: self.terminal,
             rlimits: self.shared.started.report.limits.rlimits(),
         })
     }

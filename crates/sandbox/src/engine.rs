@@ -103,3 +103,8 @@ pub(crate) fn read_event(mut socket: &UnixStream) -> io::Result<Option<[u64; 4]>
         Err(cause) => Err(cause),
     }
 }
+
+/// If the other end has gone, so has the command.
+pub(crate) fn send_signal(mut socket: &UnixStream, signal: i32) {
+    let _ = io::Write::write(&mut socket, &[signal as u8]);
+}

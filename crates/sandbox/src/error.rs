@@ -58,7 +58,8 @@ impl Error {
         }
     }
 
-    pub(crate) fn refused(message: impl Into<String>) -> Self {
+    /// An error of the kind [`ErrorKind::Refused`].
+    pub fn refused(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Refused, message)
     }
 
@@ -87,8 +88,8 @@ impl Error {
         )
     }
 
-    /// `step` completes "cannot ...".
-    pub(crate) fn io(step: impl Display, cause: impl Into<io::Error>) -> Self {
+    /// An error of the kind [`ErrorKind::Io`]. `step` completes "cannot ...".
+    pub fn io(step: impl Display, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
         Self {
             kind: ErrorKind::Io,

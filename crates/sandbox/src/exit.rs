@@ -32,9 +32,6 @@ pub struct Exit {
     pub peak_memory: u64,
     /// Whether it failed saying that it could not make a namespace, which `nested` would allow.
     pub needs_nesting: bool,
-    /// Whether Ctrl-C, typed at the command's own terminal, ended it.
-    #[serde(skip)]
-    pub(crate) interrupted: bool,
 }
 
 /// What is known when a command's last process has gone.
@@ -98,7 +95,6 @@ impl Exit {
         let refused_namespace =
             said(&["bwrap: ", "unshare", "namespace"]) && said(&["not permitted", "no permission"]);
         Self {
-            interrupted: false,
             code: status.code(),
             signal: status.signal(),
             limit: ending.exhausted.or(first(signs(&said))),
@@ -113,13 +109,10 @@ impl Exit {
         }
     }
 
-    /// If Ctrl-C ended a [foreground](crate::Command::foreground) command, sends the interrupt to
-    /// this process's own job, which by default ends this process. The key went to the command
-    /// alone, so a script or loop that is running us would otherwise carry on. Call it last.
-    pub fn pass_on_interrupt(&self) {
-        if self.interrupted {
-            let _ = rustix::process::kill_current_process_group(rustix::process::Signal::INT);
-        }
+    /// Whether the command wrote all that it meant to: no limit or signal ended it, and its code is
+    /// none of those from 124 up, by which `timeout` and shells report that of a child.
+    pub fn ended_by_itself(&self) -> bool {
+        self.limit.is_none() && self.code.is_some_and(|code| code < 124)
     }
 
     /// Whether it exited with 0 and hit no limit.

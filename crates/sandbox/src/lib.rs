@@ -34,7 +34,6 @@ mod engine;
 mod error;
 mod exit;
 mod explanation;
-mod foreground;
 mod held;
 mod hints;
 mod host;
@@ -42,7 +41,6 @@ mod image;
 mod limits;
 mod meter;
 mod output;
-mod pipeline;
 mod policy;
 mod ports;
 mod report;
@@ -51,6 +49,7 @@ mod split;
 mod stdio;
 #[allow(unsafe_code)]
 mod sys;
+mod tap;
 mod terminal;
 mod unconfined;
 mod wire;
@@ -77,12 +76,14 @@ pub use host::Host;
 pub use limits::{Limit, Limits};
 pub use meter::Filter;
 pub use output::Output;
-pub use pipeline::{Pipeline, PipelineExit};
 pub use policy::{Backend, Network, Overlay, Policy, Rootfs};
 pub use report::{Layer, Note, Report};
 pub use sandbox::Sandbox;
 pub use split::split;
 pub use stdio::Stdio;
+#[doc(hidden)]
+pub use sys::signals::Caught;
+pub use tap::{Blocking, Tap};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

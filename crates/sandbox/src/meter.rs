@@ -1,6 +1,5 @@
 //! The one way that a command's output takes: it is counted, capped and filtered.
 
-use crate::Exit;
 use std::{
     borrow::Cow,
     collections::BTreeMap,
@@ -16,7 +15,7 @@ pub trait Filter: Send {
     /// Takes the next bytes, and gives those that may be passed on now.
     fn push(&mut self, bytes: &[u8]) -> Vec<u8>;
 
-    /// Gives the rest, once the command has [ended by itself](Exit::ended_by_itself).
+    /// Gives the rest, once the command has [ended by itself](crate::Exit::ended_by_itself).
     fn finish(self: Box<Self>) -> Vec<u8>;
 
     /// Gives the rest of a stream that may have been cut at any byte.
@@ -74,13 +73,14 @@ impl Meter {
         }
     }
 
-    /// Writes what the filters held back. Without an `exit`, the output counts as cut.
-    pub(crate) fn finish(&self, exit: Option<&Exit>, sinks: &mut [impl Write]) {
+    /// Writes what the filters held back. Unless it is `whole`, the output counts as cut.
+    pub(crate) fn finish(&self, whole: bool, sinks: &mut [impl Write]) {
         let filters = std::mem::take(&mut self.state().filters);
         for (index, filter) in filters {
-            let rest = match exit {
-                Some(exit) if exit.ended_by_itself() => filter.finish(),
-                _ => filter.finish_cut(),
+            let rest = if whole {
+                filter.finish()
+            } else {
+                filter.finish_cut()
             };
             let sink = &mut sinks[index];
             // As with any chunk, a writer that fails is the caller's to know of.
@@ -94,13 +94,5 @@ impl Meter {
 
     pub(crate) fn tail(&self) -> String {
         String::from_utf8_lossy(&self.state().tail).into_owned()
-    }
-}
-
-impl Exit {
-    /// Whether the command wrote all that it meant to: no limit or signal ended it, and its code is
-    /// none of those from 124 up, by which `timeout` and shells report that of a child.
-    pub fn ended_by_itself(&self) -> bool {
-        self.limit.is_none() && self.code.is_some_and(|code| code < 124)
     }
 }

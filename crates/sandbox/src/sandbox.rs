@@ -65,6 +65,11 @@ impl Sandbox {
         Command::new(Arc::clone(&self.shared), program.as_ref())
     }
 
+    /// What was asked for.
+    pub fn policy(&self) -> &Policy {
+        &self.shared.policy
+    }
+
     /// What is enforced.
     pub fn report(&self) -> &Report {
         &self.shared.started.report
@@ -78,7 +83,7 @@ impl Sandbox {
 
     /// A descriptor of the sandbox's own workspace mount, through which the tree is what commands
     /// see, hidden and protected paths included. Commands can put links there, so no path beneath it
-    /// may be opened the ordinary way. The `confine` feature has `workspace_root`, which is safe.
+    /// may be opened the ordinary way. `stockade-confine`'s `Root::from_fd` is safe.
     pub fn workspace_fd(&self) -> Result<OwnedFd> {
         duplicate(
             self.shared
@@ -88,36 +93,6 @@ impl Sandbox {
                 .map(|workspace| &workspace.folder),
             "workspace",
         )
-    }
-
-    /// The tree that commands see, for file tools that run outside. It has the policy's hidden and
-    /// protected patterns, which also hold for paths that do not exist yet, and is read-only if the
-    /// workspace is.
-    #[cfg(feature = "confine")]
-    pub fn workspace_root(&self) -> Result<stockade_confine::Root> {
-        use stockade_confine::{DEFAULT_PROTECTED, Patterns, Root};
-        let policy = &self.shared.policy;
-        let defaults = DEFAULT_PROTECTED
-            .iter()
-            .filter(|_| policy.default_protections);
-        let patterns = Patterns::builder()
-            .hide(&policy.hide)
-            .protect(defaults)
-            .protect(&policy.protect)
-            .unprotect(&policy.unprotect)
-            .build()
-            .map_err(|error| Error::refused(error.to_string()))?;
-        let root = Root::from_fd(
-            self.workspace_fd()?,
-            self.workspace().unwrap_or(Path::new("/")),
-        )
-        .map_err(|error| Error::io("open the sandbox's workspace", std::io::Error::other(error)))?
-        .with_patterns(patterns);
-        Ok(if policy.read_only {
-            root.read_only()
-        } else {
-            root
-        })
     }
 
     /// The home folder's path as commands see it.

@@ -27,8 +27,8 @@ impl Stdio {
         Self(Kind::Null)
     }
 
-    /// This process's own stream, as it is. For a terminal, prefer
-    /// [`Command::foreground`](crate::Command::foreground), which does not hand it over.
+    /// This process's own stream, as it is. For a terminal, prefer a new one from
+    /// [`Command::open_terminal`](crate::Command::open_terminal), so that yours is not handed over.
     pub fn inherit() -> Self {
         Self(Kind::Inherit)
     }
@@ -97,4 +97,11 @@ pub(crate) fn file_type(fd: impl AsFd) -> FileType {
 /// Whether two descriptors write to one place, where the order of their writes shows.
 pub(crate) fn same_file(one: impl AsFd, other: impl AsFd) -> bool {
     matches!((fstat(one), fstat(other)), (Ok(one), Ok(other)) if (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
+}
+
+/// The reading end, then the writing end.
+pub(crate) fn pipe() -> Result<(OwnedFd, OwnedFd)> {
+    io::pipe()
+        .map(|(reader, writer)| (reader.into(), writer.into()))
+        .during("make a pipe")
 }

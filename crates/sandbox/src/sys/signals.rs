@@ -19,7 +19,7 @@ extern "C" fn record(signal: libc::c_int) {
 }
 
 /// While this lives, its signals arrive as bytes on a descriptor.
-pub(crate) struct Caught {
+pub struct Caught {
     reader: &'static PipeReader,
     previous: Vec<(libc::c_int, libc::sigaction)>,
     _only_one: MutexGuard<'static, ()>,
@@ -27,7 +27,7 @@ pub(crate) struct Caught {
 
 impl Caught {
     /// Catches those of the signals that are not being ignored, as under `nohup`.
-    pub(crate) fn new(signals: &[libc::c_int]) -> io::Result<Self> {
+    pub fn new(signals: &[libc::c_int]) -> io::Result<Self> {
         let only_one = match IN_USE.try_lock() {
             Ok(guard) => guard,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
@@ -70,7 +70,7 @@ impl Caught {
     }
 
     /// Gives a signal its earlier action while `during` runs.
-    pub(crate) fn released(&self, signal: libc::c_int, during: impl FnOnce()) {
+    pub fn released(&self, signal: libc::c_int, during: impl FnOnce()) {
         let Some((_, previous)) = self.previous.iter().find(|(caught, _)| *caught == signal) else {
             return;
         };
@@ -84,7 +84,7 @@ impl Caught {
     }
 
     /// The signals that have arrived since the last call.
-    pub(crate) fn take(&mut self) -> Vec<libc::c_int> {
+    pub fn take(&mut self) -> Vec<libc::c_int> {
         let mut bytes = [0; 256];
         let count = self.reader.read(&mut bytes).unwrap_or(0);
         bytes[..count].iter().map(|&signal| signal.into()).collect()

@@ -386,23 +386,3 @@ fn git_control_settings_too_long_to_read_are_refused() {
         }
     });
 }
-
-#[test]
-fn the_workspaces_root_keeps_the_policys_guards() {
-    on(MOUNTING, |operator| {
-        operator.policy.hide.push("*.key".into());
-        operator.policy.protect.push("*.lock".into());
-        operator.policy.unprotect.push("AGENTS.md".into());
-        let sandbox = operator.start();
-        let root = sandbox.workspace_root().unwrap();
-        for name in ["new.key", "new.lock", ".mcp.json"] {
-            assert!(root.write(name, "").unwrap_err().is_refusal(), "{name}");
-        }
-        root.write("AGENTS.md", "allowed").unwrap();
-        assert_eq!(sandbox.ok("ls -A && cat AGENTS.md"), "AGENTS.md\nallowed");
-
-        operator.policy.read_only = true;
-        let root = operator.start().workspace_root().unwrap();
-        assert!(root.write("plain", "").unwrap_err().is_refusal());
-    });
-}

@@ -1,30 +1,29 @@
 //! Runs a command as if a shell had started it, without handing it the operator's terminal or files.
 
-use crate::{
-    Child, Command, Error, Exit, Result, Stdio,
-    child::send_signal,
-    error::During,
-    output::{Blocking, Tap, pipe},
-    stdio::{file_type, same_file, standard},
-    sys::signals::Caught,
-    terminal::{Modes, Terminal},
-};
-use libc::{
-    SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
-};
+mod terminal;
+
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{FileType, SeekFrom},
+    fs::{FileType, SeekFrom, fstat},
     io::{Errno, ioctl_fionbio, ioctl_fionread, retry_on_intr},
     process::{Signal, getpid, kill_current_process_group, kill_process},
+    stdio,
     termios::isatty,
+};
+use signal_hook::consts::{
+    SIGCONT, SIGHUP, SIGINT, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGUSR1, SIGUSR2, SIGWINCH,
 };
 use std::{
     io::{self, Write},
-    os::fd::{AsFd, OwnedFd},
-    sync::{Arc, Mutex, PoisonError},
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
+use stockade_sandbox::{Blocking, Caught, Child, Command, Error, Exit, Result, Tap};
+use terminal::{Modes, Terminal};
 
 const RELAYED: [i32; 9] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT,
@@ -33,121 +32,167 @@ const RELAYED: [i32; 9] = [
 /// How long a command may ignore a request to terminate.
 const GRACE: Duration = Duration::from_secs(10);
 
-impl Command {
-    /// Runs the command to its end on this process's standard streams.
-    ///
-    /// At a terminal it gets a terminal of its own, with resizing, Ctrl-C and job control; the
-    /// operator's is restored afterwards. Signals sent to this process meanwhile go to the command,
-    /// which is killed if it outlasts `SIGTERM` or `SIGHUP` by ten seconds. One command can be in
-    /// the foreground at a time.
-    pub fn foreground(&mut self) -> Result<Exit> {
-        let signals = Caught::new(&RELAYED).during("catch signals")?;
-        let terminal = Terminal::find();
-        let (mut outputs, modes) = (Vec::new(), Arc::default());
-        let mut sinks = Vec::<Box<dyn Write + Send>>::new();
-        let (mut pty, lost) = (None, Arc::<Mutex<Option<io::Error>>>::default());
+/// Whether Ctrl-C, typed at the command's own terminal, ended it.
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+/// If Ctrl-C ended the command, sends the interrupt to this process's own job, which ends this
+/// process. The key went to the command alone, so a script or loop that is running us would
+/// otherwise carry on. Call it last.
+pub(crate) fn pass_on_interrupt() {
+    if INTERRUPTED.load(Ordering::SeqCst) {
+        let _ = kill_current_process_group(Signal::INT);
+    }
+}
+
+fn standard(number: usize) -> BorrowedFd<'static> {
+    [stdio::stdin(), stdio::stdout(), stdio::stderr()][number]
+}
+
+fn file_type(fd: impl AsFd) -> FileType {
+    fstat(fd).map_or(FileType::Unknown, |found| {
+        FileType::from_raw_mode(found.st_mode)
+    })
+}
+
+/// Whether our output and our errors go to one place, where the order of their writes shows.
+fn outputs_are_one() -> bool {
+    let identity = |number| fstat(standard(number)).map(|found| (found.st_dev, found.st_ino));
+    identity(1).is_ok_and(|output| identity(2) == Ok(output))
+}
+
+/// The reading end, then the writing end.
+fn pipe() -> Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe().map_err(during("make a pipe"))?;
+    Ok((reader.into(), writer.into()))
+}
+
+fn during<E: Into<io::Error>>(step: &str) -> impl Fn(E) -> Error {
+    move |cause| Error::io(step, cause)
+}
+
+/// Runs the command to its end on this process's standard streams.
+///
+/// At a terminal it gets a terminal of its own, with resizing, Ctrl-C and job control; the
+/// operator's is restored afterwards. Signals sent to this process meanwhile go to the command,
+/// which is killed if it outlasts `SIGTERM` or `SIGHUP` by ten seconds. One command can be in
+/// the foreground at a time.
+pub(crate) fn run(command: &Command) -> Result<Exit> {
+    let signals = Caught::new(&RELAYED).map_err(during("catch signals"))?;
+    let terminal = Terminal::find();
+    let (mut outputs, modes) = (Vec::new(), Arc::default());
+    let mut sinks = Vec::<Box<dyn Write + Send>>::new();
+    let (mut pty, lost) = (None, Arc::<Mutex<Option<io::Error>>>::default());
+    if let Some(terminal) = &terminal {
+        let step = "open a terminal for the command";
+        let (ours, theirs) = command.open_terminal()?;
+        terminal
+            .prepare(&theirs)
+            .and_then(|()| Ok(ioctl_fionbio(&ours, true)?))
+            .map_err(during(step))?;
+        outputs.push(ours.try_clone().map_err(during(step))?);
+        sinks.push(Box::new(Screen(Arc::clone(&modes))));
+        pty = Some((ours, theirs));
+    }
+    let share = |fd: &OwnedFd| fd.try_clone().map_err(during("share a descriptor"));
+    let on_terminal = |number| pty.as_ref().filter(|_| isatty(standard(number)));
+
+    let mut input = None;
+    let stdin = if let Some((ours, theirs)) = on_terminal(0) {
+        input = Some(Input {
+            to: share(ours)?,
+            pending: Vec::new(),
+            saw_interrupt: false,
+        });
+        share(theirs)?
+    } else if file_type(standard(0)) == FileType::RegularFile {
+        // Through /dev/stdin a file could be opened again, for writing.
+        let (theirs, ours) = pipe()?;
+        ioctl_fionbio(&ours, true).map_err(during("prepare a pipe"))?;
+        input = Some(Input {
+            to: ours,
+            pending: Vec::new(),
+            saw_interrupt: false,
+        });
+        theirs
+    } else {
+        standard(0)
+            .try_clone_to_owned()
+            .map_err(during("open a standard stream"))?
+    };
+    let unread = (file_type(standard(0)) == FileType::RegularFile)
+        .then(|| share(&stdin))
+        .transpose()?;
+    let mut relay = |number| match on_terminal(number) {
+        Some((_, theirs)) => share(theirs),
+        None => {
+            let (ours, theirs) = pipe()?;
+            outputs.push(ours);
+            sinks.push(Box::new(Stream {
+                number,
+                lost: Arc::clone(&lost),
+            }));
+            Ok(theirs)
+        }
+    };
+    let stdout = relay(1)?;
+    let stderr = if outputs_are_one() {
+        share(&stdout)?
+    } else {
+        relay(2)?
+    };
+
+    let child = {
+        // This copy holds the command's ends of the pipes, and must not outlive the start.
+        let mut command = command.clone();
         if let Some(terminal) = &terminal {
-            let step = "open a terminal for the command";
-            let (ours, theirs) = self.shared.started.engine.open_terminal().during(step)?;
-            terminal
-                .prepare(&theirs)
-                .and_then(|()| Ok(ioctl_fionbio(&ours, true)?))
-                .during(step)?;
-            outputs.push(ours.try_clone().during(step)?);
-            sinks.push(Box::new(Screen(Arc::clone(&modes))));
-            pty = Some((ours, theirs));
+            command.controlling_terminal(terminal.stream);
         }
-        let share = |fd: &OwnedFd| fd.try_clone().during("share a descriptor");
-        let on_terminal = |number| pty.as_ref().filter(|_| isatty(standard(number)));
+        command
+            .stdin(stdin)
+            .stdout(stdout)
+            .stderr(stderr)
+            .spawn_unmetered()?
+    };
+    let taps = outputs
+        .into_iter()
+        .enumerate()
+        .map(|(sink, source)| child.tap(source, sink))
+        .collect::<Result<_>>()?;
+    let mut session = Session {
+        child,
+        signals,
+        terminal,
+        pty,
+        input,
+        taps,
+        sinks,
+        kill_at: None,
+    };
+    session.run()?;
 
-        let mut input = None;
-        let stdin = if let Some((ours, theirs)) = on_terminal(0) {
-            input = Some(Input {
-                to: share(ours)?,
-                pending: Vec::new(),
-                saw_interrupt: false,
-            });
-            share(theirs)?
-        } else if file_type(standard(0)) == FileType::RegularFile {
-            // Through /dev/stdin a file could be opened again, for writing.
-            let (theirs, ours) = pipe()?;
-            ioctl_fionbio(&ours, true).during("prepare a pipe")?;
-            input = Some(Input {
-                to: ours,
-                pending: Vec::new(),
-                saw_interrupt: false,
-            });
-            theirs
-        } else {
-            Stdio::inherit().open(0)?.0
-        };
-        let unread = (file_type(standard(0)) == FileType::RegularFile)
-            .then(|| share(&stdin))
-            .transpose()?;
-        let mut relay = |number| match on_terminal(number) {
-            Some((_, theirs)) => share(theirs),
-            None => {
-                let (ours, theirs) = pipe()?;
-                outputs.push(ours);
-                sinks.push(Box::new(Stream {
-                    number,
-                    lost: Arc::clone(&lost),
-                }));
-                Ok(theirs)
-            }
-        };
-        let stdout = relay(1)?;
-        let stderr = if same_file(standard(1), standard(2)) {
-            share(&stdout)?
-        } else {
-            relay(2)?
-        };
-
-        let child = self.launch(
-            [stdin, stdout, stderr],
-            terminal.as_ref().map(|terminal| terminal.stream),
-        )?;
-        let taps = outputs
-            .into_iter()
-            .enumerate()
-            .map(|(sink, source)| Tap::new(source, &child, sink))
-            .collect::<Result<_>>()?;
-        let mut session = Session {
-            child,
-            signals,
-            terminal,
-            pty,
-            input,
-            taps,
-            sinks,
-            kill_at: None,
-        };
-        session.run()?;
-
-        let mut exit = session.child.wait()?;
-        session.child.meter.finish(Some(&exit), &mut session.sinks);
-        let undo = modes.lock().unwrap_or_else(PoisonError::into_inner).undo();
-        let _ = Screen(Arc::default()).write_all(undo.as_bytes());
-        if let Some(unread) = unread {
-            // Leave the file where the command left off, for whoever reads it next.
-            let ahead = ioctl_fionread(unread).unwrap_or(0)
-                + session
-                    .input
-                    .as_ref()
-                    .map_or(0, |input| input.pending.len() as u64);
-            let _ = rustix::fs::seek(standard(0), SeekFrom::Current(-(ahead as i64)));
-        }
-        let typed = session.terminal.as_ref().is_some_and(Terminal::is_taken)
-            && session
+    let exit = session.child.wait()?;
+    session.child.finish_output(&exit, &mut session.sinks);
+    let undo = modes.lock().unwrap_or_else(PoisonError::into_inner).undo();
+    let _ = Screen(Arc::default()).write_all(undo.as_bytes());
+    if let Some(unread) = unread {
+        // Leave the file where the command left off, for whoever reads it next.
+        let ahead = ioctl_fionread(unread).unwrap_or(0)
+            + session
                 .input
                 .as_ref()
-                .is_some_and(|input| input.saw_interrupt);
-        exit.interrupted = typed && exit.signal == Some(SIGINT);
-        let lost = lost.lock().unwrap_or_else(PoisonError::into_inner).take();
-        lost.map_or(Ok(exit), |cause| {
-            Err(Error::io("write the command's output", cause))
-        })
+                .map_or(0, |input| input.pending.len() as u64);
+        let _ = rustix::fs::seek(standard(0), SeekFrom::Current(-(ahead as i64)));
     }
+    let typed = session.terminal.as_ref().is_some_and(Terminal::is_taken)
+        && session
+            .input
+            .as_ref()
+            .is_some_and(|input| input.saw_interrupt);
+    INTERRUPTED.store(typed && exit.signal == Some(SIGINT), Ordering::SeqCst);
+    let lost = lost.lock().unwrap_or_else(PoisonError::into_inner).take();
+    lost.map_or(Ok(exit), |cause| {
+        Err(Error::io("write the command's output", cause))
+    })
 }
 
 /// Writes to one of our standard streams. The command's own write has succeeded by then, so a
@@ -266,14 +311,10 @@ impl Session {
                 }
             }
             let mut fds = vec![
-                PollFd::new(&self.child.socket, PollFlags::IN),
+                PollFd::new(&self.child, PollFlags::IN),
                 PollFd::new(&self.signals, PollFlags::IN),
             ];
-            fds.extend(
-                self.taps
-                    .iter()
-                    .map(|tap| PollFd::new(&tap.source, PollFlags::IN)),
-            );
+            fds.extend(self.taps.iter().map(|tap| PollFd::new(tap, PollFlags::IN)));
             // A pager that has put the terminal in raw mode wants the keys itself.
             in_background |= self.terminal.as_ref().is_some_and(Terminal::is_anothers);
             fds.extend(self.input.as_ref().filter(|_| !in_background).map(|input| {
@@ -286,13 +327,13 @@ impl Session {
                 tv_sec: 0,
                 tv_nsec: 100_000_000,
             });
-            retry_on_intr(|| poll(&mut fds, tick.as_ref())).during("wait for the command")?;
+            retry_on_intr(|| poll(&mut fds, tick.as_ref()))
+                .map_err(during("wait for the command"))?;
             let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
 
             let mut rest = ready[2..].iter().copied();
-            self.taps.retain(|tap| {
-                rest.next() == Some(false) || tap.pass(&mut self.sinks[tap.sink]).is_some()
-            });
+            self.taps
+                .retain(|tap| rest.next() == Some(false) || tap.pass(&mut self.sinks).is_some());
             if rest.next() == Some(true)
                 && !self.terminal.as_ref().is_some_and(Terminal::is_anothers)
             {
@@ -319,9 +360,14 @@ impl Session {
         Ok(())
     }
 
+    fn signal(&self, signal: i32) {
+        // It fails only for a number that is no signal's.
+        let _ = self.child.signal(signal);
+    }
+
     fn drain(&mut self) {
         for tap in &self.taps {
-            tap.drain(&mut self.sinks[tap.sink]);
+            tap.drain(&mut self.sinks);
         }
     }
 
@@ -334,10 +380,10 @@ impl Session {
             (SIGCONT, ..) => {}
             // Without a terminal the command's keeper reports no stop.
             (SIGTSTP, None, _) => {
-                send_signal(&self.child.socket, SIGSTOP);
+                self.signal(SIGSTOP);
                 self.suspend(false);
             }
-            _ => send_signal(&self.child.socket, signal),
+            _ => self.signal(signal),
         }
         if matches!(signal, SIGTERM | SIGHUP) {
             self.kill_at.get_or_insert(Instant::now() + GRACE);
@@ -361,6 +407,6 @@ impl Session {
             };
         });
         self.relay(SIGCONT);
-        send_signal(&self.child.socket, SIGCONT);
+        self.signal(SIGCONT);
     }
 }

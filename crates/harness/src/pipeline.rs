@@ -1,23 +1,20 @@
 //! Commands joined by `&&` and `|`, run without a shell.
 
-use crate::{
-    Command, Error, Exit, Result, Sandbox, Stdio,
-    error::During,
-    output::{Tap, pipe, pump},
-    split::stages,
-};
-use std::{
-    fmt,
-    io::Write,
-    str::FromStr,
-    time::{Duration, Instant},
-};
+use std::fmt;
+use std::io::{self, Write};
+use std::str::FromStr;
+use std::time::{Duration, Instant};
+
+use stockade_sandbox::{Command, Error, Exit, Result, Sandbox, Stdio, Tap};
+
+use crate::split::stages;
 
 /// Commands joined by `&&` and `|`, as a check is written. No shell runs: the line is split as by
 /// [`split`](crate::split), and every stage's status counts.
 ///
 /// ```
-/// use stockade_sandbox::{Pipeline, Policy, Sandbox};
+/// use stockade_harness::Pipeline;
+/// use stockade_sandbox::{Policy, Sandbox};
 ///
 /// # if !cfg!(target_os = "linux") { return Ok(()); }
 /// let check: Pipeline = "echo built && false | cat && echo unreached".parse()?;
@@ -86,28 +83,31 @@ impl Pipeline {
         let mut ran = PipelineExit { stages: Vec::new() };
         for group in &self.groups {
             let (mut children, mut taps) = (Vec::new(), Vec::new());
-            let mut input = Stdio::null().open(0)?.0;
+            let mut input = Stdio::null();
             for (index, stage) in group.iter().enumerate() {
                 let mut command = sandbox.command(&stage[0]);
                 prepare(command.args(&stage[1..]));
                 if let Some(timeout) = timeout {
                     command.timeout(timeout.saturating_sub(began.elapsed()));
                 }
-                let ((our_log, their_log), (next_input, mut stdout)) = (pipe()?, pipe()?);
-                if index + 1 == group.len() {
-                    stdout = their_log.try_clone().during("share a pipe")?;
+                let pipe = || io::pipe().map_err(|cause| Error::io("make a pipe", cause));
+                let (our_log, their_log) = pipe()?;
+                let their_log = Stdio::from(their_log);
+                command.stdin(std::mem::replace(&mut input, Stdio::null()));
+                command.stdout(their_log.clone()).stderr(their_log);
+                if index + 1 < group.len() {
+                    let (next_input, output) = pipe()?;
+                    input = next_input.into();
+                    command.stdout(output);
                 }
-                let child = command.launch(
-                    [std::mem::replace(&mut input, next_input), stdout, their_log],
-                    None,
-                )?;
-                taps.push(Tap::new(our_log, &child, 0)?);
+                let child = command.spawn_unmetered()?;
+                taps.push(child.tap(our_log, 0)?);
                 children.push(child);
             }
-            pump(taps, &mut [log])?;
+            Tap::pump(taps, &mut [&mut *log])?;
             for (stage, mut child) in group.iter().zip(children) {
                 let exit = child.wait()?;
-                child.meter.finish(Some(&exit), &mut [&mut *log]);
+                child.finish_output(&exit, &mut [&mut *log]);
                 ran.stages.push((stage.clone(), exit));
             }
             if !ran.success() {

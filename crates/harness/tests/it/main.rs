@@ -1,0 +1,6 @@
+//! The harness on the real kernel.
+
+mod backends;
+mod no_shell;
+mod skip;
+mod workspace_root;
