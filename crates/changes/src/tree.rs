@@ -171,7 +171,7 @@ pub(crate) fn place(tree: &mut Tree, path: &TreePath, entry: Entry) {
     tree.insert(path.clone(), entry);
 }
 
-/// The tree digest, as `docs/staging.md` defines it.
+/// The tree digest, as `docs/formats.md` defines it.
 pub(crate) fn digest(tree: &Tree) -> Digest {
     let mut hasher = Sha256::new();
     hasher.update(b"stockade-tree-v1\0");

@@ -55,7 +55,7 @@ fn first(bench: &Bench) -> Result<Figures> {
     bench.race(3, &ours()?.work, ours, peer)
 }
 
-/// The digest that `docs/staging.md` defines, from what `sha256sum` printed for plain files.
+/// The digest that `docs/formats.md` defines, from what `sha256sum` printed for plain files.
 fn tree_digest(sums: &Path) -> Result<String> {
     let mut digest = Sha256::new_with_prefix("stockade-tree-v1\0");
     for line in BufReader::new(File::open(sums)?).lines() {
