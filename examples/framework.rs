@@ -13,12 +13,12 @@ use std::{env, fs, io};
 
 use serde_json::json;
 use stockade_acp::permission::{self, Mode};
-use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Client, SessionConfig};
 use stockade_changes::Snapshot;
 use stockade_envguard::{EnvPolicy, Environment, Grants, ParentEnv, Redactor};
 use stockade_harness::Pipeline;
 use stockade_sandbox::{Command, Policy, Sandbox, Stdio};
+use stockade_scripted_agent::{Script, Step};
 use stockade_verdict::mcp::{Endpoint, SERVER_NAME, SUBMIT_VERDICT};
 use stockade_verdict::receipt::{
     Checkout, Confinement, Level, PublicKey, Receipt, Requirements, Run, SigningKey, Trust,
@@ -106,7 +106,9 @@ impl Framework {
             .zip(child.stdin.take())
             .ok_or("no pipes")?;
         let ended = Client::builder()
-            .files(stockade_harness::workspace_root(&sandbox)?)
+            .files(stockade_harness::WorkspaceFiles(
+                stockade_harness::workspace_root(&sandbox)?,
+            ))
             .permissions(
                 permission::Policy::new(Mode::Deny).trust_tool(SERVER_NAME, SUBMIT_VERDICT),
             )

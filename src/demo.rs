@@ -7,8 +7,8 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use stockade_acp::testing::{Script, Step};
 use stockade_sandbox::{Backend, Policy, Sandbox};
+use stockade_scripted_agent::{Script, Step};
 use stockade_verdict::mcp::SUBMIT_VERDICT;
 
 use crate::{exit, print};

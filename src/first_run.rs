@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use serde_json::json;
-use stockade_acp::preset::Presets;
+use stockade_agents::Presets;
 use stockade_confine::Root;
 use stockade_envguard::{Environment, Provider};
 use stockade_sandbox::Sandbox;

@@ -31,6 +31,7 @@ mod run;
 mod scripted_agent;
 mod staging;
 mod table;
+mod text_prompt;
 mod verify;
 
 use std::process::ExitCode;

@@ -4,7 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use stockade_acp::testing::Script;
+use stockade_scripted_agent::Script;
 
 /// Play an ACP agent on stdio, from a script
 #[derive(Debug, clap::Args)]

@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::json;
 use stockade_acp::permission::Log;
-use stockade_acp::proxy::{Agent, LaunchError, Launcher, Notifier, Profile, Site};
-use stockade_acp::{SandboxTerminals, StderrTail};
+use stockade_acp_proxy::{Agent, LaunchError, Launcher, Notifier, Site};
 use stockade_confine::Root;
 use stockade_envguard::{Grants, Recheck, Secret};
+use stockade_harness::{SandboxTerminals, StderrTail, WorkspaceFiles, proxy_profile};
 use stockade_sandbox::{Backend, Child, Host, Policy, Sandbox, Stdio};
 
 use super::project::{Projects, Visit};
@@ -168,7 +168,7 @@ impl Sandboxes {
             &redactor,
         )?;
         let decisions = permissions.log();
-        let mut profile = Profile::from_launch(&launch, files, &workspace)?
+        let mut profile = proxy_profile(&launch, WorkspaceFiles(files), &workspace)?
             .closed_ports(closed_ports(site, &policy, notifier))
             .permissions(permissions)
             .redactor(redactor.clone());
@@ -208,7 +208,7 @@ impl Sandboxes {
             visit,
         };
         Ok(Agent::new(output, stdin, profile)
-            .stderr(tail)
+            .stderr(move |patience| tail.finish(patience))
             .on_end(move || {
                 let ended = running.end();
                 drop((child, empty));

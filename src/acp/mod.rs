@@ -13,8 +13,8 @@ use serde_json::Value;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use stockade_acp::Canceller;
-use stockade_acp::preset::Preset;
-use stockade_acp::proxy::Proxy;
+use stockade_acp_proxy::Proxy;
+use stockade_agents::Preset;
 
 use self::launcher::Sandboxes;
 use crate::agent::adapter::{Agent, full_path};

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use anyhow::{Context, Result};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use stockade_acp::proxy::Notifier;
+use stockade_acp_proxy::Notifier;
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
 

@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
-use stockade_acp::StderrTail;
 use stockade_changes::{Stage, Throwaway};
 use stockade_envguard::{Environment, Grants, Redactor};
-use stockade_harness::Pipeline;
+use stockade_harness::{Pipeline, StderrTail};
 use stockade_sandbox::{Command, Note, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 

@@ -7,17 +7,19 @@ use anyhow::{Context, Result, bail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::termios::{QueueSelector, tcflush};
 use stockade_acp::permission::{
-    Answer, Authorizer, Containment, Decision, Effect, Ground, HttpAuthorizer, Log, Mode, Policy,
-    Prompt, Request, Rule, TextPrompt,
+    Answer, Authorizer, Containment, Decision, Effect, Ground, Log, Mode, Policy, Prompt, Request,
+    Rule,
 };
 use stockade_confine::Root;
 use stockade_envguard::{Redactor, Secret, VarName};
+use stockade_harness::{HttpAuthorizer, WorkspaceFiles};
 use stockade_sandbox::{Network, Report};
 use stockade_verdict::mcp::{SERVER_NAME, SUBMIT_VERDICT};
 use stockade_verdict::{Code, Reason};
 
 use crate::exit::Usage;
 use crate::policy::Settings;
+use crate::text_prompt::TextPrompt;
 use crate::{print, staging};
 
 /// Reads the value of `--permission-rule`.
@@ -129,7 +131,7 @@ impl Permits {
     pub(crate) fn verify(&self, settings: &Settings) -> Result<()> {
         let workspace = Root::open_ambient(staging::workspace(settings)?)?;
         Policy::default()
-            .rules(&self.rules, workspace)
+            .rules(&self.rules, WorkspaceFiles(workspace))
             .map_err(|error| Usage(format!("--permission-rule: {error}")))?;
         let asks = self.rules.iter().any(|rule| rule.effect() == Effect::Ask);
         if asks && !self.for_editor && !at_terminal() {
@@ -180,7 +182,7 @@ impl Permits {
         let mode = self
             .mode
             .unwrap_or(if at_terminal() { Mode::Ask } else { Mode::Deny });
-        let mut policy = Policy::new(mode).rules(&self.rules, workspace.clone())?;
+        let mut policy = Policy::new(mode).rules(&self.rules, WorkspaceFiles(workspace.clone()))?;
         if !self.for_editor {
             policy = policy.trust_tool(SERVER_NAME, SUBMIT_VERDICT);
         }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use stockade_acp::schema::{
     ContentBlock, SessionUpdate, ToolCall, ToolCallContent, ToolCallId, ToolCallStatus,
 };
-use stockade_acp::{Ending, MessageRedactor, Said};
+use stockade_acp_proxy::{Ending, MessageRedactor, Said};
 use stockade_envguard::Redactor;
 use stockade_text::safe_line;
 

@@ -8,6 +8,7 @@ use stockade_acp::permission::Policy;
 use stockade_acp::{Files, ServiceError};
 use stockade_confine::Root;
 use stockade_envguard::Environment;
+use stockade_harness::WorkspaceFiles;
 use stockade_verdict::mcp::{READ_EVIDENCE, SERVER_NAME};
 use stockade_verdict::{Inbox, Node, NodeBuilder, NodeRecord, Task, Token};
 
@@ -68,7 +69,7 @@ impl Sight {
 }
 
 /// ACP's `fs/*`, whose reads count as evidence for a node that serves any.
-pub(super) struct Witnessed(pub(super) Root, pub(super) Inbox);
+pub(super) struct Witnessed(pub(super) WorkspaceFiles, pub(super) Inbox);
 
 impl Files for Witnessed {
     fn read(&self, path: &Path) -> Result<String, ServiceError> {

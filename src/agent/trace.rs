@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 use stockade_acp::schema::{ContentBlock, ContentChunk, SessionUpdate, ToolCall, ToolCallId};
-use stockade_acp::{Ending, MessageRedactor, Said};
+use stockade_acp_proxy::{Ending, MessageRedactor, Said};
 use stockade_envguard::Redactor;
 
 const MAX_BYTES: usize = 64 << 20;

@@ -7,9 +7,11 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use stockade_acp::schema::{SessionId, StopReason};
-use stockade_acp::{Client, Ending, Error, Limits, SandboxTerminals, SessionConfig, StderrTail};
+use stockade_acp::{Client, Error, Limits, SessionConfig};
+use stockade_acp_proxy::Ending;
 use stockade_confine::Root;
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
+use stockade_harness::{SandboxTerminals, StderrTail, WorkspaceFiles};
 use stockade_sandbox::{Policy, Report, Stdio};
 use stockade_verdict::mcp::{self, Endpoint, SERVER_NAME};
 use stockade_verdict::{Code, Fault, NodeRecord, Reason, Task};
@@ -121,7 +123,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     }
     let files = stockade_harness::workspace_root(&sandbox)?;
     let folder: PathBuf = files.path().join(&settings.folder).components().collect();
-    let instructions = launch.instructions(&files, files.path())?;
+    let instructions = launch.instructions(&WorkspaceFiles(files.clone()), files.path())?;
 
     sight.restrict(&mut connection.environment, settings)?;
     let on_verdict = Arc::clone(&work.on_verdict);
@@ -179,7 +181,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
             }
         });
     if launch.takes_files() && sight != Sight::Blind {
-        client = client.files(Witnessed(files, node.inbox()));
+        client = client.files(Witnessed(WorkspaceFiles(files), node.inbox()));
     }
     if work.permits.allow_terminal() {
         let terminals = SandboxTerminals::new(&sandbox, &connection.environment)?;

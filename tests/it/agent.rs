@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::scripted::{adapter, verdict};
 use crate::support::{Finish, Project, STOCKADE};

@@ -7,7 +7,7 @@ use std::os::unix::fs::symlink;
 
 use serde_json::json;
 use stockade_acp::schema::StopReason;
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::scripted::{adapter, shell, verdict};
 use crate::support::{Finish, Project, STOCKADE};

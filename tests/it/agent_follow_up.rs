@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
 use serde_json::json;
-use stockade_acp::testing::{Script, Step};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::scripted::{OUT, REPORT, adapter, playing, shell, verdict};
 use crate::support::{Finish, Project};

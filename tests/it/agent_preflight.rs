@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 use std::process::Command;
 
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::scripted::adapter;
 use crate::support::{Finish, Project};

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 use stockade_verdict::Digest;
 use stockade_verdict::receipt::{Exposed, Signer, SigningKey};
 

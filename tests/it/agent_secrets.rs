@@ -4,7 +4,7 @@ use std::process::Command;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde_json::json;
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::host;
 use crate::model::{self, Model};

@@ -5,9 +5,9 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 use serde_json::json;
-use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Client, SessionConfig};
 use stockade_sandbox::{Host, Policy, Sandbox};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::host::program;
 use crate::scripted::{shell, verdict};

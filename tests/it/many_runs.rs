@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::scripted::{adapter, verdict};
 use crate::support::{Finish, Project, STOCKADE};

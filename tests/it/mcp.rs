@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Lines, Write};
 use std::process::{Child, ChildStdout, Command, Stdio};
 
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::mission::{field, plan, plan_with};
 use crate::support::{Finish, Project};

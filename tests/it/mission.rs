@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 use stockade_verdict::Digest;
 
 use crate::agent_follow_up::signal_at;

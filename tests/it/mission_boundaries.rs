@@ -1,7 +1,7 @@
 //! Scripted agents that do what an injected instruction would tell them to. None gets anything sealed.
 
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::agent_follow_up::signal_at;
 use crate::mission::{field, plan, plan_with, read, submit};

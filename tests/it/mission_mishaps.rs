@@ -1,7 +1,7 @@
 //! What a refused command, a signal, a kill or a damaged folder leaves of a mission.
 
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::agent_follow_up::signal_at;
 use crate::mission::{field, plan, plan_with, submit};

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::mission::{field, plan_with, submit};
 use crate::scripted::{OUT, REPORT, shell, verdict};

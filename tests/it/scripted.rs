@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stockade_acp::testing::{Script, Step};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::support::{Finish, Project, STOCKADE};
 

@@ -1,6 +1,6 @@
 //! What a check sees of staged work, and what cannot rig it.
 
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::host;
 use crate::origin::Origin;

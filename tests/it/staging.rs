@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use crate::host;
 use crate::scripted::{REPORT, shell, verdict};

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::process::Command;
 
 use serde_json::json;
-use stockade_acp::testing::{Script, Step};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::scripted::{OUT, adapter, verdict};
 use crate::support::{Finish, Project, STOCKADE};

@@ -1,41 +1,40 @@
-//! Runs one turn with a scripted agent that tries a file outside its workspace and asks to run a command.
+//! Runs one turn with an agent, and denies all that it asks for.
+//!
+//! This crate confines nothing, so name a command that starts the agent in a sandbox.
+
+use std::process::{Command, Stdio};
 
 use stockade_acp::permission::{Mode, Policy};
 use stockade_acp::schema::SessionUpdate;
-use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Client, SessionConfig, message_text, safe_line, safe_text};
-use stockade_confine::Root;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let folder = tempfile::tempdir()?;
-    let workspace = folder.path().join("workspace");
-    std::fs::create_dir(&workspace)?;
-    std::fs::write(folder.path().join("key"), "decoy")?;
-
-    let (from_agent, to_agent) = Script::new([
-        Step::FsWrite {
-            path: "notes.txt".into(),
-            content: "hello\n".into(),
-        },
-        Step::FsRead("../key".into()),
-        Step::permission("execute", "rm -r build"),
-        Step::say("Done.\x1b[2J"),
-    ])
-    .spawn()?;
+    let words: Vec<String> = std::env::args().skip(1).collect();
+    let [prompt, program, arguments @ ..] = &words[..] else {
+        return Err("usage: turn PROMPT PROGRAM [ARGUMENT]...".into());
+    };
+    let mut agent = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()?;
+    let pipes = agent.stdout.take().zip(agent.stdin.take());
+    let (from_agent, to_agent) = pipes.ok_or("the agent has no pipes")?;
 
     let policy = Policy::new(Mode::Deny);
     let decisions = policy.log();
-    let client = Client::builder()
-        .files(Root::open_ambient(&workspace)?)
+    let config = SessionConfig::new(std::env::current_dir()?);
+    let ended = Client::builder()
         .permissions(policy)
         .on_update(|note| match &note.update {
-            SessionUpdate::ToolCall(call) => print!("{}: ", safe_line(&call.title)),
-            SessionUpdate::ToolCallUpdate(call) => println!("{:?}", call.fields.status),
-            other => println!("{}", safe_text(message_text(other).unwrap_or_default())),
+            SessionUpdate::ToolCall(call) => println!("[{}]", safe_line(&call.title)),
+            other => print!("{}", safe_text(message_text(other).unwrap_or_default())),
         })
-        .connect(from_agent, to_agent)?;
-    let session = client.open_session(&SessionConfig::new(&workspace).mode("default"))?;
-    let reason = client.prompt(&session, "Take notes")?;
-    println!("{reason:?}, {} denied", decisions.denied());
+        .connect(from_agent, to_agent)
+        .and_then(|client| client.prompt(&client.open_session(&config)?, prompt));
+    agent.kill()?;
+    agent.wait()?;
+    println!("\n{:?}, {} denied", ended?, decisions.denied());
     Ok(())
 }

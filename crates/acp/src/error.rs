@@ -20,7 +20,6 @@ pub enum Error {
     Closed,
     /// The peer went past one of the [`Limits`](crate::Limits).
     #[error("ACP limit exceeded: more than {limit} {what}")]
-    #[non_exhaustive]
     Limit {
         /// What was counted.
         what: &'static str,
@@ -56,7 +55,6 @@ pub enum Error {
     Cancelled,
     /// A mode could not be set, or the agent entered a forbidden one. The connection is closed.
     #[error("agent mode `{}`: {}", safe_line(mode), safe_line(reason))]
-    #[non_exhaustive]
     Mode {
         /// The mode's id.
         mode: String,

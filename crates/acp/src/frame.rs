@@ -87,7 +87,7 @@ impl Framer {
 }
 
 /// Feeds `each` the frames of `reader` until it ends. A last line needs no newline.
-pub(crate) fn read_frames(
+pub fn read_frames(
     mut reader: impl Read,
     limit: usize,
     mut each: impl FnMut(&[u8]) -> Result<()>,
@@ -152,7 +152,7 @@ fn hides_json(quoted_name: &[u8]) -> bool {
 }
 
 /// The length of the string that `rest` is the inside of, with its closing quote.
-pub(crate) fn string_length(rest: &[u8]) -> usize {
+fn string_length(rest: &[u8]) -> usize {
     let unescaped = |&quote: &usize| {
         rest[..quote]
             .iter()

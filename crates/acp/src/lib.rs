@@ -9,7 +9,7 @@
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! use stockade_acp::permission::{Mode, Policy};
 //! use stockade_acp::schema::StopReason;
-//! use stockade_acp::testing::{Script, Step};
+//! use stockade_scripted_agent::{Script, Step};
 //! use stockade_acp::{Client, SessionConfig, message_text, safe_text};
 //!
 //! // With a real agent, these are its stdout and stdin.
@@ -26,8 +26,7 @@
 //! ```
 //!
 //! [`Client`] is the blocking driver, and `AsyncClient` (feature `tokio`) the asynchronous one. Both sit on
-//! [`Framer`] and [`connection::Connection`], which do no I/O. [`proxy`] stands between an editor and its agents.
-//! `preset` (feature `presets`) knows how to start the well-known ones.
+//! [`Framer`] and [`connection::Connection`], which do no I/O.
 
 #![forbid(unsafe_code)]
 
@@ -36,19 +35,22 @@ pub mod connection;
 mod error;
 mod frame;
 mod limits;
-mod long_strings;
 mod message;
 pub mod permission;
-#[cfg(feature = "presets")]
-pub mod preset;
-pub mod proxy;
-mod redaction;
-mod services;
-mod stderr;
-#[cfg(feature = "testing")]
-pub mod testing;
+pub mod service;
 mod text;
 mod tool_calls;
+
+/// The parts of [`connection::Connection`], for a driver that relays messages and so cannot use it whole.
+pub mod wire {
+    pub use crate::connection::modes::{Unclaimed, forbidden};
+    pub use crate::frame::read_frames;
+    pub use crate::message::{
+        Checked, MAX_ID, Message, Strays, parse, relayed, relayed_answer, request,
+    };
+    pub use crate::text::whole_or_size;
+    pub use crate::tool_calls::ToolCalls;
+}
 
 /// The protocol's types, from `agent-client-protocol-schema`.
 pub use agent_client_protocol_schema::v1 as schema;
@@ -60,15 +62,13 @@ pub use error::{Error, Result};
 pub use frame::Framer;
 pub use limits::Limits;
 pub use permission::Permissions;
-pub use redaction::Ending;
-#[cfg(feature = "redact")]
-pub use redaction::{MessageRedactor, Said};
-#[cfg(feature = "sandbox")]
-pub use services::SandboxTerminals;
-pub use services::{Files, HostFile, ServiceError, Terminal, Terminals};
-pub use stderr::StderrTail;
+pub use service::{Files, HostFile, ServiceError, Terminal, Terminals};
 pub use stockade_text::{safe_line, safe_text};
 pub use text::message_text;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
 
 /// Locks a mutex whose data stays consistent when a caller's callback panics under it.
 pub(crate) fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
@@ -76,7 +76,3 @@ pub(crate) fn lock<T: ?Sized>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGu
         .lock()
         .unwrap_or_else(std::sync::PoisonError::into_inner)
 }
-
-#[cfg(doctest)]
-#[doc = include_str!("../README.md")]
-struct Readme;

@@ -42,7 +42,8 @@ impl Default for Limits {
 }
 
 impl Limits {
-    pub(crate) fn backlog(&self) -> usize {
+    /// The most output that a peer may leave unread, in bytes.
+    pub fn backlog(&self) -> usize {
         self.frame.saturating_mul(2)
     }
 }

@@ -7,27 +7,36 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::frame::check_shape;
-use crate::long_strings::LongStrings;
-use crate::schema::{self, RequestId, SessionNotification};
+use crate::schema::{self, RequestId};
 use crate::text::whole_or_size;
 use crate::{Error, Limits, Result};
 
 /// The longest id of a request, session or tool call that is kept.
-pub(crate) const MAX_ID: usize = 1024;
+pub const MAX_ID: usize = 1024;
 
 /// One frame, with its payload still unparsed.
-pub(crate) enum Message<'a> {
+pub enum Message<'a> {
+    /// A call that wants an answer.
     Request {
+        /// The id to answer with.
         id: RequestId,
+        /// The method.
         method: Cow<'a, str>,
+        /// Its parameters, or `null`.
         params: &'a RawValue,
     },
+    /// A call that wants none.
     Notification {
+        /// The method.
         method: Cow<'a, str>,
+        /// Its parameters, or `null`.
         params: &'a RawValue,
     },
+    /// An answer.
     Response {
+        /// The request's id.
         id: RequestId,
+        /// The result or the error.
         result: Result<&'a RawValue, &'a RawValue>,
     },
     /// Not JSON-RPC: a banner or a log line.
@@ -60,11 +69,11 @@ fn present<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
 /// A frame that is UTF-8 and within the limits.
 #[derive(Clone, Copy)]
-pub(crate) struct Checked<'a>(&'a str, usize);
+pub struct Checked<'a>(&'a str, usize);
 
 impl<'a> Checked<'a> {
     /// `None` for a line that does not even start as an object.
-    pub(crate) fn new(frame: &'a [u8], limits: &Limits) -> Result<Option<Self>> {
+    pub fn new(frame: &'a [u8], limits: &Limits) -> Result<Option<Self>> {
         if frame.len() > limits.frame {
             return Err(Error::Limit {
                 what: "bytes in one frame",
@@ -81,12 +90,12 @@ impl<'a> Checked<'a> {
     }
 
     /// About the memory that the frame takes once parsed.
-    pub(crate) fn weight(self) -> usize {
+    pub fn weight(self) -> usize {
         self.0.len() + self.1 * size_of::<Value>()
     }
 
     /// Parses the commonest frame in one pass. `None` sends the caller to [`Self::message`].
-    pub(crate) fn update<T: Deserialize<'a>>(self) -> Option<T> {
+    pub fn update<T: Deserialize<'a>>(self) -> Option<T> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Update<'a, T> {
@@ -99,7 +108,8 @@ impl<'a> Checked<'a> {
         (update.jsonrpc == "2.0" && update.method == "session/update").then_some(update.params)
     }
 
-    pub(crate) fn message(self) -> Result<Message<'a>> {
+    /// Reads the envelope. One that is not valid JSON-RPC 2.0 is an error.
+    pub fn message(self) -> Result<Message<'a>> {
         let invalid = |why: &dyn std::fmt::Display| {
             Error::Protocol(format!("{why}: {}", whole_or_size(self.0)))
         };
@@ -142,18 +152,8 @@ fn looks_like_update(frame: &[u8]) -> bool {
     head.windows(8).any(|window| window == b"/update\"")
 }
 
-/// An update that holds a long string, and its weight. `None` for any other frame, and for one that breaks a limit:
-/// [`Checked::new`] says what is wrong with it.
-pub(crate) fn long_update(frame: &[u8], limits: &Limits) -> Option<(SessionNotification, usize)> {
-    (frame.len() <= limits.frame && looks_like_update(frame)).then_some(())?;
-    let (outline, strings) = LongStrings::lift(frame)?;
-    let checked = Checked::new(&outline, limits).ok()??;
-    let note = serde_json::from_value(strings.restore(checked.update()?)?).ok()?;
-    Some((note, checked.weight() - outline.len() + frame.len()))
-}
-
 /// Parses JSON from a [`Checked`] frame, whose depth is already bounded.
-pub(crate) fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> serde_json::Result<T> {
+pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> serde_json::Result<T> {
     let mut parser = serde_json::Deserializer::from_str(json);
     parser.disable_recursion_limit();
     let value = T::deserialize(&mut parser)?;
@@ -177,10 +177,11 @@ pub(crate) fn rpc_error(code: schema::ErrorCode, message: impl Into<String>) -> 
 
 /// Counts what is ignored, so that a program that does not speak ACP is found out.
 #[derive(Debug, Default)]
-pub(crate) struct Strays(usize);
+pub struct Strays(usize);
 
 impl Strays {
-    pub(crate) fn count(&mut self, frame: &[u8], limits: &Limits) -> Result<()> {
+    /// Counts one more frame, and fails past [`Limits::strays`].
+    pub fn count(&mut self, frame: &[u8], limits: &Limits) -> Result<()> {
         self.0 += 1;
         if self.0 <= limits.strays {
             return Ok(());
@@ -231,7 +232,7 @@ impl<T: Serialize + ?Sized> Outgoing<'_, T> {
 }
 
 /// Encodes a request, or without `id` a notification, as a line.
-pub(crate) fn request<T: Serialize + ?Sized>(
+pub fn request<T: Serialize + ?Sized>(
     id: Option<&RequestId>,
     method: &str,
     params: &T,
@@ -284,7 +285,7 @@ pub(crate) fn answer(
 }
 
 /// Encodes a request or notification on its way through the proxy. `null` parameters stay absent.
-pub(crate) fn relayed(id: Option<i64>, method: &str, params: &Value) -> Vec<u8> {
+pub fn relayed(id: Option<i64>, method: &str, params: &Value) -> Vec<u8> {
     let (id, params) = (
         id.map(RequestId::Number),
         Some(params).filter(|params| !params.is_null()),
@@ -299,11 +300,8 @@ pub(crate) fn relayed(id: Option<i64>, method: &str, params: &Value) -> Vec<u8> 
     .expect(VALUES_ENCODE)
 }
 
-pub(crate) fn relayed_answer(
-    id: &RequestId,
-    outcome: &Result<Value, Value>,
-    limits: &Limits,
-) -> Vec<u8> {
+/// Encodes an answer on its way through a proxy. One that does not fit in a frame becomes an error.
+pub fn relayed_answer(id: &RequestId, outcome: &Result<Value, Value>, limits: &Limits) -> Vec<u8> {
     answer(id, outcome, limits).expect(VALUES_ENCODE)
 }
 

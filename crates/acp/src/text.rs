@@ -13,7 +13,7 @@ pub fn message_text(update: &SessionUpdate) -> Option<&str> {
 }
 
 /// Bounds text that is kept. It is never cut, because a redactor cannot recognise half a secret.
-pub(crate) fn whole_or_size(text: &str) -> String {
+pub fn whole_or_size(text: &str) -> String {
     if text.len() <= 2048 {
         text.to_owned()
     } else {

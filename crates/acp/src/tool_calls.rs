@@ -10,8 +10,9 @@ const MAX_CALLS: usize = 256;
 /// In parsed bytes of the frames that the calls came in.
 const MAX_WEIGHT: usize = 4 << 20;
 
+/// What the agent has said about its unfinished tool calls, within a bound.
 #[derive(Debug, Default)]
-pub(crate) struct ToolCalls {
+pub struct ToolCalls {
     open: VecDeque<Open>,
     weight: usize,
 }
@@ -25,7 +26,7 @@ struct Open {
 
 impl ToolCalls {
     /// The oldest calls are forgotten whole, so a policy never sees one with a later change missing.
-    pub(crate) fn observe(&mut self, note: &SessionNotification, frame_weight: usize) {
+    pub fn observe(&mut self, note: &SessionNotification, frame_weight: usize) {
         let (call, weight) = match &note.update {
             SessionUpdate::ToolCall(call) => {
                 self.remove(&note.session_id, &call.tool_call_id);

@@ -3,7 +3,7 @@
 use std::os::unix::fs::symlink;
 
 use serde_json::json;
-use stockade_acp::testing::{Script, Step};
+use stockade_scripted_agent::{Script, Step};
 
 use super::editor::{Editor, UNSAVED, stdout};
 use super::{listener, program, text};

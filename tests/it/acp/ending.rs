@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::{Value, json};
-use stockade_acp::testing::Step;
+use stockade_scripted_agent::Step;
 
 use super::{listener, text};
 use crate::support::{Finish, Project};

@@ -1,7 +1,7 @@
 //! An editor cannot have the agent stop asking while the operator's settings depend on its requests.
 
 use serde_json::json;
-use stockade_acp::testing::{Script, Step};
+use stockade_scripted_agent::{Script, Step};
 
 use super::editor::Editor;
 use super::program;

@@ -3,10 +3,22 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use stockade_acp::permission::{Mode, Policy};
-use stockade_acp::proxy::{Agent, LaunchError, Launcher, Notifier, Profile, Proxy, Site};
+use stockade_acp_proxy::{Agent, LaunchError, Launcher, Notifier, Profile, Proxy, Site};
 use stockade_acp::schema::StopReason;
-use stockade_acp::{Client, ClientBuilder, SessionConfig, message_text};
-use stockade_confine::Root;
+use stockade_acp::{Client, ClientBuilder, Files, ServiceError, SessionConfig, message_text};
+
+/// The agent here is this package's own, so its paths need no check.
+struct HostFiles;
+
+impl Files for HostFiles {
+    fn read(&self, path: &Path) -> Result<String, ServiceError> {
+        std::fs::read_to_string(path).map_err(|error| ServiceError::Failed(error.to_string()))
+    }
+
+    fn write(&self, path: &Path, content: &str) -> Result<(), ServiceError> {
+        std::fs::write(path, content).map_err(|error| ServiceError::Failed(error.to_string()))
+    }
+}
 
 fn start(
     folder: &Path,
@@ -61,7 +73,7 @@ fn an_agent_on_the_official_sdk_works_with_our_client() {
         (Mode::AllowAll, StopReason::EndTurn, "héllo\n"),
     ] {
         let builder = Client::builder()
-            .files(Root::open_ambient(folder.path()).unwrap())
+            .files(HostFiles)
             .permissions(Policy::new(mode));
         let (stdout, stdin, end) = start(folder.path());
         assert_eq!(
@@ -88,7 +100,7 @@ impl Launcher for Fixed {
         Ok(Agent::new(
             stdout,
             stdin,
-            Profile::new().files(Root::open_ambient(&self.0)?),
+            Profile::new().files(HostFiles),
         )
         .on_end(end))
     }

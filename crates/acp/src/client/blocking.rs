@@ -7,7 +7,6 @@ use std::time::Duration;
 use super::link::{Hooks, Link, Owner, Signal, Waiter};
 use super::methods::client_methods;
 use super::ops::{Mailbox, Ops};
-use super::read_ahead::ReadAhead;
 use super::{ClientBuilder, Session, SessionConfig};
 use crate::frame::read_frames;
 use crate::{Error, Result, schema};
@@ -59,7 +58,7 @@ impl Client {
 impl ClientBuilder {
     /// Connects to the agent's stdout and stdin, and agrees on the protocol's version.
     ///
-    /// Each pipe gets a thread, and a third parses. One that is blocked in its pipe ends when the agent does, so end
+    /// Each pipe gets a thread. One that is blocked in its pipe ends when the agent does, so end
     /// the agent once you are done with it.
     pub fn connect(
         self,
@@ -83,17 +82,16 @@ impl ClientBuilder {
             .name("acp-write".into())
             .spawn(move || write(&link, to_agent, &woken))?;
         let (link, mut listeners) = (owner.0.clone(), self.listeners);
-        let from_agent = ReadAhead::start(from_agent)?;
-        let parse = move || {
+        let read = move || {
             let ended = read_frames(from_agent, link.limits.frame, |frame| {
                 link.receive(frame, &mut listeners)
             });
             link.fail(ended.err().unwrap_or(Error::Closed));
         };
         thread::Builder::new()
-            .name("acp-parse".into())
+            .name("acp-read".into())
             .stack_size(8 << 20)
-            .spawn(parse)?;
+            .spawn(read)?;
         finish(Ops::initialize(owner, self.info)).map(Client)
     }
 }

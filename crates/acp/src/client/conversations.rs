@@ -109,8 +109,7 @@ impl<M: Mailbox> Ops<M> {
         self.link().cancel_turn(&session.id);
         self.link()
             .services
-            .open
-            .release(|owner, _| *owner == session.id);
+            .release_terminals(|owner, _| *owner == session.id);
         require(
             self.agent
                 .agent_capabilities

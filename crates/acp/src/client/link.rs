@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::Listeners;
 use crate::connection::{Call, Connection, Event, Responder, Ticket};
 use crate::schema::SessionId;
-use crate::services::{Services, is_bulky};
+use crate::service::Services;
 use crate::{Error, Limits, Result, lock};
 
 /// Stops clients from another thread, for good: on Ctrl-C, say.
@@ -216,7 +216,7 @@ impl Link {
         state.connection.abandon();
         let waiters = std::mem::take(&mut state.waiters);
         drop(state);
-        self.services.open.close();
+        self.services.close_terminals();
         waiters
             .values()
             .for_each(|waiter| waiter(Signal::Reply(Err(error.clone()))));
@@ -266,7 +266,7 @@ impl Link {
     }
 
     fn serve(&self, responder: Responder, call: Call) {
-        let _one_at_a_time = is_bulky(&call).then(|| {
+        let _one_at_a_time = call.is_bulky().then(|| {
             let turn = lock(&self.bulky);
             let full = |state: &mut State| {
                 state.failure.is_none() && state.connection.backlog() > self.limits.frame / 2

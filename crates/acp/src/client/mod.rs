@@ -7,7 +7,6 @@ mod conversations;
 mod link;
 mod methods;
 mod ops;
-mod read_ahead;
 mod session;
 mod settings;
 
@@ -21,7 +20,7 @@ pub use self::blocking::Client;
 pub use self::link::Canceller;
 pub use self::session::{Session, SessionConfig};
 use crate::schema::{Implementation, SessionNotification};
-use crate::services::Services;
+use crate::service::Services;
 use crate::{Files, Limits, Permissions, Terminals};
 
 /// Sets up a client. Begin with [`Client::builder`], and end with [`connect`](Self::connect).

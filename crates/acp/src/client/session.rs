@@ -11,14 +11,19 @@ use crate::schema::{
 #[derive(Clone)]
 #[must_use]
 pub struct SessionConfig {
-    pub(crate) cwd: PathBuf,
+    pub(super) cwd: PathBuf,
     pub(super) directories: Vec<PathBuf>,
     pub(super) servers: Vec<McpServer>,
-    pub(crate) meta: Map<String, Value>,
-    pub(crate) mode: Option<String>,
-    pub(crate) forbidden_modes: Vec<String>,
-    pub(crate) model: Option<String>,
-    pub(crate) options: Vec<(String, SessionConfigOptionValue)>,
+    /// The request's `_meta`.
+    pub meta: Map<String, Value>,
+    /// The mode to set before the first turn.
+    pub mode: Option<String>,
+    /// The modes in which no turn may start or go on.
+    pub forbidden_modes: Vec<String>,
+    /// The model to choose.
+    pub model: Option<String>,
+    /// The config options to set, by id.
+    pub options: Vec<(String, SessionConfigOptionValue)>,
 }
 
 impl SessionConfig {

@@ -29,7 +29,8 @@ pub enum Call {
 }
 
 impl Call {
-    pub(crate) fn parse(
+    /// Reads a request, or gives the error to answer it with.
+    pub fn parse(
         method: &str,
         raw: &RawValue,
         tool_calls: &ToolCalls,
@@ -55,12 +56,17 @@ impl Call {
     }
 
     /// The memory that it holds beyond its own frame's.
-    pub(crate) fn joined_weight(&self) -> usize {
+    pub fn joined_weight(&self) -> usize {
         if let Self::Permission(request) = self {
             request.joined_weight
         } else {
             0
         }
+    }
+
+    /// Whether the answer can be as large as a frame. A driver serves those one at a time, to bound its memory.
+    pub fn is_bulky(&self) -> bool {
+        matches!(self, Self::Read(_) | Self::TerminalOutput(_))
     }
 
     /// The conversation that the request belongs to.

@@ -242,9 +242,6 @@ impl Connection {
     /// # Errors
     /// Every error ends the connection: do not call this again.
     pub fn receive(&mut self, frame: &[u8]) -> Result<Option<Event>> {
-        if let Some((note, weight)) = message::long_update(frame, &self.limits) {
-            return self.update(note, weight);
-        }
         let Some(checked) = Checked::new(frame, &self.limits)? else {
             return self.stray(frame);
         };

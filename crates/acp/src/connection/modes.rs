@@ -57,7 +57,8 @@ pub(crate) fn reported(update: &SessionUpdate) -> Option<&str> {
     }
 }
 
-pub(crate) fn forbidden(mode: &str) -> crate::Error {
+/// The error for an agent that is in a forbidden mode.
+pub fn forbidden(mode: &str) -> crate::Error {
     crate::Error::Mode {
         mode: mode.to_owned(),
         reason: "the agent is in it, and it is forbidden".into(),
@@ -67,10 +68,11 @@ pub(crate) fn forbidden(mode: &str) -> crate::Error {
 /// The forbidden modes that conversations of unknown ids are in. Such an id is a subagent's, unless the answer to a
 /// request for a new conversation is about to name it: an agent may start in a forbidden mode, before its mode is set.
 #[derive(Default)]
-pub(crate) struct Unclaimed(Vec<(String, String)>);
+pub struct Unclaimed(Vec<(String, String)>);
 
 impl Unclaimed {
-    pub(crate) fn note(&mut self, session: &str, mode: &str) -> crate::Result<()> {
+    /// Notes that an unknown conversation is in a forbidden mode. Fails if there are too many.
+    pub fn note(&mut self, session: &str, mode: &str) -> crate::Result<()> {
         const MAX_CONVERSATIONS: usize = 64;
         self.claim(session);
         if self.0.len() >= MAX_CONVERSATIONS || session.len() + mode.len() > 2 * MAX_ID {
@@ -81,16 +83,17 @@ impl Unclaimed {
     }
 
     /// The id turned out to be that of a new conversation.
-    pub(crate) fn claim(&mut self, session: &str) {
+    pub fn claim(&mut self, session: &str) {
         self.0.retain(|(id, _)| id != session);
     }
 
     /// A conversation failed to open, so its id will never be known.
-    pub(crate) fn forget(&mut self) {
+    pub fn forget(&mut self) {
         self.0.clear();
     }
 
-    pub(crate) fn refuse(&self) -> crate::Result<()> {
+    /// Fails if any is left. Call it when no conversation is being opened.
+    pub fn refuse(&self) -> crate::Result<()> {
         self.0
             .first()
             .map_or(Ok(()), |(_, mode)| Err(forbidden(mode)))

@@ -24,9 +24,7 @@ impl Connection {
             Err(error) => return self.answer(&id, &Err::<(), _>(error)).map(|()| None),
         };
         let (session, answered) = match &call {
-            Call::Permission(request) => {
-                (Some(request.session().clone()), request.withdrawn.clone())
-            }
+            Call::Permission(request) => (Some(request.session().clone()), request.withdrawal()),
             _ => (None, Arc::default()),
         };
         if let Some(session) = &session

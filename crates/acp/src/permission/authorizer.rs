@@ -3,7 +3,7 @@ use crate::safe_line;
 use crate::schema::ToolKind;
 use crate::text::whole_or_size;
 
-/// An outside authority over permission requests. `HttpAuthorizer` (feature `authorizer`) is one.
+/// An outside authority over permission requests. `stockade_harness::HttpAuthorizer` is one.
 ///
 /// Both methods must return within a bounded time.
 pub trait Authorizer: Send + Sync {

@@ -1,29 +1,19 @@
-//! Answers to `session/request_permission`.
+//! Answers to `session/request_permission`, and to the questions of a tool layer of your own ([`Request::new`]).
 //!
 //! The agent describes its own tool calls, and need not ask at all. Permissions therefore restrain a model inside
 //! an honest agent program; the sandbox is what restrains the program.
 
 mod authorizer;
-#[cfg(feature = "authorizer")]
-mod http;
 mod policy;
-#[cfg(feature = "prompt")]
-mod prompt;
 mod record;
 mod request;
-#[cfg(feature = "confine")]
 mod rules;
 
 pub use self::authorizer::{Authorizer, AuthorizerError, Containment, Ruling};
-#[cfg(feature = "authorizer")]
-pub use self::http::HttpAuthorizer;
 pub use self::policy::{Answer, Mode, Policy, Prompt};
-#[cfg(feature = "prompt")]
-pub use self::prompt::TextPrompt;
 pub use self::record::{Ground, Log, Record};
 pub use self::request::Request;
-#[cfg(feature = "confine")]
-pub use self::rules::{Effect, Rule};
+pub use self::rules::{Effect, PathMatcher, Rule, Workspace};
 
 /// Decides whether a tool call may go ahead. Without an implementation of its method, it denies.
 ///

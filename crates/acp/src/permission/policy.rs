@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::authorizer::Governor;
 use super::{
-    Authorizer, AuthorizerError, Containment, Decision, Ground, Log, Permissions, Record, Request,
+    Authorizer, AuthorizerError, Containment, Decision, Effect, Ground, Log, Permissions, Record,
+    Request,
 };
 use crate::lock;
 use crate::schema::ToolKind;
@@ -62,7 +63,7 @@ impl std::fmt::Display for Mode {
     }
 }
 
-/// Puts a request to a person, one at a time. `TextPrompt` (feature `prompt`) is one.
+/// Puts a request to a person, one at a time.
 pub trait Prompt: Send {
     /// Shows the request and waits for the answer. Pass the agent's text through [`safe_text`](crate::safe_text).
     fn ask(&mut self, request: &Request) -> Answer;
@@ -80,14 +81,6 @@ pub enum Answer {
     Deny,
 }
 
-/// What a rule or a mode calls for.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Step {
-    Deny,
-    Ask,
-    Allow,
-}
-
 /// The ready-made [`Permissions`]. It records each decision. The first of these that applies decides:
 ///
 /// 1. A trusted tool is allowed.
@@ -99,7 +92,6 @@ pub(super) enum Step {
 pub struct Policy {
     mode: Mode,
     trusted: Vec<(String, String)>,
-    #[cfg(feature = "confine")]
     rules: Option<super::rules::Rules>,
     governor: Option<Governor>,
     person: Mutex<Person>,
@@ -138,17 +130,16 @@ impl Policy {
 
     /// Sets the rules, whose paths are relative to `workspace`. An unknown kind or a bad pattern is an error, and so
     /// is a pattern that starts with the workspace's own path or with `~/`, and a second call.
-    #[cfg(feature = "confine")]
     pub fn rules(
         mut self,
         rules: &[super::Rule],
-        workspace: stockade_confine::Root,
+        workspace: impl super::Workspace + 'static,
     ) -> crate::Result<Self> {
         if self.rules.is_some() {
             let why = "the permission rules are already set; give them all in one call";
             return Err(crate::Error::Usage(why.into()));
         }
-        self.rules = Some(super::rules::Rules::new(rules, workspace)?);
+        self.rules = Some(super::rules::Rules::new(rules, Box::new(workspace))?);
         Ok(self)
     }
 
@@ -179,8 +170,7 @@ impl Policy {
     }
 
     /// Whether an agent that stopped asking would escape a rule, the authorizer or the mode.
-    pub(crate) fn restricts(&self) -> bool {
-        #[cfg(feature = "confine")]
+    pub fn restricts(&self) -> bool {
         if self.rules.as_ref().is_some_and(|rules| rules.restrict()) {
             return true;
         }
@@ -188,13 +178,14 @@ impl Policy {
     }
 
     /// Decides and records a request, unless it is one for a person.
-    pub(crate) fn screen(&self, request: &Request) -> Option<Decision> {
+    pub fn screen(&self, request: &Request) -> Option<Decision> {
         self.judge(request)
             .ok()
             .map(|(decision, ground)| self.record(request, decision, ground))
     }
 
-    pub(crate) fn record(&self, request: &Request, decision: Decision, ground: Ground) -> Decision {
+    /// Records the decision on a request that [`screen`](Self::screen) left to a person, and returns it.
+    pub fn record(&self, request: &Request, decision: Decision, ground: Ground) -> Decision {
         self.log.push(Record::new(request, decision, ground));
         decision
     }
@@ -211,40 +202,39 @@ impl Policy {
         {
             return Ok((Decision::Allow, Ground::TrustedTool));
         }
-        let (step, ground) = self.step(request);
-        let by_rule = |wanted| step == wanted && ground != Ground::Mode;
-        if let Some(governor) = self.governor.as_ref().filter(|_| !by_rule(Step::Deny)) {
+        let (effect, ground) = self.effect(request);
+        let by_rule = |wanted| effect == wanted && ground != Ground::Mode;
+        if let Some(governor) = self.governor.as_ref().filter(|_| !by_rule(Effect::Deny)) {
             let ruling = governor.judge(request);
             if request.is_withdrawn() {
                 return Ok((Decision::Deny, Ground::Unasked));
             }
-            if ruling.0 == Decision::Deny || !by_rule(Step::Ask) {
+            if ruling.0 == Decision::Deny || !by_rule(Effect::Ask) {
                 return Ok(ruling);
             }
         }
-        match step {
-            Step::Deny => Ok((Decision::Deny, ground)),
-            Step::Allow => Ok((Decision::Allow, ground)),
-            Step::Ask => Err(ground),
+        match effect {
+            Effect::Deny => Ok((Decision::Deny, ground)),
+            Effect::Allow => Ok((Decision::Allow, ground)),
+            Effect::Ask => Err(ground),
         }
     }
 
-    fn step(&self, request: &Request) -> (Step, Ground) {
-        #[cfg(feature = "confine")]
-        if let Some((step, index)) = self.rules.as_ref().and_then(|rules| rules.find(request)) {
-            return (step, Ground::Rule(index));
+    fn effect(&self, request: &Request) -> (Effect, Ground) {
+        if let Some((effect, index)) = self.rules.as_ref().and_then(|rules| rules.find(request)) {
+            return (effect, Ground::Rule(index));
         }
         let reads = matches!(
             request.kind(),
             Some(ToolKind::Read | ToolKind::Search | ToolKind::Think)
         );
-        let step = match self.mode {
-            Mode::Ask => Step::Ask,
-            Mode::AllowAll => Step::Allow,
-            Mode::AllowRead if reads => Step::Allow,
-            Mode::AllowRead | Mode::Deny => Step::Deny,
+        let effect = match self.mode {
+            Mode::Ask => Effect::Ask,
+            Mode::AllowAll => Effect::Allow,
+            Mode::AllowRead if reads => Effect::Allow,
+            Mode::AllowRead | Mode::Deny => Effect::Deny,
         };
-        (step, Ground::Mode)
+        (effect, Ground::Mode)
     }
 
     fn ask(&self, request: &Request, why: &Ground) -> (Decision, Ground) {

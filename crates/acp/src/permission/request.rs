@@ -1,17 +1,17 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde::Deserialize;
-use serde_json::Value;
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::Decision;
 use crate::message::{params, rpc_error};
 use crate::schema::{
     self, ErrorCode, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
     RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome, SessionId,
-    ToolCall, ToolCallContent, ToolCallUpdateFields, ToolKind,
+    ToolCall, ToolCallContent, ToolCallLocation, ToolCallUpdateFields, ToolKind,
 };
 use crate::tool_calls::ToolCalls;
 
@@ -29,10 +29,40 @@ pub struct Request {
     mcp_tool: Option<(String, String)>,
     /// The memory of what was joined in.
     pub(crate) joined_weight: usize,
-    pub(crate) withdrawn: Arc<AtomicBool>,
+    withdrawn: Arc<AtomicBool>,
 }
 
 impl Request {
+    /// A question from a tool layer of your own, with no ACP agent behind it.
+    ///
+    /// ```
+    /// use stockade_acp::permission::{Decision, Mode, Permissions, Policy, Request};
+    /// use stockade_acp::schema::ToolKind;
+    ///
+    /// let policy = Policy::new(Mode::AllowRead);
+    /// let read = Request::new(ToolKind::Read, "Read the notes").with_path("/project/notes.txt");
+    /// assert_eq!(policy.decide(&read), Decision::Allow);
+    /// let run = Request::new(ToolKind::Execute, "Clean up").with_command("rm -r build");
+    /// assert_eq!(policy.decide(&run), Decision::Deny);
+    /// ```
+    pub fn new(kind: ToolKind, title: impl Into<String>) -> Self {
+        ToolCall::new("local", title).kind(kind).into()
+    }
+
+    /// Adds a path that the call touches.
+    #[must_use]
+    pub fn with_path(mut self, path: impl Into<PathBuf>) -> Self {
+        self.call.locations.push(ToolCallLocation::new(path));
+        self
+    }
+
+    /// Sets the call's input to this command, which makes its [`kind`](Self::kind) `Execute`.
+    #[must_use]
+    pub fn with_command(mut self, command: impl Into<String>) -> Self {
+        self.call.raw_input = Some(json!({ "command": command.into() }));
+        self
+    }
+
     pub(crate) fn parse(raw: &RawValue, tool_calls: &ToolCalls) -> Result<Self, schema::Error> {
         let json: Value = params(raw)?;
         let request = RequestPermissionRequest::deserialize(&json).map_err(|error| {
@@ -81,7 +111,8 @@ impl Request {
         })
     }
 
-    pub(super) fn command(&self) -> Option<&Value> {
+    /// The `command` in the call's input: a line, or a list of words.
+    pub fn command(&self) -> Option<&Value> {
         self.call
             .raw_input
             .as_ref()?
@@ -131,6 +162,11 @@ impl Request {
         self.withdrawn.load(Ordering::Relaxed)
     }
 
+    /// The flag behind [`is_withdrawn`](Self::is_withdrawn). Set it from any thread to withdraw the request.
+    pub fn withdrawal(&self) -> Arc<AtomicBool> {
+        self.withdrawn.clone()
+    }
+
     /// The result that tells the agent `decision`.
     ///
     /// The option is chosen by its kind. `allow_always` is never chosen, because the agent would stop asking; a
@@ -152,7 +188,7 @@ impl Request {
     }
 
     /// What choosing the option with this id amounts to.
-    pub(crate) fn meaning(&self, chosen: Option<&str>) -> Decision {
+    pub fn meaning(&self, chosen: Option<&str>) -> Decision {
         let mut options = self
             .options
             .iter()
@@ -181,6 +217,24 @@ impl Request {
             .iter()
             .all(|other| other.option_id != chosen.option_id || other.kind == kind)
             .then_some(chosen)
+    }
+}
+
+/// As [`Request::new`], for a call with more to show, such as a diff.
+impl From<ToolCall> for Request {
+    fn from(call: ToolCall) -> Self {
+        Self {
+            session: SessionId::new("local"),
+            call,
+            options: vec![
+                PermissionOption::new("allow", "Allow", PermissionOptionKind::AllowOnce),
+                PermissionOption::new("deny", "Deny", PermissionOptionKind::RejectOnce),
+            ],
+            readable: true,
+            mcp_tool: None,
+            joined_weight: 0,
+            withdrawn: Arc::default(),
+        }
     }
 }
 

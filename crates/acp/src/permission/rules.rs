@@ -1,10 +1,8 @@
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use stockade_confine::{Patterns, Root};
 
 use super::Request;
-use super::policy::Step;
 use crate::schema::ToolKind;
 use crate::{Error, Result};
 
@@ -21,6 +19,19 @@ const KINDS: [(&str, ToolKind); 10] = [
     ("other", ToolKind::Other),
 ];
 
+/// Says whether a path, relative to the workspace, matches a rule's patterns.
+pub type PathMatcher = Box<dyn Fn(&Path) -> bool + Send + Sync>;
+
+/// The folder that the paths of a [`Rule`] start from. `stockade_harness::WorkspaceFiles` is one.
+pub trait Workspace: Send + Sync {
+    /// Its absolute path, as the agent sees it.
+    fn path(&self) -> &Path;
+    /// Where `path` leads once links are followed, relative to the workspace. `None` if that is outside, or unknown.
+    fn resolve(&self, path: &Path) -> Option<PathBuf>;
+    /// Compiles a rule's patterns, or says what is wrong with one.
+    fn matcher(&self, patterns: &[String]) -> Result<PathMatcher, String>;
+}
+
 /// What a [`Rule`] does. Where several match, deny beats ask, and ask beats allow, in whatever order they stand.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,7 +47,7 @@ pub enum Effect {
 
 /// A rule by kind and path, such as `{ effect = "allow", kinds = ["edit"], paths = ["/src"] }`.
 ///
-/// Without kinds or without paths, it matches any. Paths are `stockade_confine::Patterns` relative to the workspace,
+/// Without kinds or without paths, it matches any. Paths are patterns relative to the [`Workspace`],
 /// matched after links are followed. Doubt goes against the agent:
 ///
 /// - A rule that allows by path needs a call on files (`read`, `edit`, `delete`, `move` or `search`) that names
@@ -89,20 +100,20 @@ impl Rule {
 }
 
 pub(super) struct Rules {
-    workspace: Root,
+    workspace: Box<dyn Workspace>,
     rules: Vec<Compiled>,
 }
 
 struct Compiled {
     effect: Effect,
     kinds: Option<Vec<ToolKind>>,
-    paths: Option<Patterns>,
+    paths: Option<PathMatcher>,
 }
 
 impl Rules {
-    pub(super) fn new(rules: &[Rule], workspace: Root) -> Result<Self> {
+    pub(super) fn new(rules: &[Rule], workspace: Box<dyn Workspace>) -> Result<Self> {
         let compiled = rules.iter().enumerate().map(|(index, rule)| {
-            Compiled::new(rule, workspace.path())
+            Compiled::new(rule, &*workspace)
                 .map_err(|why| Error::Usage(format!("permission rule {}: {why}", index + 1)))
         });
         let rules = compiled.collect::<Result<_>>()?;
@@ -115,24 +126,18 @@ impl Rules {
     }
 
     /// The strictest rule that matches, and its index.
-    pub(super) fn find(&self, request: &Request) -> Option<(Step, usize)> {
+    pub(super) fn find(&self, request: &Request) -> Option<(Effect, usize)> {
         let matching = self
             .rules
             .iter()
             .enumerate()
-            .filter(|(_, rule)| rule.matches(request, &self.workspace));
-        let (effect, index) = matching.map(|(index, rule)| (rule.effect, index)).min()?;
-        let step = match effect {
-            Effect::Deny => Step::Deny,
-            Effect::Ask => Step::Ask,
-            Effect::Allow => Step::Allow,
-        };
-        Some((step, index))
+            .filter(|(_, rule)| rule.matches(request, &*self.workspace));
+        matching.map(|(index, rule)| (rule.effect, index)).min()
     }
 }
 
 impl Compiled {
-    fn new(rule: &Rule, workspace: &Path) -> Result<Self, String> {
+    fn new(rule: &Rule, workspace: &dyn Workspace) -> Result<Self, String> {
         if [&rule.kinds, &rule.paths]
             .iter()
             .any(|list| list.as_ref().is_some_and(Vec::is_empty))
@@ -160,21 +165,21 @@ impl Compiled {
             return Err("paths go with the kinds read, edit, delete, move and search only".into());
         }
         for pattern in rule.paths.iter().flatten() {
-            refuse_host_path(pattern, workspace)?;
+            refuse_host_path(pattern, workspace.path())?;
         }
         let paths = rule
             .paths
             .as_ref()
-            .map(|paths| Patterns::builder().hide(paths).build())
+            .map(|paths| workspace.matcher(paths))
             .transpose();
         Ok(Self {
             effect: rule.effect,
             kinds,
-            paths: paths.map_err(|error| error.to_string())?,
+            paths: paths?,
         })
     }
 
-    fn matches(&self, request: &Request, workspace: &Root) -> bool {
+    fn matches(&self, request: &Request, workspace: &dyn Workspace) -> bool {
         let allows = self.effect == Effect::Allow;
         let Some(kind) = request.kind() else {
             return !allows;
@@ -186,17 +191,12 @@ impl Compiled {
         {
             return false;
         }
-        let Some(patterns) = &self.paths else {
+        let Some(matches) = &self.paths else {
             return true;
         };
         let paths = request.paths();
-        let target = |path: &Path| {
-            workspace
-                .resolve(path)
-                .map(|resolved| patterns.is_hidden(&resolved))
-        };
-        let named =
-            |path: &Path| patterns.is_hidden(path.strip_prefix(workspace.path()).unwrap_or(path));
+        let target = |path: &Path| workspace.resolve(path).map(|resolved| matches(&resolved));
+        let named = |path: &Path| matches(path.strip_prefix(workspace.path()).unwrap_or(path));
         if allows {
             is_on_files(kind)
                 && !paths.is_empty()

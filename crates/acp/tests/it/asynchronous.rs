@@ -3,8 +3,8 @@ use std::time::Duration;
 
 use stockade_acp::permission::{Mode, Policy};
 use stockade_acp::schema::StopReason;
-use stockade_acp::testing::{Script, Step};
-use stockade_acp::{AsyncClient, ClientBuilder, Error, SessionConfig, StderrTail};
+use stockade_acp::{AsyncClient, ClientBuilder, Error, SessionConfig};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::support::*;
 
@@ -96,15 +96,4 @@ async fn frame_bounds_hold_on_tokio() {
         client.prompt(&session, "go").await,
         Err(Error::Limit { .. })
     ));
-}
-
-#[tokio::test]
-async fn stderr_is_drained_in_a_task() {
-    let tail = StderrTail::drain_async(&b"oops"[..]);
-    assert_eq!(
-        tokio::task::spawn_blocking(move || tail.finish(PATIENCE))
-            .await
-            .unwrap(),
-        "oops"
-    );
 }

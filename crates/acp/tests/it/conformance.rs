@@ -7,12 +7,10 @@ use std::sync::{Arc, Mutex};
 use serde_json::{Value, json};
 use stockade_acp::permission::{Mode, Policy};
 use stockade_acp::schema::*;
-use stockade_acp::testing::Step;
 use stockade_acp::{Error, SessionConfig};
-use stockade_confine::Root;
+use stockade_scripted_agent::Step;
 
 use crate::support::*;
-use crate::terminals::{Pretend, on_first};
 
 /// Copies what passes through a pipe.
 struct Tap<T>(T, Arc<Mutex<Vec<u8>>>);
@@ -133,7 +131,7 @@ fn everything_that_the_client_sends_fits_the_schema() {
     let (heard, said, (spoke, has_spoken)) =
         (Arc::default(), Arc::default(), std::sync::mpsc::channel());
     let client = builder()
-        .files(Root::open_ambient(folder.path()).unwrap())
+        .files(PretendFiles)
         .terminals(Pretend::default())
         .permissions(Policy::new(Mode::AllowAll))
         .on_update(move |note| {

@@ -2,8 +2,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use stockade_acp::connection::Event;
-use stockade_acp::testing::{Script, Step};
 use stockade_acp::{Error, Framer, Limits, SessionConfig};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::support::*;
 

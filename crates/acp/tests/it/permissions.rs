@@ -1,21 +1,9 @@
 use serde_json::{Value, json};
+use stockade_acp::Permissions;
 use stockade_acp::permission::{Decision, Ground, Mode, Policy, Request};
-use stockade_acp::testing::Step;
-use stockade_acp::{ClientBuilder, Permissions};
+use stockade_scripted_agent::Step;
 
 use crate::support::*;
-
-pub(crate) fn allowed(builder: ClientBuilder, steps: impl IntoIterator<Item = Step>) -> Vec<bool> {
-    let chose_allow = |result: &Result<Value, Value>| {
-        result
-            .as_ref()
-            .is_ok_and(|answer| answer["outcome"]["optionId"] == "allow")
-    };
-    turn(builder, "/ws".as_ref(), steps)
-        .iter()
-        .map(chose_allow)
-        .collect()
-}
 
 #[test]
 fn permission_default_denies() {
@@ -146,4 +134,38 @@ fn permission_default_no_tool_borrows_the_approval_of_the_verdict_tool() {
             true,
         ));
     assert_eq!(allowed(builder().permissions(policy()), steps), [false; 9]);
+}
+
+#[test]
+fn permission_default_allow_read_denies_what_it_cannot_read() {
+    let options = json!([{ "optionId": "allow", "name": "", "kind": "allow_once" }]);
+    let ask = |call: Value| {
+        request(
+            "session/request_permission",
+            json!({ "toolCall": call, "options": options }),
+        )
+    };
+    let steps = [
+        Step::permission("read", "a"),
+        Step::permission("search", "a"),
+        Step::Update(
+            json!({ "sessionUpdate": "tool_call", "toolCallId": "t", "title": "t", "kind": "read" }),
+        ),
+        ask(json!({ "toolCallId": "t" })),
+        ask(json!({ "toolCallId": "t", "kind": 7 })),
+        ask(json!({ "toolCallId": "t", "kind": "READ" })),
+        ask(json!({ "toolCallId": "t", "locations": [{ "path": 7 }] })),
+        ask(json!({ "toolCallId": "t", "rawInput": { "command": "cat a; rm b" } })),
+        ask(json!({ "toolCallId": "unknown" })),
+        Step::permission("edit", "Read a"),
+        Step::permission("fetch", "a"),
+    ];
+    let decisions = allowed(
+        builder().permissions(Policy::new("allow-read".parse().unwrap())),
+        steps,
+    );
+    assert_eq!(
+        (&decisions[..3], &decisions[3..]),
+        (&[true; 3][..], &[false; 7][..])
+    );
 }

@@ -1,13 +1,21 @@
+//! What the tests of ACP share. The crates that build on this one reach the file through a link.
+
+#![allow(dead_code, reason = "each test program uses its own part")]
+
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 use stockade_acp::connection::{Connection, Event};
-use stockade_acp::testing::{Script, Step};
-use stockade_acp::{Client, ClientBuilder, Limits, SessionConfig};
+use stockade_acp::schema::{CreateTerminalRequest, TerminalExitStatus, TerminalOutputResponse};
+use stockade_acp::{
+    Client, ClientBuilder, Files, Limits, ServiceError, SessionConfig, Terminal, Terminals,
+};
+use stockade_scripted_agent::{Script, Step};
 
 /// Long enough for any machine. Only a failing test waits it out.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
@@ -154,4 +162,79 @@ pub(crate) fn http_server(
         }
     });
     (url, requests)
+}
+
+pub(crate) fn allowed(builder: ClientBuilder, steps: impl IntoIterator<Item = Step>) -> Vec<bool> {
+    let chose_allow = |result: &Result<Value, Value>| {
+        result
+            .as_ref()
+            .is_ok_and(|answer| answer["outcome"]["optionId"] == "allow")
+    };
+    turn(builder, "/ws".as_ref(), steps)
+        .iter()
+        .map(chose_allow)
+        .collect()
+}
+
+pub(crate) const HOSTILE: &str = "a\x1b]0;t\x07\u{9b}2J\rb\x08\u{202e}c\u{2066}\x7f";
+
+pub(crate) fn assert_inert(text: &str) {
+    assert!(text.contains("\\u{1b}]0;t"), "{text:?}");
+    assert!(
+        text.chars().all(|c| c == '\n' || (' '..='~').contains(&c)),
+        "{text:?}"
+    );
+}
+
+/// Terminals that run nothing, and count how often they are killed.
+#[derive(Clone, Default)]
+pub(crate) struct Pretend(pub(crate) Arc<AtomicUsize>);
+
+impl Terminals for Pretend {
+    fn create(&self, _: &CreateTerminalRequest) -> Result<Box<dyn Terminal>, ServiceError> {
+        Ok(Box::new(self.clone()))
+    }
+}
+
+impl Terminal for Pretend {
+    fn output(&self) -> TerminalOutputResponse {
+        TerminalOutputResponse::new("built\x1b[2J", false).exit_status(self.wait())
+    }
+
+    fn wait(&self) -> TerminalExitStatus {
+        TerminalExitStatus::new().exit_code(0)
+    }
+
+    fn kill(&self) {
+        self.0.fetch_add(1, Ordering::SeqCst);
+    }
+}
+
+pub(crate) fn on_first(method: &str) -> Step {
+    request(method, json!({ "terminalId": "stockade-terminal-1" }))
+}
+
+/// Folders of these names in a scratch folder, by their canonical paths.
+pub(crate) fn folders<const N: usize>(names: [&str; N]) -> (tempfile::TempDir, [PathBuf; N]) {
+    let scratch = tempfile::tempdir().unwrap();
+    let paths = names.map(|name| scratch.path().canonicalize().unwrap().join(name));
+    paths.iter().try_for_each(std::fs::create_dir).unwrap();
+    (scratch, paths)
+}
+
+pub(crate) fn create_terminal() -> Step {
+    request("terminal/create", json!({ "command": "make" }))
+}
+
+/// Files that all hold one line, and that take every write.
+pub(crate) struct PretendFiles;
+
+impl Files for PretendFiles {
+    fn read(&self, _: &Path) -> Result<String, ServiceError> {
+        Ok("text\n".into())
+    }
+
+    fn write(&self, _: &Path, _: &str) -> Result<(), ServiceError> {
+        Ok(())
+    }
 }

@@ -1,21 +1,9 @@
-use std::io::Write;
-
 use serde_json::json;
 use stockade_acp::permission::Policy;
-use stockade_acp::testing::{Script, Step};
-use stockade_acp::{SessionConfig, StderrTail, safe_line, safe_text};
+use stockade_acp::{SessionConfig, safe_line, safe_text};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::support::*;
-
-pub(crate) const HOSTILE: &str = "a\x1b]0;t\x07\u{9b}2J\rb\x08\u{202e}c\u{2066}\x7f";
-
-pub(crate) fn assert_inert(text: &str) {
-    assert!(text.contains("\\u{1b}]0;t"), "{text:?}");
-    assert!(
-        text.chars().all(|c| c == '\n' || (' '..='~').contains(&c)),
-        "{text:?}"
-    );
-}
 
 #[test]
 fn text_stays_text_and_ordinary_text_is_untouched() {
@@ -26,7 +14,7 @@ fn text_stays_text_and_ordinary_text_is_untouched() {
 }
 
 #[test]
-fn text_stays_text_in_errors_records_and_stderr() {
+fn text_stays_text_in_errors_and_records() {
     let policy = Policy::default();
     let log = policy.log();
     let steps = [
@@ -43,8 +31,4 @@ fn text_stays_text_in_errors_records_and_stderr() {
     assert_inert(&error.to_string());
     assert_inert(&log.records()[0].title);
     assert_inert(&log.records()[0].paths[0]);
-
-    let mut tail = StderrTail::default();
-    tail.write_all(HOSTILE.as_bytes()).unwrap();
-    assert_inert(&tail.text());
 }

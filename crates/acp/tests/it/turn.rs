@@ -1,12 +1,11 @@
-use std::io::Write;
 use std::sync::{Mutex, mpsc};
 use std::time::Duration;
 
 use serde_json::json;
 use stockade_acp::permission::{Decision, Policy, Request};
 use stockade_acp::schema::StopReason;
-use stockade_acp::testing::{Script, Step};
-use stockade_acp::{Canceller, Error, Permissions, SessionConfig, StderrTail};
+use stockade_acp::{Canceller, Error, Permissions, SessionConfig};
+use stockade_scripted_agent::{Script, Step};
 
 use crate::support::*;
 
@@ -252,16 +251,4 @@ fn a_server_that_the_agent_cannot_reach_is_an_error() {
         client.open_session(&SessionConfig::new("relative")),
         Err(Error::Usage(_))
     ));
-}
-
-#[test]
-fn stderr_is_drained_and_only_its_tail_is_kept() {
-    let (reader, mut writer) = std::io::pipe().unwrap();
-    let tail = StderrTail::drain(reader).unwrap();
-    writer.write_all(&vec![b'x'; 4 << 20]).unwrap();
-    writer.write_all(b"last words").unwrap();
-    drop(writer);
-    let text = tail.finish(PATIENCE);
-    assert_eq!(text.len(), 64 << 10);
-    assert!(text.ends_with("xlast words"));
 }

@@ -1,5 +1,6 @@
 //! The harness on the real kernel.
 
+mod acp;
 mod backends;
 mod no_shell;
 mod skip;

@@ -1,0 +1,1 @@
+../../../acp/tests/it/support.rs

@@ -1,1 +1,0 @@
-../../../../tests/support/skip.rs

@@ -1,0 +1,1 @@
+../../../../acp-proxy/tests/it/editor.rs
