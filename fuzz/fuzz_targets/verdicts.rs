@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use stockade_fuzz::{halves, steps};
 use stockade_verdict::receipt::{Level, PublicKey, Receipt, Run, Signer, Trust};
 use stockade_verdict::{
-    Attempt, CheckStatus, Digest, Fault, FaultKind, Node, Outcome, Sealed, Task, Unsealed, Verdict,
-    close,
+    Case, CheckStatus, Code, Digest, Fault, FaultKind, Node, Outcome, Reason, Sealed, Task,
+    Unsealed, Verdict,
 };
 
 libfuzzer_sys::fuzz_target!(|script: &str| {
@@ -38,21 +38,23 @@ libfuzzer_sys::fuzz_target!(|script: &str| {
         claims.extend(claim);
     }
     let tree = Digest::of("tree");
-    let mut attempt = Attempt::new(node.end()).on_tree(tree);
+    let mut case = Case::single(&task, tree, node.end());
     assert!(inbox.submit(Verdict::done("late")).is_err());
     let crash = || Fault::new(FaultKind::Crash, "");
     for (verb, name) in steps(script) {
-        attempt = match verb {
-            "pass" => attempt.check(name, CheckStatus::Passed),
-            "fail" => attempt.check(name, CheckStatus::Failed { code: 1 }),
-            "crash" => attempt.check(name, CheckStatus::Faulted(crash())),
-            "fault" => attempt.fault(crash()),
-            "frozen" => attempt.frozen_change(name),
-            _ => attempt,
-        };
+        match verb {
+            "pass" => case = case.check(name, CheckStatus::Passed),
+            "fail" => case = case.check(name, CheckStatus::Failed { code: 1 }),
+            "crash" => case = case.check(name, CheckStatus::Faulted(crash())),
+            "fault" => case.turns[0].faults.push(crash()),
+            "frozen" => case
+                .objections
+                .push(Reason::new(Code::FrozenChanged, name).about(name)),
+            _ => {}
+        }
     }
 
-    // The table in the documentation of `close`.
+    // The table in the documentation of `Case::close`.
     let claim = claims.first();
     let checked = has("need") && values("need").all(|name| values("pass").any(|it| it == name));
     let complete = |it: &Claim| it.items.len() == targets.len() && it.attention.is_none();
@@ -67,7 +69,7 @@ libfuzzer_sys::fuzz_target!(|script: &str| {
     } else {
         Outcome::Inconclusive
     };
-    let closed = close(&task, &attempt);
+    let closed = case.close();
     let outcome = closed
         .as_ref()
         .map_or_else(Unsealed::outcome, |_| Outcome::Passed);

@@ -132,7 +132,7 @@ impl<'a> Checker<'a> {
         let log = tail.text();
         let status = match (interrupt::fault(), ran) {
             (Some(fault), _) => CheckStatus::Faulted(fault),
-            (None, Ok(ran)) => match CheckStatus::of(&ran.decisive().1) {
+            (None, Ok(ran)) => match stockade_harness::facts::check_status(&ran.decisive().1) {
                 failed @ CheckStatus::Failed { .. } => {
                     if let Some(limit) = ran.decisive().1.limit {
                         print::note(format_args!(

@@ -28,7 +28,7 @@ pub(super) fn first_fault(
     };
     interrupt::fault()
         .or_else(provider)
-        .or_else(|| Fault::of_limit(exit))
+        .or_else(|| stockade_harness::facts::limit_fault(exit))
         .or_else(|| fault(ended, exit))
 }
 
@@ -43,7 +43,7 @@ pub(super) fn end(child: &mut Child, hung_up: bool) -> Result<Exit> {
 }
 
 fn fault(ended: Result<StopReason, Error>, exit: &Exit) -> Option<Fault> {
-    Fault::of_turn(&ended).map(|fault| match fault.kind {
+    stockade_harness::facts::turn_fault(&ended).map(|fault| match fault.kind {
         FaultKind::Crash => Fault::new(fault.kind, format!("{}, and {exit}", fault.detail)),
         _ => fault,
     })

@@ -40,7 +40,7 @@ pub(super) fn clip(account: &mut Account) {
 
 /// Records a candidate for its receipt. If the lists do not fit, each is cut, and the reason says so.
 pub(super) fn describe(run: &mut Run, candidate: &Candidate) -> Option<Reason> {
-    run.describe(candidate);
+    stockade_harness::facts::record_candidate(run, candidate);
     let lists = [
         &mut run.withheld,
         &mut run.test_edits,

@@ -150,7 +150,12 @@ pub(super) fn weigh(collected: &Result<Candidate, Reason>) -> (Digest, Vec<Reaso
 
 /// What stands against a candidate whatever its checks say, for the closure rule.
 fn objections(candidate: &Candidate) -> Vec<Reason> {
-    let mut reasons = Vec::from_iter(candidate.objections.iter().map(Reason::from));
+    let mut reasons = Vec::from_iter(
+        candidate
+            .objections
+            .iter()
+            .map(stockade_harness::facts::objection_reason),
+    );
     for reason in reasons
         .iter_mut()
         .filter(|reason| reason.code == Code::RunnerEdited)

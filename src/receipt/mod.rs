@@ -8,10 +8,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use stockade_envguard::Redactor;
+use stockade_harness::{SigningCommand, exposed_by, refuse_visible_key};
 use stockade_sandbox::{Backend, Policy};
-use stockade_verdict::receipt::{
-    Exposed, PublicKey, Receipt, Run, Signer, SigningCommand, SigningKey, probe,
-};
+use stockade_verdict::receipt::{Exposed, PublicKey, Receipt, Run, Signer, SigningKey, probe};
 use stockade_verdict::{Sealed, Unsealed};
 
 use crate::policy::Settings;
@@ -54,7 +53,7 @@ impl Signing {
             .host
             .state_dir()
             .context("there is no state folder; set HOME or STOCKADE_HOME")?;
-        let (exposed, host) = (Exposed::by(policy), &settings.host);
+        let (exposed, host) = (exposed_by(policy), &settings.host);
         let unconfined = policy.backend == Backend::DangerouslyUnconfined;
         // A flag wins over a policy file.
         let named = settings
@@ -76,7 +75,7 @@ impl Signing {
                 let key = SigningKey::read(path, &exposed).context("cannot use --signing-key")?;
                 // A key that came through a pipe is at no path.
                 if path.is_file() {
-                    Exposed::refuse_visible(path, policy, host)?;
+                    refuse_visible_key(path, policy, host)?;
                 }
                 (Box::new(key), SigningKey::public_path(path))
             }
@@ -91,7 +90,7 @@ impl Signing {
                 let path = state.join(LOCAL_KEY);
                 let key = SigningKey::read_or_generate(&path, &Exposed::new(&policy.workspace))
                     .context("cannot use the local signing key; set STOCKADE_HOME to a folder outside the workspace")?;
-                Exposed::refuse_visible(&path, policy, host)?;
+                refuse_visible_key(&path, policy, host)?;
                 (Box::new(key), SigningKey::public_path(path))
             }
         };

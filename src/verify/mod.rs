@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
+use stockade_harness::Checkout;
 use stockade_sandbox::{Backend, Layer};
 use stockade_verdict::Outcome;
 use stockade_verdict::receipt::{
-    Action, Checkout, Error, ErrorKind, Exposed, LabelReport, Labels, Level, PublicKey,
-    Requirements, Trust, Verified,
+    Action, Error, ErrorKind, Exposed, LabelReport, Labels, Level, PublicKey, Requirements, Trust,
+    Verified,
 };
 
 use crate::agent::evidence::RECEIPT;

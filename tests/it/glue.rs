@@ -3,12 +3,13 @@
 use std::fs;
 
 use stockade_changes::{NoSecrets, StageOptions, Store};
+use stockade_harness::{facts, refuse_visible_key};
 use stockade_sandbox::{Host, Policy, Sandbox};
-use stockade_verdict::receipt::{ErrorKind, Exposed};
-use stockade_verdict::{Attempt, CheckStatus, Code, NodeRecord, Task, Verdict, close};
+use stockade_verdict::receipt::ErrorKind;
+use stockade_verdict::{Case, CheckStatus, Code, NodeRecord, Task, Verdict};
 
 #[test]
-fn a_candidate_brings_its_objections_to_the_attempt() {
+fn a_candidate_brings_its_objections_to_the_case() {
     let (project, state) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
     let store = Store::open(state.path()).unwrap();
     let closed = |edited: &str| {
@@ -18,12 +19,11 @@ fn a_candidate_brings_its_objections_to_the_attempt() {
         let candidate = stage.seal(&NoSecrets).unwrap();
         let mut node = NodeRecord::default();
         node.verdict = Some(Verdict::done(""));
-        let attempt = Attempt::new(node).check("test", CheckStatus::Passed);
-        let closed = close(
-            &Task::new().check("test"),
-            &attempt.on_candidate(&candidate),
-        );
-        closed.map(|sealed| assert_eq!(sealed.case().tree, Some(candidate.digest.into())))
+        let mut case = Case::single(&Task::new().check("test"), candidate.digest, node);
+        case.objections
+            .extend(candidate.objections.iter().map(facts::objection_reason));
+        let closed = case.check("test", CheckStatus::Passed).close();
+        closed.map(|sealed| assert_eq!(sealed.case().tree, Some(candidate.digest)))
     };
     closed("notes").unwrap();
     assert_eq!(
@@ -41,7 +41,7 @@ fn a_key_in_the_staged_copy_is_exposed() {
     let judged = |folder: &tempfile::TempDir| {
         let key = folder.path().join("key");
         fs::write(&key, "decoy").unwrap();
-        Exposed::refuse_visible(&key, &policy, &host)
+        refuse_visible_key(&key, &policy, &host)
     };
     judged(&elsewhere).unwrap();
     let error = judged(&copy).unwrap_err();

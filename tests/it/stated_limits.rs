@@ -287,7 +287,7 @@ fn read_tree(project: &Project, change: fn(&mut TreeLimits)) -> stockade_changes
         &project.workspace,
         StageOptions::new().limits(changed(change)),
     );
-    let snapshot = Snapshot::options().everything().limits(changed(change));
+    let snapshot = Snapshot::options().limits(changed(change));
     let digest = snapshot
         .take(&project.workspace)
         .and_then(|snapshot| snapshot.digest());

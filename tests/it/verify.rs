@@ -7,9 +7,7 @@ use std::process::Command;
 use serde_json::json;
 use stockade_changes::Snapshot;
 use stockade_verdict::receipt::{Confinement, Exposed, Receipt, Run, SigningKey};
-use stockade_verdict::{
-    Attempt, CheckStatus, Comparison, Digest, Expect, NodeRecord, Task, Verdict, close,
-};
+use stockade_verdict::{Case, CheckStatus, Comparison, Digest, Expect, NodeRecord, Task, Verdict};
 
 use crate::support::{Finish, Project};
 
@@ -45,22 +43,15 @@ impl Desk {
             key,
             label,
             Task::new().check("make test"),
-            |attempt| match code {
-                Some(0) => attempt.check("make test", CheckStatus::Passed),
-                Some(code) => attempt.check("make test", CheckStatus::Failed { code }),
-                None => attempt,
+            |case| match code {
+                Some(0) => case.check("make test", CheckStatus::Passed),
+                Some(code) => case.check("make test", CheckStatus::Failed { code }),
+                None => case,
             },
         );
     }
 
-    fn sign(
-        &self,
-        name: &str,
-        key: &str,
-        label: &str,
-        task: Task,
-        check: impl Fn(Attempt) -> Attempt,
-    ) {
+    fn sign(&self, name: &str, key: &str, label: &str, task: Task, check: impl Fn(Case) -> Case) {
         let snapshot = Snapshot::take(&self.0.workspace).unwrap();
         let mut run = Run::new("run");
         run.label = Some(label.into());
@@ -71,10 +62,7 @@ impl Desk {
         record.verdict = Some(Verdict::done(""));
         let receipt = Receipt::new(
             run,
-            &close(
-                &task,
-                &check(Attempt::new(record).on_tree(snapshot.digest().unwrap())),
-            ),
+            &check(Case::single(&task, snapshot.digest().unwrap(), record)).close(),
         );
         let key =
             SigningKey::read(self.0.outside.join(key), &Exposed::new([&self.0.workspace])).unwrap();
@@ -261,13 +249,15 @@ fn differential_an_action_waits_for_the_review() {
         "ci",
         "bug",
         Task::new().differential("t", Expect::Regression),
-        |attempt| {
+        |mut case| {
             let place = Digest::of("");
             let twice = |runs: Comparison, _| {
                 runs.before(CheckStatus::Passed, place)
                     .after(CheckStatus::Failed { code: 1 }, place)
             };
-            attempt.comparison((0..3).fold(Comparison::new("t"), twice))
+            case.comparisons
+                .push((0..3).fold(Comparison::new("t"), twice));
+            case
         },
     );
     let line = "r --trust trust.toml --action block";

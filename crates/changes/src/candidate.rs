@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::tree::Entry;
-use crate::{Digest, Kind, TreePath};
+use crate::{Digest, Kind, Outcome, TreePath};
 
 /// The starting tree plus exactly what `apply` would write.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -142,18 +142,6 @@ impl fmt::Display for Withheld {
             None => write!(f, "(path not shown): {why}"),
         }
     }
-}
-
-/// How a run ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Outcome {
-    /// The checks passed.
-    Passed,
-    /// Something is wrong with the work.
-    Failed,
-    /// Nothing was proved either way.
-    Inconclusive,
 }
 
 /// A reason why a candidate cannot pass.

@@ -35,10 +35,10 @@
 mod candidate;
 mod classify;
 mod diff;
-mod digest;
 mod error;
 mod git;
 mod guard;
+mod hashing;
 mod hollow;
 mod options;
 mod pack;
@@ -56,20 +56,18 @@ mod trash;
 mod tree;
 mod walk;
 
-pub use candidate::{
-    Candidate, Change, ChangeKind, Objection, Outcome, Version, Withheld, WithheldReason,
-};
+pub use candidate::{Candidate, Change, ChangeKind, Objection, Version, Withheld, WithheldReason};
 pub use diff::{CloserLook, Concern, Diff, FileDiff};
-pub use digest::Digest;
 pub use error::{Error, Result};
 pub use options::{Limits, StageOptions};
 pub use path::TreePath;
 pub use progress::{Phase, Progress};
 pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
-pub use snapshot::{Drift, Snapshot, SnapshotOptions};
+pub use snapshot::{Snapshot, SnapshotOptions};
 pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwaway};
 pub use stockade_confine::{Recovery, Rescued};
+pub use stockade_verdict::{Digest, Outcome};
 pub use store::{StageInfo, Status, Store};
 pub use sweep::{Finding, FindingKind, Guard, Sweep, SweepOptions, SweepReport};
 pub use tree::Kind;

@@ -14,8 +14,8 @@ use std::time::SystemTime;
 use rayon::prelude::*;
 use stockade_confine::Root;
 
-use crate::digest::Hashing;
 use crate::error::{At, Error, Result};
+use crate::hashing::Hashing;
 use crate::progress::Reporter;
 use crate::tree::{Entry, Kind, Tree, to_time};
 use crate::walk::{BATCH, Unreadable, require_complete};

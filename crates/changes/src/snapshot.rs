@@ -1,11 +1,10 @@
 //! Snapshots of a tree, and the drift between two.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{At, Error, Result};
-use crate::git::state::GitState;
+use crate::error::{Error, Result};
 use crate::progress::Reporter;
 use crate::tree::{self, Tree};
 use crate::walk::{self, Ignore, Walker, require_complete};
@@ -18,69 +17,39 @@ use crate::{Digest, IgnoreRules, Limits, Progress, TreePath, Unreadable, stored}
 ///
 /// # let folder = tempfile::tempdir()?;
 /// # let workspace = folder.path();
-/// let before = Snapshot::options().everything().take(workspace)?;
+/// let before = Snapshot::take(workspace)?;
 /// std::fs::write(workspace.join("new"), "text")?;
-/// let after = Snapshot::options().everything().cache(&before).take(workspace)?;
-/// assert_eq!(before.drift(&after)?.files[0].to_string(), "new");
+/// let after = Snapshot::options().rules(before.rules()).cache(&before).take(workspace)?;
+/// assert_eq!(before.drift(&after)?[0].to_string(), "new");
 /// assert_ne!(before.digest()?, after.digest()?);
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone, Debug)]
 pub struct Snapshot {
     files: Tree,
-    git: Tree,
     about: About,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct About {
-    everything: bool,
     rules: IgnoreRules,
     unreadable: Vec<Unreadable>,
-    #[serde(default)]
     ignored: Vec<TreePath>,
-    #[serde(default)]
     git_entries: Vec<TreePath>,
-}
-
-/// The paths whose content, mode, kind or link target differs between two snapshots.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Drift {
-    /// In the tree, relative to its top.
-    pub files: Vec<TreePath>,
-    /// Among git's own files, by absolute path. An index counts only when its entries differ.
-    pub git: Vec<TreePath>,
-}
-
-impl Drift {
-    /// Whether nothing differs.
-    pub fn is_empty(&self) -> bool {
-        self.files.is_empty() && self.git.is_empty()
-    }
 }
 
 /// How to take a [`Snapshot`]. By default it covers what git does not ignore.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SnapshotOptions<'a> {
-    everything: bool,
     user_excludes: bool,
     rules: Option<&'a IgnoreRules>,
     cache: Option<&'a Snapshot>,
-    readable: Vec<PathBuf>,
     limits: Limits,
     reporter: Reporter,
 }
 
 impl<'a> SnapshotOptions<'a> {
-    /// Covers ignored paths too, and git's own files: refs, index entries, objects, the common folder
-    /// and alternate stores.
-    pub fn everything(mut self) -> Self {
-        self.everything = true;
-        self
-    }
-
     /// Also follows the user's own excludes file, which is found through the environment.
     pub fn user_excludes(mut self, yes: bool) -> Self {
         self.user_excludes = yes;
@@ -96,13 +65,6 @@ impl<'a> SnapshotOptions<'a> {
     /// Skips reading each file whose inode, size, mode and change time are as in `earlier`.
     pub fn cache(mut self, earlier: &'a Snapshot) -> Self {
         self.cache = Some(earlier);
-        self
-    }
-
-    /// Allows alternate object stores beneath `folder`. Any other one outside the tree makes the
-    /// snapshot incomplete.
-    pub fn allow_alternates_in(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.readable.push(folder.into());
         self
     }
 
@@ -124,44 +86,20 @@ impl<'a> SnapshotOptions<'a> {
         let root = walk::open_root(folder, limits)?;
         let environment = crate::git::environment(self.user_excludes);
         let ignore = match self.rules {
-            _ if self.everything => Ignore::Git,
             Some(rules) => Ignore::Fixed(rules),
             None => Ignore::Discover(&environment),
         };
         let walked = Walker::new(&root, ignore, limits, reporter)
             .read(self.cache.map_or(&empty, |old| &old.files))?;
-        let readable: Vec<_> = self
-            .readable
-            .iter()
-            .map(|path| path.canonicalize().at(path))
-            .collect::<Result<_>>()?;
-        let mut git = GitState {
-            workspace: &root,
-            readable: &readable,
-            cache: self.cache.map_or(&empty, |old| &old.git),
-            limits,
-            reporter,
-            files: Tree::new(),
-            unreadable: walked.unreadable,
-            seen: Default::default(),
-        };
-        if self.everything {
-            walked
-                .git_entries
-                .iter()
-                .for_each(|(path, entry)| git.add(path, *entry));
-        }
         let rules = self.rules.cloned().unwrap_or(walked.rules);
         let about = About {
-            everything: self.everything,
             rules,
-            unreadable: git.unreadable,
+            unreadable: walked.unreadable,
             ignored: walked.ignored.into_keys().collect(),
             git_entries: walked.git_entries.into_keys().collect(),
         };
         Ok(Snapshot {
             files: walked.tree,
-            git: git.files,
             about,
         })
     }
@@ -205,25 +143,23 @@ impl Snapshot {
         Ok(tree::digest(&self.files))
     }
 
-    /// What differs in `later`.
-    pub fn drift(&self, later: &Self) -> Result<Drift> {
+    /// The paths whose content, mode, kind or link target differs in `later`, in order.
+    pub fn drift(&self, later: &Self) -> Result<Vec<TreePath>> {
         require_complete([self.unreadable(), later.unreadable()].concat())?;
-        if self.about.everything != later.about.everything {
-            return Err(Error::Invalid(
-                "only one of the snapshots covers everything; take both alike".into(),
-            ));
-        }
-        Ok(Drift {
-            files: drifted(&self.files, &later.files),
-            git: drifted(&self.git, &later.git),
-        })
+        let (before, after) = (&self.files, &later.files);
+        let state = |entry: &tree::Entry| (entry.kind, entry.mode, entry.digest);
+        let changed = (before.iter())
+            .filter(|(path, entry)| after.get(*path).map(state) != Some(state(entry)));
+        let added = after.iter().filter(|(path, _)| !before.contains_key(*path));
+        let mut paths: Vec<_> = changed.chain(added).map(|(path, _)| path.clone()).collect();
+        paths.sort_unstable();
+        Ok(paths)
     }
 
     /// The stored form, which keeps the stat cache.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         tree::encode(&self.files, &mut bytes);
-        tree::encode(&self.git, &mut bytes);
         bytes.extend(stored::to_json(&self.about)?);
         Ok(bytes)
     }
@@ -231,10 +167,8 @@ impl Snapshot {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Keep those bytes where no agent can write.
     pub fn from_bytes(mut bytes: &[u8]) -> Result<Self> {
         let mut read = || {
-            let (files, git) = (tree::decode(&mut bytes)?, tree::decode(&mut bytes)?);
             Some(Self {
-                files,
-                git,
+                files: tree::decode(&mut bytes)?,
                 about: stored::from_json(bytes)?,
             })
         };
@@ -244,15 +178,4 @@ impl Snapshot {
             )
         })
     }
-}
-
-fn drifted(a: &Tree, b: &Tree) -> Vec<TreePath> {
-    let state = |entry: &tree::Entry| (entry.kind, entry.mode, entry.digest);
-    let changed = a
-        .iter()
-        .filter(|(path, entry)| b.get(*path).map(state) != Some(state(entry)));
-    let added = b.iter().filter(|(path, _)| !a.contains_key(*path));
-    let mut paths: Vec<_> = changed.chain(added).map(|(path, _)| path.clone()).collect();
-    paths.sort_unstable();
-    paths
 }

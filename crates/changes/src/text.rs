@@ -1,6 +1,4 @@
-//! Bytes as text: names for a terminal or a shell, and digests.
-
-use std::fmt::Write;
+//! Bytes as text: names for a terminal or a shell.
 
 use stockade_text::{classify, safe_line};
 
@@ -47,11 +45,4 @@ pub(crate) fn shell_word(bytes: &[u8]) -> String {
             format!("$'{}'", escape_for_terminal(bytes, r"'\", octal))
         }
     }
-}
-
-pub(crate) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
 }

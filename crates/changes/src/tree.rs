@@ -50,7 +50,7 @@ impl Entry {
         kind: Kind::Folder,
         mode: 0o755,
         len: 0,
-        digest: Digest([0; 32]),
+        digest: Digest::from_bytes([0; 32]),
         modified: (0, 0),
         changed: (0, 0),
         device: 0,
@@ -183,9 +183,9 @@ pub(crate) fn digest(tree: &Tree) -> Digest {
         });
         hasher.update(path.bytes());
         hasher.update([0]);
-        hasher.update(entry.digest.0);
+        hasher.update(entry.digest.as_bytes());
     }
-    Digest(hasher.finalize().into())
+    Digest::from_bytes(hasher.finalize().into())
 }
 
 const HEADER: &[u8] = b"stockade-listing 1\n";
@@ -208,7 +208,7 @@ pub(crate) fn encode(tree: &Tree, out: &mut Vec<u8>) {
         for number in numbers.iter().chain(times.as_flattened()) {
             out.extend_from_slice(&number.to_le_bytes());
         }
-        out.extend_from_slice(&e.digest.0);
+        out.extend_from_slice(e.digest.as_bytes());
         out.extend_from_slice(path.bytes());
     }
 }
@@ -233,7 +233,7 @@ pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Tree> {
             offset: n(5),
             modified: (n(6) as i64, n(7) as u32),
             changed: (n(8) as i64, n(9) as u32),
-            digest: Digest(take(bytes)?),
+            digest: Digest::from_bytes(take(bytes)?),
         };
         Some((
             TreePath::from_bytes(bytes.split_off(..usize::try_from(n(0)).ok()?)?),

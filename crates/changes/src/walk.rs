@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use stockade_confine::{ErrorKind, Root};
 use stockade_git::Environment;
 
-use crate::digest::Hashing;
 use crate::error::{At, Error, Result};
 use crate::git::{self, Repository};
+use crate::hashing::Hashing;
 use crate::progress::Reporter;
 use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
 use crate::tree::{Entry, Kind, Tree};

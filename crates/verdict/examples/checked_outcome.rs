@@ -5,7 +5,7 @@
 use std::error::Error;
 use std::process::Command;
 
-use stockade_verdict::{Attempt, CheckStatus, Node, Task, Verdict, close};
+use stockade_verdict::{Case, CheckStatus, Digest, Node, Task, Verdict};
 
 fn main() -> Result<(), Box<dyn Error>> {
     for check in ["exit 0", "exit 1", "kill -KILL $$"] {
@@ -14,12 +14,11 @@ fn main() -> Result<(), Box<dyn Error>> {
         node.inbox()
             .authorize(node.token().expose())?
             .submit(Verdict::done("it all works"))?;
-        let record = node.end();
+        let case = Case::single(&task, Digest::of("stands for a tree"), node.end());
 
         // A check of real work runs the agent's code, so it belongs in a sandbox.
         let status = Command::new("sh").args(["-c", check]).status()?;
-        let attempt = Attempt::new(record).check(check, CheckStatus::from_exit(status));
-        match close(&task, &attempt) {
+        match case.check(check, CheckStatus::from_exit(status)).close() {
             Ok(_sealed) => println!("passed"),
             Err(unsealed) => println!("{unsealed}"),
         }

@@ -6,7 +6,7 @@ use std::error::Error;
 use std::path::PathBuf;
 
 use stockade_verdict::receipt::{Exposed, Level, Receipt, Run, SigningKey, Trust};
-use stockade_verdict::{Attempt, CheckStatus, Digest, Node, Task, Verdict, close};
+use stockade_verdict::{Case, CheckStatus, Digest, Node, Task, Verdict};
 
 fn main() -> Result<(), Box<dyn Error>> {
     let folder = PathBuf::from(
@@ -24,12 +24,10 @@ fn main() -> Result<(), Box<dyn Error>> {
         .submit(Verdict::done("fixed the parser ✓"))?;
     // `stockade-changes` computes the digest of a real tree. This is that of an empty one.
     let tree = Digest::of("stockade-tree-v1\0");
-    let attempt = Attempt::new(node.end())
-        .check("cargo test", CheckStatus::Passed)
-        .on_tree(tree);
+    let case = Case::single(&task, tree, node.end()).check("cargo test", CheckStatus::Passed);
 
     let path = folder.join("receipt.json");
-    let receipt = Receipt::new(Run::new("example"), &close(&task, &attempt))?;
+    let receipt = Receipt::new(Run::new("example"), &case.close())?;
     std::fs::write(&path, receipt.sign(&key)?)?;
 
     let trust = Trust::new().key("mine", key.public_key(), Level::SameUser)?;

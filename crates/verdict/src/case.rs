@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Attempt, CheckResult, Comparison, Digest, Fault, NodeRecord, Reason, Task};
+use crate::{CheckResult, CheckStatus, Comparison, Digest, Fault, NodeRecord, Reason, Task};
 
 /// The facts of a mission, as the trusted side observed them: the input of [`Case::close`].
 ///
-/// A single task is the smallest case: see [`close`](crate::close).
+/// A single task is the smallest case: see [`Case::single`].
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
@@ -111,11 +111,11 @@ pub struct Turn {
 
 impl Turn {
     /// A turn that ended normally, and that is not known to have begun after any other.
-    pub fn new(step: impl Into<String>, tree: impl Into<Digest>, node: NodeRecord) -> Self {
+    pub fn new(step: impl Into<String>, tree: Digest, node: NodeRecord) -> Self {
         Self {
             step: step.into(),
             after: 0,
-            tree: Some(tree.into()),
+            tree: Some(tree),
             node,
             faults: Vec::new(),
             objections: Vec::new(),
@@ -125,38 +125,30 @@ impl Turn {
 
 impl Case {
     /// A running mission with no steps yet.
-    pub fn new(required: Task, tree: impl Into<Digest>) -> Self {
+    pub fn new(required: Task, tree: Digest) -> Self {
         Self {
             running: true,
-            tree: Some(tree.into()),
+            tree: Some(tree),
             required,
             ..Self::default()
         }
     }
 
-    /// The mission whose one step is this attempt. The operator's checks stand in for validators.
-    pub(crate) fn of_one(task: &Task, attempt: &Attempt) -> Self {
-        let step = Step::new("task", Role::Work, task.targets());
-        let turn = Turn {
-            step: step.id.clone(),
-            after: 0,
-            tree: attempt.tree,
-            node: attempt.node.clone(),
-            faults: attempt.faults.clone(),
-            objections: Vec::new(),
-        };
+    /// The case of one agent's turn at `task`, which left `tree`. The operator's checks stand in for validators.
+    pub fn single(task: &Task, tree: Digest, node: NodeRecord) -> Self {
         Self {
-            running: true,
-            tree: attempt.tree,
-            required: task.without_targets(),
-            steps: vec![step],
-            turns: vec![turn],
-            attention: Vec::new(),
-            checked_tree: attempt.tree,
-            checks: attempt.checks.clone(),
-            comparisons: attempt.comparisons.clone(),
-            objections: attempt.objections.clone(),
+            steps: vec![Step::new("task", Role::Work, task.targets())],
+            turns: vec![Turn::new("task", tree, node)],
+            checked_tree: Some(tree),
+            ..Self::new(task.without_targets(), tree)
         }
+    }
+
+    /// Records one run of a check on [`checked_tree`](Self::checked_tree). If a check is run twice, both runs must pass.
+    #[must_use]
+    pub fn check(mut self, name: impl Into<String>, status: CheckStatus) -> Self {
+        self.checks.push(CheckResult::new(name, status));
+        self
     }
 
     /// The step's latest turn, which is the only one that can clear it.

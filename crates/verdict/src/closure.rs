@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::outcome::Weight;
 use crate::weigh::{weigh_checks, weigh_turn};
-use crate::{Attempt, Case, Code, Outcome, Reason, Role, Step, Task, Turn};
+use crate::{Case, Code, Outcome, Reason, Role, Step, Turn};
 
 /// Proof that [`Case::close`] found nothing wrong. Nothing else can make one: it has no
 /// constructor, and cannot be deserialized.
@@ -76,25 +76,6 @@ impl fmt::Display for Unsealed {
 
 impl std::error::Error for Unsealed {}
 
-/// Decides an attempt at one task, as a mission of one step: see [`Case::close`].
-///
-/// A pass needs all of these: the task has a check, every run of every check passed, the turn
-/// ended normally, its one verdict says done and passes exactly the assigned targets, no frozen
-/// path changed, and the caller has no objection.
-///
-/// # Errors
-/// Every reason why not. The first line below that applies gives the outcome.
-///
-/// | Reason | Outcome |
-/// |---|---|
-/// | A frozen path changed, or a change holds a secret | failed |
-/// | The turn faulted, or its verdict cannot be relied on | inconclusive |
-/// | A check failed, or the agent vetoed | failed |
-/// | A check, its answer, the verdict or a judgement is missing | inconclusive |
-pub fn close(task: &Task, attempt: &Attempt) -> Result<Sealed, Unsealed> {
-    Case::of_one(task, attempt).close()
-}
-
 impl Case {
     /// Decides a mission. This is a pure function: it reads no clock, file or process.
     ///
@@ -103,7 +84,14 @@ impl Case {
     /// assertion [passed](Self::assertion_blockers) on the final tree, and there is no objection.
     ///
     /// # Errors
-    /// Every reason why not, the heaviest first.
+    /// Every reason why not, the heaviest first. The first line below that applies gives the outcome.
+    ///
+    /// | Reason | Outcome |
+    /// |---|---|
+    /// | A frozen path changed, or a change holds a secret | failed |
+    /// | A turn faulted, or its verdict cannot be relied on | inconclusive |
+    /// | A check failed, or an agent vetoed | failed |
+    /// | A check, its answer, a verdict or a judgement is missing | inconclusive |
     pub fn close(self) -> Result<Sealed, Unsealed> {
         let mut reasons = self.objections.clone();
         if !self.running {

@@ -2,11 +2,11 @@
 //!
 //! A [`Node`] is one agent's turn at one task. It has a random [`Token`], and takes a [`Verdict`]
 //! only from the token's holder and only on the targets it was given. Code that runs beside the
-//! agent can steal the token, so a verdict is never enough: [`close`] returns [`Sealed`] only when
+//! agent can steal the token, so a verdict is never enough: [`Case::close`] returns [`Sealed`] only when
 //! the operator's checks all passed too. An agent can veto, never grant.
 //!
 //! ```
-//! use stockade_verdict::{Attempt, CheckStatus, Node, Outcome, Task, Verdict, close};
+//! use stockade_verdict::{Case, CheckStatus, Digest, Node, Outcome, Task, Verdict};
 //!
 //! let task = Task::new().check("cargo test");
 //! let node = Node::builder(&task).start()?;
@@ -16,25 +16,19 @@
 //! node.inbox().authorize(token)?.submit(Verdict::done("all fixed"))?;
 //!
 //! // The check disagrees, and the check decides.
-//! let attempt = Attempt::new(node.end()).check("cargo test", CheckStatus::Failed { code: 101 });
-//! let unsealed = close(&task, &attempt).unwrap_err();
+//! let case = Case::single(&task, Digest::of("the tree"), node.end());
+//! let unsealed = case.check("cargo test", CheckStatus::Failed { code: 101 }).close().unwrap_err();
 //! assert_eq!(unsealed.outcome(), Outcome::Failed);
 //! assert_eq!(unsealed.reasons()[0].code.as_str(), "check-failed");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! [`Case`] is the same rule for work that takes several agents, and [`receipt`] signs and verifies
-//! its result. The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
-//! The `acp`, `sandbox` and `changes` features turn what those crates report into the facts that this one takes.
+//! A [`Case`] can also hold work that takes several agents. The `receipt` module, a default feature, signs and
+//! verifies its result. The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
 
 #![forbid(unsafe_code)]
 
-#[cfg(feature = "acp")]
-mod acp;
-mod attempt;
 mod case;
-#[cfg(feature = "changes")]
-mod changes;
 mod closure;
 mod differential;
 mod digest;
@@ -43,22 +37,22 @@ mod evidence;
 pub mod mcp;
 mod node;
 mod outcome;
+#[cfg(feature = "receipt")]
 pub mod receipt;
-#[cfg(feature = "sandbox")]
-mod sandbox;
+mod status;
 mod task;
 mod token;
 mod verdict;
 mod weigh;
 
-pub use attempt::{Attempt, CheckResult, CheckStatus, Fault, FaultKind};
 pub use case::{Case, Role, Step, Turn};
-pub use closure::{Sealed, Unsealed, close};
+pub use closure::{Sealed, Unsealed};
 pub use differential::{Comparison, Difference, Expect, Trial};
 pub use digest::{Digest, NotADigest};
 pub use evidence::Served;
 pub use node::{Authorized, Inbox, Node, NodeBuilder, NodeRecord, Rejection};
 pub use outcome::{Code, Outcome, Reason};
+pub use status::{CheckResult, CheckStatus, Fault, FaultKind};
 pub use task::Task;
 pub use token::Token;
 pub use verdict::{Item, Verdict};

@@ -49,7 +49,7 @@ pub struct Reason {
 }
 
 impl Reason {
-    /// A reason to give to [`Attempt::objection`](crate::Attempt::objection).
+    /// A reason to add to [`Case::objections`](crate::Case::objections).
     pub fn new(code: Code, message: impl Into<String>) -> Self {
         Self {
             code,

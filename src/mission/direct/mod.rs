@@ -59,9 +59,7 @@ impl Checkout {
 
     pub(super) fn digest(&self) -> Result<Digest, Reason> {
         let digest = self.now().and_then(|now| now.digest());
-        digest
-            .map(Digest::from)
-            .map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
+        digest.map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
     }
 
     /// Lists what the run changed, and objects to what `git status` would not show. End its processes first.
@@ -69,7 +67,7 @@ impl Checkout {
         // A tree that cannot be read has a reason of its own.
         let now = self.now().ok();
         let drift = now.as_ref().and_then(|now| self.start.drift(now).ok());
-        let mut changed = drift.unwrap_or_default().files;
+        let mut changed = drift.unwrap_or_default();
         changed.retain(|path| {
             let found = self.workspace.join(path).symlink_metadata();
             !found.is_ok_and(|found| found.is_dir())

@@ -52,7 +52,8 @@ impl Runner {
                 } else {
                     &command.name
                 };
-                let confinement = |report| Confinement::of(print::redacted(ran), report);
+                let confinement =
+                    |report| stockade_harness::facts::confinement(print::redacted(ran), report);
                 add_new(&mut sandboxes, command.sandbox.as_ref().map(confinement));
             }
         }

@@ -239,7 +239,7 @@ impl Runner {
         let sandbox = account
             .sandbox
             .as_ref()
-            .map(|report| Confinement::of(&task.id, report));
+            .map(|report| stockade_harness::facts::confinement(&task.id, report));
         Ok(self.kept.store.update(|mission| {
             if self.counts(account) {
                 mission.hold(

@@ -4,17 +4,15 @@ mod asked;
 mod filters;
 pub(crate) mod private;
 mod settings;
-pub(crate) mod state;
 
 use std::path::{Component, Path, PathBuf};
 
-use sha2::{Digest as _, Sha256};
 use stockade_confine::Root;
 use stockade_git::{Environment, Folders, Index};
 pub(crate) use stockade_git::{is_dot_git, is_git_folder};
 
 use crate::error::{Error, Result, present};
-use crate::{Digest, Limits, TreePath};
+use crate::{Limits, TreePath};
 
 /// A repository's own folders, open so that no link in them is followed.
 pub(crate) struct Repository {
@@ -103,20 +101,6 @@ impl Repository {
 
     pub(crate) fn index(&self) -> Result<Index> {
         read_index(&self.own, self.folders().hash())
-    }
-
-    /// Covers what the index's entries mean, and not the file times that git caches in them.
-    pub(crate) fn index_digest(&self) -> Result<Digest> {
-        let mut hasher = Sha256::new();
-        for entry in self.index()?.entries() {
-            hasher.update(&entry.path);
-            hasher.update([0]);
-            hasher.update(entry.mode.to_be_bytes());
-            hasher.update(&entry.object);
-            hasher.update(&[0; 32][entry.object.len()..]);
-            hasher.update(entry.flags.map(u16::to_be_bytes).as_flattened());
-        }
-        Ok(Digest(hasher.finalize().into()))
     }
 }
 

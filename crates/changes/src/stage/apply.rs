@@ -11,8 +11,8 @@ use stockade_confine::{ErrorKind, Metadata, Recovery, Replaced, Rescued, Root, T
 
 use super::seal::in_bare_repository;
 use super::{REPLACED, Stage, WORK_TREE};
-use crate::digest::Hashing;
 use crate::error::{Error, Result, present};
+use crate::hashing::Hashing;
 use crate::tree::{self, Entry, Kind, Tree, content};
 use crate::{Change, Digest, Phase, Status, TreePath, Withheld, stored, walk};
 

@@ -9,8 +9,8 @@ use stockade_confine::Root;
 use super::Stage;
 use super::seal::MAX_INSPECTED;
 use crate::WithheldReason::{self, Secret, Unscanned};
-use crate::digest::Hashing;
 use crate::error::{Error, Result};
+use crate::hashing::Hashing;
 use crate::tree::{Entry, Kind, content};
 use crate::{Digest, Scanner, TreePath};
 

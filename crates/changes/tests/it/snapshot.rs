@@ -6,26 +6,19 @@ use stockade_changes::*;
 
 use crate::support::*;
 
-fn everything() -> SnapshotOptions<'static> {
-    Snapshot::options().everything()
-}
-
 /// The drift that `script` causes, read through the stat cache.
-fn drift_of(scene: &Scene, options: SnapshotOptions<'_>, script: &str) -> Drift {
+fn drift_of(scene: &Scene, script: &str) -> Vec<TreePath> {
     std::thread::sleep(Duration::from_millis(30));
-    let before =
-        Snapshot::from_bytes(&options.take(&scene.ws).unwrap().to_bytes().unwrap()).unwrap();
+    let stored = Snapshot::take(&scene.ws).unwrap().to_bytes().unwrap();
+    let before = Snapshot::from_bytes(&stored).unwrap();
     sh(&scene.ws, script);
-    before
-        .drift(&options.cache(&before).take(&scene.ws).unwrap())
-        .unwrap()
+    let after = Snapshot::options().rules(before.rules()).cache(&before);
+    before.drift(&after.take(&scene.ws).unwrap()).unwrap()
 }
 
 #[test]
 fn drift_sees_content_mode_kind_and_target_wherever_they_hide() {
-    let scene = Scene::repo(
-        "put .gitignore out; put out/x; put assumed; put skipped; ln -s file link; put kind",
-    );
+    let scene = Scene::repo("put out/x; put assumed; put skipped; ln -s file link; put kind");
     sh(
         &scene.ws,
         "git update-index --assume-unchanged assumed; git update-index --skip-worktree skipped",
@@ -46,79 +39,8 @@ fn drift_sees_content_mode_kind_and_target_wherever_they_hide() {
         ("mkfifo pipe", "pipe"),
         ("touch 'a\nb'", r"a\x0ab"),
     ] {
-        assert_eq!(
-            names(&drift_of(&scene, everything(), script).files),
-            [want],
-            "{script}"
-        );
+        assert_eq!(names(&drift_of(&scene, script)), [want], "{script}");
     }
-}
-
-#[test]
-fn drift_sees_refs_index_entries_objects_common_folder_and_alternates() {
-    let scene = Scene::repo("");
-    sh(
-        &scene.top,
-        "mv ws origin; git clone -q --shared origin main; git -C main worktree add -q ../ws",
-    );
-    assert!(matches!(
-        everything().take(&scene.ws).unwrap().digest(),
-        Err(Error::Incomplete(_))
-    ));
-    for (script, want) in [
-        ("git tag new", "main/.git/refs/tags/new"),
-        ("git update-index --chmod=+x file", "worktrees/ws/index"),
-        (
-            "git update-index --assume-unchanged file",
-            "worktrees/ws/index",
-        ),
-        (
-            "git update-index --skip-worktree file",
-            "worktrees/ws/index",
-        ),
-        (
-            "echo a | git hash-object -w --stdin",
-            "main/.git/objects/78/",
-        ),
-        ("git config a.b c", "main/.git/config"),
-        (
-            "echo b | git -C ../origin hash-object -w --stdin",
-            "origin/.git/objects/61/",
-        ),
-    ] {
-        let drift = drift_of(
-            &scene,
-            everything().allow_alternates_in(scene.top.join("origin")),
-            script,
-        );
-        assert!(
-            matches!(&names(&drift.git)[..], [path] if path.contains(want)),
-            "{script}: {drift:?}"
-        );
-    }
-}
-
-#[test]
-fn drift_is_none_when_git_only_refreshes_or_repacks_its_index() {
-    let scene = Scene::repo("for n in $(seq 150); do put folder/file$n; done");
-    for script in [
-        "touch -t 200101010000 file folder/*; git status",
-        "git update-index --index-version 4",
-        "git update-index --split-index",
-        "touch -t 200201010000 folder/file7*; git status",
-        "git update-index --no-split-index --index-version 2",
-    ] {
-        let index = std::fs::read(scene.ws.join(".git/index")).unwrap();
-        assert_eq!(
-            drift_of(&scene, everything(), script),
-            Drift::default(),
-            "{script}"
-        );
-        assert_ne!(std::fs::read(scene.ws.join(".git/index")).unwrap(), index);
-    }
-    sh(&scene.ws, "git update-index --split-index");
-    assert!(!drift_of(&scene, everything(), "git rm -q --cached folder/file99").is_empty());
-    assert!(drift_of(&scene, everything(), "git update-index --no-split-index").is_empty());
 }
 
 #[test]

@@ -53,11 +53,11 @@ pub fn probe(signer: &dyn Signer) -> Result<(), Error> {
 fn sign(message: &[u8], signer: &dyn Signer) -> Result<[u8; 64], Error> {
     let signature = signer.sign(message).map_err(|error| {
         ErrorKind::Signer
-            .saying("the signer failed")
+            .error("the signer failed")
             .caused_by(error)
     })?;
     if !signer.public_key().signed(message, &signature) {
-        return Err(ErrorKind::Signer.saying("the signer's signature does not verify under its public key; check that the two belong together"));
+        return Err(ErrorKind::Signer.error("the signer's signature does not verify under its public key; check that the two belong together"));
     }
     Ok(signature)
 }
@@ -107,7 +107,7 @@ fn decode(text: &str) -> Result<Vec<u8>, Error> {
 }
 
 pub(super) fn malformed(why: impl std::fmt::Display) -> Error {
-    ErrorKind::Malformed.saying(format!(
+    ErrorKind::Malformed.error(format!(
         "this is not a receipt that this version can read: {why}"
     ))
 }

@@ -50,7 +50,8 @@ pub enum ErrorKind {
 }
 
 impl ErrorKind {
-    pub(crate) fn saying(self, message: impl Into<String>) -> Error {
+    /// An error of this kind.
+    pub fn error(self, message: impl Into<String>) -> Error {
         Error {
             kind: self,
             message: message.into(),
@@ -78,11 +79,13 @@ impl Error {
 
     pub(super) fn io(verb: &str, path: &Path, source: io::Error) -> Self {
         ErrorKind::Io
-            .saying(format!("cannot {verb} {path:?}"))
+            .error(format!("cannot {verb} {path:?}"))
             .caused_by(source)
     }
 
-    pub(crate) fn caused_by(self, source: io::Error) -> Self {
+    /// Adds the cause.
+    #[must_use]
+    pub fn caused_by(self, source: io::Error) -> Self {
         Self {
             source: Some(source),
             ..self

@@ -47,7 +47,7 @@ impl Exposed {
         let end = walk(PathBuf::new(), &absolute, &mut stops);
         stops.push(end);
         match stops.iter().find_map(|stop| inside(stop)) {
-            Some((_, place)) => Err(ErrorKind::Exposed.saying(format!(
+            Some((_, place)) => Err(ErrorKind::Exposed.error(format!(
                 "{path:?} is within {place:?}, where an agent can reach it; keep it outside every workspace and mount"
             ))),
             None => Ok(()),

@@ -38,7 +38,7 @@ pub struct PublicKey {
 impl PublicKey {
     fn new(key: VerifyingKey) -> Result<Self, Error> {
         let unfit =
-            |error| ErrorKind::Malformed.saying(format!("cannot encode a public key: {error}"));
+            |error| ErrorKind::Malformed.error(format!("cannot encode a public key: {error}"));
         let id = Digest::of(key.to_public_key_der().map_err(unfit)?.as_bytes());
         Ok(Self {
             key,
@@ -55,10 +55,10 @@ impl PublicKey {
         match VerifyingKey::from_public_key_pem(&tidy(text)) {
             Ok(key) if !key.is_weak() => Self::new(key),
             _ if text.contains("PRIVATE KEY") => {
-                Err(ErrorKind::Malformed.saying("this is a private key; give its .pub file"))
+                Err(ErrorKind::Malformed.error("this is a private key; give its .pub file"))
             }
             _ => Err(ErrorKind::Malformed
-                .saying("this is not an Ed25519 public key in PEM (`-----BEGIN PUBLIC KEY-----`)")),
+                .error("this is not an Ed25519 public key in PEM (`-----BEGIN PUBLIC KEY-----`)")),
         }
     }
 
@@ -110,7 +110,7 @@ impl SigningKey {
         let mut seed = Zeroizing::new([0; 32]);
         getrandom::fill(seed.as_mut()).map_err(|error| {
             ErrorKind::Io
-                .saying("cannot draw a key")
+                .error("cannot draw a key")
                 .caused_by(error.into())
         })?;
         Self::new(ed25519_dalek::SigningKey::from_bytes(&seed))
@@ -124,13 +124,13 @@ impl SigningKey {
         let path = path.as_ref();
         exposed.refuse(path)?;
         if fs::metadata(path).is_ok_and(|found| found.is_file() && found.nlink() > 1) {
-            return Err(ErrorKind::Exposed.saying(format!(
+            return Err(ErrorKind::Exposed.error(format!(
                 "{path:?} has another hard link, which an agent might reach; keep one name for it"
             )));
         }
         let text = Zeroizing::new(read_text(path)?);
         let secret = ed25519_dalek::SigningKey::from_pkcs8_pem(&tidy(&text)).map_err(|_| {
-            ErrorKind::Malformed.saying(format!("{path:?} is not an unencrypted Ed25519 private key in PEM (`-----BEGIN PRIVATE KEY-----`)"))
+            ErrorKind::Malformed.error(format!("{path:?} is not an unencrypted Ed25519 private key in PEM (`-----BEGIN PRIVATE KEY-----`)"))
         })?;
         Self::new(secret)
     }
@@ -185,7 +185,7 @@ impl SigningKey {
             public_key: None,
         };
         let pem = pair.to_pkcs8_pem(LineEnding::LF).map_err(|error| {
-            ErrorKind::Malformed.saying(format!("cannot encode the key: {error}"))
+            ErrorKind::Malformed.error(format!("cannot encode the key: {error}"))
         })?;
         create(path, &pem, 0o600)?;
         create(&Self::public_path(path), self.public.to_pem(), 0o644)

@@ -51,7 +51,7 @@ impl Labels {
         let labels: BTreeSet<String> = unquoted.filter(|label| !label.is_empty()).collect();
         if labels.is_empty() {
             return Err(ErrorKind::Malformed
-                .saying(format!("{path:?} has no label; write one on each line")));
+                .error(format!("{path:?} has no label; write one on each line")));
         }
         Ok(Self(Some(labels)))
     }

@@ -5,11 +5,11 @@
 //!
 //! ```
 //! use stockade_verdict::receipt::{Level, Receipt, Requirements, Run, SigningKey, Trust};
-//! use stockade_verdict::{Attempt, CheckStatus, Digest, NodeRecord, Outcome, Task, close};
+//! use stockade_verdict::{Case, CheckStatus, Digest, NodeRecord, Outcome, Task};
 //!
 //! let tree = Digest::of("stands for a tree's digest");
-//! let attempt = Attempt::new(NodeRecord::default()).check("make", CheckStatus::Failed { code: 2 });
-//! let closed = close(&Task::new().check("make"), &attempt.on_tree(tree));
+//! let case = Case::single(&Task::new().check("make"), tree, NodeRecord::default());
+//! let closed = case.check("make", CheckStatus::Failed { code: 2 }).close();
 //!
 //! let key = SigningKey::generate()?;
 //! let envelope = Receipt::new(Run::new("run-1"), &closed)?.sign(&key)?;
@@ -23,10 +23,6 @@
 //! # Ok::<(), stockade_verdict::receipt::Error>(())
 //! ```
 
-#[cfg(feature = "changes")]
-mod checkout;
-#[cfg(feature = "sandbox")]
-mod command;
 mod envelope;
 mod error;
 mod exposed;
@@ -41,10 +37,6 @@ mod trust;
 #[cfg(feature = "trust-file")]
 mod trust_file;
 
-#[cfg(feature = "changes")]
-pub use checkout::Checkout;
-#[cfg(feature = "sandbox")]
-pub use command::SigningCommand;
 pub use envelope::probe;
 pub use error::{Error, ErrorKind};
 pub use exposed::Exposed;
@@ -76,7 +68,7 @@ fn read_bounded(path: &std::path::Path, limit: usize) -> Result<Vec<u8>, Error> 
         })
         .map_err(|error| Error::io("read", path, error))?;
     if bytes.len() > limit {
-        return Err(ErrorKind::TooLarge.saying(format!("{path:?} is larger than {limit} bytes")));
+        return Err(ErrorKind::TooLarge.error(format!("{path:?} is larger than {limit} bytes")));
     }
     Ok(bytes)
 }
@@ -85,5 +77,5 @@ fn read_bounded(path: &std::path::Path, limit: usize) -> Result<Vec<u8>, Error> 
 fn read_text(path: &std::path::Path) -> Result<String, Error> {
     let bytes = zeroize::Zeroizing::new(read_bounded(path, 1 << 20)?);
     stockade_text::decode(&bytes)
-        .map_err(|_| ErrorKind::Malformed.saying(format!("{path:?} is not text; save it as UTF-8")))
+        .map_err(|_| ErrorKind::Malformed.error(format!("{path:?} is not text; save it as UTF-8")))
 }

@@ -38,7 +38,7 @@ impl FromStr for Action {
             .into_iter()
             .find(|action| action.to_string() == text);
         found.ok_or_else(|| {
-            ErrorKind::Malformed.saying(format!(
+            ErrorKind::Malformed.error(format!(
                 "{text:?} is not an action; use block, request-repair or confirm-defect"
             ))
         })
@@ -109,7 +109,7 @@ impl Trust {
             || case.checked_tree != case.tree
             || receipt.outcome() == crate::Outcome::Inconclusive
         {
-            return Err(ErrorKind::NoDifference.saying(format!(
+            return Err(ErrorKind::NoDifference.error(format!(
                 "it has no sound differential result that could justify `{action}`"
             )));
         }
@@ -118,12 +118,12 @@ impl Trust {
         let digest = receipt.digest();
         let folder = self.reviews.as_deref().ok_or_else(|| {
             ErrorKind::Unreviewed
-                .saying("no folder of reviews is trusted; name one as `reviews` in a trust file")
+                .error("no folder of reviews is trusted; name one as `reviews` in a trust file")
         })?;
         let path = folder.join(format!("{digest}.toml"));
         exposed.refuse(&path)?;
         let unreviewed = || {
-            ErrorKind::Unreviewed.saying(format!("no review allows this; once you have reviewed it, write `receipt = \"{digest}\"` and `actions = [\"{action}\"]` in {path:?}"))
+            ErrorKind::Unreviewed.error(format!("no review allows this; once you have reviewed it, write `receipt = \"{digest}\"` and `actions = [\"{action}\"]` in {path:?}"))
         };
         if !path.exists() {
             return Err(unreviewed());
@@ -148,7 +148,7 @@ fn closed_to_others(path: &Path) -> Result<(), Error> {
         & 0o002
         != 0
     {
-        return Err(ErrorKind::Exposed.saying(format!(
+        return Err(ErrorKind::Exposed.error(format!(
             "every user can write {path:?}; run `chmod o-w` on it"
         )));
     }

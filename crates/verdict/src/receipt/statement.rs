@@ -58,7 +58,7 @@ impl Statement {
         let Predicate { outcome, case, .. } = &self.predicate;
         if case.tree != Some(self.tree()) {
             let why = format!("its facts are not about the tree {}", self.tree());
-            return Err(ErrorKind::WrongTree.saying(why));
+            return Err(ErrorKind::WrongTree.error(why));
         }
         match (outcome, case.clone().close()) {
             (Outcome::Passed, Err(unsealed)) => Err(malformed(format_args!(
@@ -74,10 +74,10 @@ impl Statement {
 pub struct Receipt(Statement);
 
 impl Receipt {
-    /// The receipt of what [`close`](crate::close) or [`Case::close`] returned. Its subject is the case's tree.
+    /// The receipt of what [`Case::close`] returned. Its subject is the case's tree.
     ///
     /// # Errors
-    /// When the case names no tree: see [`Attempt::on_tree`](crate::Attempt::on_tree).
+    /// When the case names no tree.
     pub fn new(run: Run, closed: &Result<Sealed, Unsealed>) -> Result<Self, Error> {
         let (outcome, reasons, case) = match closed {
             Ok(sealed) => (Outcome::Passed, Vec::new(), sealed.case()),
@@ -88,8 +88,7 @@ impl Receipt {
             ),
         };
         let sha256 = case.tree.ok_or_else(|| {
-            ErrorKind::WrongTree
-                .saying("nothing says which tree was checked; record it with `Attempt::on_tree`")
+            ErrorKind::WrongTree.error("nothing says which tree was checked; set `Case::tree`")
         })?;
         let statement = Statement {
             kind: STATEMENT_TYPE.to_owned(),
@@ -136,7 +135,7 @@ impl Receipt {
     pub fn sign_up_to(&self, signer: &dyn Signer, max_bytes: usize) -> Result<String, Error> {
         let envelope = envelope::seal(&serde_json::to_vec(&self.0).map_err(malformed)?, signer)?;
         if envelope.len() > max_bytes {
-            return Err(ErrorKind::TooLarge.saying(format!(
+            return Err(ErrorKind::TooLarge.error(format!(
                 "the receipt would be larger than {max_bytes} bytes"
             )));
         }

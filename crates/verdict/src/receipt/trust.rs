@@ -40,7 +40,7 @@ impl FromStr for Level {
             .into_iter()
             .find(|level| level.to_string() == name);
         found.ok_or_else(|| {
-            ErrorKind::Malformed.saying(format!(
+            ErrorKind::Malformed.error(format!(
                 "{text:?} is not a level; use same-user, separate-user or ci"
             ))
         })
@@ -90,7 +90,7 @@ impl Trust {
         level: Level,
     ) -> Result<Self, Error> {
         if let Some(earlier) = self.keys.iter().find(|earlier| earlier.key == key) {
-            return Err(ErrorKind::Malformed.saying(format!(
+            return Err(ErrorKind::Malformed.error(format!(
                 "this key is already listed, as {:?}; list it once",
                 earlier.name
             )));
@@ -117,7 +117,7 @@ impl Trust {
     pub fn verify(&self, envelope: &[u8]) -> Result<Verified, Error> {
         let limit = self.max_bytes.unwrap_or(MAX_BYTES);
         if envelope.len() > limit {
-            return Err(ErrorKind::TooLarge.saying(format!("it is larger than {limit} bytes")));
+            return Err(ErrorKind::TooLarge.error(format!("it is larger than {limit} bytes")));
         }
         let opened = envelope::open(envelope)?;
         let message = envelope::message(&opened.payload);
@@ -142,8 +142,8 @@ impl Trust {
             };
             return Err(match self.keys.iter().find(named) {
                 Some(trusted) => ErrorKind::BadSignature
-                    .saying(format!("it is not what the key {:?} signed", trusted.name)),
-                None => ErrorKind::UnknownSigner.saying("no key that you trust signed it"),
+                    .error(format!("it is not what the key {:?} signed", trusted.name)),
+                None => ErrorKind::UnknownSigner.error("no key that you trust signed it"),
             });
         };
         Ok(Verified {
@@ -225,9 +225,13 @@ impl Verified {
         self.signer.level
     }
 
-    pub(super) fn require_tree(&self, tree: Digest) -> Result<(), Error> {
+    /// Requires that it is the receipt of this tree. It does not look at the outcome.
+    ///
+    /// # Errors
+    /// [`ErrorKind::WrongTree`].
+    pub fn require_tree(&self, tree: Digest) -> Result<(), Error> {
         if tree != self.tree() {
-            return Err(ErrorKind::WrongTree.saying(format!(
+            return Err(ErrorKind::WrongTree.error(format!(
                 "it is for the tree {}, and this one is {tree}",
                 self.tree()
             )));
@@ -237,7 +241,7 @@ impl Verified {
 
     pub(super) fn require_level(&self, level: Level) -> Result<(), Error> {
         if level > self.level() {
-            return Err(ErrorKind::Level.saying(format!(
+            return Err(ErrorKind::Level.error(format!(
                 "its signer {:?} is trusted as {}, and {level} is required",
                 self.signer(),
                 self.level()
@@ -264,11 +268,11 @@ impl Verified {
             } else {
                 ErrorKind::Backend
             };
-            return Err(kind.saying("it records no sandbox"));
+            return Err(kind.error("it records no sandbox"));
         }
         for sandbox in sandboxes {
             if required.backends.is_empty() && sandbox.backend == UNCONFINED {
-                return Err(ErrorKind::Backend.saying(format!(
+                return Err(ErrorKind::Backend.error(format!(
                     "`{}` ran under the backend {UNCONFINED}, where an agent can reach the signer and the checks",
                     sandbox.ran
                 )));
@@ -279,7 +283,7 @@ impl Verified {
                     &sandbox.backend,
                     required.backends.join(" or "),
                 );
-                return Err(ErrorKind::Backend.saying(format!(
+                return Err(ErrorKind::Backend.error(format!(
                     "`{ran}` ran under the backend {backend}, and {wanted} is required"
                 )));
             }
@@ -289,11 +293,11 @@ impl Verified {
                 .find(|layer| !sandbox.layers.contains(layer))
             {
                 return Err(ErrorKind::Layer
-                    .saying(format!("`{}` ran without the layer {layer}", sandbox.ran)));
+                    .error(format!("`{}` ran without the layer {layer}", sandbox.ran)));
             }
         }
         if !required.any_outcome && self.outcome() != Outcome::Passed {
-            return Err(ErrorKind::NotPassed.saying(format!("its outcome is {}", self.outcome())));
+            return Err(ErrorKind::NotPassed.error(format!("its outcome is {}", self.outcome())));
         }
         Ok(())
     }

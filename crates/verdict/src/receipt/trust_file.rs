@@ -58,7 +58,7 @@ pub(super) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Error> {
         } else {
             ""
         };
-        ErrorKind::Malformed.saying(format!("{path:?}, line {line}: {}{hint}", error.message()))
+        ErrorKind::Malformed.error(format!("{path:?}, line {line}: {}{hint}", error.message()))
     })
 }
 
@@ -82,7 +82,7 @@ impl Trust {
         let folder = path.parent().unwrap_or(path);
         let file: TrustFile = read_toml(path)?;
         if file.key.is_empty() {
-            return Err(ErrorKind::Malformed.saying(format!(
+            return Err(ErrorKind::Malformed.error(format!(
                 "{path:?} lists no key; add a [[key]] with a `level` and a `file`"
             )));
         }
@@ -95,7 +95,7 @@ impl Trust {
             let key = match (&entry.file, &entry.pem) {
                 (Some(file), None) => PublicKey::read(folder.join(file)),
                 (None, Some(pem)) => PublicKey::from_pem(pem),
-                _ => Err(ErrorKind::Malformed.saying("give it either `file` or `pem`")),
+                _ => Err(ErrorKind::Malformed.error("give it either `file` or `pem`")),
             };
             trust = key
                 .and_then(|key| {

@@ -4,23 +4,23 @@ use std::process::ExitStatus;
 use serde_json::json;
 use stockade_verdict::Outcome::{Failed, Inconclusive, Passed};
 use stockade_verdict::{
-    Attempt, CheckStatus, Fault, FaultKind, NodeRecord, Outcome, Task, Verdict, close,
+    Case, CheckStatus, Code, Digest, Fault, FaultKind, NodeRecord, Outcome, Reason, Task, Verdict,
 };
 
 const FAILED: CheckStatus = CheckStatus::Failed { code: 1 };
 
-fn attempt(verdict: Option<Verdict>) -> Attempt {
+fn case(task: &Task, verdict: Option<Verdict>) -> Case {
     let mut record = NodeRecord::default();
     record.verdict = verdict;
-    Attempt::new(record)
+    Case::single(task, Digest::of("tree"), record)
 }
 
-fn claimed() -> Attempt {
-    attempt(Some(Verdict::done("ok")))
+fn claimed(task: &Task) -> Case {
+    case(task, Some(Verdict::done("ok")))
 }
 
-fn decide(task: &Task, attempt: &Attempt) -> (Outcome, Vec<&'static str>) {
-    match close(task, attempt) {
+fn decide(case: &Case) -> (Outcome, Vec<&'static str>) {
+    match case.clone().close() {
         Ok(_) => (Passed, vec![]),
         Err(unsealed) => (
             unsealed.outcome(),
@@ -36,22 +36,21 @@ fn decide(task: &Task, attempt: &Attempt) -> (Outcome, Vec<&'static str>) {
 #[test]
 fn veto_only_a_claim_passes_nothing_without_every_check() {
     let task = Task::new().check("a").check("b");
-    let half = claimed().check("a", CheckStatus::Passed);
+    let half = claimed(&task).check("a", CheckStatus::Passed);
     assert_eq!(
-        decide(&Task::new(), &half),
+        decide(&claimed(&Task::new()).check("a", CheckStatus::Passed)),
         (Inconclusive, vec!["no-checks"])
     );
     assert_eq!(
-        decide(&task, &half.clone().check("c", CheckStatus::Passed)),
+        decide(&half.clone().check("c", CheckStatus::Passed)),
         (Inconclusive, vec!["check-not-run"])
     );
     assert_eq!(
-        decide(&task, &half.clone().check("b", FAILED)),
+        decide(&half.clone().check("b", FAILED)),
         (Failed, vec!["check-failed"])
     );
     assert_eq!(
         decide(
-            &task,
             &half
                 .clone()
                 .check("b", FAILED)
@@ -60,21 +59,13 @@ fn veto_only_a_claim_passes_nothing_without_every_check() {
         .0,
         Failed
     );
-    assert_eq!(
-        decide(&task, &half.check("b", CheckStatus::Passed)).0,
-        Passed
-    );
+    assert_eq!(decide(&half.check("b", CheckStatus::Passed)).0, Passed);
 }
 
 #[test]
 fn veto_only_the_agent_can_fail_passing_checks() {
     let task = Task::new().check("a").target("t");
-    let with = |verdict| {
-        decide(
-            &task,
-            &attempt(Some(verdict)).check("a", CheckStatus::Passed),
-        )
-    };
+    let with = |verdict| decide(&case(&task, Some(verdict)).check("a", CheckStatus::Passed));
     assert_eq!(
         with(Verdict::not_done("no").item("t", true)),
         (Failed, vec!["agent-veto"])
@@ -88,10 +79,10 @@ fn veto_only_the_agent_can_fail_passing_checks() {
 #[test]
 fn targets_of_another_task_close_nothing() {
     let task = Task::new().check("a").target("mine");
-    let attempt =
-        attempt(Some(Verdict::done("ok").item("theirs", true))).check("a", CheckStatus::Passed);
+    let case =
+        case(&task, Some(Verdict::done("ok").item("theirs", true))).check("a", CheckStatus::Passed);
     assert_eq!(
-        decide(&task, &attempt),
+        decide(&case),
         (Inconclusive, vec!["target-unassigned", "target-unjudged"])
     );
 }
@@ -104,20 +95,19 @@ fn inconclusive_a_fault_is_neither_a_pass_nor_a_failure() {
         Timeout, Crash, DiskFull, Limit, Cancelled, NotStarted, Protocol, Provider,
     ] {
         let fault = Fault::new(kind, "detail");
-        let check_faulted = claimed().check("a", CheckStatus::Faulted(fault.clone()));
+        let check_faulted = claimed(&task).check("a", CheckStatus::Faulted(fault.clone()));
         assert_eq!(
-            decide(&task, &check_faulted),
+            decide(&check_faulted),
             (Inconclusive, vec!["check-faulted"])
         );
         for status in [CheckStatus::Passed, FAILED] {
-            assert_eq!(
-                decide(&task, &claimed().fault(fault.clone()).check("a", status)).0,
-                Inconclusive
-            );
+            let mut turn_faulted = claimed(&task).check("a", status);
+            turn_faulted.turns[0].faults.push(fault.clone());
+            assert_eq!(decide(&turn_faulted).0, Inconclusive);
         }
     }
     assert_eq!(
-        decide(&task, &attempt(None).check("a", CheckStatus::Passed)),
+        decide(&case(&task, None).check("a", CheckStatus::Passed)),
         (Inconclusive, vec!["no-verdict"])
     );
 }
@@ -156,7 +146,7 @@ fn only_a_flawless_attempt_is_sealed_and_every_flaw_is_named() {
         if !has("target-unjudged") {
             verdict = verdict.item("t", true);
         }
-        let mut attempt = attempt(Some(verdict)).check(
+        let mut case = case(&task, Some(verdict)).check(
             "a",
             if has("check-failed") {
                 FAILED
@@ -164,50 +154,47 @@ fn only_a_flawless_attempt_is_sealed_and_every_flaw_is_named() {
                 CheckStatus::Passed
             },
         );
-        attempt.node.conflict = has("verdict-conflict").then(|| Verdict::done("other"));
-        attempt
+        case.turns[0].node.conflict = has("verdict-conflict").then(|| Verdict::done("other"));
+        case.turns[0]
             .faults
             .extend(has("turn-faulted").then(|| Fault::new(FaultKind::Crash, "gone")));
         if has("frozen-changed") {
-            attempt = attempt.frozen_change("tests/a.rs");
+            case.objections
+                .push(Reason::new(Code::FrozenChanged, "tests/a.rs"));
         }
         if !has("check-not-run") {
-            attempt = attempt.check("b", CheckStatus::Passed);
+            case = case.check("b", CheckStatus::Passed);
         }
         assert_eq!(
-            decide(&task, &attempt),
+            decide(&case),
             (present.first().map_or(Passed, |flaw| flaw.1), codes)
         );
     }
 }
 
 #[test]
-fn reasons_and_attempts_have_a_stable_json_form() {
-    let attempt = claimed().check(
+fn reasons_and_cases_have_a_stable_json_form() {
+    let task = Task::new().check("a");
+    let case = claimed(&task).check(
         "a",
         CheckStatus::Faulted(Fault::new(FaultKind::Timeout, "after 1s")),
     );
-    let unsealed = close(&Task::new().check("a"), &attempt).unwrap_err();
+    let unsealed = case.clone().close().unwrap_err();
     assert_eq!(
         json!([unsealed.outcome(), unsealed.reasons()]),
         json!(["inconclusive", [{"code": "check-faulted", "subject": "a", "fault": "timeout", "message": "`a` timed out: after 1s"}]])
     );
-    assert_eq!(
-        serde_json::from_value::<Attempt>(json!(attempt)).unwrap(),
-        attempt
-    );
+    assert_eq!(serde_json::from_value::<Case>(json!(case)).unwrap(), case);
     assert!(serde_json::from_value::<Task>(json!({"chekcs": ["a"]})).is_err());
 }
 
 #[test]
 fn every_objection_but_a_denied_permission_stops_a_pass() {
-    use stockade_verdict::{Code, Reason};
-    let task = Task::new().check("test");
-    let mut record = stockade_verdict::NodeRecord::default();
-    record.verdict = Some(Verdict::done(""));
-    let good = Attempt::new(record).check("test", CheckStatus::Passed);
+    let good = claimed(&Task::new().check("test")).check("test", CheckStatus::Passed);
     for &code in Code::ALL {
-        let closed = close(&task, &good.clone().objection(Reason::new(code, "")));
+        let mut case = good.clone();
+        case.objections.push(Reason::new(code, ""));
+        let closed = case.close();
         assert_eq!(closed.is_ok(), code == Code::PermissionDenied, "{code}");
         assert!(
             include_str!("../../README.md").contains(&format!("`{code}`")),

@@ -25,11 +25,14 @@ fn runs(before: &str, after: &str) -> Comparison {
         .fold(runs, |runs, (status, place)| runs.after(status, place))
 }
 
+fn compared(expect: Expect, before: &str, after: &str) -> Case {
+    let mut case = claimed(&Task::new().differential("t", expect));
+    case.comparisons.push(runs(before, after));
+    case
+}
+
 fn decide(expect: Expect, before: &str, after: &str) -> Result<Sealed, Unsealed> {
-    close(
-        &Task::new().differential("t", expect),
-        &claimed().comparison(runs(before, after)),
-    )
+    compared(expect, before, after).close()
 }
 
 #[test]
@@ -60,10 +63,9 @@ fn differential_needs_three_agreeing_runs_on_each_tree_in_one_environment() {
             "{before} {after}"
         );
     }
-    let plain = close(
-        &Task::new().differential("t", Fix),
-        &claimed().check("t", CheckStatus::Passed),
-    );
+    let plain = claimed(&Task::new().differential("t", Fix))
+        .check("t", CheckStatus::Passed)
+        .close();
     assert_eq!(plain.unwrap_err().reasons()[0].code, Code::CheckNotRun);
 }
 
@@ -109,12 +111,11 @@ fn differential_acting_needs_an_external_signer_and_a_review_bound_by_hash() {
         decide(Expect::Fix, "fff", "ppp"),
         decide(Expect::Regression, "ppp", "ffp"),
     );
-    let rigged = close(
-        &Task::new().differential("t", Expect::Regression),
-        &claimed()
-            .comparison(runs("ppp", "fff"))
-            .frozen_change("tests/t"),
-    );
+    let mut rigged = compared(Expect::Regression, "ppp", "fff");
+    rigged
+        .objections
+        .push(Reason::new(Code::FrozenChanged, "tests/t"));
+    let rigged = rigged.close();
 
     use {
         Action::*,

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 
 use stockade_verdict::{
-    Attempt, Authorized, CheckStatus, Code, Node, Outcome, Rejection, Task, Verdict, close,
+    Authorized, Case, CheckStatus, Code, Digest, Node, Outcome, Rejection, Task, Verdict,
 };
 
 fn start(task: &Task) -> (Node, Authorized) {
@@ -91,11 +91,10 @@ fn targets_two_differing_verdicts_are_inconclusive() {
         agent.submit(first.clone()).unwrap();
         assert_eq!(agent.submit(second), Err(Rejection::Conflict));
         agent.submit(first).unwrap();
-        let unsealed = close(
-            &task,
-            &Attempt::new(node.end()).check("test", CheckStatus::Passed),
-        )
-        .unwrap_err();
+        let unsealed = Case::single(&task, Digest::of("tree"), node.end())
+            .check("test", CheckStatus::Passed)
+            .close()
+            .unwrap_err();
         assert_eq!(
             (unsealed.outcome(), unsealed.reasons()[0].code),
             (Outcome::Inconclusive, Code::VerdictConflict)
@@ -124,11 +123,10 @@ fn inconclusive_invented_evidence_is_no_verdict() {
         agent.submit(invented),
         Err(Rejection::MissingEvidence("invented.log".into()))
     );
-    let unsealed = close(
-        &task,
-        &Attempt::new(node.end()).check("test", CheckStatus::Passed),
-    )
-    .unwrap_err();
+    let unsealed = Case::single(&task, Digest::of("tree"), node.end())
+        .check("test", CheckStatus::Passed)
+        .close()
+        .unwrap_err();
     assert_eq!(unsealed.outcome(), Outcome::Inconclusive);
 
     let cited = Verdict::done("ok").cite("real.log");

@@ -8,16 +8,18 @@ pub(crate) fn tree() -> Digest {
     Digest::of("tree")
 }
 
-pub(crate) fn claimed() -> Attempt {
+pub(crate) fn claimed(task: &Task) -> Case {
     let mut record = NodeRecord::default();
     record.verdict = Some(Verdict::done("all is well"));
-    Attempt::new(record).on_tree(tree())
+    Case::single(task, tree(), record)
 }
 
 pub(crate) fn receipt(status: CheckStatus, run: Run) -> Receipt {
     Receipt::new(
         run,
-        &close(&Task::new().check("test"), &claimed().check("test", status)),
+        &claimed(&Task::new().check("test"))
+            .check("test", status)
+            .close(),
     )
     .unwrap()
 }
@@ -86,17 +88,13 @@ fn a_receipt_changed_in_any_signed_byte_does_not_verify() {
 #[test]
 fn a_receipt_is_for_one_tree() {
     let (key, other) = (SigningKey::generate().unwrap(), Digest::of("another tree"));
-    let closed = close(
-        &Task::new().check("test"),
-        &claimed().check("test", CheckStatus::Passed),
-    );
+    let closed = claimed(&Task::new().check("test"))
+        .check("test", CheckStatus::Passed)
+        .close();
     assert_eq!(
-        Receipt::new(
-            Run::new("a"),
-            &close(&Task::new(), &Attempt::new(NodeRecord::default()))
-        )
-        .unwrap_err()
-        .kind(),
+        Receipt::new(Run::new("a"), &Case::default().close())
+            .unwrap_err()
+            .kind(),
         ErrorKind::WrongTree
     );
     let envelope = Receipt::new(Run::new("a"), &closed)
@@ -233,12 +231,12 @@ fn full(text: &str) -> Receipt {
     let runs = Comparison::new(text)
         .before(CheckStatus::Failed { code: 1 }, tree())
         .after(CheckStatus::Passed, tree());
-    let attempt = Attempt::new(node.end())
-        .on_tree(tree())
-        .fault(fault.clone())
-        .frozen_change(text)
-        .comparison(runs)
-        .check(text, CheckStatus::Faulted(fault));
+    let mut case =
+        Case::single(&task, tree(), node.end()).check(text, CheckStatus::Faulted(fault.clone()));
+    case.turns[0].faults.push(fault);
+    case.objections
+        .push(Reason::new(Code::FrozenChanged, text).about(text));
+    case.comparisons.push(runs);
 
     let (mut run, some, list) = (Run::new(text), Some(text.to_owned()), vec![text.to_owned()]);
     (run.label, run.prompt, run.plan, run.start_tree) =
@@ -259,7 +257,7 @@ fn full(text: &str) -> Receipt {
     ] {
         field.clone_from(&list);
     }
-    Receipt::new(run, &close(&task, &attempt)).unwrap()
+    Receipt::new(run, &case.close()).unwrap()
 }
 
 #[test]

@@ -8,8 +8,7 @@ use std::time::{Duration, Instant};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use stockade_sandbox::{Host, split};
-
-use super::{Error, ErrorKind, Exposed, PublicKey, Signer};
+use stockade_verdict::receipt::{Error, ErrorKind, Exposed, PublicKey, Signer};
 
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -28,10 +27,10 @@ impl SigningCommand {
     /// # Errors
     /// When there is no such program, or an agent can reach it or a file that the line names.
     pub fn new(line: &str, key: PublicKey, host: &Host, exposed: &Exposed) -> Result<Self, Error> {
-        let words = split(line).map_err(|error| ErrorKind::Signer.saying(error.to_string()))?;
+        let words = split(line).map_err(|error| ErrorKind::Signer.error(error.to_string()))?;
         let (name, arguments) = words
             .split_first()
-            .ok_or_else(|| ErrorKind::Signer.saying("it is empty"))?;
+            .ok_or_else(|| ErrorKind::Signer.error("it is empty"))?;
         let program = if name.contains('/') {
             Some(host.current_dir().join(name))
         } else {
@@ -39,7 +38,7 @@ impl SigningCommand {
         };
         let program = program
             .filter(|path| path.is_file())
-            .ok_or_else(|| ErrorKind::Signer.saying(format!("there is no program {name:?}")))?;
+            .ok_or_else(|| ErrorKind::Signer.error(format!("there is no program {name:?}")))?;
         exposed.refuse(&program)?;
         let values = arguments
             .iter()
@@ -122,7 +121,7 @@ fn signature(printed: &[u8]) -> Option<[u8; 64]> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::receipt::SigningKey;
+    use stockade_verdict::receipt::SigningKey;
 
     #[test]
     fn a_command_gets_the_message_and_may_answer_in_three_forms() {

@@ -4,9 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use stockade_changes::{IgnoreRules, Snapshot, TreePath};
-
-use super::{Error, ErrorKind, Verified};
-use crate::Digest;
+use stockade_verdict::Digest;
+use stockade_verdict::receipt::{Error, ErrorKind, Verified};
 
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
@@ -30,7 +29,7 @@ impl Checkout {
         let own = Snapshot::options().user_excludes(true).take(folder);
         Ok(Self {
             folder: folder.to_owned(),
-            own: own.map_err(|error| Error::io("read", folder, std::io::Error::other(error)))?,
+            own: own.map_err(|error| unreadable(folder, error.into()))?,
             known: HashMap::new(),
         })
     }
@@ -42,17 +41,13 @@ impl Checkout {
     /// [`ErrorKind::WrongTree`] or [`ErrorKind::Malformed`] about the receipt; [`ErrorKind::Io`] about the folder.
     pub fn require_tree(&mut self, receipt: &Verified) -> Result<(), Error> {
         let rules: Option<IgnoreRules> = serde_json::from_value(receipt.run().ignore_rules.clone())
-            .map_err(|_| ErrorKind::Malformed.saying("its ignore rules cannot be read"))?;
+            .map_err(|_| ErrorKind::Malformed.error("its ignore rules cannot be read"))?;
         match self.digest(&rules.unwrap_or_default()) {
             Ok(Ok(digest)) => receipt.require_tree(digest),
-            Ok(Err(path)) => Err(ErrorKind::WrongTree.saying(format!(
+            Ok(Err(path)) => Err(ErrorKind::WrongTree.error(format!(
                 "{path} is part of this tree, and the run ignored it"
             ))),
-            Err(cause) => Err(Error::io(
-                "read",
-                &self.folder,
-                std::io::Error::other(cause),
-            )),
+            Err(cause) => Err(unreadable(&self.folder, cause)),
         }
     }
 
@@ -68,7 +63,7 @@ impl Checkout {
             .cache(&self.own)
             .take(&self.folder)?;
         let nothing = Snapshot::take(tempfile::tempdir()?.path())?;
-        let covered = BTreeSet::from_iter(nothing.drift(&signed)?.files);
+        let covered = BTreeSet::from_iter(nothing.drift(&signed)?);
         let is_folder = |path: &TreePath| {
             self.folder
                 .join(path)
@@ -77,14 +72,18 @@ impl Checkout {
         };
         let answer = match signed
             .drift(&self.own)?
-            .files
             .into_iter()
             .find(|path| !covered.contains(path) && !is_folder(path))
         {
             Some(uncovered) => Err(uncovered),
-            None => Ok(signed.digest()?.into()),
+            None => Ok(signed.digest()?),
         };
         self.known.insert(key, answer.clone());
         Ok(answer)
     }
+}
+
+fn unreadable(folder: &Path, cause: Cause) -> Error {
+    let error = ErrorKind::Io.error(format!("cannot read {folder:?}"));
+    error.caused_by(std::io::Error::other(cause))
 }

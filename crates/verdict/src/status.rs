@@ -1,92 +1,9 @@
-//! What was observed of one try at a task.
+//! How a check or a turn ended.
 
 use std::fmt;
-use std::path::Path;
 use std::process::ExitStatus;
 
 use serde::{Deserialize, Serialize};
-
-use crate::{Code, Comparison, Digest, NodeRecord, Reason};
-
-/// The facts of one try at a task, as the trusted side observed them: the input of [`close`](crate::close).
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Attempt {
-    /// What the agent submitted.
-    pub node: NodeRecord,
-    /// What kept its turn from ending normally.
-    pub faults: Vec<Fault>,
-    /// The result of each check that was run.
-    pub checks: Vec<CheckResult>,
-    /// Whatever else the trusted side holds against it.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub objections: Vec<Reason>,
-    /// The runs of each differential check.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub comparisons: Vec<Comparison>,
-    /// The tree that was checked.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub tree: Option<Digest>,
-}
-
-impl Attempt {
-    /// An attempt whose turn ended normally, and whose checks have not run.
-    pub fn new(node: NodeRecord) -> Self {
-        Self {
-            node,
-            faults: Vec::new(),
-            checks: Vec::new(),
-            objections: Vec::new(),
-            comparisons: Vec::new(),
-            tree: None,
-        }
-    }
-
-    /// Records that the turn did not end normally.
-    #[must_use]
-    pub fn fault(mut self, fault: Fault) -> Self {
-        self.faults.push(fault);
-        self
-    }
-
-    /// Records one run of a check. If a check is run twice, both runs must pass.
-    #[must_use]
-    pub fn check(mut self, name: impl Into<String>, status: CheckStatus) -> Self {
-        self.checks.push(CheckResult::new(name, status));
-        self
-    }
-
-    /// Records the runs of a differential check.
-    #[must_use]
-    pub fn comparison(mut self, runs: Comparison) -> Self {
-        self.comparisons.push(runs);
-        self
-    }
-
-    /// Records which tree was checked. A receipt needs it.
-    #[must_use]
-    pub fn on_tree(mut self, tree: impl Into<Digest>) -> Self {
-        self.tree = Some(tree.into());
-        self
-    }
-
-    /// Records something that the caller found, such as a secret in a change. Its code decides how
-    /// much it weighs, and none helps an attempt to pass.
-    #[must_use]
-    pub fn objection(mut self, reason: Reason) -> Self {
-        self.objections.push(reason);
-        self
-    }
-
-    /// Records a change to a path that the operator froze.
-    #[must_use]
-    pub fn frozen_change(self, path: impl AsRef<Path>) -> Self {
-        let path = path.as_ref().to_string_lossy();
-        let what = format!("the frozen path {path:?} changed");
-        self.objection(Reason::new(Code::FrozenChanged, what).about(&path))
-    }
-}
 
 /// One run of one check.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
