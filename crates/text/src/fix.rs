@@ -7,7 +7,7 @@ const OPENING: &str = "setting `";
 /// A setting that a message tells the user to change.
 ///
 /// A library writes one into a message as ``setting `read` `` or ``setting `network = host` ``. The name is the one that a policy
-/// file uses. A command line words that as `--network host`, and an SDK as its own option.
+/// file uses. A command line words that as its own flag, and an SDK as its own option.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fix<'a> {
@@ -43,8 +43,8 @@ impl<'a> Fix<'a> {
 ///
 /// ```
 /// let message = "git cannot reach it; add setting `read = /srv/objects`";
-/// let worded = stockade_text::reword(message, |fix| format!("--{} {}", fix.setting, fix.value.unwrap_or("PATH")));
-/// assert_eq!(worded, "git cannot reach it; add --read /srv/objects");
+/// let worded = stockade_text::reword(message, |fix| format!("{}={:?}", fix.setting, fix.value.unwrap_or("PATH")));
+/// assert_eq!(worded, r#"git cannot reach it; add read="/srv/objects""#);
 /// ```
 pub fn reword<W: fmt::Display>(message: &str, word: impl Fn(Fix<'_>) -> W) -> String {
     let mut pieces = message.split(OPENING);
