@@ -9,7 +9,7 @@ use stockade_envguard::Redactor;
 use stockade_mission::Mission;
 use stockade_sandbox::Host;
 use stockade_verdict::receipt::Artifact;
-use stockade_verdict::{Digest, Outcome, Sealed, Unsealed};
+use stockade_verdict::{Outcome, Sealed, Unsealed};
 
 use super::bounds;
 use super::crew::Crew;
@@ -57,8 +57,7 @@ pub(crate) fn conclude(
     if let Some((candidate, stage)) = &staged {
         ensure!(
             closed.is_err()
-                || Digest::from(candidate.digest) == mission.tree()
-                    && candidate.objections.is_empty(),
+                || candidate.digest == mission.tree() && candidate.objections.is_empty(),
             "the staged work is not what was weighed"
         );
         bounds::describe(&mut run, candidate);

@@ -17,7 +17,7 @@ use crate::policy::Settings;
 use crate::staging;
 
 /// Stands for a tree that could not be read. Nothing matches it.
-const UNREADABLE: [u8; 32] = [0; 32];
+const UNREADABLE: Digest = Digest::from_bytes([0; 32]);
 
 pub(crate) enum Site {
     Staged(Box<Stage>),
@@ -87,7 +87,7 @@ impl Site {
             }
         };
         run.ignore_rules = serde_json::to_value(rules)?;
-        Ok(*run.start_tree.insert(Digest::from(start)))
+        Ok(*run.start_tree.insert(start))
     }
 
     /// The staged work's candidate and outcome, if it has one.
@@ -143,8 +143,8 @@ pub(super) fn collect(
 /// The digest of what was collected, and what stands against it.
 pub(super) fn weigh(collected: &Result<Candidate, Reason>) -> (Digest, Vec<Reason>) {
     match collected {
-        Ok(candidate) => (candidate.digest.into(), objections(candidate)),
-        Err(reason) => (UNREADABLE.into(), vec![reason.clone()]),
+        Ok(candidate) => (candidate.digest, objections(candidate)),
+        Err(reason) => (UNREADABLE, vec![reason.clone()]),
     }
 }
 

@@ -19,9 +19,9 @@ pub struct CheckRun {
 
 impl CheckRun {
     /// A run on this tree, with no result yet. It counts for no other tree.
-    pub fn on(tree: impl Into<Digest>) -> Self {
+    pub fn on(tree: Digest) -> Self {
         Self {
-            tree: tree.into(),
+            tree: tree,
             checks: Vec::new(),
             comparisons: Vec::new(),
             output: String::new(),

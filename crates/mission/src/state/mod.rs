@@ -90,13 +90,13 @@ impl fmt::Display for TaskState {
 
 impl Mission {
     /// A mission that starts from this tree.
-    pub fn new(plan: Plan, tree: impl Into<Digest>) -> Self {
+    pub fn new(plan: Plan, tree: Digest) -> Self {
         Self {
             record: serde_json::Value::Null,
             plan,
             status: Status::Running,
             retired: Vec::new(),
-            tree: tree.into(),
+            tree: tree,
             unobserved: false,
             objections: Vec::new(),
             turns: Vec::new(),
@@ -152,9 +152,9 @@ impl Mission {
     /// changed. Call it after each worker, however that ended: until then nothing is validated or closed.
     ///
     /// The objections take the place of those from before. It is ignored once the mission has closed.
-    pub fn observe(&mut self, tree: impl Into<Digest>, objections: Vec<Reason>) {
+    pub fn observe(&mut self, tree: Digest, objections: Vec<Reason>) {
         if self.status != Status::Closed {
-            (self.tree, self.objections, self.unobserved) = (tree.into(), objections, false);
+            (self.tree, self.objections, self.unobserved) = (tree, objections, false);
             self.settle_held_worker();
         }
     }

@@ -327,8 +327,8 @@ impl Requirements {
     }
 
     /// It must be for this tree.
-    pub fn tree(mut self, tree: impl Into<Digest>) -> Self {
-        self.tree = Some(tree.into());
+    pub fn tree(mut self, tree: Digest) -> Self {
+        self.tree = Some(tree);
         self
     }
 
