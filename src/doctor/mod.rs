@@ -180,7 +180,12 @@ fn show(diagnosis: &Diagnosis) -> std::io::Result<()> {
             safe_text(&check.name)
         )?;
         if let Some(fix) = &check.fix {
-            writeln!(out, "{:8}fix: {}", "", safe_text(fix))?;
+            writeln!(
+                out,
+                "{:8}fix: {}",
+                "",
+                safe_text(&crate::print::worded(fix))
+            )?;
         }
     }
     match diagnosis.backend {

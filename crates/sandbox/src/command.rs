@@ -301,7 +301,7 @@ impl Command {
                 cause,
             ),
             stage::FORK => Error::io(
-                "make a process (if the sandbox is full, raise --pids or --memory)",
+                "make a process (if the sandbox is full, raise setting `pids` or setting `memory`)",
                 cause,
             ),
             stage::RLIMIT => Error::io("set the command's limits", cause),
@@ -341,7 +341,7 @@ impl Command {
                     match interpreter {
                         Some(interpreter) if interpreter.exists() => {
                             format!(
-                                "{name} needs {interpreter:?}, which is on the host but not in the sandbox; add --read {:?}",
+                                "{name} needs {interpreter:?}, which is on the host but not in the sandbox; add setting `read = {:?}`",
                                 install_folder(&interpreter)
                             )
                         }
@@ -349,7 +349,7 @@ impl Command {
                             format!("{name} needs {interpreter:?}, which is not installed")
                         }
                         None => format!(
-                            "{name} is on the host, at {}, but it or its interpreter is not in the sandbox; add --read {}",
+                            "{name} is on the host, at {}, but it or its interpreter is not in the sandbox; add setting `read = {}`",
                             path.display(),
                             install_folder(&path).display()
                         ),

@@ -70,7 +70,7 @@ impl Error {
     pub(crate) fn ended() -> Self {
         Self::new(
             ErrorKind::Ended,
-            "the sandbox has ended; start another, or give it a longer --timeout",
+            "the sandbox has ended; start another, or give it a longer setting `timeout`",
         )
     }
 

@@ -48,7 +48,7 @@ impl Policy {
         if self.backend == crate::Backend::DangerouslyUnconfined {
             let (rule, change) = (
                 "the `none` backend confines nothing".into(),
-                Some("--backend auto confines it".into()),
+                Some("setting `backend = auto` confines it".into()),
             );
             return Ok(Explanation {
                 path,

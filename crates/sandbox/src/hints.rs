@@ -1,4 +1,4 @@
-//! Reads a command's last words for a flag that would have helped it.
+//! Reads a command's last words for a setting that would have helped it.
 
 use crate::{Note, host::is_executable};
 use std::{
@@ -12,7 +12,7 @@ const MAX_HINTS: usize = 8;
 pub(crate) struct Hints {
     /// Relative to the workspace.
     protected: Vec<PathBuf>,
-    /// Host paths that need no `--read`, or that none would uncover. Empty if nothing is confined.
+    /// Host paths that need no grant, or that none would uncover. Empty if nothing is confined.
     settled: Vec<PathBuf>,
     found: Mutex<Vec<Note>>,
 }
@@ -64,12 +64,12 @@ impl Hints {
             .iter()
             .rfind(named)
             .or_else(|| self.protected.iter().find(in_named_folder))?;
-        let flag = format!("--unprotect {:?}", Path::new("/").join(path));
+        let fix = format!("setting `unprotect = {:?}`", Path::new("/").join(path));
         Some(Note::about(
             "protected-path",
             path,
             format_args!(
-                "is protected, and seems to have been in the command's way; {flag} lifts that"
+                "is protected, and seems to have been in the command's way; {fix} lifts that"
             ),
         ))
     }
@@ -82,7 +82,7 @@ impl Hints {
             is_executable(path) && !self.settled.iter().any(|top| path.starts_with(top))
         })?;
         let why = format!(
-            "is on the host but not in the sandbox; --read {:?} brings it in",
+            "is on the host but not in the sandbox; setting `read = {:?}` brings it in",
             install_folder(&program)
         );
         Some(Note::about("missing-program", &program, why))

@@ -102,7 +102,7 @@ impl Host {
     pub(crate) fn check_workspace(&self, workspace: &Path) -> Result<()> {
         if self.holds_home(workspace) {
             return Err(Error::refused(format!(
-                "{} cannot be the workspace: it holds the home folder; change to a project's folder, or name one with --workspace",
+                "{} cannot be the workspace: it holds the home folder; change to a project's folder, or name one with setting `workspace`",
                 workspace.display()
             )));
         }

@@ -51,7 +51,7 @@ pub enum Limit {
 }
 
 impl fmt::Display for Limit {
-    /// The name of the policy's key, and of the flag.
+    /// The name of the policy's key.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.pad(match self {
             Self::Timeout => "timeout",
@@ -94,7 +94,7 @@ impl Limits {
         for (name, value, floor, written) in floors {
             if value.is_some_and(|value| value < floor) {
                 return Err(Error::refused(format!(
-                    "--{name} is too small to run anything; give at least {written}"
+                    "setting `{name}` is too small to run anything; give at least {written}"
                 )));
             }
         }
@@ -103,12 +103,12 @@ impl Limits {
             .is_some_and(|cpus| !(0.01..=65536.0).contains(&cpus))
         {
             return Err(Error::refused(
-                "--cpus must be a number from 0.01 up, such as 2 or 0.5",
+                "setting `cpus` must be a number from 0.01 up, such as 2 or 0.5",
             ));
         }
         if self.timeout == Some(Duration::ZERO) {
             return Err(Error::refused(
-                "--timeout is zero; give a duration such as 90s, or leave it out",
+                "setting `timeout` is zero; give a duration such as 90s, or leave it out",
             ));
         }
         Ok(())

@@ -120,7 +120,7 @@ impl Policy {
         if rootfs.digest.is_none() {
             let (path, digest) = (rootfs.path.display(), rootfs.measure()?);
             return Err(Error::refused(format!(
-                "generated tests need a pinned image; if you trust it as it is, use --rootfs {path}@{digest}"
+                "generated tests need a pinned image; if you trust it as it is, use setting `rootfs = {path}@{digest}`"
             )));
         }
         Ok(Self {

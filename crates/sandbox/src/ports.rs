@@ -25,7 +25,7 @@ const MAX_CONNECTIONS: usize = 256;
 pub(crate) fn validate(policy: &Policy) -> Result<()> {
     if policy.forward.contains(&0) || policy.publish.contains(&0) {
         return Err(Error::refused(
-            "--forward and --publish take a port from 1 to 65535",
+            "setting `forward` and setting `publish` take a port from 1 to 65535",
         ));
     }
     match policy

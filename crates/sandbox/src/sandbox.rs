@@ -117,7 +117,7 @@ impl Sandbox {
         ports::connect(&self.shared, port)
     }
 
-    /// Flags that would help, going by the errors that finished commands last printed: a protected
+    /// Settings that would help, going by the errors that finished commands last printed: a protected
     /// path that one could not change, or a program of the host that it could not find. A command
     /// chooses what it prints, so these are for the operator to judge, never to act on unasked.
     pub fn hints(&self) -> Vec<Note> {

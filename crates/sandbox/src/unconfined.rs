@@ -31,13 +31,19 @@ use std::{
 
 pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Started> {
     let asked = [
-        ("--read-only", policy.read_only),
-        ("--hide", !policy.hide.is_empty() && policy.source.is_none()),
-        ("--protect", !policy.protect.is_empty()),
-        ("--rootfs", policy.rootfs.is_some()),
+        ("setting `read-only`", policy.read_only),
+        (
+            "setting `hide`",
+            !policy.hide.is_empty() && policy.source.is_none(),
+        ),
+        ("setting `protect`", !policy.protect.is_empty()),
+        ("setting `rootfs`", policy.rootfs.is_some()),
         ("overlays", !policy.overlays.is_empty()),
-        ("--memory, --pids and --cpus", policy.limits.needs_cgroup()),
-        ("--scratch", policy.limits.scratch.is_some()),
+        (
+            "setting `memory`, setting `pids` and setting `cpus`",
+            policy.limits.needs_cgroup(),
+        ),
+        ("setting `scratch`", policy.limits.scratch.is_some()),
     ];
     if let Some((what, _)) = asked.iter().find(|(_, asked)| *asked) {
         return Err(Error::unenforceable(format!(

@@ -5,7 +5,7 @@ use std::path::Path;
 
 fn unsupported() -> Error {
     Error::unenforceable(
-        "confinement needs Linux; use a Linux machine or VM, or run unconfined with --backend none",
+        "confinement needs Linux; use a Linux machine or VM, or run unconfined with setting `backend = none`",
     )
 }
 

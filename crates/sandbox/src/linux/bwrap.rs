@@ -37,7 +37,7 @@ pub(super) fn check(policy: &Policy, host: &Host) -> Result<()> {
     }
     match policy.limits.scratch {
         Some(_) => Err(Error::unenforceable(
-            "the bwrap backend cannot enforce --scratch; leave it out, or use --backend native",
+            "the bwrap backend cannot enforce setting `scratch`; leave it out, or use setting `backend = native`",
         )),
         None => Ok(()),
     }
@@ -84,7 +84,7 @@ pub(super) fn set_up(setup: &mut Setup<'_>) -> Result<OwnedFd> {
     ]);
     if arguments.list.len() > MAX_ARGUMENTS {
         return Err(Error::unenforceable(
-            "the bwrap backend cannot guard this many paths; guard their folders, or use --backend native",
+            "the bwrap backend cannot guard this many paths; guard their folders, or use setting `backend = native`",
         ));
     }
     let mut outside = Script::default();
@@ -134,7 +134,7 @@ fn avoid_links(plan: &mut Plan) -> Result<LateLinks> {
                 Rule::Own => {}
                 _ => {
                     return Err(Error::unenforceable(format!(
-                        "the bwrap backend cannot mount on the link {path:?}; remove it, name its target, or use --backend native"
+                        "the bwrap backend cannot mount on the link {path:?}; remove it, name its target, or use setting `backend = native`"
                     )));
                 }
             }

@@ -85,10 +85,10 @@ impl Cgroups {
         let mut vacated = VACATED.lock().unwrap_or_else(PoisonError::into_inner);
         for setting in settings(limits, own_processes) {
             cgroups.apply(&setting, pid, &name, nested, &mut vacated).map_err(|cause| {
-                let flag = if setting.controller == "cpu" { "cpus" } else { setting.controller };
+                let name = if setting.controller == "cpu" { "cpus" } else { setting.controller };
                 Error::unenforceable(format!(
-                    "--{flag} needs a cgroup beneath ours, and {cause}. Run under `systemd-run --user --scope -p Delegate=yes`, \
-                     or have root give you a cgroup; in a container, set the limit on the container and leave --{flag} out"
+                    "setting `{name}` needs a cgroup beneath ours, and {cause}. Run under `systemd-run --user --scope -p Delegate=yes`, \
+                     or have root give you a cgroup; in a container, set the limit on the container and leave setting `{name}` out"
                 ))
             })?;
         }

@@ -87,7 +87,7 @@ impl Engine for Confined {
     fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd> {
         if !self.has_network {
             return Err(Error::unenforceable(
-                "the landlock backend has no loopback of its own; add --network host, or use another backend",
+                "the landlock backend has no loopback of its own; add setting `network = host`, or use another backend",
             ));
         }
         let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;

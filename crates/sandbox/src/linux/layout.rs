@@ -161,7 +161,7 @@ impl<'a> Layout<'a> {
                 if ground.rule == Rule::KeptHome
                     || ground.rule == Rule::Workspace
                         && source != top
-                        && matches!(entry.rule, Rule::Overlay | Rule::Granted("--socket")) =>
+                        && matches!(entry.rule, Rule::Overlay | Rule::Granted(Grant::Socket)) =>
             {
                 self.creations.exists(source);
                 Site::Lent(rebase(path, top, source))

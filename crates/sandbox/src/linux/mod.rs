@@ -150,7 +150,7 @@ fn namespace_advice() -> &'static str {
     } else if setting("user/max_user_namespaces") == "0" {
         "Allow user namespaces with `sysctl user.max_user_namespaces=15000`"
     } else {
-        "In Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`; inside another Stockade sandbox, give that one --nested"
+        "In Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`; inside another Stockade sandbox, give that one setting `nested`"
     }
 }
 

@@ -38,15 +38,19 @@ pub(super) fn check(policy: &Policy, abi: u32) -> Result<()> {
     let asked = [
         (
             !policy.protect.is_empty(),
-            "enforce --protect",
+            "enforce setting `protect`",
             "leave it out",
         ),
         (
             !policy.hide.is_empty() && policy.source.is_none(),
-            "enforce --hide in place",
-            "add --staged",
+            "enforce setting `hide` in place",
+            "add setting `staged`",
         ),
-        (policy.rootfs.is_some(), "use --rootfs", "leave it out"),
+        (
+            policy.rootfs.is_some(),
+            "use setting `rootfs`",
+            "leave it out",
+        ),
         (
             !policy.overlays.is_empty(),
             "lay an overlay",
@@ -54,19 +58,19 @@ pub(super) fn check(policy: &Policy, abi: u32) -> Result<()> {
         ),
         (
             policy.limits.scratch.is_some(),
-            "enforce --scratch",
+            "enforce setting `scratch`",
             "leave it out",
         ),
-        (policy.nested, "allow --nested", "leave it out"),
+        (policy.nested, "allow setting `nested`", "leave it out"),
         (
             offline && !(policy.forward.is_empty() && policy.publish.is_empty()),
             "open one port alone",
-            "use --network host",
+            "use setting `network = host`",
         ),
         (
             !policy.socket.is_empty() && abi < rules::PATH_SOCKETS,
             "open one socket alone on this kernel",
-            "leave --socket out",
+            "leave setting `socket` out",
         ),
     ];
     asked
@@ -233,7 +237,7 @@ fn allow_view(plan: &Plan, online: bool, rules: &mut Rules) -> Result<()> {
                 .is_some_and(|parent| plan.view.writes_in_place(parent))
     }) {
         return Err(cannot(
-            "keep a staged run from the checkout inside a --write",
+            "keep a staged run from the checkout inside a setting `write`",
             "grant less",
         ));
     }
@@ -248,7 +252,7 @@ fn allow_view(plan: &Plan, online: bool, rules: &mut Rules) -> Result<()> {
                 {
                     return Err(cannot(
                         &format!("keep {} read-only inside a writable folder", path.display()),
-                        "leave that --read out",
+                        "leave that setting `read` out",
                     ));
                 }
                 let masks = plan.view.beneath(path).filter(|(inner, mask)| {

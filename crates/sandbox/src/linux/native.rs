@@ -129,7 +129,7 @@ pub(super) fn confine(setup: &mut Setup<'_>, script: &mut Script) -> Result<Opti
         report.warnings.push(Note::new("abstract-sockets", why));
     }
     if policy.nested {
-        let mut why = "--nested drops Landlock's file rules, and a nested sandbox can get past hidden and protected paths' pins and replace them".to_owned();
+        let mut why = "setting `nested` drops Landlock's file rules, and a nested sandbox can get past hidden and protected paths' pins and replace them".to_owned();
         if for_root {
             why += "; started by root, it can also make set-user-id files and change its cgroups, and cannot mount a /proc of its own";
         }

@@ -37,7 +37,7 @@ impl Rules {
 
     pub(super) fn grant(&mut self, path: &Path, grant: Grant, dir: bool) {
         let read = AccessFs::Execute | AccessFs::ReadFile | AccessFs::ReadDir;
-        // A socket made inside needs no right, so only `--socket` gives one.
+        // A socket made inside needs no right, so only a socket grant gives one.
         let never = AccessFs::ResolveUnix | AccessFs::MakeBlock | AccessFs::IoctlDev;
         self.allow(
             path,

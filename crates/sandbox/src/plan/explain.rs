@@ -27,16 +27,16 @@ fn quoted(path: &Path) -> String {
 }
 
 impl Subject {
-    /// The flag that would bring the host's own in.
+    /// The setting that would bring the host's own in.
     fn grant(&self) -> Option<String> {
         let whole = quoted(&self.path);
         Some(match self.kind {
-            Some(kind) if kind.is_socket() => format!("--socket {whole} lets it connect"),
+            Some(kind) if kind.is_socket() => format!("setting `socket = {whole}` lets it connect"),
             Some(kind) if kind.is_char_device() || kind.is_block_device() => {
-                format!("--device {whole} brings it in")
+                format!("setting `device = {whole}` brings it in")
             }
             _ => format!(
-                "--read {whole} shows the host's; --write {} makes it writable",
+                "setting `read = {whole}` shows the host's; setting `write = {}` makes it writable",
                 quoted(self.folder())
             ),
         })
@@ -119,7 +119,7 @@ impl Plan {
                 (Access::Hidden, "it is a socket of the host".into(), subject.grant())
             }
             (_, Rule::Protected(_)) if !mounts => {
-                (Access::Write, "the landlock backend cannot protect it; a change is only swept afterwards".into(), Some("--staged keeps the checkout out of reach".into()))
+                (Access::Write, "the landlock backend cannot protect it; a change is only swept afterwards".into(), Some("setting `staged` keeps the checkout out of reach".into()))
             }
             (Kind::Overlay { .. }, _) if !mounts => (Access::Read, format!("{rule}, which the landlock backend shows in part, and only offline"), change),
             (Kind::Host { .. } | Kind::Proc | Kind::ProcReadOnly, _) if access != Access::Write || subject.kind.is_some() => (access, rule, change),
@@ -147,10 +147,10 @@ impl Plan {
         };
         Ok(
             policy.default_protections && relative.iter().any(stockade_git::is_protected_name)
-                || Patterns::new("--hide", &policy.hide)?
+                || Patterns::new("hide", &policy.hide)?
                     .covering(relative)
                     .is_some()
-                || Patterns::new("--protect", &policy.protect)?
+                || Patterns::new("protect", &policy.protect)?
                     .covering(relative)
                     .is_some(),
         )
@@ -170,7 +170,7 @@ impl Plan {
                 .map(|relative| quoted(&Path::new("/").join(relative)))
         };
         let writable = Some(format!(
-            "--write {} makes it writable",
+            "setting `write = {}` makes it writable",
             quoted(subject.folder())
         ));
         let (at, in_proc, leave_out) = (
@@ -181,7 +181,7 @@ impl Plan {
         match &entry.rule {
             Rule::System | Rule::Ownerless => (format!("{at} is a system tree"), writable),
             Rule::Image => (
-                format!("{at} comes from the --rootfs image"),
+                format!("{at} comes from the setting `rootfs` image"),
                 subject.grant(),
             ),
             Rule::Own => (
@@ -190,20 +190,20 @@ impl Plan {
             ),
             Rule::RootOnly => (
                 format!("only root can use {at}, and root starts this sandbox"),
-                (!in_proc).then(|| format!("--read {} shows it", quoted(top))),
+                (!in_proc).then(|| format!("setting `read = {}` shows it", quoted(top))),
             ),
             Rule::Credential => (
                 format!("{at} is shown without the lines that may be credentials"),
-                Some(format!("--read {} shows it whole", quoted(top))),
+                Some(format!("setting `read = {}` shows it whole", quoted(top))),
             ),
             Rule::Home => (
                 "the home folder is an empty one".into(),
                 subject
                     .grant()
-                    .map(|grant| grant + "; --home DIR keeps the sandbox's"),
+                    .map(|grant| grant + "; setting `home = DIR` keeps the sandbox's"),
             ),
             Rule::KeptHome => (
-                "the home folder is the one that --home names".into(),
+                "the home folder is the one that setting `home` names".into(),
                 subject.grant(),
             ),
             Rule::Toolchain if access(entry) == Access::Throwaway => (
@@ -213,27 +213,27 @@ impl Plan {
             Rule::Toolchain => (format!("{at} belongs to a toolchain"), writable),
             Rule::Cache => (
                 format!("{at} is a package cache"),
-                Some(format!("--write {} keeps the writes", quoted(top))),
+                Some(format!("setting `write = {}` keeps the writes", quoted(top))),
             ),
             Rule::Workspace | Rule::GitFolder if policy.read_only => {
-                ("--read-only covers the workspace".into(), writable)
+                ("setting `read-only` covers the workspace".into(), writable)
             }
             Rule::Workspace if path == top => (
                 "it is the workspace".into(),
-                Some("--read-only makes it read-only".into()),
+                Some("setting `read-only` makes it read-only".into()),
             ),
             Rule::Workspace => (
                 format!("it is in the workspace, {at}"),
                 pattern(path)
-                    .map(|it| format!("--protect {it} makes it read-only; --hide {it} hides it")),
+                    .map(|it| format!("setting `protect = {it}` makes it read-only; setting `hide = {it}` hides it")),
             ),
             Rule::GitFolder => (
                 format!("{at} is the workspace's git folder"),
-                Some("--read-only makes it read-only".into()),
+                Some("setting `read-only` makes it read-only".into()),
             ),
             Rule::Overlay => (format!("{at} is borrowed from the checkout"), None),
-            Rule::Granted(flag) => (
-                format!("{flag} {at}"),
+            Rule::Granted(grant) => (
+                format!("setting `{} = {at}`", grant.setting()),
                 if access(entry) == Access::Read {
                     writable
                 } else {
@@ -243,14 +243,14 @@ impl Plan {
             Rule::Protected(by) => (
                 by.as_ref().map_or_else(
                     || format!("{at} is protected by default: the host would run or obey it"),
-                    |by| format!("--protect {by}"),
+                    |by| format!("setting `protect = {by}`"),
                 ),
                 // A new file needs its folder.
                 pattern(if subject.kind.is_some() { path } else { top })
-                    .map(|it| format!("--unprotect {it} makes it writable")),
+                    .map(|it| format!("setting `unprotect = {it}` makes it writable")),
             ),
-            Rule::Unprotected => ("--unprotect lifts its protection".into(), leave_out),
-            Rule::Hidden(by) => (format!("--hide {by}"), leave_out),
+            Rule::Unprotected => ("setting `unprotect` lifts its protection".into(), leave_out),
+            Rule::Hidden(by) => (format!("setting `hide = {by}`"), leave_out),
             Rule::Private => (format!("{at} is private, and no grant uncovers it"), None),
             Rule::HostSocket => ("it is a socket of the host".into(), subject.grant()),
         }

@@ -36,7 +36,7 @@ impl Plan {
             Grant::Write
         };
         if let Some(workspace) = &policy.workspace {
-            let resolved = self.resolve_named("--workspace", workspace, host)?;
+            let resolved = self.resolve_named("workspace", workspace, host)?;
             host.check_workspace(&resolved.path)?;
             if !resolved.is_dir() {
                 return Err(Error::refused(format!(
@@ -64,7 +64,7 @@ impl Plan {
             || !policy.protect.is_empty()
         {
             return Err(Error::refused(
-                "a staged copy, overlays, --hide and --protect need a workspace; name one",
+                "a staged copy, overlays, setting `hide` and setting `protect` need a workspace; name one",
             ));
         }
         let written = policy.write.iter().chain(&policy.home);
@@ -72,19 +72,20 @@ impl Plan {
             .extend(written.map(|path| resolve(&host.current_dir().join(path)).path));
 
         let lists = [
-            ("--read", &policy.read, Grant::Read),
-            ("--write", &policy.write, Grant::Write),
-            ("--socket", &policy.socket, Grant::Socket),
-            ("--device", &policy.device, Grant::Device),
+            (&policy.read, Grant::Read),
+            (&policy.write, Grant::Write),
+            (&policy.socket, Grant::Socket),
+            (&policy.device, Grant::Device),
         ];
-        for (flag, paths, grant) in lists {
+        for (paths, grant) in lists {
+            let setting = grant.setting();
             for path in paths {
-                let resolved = self.resolve_named(flag, path, host)?;
-                self.check_kind(flag, &resolved, grant)?;
+                let resolved = self.resolve_named(setting, path, host)?;
+                self.check_kind(&resolved, grant)?;
                 if matches!(grant, Grant::Read | Grant::Write)
                     && self.workspace.as_ref() != Some(&resolved.path)
                 {
-                    self.refuse_in_checkout(policy, flag, &resolved.path)?;
+                    self.refuse_in_checkout(policy, setting, &resolved.path)?;
                 }
                 if grant == Grant::Read
                     && !policy.read_only
@@ -93,13 +94,13 @@ impl Plan {
                     self.warnings.push(Note::about(
                         "grant-ignored",
                         &resolved.path,
-                        "is the workspace, which --read leaves writable; use --read-only",
+                        "is the workspace, which setting `read` leaves writable; use setting `read-only`",
                     ));
                 }
                 granted.push(Granted {
                     resolved,
                     grant,
-                    rule: Rule::Granted(flag),
+                    rule: Rule::Granted(grant),
                 });
             }
         }
@@ -111,7 +112,7 @@ impl Plan {
     pub(super) fn refuse_in_checkout(
         &self,
         policy: &Policy,
-        flag: &str,
+        setting: &str,
         path: &Path,
     ) -> Result<()> {
         if policy.source.is_some()
@@ -121,7 +122,7 @@ impl Plan {
                 .is_some_and(|workspace| path.starts_with(workspace))
         {
             return Err(Error::refused(format!(
-                "{flag} {} is in the workspace, which is staged; leave it out, or work in place with --direct",
+                "setting `{setting} = {}` is in the workspace, which is staged; leave it out, or work in place with setting `direct`",
                 path.display()
             )));
         }
@@ -137,15 +138,20 @@ impl Plan {
             self.writable.push(folders.common.clone());
             return Some(resolve(&folders.common));
         }
-        let why = "is named by the workspace's .git, but does not name the workspace in turn, so git cannot reach it; grant it with --write if it is yours";
+        let why = "is named by the workspace's .git, but does not name the workspace in turn, so git cannot reach it; grant it with setting `write` if it is yours";
         self.warnings
             .push(Note::about("git-folder-unreachable", &folders.common, why));
         None
     }
 
     /// Resolves a path that the operator named, and that must exist.
-    pub(super) fn resolve_named(&self, flag: &str, path: &Path, host: &Host) -> Result<Resolved> {
-        let resolved = self.resolve_outside_links(flag, path, host)?;
+    pub(super) fn resolve_named(
+        &self,
+        setting: &str,
+        path: &Path,
+        host: &Host,
+    ) -> Result<Resolved> {
+        let resolved = self.resolve_outside_links(setting, path, host)?;
         if resolved.found.is_none() {
             let cause = host
                 .current_dir()
@@ -154,7 +160,7 @@ impl Plan {
                 .err()
                 .map_or_else(|| "it is gone".into(), |cause| cause.to_string());
             return Err(Error::refused(format!(
-                "{flag} {}: {cause}; create it or correct the path",
+                "setting `{setting} = {}`: {cause}; create it or correct the path",
                 path.display()
             )));
         }
@@ -164,13 +170,13 @@ impl Plan {
     /// Resolves a path that the operator named, unless an earlier run could have redirected it.
     pub(super) fn resolve_outside_links(
         &self,
-        flag: &str,
+        setting: &str,
         path: &Path,
         host: &Host,
     ) -> Result<Resolved> {
         if path.as_os_str().is_empty() || path.as_os_str().as_bytes().contains(&0) {
             return Err(Error::refused(format!(
-                "{flag} needs a path, and {path:?} is not one"
+                "setting `{setting}` needs a path, and {path:?} is not one"
             )));
         }
         let resolved = resolve(&host.current_dir().join(path));
@@ -181,7 +187,7 @@ impl Plan {
         };
         if let Some((link, _)) = resolved.links.iter().find(|(link, _)| leads_out(link)) {
             return Err(Error::refused(format!(
-                "{flag} {} leads to {:?} through the link {link:?}, which a sandbox can change; if you mean that place, name it directly",
+                "setting `{setting} = {}` leads to {:?} through the link {link:?}, which a sandbox can change; if you mean that place, name it directly",
                 path.display(),
                 resolved.path
             )));
@@ -191,26 +197,29 @@ impl Plan {
             || resolved.path.starts_with(OWN_FOLDER)
         {
             return Err(Error::refused(format!(
-                "{flag} {} is never granted; name the folders that are needed",
+                "setting `{setting} = {}` is never granted; name the folders that are needed",
                 path.display()
             )));
         }
         Ok(resolved)
     }
 
-    fn check_kind(&mut self, flag: &str, resolved: &Resolved, grant: Grant) -> Result<()> {
+    fn check_kind(&mut self, resolved: &Resolved, grant: Grant) -> Result<()> {
         let Some(kind) = resolved.found.as_ref().map(fs::Metadata::file_type) else {
             return Ok(());
         };
+        let setting = grant.setting();
         let is_device = kind.is_char_device() || kind.is_block_device();
         let wrong = match grant {
-            Grant::Socket if !kind.is_socket() => "is not a socket; use --read or --write",
-            Grant::Device if !(is_device || kind.is_dir() && resolved.path.starts_with("/dev")) => {
-                "is not a device; use --read or --write"
+            Grant::Socket if !kind.is_socket() => {
+                "is not a socket; use setting `read` or setting `write`"
             }
-            Grant::Read | Grant::Write if kind.is_socket() => "is a socket; use --socket",
+            Grant::Device if !(is_device || kind.is_dir() && resolved.path.starts_with("/dev")) => {
+                "is not a device; use setting `read` or setting `write`"
+            }
+            Grant::Read | Grant::Write if kind.is_socket() => "is a socket; use setting `socket`",
             Grant::Read | Grant::Write if is_device || resolved.path == Path::new("/dev") => {
-                "is a device; use --device"
+                "is a device; use setting `device`"
             }
             Grant::Write if !kind.is_dir() => {
                 let why = "is granted alone, so a program that saves by renaming another file over it will fail; grant its folder for that";
@@ -221,7 +230,7 @@ impl Plan {
             _ => return Ok(()),
         };
         Err(Error::refused(format!(
-            "{flag} {} {wrong}",
+            "setting `{setting} = {}` {wrong}",
             resolved.path.display()
         )))
     }
@@ -333,7 +342,7 @@ impl Plan {
             .find(|path| !path.exists() && in_workspace(path))
         {
             return Err(Error::refused(format!(
-                "--private {} does not exist; create it or correct the path",
+                "setting `private = {}` does not exist; create it or correct the path",
                 missing.display()
             )));
         }
@@ -399,7 +408,7 @@ impl Plan {
             let granted = self
                 .view
                 .governing(&socket.path)
-                .is_some_and(|(_, entry)| entry.rule == Rule::Granted("--socket"));
+                .is_some_and(|(_, entry)| entry.rule == Rule::Granted(Grant::Socket));
             if socket
                 .found
                 .is_some_and(|found| found.file_type().is_socket())

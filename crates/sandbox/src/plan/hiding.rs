@@ -25,7 +25,7 @@ impl Plan {
         let workspace = self.workspace.clone();
         let patterns = match workspace.filter(|top| !policy.hide.is_empty() && self.view.shows(top))
         {
-            Some(workspace) => Some((workspace, Patterns::new("--hide", &policy.hide)?)),
+            Some(workspace) => Some((workspace, Patterns::new("hide", &policy.hide)?)),
             None => None,
         };
         let masks = self

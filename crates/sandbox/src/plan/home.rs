@@ -23,21 +23,21 @@ impl Plan {
         match &policy.home {
             None => self.view.insert(&self.home, Kind::Scratch, Rule::Home),
             Some(kept) => {
-                let kept = self.resolve_outside_links("--home", kept, host)?;
+                let kept = self.resolve_outside_links("home", kept, host)?;
                 if host.holds_home(&kept.path) {
                     return Err(Error::refused(format!(
-                        "--home {} holds your real home folder; name a folder for the sandbox alone",
+                        "setting `home = {}` holds your real home folder; name a folder for the sandbox alone",
                         kept.path.display()
                     )));
                 }
-                self.refuse_in_checkout(policy, "--home", &kept.path)?;
+                self.refuse_in_checkout(policy, "home", &kept.path)?;
                 let holds_workspace = self
                     .workspace
                     .as_ref()
                     .is_some_and(|workspace| workspace.starts_with(&kept.path));
                 if holds_workspace || kept.found.is_some() && !kept.is_dir() {
                     return Err(Error::refused(format!(
-                        "--home {} must be a folder of its own, and not the workspace or a file",
+                        "setting `home = {}` must be a folder of its own, and not the workspace or a file",
                         kept.path.display()
                     )));
                 }

@@ -132,7 +132,7 @@ impl Plan {
         })
     }
 
-    /// What it takes to tell the operator which flag a command missed.
+    /// What it takes to tell the operator which setting a command missed.
     pub(crate) fn hints(&self, protects: bool) -> Hints {
         let protected = self
             .view

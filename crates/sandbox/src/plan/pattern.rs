@@ -20,16 +20,17 @@ pub(super) struct Pattern {
 }
 
 impl Patterns {
-    pub(super) fn new(flag: &str, texts: &[String]) -> Result<Self> {
+    pub(super) fn new(setting: &str, texts: &[String]) -> Result<Self> {
         let (mut set, mut origins, mut list) = (GlobSetBuilder::new(), Vec::new(), Vec::new());
         for (index, text) in texts.iter().enumerate() {
-            let invalid = |why: &str| Error::refused(format!("{flag} {text:?}: {why}"));
+            let invalid =
+                |why: &str| Error::refused(format!("setting `{setting} = {text:?}`: {why}"));
             let parts = anchor(text).map_err(invalid)?;
             let whole = parts.join("/");
             // `a/**` is everything in the folder; guarding the folder also covers what is yet to come.
             let folder = whole
                 .strip_suffix("/**")
-                .filter(|_| flag != "--unprotect")
+                .filter(|_| setting != "unprotect")
                 .map(str::to_owned);
             for glob in [
                 (!whole.is_ascii()).then(|| fold(&whole)),
@@ -60,7 +61,7 @@ impl Patterns {
         }
         let set = set
             .build()
-            .map_err(|error| Error::refused(format!("{flag}: {error}")))?;
+            .map_err(|error| Error::refused(format!("setting `{setting}`: {error}")))?;
         Ok(Self { set, origins, list })
     }
 
@@ -128,7 +129,7 @@ fn anchor(pattern: &str) -> Result<Vec<&str>, &'static str> {
         .filter(|part| !matches!(*part, "" | "."))
         .collect();
     if pattern.starts_with('!') {
-        return Err("`!` does not negate; use --unprotect, or `\\!` for the character");
+        return Err("`!` does not negate; use setting `unprotect`, or `\\!` for the character");
     } else if parts.is_empty() {
         return Err("the pattern is empty; `**` matches everything");
     } else if parts.contains(&"..") {

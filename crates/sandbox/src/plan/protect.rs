@@ -50,7 +50,7 @@ pub(super) struct Guards<'a> {
     unprotect: Patterns,
     /// Whether the default protections are wanted, and can matter.
     defaults: bool,
-    /// The patterns that matched something, with their flags.
+    /// The patterns that matched something, with their settings.
     matched: BTreeSet<(&'static str, usize)>,
     /// The folders that have a `.git`.
     pub(super) work_trees: Vec<PathBuf>,
@@ -76,9 +76,9 @@ impl Plan {
                 .iter()
                 .any(|(path, _)| path.starts_with(&workspace) && self.view.writes_through(path));
         let mut guards = Guards {
-            hide: Patterns::new("--hide", &policy.hide)?,
-            protect: Patterns::new("--protect", &policy.protect)?,
-            unprotect: Patterns::new("--unprotect", &policy.unprotect)?,
+            hide: Patterns::new("hide", &policy.hide)?,
+            protect: Patterns::new("protect", &policy.protect)?,
+            unprotect: Patterns::new("unprotect", &policy.unprotect)?,
             plan: self,
             host,
             workspace,
@@ -178,7 +178,7 @@ impl Guards<'_> {
             }
             if seen > MAX_ENTRIES {
                 return Err(Error::refused(format!(
-                    "the workspace has over {MAX_ENTRIES} entries to search for --hide and --protect; start each pattern with a folder"
+                    "the workspace has over {MAX_ENTRIES} entries to search for setting `hide` and setting `protect`; start each pattern with a folder"
                 )));
             }
         }
@@ -207,8 +207,8 @@ impl Guards<'_> {
         self.matched.extend(
             hidden
                 .iter()
-                .map(|&index| ("--hide", index))
-                .chain(protected.iter().map(|&index| ("--protect", index))),
+                .map(|&index| ("hide", index))
+                .chain(protected.iter().map(|&index| ("protect", index))),
         );
         if let Some(&index) = hidden.first() {
             self.hide(&path, self.hide.list[index].text.clone());
@@ -239,10 +239,10 @@ impl Guards<'_> {
         dir.then_some(next)
     }
 
-    /// The search follows no link, but `--hide config/key` is meant even if `config` is one.
+    /// The search follows no link, but the pattern `config/key` is meant even if `config` is one.
     fn follow_literal_patterns(&mut self) -> Result<()> {
-        for flag in ["--hide", "--protect"] {
-            let patterns = if flag == "--hide" {
+        for setting in ["hide", "protect"] {
+            let patterns = if setting == "hide" {
                 &self.hide
             } else {
                 &self.protect
@@ -251,7 +251,7 @@ impl Guards<'_> {
                 .list
                 .iter()
                 .enumerate()
-                .filter(|(index, _)| !self.matched.contains(&(flag, *index)));
+                .filter(|(index, _)| !self.matched.contains(&(setting, *index)));
             let unmatched: Vec<_> = unmatched
                 .map(|(_, pattern)| {
                     (
@@ -267,16 +267,16 @@ impl Guards<'_> {
                         let target = self.resolve(path);
                         target.found.is_some() || target.obstacle.is_some()
                     }) {
-                    Some(path) if flag == "--hide" => self.hide(&path, text),
+                    Some(path) if setting == "hide" => self.hide(&path, text),
                     Some(path) => self.protect(&path, Some(text)),
                     None => {
-                        self.refuse_if_path(flag, &text)?;
+                        self.refuse_if_path(setting, &text)?;
                         // A staged copy is made without its hidden paths.
-                        if flag == "--hide" && !self.plan.view.shows(&self.workspace) {
+                        if setting == "hide" && !self.plan.view.shows(&self.workspace) {
                             continue;
                         }
                         let why = format!(
-                            "matches nothing in the workspace yet, so check that {flag} pattern; patterns start at the workspace's top"
+                            "matches nothing in the workspace yet, so check that setting `{setting}` pattern; patterns start at the workspace's top"
                         );
                         self.plan
                             .warnings
@@ -288,9 +288,9 @@ impl Guards<'_> {
         Ok(())
     }
 
-    /// Other flags take paths, so a pattern that matches nothing may be one. Running on would
+    /// Other settings take paths, so a pattern that matches nothing may be one. Running on would
     /// leave the very file that it names unguarded.
-    fn refuse_if_path(&self, flag: &str, text: &str) -> Result<()> {
+    fn refuse_if_path(&self, setting: &str, text: &str) -> Result<()> {
         let fixed: PathBuf = Path::new(text)
             .iter()
             .take_while(|part| !part.as_bytes().iter().any(|byte| b"*?[{".contains(byte)))
@@ -304,14 +304,14 @@ impl Guards<'_> {
             Ok(relative) => {
                 let rest = Path::new(text).strip_prefix(&fixed).unwrap_or(Path::new(""));
                 let pattern: PathBuf = Path::new("/").join(relative).join(rest).components().collect();
-                format!("write {flag} '{}'", pattern.display())
+                format!("write setting `{setting} = '{}'`", pattern.display())
             }
             // `/bin` and `/lib/*.so` are as likely to mean the workspace's own.
             Err(_) if fixed.iter().count() < 3 => return Ok(()),
-            Err(_) => "what is outside it is absent unless granted, and --private masks a folder in a grant".into(),
+            Err(_) => "what is outside it is absent unless granted, and setting `private` masks a folder in a grant".into(),
         };
         Err(Error::refused(format!(
-            "{flag} takes a pattern that starts at the workspace's top, and {text} looks like a path; {fix}"
+            "setting `{setting}` takes a pattern that starts at the workspace's top, and {text} looks like a path; {fix}"
         )))
     }
 
@@ -369,7 +369,9 @@ impl Guards<'_> {
             .source(&target.path)
             .filter(|_| in_overlay || view.writes_through(&target.path))
         {
-            view.remove_beneath(&target.path, |entry| entry.rule == Rule::Granted("--write"));
+            view.remove_beneath(&target.path, |entry| {
+                entry.rule == Rule::Granted(Grant::Write)
+            });
             view.insert(
                 &target.path,
                 Kind::Host {

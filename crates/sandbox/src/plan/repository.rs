@@ -44,7 +44,7 @@ impl Guards<'_> {
             .filter_map(|store| store.canonicalize().ok())
         {
             if self.plan.view.source(&self.inside(&store)).is_none() {
-                let why = "holds objects that this repository borrows, and git cannot reach it; grant it with --read if it is yours";
+                let why = "holds objects that this repository borrows, and git cannot reach it; grant it with setting `read` if it is yours";
                 self.plan
                     .warnings
                     .push(Note::about("git-alternates-unreachable", &store, why));

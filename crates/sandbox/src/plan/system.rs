@@ -187,7 +187,7 @@ impl Plan {
     }
 
     fn add_image(&mut self, rootfs: &Rootfs, host: &Host) -> Result<()> {
-        let image = self.resolve_named("--rootfs", &rootfs.path, host)?.path;
+        let image = self.resolve_named("rootfs", &rootfs.path, host)?.path;
         if self.is_untrusted(&image)
             || self
                 .writable
@@ -195,7 +195,7 @@ impl Plan {
                 .any(|folder| folder.starts_with(&image))
         {
             return Err(Error::refused(format!(
-                "the image {} overlaps a folder that the sandbox can write; keep it outside the workspace and every --write",
+                "the image {} overlaps a folder that the sandbox can write; keep it outside the workspace and every setting `write`",
                 image.display()
             )));
         }

@@ -110,7 +110,7 @@ impl Plan {
                 search.plan.warnings.push(Note::about(
                     "grant-ignored",
                     &path,
-                    "is not a program, so --tool brings nothing in; use --read for a folder",
+                    "is not a program, so setting `tool` brings nothing in; use setting `read` for a folder",
                 ));
             }
             search.virtual_environment(&path);

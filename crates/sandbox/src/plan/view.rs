@@ -16,6 +16,18 @@ pub(crate) enum Grant {
     Socket,
 }
 
+impl Grant {
+    /// The setting that gives it.
+    pub(crate) fn setting(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Device => "device",
+            Self::Socket => "socket",
+        }
+    }
+}
+
 /// A file that exists only in the sandbox.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Generated {
@@ -90,8 +102,8 @@ pub(crate) enum Rule {
     Workspace,
     GitFolder,
     Overlay,
-    /// By the flag of this name.
-    Granted(&'static str),
+    /// By the setting of this grant's name.
+    Granted(Grant),
     /// By this pattern, or by default.
     Protected(Option<String>),
     Unprotected,

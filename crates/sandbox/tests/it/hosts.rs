@@ -26,7 +26,8 @@ fn auto_falls_back_to_landlock() {
     operator.policy.protect.push(".git".into());
     let refusal = operator.refusal();
     assert!(
-        refusal.contains("cannot enforce --protect") && refusal.contains("native backend cannot"),
+        refusal.contains("cannot enforce setting `protect`")
+            && refusal.contains("native backend cannot"),
         "{refusal}"
     );
     operator.policy.backend = Backend::Native;

@@ -163,7 +163,7 @@ fn a_listener_is_inside_the_sandboxs_network_alone() {
                 .listen(0)
                 .unwrap_err()
                 .to_string()
-                .contains("--network host")
+                .contains("setting `network = host`")
         )
     });
 }

@@ -14,11 +14,14 @@ fn fail_closed_a_pattern_written_as_a_path_is_refused_with_its_spelling() {
         let slips = [
             (
                 format!("{project}/sub/key.pem"),
-                "write --hide '/sub/key.pem'",
+                "write setting `hide = '/sub/key.pem'`",
             ),
-            (format!("{project}/*/*.pem"), "write --hide '/*/*.pem'"),
-            ("./key.pem".into(), "write --hide '/sub/key.pem'"),
-            (format!("{home}/.ssh"), "--private"),
+            (
+                format!("{project}/*/*.pem"),
+                "write setting `hide = '/*/*.pem'`",
+            ),
+            ("./key.pem".into(), "write setting `hide = '/sub/key.pem'`"),
+            (format!("{home}/.ssh"), "setting `private`"),
         ];
         for (pattern, fix) in slips {
             operator.policy.hide = vec![pattern];

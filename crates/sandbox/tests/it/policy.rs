@@ -32,7 +32,7 @@ fn fail_closed_a_malformed_policy_is_an_error() {
         ),
         (
             |policy, _| policy.read.push("/dev/null".into()),
-            "use --device",
+            "use setting `device`",
         ),
         (|policy, _| policy.hide.push("[".into()), "unclosed"),
         (|policy, _| policy.protect.push("../x".into()), "`..`"),
@@ -40,7 +40,10 @@ fn fail_closed_a_malformed_policy_is_an_error() {
             |policy, _| policy.limits.timeout = Some(Duration::ZERO),
             "zero",
         ),
-        (|policy, _| policy.limits.cpus = Some(f64::NAN), "--cpus"),
+        (
+            |policy, _| policy.limits.cpus = Some(f64::NAN),
+            "setting `cpus`",
+        ),
         (
             |policy, operator| policy.home = Some(operator.home.clone()),
             "real home",
@@ -218,16 +221,24 @@ fn explanations_agree_with_what_is_enforced() {
             .read(operator.top.join("shown"));
         let sandbox = operator.start();
         let cases = [
-            ("plain", Access::Write, "--protect /plain"),
-            (".env", Access::Hidden, "--hide .env"),
-            ("locked", Access::Read, "--protect locked"),
-            ("AGENTS.md", Access::Read, "--unprotect /AGENTS.md"),
+            ("plain", Access::Write, "setting `protect = /plain`"),
+            (".env", Access::Hidden, "setting `hide = .env`"),
+            ("locked", Access::Read, "setting `protect = locked`"),
+            (
+                "AGENTS.md",
+                Access::Read,
+                "setting `unprotect = /AGENTS.md`",
+            ),
             (".git/config", Access::Read, "by default"),
-            ("../note", Access::Absent, "--read "),
-            ("link", Access::Absent, "--read "),
-            ("../new", Access::Throwaway, "--home"),
-            ("../../shown", Access::Read, "--write "),
-            ("/srv/nothing", Access::Absent, "--read /srv/nothing"),
+            ("../note", Access::Absent, "setting `read = "),
+            ("link", Access::Absent, "setting `read = "),
+            ("../new", Access::Throwaway, "setting `home = DIR`"),
+            ("../../shown", Access::Read, "setting `write = "),
+            (
+                "/srv/nothing",
+                Access::Absent,
+                "setting `read = /srv/nothing`",
+            ),
             ("/etc/passwd", Access::Read, "its own"),
         ];
         for (path, access, words) in cases {
@@ -259,7 +270,7 @@ fn a_program_on_the_host_alone_is_reported_with_its_flag() {
             error.kind() == ErrorKind::NotFound
                 && error
                     .to_string()
-                    .ends_with(&format!("--read {}", folder.display())),
+                    .ends_with(&format!("setting `read = {}`", folder.display())),
             "{error}"
         );
         operator.policy.read.push(folder.into());
