@@ -22,7 +22,8 @@ use std::{
     },
     time::{Duration, Instant},
 };
-use stockade_sandbox::{Blocking, Caught, Child, Command, Error, Exit, Result, Tap};
+use stockade_jail::CaughtSignals;
+use stockade_sandbox::{Blocking, Child, Command, Error, Exit, Result, Tap};
 use terminal::{Modes, Terminal};
 
 const RELAYED: [i32; 9] = [
@@ -77,7 +78,7 @@ fn during<E: Into<io::Error>>(step: &str) -> impl Fn(E) -> Error {
 /// which is killed if it outlasts `SIGTERM` or `SIGHUP` by ten seconds. One command can be in
 /// the foreground at a time.
 pub(crate) fn run(command: &Command) -> Result<Exit> {
-    let signals = Caught::new(&RELAYED).map_err(during("catch signals"))?;
+    let signals = CaughtSignals::new(&RELAYED).map_err(during("catch signals"))?;
     let terminal = Terminal::find();
     let (mut outputs, modes) = (Vec::new(), Arc::default());
     let mut sinks = Vec::<Box<dyn Write + Send>>::new();
@@ -285,7 +286,7 @@ impl Input {
 
 struct Session {
     child: Child,
-    signals: Caught,
+    signals: CaughtSignals,
     terminal: Option<Terminal>,
     /// Ours, then the command's. We hold theirs too, so that ours stays open to the end.
     pty: Option<(OwnedFd, OwnedFd)>,

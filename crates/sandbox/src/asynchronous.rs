@@ -1,6 +1,6 @@
 //! Waiting and I/O on a tokio runtime.
 
-use crate::{Child, Command, Exit, Output, Result, error::During, stdio::pipe};
+use crate::{Child, Command, During, Exit, Output, Result, stdio::pipe};
 use std::{io, sync::Arc, time::Duration};
 use tokio::{
     io::AsyncReadExt,

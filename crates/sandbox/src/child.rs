@@ -1,14 +1,6 @@
 //! A running command.
 
-use crate::{
-    Exit, Result, Tap,
-    engine::{Counters, read_event, send_signal},
-    error::During,
-    exit::Ending,
-    meter::Meter,
-    sandbox::Shared,
-    wire::event,
-};
+use crate::{During, Exit, Result, Tap, exit::Ending, meter::Meter, shared::Shared};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
     fmt,
@@ -21,6 +13,7 @@ use std::{
     thread::JoinHandle,
     time::{Duration, Instant},
 };
+use stockade_jail::{Counters, Event, send_signal};
 
 /// A running command.
 ///
@@ -144,22 +137,27 @@ impl Child {
         if self.has_ended() {
             return Ok(false);
         }
-        let (status, cpu, peak) = match read_event(&self.socket).during("wait for the command")? {
-            Some([event::EXITED, status, cpu, peak]) => (status as i32, cpu, peak),
-            Some([kind, ..]) => {
-                self.timed_out |= kind == event::TIMED_OUT;
-                return Ok(kind == event::STOPPED);
+        let event = Event::read(&self.socket).during("wait for the command")?;
+        let (status, cpu_time, largest_process) = match event {
+            Some(Event::Exited {
+                status,
+                cpu_time,
+                largest_process,
+            }) => (status, cpu_time, largest_process),
+            Some(event) => {
+                self.timed_out |= matches!(event, Event::TimedOut);
+                return Ok(matches!(event, Event::Stopped));
             }
             // Its keeper was killed, with the sandbox or by the command, and the rest goes too.
-            None => (libc::SIGKILL, 0, 0),
+            None => (libc::SIGKILL, Duration::ZERO, 0),
         };
-        let engine = &self.shared.started.engine;
+        let engine = &self.shared.jail.engine;
         self.uncovered = engine.uncovered();
         self.ending = Some(Ending {
             status,
             elapsed: self.began.elapsed(),
-            cpu_time: Duration::from_micros(cpu),
-            largest_process: peak * 1024,
+            cpu_time,
+            largest_process,
             timed_out: self.timed_out || status == libc::SIGKILL && engine.timed_out(),
             exhausted: engine.exhausted(),
             before: self.before,
@@ -172,7 +170,7 @@ impl Child {
         if let Some(why) = &self.uncovered {
             return Err(crate::Error::uncovered(why));
         }
-        self.shared.started.hints.read(&self.meter.tail());
+        self.shared.hints.read(&self.meter.tail());
         Ok(Exit::new(ending, &self.shared, &self.meter))
     }
 }

@@ -1,15 +1,12 @@
 //! A command to run in a sandbox.
 
 use crate::{
-    Child, Error, ErrorKind, Exit, Result, Stdio,
-    engine::{Request, read_event},
-    error::During,
+    Child, During, Error, ErrorKind, Exit, Result, Stdio,
     hints::install_folder,
     meter::{Filter, Meter, NewFilter},
-    sandbox::Shared,
+    shared::Shared,
     stdio::{pipe, same_file},
     tap::{Blocking, Tap},
-    wire::{event, stage},
 };
 use std::{
     collections::BTreeMap,
@@ -21,6 +18,7 @@ use std::{
     sync::Arc,
     time::Duration,
 };
+use stockade_jail::{Event, Request, Stage};
 
 /// Another command in the sandbox can stop one that is starting. This bounds the wait for it.
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -44,15 +42,15 @@ pub struct Command {
 
 impl Command {
     pub(crate) fn new(shared: Arc<Shared>, program: &OsStr) -> Self {
-        let started = &shared.started;
-        let folder = started
+        let jail = &shared.jail;
+        let folder = jail
             .workspace
             .as_ref()
             .map(|workspace| &workspace.folder)
-            .or(started.home.as_ref());
+            .or(jail.home.as_ref());
         Self {
             arguments: vec![program.to_owned()],
-            env: started.env.clone(),
+            env: jail.env.clone(),
             folder: folder.map_or_else(|| "/".into(), |folder| folder.path.clone()),
             timeout: None,
             terminal: None,
@@ -105,7 +103,7 @@ impl Command {
     /// workspace, which is the default.
     pub fn current_dir(&mut self, folder: impl AsRef<Path>) -> &mut Self {
         let folder = folder.as_ref();
-        self.folder = match &self.shared.started.workspace {
+        self.folder = match &self.shared.jail.workspace {
             Some(workspace) if !folder.starts_with(&workspace.folder.path) => workspace
                 .folder
                 .path
@@ -158,7 +156,7 @@ impl Command {
 
     /// Opens a new terminal of the command's sandbox. Returns the caller's end, then the command's.
     pub fn open_terminal(&self) -> Result<(OwnedFd, OwnedFd)> {
-        let engine = &self.shared.started.engine;
+        let engine = &self.shared.jail.engine;
         engine
             .open_terminal()
             .during("open a terminal for the command")
@@ -173,7 +171,7 @@ impl Command {
 
     /// Starts the command, and returns once its program is running.
     pub fn spawn(&mut self) -> Result<Child> {
-        match self.shared.started.report.limits.output {
+        match self.shared.jail.report.limits.output {
             None if self.new_filter.is_none() => self.spawn_unmetered(),
             _ => self.spawn_with(Self::launch_metered),
         }
@@ -225,21 +223,19 @@ impl Command {
     /// Starts the command on these very streams. The caller meters its output.
     pub(crate) fn launch(&self, streams: [OwnedFd; 3]) -> Result<Child> {
         let request = self.request()?;
-        let engine = &self.shared.started.engine;
+        let engine = &self.shared.jail.engine;
         let before = engine.counters();
         let socket = engine.spawn(&request, streams)?;
         let step = "start the command";
         socket.set_read_timeout(Some(START_TIMEOUT)).during(step)?;
-        match read_event(&socket).during(step)? {
-            Some([event::STARTED, ..]) => {
+        match Event::read(&socket).during(step)? {
+            Some(Event::Started) => {
                 // macOS refuses this once the peer has gone, and then no read can wait.
                 let _ = socket.set_read_timeout(None);
-                let meter = self.meter(self.shared.started.report.limits.output);
+                let meter = self.meter(self.shared.jail.report.limits.output);
                 Ok(Child::new(Arc::clone(&self.shared), socket, before, meter))
             }
-            Some([event::FAILED, stage, errno, _]) => {
-                Err(self.failure(stage, io::Error::from_raw_os_error(errno as i32)))
-            }
+            Some(Event::Failed(stage, cause)) => Err(self.failure(stage, cause)),
             _ => Err(Error::ended()),
         }
     }
@@ -286,27 +282,26 @@ impl Command {
             folder: self.folder.clone(),
             timeout: self.timeout,
             terminal: self.terminal,
-            rlimits: self.shared.started.report.limits.rlimits(),
         })
     }
 
-    fn failure(&self, stage: u64, cause: io::Error) -> Error {
+    fn failure(&self, stage: Stage, cause: io::Error) -> Error {
         match stage {
-            stage::EXEC => self.not_executed(&cause),
-            stage::CHDIR => Error::io(
+            Stage::Execute => self.not_executed(&cause),
+            Stage::Folder => Error::io(
                 format_args!(
                     "start in {} (it must be in the workspace or a grant)",
                     self.folder.display()
                 ),
                 cause,
             ),
-            stage::FORK => Error::io(
+            Stage::Fork => Error::io(
                 "make a process (if the sandbox is full, raise setting `pids` or setting `memory`)",
                 cause,
             ),
-            stage::RLIMIT => Error::io("set the command's limits", cause),
-            stage::TERMINAL => Error::io("give the command its terminal", cause),
-            _ => Error::io("prepare the command", cause),
+            Stage::Limits => Error::io("set the command's limits", cause),
+            Stage::Terminal => Error::io("give the command its terminal", cause),
+            Stage::Other => Error::io("prepare the command", cause),
         }
     }
 
@@ -321,11 +316,11 @@ impl Command {
             self.shared.host.find_program(program)
         };
         let on_host = on_host
-            .filter(|path| crate::host::is_executable(path))
+            .filter(|path| crate::files::is_executable(path))
             .and_then(|path| path.canonicalize().ok());
         let in_workspace = |path: &Path| {
             self.shared
-                .started
+                .jail
                 .workspace
                 .as_ref()
                 .is_some_and(|workspace| path.starts_with(&workspace.folder.path))

@@ -1,8 +1,9 @@
 //! How a command ended.
 
-use crate::{Backend, Limit, engine::Counters, meter::Meter, sandbox::Shared};
+use crate::{Backend, Limit, meter::Meter, shared::Shared};
 use serde::{Deserialize, Serialize};
 use std::{fmt, os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
+use stockade_jail::Counters;
 
 /// How a command ended, and what it used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -61,7 +62,7 @@ fn first(signs: impl IntoIterator<Item = (Limit, bool)>) -> Option<Limit> {
 
 impl Exit {
     pub(crate) fn new(ending: Ending, sandbox: &Shared, meter: &Meter) -> Self {
-        let (status, report) = (ExitStatus::from_raw(ending.status), &sandbox.started.report);
+        let (status, report) = (ExitStatus::from_raw(ending.status), &sandbox.jail.report);
         let Ending { before, after, .. } = ending;
         let tail = meter.tail().to_lowercase();
         let last_words = if status.success() { "" } else { &tail };

@@ -1,11 +1,7 @@
 //! What a policy means for one path.
 
-use crate::{Host, Policy, Result};
 use serde::Serialize;
-use std::{
-    fmt,
-    path::{Path, PathBuf},
-};
+use std::{fmt, path::PathBuf};
 
 /// What a command may do at a path.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -38,27 +34,6 @@ pub struct Explanation {
     pub rule: String,
     /// What would change it, if anything can.
     pub change: Option<String>,
-}
-
-impl Policy {
-    /// Says what a command may do at a path, from the plan that a sandbox would enforce. It runs no
-    /// command and changes nothing. For `Auto` it tries the backends, since the answer depends on which works.
-    pub fn explain(&self, host: &Host, path: impl AsRef<Path>) -> Result<Explanation> {
-        let path = host.current_dir().join(path);
-        if self.backend == crate::Backend::DangerouslyUnconfined {
-            let (rule, change) = (
-                "the `none` backend confines nothing".into(),
-                Some("setting `backend = auto` confines it".into()),
-            );
-            return Ok(Explanation {
-                path,
-                access: Access::Write,
-                rule,
-                change,
-            });
-        }
-        crate::platform::explain(self, host, &path)
-    }
 }
 
 impl fmt::Display for Explanation {

@@ -9,6 +9,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use stockade_jail::files::{entries, is_executable};
+
 /// Reads a regular file of at most `max` bytes. Never blocks on a FIFO.
 pub(crate) fn read_small(path: &Path, max: u64) -> Option<Vec<u8>> {
     let found = path
@@ -28,11 +30,6 @@ pub(crate) fn read_small(path: &Path, max: u64) -> Option<Vec<u8>> {
 /// As [`read_small`], for a settings file.
 pub(crate) fn read_text(path: impl AsRef<Path>) -> Option<String> {
     String::from_utf8(read_small(path.as_ref(), 4 << 20)?).ok()
-}
-
-/// The entries of a folder. One that cannot be listed has none.
-pub(crate) fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
-    fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
 /// Where a path leads, and how.

@@ -1,6 +1,6 @@
 //! Reads a command's last words for a setting that would have helped it.
 
-use crate::{Note, host::is_executable};
+use crate::{Note, files::is_executable};
 use std::{
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},

@@ -1,6 +1,6 @@
 //! The operator's surroundings.
 
-use crate::{Error, Result, error::During};
+use crate::{During, Error, Result, files::is_executable};
 use std::{
     collections::BTreeMap,
     env,
@@ -131,6 +131,10 @@ impl Host {
         &self.git
     }
 
+    pub(crate) fn variables(&self) -> &BTreeMap<OsString, OsString> {
+        &self.variables
+    }
+
     pub(crate) fn variable(&self, name: &str) -> Option<&OsStr> {
         self.variables
             .get(OsStr::new(name))
@@ -161,12 +165,6 @@ impl Host {
 /// `PATH` where the operator has none, and in an image.
 pub(crate) const DEFAULT_PATH: &str =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-pub(crate) fn is_executable(path: &Path) -> bool {
-    use std::os::unix::fs::MetadataExt;
-    path.metadata()
-        .is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
-}
 
 impl fmt::Debug for Host {
     /// Leaves the variables out, since some are credentials.

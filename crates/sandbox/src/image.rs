@@ -1,15 +1,37 @@
-//! The digest that pins an image.
+//! An unpacked image, and the digest that pins it.
 
-use crate::{Result, Rootfs, error::During};
+use crate::{During, Error, Result};
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{
     fs::{self, File},
     io::{self, Read},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    str::FromStr,
 };
 
+/// An unpacked image, written `DIR` or `DIR@sha256:HEX`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Rootfs {
+    /// Its folder.
+    pub path: PathBuf,
+    /// What [`Rootfs::measure`] must give, or the sandbox does not start.
+    #[serde(default)]
+    pub digest: Option<String>,
+}
+
 impl Rootfs {
+    /// An image that is taken as it is.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self {
+            path: path.into(),
+            digest: None,
+        }
+    }
+
     /// Reads the whole image and returns its digest, `sha256:` and 64 hex digits.
     ///
     /// The hash takes each entry, depth first and with names in byte order, as three fields: its
@@ -42,6 +64,29 @@ impl Rootfs {
             .fold("sha256:".to_owned(), |text, byte| {
                 format!("{text}{byte:02x}")
             }))
+    }
+}
+
+impl FromStr for Rootfs {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let is_hex =
+            |hex: &str| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
+        match text
+            .rsplit_once('@')
+            .map(|(path, digest)| (path, digest.strip_prefix("sha256:").unwrap_or(digest)))
+        {
+            None => Ok(Self::new(text)),
+            Some((_, rest)) if rest.contains('/') => Ok(Self::new(text)),
+            Some((path, hex)) if is_hex(hex) => Ok(Self {
+                path: path.into(),
+                digest: Some(format!("sha256:{}", hex.to_ascii_lowercase())),
+            }),
+            Some(_) => Err(Error::refused(format!(
+                "the digest in `{text}` is not `sha256:` and 64 hex digits; if the `@` is part of the folder's name, end it with `/`"
+            ))),
+        }
     }
 }
 

@@ -21,68 +21,55 @@
 //!
 //! No process outlives its command's [`Child`], the [`Sandbox`], or your program.
 
-#![deny(unsafe_code)]
+#![forbid(unsafe_code)]
 // Away from Linux only the unconfined backend exists, and it needs little of the shared code.
-#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
 #[cfg(feature = "tokio")]
 mod asynchronous;
+#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
+mod backends;
 mod child;
 mod command;
-mod default_limits;
-mod engine;
-mod error;
 mod exit;
 mod explanation;
-mod held;
+mod files;
 mod hints;
 mod host;
 mod image;
-mod limits;
 mod meter;
 mod output;
-mod policy;
-mod ports;
-mod report;
-mod sandbox;
-mod split;
-mod stdio;
-#[allow(unsafe_code)]
-mod sys;
-mod tap;
-mod terminal;
-mod unconfined;
-mod wire;
-
-#[cfg(target_os = "linux")]
-mod files;
-#[cfg(target_os = "linux")]
 #[cfg(target_os = "linux")]
 mod plan;
-#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]
-mod platform;
+mod policy;
+mod ports;
+mod sandbox;
+mod shared;
+mod split;
+mod stdio;
+mod tap;
+mod unconfined;
+
+use stockade_jail::During;
 
 #[cfg(feature = "tokio")]
 pub use asynchronous::AsyncChild;
 pub use child::Child;
 pub use command::Command;
-pub use default_limits::{DefaultLimit, DefaultLimits, Enforcer};
-pub use error::{Error, ErrorKind, Result};
 pub use exit::Exit;
 pub use explanation::{Access, Explanation};
-pub use held::HeldReadOnly;
 pub use host::Host;
-pub use limits::{Limit, Limits};
+pub use image::Rootfs;
 pub use meter::Filter;
 pub use output::Output;
-pub use policy::{Backend, Network, Overlay, Policy, Rootfs};
-pub use report::{Layer, Note, Report};
+pub use policy::{Overlay, Policy};
 pub use sandbox::Sandbox;
 pub use split::split;
 pub use stdio::Stdio;
-#[doc(hidden)]
-pub use sys::signals::Caught;
+pub use stockade_jail::{
+    Backend, DefaultLimit, DefaultLimits, Enforcer, Error, ErrorKind, HeldReadOnly, Layer, Limit,
+    Limits, Network, Note, Report, Result,
+};
 pub use tap::{Blocking, Tap};
 
 #[cfg(doctest)]

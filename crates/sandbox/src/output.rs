@@ -36,19 +36,11 @@ impl Command {
     /// Runs the command to its end, and passes on what it writes as it comes. If a writer fails,
     /// the command finds that stream closed.
     pub fn stream(&mut self, stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<Exit> {
-        self.stream_capped(
-            &mut [stdout, stderr],
-            self.shared.started.report.limits.output,
-        )
+        self.stream_capped(&mut [stdout, stderr], self.shared.jail.report.limits.output)
     }
 
     pub(crate) fn output_cap(&self) -> u64 {
-        self.shared
-            .started
-            .report
-            .limits
-            .output
-            .unwrap_or(DEFAULT_CAP)
+        self.shared.jail.report.limits.output.unwrap_or(DEFAULT_CAP)
     }
 
     fn stream_capped(&mut self, sinks: &mut [&mut dyn Write; 2], cap: Option<u64>) -> Result<Exit> {

@@ -1,8 +1,8 @@
 //! What a sandbox may see and do, as plain data.
 
-use crate::{DefaultLimits, Error, Limits, Result};
+use crate::{Backend, DefaultLimits, Error, Limits, Network, Result, Rootfs};
 use serde::{Deserialize, Serialize};
-use std::{fmt, path::PathBuf, str::FromStr, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 /// What a sandbox may see and do beyond the default view, which is the system read-only, the
 /// operator's toolchains, a throwaway home and no network.
@@ -123,10 +123,19 @@ impl Policy {
                 "generated tests need a pinned image; if you trust it as it is, use setting `rootfs = {path}@{digest}`"
             )));
         }
+        let mut limits = Limits::default();
+        limits.timeout = Some(Duration::from_secs(600));
+        limits.memory = Some(2 << 30);
+        limits.pids = Some(512);
+        limits.cpus = Some(2.0);
+        limits.file_size = Some(256 << 20);
+        limits.open_files = Some(1024);
+        limits.scratch = Some(1 << 30);
+        limits.output = Some(16 << 20);
         Ok(Self {
             rootfs: Some(rootfs),
             read_only: true,
-            limits: Limits::for_generated_tests(),
+            limits,
             ..Self::new(workspace)
         })
     }
@@ -147,17 +156,15 @@ impl Policy {
     /// work, replace the last two with the check's own copy.
     #[must_use]
     pub fn for_check(&self) -> Self {
-        let timeout = self.limits.timeout.or(Some(Duration::from_secs(600)));
+        let mut limits = self.limits;
+        limits.timeout.get_or_insert(Duration::from_secs(600));
         Self {
             network: Network::None,
             forward: Vec::new(),
             publish: Vec::new(),
             socket: Vec::new(),
             home: None,
-            limits: Limits {
-                timeout,
-                ..self.limits
-            },
+            limits,
             ..self.clone()
         }
     }
@@ -217,103 +224,3 @@ impl Overlay {
         }
     }
 }
-
-/// An unpacked image, written `DIR` or `DIR@sha256:HEX`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-#[non_exhaustive]
-pub struct Rootfs {
-    /// Its folder.
-    pub path: PathBuf,
-    /// What [`Rootfs::measure`] must give, or the sandbox does not start.
-    #[serde(default)]
-    pub digest: Option<String>,
-}
-
-impl Rootfs {
-    /// An image that is taken as it is.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self {
-            path: path.into(),
-            digest: None,
-        }
-    }
-}
-
-impl FromStr for Rootfs {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let is_hex =
-            |hex: &str| hex.len() == 64 && hex.bytes().all(|byte| byte.is_ascii_hexdigit());
-        match text
-            .rsplit_once('@')
-            .map(|(path, digest)| (path, digest.strip_prefix("sha256:").unwrap_or(digest)))
-        {
-            None => Ok(Self::new(text)),
-            Some((_, rest)) if rest.contains('/') => Ok(Self::new(text)),
-            Some((path, hex)) if is_hex(hex) => Ok(Self {
-                path: path.into(),
-                digest: Some(format!("sha256:{}", hex.to_ascii_lowercase())),
-            }),
-            Some(_) => Err(Error::refused(format!(
-                "the digest in `{text}` is not `sha256:` and 64 hex digits; if the `@` is part of the folder's name, end it with `/`"
-            ))),
-        }
-    }
-}
-
-/// Gives an enum of plain words its spelling, in both directions.
-macro_rules! words {
-    ($type:ident $what:literal: $($variant:ident $word:literal),*) => {
-        impl fmt::Display for $type {
-            fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-                formatter.pad(match self { $(Self::$variant => $word),* })
-            }
-        }
-
-        impl FromStr for $type {
-            type Err = Error;
-
-            fn from_str(text: &str) -> Result<Self> {
-                match text {
-                    $($word => Ok(Self::$variant),)*
-                    _ => Err(Error::refused(format!("`{text}` is not a {}; use one of: {}", $what, [$($word),*].join(", ")))),
-                }
-            }
-        }
-    };
-}
-
-/// Which network a sandbox is on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Network {
-    /// A loopback of its own and nothing else.
-    #[default]
-    None,
-    /// The host's, with every address that the host can reach.
-    Host,
-}
-words!(Network "network": None "none", Host "host");
-
-/// What enforces a policy.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Backend {
-    /// The first of `Native`, `Bwrap` and `Landlock` that can. Never `DangerouslyUnconfined`.
-    #[default]
-    Auto,
-    /// Namespaces, Landlock and seccomp.
-    Native,
-    /// The same, with bubblewrap making the namespaces, for hosts where only it may.
-    Bwrap,
-    /// Landlock and seccomp alone, for hosts where nothing may make namespaces.
-    Landlock,
-    /// Nothing but a process group, deadlines and rlimits. Written `none`.
-    #[serde(rename = "none")]
-    DangerouslyUnconfined,
-}
-words!(Backend "backend": Auto "auto", Native "native", Bwrap "bwrap", Landlock "landlock", DangerouslyUnconfined "none");

@@ -1,6 +1,6 @@
 //! Sockets inside the sandbox's network, and ports relayed in and out of it.
 
-use crate::{Error, Policy, Result, error::During, sandbox::Shared};
+use crate::{During, Error, Policy, Result, shared::Shared};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::retry_on_intr,
@@ -41,7 +41,7 @@ pub(crate) fn validate(policy: &Policy) -> Result<()> {
 }
 
 pub(crate) fn listen(sandbox: &Shared, port: u16) -> Result<TcpListener> {
-    let socket = sandbox.started.engine.tcp_socket(false)?;
+    let socket = sandbox.jail.engine.tcp_socket(false)?;
     net::sockopt::set_socket_reuseaddr(&socket, true)
         .and_then(|()| net::bind(&socket, &SocketAddr::new(LOOPBACKS[0], port)))
         .and_then(|()| net::listen(&socket, 1024))
@@ -51,7 +51,7 @@ pub(crate) fn listen(sandbox: &Shared, port: u16) -> Result<TcpListener> {
 
 pub(crate) fn connect(sandbox: &Shared, port: u16) -> Result<TcpStream> {
     let attempt = |address: IpAddr| {
-        let socket = sandbox.started.engine.tcp_socket(address.is_ipv6())?;
+        let socket = sandbox.jail.engine.tcp_socket(address.is_ipv6())?;
         net::connect(&socket, &SocketAddr::new(address, port))
             .during(format_args!("connect to port {port} in the sandbox"))?;
         Ok(socket.into())

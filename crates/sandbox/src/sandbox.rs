@@ -1,10 +1,8 @@
 //! A live sandbox.
 
 use crate::{
-    Backend, Command, Error, HeldReadOnly, Host, Network, Note, Policy, Report, Result,
-    engine::{Folder, Started},
-    error::During,
-    platform, ports, unconfined,
+    Access, Backend, Command, During, Error, Explanation, HeldReadOnly, Host, Network, Note,
+    Policy, Report, Result, backends, hints::Hints, ports, shared::Shared, unconfined,
 };
 use std::{
     ffi::OsStr,
@@ -14,6 +12,7 @@ use std::{
     path::Path,
     sync::Arc,
 };
+use stockade_jail::Folder;
 
 /// A set of namespaces, or what a weaker backend has in their place, in which commands can run.
 ///
@@ -22,13 +21,6 @@ use std::{
 pub struct Sandbox {
     shared: Arc<Shared>,
     _relays: Option<ports::Relays>,
-}
-
-/// What commands keep of their sandbox.
-pub(crate) struct Shared {
-    pub(crate) started: Started,
-    pub(crate) host: Host,
-    pub(crate) policy: Policy,
 }
 
 impl Sandbox {
@@ -41,13 +33,14 @@ impl Sandbox {
     pub fn start_on(policy: &Policy, host: &Host) -> Result<Self> {
         policy.limits.validate()?;
         ports::validate(policy)?;
-        let started = match policy.backend {
-            Backend::DangerouslyUnconfined => unconfined::start(policy, host)?,
-            _ => platform::start(policy, host)?,
+        let (jail, hints) = match policy.backend {
+            Backend::DangerouslyUnconfined => (unconfined::start(policy, host)?, Hints::default()),
+            _ => backends::start(policy, host)?,
         };
         let mut sandbox = Self {
             shared: Arc::new(Shared {
-                started,
+                jail,
+                hints,
                 host: host.clone(),
                 policy: policy.clone(),
             }),
@@ -72,13 +65,13 @@ impl Sandbox {
 
     /// What is enforced.
     pub fn report(&self) -> &Report {
-        &self.shared.started.report
+        &self.shared.jail.report
     }
 
     /// The workspace's path as commands see it. That is the policy's, except that a backend without
     /// mounts runs a staged copy at the copy's own path.
     pub fn workspace(&self) -> Option<&Path> {
-        Some(&self.shared.started.workspace.as_ref()?.folder.path)
+        Some(&self.shared.jail.workspace.as_ref()?.folder.path)
     }
 
     /// A descriptor of the sandbox's own workspace mount, through which the tree is what commands
@@ -87,7 +80,7 @@ impl Sandbox {
     pub fn workspace_fd(&self) -> Result<OwnedFd> {
         duplicate(
             self.shared
-                .started
+                .jail
                 .workspace
                 .as_ref()
                 .map(|workspace| &workspace.folder),
@@ -97,13 +90,13 @@ impl Sandbox {
 
     /// The home folder's path as commands see it.
     pub fn home(&self) -> Option<&Path> {
-        Some(&self.shared.started.home.as_ref()?.path)
+        Some(&self.shared.jail.home.as_ref()?.path)
     }
 
     /// A descriptor of the home folder, for putting a program's settings there. What
     /// [`workspace_fd`](Self::workspace_fd) says about links applies.
     pub fn home_fd(&self) -> Result<OwnedFd> {
-        duplicate(self.shared.started.home.as_ref(), "home folder")
+        duplicate(self.shared.jail.home.as_ref(), "home folder")
     }
 
     /// Listens on `127.0.0.1` of the sandbox's network; port 0 picks a free one. On
@@ -121,18 +114,18 @@ impl Sandbox {
     /// path that one could not change, or a program of the host that it could not find. A command
     /// chooses what it prints, so these are for the operator to judge, never to act on unasked.
     pub fn hints(&self) -> Vec<Note> {
-        self.shared.started.hints.found()
+        self.shared.hints.found()
     }
 
     /// The hidden and protected paths that no command could change in the whole run. Take it at any time, and ask it after
     /// [`stop`](Self::stop). A backend without mounts holds none.
     pub fn held_read_only(&self) -> HeldReadOnly {
-        self.shared.started.engine.held_read_only()
+        self.shared.jail.engine.held_read_only()
     }
 
     /// Ends every process inside, from any thread, and returns when they are gone.
     pub fn stop(&self) {
-        self.shared.started.engine.stop();
+        self.shared.jail.engine.stop();
     }
 }
 
@@ -157,5 +150,26 @@ impl fmt::Debug for Sandbox {
             .field("workspace", &self.workspace())
             .field("report", self.report())
             .finish_non_exhaustive()
+    }
+}
+
+impl Policy {
+    /// Says what a command may do at a path, from the plan that a sandbox would enforce. It runs no
+    /// command and changes nothing. For `Auto` it tries the backends, since the answer depends on which works.
+    pub fn explain(&self, host: &Host, path: impl AsRef<Path>) -> Result<Explanation> {
+        let path = host.current_dir().join(path);
+        if self.backend == Backend::DangerouslyUnconfined {
+            let (rule, change) = (
+                "the `none` backend confines nothing".into(),
+                Some("setting `backend = auto` confines it".into()),
+            );
+            return Ok(Explanation {
+                path,
+                access: Access::Write,
+                rule,
+                change,
+            });
+        }
+        backends::explain(self, host, &path)
     }
 }

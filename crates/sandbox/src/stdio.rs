@@ -1,6 +1,6 @@
 //! A command's standard streams.
 
-use crate::{Error, Result, error::During};
+use crate::{During, Error, Result};
 use rustix::fs::{FileType, fstat};
 use std::{
     fs::File,

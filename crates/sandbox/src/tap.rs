@@ -1,6 +1,6 @@
 //! Reads a command's output through its limit and its filter.
 
-use crate::{Result, engine::send_signal, error::During, meter::Meter};
+use crate::{During, Result, meter::Meter};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::{Errno, ioctl_fionread, retry_on_intr},
@@ -13,6 +13,7 @@ use std::{
     },
     sync::Arc,
 };
+use stockade_jail::send_signal;
 
 /// The caller's end of one of a command's outputs, from [`Child::tap`](crate::Child::tap).
 ///

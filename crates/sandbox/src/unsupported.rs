@@ -1,7 +1,8 @@
 //! Stands where the confining backends are on Linux.
 
-use crate::{Error, Explanation, Host, Policy, Result, engine::Started};
+use crate::{Error, Explanation, Host, Policy, Result, hints::Hints};
 use std::path::Path;
+use stockade_jail::Jail;
 
 fn unsupported() -> Error {
     Error::unenforceable(
@@ -9,12 +10,8 @@ fn unsupported() -> Error {
     )
 }
 
-pub(crate) fn start(_: &Policy, _: &Host) -> Result<Started> {
+pub(crate) fn start(_: &Policy, _: &Host) -> Result<(Jail, Hints)> {
     Err(unsupported())
-}
-
-pub(crate) fn machine_size() -> (Option<u64>, Option<u64>) {
-    (None, None)
 }
 
 pub(crate) fn explain(_: &Policy, _: &Host, _: &Path) -> Result<Explanation> {

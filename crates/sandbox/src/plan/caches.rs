@@ -3,6 +3,7 @@
 use super::{
     Plan,
     credentials::{drop_credentials, has_credential},
+    show::Show,
     view::{Kind, Rule},
 };
 use crate::{

@@ -16,7 +16,7 @@ impl Guards<'_> {
     /// A mount covers one name, so each other name of a guarded file in the workspace gets its own.
     pub(super) fn guard_hard_links(&mut self) {
         let mut linked: BTreeMap<u64, (u64, Rule)> = BTreeMap::new();
-        for (path, entry) in self.plan.guards() {
+        for (path, entry) in self.plan.view.guards() {
             let Some(source) = self.plan.view.covered(path) else {
                 continue;
             };
@@ -72,8 +72,8 @@ impl Plan {
         let Some(kept) = self.kept_home() else {
             return Ok(());
         };
-        if let Some((guard, _)) = self.guards().find(|(path, entry)| {
-            entry.rule != Rule::Private && kept.starts_with(path) && self.is_live(path)
+        if let Some((guard, _)) = self.view.guards().find(|(path, entry)| {
+            entry.rule != Rule::Private && kept.starts_with(path) && self.view.is_live(path)
         }) {
             return Err(Error::refused(format!(
                 "the kept home {kept:?} is in {guard:?}, which is hidden or protected; keep the home somewhere else"

@@ -3,7 +3,7 @@
 use super::{
     Plan,
     pattern::Patterns,
-    view::{Entry, Grant, Kind, Rule},
+    view::{Entry, Grant, Hiding, Kind, Rule},
 };
 use crate::{Access, Explanation, Policy, Result, files::resolve_through};
 use std::{

@@ -2,6 +2,7 @@
 
 use super::{
     OWN_FOLDER, Plan, User,
+    show::Show,
     view::{Kind, Rule},
 };
 use crate::{

@@ -2,6 +2,7 @@
 
 use super::{
     OWN_FOLDER, Plan,
+    show::Show,
     view::{Grant, Kind, Rule, rebase},
 };
 use crate::{

@@ -4,7 +4,7 @@ use super::{
     Plan,
     pattern::Patterns,
     protect::is_generated_name,
-    view::{Kind, Rule},
+    view::{Hiding, Kind, Rule},
 };
 use crate::{Policy, Result};
 use std::{
@@ -12,7 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) struct Hiding {
+pub(super) struct HiddenPaths {
     /// The workspace, if commands see the host's own, and the patterns for it.
     patterns: Option<(PathBuf, Patterns)>,
     /// What is hidden at the start, the links that lead there, and the ends of those that dangle.
@@ -21,7 +21,7 @@ pub(crate) struct Hiding {
 
 impl Plan {
     /// `None` if the host can uncover nothing.
-    pub(super) fn find_hiding(&self, policy: &Policy) -> Result<Option<Hiding>> {
+    pub(super) fn find_hiding(&self, policy: &Policy) -> Result<Option<HiddenPaths>> {
         let workspace = self.workspace.clone();
         let patterns = match workspace.filter(|top| !policy.hide.is_empty() && self.view.shows(top))
         {
@@ -29,6 +29,7 @@ impl Plan {
             None => None,
         };
         let masks = self
+            .view
             .guards()
             .filter(|(_, entry)| !matches!(entry.rule, Rule::Protected(_)))
             .map(|(path, _)| path.to_owned());
@@ -43,24 +44,30 @@ impl Plan {
             });
         let paths: BTreeSet<_> = masks
             .chain(named)
-            .filter(|path| self.is_live(path))
+            .filter(|path| self.view.is_live(path))
             .filter(|path| {
                 self.view
                     .ground(path)
                     .is_some_and(|(_, ground)| matches!(ground.kind, Kind::Host { .. }))
             })
             .collect();
-        Ok((patterns.is_some() || !paths.is_empty()).then_some(Hiding { patterns, paths }))
+        Ok((patterns.is_some() || !paths.is_empty()).then_some(HiddenPaths { patterns, paths }))
     }
 }
 
-impl Hiding {
-    pub(crate) fn paths(&self) -> &BTreeSet<PathBuf> {
+impl HiddenPaths {
+    fn relative<'a>(&'a self, path: &'a Path) -> Option<(&'a Path, &'a Patterns)> {
+        let (workspace, patterns) = self.patterns.as_ref()?;
+        Some((path.strip_prefix(workspace).ok()?, patterns))
+    }
+}
+
+impl Hiding for HiddenPaths {
+    fn paths(&self) -> &BTreeSet<PathBuf> {
         &self.paths
     }
 
-    /// The folders from which [`Self::reaches_into`] leads to all the rest.
-    pub(crate) fn tops(&self) -> BTreeSet<PathBuf> {
+    fn tops(&self) -> BTreeSet<PathBuf> {
         let workspace = self.patterns.as_ref().map(|(top, _)| top.as_path());
         let outside = self
             .paths
@@ -70,12 +77,7 @@ impl Hiding {
         outside.chain(workspace).map(Path::to_owned).collect()
     }
 
-    fn relative<'a>(&'a self, path: &'a Path) -> Option<(&'a Path, &'a Patterns)> {
-        let (workspace, patterns) = self.patterns.as_ref()?;
-        Some((path.strip_prefix(workspace).ok()?, patterns))
-    }
-
-    pub(crate) fn hides(&self, path: &Path) -> bool {
+    fn hides(&self, path: &Path) -> bool {
         self.paths.contains(path)
             || self.relative(path).is_some_and(|(relative, patterns)| {
                 is_minded(relative.parent().unwrap_or(relative), patterns)
@@ -83,8 +85,7 @@ impl Hiding {
             })
     }
 
-    /// Whether something beneath a folder could be hidden.
-    pub(crate) fn reaches_into(&self, folder: &Path) -> bool {
+    fn reaches_into(&self, folder: &Path) -> bool {
         let next = self.paths.range(folder.to_owned()..).next();
         next.is_some_and(|path| path.starts_with(folder))
             || self.relative(folder).is_some_and(|(relative, patterns)| {

@@ -2,6 +2,7 @@
 
 use super::{
     Plan, User,
+    show::Show,
     view::{Grant, Kind, Rule},
 };
 use crate::{Error, Host, Policy, Result, files::resolve};

@@ -12,11 +12,11 @@ mod pattern;
 mod protect;
 mod repository;
 mod root_only;
+mod show;
 mod ssh;
 mod stand_in;
 mod system;
 mod toolchains;
-pub(crate) mod view;
 
 use crate::{
     Host, Note, Policy, Result,
@@ -28,14 +28,12 @@ use std::{
     ffi::OsString,
     path::{Path, PathBuf},
 };
-use view::{Entry, Kind, Rule, View};
+use stockade_jail::{
+    User, proc_covers,
+    view::{self, Kind, OWN_FOLDER, ResolvedView, Rule, View},
+};
 
-pub(crate) use hiding::Hiding;
-pub(crate) use root_only::{Settings, proc_covers};
-pub(crate) use system::{HOSTNAME, User};
-
-/// The sandbox's own settings files are here.
-pub(crate) const OWN_FOLDER: &str = "/.stockade";
+pub(crate) use root_only::Settings;
 
 /// What the kernel or the backend sees to, so that the plan need not.
 #[derive(Clone, Copy, Default)]
@@ -60,7 +58,7 @@ pub(crate) struct Plan {
     /// Host folders to make, for the operator alone, before the sandbox starts.
     pub(crate) missing_folders: BTreeSet<PathBuf>,
     /// What to keep hidden while the sandbox runs.
-    pub(crate) hiding: Option<Hiding>,
+    hiding: Option<hiding::HiddenPaths>,
     /// Each path that is to be hidden or protected, as it was named.
     wanted: Vec<(PathBuf, Rule)>,
     /// Settings files that the view replaces, though they hold no credential.
@@ -107,19 +105,18 @@ impl Plan {
         Ok(plan)
     }
 
-    /// The entries that hide or protect something of the host's, each by a mount of its own.
-    pub(crate) fn guards(&self) -> impl Iterator<Item = (&Path, &Entry)> {
-        self.view.iter().filter(|(path, entry)| {
-            matches!(
-                entry.rule,
-                Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
-            ) && self.view.covered(path).is_some()
-        })
-    }
-
-    /// Whether a path's folder is the host's own, in which the operator may be at work.
-    pub(crate) fn is_live(&self, path: &Path) -> bool {
-        path.parent().is_some_and(|folder| self.view.shows(folder))
+    /// What the jail enforces.
+    pub(crate) fn into_resolved(self) -> ResolvedView {
+        ResolvedView {
+            view: self.view,
+            pins: self.pins,
+            env: self.env,
+            workspace: self.workspace,
+            home: self.home,
+            hiding: self.hiding.map(|hiding| Box::new(hiding) as _),
+            harmless: self.harmless,
+            private: self.private,
+        }
     }
 
     /// Resolves a path as the host would, with the sandbox's tree in the workspace's place. The

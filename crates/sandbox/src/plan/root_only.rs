@@ -1,22 +1,11 @@
 //! Keeps what only root can read from a sandbox that root starts.
 
 use super::{
-    Plan, User,
+    Plan,
     view::{Entry, Grant, Kind, Rule},
 };
-use crate::{
-    Result,
-    error::During,
-    files::{entries, resolve},
-};
-use rustix::fs::{AtFlags, FileType, RawDir, statat};
-use std::{
-    ffi::OsStr,
-    fs::{File, Metadata},
-    mem::MaybeUninit,
-    os::unix::{ffi::OsStrExt, fs::MetadataExt},
-    path::{Path, PathBuf},
-};
+use crate::files::{entries, resolve};
+use std::{fs::Metadata, os::unix::fs::MetadataExt, path::Path};
 
 const SETTINGS: &str = "/etc";
 const LOCAL_SETTINGS: &str = "/usr/local/etc";
@@ -107,35 +96,4 @@ fn is_open(found: &Metadata) -> bool {
 /// Whether every user can read the file, or reach by name what is in the folder.
 fn is_passable(found: &Metadata) -> bool {
     found.mode() & if found.is_dir() { 0o001 } else { 0o004 } != 0
-}
-
-/// What goes over each entry of `/proc` but the processes. Root needs no capability to write
-/// `/proc/sys`, or to change the mode of the host's entries.
-pub(crate) fn proc_covers() -> Result<Vec<(PathBuf, Kind)>> {
-    let mut covers = Vec::new();
-    if !User::current().for_root {
-        return Ok(covers);
-    }
-    let proc = File::open("/proc").during("list /proc")?;
-    // The kernel lists processes last, and slowly. A small buffer takes in few of them.
-    let mut buffer = [MaybeUninit::uninit(); 512];
-    let mut listing = RawDir::new(&proc, &mut buffer);
-    while let Some(entry) = listing.next().transpose().during("list /proc")? {
-        let name = entry.file_name().to_bytes();
-        if name.iter().all(u8::is_ascii_digit) {
-            break;
-        }
-        let kind = match entry.file_type() {
-            _ if matches!(name, b"." | b"..") => continue,
-            FileType::Symlink => continue,
-            FileType::Directory if name == b"sys" => Kind::ProcReadOnly,
-            FileType::Directory => Kind::Blank,
-            _ => match statat(&proc, name, AtFlags::SYMLINK_NOFOLLOW) {
-                Ok(found) if found.st_mode & 0o004 != 0 => Kind::ProcReadOnly,
-                _ => Kind::Mask,
-            },
-        };
-        covers.push((Path::new("/proc").join(OsStr::from_bytes(name)), kind));
-    }
-    Ok(covers)
 }

@@ -1,18 +1,18 @@
 //! The system's trees, and the sandbox's own `/proc`, `/dev` and user.
 
 use super::{
-    Plan, Settings, proc_covers,
+    Plan, Settings, User, proc_covers,
+    show::Show,
     view::{Grant, Kind, Rule},
 };
 use crate::{
-    Error, Host, Network, Policy, Result, Rootfs,
-    error::During,
+    During, Error, Host, Network, Policy, Result, Rootfs,
     files::{read_text, resolve},
     host::DEFAULT_PATH,
 };
-use std::{env, fs, os::unix::fs::MetadataExt, path::Path};
+use std::{env, fs, path::Path};
 
-pub(crate) const HOSTNAME: &str = "stockade";
+use stockade_jail::HOSTNAME;
 
 const TREES: &[&str] = &[
     "/usr",
@@ -46,33 +46,6 @@ const CA_VARIABLES: &[&str] = &[
     "NODE_EXTRA_CA_CERTS",
     "GIT_SSL_CAINFO",
 ];
-
-/// The user inside the sandbox, who owns what the operator owns.
-#[derive(Clone, Copy)]
-pub(crate) struct User {
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
-    /// Whether root started the sandbox. Its user then still owns root's files.
-    pub(crate) for_root: bool,
-}
-
-impl User {
-    pub(crate) fn current() -> Self {
-        let (uid, gid) = (
-            rustix::process::geteuid().as_raw(),
-            rustix::process::getegid().as_raw(),
-        );
-        let or_ordinary = |id| if id == 0 { 1000 } else { id };
-        // In a user namespace root can go by another number, and still owns /proc/sys.
-        let for_root = uid == 0
-            || fs::metadata("/proc/sys").is_ok_and(|found| found.uid() == uid && uid != 65534);
-        Self {
-            uid: or_ordinary(uid),
-            gid: or_ordinary(gid),
-            for_root,
-        }
-    }
-}
 
 impl Plan {
     pub(super) fn add_system(&mut self, policy: &Policy, host: &Host) -> Result<()> {

@@ -1,10 +1,10 @@
 //! The toolchains that `PATH` reaches, without the files beside them that hold credentials.
 
-use super::{Plan, view::Rule};
+use super::{Plan, show::Show, view::Rule};
 use crate::{
     Host, Note, Policy,
+    files::is_executable,
     files::{Resolved, entries, resolve},
-    host::is_executable,
 };
 use std::{
     collections::BTreeSet,

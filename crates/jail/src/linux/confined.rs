@@ -1,0 +1,157 @@
+//! A running sandbox of any confining backend.
+
+use super::{
+    cgroup::{self, Cgroups},
+    monitor::Monitor,
+    scratch::ScratchFolder,
+    script::Message,
+    supervisor::{Supervisor, receive},
+};
+use crate::{
+    Error, ErrorKind, HeldReadOnly, Limit, Result,
+    engine::{Counters, Engine, Request},
+    error::During,
+    terminal::{self, OPEN_FLAGS},
+    wire::{event, request},
+};
+use rustix::{
+    fs::{Mode, fstatvfs, openat},
+    process::Resource,
+    pty,
+};
+use std::{
+    io::{self, Write},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+};
+
+pub(super) struct Confined {
+    // Dropped in this order: the thread, the processes, and then what they used.
+    pub(super) monitor: Option<Monitor>,
+    pub(super) supervisor: Supervisor,
+    pub(super) cgroups: Cgroups,
+    pub(super) scratch: Option<ScratchFolder>,
+    /// The sandbox's root, if it has one of its own.
+    pub(super) root: Option<OwnedFd>,
+    /// Whether commands can make IP sockets.
+    pub(super) has_network: bool,
+    /// For each command. One bounds the processes, where no cgroup does.
+    pub(super) rlimits: Vec<(Resource, u64)>,
+}
+
+impl Engine for Confined {
+    fn spawn(&self, request: &Request, streams: [OwnedFd; 3]) -> Result<UnixStream> {
+        if let Some(why) = self.uncovered() {
+            return Err(Error::uncovered(&why));
+        } else if let Some(limit) = self.exhausted() {
+            let why = format!("the sandbox has ended, since it reached the default {limit} limit");
+            return Err(Error::new(ErrorKind::Ended, why));
+        }
+        let (mut ours, theirs) = UnixStream::pair().during("make a socket pair")?;
+        self.supervisor.request(
+            request::SPAWN,
+            &[
+                theirs.as_fd(),
+                streams[0].as_fd(),
+                streams[1].as_fd(),
+                streams[2].as_fd(),
+            ],
+        )?;
+        drop((theirs, streams));
+
+        let mut message = Message::new();
+        message
+            .timeout(request.timeout)
+            .number(request.terminal.map_or(0, |stream| stream as u64 + 1))
+            .number(self.rlimits.len() as u64);
+        for &(resource, value) in &self.rlimits {
+            message.number(resource as u64).number(value);
+        }
+        let env = request
+            .env
+            .iter()
+            .map(|(name, value)| [name.as_os_str(), value].join("=".as_ref()));
+        message
+            .string(&request.folder)
+            .strings(&request.programs)
+            .strings(&request.arguments)
+            .strings(env);
+        // If this fails, the first event says why.
+        let _ = ours.write_all(message.finish());
+        Ok(ours)
+    }
+
+    fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd> {
+        if !self.has_network {
+            return Err(Error::unenforceable(
+                "the landlock backend has no loopback of its own; add setting `network = host`, or use another backend",
+            ));
+        }
+        let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
+        self.supervisor.request(
+            if ipv6 {
+                request::SOCKET_V6
+            } else {
+                request::SOCKET_V4
+            },
+            &[theirs.as_fd()],
+        )?;
+        drop(theirs);
+        let step = "make a socket in the sandbox";
+        match receive(&ours).during(step)? {
+            Some(([event::SOCKET, ..], Some(socket))) => Ok(socket),
+            Some(([event::FAILED, _, errno, _], _)) => {
+                Err(Error::io(step, io::Error::from_raw_os_error(errno as i32)))
+            }
+            _ => Err(Error::ended()),
+        }
+    }
+
+    fn open_terminal(&self) -> io::Result<(OwnedFd, OwnedFd)> {
+        let Some(root) = &self.root else {
+            return terminal::open_on_host();
+        };
+        let ours = super::open_in(root, "dev/pts".as_ref())
+            .and_then(|terminals| openat(terminals, "ptmx", OPEN_FLAGS, Mode::empty()))?;
+        pty::unlockpt(&ours)?;
+        let theirs = pty::ioctl_tiocgptpeer(
+            &ours,
+            pty::OpenptFlags::RDWR | pty::OpenptFlags::NOCTTY | pty::OpenptFlags::CLOEXEC,
+        )?;
+        Ok((ours, theirs))
+    }
+
+    fn counters(&self) -> Counters {
+        let space = self.root.as_ref().and_then(|root| fstatvfs(root).ok());
+        Counters {
+            scratch_full: space.is_some_and(|space| space.f_bavail == 0 || space.f_favail == 0),
+            ..cgroup::counters(&self.cgroups.made)
+        }
+    }
+
+    fn timed_out(&self) -> bool {
+        self.supervisor.timed_out()
+    }
+
+    fn stop(&self) {
+        if let Some(monitor) = &self.monitor {
+            self.supervisor.end_processes();
+            monitor.finish();
+        }
+        self.supervisor.stop();
+    }
+
+    fn uncovered(&self) -> Option<String> {
+        self.monitor.as_ref()?.uncovered()
+    }
+
+    fn exhausted(&self) -> Option<Limit> {
+        self.monitor.as_ref()?.exhausted()
+    }
+
+    fn held_read_only(&self) -> HeldReadOnly {
+        self.monitor.as_ref().map(Monitor::held).unwrap_or_default()
+    }
+}

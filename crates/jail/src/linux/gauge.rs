@@ -1,0 +1,174 @@
+//! Enforces the default limits, by the best means that the host and the backend have.
+
+use super::{
+    cgroup::{self, Cgroups},
+    usage::{self, Family},
+    user::User,
+};
+use crate::{Backend, DefaultLimit, DefaultLimits, Enforcer, Layer, Limit, Note, Report};
+use rustix::{
+    fs::{StatVfs, fstatvfs},
+    process::{Resource, getrlimit},
+};
+use std::{os::fd::OwnedFd, path::PathBuf};
+
+/// The processes that start the sandbox's commands and end them: an init and a keeper, and bubblewrap.
+const OWN_PROCESSES: u64 = 3;
+
+/// Where a sandbox's temporary files are.
+pub(super) struct ScratchSpace {
+    pub(super) file_system: OwnedFd,
+    /// Their folder, if they share a file system with the host.
+    pub(super) folder: Option<PathBuf>,
+}
+
+/// Tells when a sandbox has reached a default limit.
+pub(super) struct Gauge {
+    limits: Vec<DefaultLimit>,
+    cgroups: Vec<PathBuf>,
+    supervisor: u32,
+    scratch: ScratchSpace,
+    free_at_start: u64,
+}
+
+/// Has the kernel choose the processes that the supervisor starts, and not the operator's, when the
+/// machine runs out of memory.
+pub(super) fn offer_to_oom_killer(supervisor: u32) -> bool {
+    std::fs::write(format!("/proc/{supervisor}/oom_score_adj"), "1000").is_ok()
+}
+
+fn free(space: &StatVfs) -> u64 {
+    space.f_bavail.saturating_mul(space.f_frsize)
+}
+
+impl Gauge {
+    /// Says in the report how each is enforced. `in_cgroup` is whether `cgroups` has them.
+    pub(super) fn new(
+        wanted: DefaultLimits,
+        in_cgroup: bool,
+        cgroups: &Cgroups,
+        supervisor: u32,
+        scratch: ScratchSpace,
+        report: &mut Report,
+    ) -> Self {
+        let free_at_start = fstatvfs(&scratch.file_system).map_or(u64::MAX, |space| free(&space));
+        let counted = if in_cgroup {
+            Enforcer::Cgroup
+        } else {
+            Enforcer::Sampling
+        };
+        let (space, stored) = match scratch.folder {
+            None => (wanted.scratch, Enforcer::Tmpfs),
+            // The disk is the host's too.
+            Some(_) => (
+                wanted.scratch.map(|bytes| bytes.min(free_at_start / 2)),
+                Enforcer::Sampling,
+            ),
+        };
+        let limits = [
+            (Limit::Memory, wanted.memory, counted),
+            (Limit::Pids, wanted.pids, counted),
+            (Limit::Scratch, space, stored),
+        ];
+        report.default_limits = limits
+            .into_iter()
+            .filter_map(|(limit, value, by)| {
+                Some(DefaultLimit {
+                    limit,
+                    value: value?,
+                    by,
+                })
+            })
+            .collect();
+        let sampled = report
+            .default_limits
+            .iter()
+            .filter(|limit| limit.by == Enforcer::Sampling);
+        let sampled: Vec<_> = sampled.map(|limit| limit.limit.to_string()).collect();
+        if !sampled.is_empty() {
+            let why = format!(
+                "no cgroup or tmpfs can hold the default limits on {} here, so they are enforced by sampling, which a command can overshoot for a moment",
+                sampled.join(", ")
+            );
+            report.notes.push(Note::new("sampled-limits", why));
+        }
+        Self {
+            limits: report.default_limits.clone(),
+            cgroups: cgroups.made.clone(),
+            supervisor,
+            scratch,
+            free_at_start,
+        }
+    }
+
+    /// The rlimit that stops a fork bomb between two samples. It lies above the limit, so that the next
+    /// sample still finds too many. The kernel does not hold root to it.
+    pub(super) fn process_rlimit(&self, report: &mut Report) -> Option<u64> {
+        let mut limits = self.limits.iter();
+        let pids = limits.find(|it| it.limit == Limit::Pids && it.by == Enforcer::Sampling)?;
+        // Without a user namespace, the operator's other processes count too.
+        let others = match report.backend {
+            _ if User::current().for_root => return None,
+            Backend::Landlock => usage::machine_tasks()?,
+            _ => 0,
+        };
+        report.layers.push(Layer::ProcessRlimit);
+        let most = getrlimit(Resource::Nproc).maximum.unwrap_or(u64::MAX);
+        let margin = (pids.value / 4).max(16) + OWN_PROCESSES + others;
+        Some(pids.value.saturating_add(margin).min(most))
+    }
+
+    /// The first limit that has been reached. A sandbox uses no more than the whole machine does, so
+    /// its own processes and files are counted only when the machine's figures are high enough.
+    pub(super) fn reached(&self) -> Option<Limit> {
+        let (mut family, mut counters) = (None, None);
+        let space = fstatvfs(&self.scratch.file_system).ok();
+        let mut is_reached = |&&DefaultLimit { limit, value, by }: &&DefaultLimit| match (limit, by)
+        {
+            (_, Enforcer::Cgroup) => {
+                let counters = counters.get_or_insert_with(|| cgroup::counters(&self.cgroups));
+                0 < if limit == Limit::Memory {
+                    counters.memory_kills
+                } else {
+                    counters.refused_forks
+                }
+            }
+            (_, Enforcer::Tmpfs) => space
+                .iter()
+                .any(|space| space.f_bavail == 0 || space.f_favail == 0),
+            (Limit::Pids, _) => {
+                usage::machine_tasks().is_none_or(|tasks| tasks > value)
+                    && family
+                        .get_or_insert_with(|| Family::of(self.supervisor))
+                        .tasks
+                        > value.saturating_add(OWN_PROCESSES)
+            }
+            (Limit::Memory, _) => {
+                let in_files = space
+                    .as_ref()
+                    .filter(|_| self.scratch.folder.is_none())
+                    .map_or(0, |space| self.free_at_start.saturating_sub(free(space)));
+                usage::machine_memory().is_none_or(|used| used > value)
+                    && family
+                        .get_or_insert_with(|| Family::of(self.supervisor))
+                        .holds_over(value.saturating_sub(in_files))
+            }
+            _ => {
+                // Half, since the host may free some space meanwhile.
+                let taken = space
+                    .as_ref()
+                    .map(|space| self.free_at_start.saturating_sub(free(space)));
+                taken.is_none_or(|taken| taken > value / 2)
+                    && self
+                        .scratch
+                        .folder
+                        .iter()
+                        .any(|folder| usage::takes_over(folder, value))
+            }
+        };
+        self.limits
+            .iter()
+            .find(|limit| is_reached(limit))
+            .map(|it| it.limit)
+    }
+}

@@ -1,0 +1,280 @@
+//! The landlock backend, for hosts where nothing may make a namespace.
+//!
+//! Host paths stay where they are, and rules say which can be used. The view's empty folders and
+//! generated files are made in a private folder of the host, which variables point to.
+
+use super::{
+    Starting,
+    layout::{Creations, relative},
+    ruleset::{self, Rules},
+    script::{Script, Step},
+    seccomp::{self, Needs},
+    user::User,
+};
+use crate::{
+    Error, Network, Note, Result,
+    files::entries,
+    view::{Entry, Grant, Kind, OWN_FOLDER, ResolvedView, Rule, rebase},
+};
+use landlock::AccessFs;
+use std::{
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+};
+
+fn cannot(what: &str, instead: &str) -> Error {
+    Error::unenforceable(format!("the landlock backend cannot {what}; {instead}"))
+}
+
+pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Result<OwnedFd> {
+    let (abi, online) = (setup.landlock_abi, setup.spec.network == Network::Host);
+    let root = setup
+        .running
+        .scratch
+        .as_ref()
+        .map(|scratch| scratch.path().to_owned())
+        .unwrap_or_default();
+    let mut script = Script::default();
+    script.push(Step::UseRoot(root.clone()));
+    script.append(stand_ins(plan, online));
+
+    let mut rules = Rules::new(abi, true);
+    rules.grant(&root, Grant::Write, true);
+    allow_view(plan, online, &mut rules)?;
+    let unix = abi >= ruleset::PATH_SOCKETS;
+    let needs = Needs {
+        nested: false,
+        for_root: User::current().for_root,
+        on_host: true,
+        internet: online,
+        unix,
+        truncation_open: abi < ruleset::TRUNCATION,
+    };
+    let ruleset = rules.finish(seccomp::program(needs), &mut script, &mut setup.report)?;
+    setup.running.supervisor.send(script, ruleset);
+    let (host_root, _) = setup.running.supervisor.ready()?;
+
+    relocate(plan, &root);
+    setup
+        .report
+        .warnings
+        .push(Note::new("landlock-backend", losses(abi, online)));
+    Ok(host_root)
+}
+
+fn losses(abi: u32, online: bool) -> String {
+    let losses = [
+        (
+            true,
+            "in place, git's hooks and config and the like can be changed until a sweep puts them back",
+        ),
+        (
+            true,
+            "files that cannot be written can still be seen to exist, and their modes and times changed",
+        ),
+        (
+            true,
+            "host processes are visible, /dev/shm is shared, and only $TMPDIR is for temporary files",
+        ),
+        (!online, "there is no loopback"),
+        (
+            User::current().for_root,
+            "the user is still root, without capabilities",
+        ),
+        (
+            abi < ruleset::PATH_SOCKETS,
+            "the only Unix sockets are pairs",
+        ),
+        (
+            abi < ruleset::SCOPES,
+            "your other processes can be signalled, the sandbox's supervisor too",
+        ),
+        (
+            abi < ruleset::RENAMES,
+            "nothing can be renamed across folders",
+        ),
+    ];
+    let losses: Vec<_> = losses
+        .into_iter()
+        .filter_map(|(lost, what)| lost.then_some(what))
+        .collect();
+    format!("the landlock backend is weaker: {}", losses.join("; "))
+}
+
+/// A read-only cache would break downloads, so it is shown only where there can be none.
+fn cache_parts(source: &Path, parts: Option<&[&str]>, online: bool) -> Vec<PathBuf> {
+    let parts = parts
+        .filter(|_| !online)
+        .unwrap_or_default()
+        .iter()
+        .map(|part| source.join(part));
+    parts
+        .filter(|part| part.symlink_metadata().is_ok_and(|found| found.is_dir()))
+        .collect()
+}
+
+/// Builds the view's empty folders, with links where it has mounts.
+fn stand_ins(plan: &ResolvedView, online: bool) -> Script {
+    let mut creations = Creations::default();
+    for (path, entry) in plan.view.iter() {
+        let (at, ground) = (relative(path), plan.view.ground(path));
+        match (&entry.kind, ground) {
+            (Kind::Scratch, _) => creations.dir(&at, 0o700),
+            (Kind::File(file), None) if path.starts_with(OWN_FOLDER) => {
+                creations.file(&at, file.clone())
+            }
+            (
+                Kind::File(file),
+                Some((
+                    top,
+                    Entry {
+                        kind: Kind::Host { source, .. },
+                        rule: Rule::KeptHome,
+                    },
+                )),
+            ) => {
+                creations.exists(source);
+                creations.file(&rebase(path, top, source), file.clone());
+            }
+            (
+                _,
+                Some((
+                    top,
+                    Entry {
+                        kind: Kind::Scratch,
+                        rule,
+                    },
+                )),
+            ) if *rule != Rule::Own || top == plan.home => match &entry.kind {
+                Kind::File(file) => creations.file(&at, file.clone()),
+                Kind::Link(_) => creations.link(&at, path),
+                Kind::Host { source, .. } => creations.link(&at, source),
+                Kind::Overlay { source, parts, .. } => {
+                    for part in cache_parts(source, *parts, online) {
+                        creations.link(&rebase(&part, source, &at), &part);
+                    }
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+    creations.script
+}
+
+fn allow_view(plan: &ResolvedView, online: bool, rules: &mut Rules) -> Result<()> {
+    // The copy is elsewhere, so nothing covers the checkout.
+    if plan.workspace.as_ref().is_some_and(|path| {
+        !plan.view.shows(path)
+            && path
+                .parent()
+                .is_some_and(|parent| plan.view.writes_in_place(parent))
+    }) {
+        return Err(cannot(
+            "keep a staged run from the checkout inside a setting `write`",
+            "grant less",
+        ));
+    }
+    for (path, entry) in plan.view.iter() {
+        match &entry.kind {
+            Kind::Host { source, grant, dir } => {
+                if *grant == Grant::Read
+                    && matches!(entry.rule, Rule::Granted(_))
+                    && path
+                        .parent()
+                        .is_some_and(|parent| plan.view.writes_in_place(parent))
+                {
+                    return Err(cannot(
+                        &format!("keep {} read-only inside a writable folder", path.display()),
+                        "leave that setting `read` out",
+                    ));
+                }
+                let masks = plan.view.beneath(path).filter(|(inner, mask)| {
+                    let is_checkout = mask.rule == Rule::Workspace && !plan.view.shows(inner);
+                    (is_mask(mask) || is_checkout)
+                        && plan.view.ground(inner).is_some_and(|(top, _)| top == path)
+                });
+                let masks: Vec<_> = masks
+                    .filter(|(_, mask)| entry.rule != Rule::KeptHome || mask.rule == Rule::Private)
+                    .map(|(inner, _)| rebase(inner, path, source))
+                    .collect();
+                match masks.first() {
+                    Some(mask) if *grant == Grant::Write => {
+                        return Err(cannot(
+                            &format!("hide {mask:?} inside a writable folder"),
+                            "move it, or grant less",
+                        ));
+                    }
+                    _ => allow_except(source, *grant, *dir, &masks, rules),
+                }
+            }
+            Kind::Overlay { source, parts, .. } => cache_parts(source, *parts, online)
+                .iter()
+                .for_each(|part| rules.grant(part, Grant::Read, true)),
+            Kind::Proc => rules.grant(path, Grant::Read, true),
+            _ => {}
+        }
+    }
+    // Cargo reads its settings from every folder above the workspace, and stops at one it cannot.
+    plan.harmless
+        .iter()
+        .for_each(|file| rules.grant(file, Grant::Read, false));
+    // Semaphores can be nowhere else. Nothing there can be listed.
+    let shared = Path::new("/dev/shm");
+    let holds_ours = plan
+        .private
+        .iter()
+        .chain(&plan.workspace)
+        .any(|path| path.starts_with(shared));
+    if shared.symlink_metadata().is_ok_and(|found| found.is_dir()) && !holds_ours {
+        rules.allow(
+            shared,
+            true,
+            AccessFs::MakeReg
+                | AccessFs::ReadFile
+                | AccessFs::WriteFile
+                | AccessFs::Truncate
+                | AccessFs::RemoveFile,
+        );
+    }
+    Ok(())
+}
+
+/// Whether an entry keeps the host's content out of sight, and does not only stand in for it.
+fn is_mask(entry: &Entry) -> bool {
+    match entry.kind {
+        Kind::Mask | Kind::Blank | Kind::Scratch => !matches!(entry.rule, Rule::Protected(_)),
+        Kind::File(_) => entry.rule != Rule::Own,
+        _ => false,
+    }
+}
+
+/// Landlock cannot take a right away beneath a folder, so grant what is beside each mask instead.
+fn allow_except(path: &Path, grant: Grant, dir: bool, masks: &[PathBuf], rules: &mut Rules) {
+    if !masks.iter().any(|mask| mask.starts_with(path)) {
+        rules.grant(path, grant, dir);
+    } else if !masks.iter().any(|mask| mask == path) {
+        rules.allow(path, true, AccessFs::ReadDir.into());
+        for entry in entries(path) {
+            if let Some(kind) = entry.file_type().ok().filter(|kind| !kind.is_symlink()) {
+                allow_except(&entry.path(), grant, kind.is_dir(), masks, rules);
+            }
+        }
+    }
+}
+
+/// Points the variables, the home and the workspace to where they really are.
+fn relocate(plan: &mut ResolvedView, root: &Path) {
+    let view = &plan.view;
+    let real = |path: &Path| {
+        view.source(path)
+            .unwrap_or_else(|| root.join(relative(path)))
+    };
+    for name in ["HOME", "TMPDIR", "CARGO_HOME", "GIT_CONFIG_SYSTEM"] {
+        if let Some(value) = plan.env.get_mut(std::ffi::OsStr::new(name)) {
+            *value = real(value.as_ref()).into();
+        }
+    }
+    plan.home = real(&plan.home);
+    plan.workspace = plan.workspace.as_deref().map(real);
+}

@@ -1,0 +1,369 @@
+//! Turns a view into files to create and mounts to make, for the backends that have mounts.
+
+use super::script::{Mode, Script, Step, When};
+use crate::view::{Entry, Generated, Grant, Kind, OWN_FOLDER, ResolvedView, Rule, View, rebase};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+/// A path beneath the new root.
+pub(super) fn relative(path: &Path) -> PathBuf {
+    path.strip_prefix("/").unwrap_or(path).to_owned()
+}
+
+/// Holds what is mounted elsewhere, and is covered at the end.
+fn backstage() -> PathBuf {
+    relative(Path::new(OWN_FOLDER)).join("mounts")
+}
+
+/// What is mounted over a folder or a file to mask it.
+fn masking(dir: bool) -> PathBuf {
+    backstage().join(if dir { "blank" } else { "mask" })
+}
+
+fn mount_proc(target: PathBuf) -> Step {
+    Step::Mount {
+        kind: "proc",
+        target,
+        flags: libc::MS_NOSUID | libc::MS_NODEV | libc::MS_NOEXEC,
+        options: "",
+    }
+}
+
+/// Mounts `/proc` and covers its entries. No view has a say in it, so it can go first.
+pub(super) fn proc(covers: Vec<(PathBuf, Kind)>) -> Script {
+    let (top, mut creations) = (PathBuf::from("proc"), Creations::with_masks());
+    creations.dir(&top, 0o755);
+    let mut script = creations.script;
+    script.push(mount_proc(top.clone()));
+    let pair = |(path, kind): &(PathBuf, Kind)| match kind {
+        Kind::ProcReadOnly => [relative(path), relative(path)],
+        _ => [masking(matches!(kind, Kind::Blank)), relative(path)],
+    };
+    if !covers.is_empty() {
+        script.push(Step::Cover(top, covers.iter().flat_map(pair).collect()));
+    }
+    script
+}
+
+/// Files and folders to create, each after its parents.
+#[derive(Default)]
+pub(super) struct Creations {
+    pub(super) script: Script,
+    folders: BTreeSet<PathBuf>,
+}
+
+impl Creations {
+    fn with_masks() -> Self {
+        let mut creations = Self::default();
+        creations.dir(&masking(true), 0o555);
+        creations.file(&masking(false), Generated::default());
+        creations
+    }
+
+    /// Says that a host folder needs no creating.
+    pub(super) fn exists(&mut self, folder: &Path) {
+        self.folders.insert(folder.to_owned());
+    }
+
+    pub(super) fn dir(&mut self, path: &Path, mode: u32) {
+        if !path.as_os_str().is_empty() && self.folders.insert(path.to_owned()) {
+            self.add(path, Step::Dir(path.to_owned(), mode));
+        }
+    }
+
+    pub(super) fn file(&mut self, path: &Path, file: Generated) {
+        self.add(path, Step::File(path.to_owned(), file));
+    }
+
+    pub(super) fn link(&mut self, path: &Path, target: &Path) {
+        self.add(path, Step::Link(path.to_owned(), target.to_owned()));
+    }
+
+    fn add(&mut self, path: &Path, step: Step) {
+        if let Some(parent) = path.parent() {
+            self.dir(parent, 0o755);
+        }
+        self.script.push(step);
+    }
+}
+
+/// Where an entry's mount point, or the entry itself, comes from.
+enum MountPoint {
+    /// We create it in the new root's own file system. The boolean says whether that part is writable.
+    Ours(PathBuf, bool),
+    /// We create it in a host folder that is the sandbox's alone: a kept home, a staged copy.
+    Lent(PathBuf),
+    /// It is there already.
+    Existing,
+}
+
+pub(super) struct Layout<'a> {
+    pub(super) creations: Creations,
+    pub(super) mounts: Script,
+    view: &'a View,
+    /// Where the content of each empty folder really is.
+    backing: BTreeMap<&'a Path, PathBuf>,
+    count: usize,
+}
+
+impl<'a> Layout<'a> {
+    pub(super) fn new(plan: &'a ResolvedView, has_proc: bool) -> Self {
+        let mut layout = Self {
+            creations: Creations::with_masks(),
+            mounts: Script::default(),
+            view: &plan.view,
+            backing: BTreeMap::new(),
+            count: 0,
+        };
+        for (path, entry) in plan.view.iter() {
+            if !(has_proc && matches!(entry.kind, Kind::Proc)) {
+                layout.place(path, entry);
+            }
+        }
+        layout.pin(plan);
+        layout.bind(masking(true), backstage(), Mode::ReadOnly);
+        layout
+    }
+
+    fn spare(&mut self) -> PathBuf {
+        self.count += 1;
+        backstage().join(self.count.to_string())
+    }
+
+    fn spare_dir(&mut self) -> PathBuf {
+        let path = self.spare();
+        self.creations.dir(&path, 0o755);
+        path
+    }
+
+    fn bind(&mut self, source: PathBuf, target: PathBuf, mode: Mode) {
+        self.mounts.push(Step::Bind {
+            source,
+            target,
+            mode,
+        });
+    }
+
+    fn locate(&mut self, path: &Path, entry: &Entry) -> MountPoint {
+        let Some((top, ground)) = self.view.ground(path) else {
+            return MountPoint::Ours(relative(path), false);
+        };
+        match (&ground.kind, self.backing.get(top)) {
+            (kind, Some(backing)) => {
+                MountPoint::Ours(rebase(path, top, backing), matches!(kind, Kind::Scratch))
+            }
+            (Kind::Host { source, .. }, _)
+                if ground.rule == Rule::KeptHome
+                    || ground.rule == Rule::Workspace
+                        && source != top
+                        && matches!(entry.rule, Rule::Overlay | Rule::Granted(Grant::Socket)) =>
+            {
+                self.creations.exists(source);
+                MountPoint::Lent(rebase(path, top, source))
+            }
+            _ => MountPoint::Existing,
+        }
+    }
+
+    fn create(&mut self, point: &MountPoint, dir: bool) {
+        match point {
+            MountPoint::Ours(path, _) | MountPoint::Lent(path) if dir => {
+                self.creations.dir(path, 0o755)
+            }
+            MountPoint::Ours(path, _) | MountPoint::Lent(path) => self.creations.file(
+                path,
+                Generated {
+                    mode: 0o644,
+                    ..Generated::default()
+                },
+            ),
+            MountPoint::Existing => {}
+        }
+    }
+
+    fn place(&mut self, path: &'a Path, entry: &Entry) {
+        let (point, target) = (self.locate(path, entry), relative(path));
+        // A convenience needs something to stand on. A guard without it must fail the start.
+        let optional = matches!(entry.rule, Rule::Own | Rule::Home | Rule::Toolchain);
+        if optional
+            && matches!(point, MountPoint::Existing)
+            && self
+                .view
+                .covered(path)
+                .is_none_or(|covered| covered.symlink_metadata().is_err())
+        {
+            return;
+        }
+        match (&entry.kind, &point) {
+            (Kind::Link(to), MountPoint::Ours(at, _) | MountPoint::Lent(at)) => {
+                self.creations.link(at, to)
+            }
+            (Kind::Link(_), MountPoint::Existing) => {}
+            (Kind::File(file), MountPoint::Ours(at, _) | MountPoint::Lent(at)) => {
+                self.creations.file(at, file.clone())
+            }
+            (Kind::File(file), MountPoint::Existing) => {
+                let source = self.spare();
+                self.creations.file(&source, file.clone());
+                self.bind(source, target, Mode::ReadOnly);
+            }
+            (Kind::Scratch | Kind::Blank, _) => self.place_empty_folder(path, entry, &point),
+            (Kind::Mask, _) => {
+                self.create(&point, false);
+                self.bind(masking(false), target, Mode::ReadOnly);
+            }
+            (Kind::Host { .. }, _) if entry.rule == Rule::Ownerless => {
+                self.create(&point, true);
+                self.mounts.push(Step::Attach(target));
+            }
+            (Kind::Host { source, grant, dir }, _) => {
+                self.create(&point, *dir);
+                let mode = match grant {
+                    Grant::Read | Grant::Socket => Mode::ReadOnly,
+                    Grant::Write => Mode::Writable,
+                    Grant::Device => Mode::Device,
+                };
+                self.bind(source.clone(), target, mode);
+            }
+            (
+                Kind::Overlay {
+                    source,
+                    store,
+                    parts,
+                },
+                _,
+            ) => {
+                self.create(&point, true);
+                self.place_overlay(source, store.as_deref(), *parts, target);
+            }
+            (Kind::Proc, _) => {
+                self.create(&point, true);
+                self.mounts.push(mount_proc(target));
+            }
+            (Kind::ProcReadOnly, _) => self.bind(target.clone(), target, Mode::ReadOnly),
+            (Kind::Terminals, _) => {
+                self.create(&point, true);
+                let options = "newinstance,ptmxmode=0666,mode=0620,max=256";
+                self.mounts.push(Step::Mount {
+                    kind: "devpts",
+                    target,
+                    flags: libc::MS_NOSUID | libc::MS_NOEXEC,
+                    options,
+                });
+            }
+        }
+    }
+
+    fn place_empty_folder(&mut self, path: &'a Path, entry: &Entry, point: &MountPoint) {
+        let writable = matches!(entry.kind, Kind::Scratch);
+        let backing = match point {
+            MountPoint::Ours(at, _) => {
+                self.creations.dir(
+                    at,
+                    if entry.rule == Rule::Own && writable {
+                        0o1777
+                    } else {
+                        0o755
+                    },
+                );
+                at.clone()
+            }
+            _ => {
+                self.create(point, true);
+                if writable || self.view.beneath(path).next().is_some() {
+                    self.spare_dir()
+                } else {
+                    masking(true)
+                }
+            }
+        };
+        if !matches!(point, MountPoint::Ours(_, in_writable) if *in_writable == writable) {
+            self.bind(
+                backing.clone(),
+                relative(path),
+                if writable {
+                    Mode::Writable
+                } else {
+                    Mode::ReadOnly
+                },
+            );
+        }
+        self.backing.insert(path, backing);
+    }
+
+    fn place_overlay(
+        &mut self,
+        lower: &Path,
+        store: Option<&Path>,
+        parts: Option<&[&str]>,
+        target: PathBuf,
+    ) {
+        let store = match store {
+            Some(store) => {
+                self.creations.exists(store);
+                store.to_owned()
+            }
+            None => self.spare(),
+        };
+        let [upper, work] = ["upper", "work"].map(|name| store.join(name));
+        self.creations.dir(&upper, 0o755);
+        self.creations.dir(&work, 0o700);
+        let overlay = Step::Overlay {
+            lower: lower.to_owned(),
+            upper,
+            work,
+            target: target.clone(),
+        };
+        let Some(parts) = parts else {
+            return self.mounts.push(overlay);
+        };
+        self.mounts.0.push((When::Try, overlay));
+        for part in parts.iter().filter(|part| {
+            lower
+                .join(part)
+                .symlink_metadata()
+                .is_ok_and(|found| found.is_dir())
+        }) {
+            let target = target.join(part);
+            self.mounts
+                .0
+                .push((When::Else, Step::Dir(target.clone(), 0o755)));
+            self.mounts.0.push((
+                When::Else,
+                Step::Bind {
+                    source: lower.join(part),
+                    target,
+                    mode: Mode::ReadOnly,
+                },
+            ));
+        }
+    }
+
+    /// The kernel refuses to rename or remove whatever is a mount point anywhere in the namespace.
+    /// So a pin is a mount in a second, covered copy of the tree. A mount in the visible one would
+    /// make every rename across it fail with `EXDEV`.
+    fn pin(&mut self, plan: &ResolvedView) {
+        let mut copies: BTreeMap<&Path, PathBuf> = BTreeMap::new();
+        // Children first: a pinned folder is covered.
+        for (path, dir) in plan.pins.iter().rev() {
+            let Some((
+                top,
+                Entry {
+                    kind: Kind::Host { source, .. },
+                    ..
+                },
+            )) = self.view.governing(path)
+            else {
+                continue;
+            };
+            let copy = copies.entry(top).or_insert_with(|| {
+                let copy = self.spare_dir();
+                self.bind(source.clone(), copy.clone(), Mode::ReadOnly);
+                copy
+            });
+            self.bind(masking(*dir), rebase(path, top, copy), Mode::ReadOnly);
+        }
+    }
+}

@@ -1,0 +1,312 @@
+//! The confining backends.
+
+mod bwrap;
+mod cgroup;
+mod confined;
+mod gauge;
+mod landlock;
+mod layout;
+mod monitor;
+mod native;
+mod proc_covers;
+mod programs;
+mod ruleset;
+mod scratch;
+mod script;
+mod seccomp;
+mod supervisor;
+mod upkeep;
+mod usage;
+mod user;
+
+use crate::{
+    Backend, During, Error, Folder, Jail, Layer, Limits, Network, Report, Result, Spec, Workspace,
+    sys,
+    view::{ResolvedView, Rule},
+};
+use cgroup::Cgroups;
+use confined::Confined;
+use gauge::{Gauge, ScratchSpace};
+use monitor::Monitor;
+use programs::system_program;
+use rustix::{
+    fs::{Mode, OFlags, openat},
+    process::{Resource, geteuid},
+    thread::{CapabilitySet, capabilities},
+};
+use scratch::ScratchFolder;
+use std::{fs::File, io, os::fd::OwnedFd, path::Path, process::Command};
+use supervisor::Supervisor;
+use upkeep::{LateLinks, Mounts, Upkeep};
+
+pub use proc_covers::proc_covers;
+pub(crate) use usage::machine_size;
+pub use user::{HOSTNAME, User};
+
+/// What this host offers a jail.
+#[derive(Clone, Copy, Debug)]
+pub struct Support {
+    /// Whether the kernel has Landlock.
+    pub landlock: bool,
+    /// Whether its Landlock can keep the host's path sockets out of reach.
+    pub landlock_sockets: bool,
+}
+
+impl Support {
+    /// Asks the kernel.
+    pub fn of_kernel() -> Self {
+        let abi = sys::landlock_abi();
+        Self {
+            landlock: abi > 0,
+            landlock_sockets: abi >= ruleset::PATH_SOCKETS,
+        }
+    }
+
+    /// Whether bubblewrap is installed in a folder of the system.
+    pub fn has_bwrap(spec: &Spec<'_>) -> bool {
+        system_program(spec, "bwrap").is_some()
+    }
+
+    /// Whether this process may make a copy of `/etc` without owners. Root lacks that privilege in most containers.
+    pub fn may_disown() -> bool {
+        geteuid().is_root()
+            && capabilities(None)
+                .is_ok_and(|held| held.effective.contains(CapabilitySet::SYS_ADMIN))
+    }
+}
+
+/// A jail that has its supervisor and waits for its view. Dropping it ends the supervisor.
+pub struct Starting<'a> {
+    spec: Spec<'a>,
+    landlock_abi: u32,
+    report: Report,
+    running: Confined,
+    /// The copy of `/etc` without owners.
+    ownerless_settings: Option<OwnedFd>,
+    defaults_in_cgroup: bool,
+    late_links: LateLinks,
+}
+
+impl<'a> Starting<'a> {
+    /// Starts the supervisor, and the steps that need no view. On the native backend those mount
+    /// `/proc`, with [`proc_covers`] on it.
+    pub fn new(spec: Spec<'a>) -> Result<Self> {
+        let (backend, landlock_abi) = (spec.backend, sys::landlock_abi());
+        let (namespaces, own_processes) = match backend {
+            Backend::Native => (native::NAMESPACES, 2),
+            Backend::Bwrap if spec.limits.scratch.is_none() => (0, 3),
+            Backend::Landlock
+                if landlock_abi > 0 && spec.limits.scratch.is_none() && !spec.nested =>
+            {
+                (0, 2)
+            }
+            _ => {
+                return Err(Error::unenforceable(format!(
+                    "the {backend} backend cannot enforce this jail here"
+                )));
+            }
+        };
+        let native = backend == Backend::Native;
+        let scratch = (!native).then(|| ScratchFolder::new(&spec)).transpose()?;
+        let defaults = spec.default_limits.beside(&spec.limits);
+        let with_defaults = Limits {
+            memory: spec.limits.memory.or(defaults.memory),
+            pids: spec.limits.pids.or(defaults.pids),
+            ..spec.limits
+        };
+        let supervise = |limits| supervise(&spec, limits, own_processes);
+        let ((supervisor, cgroups), defaults_in_cgroup) = match supervise(&with_defaults) {
+            Err(_) if with_defaults != spec.limits => (supervise(&spec.limits)?, false),
+            supervised => (supervised?, true),
+        };
+        let mut report = Report::new(backend, spec.network, spec.limits);
+        if defaults.memory.is_some() && gauge::offer_to_oom_killer(supervisor.id()) {
+            report.layers.push(Layer::OomScore);
+        }
+        let mut running = Confined {
+            supervisor,
+            cgroups,
+            scratch,
+            root: None,
+            monitor: None,
+            rlimits: spec.limits.rlimits(),
+            has_network: backend != Backend::Landlock || spec.network == Network::Host,
+        };
+        running.supervisor.order(
+            namespaces,
+            native && spec.shows_host_settings && Support::may_disown(),
+            spec.limits.timeout,
+            &running.cgroups,
+            running.scratch.as_ref().map(ScratchFolder::path),
+        )?;
+        if native {
+            running.supervisor.send(native::prelude(&spec), None);
+        }
+        // In a virtual machine the supervisor tends to share this thread's core, though another is idle.
+        // Without this wait it would start the init only once the view is made.
+        let ownerless_settings = running.supervisor.await_fork();
+        if native {
+            running.supervisor.send(layout::proc(proc_covers()?), None);
+        }
+        Ok(Self {
+            spec,
+            landlock_abi,
+            report,
+            running,
+            ownerless_settings,
+            defaults_in_cgroup,
+            late_links: LateLinks::default(),
+        })
+    }
+
+    /// Whether the view may have an entry with [`Rule::Ownerless`].
+    pub fn has_ownerless_settings(&self) -> bool {
+        self.ownerless_settings.is_some()
+    }
+
+    /// Enforces a view. The landlock backend cannot keep a [protected](Rule::Protected) path read-only,
+    /// and says so in a warning.
+    pub fn enforce(mut self, mut plan: ResolvedView) -> Result<Jail> {
+        let named = plan.workspace.clone();
+        let root = match self.spec.backend {
+            Backend::Native => {
+                let is_used = plan
+                    .view
+                    .iter()
+                    .any(|(_, entry)| entry.rule == Rule::Ownerless);
+                let settings = self.ownerless_settings.take().filter(|_| is_used);
+                native::set_up(&mut self, &plan, settings)?
+            }
+            Backend::Bwrap => bwrap::set_up(&mut self, &mut plan)?,
+            _ => landlock::set_up(&mut self, &mut plan)?,
+        };
+        let mounts = self.spec.backend != Backend::Landlock;
+        let upkeep = mounts.then(|| self.upkeep(&mut plan, &root)).transpose()?;
+        let gauge = self.gauge(&root)?;
+        let Self {
+            mut report,
+            mut running,
+            ..
+        } = self;
+        running.monitor = Some(Monitor::start(
+            upkeep,
+            gauge,
+            running.supervisor.lifeline()?,
+        )?);
+        let open = |path: &Path| -> Result<Folder> {
+            Ok(Folder {
+                fd: open_in(&root, &layout::relative(path))
+                    .during(format_args!("open {} in the sandbox", path.display()))?,
+                path: path.to_owned(),
+            })
+        };
+        let workspace = named
+            .zip(plan.workspace)
+            .map(|(named, path)| open(&path).map(|folder| Workspace { named, folder }))
+            .transpose()?;
+        let home = open(&plan.home).ok();
+        running.root = mounts.then_some(root);
+        report.layers.extend(&running.cgroups.layers);
+        report.layers.sort();
+        report.notes.extend(running.supervisor.note());
+        Ok(Jail {
+            engine: Box::new(running),
+            report,
+            env: plan.env,
+            workspace,
+            home,
+        })
+    }
+
+    fn upkeep(&mut self, plan: &mut ResolvedView, root: &OwnedFd) -> Result<Upkeep> {
+        let namespace = self.running.supervisor.namespace.take();
+        let mounts = Mounts {
+            root: root.try_clone().during("copy a descriptor")?,
+            namespace: namespace
+                .ok_or(io::ErrorKind::NotFound)
+                .during("open the sandbox's mount namespace")?,
+            program: self.running.supervisor.program(),
+        };
+        Upkeep::start(plan, &self.late_links, mounts)
+    }
+
+    fn gauge(&mut self, root: &OwnedFd) -> Result<Option<Gauge>> {
+        let defaults = self.spec.default_limits.beside(&self.spec.limits);
+        if defaults.is_empty() {
+            return Ok(None);
+        }
+        let running = &mut self.running;
+        let folder = running.scratch.as_ref().map(|it| it.path().to_owned());
+        let file_system = match &folder {
+            Some(folder) => File::open(folder).map(OwnedFd::from),
+            None => root.try_clone(),
+        };
+        let scratch = ScratchSpace {
+            file_system: file_system.during("open the sandbox's scratch space")?,
+            folder,
+        };
+        let gauge = Gauge::new(
+            defaults,
+            self.defaults_in_cgroup,
+            &running.cgroups,
+            running.supervisor.id(),
+            scratch,
+            &mut self.report,
+        );
+        let processes = gauge.process_rlimit(&mut self.report);
+        running
+            .rlimits
+            .extend(processes.map(|count| (Resource::Nproc, count)));
+        Ok(Some(gauge))
+    }
+}
+
+/// Starts a supervisor that can put the sandbox in cgroups: our own, else a systemd user scope's.
+fn supervise(
+    spec: &Spec<'_>,
+    limits: &Limits,
+    own_processes: u64,
+) -> Result<(Supervisor, Cgroups)> {
+    let create = |pid| Cgroups::create(limits, pid, own_processes, spec.nested);
+    let refusal = match create(std::process::id()) {
+        Ok(cgroups) => return Ok((Supervisor::launch(spec, None)?, cgroups)),
+        Err(refusal) => refusal,
+    };
+    let Some(systemd_run) = system_program(spec, "systemd-run") else {
+        return Err(refusal);
+    };
+    let wrapper = || {
+        let mut command = Command::new(&systemd_run);
+        let bus = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"]
+            .map(|name| Some((name, spec.variable(name)?)));
+        let manager = if geteuid().is_root() {
+            "--system"
+        } else {
+            "--user"
+        };
+        command.env_clear().envs(bus.into_iter().flatten()).args([
+            manager,
+            "--scope",
+            "--quiet",
+            "--collect",
+            "--property=Delegate=yes",
+            "--",
+        ]);
+        command
+    };
+    let Ok(supervisor) = Supervisor::launch(spec, Some(&wrapper)) else {
+        return Err(refusal);
+    };
+    let cgroups = create(supervisor.id())?;
+    Ok((supervisor, cgroups))
+}
+
+/// Opens a folder beneath a root, following no link.
+fn open_in(root: &OwnedFd, path: &Path) -> rustix::io::Result<OwnedFd> {
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let step = |folder: OwnedFd, name| openat(folder, name, flags | OFlags::PATH, Mode::empty());
+    let folder = path
+        .iter()
+        .try_fold(rustix::io::fcntl_dupfd_cloexec(root, 0)?, step)?;
+    openat(folder, ".", flags, Mode::empty())
+}

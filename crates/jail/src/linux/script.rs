@@ -1,0 +1,277 @@
+//! The steps that the init runs, and their encoding.
+
+use crate::{
+    view::Generated,
+    wire::{step, when},
+};
+use std::{
+    ffi::{OsStr, OsString},
+    fmt,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
+
+/// A message for the init.
+pub(super) struct Message(Vec<u8>);
+
+impl Message {
+    pub(super) fn new() -> Self {
+        Self(vec![0; 8])
+    }
+
+    pub(super) fn number(&mut self, number: u64) -> &mut Self {
+        self.0.extend(number.to_ne_bytes());
+        self
+    }
+
+    pub(super) fn bytes(&mut self, bytes: &[u8]) -> &mut Self {
+        self.number(bytes.len() as u64)
+            .0
+            .extend(bytes.iter().chain(&[0]));
+        self
+    }
+
+    pub(super) fn string(&mut self, string: impl AsRef<OsStr>) -> &mut Self {
+        self.bytes(string.as_ref().as_bytes())
+    }
+
+    pub(super) fn strings(
+        &mut self,
+        strings: impl IntoIterator<Item = impl AsRef<OsStr>, IntoIter: ExactSizeIterator>,
+    ) -> &mut Self {
+        let strings = strings.into_iter();
+        self.number(strings.len() as u64);
+        strings.fold(self, |message, string| message.string(string))
+    }
+
+    /// Microseconds, with zero for "never".
+    pub(super) fn timeout(&mut self, timeout: Option<std::time::Duration>) -> &mut Self {
+        self.number(timeout.map_or(0, |timeout| timeout.as_micros().clamp(1, 1 << 62) as u64))
+    }
+
+    fn parent_and_name(&mut self, path: &Path) -> &mut Self {
+        let parent = path
+            .parent()
+            .filter(|parent| !parent.as_os_str().is_empty());
+        self.string(parent.unwrap_or(Path::new(".")))
+            .string(path.file_name().unwrap_or_default())
+    }
+
+    pub(super) fn finish(&mut self) -> &[u8] {
+        let length = self.0.len() - 8;
+        self.0[..8].copy_from_slice(&length.to_ne_bytes());
+        &self.0
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    ReadOnly,
+    Writable,
+    /// The mount is read-only, which keeps the node's mode and still lets the device be written.
+    Device,
+}
+
+impl Mode {
+    /// As `mount_setattr` takes it.
+    pub(super) fn attributes(self) -> u64 {
+        const READ_ONLY: u64 = 1;
+        const NO_SUID: u64 = 2;
+        const NO_DEVICES: u64 = 4;
+        match self {
+            Self::ReadOnly => READ_ONLY | NO_SUID | NO_DEVICES,
+            Self::Writable => NO_SUID | NO_DEVICES,
+            Self::Device => READ_ONLY | NO_SUID,
+        }
+    }
+}
+
+/// See `wire::step`. A relative path is beneath the new root.
+pub(super) enum Step {
+    Unshare(libc::c_int),
+    Write(&'static str, String),
+    NewRoot(String),
+    UseRoot(PathBuf),
+    Dir(PathBuf, u32),
+    File(PathBuf, Generated),
+    Link(PathBuf, PathBuf),
+    Bind {
+        source: PathBuf,
+        target: PathBuf,
+        mode: Mode,
+    },
+    Mount {
+        kind: &'static str,
+        target: PathBuf,
+        flags: libc::c_ulong,
+        options: &'static str,
+    },
+    Overlay {
+        lower: PathBuf,
+        upper: PathBuf,
+        work: PathBuf,
+        target: PathBuf,
+    },
+    /// A mount point, and pairs of source and target.
+    Cover(PathBuf, Vec<PathBuf>),
+    Attach(PathBuf),
+    Pivot,
+    Loopback,
+    Hostname(&'static str),
+    Allow(PathBuf, u64),
+    DropPrivilege,
+    Landlock,
+    Seccomp(Vec<u8>),
+    Exec(Vec<OsString>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum When {
+    Always,
+    Try,
+    Else,
+}
+
+#[derive(Default)]
+pub(super) struct Script(pub(super) Vec<(When, Step)>);
+
+impl Script {
+    pub(super) fn push(&mut self, step: Step) {
+        self.0.push((When::Always, step));
+    }
+
+    pub(super) fn append(&mut self, mut other: Self) {
+        self.0.append(&mut other.0);
+    }
+
+    /// Numbers the steps from `first`.
+    pub(super) fn encode(&self, first: usize) -> Message {
+        let mut message = Message::new();
+        for (index, (condition, step)) in (first..).zip(&self.0) {
+            let condition = match condition {
+                When::Always => when::ALWAYS,
+                When::Try => when::TRY,
+                When::Else => when::ELSE,
+            };
+            message
+                .number(index as u64)
+                .number(step.kind())
+                .number(condition);
+            step.encode(&mut message);
+        }
+        message
+    }
+}
+
+impl Step {
+    fn kind(&self) -> u64 {
+        match self {
+            Self::Unshare(_) => step::UNSHARE,
+            Self::Write(..) => step::WRITE,
+            Self::NewRoot(_) => step::NEW_ROOT,
+            Self::UseRoot(_) => step::USE_ROOT,
+            Self::Dir(..) => step::DIR,
+            Self::File(..) => step::FILE,
+            Self::Link(..) => step::LINK,
+            Self::Bind { .. } => step::BIND,
+            Self::Mount { .. } => step::MOUNT,
+            Self::Overlay { .. } => step::OVERLAY,
+            Self::Cover(..) => step::COVER,
+            Self::Pivot => step::PIVOT,
+            Self::Attach(_) => step::ATTACH,
+            Self::Loopback => step::LOOPBACK,
+            Self::Hostname(_) => step::HOSTNAME,
+            Self::Allow(..) => step::ALLOW,
+            Self::DropPrivilege => step::DROP_PRIVILEGE,
+            Self::Landlock => step::LANDLOCK,
+            Self::Seccomp(_) => step::SECCOMP,
+            Self::Exec(_) => step::EXEC,
+        }
+    }
+
+    fn encode(&self, message: &mut Message) {
+        match self {
+            Self::Unshare(flags) => message.number(*flags as u64),
+            Self::Write(path, text) => message.string(path).string(text),
+            Self::NewRoot(options) => message.string(options),
+            Self::UseRoot(path) | Self::Attach(path) => message.string(path),
+            Self::Dir(path, mode) => message.parent_and_name(path).number((*mode).into()),
+            Self::File(path, file) => {
+                message
+                    .parent_and_name(path)
+                    .number(file.mode.into())
+                    .bytes(&file.content)
+                    .number(file.size);
+                message
+                    .number(file.mtime[0].into())
+                    .number(file.mtime[1].min(999_999_999).into())
+            }
+            Self::Link(path, target) => message.parent_and_name(path).string(target),
+            Self::Bind {
+                source,
+                target,
+                mode,
+            } => message
+                .string(source)
+                .string(target)
+                .number(mode.attributes()),
+            Self::Mount {
+                kind,
+                target,
+                flags,
+                options,
+            } => message
+                .string(kind)
+                .string(target)
+                .number(*flags)
+                .string(options),
+            Self::Overlay {
+                lower,
+                upper,
+                work,
+                target,
+            } => message
+                .string(lower)
+                .string(upper)
+                .string(work)
+                .string(target),
+            Self::Cover(top, paths) => message.string(top).strings(paths),
+            Self::Hostname(name) => message.string(name),
+            Self::Allow(path, access) => message.string(path).number(*access),
+            Self::Seccomp(program) => message.bytes(program),
+            Self::Exec(arguments) => message.strings(arguments),
+            Self::Pivot | Self::Loopback | Self::DropPrivilege | Self::Landlock => message,
+        };
+    }
+}
+
+impl fmt::Display for Step {
+    /// Completes "cannot ...".
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = |path: &Path| Path::new("/").join(path);
+        match self {
+            Self::Unshare(_) => write!(formatter, "make namespaces"),
+            Self::Write(path, _) => write!(formatter, "write {path}"),
+            Self::NewRoot(_) => write!(formatter, "mount a new root"),
+            Self::UseRoot(path) => write!(formatter, "open {path:?}"),
+            Self::Dir(path, _) | Self::File(path, _) | Self::Link(path, _) => {
+                write!(formatter, "create {:?}", shown(path))
+            }
+            Self::Bind { target, .. } | Self::Mount { target, .. } | Self::Attach(target) => {
+                write!(formatter, "mount {:?}", shown(target))
+            }
+            Self::Overlay { target, .. } => {
+                write!(formatter, "lay an overlay on {:?}", shown(target))
+            }
+            Self::Cover(top, _) => write!(formatter, "cover the entries of {:?}", shown(top)),
+            Self::Pivot => write!(formatter, "change to the new root"),
+            Self::Loopback => write!(formatter, "bring up the loopback interface"),
+            Self::Hostname(_) => write!(formatter, "set the host name"),
+            Self::Allow(path, _) => write!(formatter, "add a Landlock rule for {path:?}"),
+            Self::DropPrivilege => write!(formatter, "drop privileges"),
+            Self::Landlock => write!(formatter, "enforce the Landlock rules"),
+            Self::Seccomp(_) => write!(formatter, "install the seccomp filter"),
+            Self::Exec(_) => write!(formatter, "start bubblewrap"),
+        }
+    }
+}

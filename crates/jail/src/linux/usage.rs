@@ -1,0 +1,132 @@
+//! Measures the machine, and what a sandbox uses of it.
+
+use super::cgroup::{self, number};
+use crate::files::entries;
+use rustix::process::{Resource, getrlimit};
+use std::{
+    collections::BTreeMap,
+    fs,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+/// The bytes of memory, and the processes and threads, that this process could have.
+pub(crate) fn machine_size() -> (Option<u64>, Option<u64>) {
+    let setting = |name| number(&Path::new("/proc/sys/kernel").join(name));
+    let memory = [
+        bytes("/proc/meminfo", &["MemTotal:"]),
+        cgroup::ceiling("memory", &["memory.max", "memory.limit_in_bytes"]),
+        getrlimit(Resource::Rss).current,
+    ];
+    let tasks = [
+        setting("pid_max"),
+        setting("threads-max"),
+        cgroup::ceiling("pids", &["pids.max"]),
+        getrlimit(Resource::Nproc).current,
+    ];
+    (
+        memory.into_iter().flatten().min(),
+        tasks.into_iter().flatten().min(),
+    )
+}
+
+/// The sum of some lines of a table in KiB. A process chooses its name, so that may be no UTF-8.
+fn bytes(file: impl AsRef<Path>, keys: &[&str]) -> Option<u64> {
+    let text = fs::read(file).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let values = text.lines().filter_map(|line| {
+        let value = keys.iter().find_map(|key| line.strip_prefix(key))?;
+        value.trim().strip_suffix(" kB")?.parse::<u64>().ok()
+    });
+    values.reduce(|sum, value| sum + value).map(|kib| kib << 10)
+}
+
+/// The processes and threads of the whole machine.
+pub(super) fn machine_tasks() -> Option<u64> {
+    let load = fs::read_to_string("/proc/loadavg").ok()?;
+    let tasks = load.split_once('/')?.1.split(' ').next()?.parse().ok();
+    // An emulated kernel says zero.
+    tasks.filter(|&tasks| tasks > 0)
+}
+
+/// The memory and swap that the whole machine has in use.
+pub(super) fn machine_memory() -> Option<u64> {
+    let total = bytes("/proc/meminfo", &["MemTotal:", "SwapTotal:"])?;
+    total.checked_sub(bytes("/proc/meminfo", &["MemAvailable:", "SwapFree:"])?)
+}
+
+/// A process's descendants.
+pub(super) struct Family {
+    members: Vec<u32>,
+    /// Their number, with threads.
+    pub(super) tasks: u64,
+}
+
+impl Family {
+    pub(super) fn of(ancestor: u32) -> Self {
+        let mut children: BTreeMap<u32, Vec<(u32, u64)>> = BTreeMap::new();
+        for entry in entries("/proc") {
+            let read = || {
+                let pid = entry.file_name().to_str()?.parse().ok()?;
+                let stat = fs::read(entry.path().join("stat")).ok()?;
+                // The name comes before the last bracket, and can hold anything.
+                let stat = String::from_utf8_lossy(&stat);
+                let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+                let parent = fields.nth(1)?.parse().ok()?;
+                Some((parent, pid, fields.nth(15)?.parse().ok()?))
+            };
+            if let Some((parent, pid, threads)) = read() {
+                children.entry(parent).or_default().push((pid, threads));
+            }
+        }
+        let (mut members, mut tasks, mut pending) = (Vec::new(), 0, vec![ancestor]);
+        while let Some(parent) = pending.pop() {
+            for (pid, threads) in children.remove(&parent).unwrap_or_default() {
+                members.push(pid);
+                pending.push(pid);
+                tasks += threads;
+            }
+        }
+        Self { members, tasks }
+    }
+
+    /// Whether they hold more than this many bytes that the kernel cannot drop.
+    pub(super) fn holds_over(&self, limit: u64) -> bool {
+        let resident = |pid: &u32| {
+            bytes(
+                format!("/proc/{pid}/status"),
+                &["RssAnon:", "RssShmem:", "VmSwap:"],
+            )
+        };
+        // Forks share pages, which only this slower table counts once.
+        let share = |pid: &u32| {
+            bytes(
+                format!("/proc/{pid}/smaps_rollup"),
+                &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"],
+            )
+            .or_else(|| resident(pid))
+        };
+        self.members.iter().filter_map(resident).sum::<u64>() > limit
+            && self.members.iter().filter_map(share).sum::<u64>() > limit
+    }
+}
+
+/// Whether the files beneath a folder take more than this many bytes of their disk.
+pub(super) fn takes_over(folder: &Path, limit: u64) -> bool {
+    let (mut total, mut pending): (u64, Vec<PathBuf>) = (0, vec![folder.to_owned()]);
+    while let Some(folder) = pending.pop().filter(|_| total <= limit) {
+        for entry in entries(folder) {
+            let Ok(found) = entry.metadata() else {
+                continue;
+            };
+            let names = if found.is_file() {
+                found.nlink().max(1)
+            } else {
+                1
+            };
+            total += found.blocks() * 512 / names;
+            pending.extend(found.is_dir().then(|| entry.path()));
+        }
+    }
+    total > limit
+}

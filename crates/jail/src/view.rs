@@ -1,0 +1,326 @@
+//! The sandbox's file tree: each entry holds for its path and beneath, down to the next entry.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    ops::Bound,
+    path::{Path, PathBuf},
+};
+
+/// The sandbox's own settings files are here.
+pub const OWN_FOLDER: &str = "/.stockade";
+
+/// A view with all that must be known to enforce it.
+pub struct ResolvedView {
+    /// The file tree.
+    pub view: View,
+    /// Paths that cannot be renamed, removed or replaced, and whether each is a folder.
+    pub pins: BTreeMap<PathBuf, bool>,
+    /// What every command's environment starts from.
+    pub env: BTreeMap<OsString, OsString>,
+    /// The workspace's path in the view.
+    pub workspace: Option<PathBuf>,
+    /// The home folder's path in the view.
+    pub home: PathBuf,
+    /// What to keep hidden while the jail runs.
+    pub hiding: Option<Box<dyn Hiding>>,
+    /// Settings files that the view replaces, though they hold no credential.
+    pub harmless: Vec<PathBuf>,
+    /// What no jail may see.
+    pub private: Vec<PathBuf>,
+}
+
+/// Says which paths of the host are to be hidden, whenever they come to exist.
+pub trait Hiding: Send {
+    /// What is hidden at the start, the links that lead there, and the ends of those that dangle.
+    fn paths(&self) -> &BTreeSet<PathBuf>;
+
+    /// The folders from which [`Self::reaches_into`] leads to all the rest.
+    fn tops(&self) -> BTreeSet<PathBuf>;
+
+    /// Whether this very path is hidden.
+    fn hides(&self, path: &Path) -> bool;
+
+    /// Whether something beneath a folder could be hidden.
+    fn reaches_into(&self, folder: &Path) -> bool;
+}
+
+/// What can be done with a path of the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Grant {
+    /// Read and execute.
+    Read,
+    /// Read, execute and change.
+    Write,
+    /// Use as a device.
+    Device,
+    /// Connect to as a socket.
+    Socket,
+}
+
+impl Grant {
+    /// The setting that gives it.
+    pub fn setting(self) -> &'static str {
+        match self {
+            Self::Read => "read",
+            Self::Write => "write",
+            Self::Device => "device",
+            Self::Socket => "socket",
+        }
+    }
+}
+
+/// A file that exists only in the sandbox.
+#[derive(Clone, Debug, Default)]
+pub struct Generated {
+    /// Its first bytes.
+    pub content: Vec<u8>,
+    /// Past the content, the file is a hole.
+    pub size: u64,
+    /// Its permission bits.
+    pub mode: u32,
+    /// Seconds and nanoseconds. Zero means now.
+    pub mtime: [u32; 2],
+}
+
+/// What is at a path.
+#[derive(Clone, Debug)]
+pub enum Kind {
+    /// A path of the host.
+    Host {
+        /// Where it is on the host.
+        source: PathBuf,
+        /// What can be done with it.
+        grant: Grant,
+        /// Whether it is a folder.
+        dir: bool,
+    },
+    /// A host folder whose changes are thrown away. A cache lists the `parts` to show read-only
+    /// where that cannot be done; without them it must be done.
+    Overlay {
+        /// Where it is on the host.
+        source: PathBuf,
+        /// The host folder that takes the writes. Default: the scratch space.
+        store: Option<PathBuf>,
+        /// The folders in it that still serve when they are read-only.
+        parts: Option<&'static [&'static str]>,
+    },
+    /// An empty writable folder.
+    Scratch,
+    /// An empty read-only folder.
+    Blank,
+    /// A file that cannot be opened.
+    Mask,
+    /// A generated file.
+    File(Generated),
+    /// A link with this target.
+    Link(PathBuf),
+    /// The sandbox's own `/proc`.
+    Proc,
+    /// A part of the sandbox's own `/proc`, read-only.
+    ProcReadOnly,
+    /// The sandbox's own `/dev/pts`.
+    Terminals,
+}
+
+impl Kind {
+    /// A generated file with this content.
+    pub fn file(content: impl Into<Vec<u8>>) -> Self {
+        let content = content.into();
+        Self::File(Generated {
+            size: content.len() as u64,
+            content,
+            mode: 0o644,
+            mtime: [0; 2],
+        })
+    }
+
+    /// What masks a folder, or a file.
+    pub fn masking(dir: bool) -> Self {
+        if dir { Self::Blank } else { Self::Mask }
+    }
+}
+
+/// Why an entry is there.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// A tree of the system.
+    System,
+    /// A system tree in which no file belongs to the sandbox's user.
+    Ownerless,
+    /// A part of the image.
+    Image,
+    /// The sandbox's own `/dev`, `/proc`, temporary folders and settings.
+    Own,
+    /// Only root can read it, and root started the sandbox.
+    RootOnly,
+    /// A settings file without its credentials.
+    Credential,
+    /// The throwaway home, or a file that is put there.
+    Home,
+    /// The home that is kept on the host.
+    KeptHome,
+    /// A part of a toolchain.
+    Toolchain,
+    /// A package cache.
+    Cache,
+    /// The workspace.
+    Workspace,
+    /// The workspace's git folder, which is outside it.
+    GitFolder,
+    /// A folder that a staged copy borrows from the checkout.
+    Overlay,
+    /// By the setting of this grant's name.
+    Granted(Grant),
+    /// By this pattern, or by default.
+    Protected(Option<String>),
+    /// An exception beneath a protected path.
+    Unprotected,
+    /// Hidden by this pattern.
+    Hidden(String),
+    /// No sandbox may see it.
+    Private,
+    /// A socket on which the host listens.
+    HostSocket,
+}
+
+/// What is at a path, and why.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// What is there.
+    pub kind: Kind,
+    /// Why it is there.
+    pub rule: Rule,
+}
+
+/// Paths here are absolute, resolved, and as the sandbox sees them.
+#[derive(Debug, Default)]
+pub struct View(BTreeMap<PathBuf, Entry>);
+
+impl View {
+    /// Sets the entry at a path.
+    pub fn insert(&mut self, path: impl Into<PathBuf>, kind: Kind, rule: Rule) {
+        self.0.insert(path.into(), Entry { kind, rule });
+    }
+
+    /// The entries that hide or protect something of the host's, each by a mount of its own.
+    pub fn guards(&self) -> impl Iterator<Item = (&Path, &Entry)> {
+        self.iter().filter(|(path, entry)| {
+            matches!(
+                entry.rule,
+                Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
+            ) && self.covered(path).is_some()
+        })
+    }
+
+    /// Whether a path's folder is the host's own, in which the operator may be at work.
+    pub fn is_live(&self, path: &Path) -> bool {
+        path.parent().is_some_and(|folder| self.shows(folder))
+    }
+
+    /// Parents come before their children.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&Path, &Entry)> {
+        self.0.iter().map(|(path, entry)| (path.as_path(), entry))
+    }
+
+    /// The entries strictly beneath a path.
+    pub fn beneath<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
+        let after = self
+            .0
+            .range::<Path, _>((Bound::Excluded(top), Bound::Unbounded));
+        after
+            .map(|(path, entry)| (path.as_path(), entry))
+            .take_while(move |(path, _)| path.starts_with(top))
+    }
+
+    /// Removes the entry at a path.
+    pub fn remove(&mut self, path: &Path) {
+        self.0.remove(path);
+    }
+
+    /// Removes the unwanted entries strictly beneath a path.
+    pub fn remove_beneath(&mut self, top: &Path, unwanted: impl Fn(&Entry) -> bool) {
+        let paths: Vec<_> = self
+            .beneath(top)
+            .filter(|(_, entry)| unwanted(entry))
+            .map(|(path, _)| path.to_owned())
+            .collect();
+        for path in paths {
+            self.0.remove(&path);
+        }
+    }
+
+    /// The entry that holds for a path.
+    pub fn governing(&self, path: &Path) -> Option<(&Path, &Entry)> {
+        path.ancestors()
+            .find_map(|top| self.0.get_key_value(top))
+            .map(|(top, entry)| (top.as_path(), entry))
+    }
+
+    /// Where on the host a path's content is, if it is there.
+    pub fn source(&self, path: &Path) -> Option<PathBuf> {
+        match self.governing(path)? {
+            (
+                top,
+                Entry {
+                    kind: Kind::Host { source, .. } | Kind::Overlay { source, .. },
+                    ..
+                },
+            ) => Some(rebase(path, top, source)),
+            _ => None,
+        }
+    }
+
+    /// The entry that an entry is mounted on.
+    pub fn ground(&self, path: &Path) -> Option<(&Path, &Entry)> {
+        self.governing(path.parent()?)
+    }
+
+    /// The host path that an entry covers, if it covers one.
+    pub fn covered(&self, path: &Path) -> Option<PathBuf> {
+        Some(self.source(path.parent()?)?.join(path.file_name()?))
+    }
+
+    /// Whether the host's own file is at a path.
+    pub fn shows(&self, path: &Path) -> bool {
+        self.source(path).is_some_and(|source| source == path)
+    }
+
+    /// Whether a write to a path changes the host's own file there, and not a kept home or a copy.
+    pub fn writes_in_place(&self, path: &Path) -> bool {
+        self.writes_through(path) && self.shows(path)
+    }
+
+    /// Whether a path lies in the kept home, so that the host's own file there is out of sight.
+    pub fn in_kept_home(&self, path: &Path) -> bool {
+        self.governing(path)
+            .is_some_and(|(_, entry)| entry.rule == Rule::KeptHome)
+    }
+
+    /// Whether a write to a path changes the host.
+    pub fn writes_through(&self, path: &Path) -> bool {
+        matches!(
+            self.governing(path),
+            Some((
+                _,
+                Entry {
+                    kind: Kind::Host {
+                        /// What can be done with it.
+                        grant: Grant::Write,
+                        ..
+                    },
+                    ..
+                }
+            ))
+        )
+    }
+}
+
+/// Moves a path from beneath `from` to beneath `to`.
+pub fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
+    match path.strip_prefix(from) {
+        Ok(rest) if rest.as_os_str().is_empty() => to.to_owned(),
+        Ok(rest) => to.join(rest),
+        Err(_) => path.to_owned(),
+    }
+}

@@ -1,0 +1,191 @@
+//! Chooses a backend, makes the plan for it, and hands the plan to a jail.
+
+mod refusals;
+
+use crate::{
+    Backend, During, Error, ErrorKind, Explanation, Host, Note, Policy, Result,
+    hints::Hints,
+    plan::{Given, Plan, Settings},
+};
+use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path};
+use stockade_jail::{Jail, Spec, Starting, Support};
+
+pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
+    let works = |&backend: &Backend| start_with(backend, &bare(policy), host).is_ok();
+    let mounts = match policy.backend {
+        Backend::Auto => [Backend::Native, Backend::Bwrap].iter().any(works),
+        backend => backend != Backend::Landlock,
+    };
+    if !mounts {
+        refusals::check_landlock(policy, Support::of_kernel())?;
+    }
+    let disowning = mounts
+        && policy.backend != Backend::Bwrap
+        && policy.rootfs.is_none()
+        && Support::may_disown();
+    let given = Given {
+        sockets_scoped: true,
+        settings: if disowning {
+            Settings::Either
+        } else {
+            Settings::Masked
+        },
+        proc: false,
+    };
+    let plan = Plan::new(policy, host, given)?;
+    check_plan(policy, &plan, mounts)?;
+    plan.explain(policy, path, mounts)
+}
+
+fn check_plan(policy: &Policy, plan: &Plan, mounts: bool) -> Result<()> {
+    if mounts {
+        plan.refuse_planted_links()
+    } else {
+        refusals::check_landlock_plan(policy, plan)
+    }
+}
+
+fn spec<'a>(backend: Backend, policy: &Policy, host: &'a Host) -> Spec<'a> {
+    Spec {
+        backend,
+        network: policy.network,
+        limits: policy.limits,
+        default_limits: policy.default_limits,
+        nested: policy.nested,
+        shows_host_settings: policy.rootfs.is_none(),
+        workspace: policy
+            .workspace
+            .as_ref()
+            .map(|path| host.current_dir().join(path)),
+        variables: host.variables(),
+    }
+}
+
+fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<(Jail, Hints)> {
+    let spec = spec(backend, policy, host);
+    let support = Support::of_kernel();
+    match backend {
+        Backend::Bwrap => refusals::check_bwrap(&spec)?,
+        Backend::Landlock => refusals::check_landlock(policy, support)?,
+        _ => {}
+    }
+    let starting = Starting::new(spec)?;
+    let mounts = backend != Backend::Landlock;
+    let mut given = Given {
+        sockets_scoped: !mounts || support.landlock_sockets && !policy.nested,
+        settings: if starting.has_ownerless_settings() {
+            Settings::Ownerless
+        } else {
+            Settings::Masked
+        },
+        proc: backend == Backend::Native,
+    };
+    let mut plan = Plan::new(policy, host, given)?;
+    if given.settings == Settings::Ownerless && !plan.fits_ownerless_settings() {
+        given.settings = Settings::Masked;
+        plan = Plan::new(policy, host, given)?;
+    }
+    check_plan(policy, &plan, mounts)?;
+    for folder in &plan.missing_folders {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)
+            .during(format_args!("make {}", folder.display()))?;
+    }
+    let hints = plan.hints(mounts);
+    let warnings = std::mem::take(&mut plan.warnings);
+    let notes = std::mem::take(&mut plan.notes);
+    let rootfs_digest = plan.rootfs_digest.take();
+    let mut jail = starting.enforce(plan.into_resolved())?;
+    jail.report.warnings.extend(warnings);
+    jail.report.notes.extend(notes);
+    jail.report.rootfs_digest = rootfs_digest;
+    Ok((jail, hints))
+}
+
+/// A policy that grants nothing, with which only the host can keep a backend from starting.
+fn bare(policy: &Policy) -> Policy {
+    Policy {
+        network: policy.network,
+        toolchains: false,
+        caches: false,
+        ..Policy::default()
+    }
+}
+
+pub(crate) fn start(policy: &Policy, host: &Host) -> Result<(Jail, Hints)> {
+    let candidates = match policy.backend {
+        Backend::Auto => &[Backend::Native, Backend::Bwrap, Backend::Landlock],
+        _ => std::slice::from_ref(&policy.backend),
+    };
+    let mut unavailable: Vec<(Backend, Error)> = Vec::new();
+    for &backend in candidates {
+        let error = match start_with(backend, policy, host) {
+            Ok((mut jail, hints)) => {
+                if let Some((_, why)) = unavailable.first() {
+                    let message = format!(
+                        "using the {backend} backend, because native {why}. {}",
+                        namespace_advice()
+                    );
+                    jail.report
+                        .warnings
+                        .insert(0, Note::new("fallback", message));
+                }
+                return Ok((jail, hints));
+            }
+            Err(error) => error,
+        };
+        // A workspace can make a mount fail, and must not get a weaker backend that way. Only a
+        // backend that cannot start with nothing granted is passed over.
+        match error.kind() {
+            ErrorKind::Io | ErrorKind::Unenforceable
+                if start_with(backend, &bare(policy), host).is_err() =>
+            {
+                unavailable.push((backend, error))
+            }
+            ErrorKind::Unenforceable if !unavailable.is_empty() => {
+                return Err(Error::unenforceable(format!(
+                    "{error}. The native backend {}. {}",
+                    unavailable[0].1,
+                    namespace_advice()
+                )));
+            }
+            _ => return Err(error),
+        }
+    }
+    let reasons: Vec<_> = unavailable
+        .iter()
+        .map(|(backend, why)| format!("the {backend} backend {why}"))
+        .collect();
+    let advice = match policy.backend {
+        Backend::Landlock => "Use Linux 5.15 or later with `landlock` in the kernel's lsm= list",
+        Backend::Bwrap if !Support::has_bwrap(&spec(policy.backend, policy, host)) => {
+            "Install the bubblewrap package"
+        }
+        _ => namespace_advice(),
+    };
+    Err(Error::unenforceable(format!(
+        "nothing was run: {}. {advice}",
+        reasons.join("; ")
+    )))
+}
+
+/// What would let this host make namespaces.
+fn namespace_advice() -> &'static str {
+    let setting = |name: &str| {
+        std::fs::read_to_string(Path::new("/proc/sys").join(name))
+            .unwrap_or_default()
+            .trim()
+            .to_owned()
+    };
+    if setting("kernel/apparmor_restrict_unprivileged_userns") == "1" {
+        "AppArmor restricts user namespaces here: load Stockade's profile (packaging/apparmor), or install bubblewrap with its own"
+    } else if setting("kernel/unprivileged_userns_clone") == "0" {
+        "Allow user namespaces with `sysctl kernel.unprivileged_userns_clone=1`"
+    } else if setting("user/max_user_namespaces") == "0" {
+        "Allow user namespaces with `sysctl user.max_user_namespaces=15000`"
+    } else {
+        "In Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`; inside another Stockade sandbox, give that one setting `nested`"
+    }
+}
