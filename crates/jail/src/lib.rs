@@ -12,6 +12,7 @@ mod held;
 mod limits;
 #[cfg(target_os = "linux")]
 mod linux;
+mod machine;
 mod report;
 mod spec;
 #[allow(unsafe_code)]

@@ -305,7 +305,6 @@ impl View {
                 _,
                 Entry {
                     kind: Kind::Host {
-                        /// What can be done with it.
                         grant: Grant::Write,
                         ..
                     },

@@ -93,12 +93,6 @@ impl Command {
         self
     }
 
-    /// Removes a variable.
-    pub fn env_remove(&mut self, name: impl AsRef<OsStr>) -> &mut Self {
-        self.env.remove(name.as_ref());
-        self
-    }
-
     /// Sets the folder to start in, as the sandbox sees it. A relative one is taken from the
     /// workspace, which is the default.
     pub fn current_dir(&mut self, folder: impl AsRef<Path>) -> &mut Self {

@@ -52,8 +52,9 @@ impl fmt::Display for Explanation {
             stockade_text::safe_line(&self.path.to_string_lossy()),
             self.rule
         )?;
-        self.change
-            .iter()
-            .try_for_each(|change| write!(formatter, "\n  change: {change}"))
+        if let Some(change) = &self.change {
+            write!(formatter, "\n  change: {change}")?;
+        }
+        Ok(())
     }
 }

@@ -45,6 +45,12 @@ pub(crate) struct Resolved {
 }
 
 impl Resolved {
+    /// Each link on the way, and then the end. Whoever can write at one of them can steer the path.
+    pub(crate) fn hops(&self) -> impl Iterator<Item = &Path> {
+        let links = self.links.iter().map(|(link, _)| link.as_path());
+        links.chain([self.path.as_path()])
+    }
+
     pub(crate) fn is_dir(&self) -> bool {
         self.found.as_ref().is_some_and(fs::Metadata::is_dir)
     }

@@ -58,12 +58,7 @@ impl Rootfs {
                 hash.update(field);
             }
         }
-        Ok(hash
-            .finalize()
-            .iter()
-            .fold("sha256:".to_owned(), |text, byte| {
-                format!("{text}{byte:02x}")
-            }))
+        Ok(format!("sha256:{}", hex::encode(hash.finalize())))
     }
 }
 

@@ -186,7 +186,7 @@ impl Plan {
                 .iter()
                 .any(|folder| link.starts_with(folder) && !resolved.path.starts_with(folder))
         };
-        if let Some((link, _)) = resolved.links.iter().find(|(link, _)| leads_out(link)) {
+        if let Some(link) = resolved.hops().find(|hop| leads_out(hop)) {
             return Err(Error::refused(format!(
                 "setting `{setting} = {}` leads to {:?} through the link {link:?}, which a sandbox can change; if you mean that place, name it directly",
                 path.display(),

@@ -164,12 +164,7 @@ impl Plan {
         // Most of the paths that are tried are missing, which one call can tell.
         path.symlink_metadata().ok()?;
         let resolved = crate::files::resolve(path);
-        let swayed = resolved
-            .links
-            .iter()
-            .map(|(link, _)| link)
-            .chain([&resolved.path])
-            .any(|hop| self.is_untrusted(hop));
+        let swayed = resolved.hops().any(|hop| self.is_untrusted(hop));
         (resolved.found.is_some() && !swayed).then_some(resolved)
     }
 
