@@ -3,8 +3,9 @@
 use anyhow::Result;
 use serde_json::json;
 use stockade_agents::Presets;
+use stockade_agents::Provider;
 use stockade_confine::Root;
-use stockade_envguard::{Environment, Provider};
+use stockade_envguard::Environment;
 use stockade_sandbox::Sandbox;
 
 use crate::agent::adapter::route;

@@ -5,8 +5,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail};
-use stockade_agents::{Launch, Preset, Presets, Route};
-use stockade_envguard::{Environment, Provider};
+use stockade_agents::{Launch, Preset, Presets, Provider, Route};
+use stockade_envguard::Environment;
 use stockade_sandbox::{ErrorKind, Host, Note, Policy, Sandbox};
 use stockade_verdict::mcp::SERVER_NAME;
 

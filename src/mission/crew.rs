@@ -6,8 +6,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use stockade_agents::Provider;
 use stockade_confine::Root;
-use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Provider, Secret};
+use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Secret};
 use stockade_harness::Pipeline;
 use stockade_mission::{Source, Terms};
 

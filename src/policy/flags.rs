@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use clap::ValueHint;
 use stockade_acp::permission::{Mode, Rule};
+use stockade_agents::Provider;
 use stockade_egress::{CustomApi, HostRule};
-use stockade_envguard::{EnvSpec, Provider, VarName};
+use stockade_envguard::{EnvSpec, VarName};
 use stockade_sandbox::{Backend, Network, Rootfs};
 
 use super::values::{self, Bound, Unquoted, words};

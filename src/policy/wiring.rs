@@ -9,10 +9,10 @@ use std::net::TcpListener;
 use anyhow::{Result, anyhow, bail};
 use serde::Serialize;
 use serde_json::Value;
+use stockade_agents::Provider;
 use stockade_egress::{Broker, Egress, HostRules, Outcome, Report, Running, UpstreamProxy};
 use stockade_envguard::{
-    DropReason, Environment, Grants, LentLogin, Login, ParentEnv, Provider, Recheck, Redactor,
-    Secret,
+    DropReason, Environment, Grants, LentLogin, Login, ParentEnv, Recheck, Redactor, Secret,
 };
 use stockade_sandbox::{Backend, Sandbox};
 
@@ -143,7 +143,7 @@ impl Wiring {
             lent = Some(login.lend(sandbox.home_fd()?)?);
             print::warning(format_args!(
                 "the access token of your {} login can be read inside the sandbox",
-                login.provider()
+                login.provider().name
             ));
         }
         Ok(Connection {

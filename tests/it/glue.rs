@@ -56,7 +56,7 @@ fn each_library_tells_a_refusal_from_a_fault() {
     let refusals = [
         Sandbox::start(&policy).unwrap_err().is_refusal(),
         "nobody"
-            .parse::<stockade_envguard::Provider>()
+            .parse::<stockade_agents::Provider>()
             .unwrap_err()
             .is_refusal(),
         "a b"

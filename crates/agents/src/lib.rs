@@ -1,4 +1,7 @@
-//! How to start each agent so that the workspace cannot reconfigure it, as data.
+//! What each vendor's coding agent needs, as one table of data.
+//!
+//! A [`Provider`] has an agent's variables, keys and login. A [`Preset`] starts its ACP adapter so that the workspace
+//! cannot reconfigure it.
 //!
 //! ```
 //! use stockade_agents::{Presets, Route};
@@ -12,7 +15,7 @@
 //! # Ok::<(), stockade_agents::PresetError>(())
 //! ```
 //!
-//! A file has `version = 1` and a table `[agents.NAME]` for each agent. One that names an existing agent changes
+//! An operator's file of presets has `version = 1` and a table `[agents.NAME]` for each agent. One that names an existing agent changes
 //! only the keys that it sets; tables are merged, and lists are replaced.
 //!
 //! | Key | Meaning |
@@ -20,7 +23,7 @@
 //! | `command` | The program and its arguments. The only key that a new agent needs |
 //! | `extends` | A preset to start from: a built-in one, or one from an earlier file |
 //! | `install` | How to get the program, for the message when it is missing |
-//! | `provider` | Whose key and environment it needs, by the names of `stockade-envguard` |
+//! | `provider` | Whose key and environment it needs, by the names of [`Provider`] |
 //! | `model` | The model when the operator names none |
 //! | `mode`, `unrestricted_mode` | The mode to set; the agent's bypass mode, which is forbidden unless chosen |
 //! | `forbidden_modes` | More modes that are forbidden unless the agent is unrestricted |
@@ -40,5 +43,13 @@
 #![forbid(unsafe_code)]
 
 mod preset;
+mod provider;
+mod table;
 
 pub use preset::{Launch, Preset, PresetError, Presets, Route};
+pub use provider::Provider;
+pub use table::HostFiles;
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;

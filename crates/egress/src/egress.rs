@@ -300,7 +300,7 @@ impl Egress {
             readable_login: self
                 .login
                 .as_ref()
-                .map(|login| login.provider().to_string()),
+                .map(|login| login.provider().name.clone()),
             ..Report::default()
         }
     }

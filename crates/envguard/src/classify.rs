@@ -75,6 +75,25 @@ pub(crate) fn glob(pattern: &str, text: &str) -> bool {
         .is_some()
 }
 
+/// Well-known keys of models. These are guarded whichever provider was chosen, and when none was.
+pub(crate) fn is_model_key(name: &str) -> bool {
+    listed(
+        "ANTHROPIC_AUTH_TOKEN ANTHROPIC_API_KEY CLAUDE_CODE_OAUTH_TOKEN CODEX_API_KEY OPENAI_API_KEY \
+         GEMINI_API_KEY GOOGLE_API_KEY OPENROUTER_API_KEY",
+        name,
+    )
+}
+
+/// Well-known settings of agents, which can name a private gateway. They are guarded as those keys are.
+pub(crate) fn is_agent_setting(name: &str) -> bool {
+    listed(
+        "ANTHROPIC_* CLAUDE_* ENABLE_TOOL_SEARCH MAX_THINKING_TOKENS API_TIMEOUT_MS \
+         DISABLE_PROMPT_CACHING DISABLE_TELEMETRY DISABLE_ERROR_REPORTING OPENAI_* CODEX_* GEMINI_* \
+         GOOGLE_GEMINI_* GOOGLE_GENAI_* OPENCODE_* HERMES_*",
+        name,
+    )
+}
+
 /// Whether one of the space-separated patterns matches.
 pub(crate) fn listed(patterns: &str, name: &str) -> bool {
     patterns.split(' ').any(|pattern| glob(pattern, name))

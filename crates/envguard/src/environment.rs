@@ -6,7 +6,7 @@ use std::process::Command;
 use serde::{Deserialize, Serialize};
 
 use crate::secret::DISTINCTIVE_LEN;
-use crate::{Provider, Secret, classify};
+use crate::{Secret, classify};
 
 /// Why a variable did not reach the child.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -120,7 +120,7 @@ impl Environment {
         let mut secrets = Vec::new();
         for (name, var) in &self.vars {
             let (name, value) = (name.to_string_lossy(), var.value.to_string_lossy());
-            let granted = var.origin == Origin::Secret || Provider::is_any_key(&name);
+            let granted = var.origin == Origin::Secret || classify::is_model_key(&name);
             if granted || classify::is_credential(&name, value.as_bytes()) {
                 let password =
                     classify::url_userinfo(&value).and_then(|user| user.rsplit(':').next());
@@ -157,7 +157,7 @@ impl Environment {
         clean.withhold_where(|name, var| {
             let value = var.value.as_encoded_bytes();
             matches!(var.origin, Origin::Secret | Origin::Provider)
-                || Provider::ALL.iter().any(|provider| provider.owns(name))
+                || classify::is_agent_setting(name)
                 || classify::is_credential(name, value)
                 || secrets.iter().any(|secret| secret.is_in(value))
         });

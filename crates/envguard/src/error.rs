@@ -1,5 +1,3 @@
-use crate::Provider;
-
 /// Why a request was refused or, for [`Error::Io`], what failed. No message holds a variable's value.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -8,12 +6,15 @@ pub enum Error {
     /// a secret pasted in the wrong place.
     #[error("invalid variable: {0}")]
     InvalidVariable(&'static str),
-    /// The name is not one of [`Provider::ALL`].
-    #[error("unknown provider {0:?}: use claude, codex, gemini, opencode or hermes")]
-    UnknownProvider(String),
     /// None of the provider's key variables is set.
-    #[error("no key for {0}: {fix}", fix = .0.missing_key_fix())]
-    MissingKey(Provider),
+    #[error("no key for {provider}: {fix}")]
+    #[non_exhaustive]
+    MissingKey {
+        /// Whose key is missing.
+        provider: String,
+        /// What the operator can do.
+        fix: String,
+    },
     /// A variable that should hold a secret is unset or empty.
     #[error("{0} is unset or empty: export it first")]
     MissingVariable(String),
@@ -34,11 +35,11 @@ pub enum Error {
     #[non_exhaustive]
     Login {
         /// Whose login it is.
-        provider: Provider,
+        provider: String,
         /// What is wrong with it.
         problem: &'static str,
         /// What the operator can do.
-        fix: &'static str,
+        fix: String,
     },
     /// The operating system failed.
     #[error("cannot {action}: {cause}")]

@@ -1,11 +1,11 @@
 //! A child's environment, built from nothing, and the secrets that must stay out of its records.
 //!
-//! An [`EnvPolicy`] picks variables from a [`ParentEnv`]: a small base, one [`Provider`]'s
-//! namespace, and what the operator lists. The resulting [`Environment`] applies to any command
+//! An [`EnvPolicy`] picks variables from a [`ParentEnv`]: a small base, one [`ProviderSpec`]'s
+//! variables, and what the operator lists. The resulting [`Environment`] applies to any command
 //! and names what it dropped.
 //!
 //! ```
-//! use stockade_envguard::{EnvPolicy, ParentEnv, Provider};
+//! use stockade_envguard::{EnvPolicy, ParentEnv};
 //!
 //! // A real program calls `ParentEnv::ambient()`.
 //! let parent = ParentEnv::from_iter([
@@ -14,7 +14,7 @@
 //!     ("GITHUB_TOKEN", "dummy-token"),
 //! ]);
 //! let agent = EnvPolicy::new()
-//!     .provider(Provider::Claude)
+//!     .secret("ANTHROPIC_API_KEY".parse()?)
 //!     .pass("RUST_LOG=debug".parse()?)
 //!     .build(&parent)?;
 //! assert_eq!(agent.get("PATH").unwrap(), "/usr/bin");
@@ -54,7 +54,7 @@ pub use grants::{Fingerprint, FingerprintKey, Grants};
 pub use login::{LentLogin, Login, Recheck};
 pub use parent::ParentEnv;
 pub use policy::EnvPolicy;
-pub use provider::{Provider, ProviderKey};
+pub use provider::{KeySpec, LoginSpec, ProviderKey, ProviderSpec};
 pub use redact::{RedactingWriter, Redactor, Scanner};
 pub use secret::Secret;
 pub use spec::{EnvSpec, VarName};

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use crate::environment::Origin;
 use crate::{
-    DropReason, EnvSpec, Environment, Error, ParentEnv, Provider, ProviderKey, VarName, classify,
+    DropReason, EnvSpec, Environment, Error, ParentEnv, ProviderKey, ProviderSpec, VarName,
+    classify,
 };
 
 /// Which of the parent's variables a child gets.
@@ -16,7 +17,7 @@ use crate::{
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct EnvPolicy {
     #[serde(skip_serializing_if = "Option::is_none")]
-    provider: Option<Provider>,
+    provider: Option<ProviderSpec>,
     env: Vec<EnvSpec>,
     secret: Vec<VarName>,
     #[serde(serialize_with = "names_only")]
@@ -34,11 +35,11 @@ impl EnvPolicy {
         Self::default()
     }
 
-    /// Passes one provider's namespace, and its key if there is one. Use [`Provider::key`] to insist
+    /// Passes one provider's namespace, and its key if there is one. Use [`ProviderSpec::key`] to insist
     /// on a key.
     #[must_use]
-    pub fn provider(mut self, provider: Provider) -> Self {
-        self.provider = Some(provider);
+    pub fn provider(mut self, provider: impl AsRef<ProviderSpec>) -> Self {
+        self.provider = Some(provider.as_ref().clone());
         self
     }
 
@@ -101,8 +102,8 @@ impl EnvPolicy {
                 );
             }
         }
-        let key = match self.provider.map(|provider| provider.key(parent)) {
-            None | Some(Err(Error::MissingKey(_))) => None,
+        let key = match self.provider.as_ref().map(|provider| provider.key(parent)) {
+            None | Some(Err(Error::MissingKey { .. })) => None,
             Some(key) => Some(key?),
         };
         let mut child = Environment::empty();
@@ -186,7 +187,10 @@ impl EnvPolicy {
         {
             Origin::Named
         } else if key.is_some_and(|key| key.base_url_variable() == name)
-            || self.provider.is_some_and(|provider| provider.owns(name))
+            || self
+                .provider
+                .as_ref()
+                .is_some_and(|provider| provider.owns(name))
         {
             Origin::Provider
         } else {
@@ -196,7 +200,11 @@ impl EnvPolicy {
             Err(DropReason::RunsCode)
         } else if classify::is_host_state(name) {
             Err(DropReason::HostState)
-        } else if Provider::is_any_key(name)
+        } else if classify::is_model_key(name)
+            || self
+                .provider
+                .as_ref()
+                .is_some_and(|provider| provider.key_variables().contains(&name))
             || (origin == Origin::Provider && classify::is_credential_name(name))
         {
             Err(DropReason::Credential)

@@ -1,152 +1,124 @@
-use std::fmt;
-use std::str::FromStr;
+//! One agent's variables, keys and login, as data.
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, ParentEnv, Secret, classify};
 
-/// An agent whose variables may pass.
+/// An agent whose variables may pass. `stockade_agents::Provider` has one for each well-known agent.
 ///
-/// | Provider | Namespace | Key, in order of preference |
-/// |---|---|---|
-/// | `claude` | `ANTHROPIC_*`, `CLAUDE_*` | `ANTHROPIC_AUTH_TOKEN`, `ANTHROPIC_API_KEY`, `CLAUDE_CODE_OAUTH_TOKEN` |
-/// | `codex` | `OPENAI_*`, `CODEX_*` | `CODEX_API_KEY`, `OPENAI_API_KEY` |
-/// | `gemini` | `GEMINI_*`, `GOOGLE_GEMINI_*`, `GOOGLE_GENAI_*` | `GEMINI_API_KEY`, `GOOGLE_API_KEY` |
-/// | `opencode` | `OPENCODE_*` | `ANTHROPIC_API_KEY`, `OPENAI_API_KEY`, `GEMINI_API_KEY` |
-/// | `hermes` | `HERMES_*` | `OPENROUTER_API_KEY`, `ANTHROPIC_API_KEY`, `OPENAI_API_KEY` |
-///
-/// Only the first key that is set passes, with its vendor's base URL. Any other credential in the
-/// namespace, such as an admin key or a refresh token, must be named.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Provider {
-    /// Claude Code.
-    Claude,
-    /// Codex.
-    Codex,
-    /// Gemini CLI.
-    Gemini,
-    /// OpenCode.
-    OpenCode,
-    /// Hermes.
-    Hermes,
+/// Only the first key that is set passes, with its base URL. Any other credential among the
+/// variables, such as an admin key or a refresh token, must be named.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct ProviderSpec {
+    /// Its name, for messages and reports.
+    pub name: String,
+    /// The names and patterns of its own variables, such as `ANTHROPIC_*`.
+    pub variables: Vec<String>,
+    /// The keys that it can use, in order of preference.
+    pub keys: Vec<KeySpec>,
+    /// How to get the last of those keys, for the message when none is set.
+    pub key_hint: Option<String>,
+    /// Its subscription login, if that can be lent.
+    pub login: Option<LoginSpec>,
 }
 
-impl Provider {
-    /// Every provider.
-    pub const ALL: &[Self] = &[
-        Self::Claude,
-        Self::Codex,
-        Self::Gemini,
-        Self::OpenCode,
-        Self::Hermes,
-    ];
+/// A variable that holds an API key, and where a broker sends that key.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct KeySpec {
+    /// The variable that holds the key.
+    pub variable: String,
+    /// The variable that points the key's vendor at another endpoint.
+    pub base_url_variable: String,
+    /// The vendor's name, for reports.
+    pub vendor: String,
+    /// The API that the vendor serves: `anthropic`, `openai` or `gemini`.
+    pub api: String,
+    /// The vendor's own base URL.
+    pub upstream: String,
+    /// The header that carries the key. By default it goes as `Authorization: Bearer KEY`.
+    pub header: Option<String>,
+}
 
-    /// The name that [`FromStr`] reads.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Claude => "claude",
-            Self::Codex => "codex",
-            Self::Gemini => "gemini",
-            Self::OpenCode => "opencode",
-            Self::Hermes => "hermes",
-        }
-    }
+/// Where an agent keeps its login as JSON, and the least of it that the agent needs.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LoginSpec {
+    /// The name of its folder in the home folder.
+    pub folder: String,
+    /// A variable that names another folder in its place.
+    pub folder_variable: Option<String>,
+    /// The name of its file in that folder.
+    pub file: String,
+    /// The inference hosts, as `HOST:PORT`.
+    pub hosts: Vec<String>,
+    /// How the operator signs in again.
+    pub fix: String,
+    /// The JSON pointer of the access token.
+    pub token: String,
+    /// The JSON pointer of its expiry, in milliseconds since the Unix epoch. Without one, the token is a JWT.
+    pub expires: Option<String>,
+    /// The copy to lend. A string that starts with `/` is the JSON pointer of a value to put in its place. Nothing
+    /// else of the login is lent, so neither is a field that a later version of the agent adds.
+    pub copy: serde_json::Value,
+}
 
-    /// The variables that can hold its key, in order of preference.
-    pub fn key_variables(self) -> &'static [&'static str] {
-        match self {
-            Self::Claude => &[
-                "ANTHROPIC_AUTH_TOKEN",
-                "ANTHROPIC_API_KEY",
-                "CLAUDE_CODE_OAUTH_TOKEN",
-            ],
-            Self::Codex => &["CODEX_API_KEY", "OPENAI_API_KEY"],
-            Self::Gemini => &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
-            Self::OpenCode => &["ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"],
-            Self::Hermes => &["OPENROUTER_API_KEY", "ANTHROPIC_API_KEY", "OPENAI_API_KEY"],
-        }
-    }
-
+impl ProviderSpec {
     /// Finds the provider's key.
     ///
     /// # Errors
     /// [`Error::MissingKey`], whose message names the fix, when no key variable is set.
-    pub fn key(self, parent: &ParentEnv) -> Result<ProviderKey, Error> {
-        for variable in self.key_variables() {
-            if let Some(secret) = parent.secret(variable)? {
-                return Ok(ProviderKey { variable, secret });
+    pub fn key(&self, parent: &ParentEnv) -> Result<ProviderKey<'_>, Error> {
+        for spec in &self.keys {
+            if let Some(secret) = parent.secret(&spec.variable)? {
+                return Ok(ProviderKey { spec, secret });
             }
         }
-        Err(Error::MissingKey(self))
-    }
-
-    pub(crate) fn owns(self, name: &str) -> bool {
-        let namespace = match self {
-            Self::Claude => {
-                "ANTHROPIC_* CLAUDE_* ENABLE_TOOL_SEARCH MAX_THINKING_TOKENS API_TIMEOUT_MS \
-                 DISABLE_PROMPT_CACHING DISABLE_TELEMETRY DISABLE_ERROR_REPORTING"
-            }
-            Self::Codex => "OPENAI_* CODEX_*",
-            Self::Gemini => "GEMINI_* GOOGLE_GEMINI_* GOOGLE_GENAI_*",
-            Self::OpenCode => "OPENCODE_*",
-            Self::Hermes => "HERMES_*",
-        };
-        classify::listed(namespace, name)
-    }
-
-    pub(crate) fn is_any_key(name: &str) -> bool {
-        Self::ALL
-            .iter()
-            .any(|provider| provider.key_variables().contains(&name))
-    }
-
-    pub(crate) fn missing_key_fix(self) -> String {
-        let export = format!("export {}", self.key_variables().join(" or "));
-        match self {
-            Self::Claude => format!(
-                "{export} (`claude setup-token` makes that one from a subscription), \
-                 or pass --login to lend the access token of your login"
-            ),
-            Self::Codex | Self::Gemini => {
-                format!("{export}, or pass --login to lend the access token of your login")
-            }
-            Self::OpenCode | Self::Hermes => export,
+        let mut fix = format!("export {}", self.key_variables().join(" or "));
+        if let Some(hint) = &self.key_hint {
+            fix += &format!(" ({hint})");
         }
+        if self.login.is_some() {
+            fix += ", or pass setting `login` to lend the access token of your login";
+        }
+        let provider = self.name.clone();
+        Err(Error::MissingKey { provider, fix })
+    }
+
+    /// The variables that can hold its key, in order of preference.
+    pub fn key_variables(&self) -> Vec<&str> {
+        self.keys.iter().map(|key| &*key.variable).collect()
+    }
+
+    pub(crate) fn owns(&self, name: &str) -> bool {
+        let mut patterns = self.variables.iter();
+        patterns.any(|pattern| classify::glob(pattern, name))
     }
 }
 
-impl FromStr for Provider {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let found = Self::ALL
-            .iter()
-            .find(|provider| provider.name().eq_ignore_ascii_case(name));
-        found
-            .copied()
-            .ok_or_else(|| Error::UnknownProvider(name.into()))
-    }
-}
-
-impl fmt::Display for Provider {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
+impl AsRef<Self> for ProviderSpec {
+    fn as_ref(&self) -> &Self {
+        self
     }
 }
 
 /// A provider's key, and where it was found.
 #[derive(Clone, Debug)]
-pub struct ProviderKey {
-    variable: &'static str,
+pub struct ProviderKey<'a> {
+    spec: &'a KeySpec,
     secret: Secret,
 }
 
-impl ProviderKey {
+impl<'a> ProviderKey<'a> {
+    /// Which of the provider's keys it is.
+    pub fn spec(&self) -> &'a KeySpec {
+        self.spec
+    }
+
     /// The variable that held the key.
-    pub fn variable(&self) -> &'static str {
-        self.variable
+    pub fn variable(&self) -> &'a str {
+        &self.spec.variable
     }
 
     /// The key.
@@ -155,12 +127,7 @@ impl ProviderKey {
     }
 
     /// The variable that points the key's vendor at another endpoint.
-    pub fn base_url_variable(&self) -> &'static str {
-        match self.variable.split('_').next() {
-            Some("ANTHROPIC" | "CLAUDE") => "ANTHROPIC_BASE_URL",
-            Some("OPENAI" | "CODEX") => "OPENAI_BASE_URL",
-            Some("OPENROUTER") => "OPENROUTER_BASE_URL",
-            _ => "GOOGLE_GEMINI_BASE_URL",
-        }
+    pub fn base_url_variable(&self) -> &'a str {
+        &self.spec.base_url_variable
     }
 }

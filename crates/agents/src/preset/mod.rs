@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use serde::Deserialize;
 
 pub use self::launch::{Launch, Route};
+use crate::table::TABLE;
 use stockade_text::safe_text;
 
 const MAX_FILE: usize = 1 << 20;
@@ -32,6 +33,19 @@ pub enum PresetError {
     /// The preset cannot do what the [`Route`] asks.
     #[error("{}", safe_text(.0))]
     Route(String),
+    /// The name is not a provider's.
+    #[error("unknown provider {0:?}: use claude, codex, gemini, opencode or hermes")]
+    UnknownProvider(String),
+    /// A file could not be written to the agent's home folder.
+    #[error("{0}")]
+    Home(String),
+}
+
+impl PresetError {
+    /// Whether the request was refused, as opposed to the system failing it.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(self, Self::Home(_))
+    }
 }
 
 /// A set of presets, by name.
@@ -44,7 +58,8 @@ pub struct Presets(BTreeMap<String, (toml::Table, Preset)>);
 pub struct Preset {
     #[serde(skip)]
     name: String,
-    extends: Option<String>,
+    #[serde(rename = "extends")]
+    _extends: Option<String>,
     command: Vec<String>,
     install: Option<String>,
     provider: Option<String>,
@@ -84,14 +99,20 @@ impl Presets {
     /// `claude`, `codex`, `gemini`, `opencode` and `hermes`. The last is untried.
     pub fn builtin() -> Self {
         Self(BTreeMap::new())
-            .with_toml(include_str!("../agents.toml"))
+            .with_tables(TABLE.agents.clone())
+            .expect("the built-in presets are valid")
+    }
+
+    /// The built-in presets for a run that lends a login: each agent signs in with that token, and takes no key.
+    pub fn builtin_with_login() -> Self {
+        Self::builtin()
+            .with_tables(TABLE.agents_with_login.clone())
             .expect("the built-in presets are valid")
     }
 
     /// Adds to the presets, or changes them, from the text of a file. That file chooses programs to run, so it must
     /// be the operator's own and never one from a workspace.
-    pub fn with_toml(mut self, text: &str) -> Result<Self, PresetError> {
-        let invalid = |error: toml::de::Error| PresetError::Invalid(error.to_string());
+    pub fn with_toml(self, text: &str) -> Result<Self, PresetError> {
         if text.len() > MAX_FILE {
             return Err(PresetError::Invalid("the file is over 1 MiB".into()));
         }
@@ -102,12 +123,15 @@ impl Presets {
             ));
         }
         // Read once as presets, for errors with their line, and once as tables, to merge.
-        let checked: File<Preset> = toml::from_str(&text).map_err(invalid)?;
-        let tables: File<toml::Table> = toml::from_str(&text).map_err(invalid)?;
-        let mut tables: Vec<_> = tables.agents.into_iter().collect();
-        tables.sort_by_key(|(name, _)| checked.agents[name].extends.is_some());
+        toml::from_str::<File<Preset>>(&text).map_err(invalid)?;
+        self.with_tables(toml::from_str::<File<_>>(&text).map_err(invalid)?.agents)
+    }
+
+    fn with_tables(mut self, tables: BTreeMap<String, toml::Table>) -> Result<Self, PresetError> {
+        let mut tables: Vec<_> = tables.into_iter().collect();
+        tables.sort_by_key(|(_, table)| table.contains_key("extends"));
         for (name, table) in tables {
-            let base = checked.agents[&name].extends.as_ref();
+            let base = table.get("extends").and_then(toml::Value::as_str);
             base.map(|base| self.get(base)).transpose()?;
             let mut merged = self
                 .0
@@ -229,6 +253,10 @@ impl Preset {
         }
         self.templates().try_for_each(|text| template::check(text))
     }
+}
+
+fn invalid(error: toml::de::Error) -> PresetError {
+    PresetError::Invalid(error.to_string())
 }
 
 fn merge(base: &mut toml::Table, over: toml::Table) {

@@ -9,7 +9,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
-use stockade_envguard::{Endpoint, ParentEnv, Provider, Redactor, Secret};
+use stockade_envguard::{Endpoint, ParentEnv, ProviderSpec, Redactor, Secret};
 use tokio::sync::Semaphore;
 
 use crate::rules::Host;
@@ -47,37 +47,32 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// A broker for the key that [`Provider::key`] finds.
+    /// A broker for the key that [`ProviderSpec::key`] finds.
     ///
-    /// The key's variable picks the API and the header. The parent's `ANTHROPIC_BASE_URL`,
-    /// `OPENAI_BASE_URL`, `GOOGLE_GEMINI_BASE_URL` or `OPENROUTER_BASE_URL` replaces the vendor's
-    /// own upstream.
+    /// The key's [`KeySpec`](stockade_envguard::KeySpec) gives the API and the header. The parent's
+    /// value of its base URL variable replaces the vendor's own upstream.
     ///
     /// # Errors
     /// When the key is missing or the base URL is refused. The message names the fix.
-    pub fn for_provider(provider: Provider, parent: &ParentEnv) -> Result<Self, Error> {
-        let key = provider.key(parent)?;
-        let base_url_variable = key.base_url_variable();
-        let (name, api, vendor) = match base_url_variable {
-            "ANTHROPIC_BASE_URL" => ("anthropic", Api::Anthropic, "https://api.anthropic.com"),
-            "OPENAI_BASE_URL" => ("openai", Api::OpenAi, "https://api.openai.com/v1"),
-            "OPENROUTER_BASE_URL" => ("openrouter", Api::OpenAi, "https://openrouter.ai/api/v1"),
-            "GOOGLE_GEMINI_BASE_URL" => (
-                "gemini",
-                Api::Gemini,
-                "https://generativelanguage.googleapis.com",
-            ),
-            _ => {
-                return Err(Error::Policy(
-                    "no broker knows this provider's API: describe it as a custom one",
-                ));
-            }
+    pub fn for_provider(
+        provider: impl AsRef<ProviderSpec>,
+        parent: &ParentEnv,
+    ) -> Result<Self, Error> {
+        let key = provider.as_ref().key(parent)?;
+        let (spec, base_url_variable) = (key.spec(), key.base_url_variable());
+        let unknown =
+            || Error::Policy("no broker knows this provider's API: describe it as a custom one");
+        let api = match &*spec.api {
+            "anthropic" => Api::Anthropic,
+            "openai" => Api::OpenAi,
+            "gemini" => Api::Gemini,
+            _ => return Err(unknown()),
         };
-        let (header, prefix) = match (key.variable(), &api) {
-            ("ANTHROPIC_API_KEY", _) => (HeaderName::from_static("x-api-key"), ""),
-            (_, Api::Gemini) => (HeaderName::from_static("x-goog-api-key"), ""),
-            _ => (AUTHORIZATION, "Bearer "),
+        let (header, prefix) = match &spec.header {
+            Some(name) => (name.parse().map_err(|_| unknown())?, ""),
+            None => (AUTHORIZATION, "Bearer "),
         };
+        let vendor = spec.upstream.as_str();
         let url = parent
             .get(base_url_variable)
             .filter(|url| !url.is_empty())
@@ -97,7 +92,7 @@ impl Broker {
             upstream,
         )?;
         Ok(Self {
-            name: name.into(),
+            name: spec.vendor.clone(),
             private,
             ..broker
         })

@@ -1,5 +1,6 @@
+use stockade_agents::Provider;
 use stockade_egress::{Broker, CustomApi, Ending, UpstreamProxy};
-use stockade_envguard::{ParentEnv, Provider};
+use stockade_envguard::ParentEnv;
 
 use crate::child::{Child, KEY};
 use crate::support::*;

@@ -1,7 +1,8 @@
 use std::net::{SocketAddr, TcpStream};
 
+use stockade_agents::Provider;
 use stockade_egress::{Broker, Egress, Running};
-use stockade_envguard::{EnvPolicy, Grants, ParentEnv, Provider};
+use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
 
 use crate::support::*;
 

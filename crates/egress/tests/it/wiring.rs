@@ -1,5 +1,6 @@
+use stockade_agents::Provider;
 use stockade_egress::{Broker, CustomApi, Egress};
-use stockade_envguard::{EnvPolicy, Grants, Login, ParentEnv, Provider};
+use stockade_envguard::{EnvPolicy, Grants, Login, ParentEnv};
 
 use crate::child::KEY;
 use crate::support::*;
@@ -150,7 +151,7 @@ fn a_login_opens_its_hosts_replaces_the_key_and_is_reported() {
     );
 
     let (running, proxy) = start(egress);
-    assert_eq!(status(&tunnel(proxy, login.hosts()[0])), "200");
+    assert_eq!(status(&tunnel(proxy, &login.hosts()[0])), "200");
     assert_eq!(status(&tunnel(proxy, "other.test:443")), "403");
     assert_eq!(running.finish().readable_login.as_deref(), Some("claude"));
 }

@@ -40,13 +40,13 @@ pub struct LentLogin {
 
 impl LentLogin {
     pub(super) fn create(login: Login, home: BorrowedFd<'_>) -> io::Result<Self> {
-        match mkdirat(home, login.format.folder, Mode::RWXU) {
+        match mkdirat(home, &login.format.folder, Mode::RWXU) {
             Ok(()) | Err(rustix::io::Errno::EXIST) => {}
             Err(errno) => return Err(errno.into()),
         }
         let (folder, home) = (open_folder(home, &login)?, home.try_clone_to_owned()?);
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = openat(&folder, login.format.file, flags, Mode::RUSR | Mode::WUSR)?;
+        let file = openat(&folder, &login.format.file, flags, Mode::RUSR | Mode::WUSR)?;
         let lent = Self {
             login,
             home,
@@ -62,7 +62,7 @@ impl LentLogin {
     /// afterwards. It follows no link and does not block on a FIFO.
     pub fn recheck(&self, grants: &mut Grants) -> Recheck {
         grants.add(self.login.token.clone());
-        let file = Path::new(self.login.format.file);
+        let file = Path::new(&self.login.format.file);
         let read = open_folder(self.home.as_fd(), &self.login)
             .and_then(|folder| read_small(folder.as_fd(), file, OFlags::NOFOLLOW));
         let Ok(text) = read else {
@@ -91,7 +91,7 @@ impl Drop for LentLogin {
     fn drop(&mut self) {
         let current = open_folder(self.home.as_fd(), &self.login);
         for folder in current.iter().chain([&self.folder]) {
-            let _ = unlinkat(folder, self.login.format.file, AtFlags::empty());
+            let _ = unlinkat(folder, &self.login.format.file, AtFlags::empty());
         }
     }
 }
@@ -107,7 +107,7 @@ fn strings<'j>(json: &'j Value, found: &mut Vec<&'j str>) {
 
 fn open_folder(home: BorrowedFd<'_>, login: &Login) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    Ok(openat(home, login.format.folder, flags, Mode::empty())?)
+    Ok(openat(home, &login.format.folder, flags, Mode::empty())?)
 }
 
 pub(super) fn read_small(folder: BorrowedFd<'_>, path: &Path, flags: OFlags) -> io::Result<Secret> {

@@ -8,8 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{CWD, OFlags};
 
-use crate::{Error, ParentEnv, Provider, Secret};
-use format::Format;
+use crate::{Error, LoginSpec, ParentEnv, ProviderSpec, Secret};
 pub use lent::{LentLogin, Recheck};
 
 /// A token with less time left would expire while the agent starts.
@@ -20,10 +19,11 @@ const MARGIN: Duration = Duration::from_secs(60);
 /// Unlike a brokered key, a lent token can be read by the agent. Say so in the run's report.
 ///
 /// ```no_run
-/// use stockade_envguard::{Grants, Login, ParentEnv, Provider, Recheck};
+/// use stockade_envguard::{Grants, Login, ParentEnv, Recheck};
 ///
 /// # let throwaway_home = std::fs::File::open("home")?;
-/// let login = Login::read(Provider::Claude, &ParentEnv::ambient())?;
+/// # let provider = stockade_envguard::ProviderSpec::default();
+/// let login = Login::read(provider, &ParentEnv::ambient())?;
 /// let lent = login.lend(&throwaway_home)?;
 /// // Run the agent and end its processes. Before keeping any of its text:
 /// let mut grants = Grants::new();
@@ -34,29 +34,30 @@ const MARGIN: Duration = Duration::from_secs(60);
 /// ```
 #[derive(Clone, Debug)]
 pub struct Login {
-    provider: Provider,
-    format: &'static Format,
+    provider: ProviderSpec,
+    format: LoginSpec,
     token: Secret,
     copy: Secret,
 }
 
 impl Login {
-    /// Reads the login of claude, codex or gemini from the parent's `HOME`, `CLAUDE_CONFIG_DIR` or
-    /// `CODEX_HOME`. A login kept in a system keyring is not found.
+    /// Reads the provider's login from the parent's `HOME`, or from [`LoginSpec::folder_variable`].
+    /// A login kept in a system keyring is not found.
     ///
     /// # Errors
     /// [`Error::Login`], with the fix, when it is missing, malformed or expires within a minute.
-    pub fn read(provider: Provider, parent: &ParentEnv) -> Result<Self, Error> {
-        let format = format::of(provider).ok_or(Error::Login {
-            provider,
-            problem: "only claude, codex and gemini logins can be lent",
-            fix: "export an API key",
-        })?;
-        let refuse = |problem| Error::Login {
-            provider,
+    pub fn read(provider: impl AsRef<ProviderSpec>, parent: &ParentEnv) -> Result<Self, Error> {
+        let provider = provider.as_ref();
+        let failure = |problem, fix: &str| Error::Login {
+            provider: provider.name.clone(),
             problem,
-            fix: format.fix,
+            fix: fix.into(),
         };
+        let format = provider
+            .login
+            .as_ref()
+            .ok_or_else(|| failure("this agent's login cannot be lent", "export an API key"))?;
+        let refuse = |problem| failure(problem, &format.fix);
         let absolute = |name| {
             parent
                 .get(name)
@@ -65,10 +66,11 @@ impl Login {
         };
         let folder = format
             .folder_variable
+            .as_deref()
             .and_then(absolute)
-            .or_else(|| Some(absolute("HOME")?.join(format.folder)))
+            .or_else(|| Some(absolute("HOME")?.join(&format.folder)))
             .ok_or_else(|| refuse("HOME is not set"))?;
-        let text = match lent::read_small(CWD, &folder.join(format.file), OFlags::empty()) {
+        let text = match lent::read_small(CWD, &folder.join(&format.file), OFlags::empty()) {
             Ok(text) => text,
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 return Err(refuse("there is no login file"));
@@ -83,30 +85,24 @@ impl Login {
         let json =
             serde_json::from_str(text.expose().trim_start_matches('\u{feff}')).unwrap_or_default();
         let malformed = || refuse("its file has no access token with an expiry");
-        let reduced = (format.reduce)(&json)
-            .filter(|login| !login.token.is_empty())
-            .ok_or_else(malformed)?;
+        let (token, expires) = format::token(format, &json).ok_or_else(malformed)?;
         let expires = SystemTime::UNIX_EPOCH
-            .checked_add(reduced.expires)
+            .checked_add(expires)
             .ok_or_else(malformed)?;
         if expires < SystemTime::now() + MARGIN {
             return Err(refuse("it has expired"));
         }
-        let (token, copy) = (
-            Secret::new(reduced.token),
-            Secret::new(reduced.copy.to_string()),
-        );
         Ok(Self {
-            provider,
-            format,
-            token,
-            copy,
+            provider: provider.clone(),
+            format: format.clone(),
+            token: Secret::new(token),
+            copy: Secret::new(format::copy(&format.copy, &json).to_string()),
         })
     }
 
     /// Whose login it is.
-    pub fn provider(&self) -> Provider {
-        self.provider
+    pub fn provider(&self) -> &ProviderSpec {
+        &self.provider
     }
 
     /// The access token, to redact.
@@ -115,13 +111,13 @@ impl Login {
     }
 
     /// The inference hosts to allow, as `HOST:PORT`.
-    pub fn hosts(&self) -> &'static [&'static str] {
-        self.format.hosts
+    pub fn hosts(&self) -> &[String] {
+        &self.format.hosts
     }
 
     /// Where [`lend`](Self::lend) puts the copy, relative to the home folder.
     pub fn path(&self) -> PathBuf {
-        Path::new(self.format.folder).join(self.format.file)
+        Path::new(&self.format.folder).join(&self.format.file)
     }
 
     /// Writes the copy, with mode 0600, into the open folder that the agent has as its home.
@@ -131,9 +127,9 @@ impl Login {
     pub fn lend(&self, home: impl AsFd) -> Result<LentLogin, Error> {
         LentLogin::create(self.clone(), home.as_fd()).map_err(|cause| match cause.kind() {
             io::ErrorKind::AlreadyExists => Error::Login {
-                provider: self.provider,
+                provider: self.provider.name.clone(),
                 problem: "the agent's home already has one",
-                fix: "use a throwaway home",
+                fix: "use a throwaway home".into(),
             },
             _ => Error::Io {
                 action: "copy the login",

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use stockade_envguard::{
-    DropReason, EnvPolicy, EnvSpec, Environment, ParentEnv, Provider, VarName,
+    DropReason, EnvPolicy, EnvSpec, Environment, ParentEnv, ProviderSpec, VarName,
 };
 
 fn parent(pairs: &[(&str, &str)]) -> ParentEnv {
@@ -37,42 +37,15 @@ fn reason(env: &Environment, name: &str) -> Option<DropReason> {
         .map(|(_, reason)| reason)
 }
 
-#[test]
-fn env_allowlist_gives_the_base_one_provider_and_named_extras() {
-    let names = "LANG HOME EXTRA OTHER GITHUB_TOKEN HTTPS_PROXY ANTHROPIC_API_KEY ANTHROPIC_MODEL \
-        ANTHROPIC_ADMIN_KEY CLAUDE_CONFIG_DIR CLAUDE_CODE_OAUTH_REFRESH_TOKEN OPENAI_API_KEY \
-        OPENAI_BASE_URL GEMINI_API_KEY OPENCODE_THEME HERMES_MODEL OPENROUTER_API_KEY";
-    let host: ParentEnv = names.split(' ').map(|name| (name, "x")).collect();
-    for (provider, expected) in [
-        (
-            Provider::Claude,
-            "ANTHROPIC_API_KEY ANTHROPIC_MODEL EXTRA LANG",
-        ),
-        (Provider::Codex, "EXTRA LANG OPENAI_API_KEY OPENAI_BASE_URL"),
-        (Provider::Gemini, "EXTRA GEMINI_API_KEY LANG"),
-        (
-            Provider::OpenCode,
-            "ANTHROPIC_API_KEY EXTRA LANG OPENCODE_THEME",
-        ),
-        (
-            Provider::Hermes,
-            "EXTRA HERMES_MODEL LANG OPENROUTER_API_KEY",
-        ),
-    ] {
-        let env = passing(&["EXTRA", "UNSET"])
-            .provider(provider)
-            .build(&host)
-            .unwrap();
-        assert_eq!(seen(&env), expected);
-        assert_eq!(reason(&env, "GITHUB_TOKEN"), Some(DropReason::NotListed));
-    }
-    assert_eq!(seen(&EnvPolicy::new().build(&host).unwrap()), "LANG");
-    let shared = EnvPolicy::new().host_network(true).build(&host).unwrap();
-    assert_eq!(seen(&shared), "HTTPS_PROXY LANG");
-    assert_eq!(
-        seen(&passing(&["OPEN*", "H*"]).build(&host).unwrap()),
-        "HERMES_MODEL LANG OPENAI_BASE_URL OPENCODE_THEME"
-    );
+fn claude() -> ProviderSpec {
+    let key = |variable| serde_json::json!({ "variable": variable, "base_url_variable": "ANTHROPIC_BASE_URL" });
+    serde_json::from_value(serde_json::json!({
+        "name": "claude",
+        "variables": ["ANTHROPIC_*", "CLAUDE_*"],
+        "keys": [key("ANTHROPIC_API_KEY"), key("CLAUDE_CODE_OAUTH_TOKEN")],
+        "login": {},
+    }))
+    .unwrap()
 }
 
 #[test]
@@ -90,7 +63,7 @@ fn env_allowlist_checks_and_terminals_get_no_credential() {
         ("MAX_TOKENS", "77"),
         ("GIT_AUTHOR_NAME", "a"),
     ]);
-    let policy = passing(&["*", "MY_API_KEY=k", "CI=1"]).provider(Provider::Claude);
+    let policy = passing(&["*", "MY_API_KEY=k", "CI=1"]).provider(claude());
     let agent = policy
         .secret("PLAIN".parse().unwrap())
         .build(&host)
@@ -129,7 +102,7 @@ fn env_code_injection_needs_the_exact_name() {
         let host = parent(&[(name, "decoy")]);
         for pattern in ["*".into(), format!("{name}*"), format!("{}*", &name[..2])] {
             let env = passing(&[&pattern])
-                .provider(Provider::Claude)
+                .provider(claude())
                 .build(&host)
                 .unwrap();
             assert_eq!(reason(&env, name), Some(DropReason::RunsCode), "{pattern}");
@@ -180,13 +153,11 @@ fn env_code_injection_through_values_is_dropped() {
 fn no_secret_at_rest_in_a_stored_or_printed_policy() {
     let host = parent(&[("PLAIN", "decoy-1"), ("ANTHROPIC_API_KEY", "decoy-2")]);
     let policy = passing(&["A_TOKEN=decoy-3", "DB=x://u:decoy-4@h", "CI=1"])
-        .provider(Provider::Claude)
+        .provider(claude())
         .secret("PLAIN".parse().unwrap());
     let stored = serde_json::to_string(&policy).unwrap();
-    let (env, key) = (
-        policy.build(&host).unwrap(),
-        Provider::Claude.key(&host).unwrap(),
-    );
+    let provider = claude();
+    let (env, key) = (policy.build(&host).unwrap(), provider.key(&host).unwrap());
     let kept = format!(
         "{stored} {policy:?} {host:?} {env:?} {key:?} {:?}",
         env.secrets()
@@ -242,8 +213,12 @@ fn bad_input_is_refused_without_being_repeated() {
 #[test]
 fn a_missing_key_or_secret_names_the_fix() {
     let host = parent(&[("ANTHROPIC_API_KEY", " ")]);
-    let message = Provider::Claude.key(&host).unwrap_err().to_string();
-    for way in ["ANTHROPIC_API_KEY", "CLAUDE_CODE_OAUTH_TOKEN", "--login"] {
+    let message = claude().key(&host).unwrap_err().to_string();
+    for way in [
+        "ANTHROPIC_API_KEY",
+        "CLAUDE_CODE_OAUTH_TOKEN",
+        "setting `login`",
+    ] {
         assert!(message.contains(way), "{message}");
     }
     let error = EnvPolicy::new()

@@ -2,6 +2,4 @@
 
 mod credentials;
 mod environment;
-#[cfg(feature = "login")]
-mod login;
 mod redaction;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stockade_acp::ClientBuilder;
-use stockade_envguard::{EnvPolicy, ParentEnv, Provider};
+use stockade_agents::Provider;
+use stockade_envguard::{EnvPolicy, ParentEnv};
 use stockade_harness::SandboxTerminals;
 use stockade_sandbox::{Backend, ErrorKind, Host, Policy, Sandbox};
 use stockade_scripted_agent::Step;

@@ -4,7 +4,8 @@ use std::path::Path;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde_json::json;
-use stockade_envguard::{Error, Grants, Login, ParentEnv, Provider, Recheck};
+use stockade_agents::Provider;
+use stockade_envguard::{Error, Grants, Login, ParentEnv, Recheck};
 use tempfile::tempdir;
 
 const FAR: u64 = 99_999_999_999;
@@ -17,7 +18,7 @@ fn dummy_login(provider: Provider, expires: u64) -> Result<Login, Error> {
     let (path, login) = match provider {
         Provider::Claude => (
             ".claude/.credentials.json",
-            json!({"mcpOAuth": "withheld", "claudeAiOauth": {"accessToken": "access-decoy", "refreshToken": "withheld", "expiresAt": expires * 1000}}),
+            json!({"mcpOAuth": "withheld", "claudeAiOauth": {"accessToken": "access-decoy", "refreshToken": "withheld", "expiresAt": expires * 1000, "scopes": [{"a": "withheld"}], "subscriptionType": {"a": "withheld"}}}),
         ),
         Provider::Codex => (
             ".codex/auth.json",
