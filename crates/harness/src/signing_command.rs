@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use stockade_sandbox::{Host, split};
+use stockade_sandbox::Host;
+
+use crate::split;
 use stockade_verdict::receipt::{Error, ErrorKind, Exposed, PublicKey, Signer};
 
 const DEADLINE: Duration = Duration::from_secs(60);

@@ -11,7 +11,6 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub struct Error {
     kind: ErrorKind,
     message: String,
-    os_error: Option<i32>,
 }
 
 /// What a caller can tell errors apart by.
@@ -45,17 +44,11 @@ impl Error {
         matches!(self.kind, ErrorKind::Refused | ErrorKind::Unenforceable)
     }
 
-    /// The errno behind it, if a system call failed.
-    pub fn raw_os_error(&self) -> Option<i32> {
-        self.os_error
-    }
-
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,
             message: message.into(),
-            os_error: None,
         }
     }
 
@@ -87,12 +80,7 @@ impl Error {
 
     /// An error of the kind [`ErrorKind::Io`]. `step` completes "cannot ...".
     pub fn io(step: impl Display, cause: impl Into<io::Error>) -> Self {
-        let cause = cause.into();
-        Self {
-            kind: ErrorKind::Io,
-            message: format!("cannot {step}: {cause}"),
-            os_error: cause.raw_os_error(),
-        }
+        Self::new(ErrorKind::Io, format!("cannot {step}: {}", cause.into()))
     }
 }
 

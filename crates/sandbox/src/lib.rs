@@ -45,7 +45,6 @@ mod policy;
 mod ports;
 mod sandbox;
 mod shared;
-mod split;
 mod stdio;
 mod tap;
 mod unconfined;
@@ -64,7 +63,6 @@ pub use meter::Filter;
 pub use output::Output;
 pub use policy::{Overlay, Policy};
 pub use sandbox::Sandbox;
-pub use split::split;
 pub use stdio::Stdio;
 pub use stockade_jail::{
     Backend, DefaultLimit, DefaultLimits, Enforcer, Error, ErrorKind, HeldReadOnly, Layer, Limit,

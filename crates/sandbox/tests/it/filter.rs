@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use std::io::Read;
-use stockade_sandbox::{Command, Filter, Sandbox, Stdio};
+use stockade_sandbox::{Command, Filter, Sandbox, Stdio, Tap};
 
 /// Holds everything back, and says how the stream ended.
 #[derive(Default)]
@@ -68,5 +68,31 @@ fn cut_then_shown_a_filter_hears_whether_its_stream_was_cut() {
                 assert_eq!((output.stdout, output.stderr), expected);
             }
         }
+    });
+}
+
+#[test]
+fn a_callers_tap_takes_the_limit_and_the_filter() {
+    on(EVERY, |operator| {
+        operator.policy.limits.output = Some(6);
+        let sandbox = operator.start();
+        for (script, expected) in [
+            ("printf out", "whole out"),
+            ("printf 1234567", "cut 123456"),
+        ] {
+            let mut command = filtered(&sandbox, script);
+            let mut child = command.stdout(Stdio::piped()).spawn_unmetered().unwrap();
+            let stdout = child.stdout.take().unwrap();
+            let mut sinks = [Vec::new()];
+            Tap::pump(vec![child.tap(stdout, 0).unwrap()], &mut sinks).unwrap();
+            let exit = child.wait().unwrap();
+            child.finish_output(&exit, &mut sinks);
+            assert_eq!(sinks[0], expected.as_bytes());
+            // Asking again must not turn the result into that of a killed command.
+            assert!(!child.next_event().unwrap());
+            assert_eq!(child.wait().unwrap(), exit);
+        }
+        let refused = sandbox.command("true").controlling_terminal(3).status();
+        assert!(refused.unwrap_err().is_refusal());
     });
 }
