@@ -162,10 +162,6 @@ impl Link {
         })
     }
 
-    pub(super) fn notify(&self, method: &str, params: &impl Serialize) -> Result<()> {
-        self.with(|state| state.connection.notify(method, params))
-    }
-
     pub(super) fn forbid_mode(&self, mode: &str) {
         lock(&self.state).connection.forbid_mode(mode);
     }

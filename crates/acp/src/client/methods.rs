@@ -116,10 +116,6 @@ macro_rules! client_methods {
             $run!(self.0.call(super::methods::extension(method)?, params))
         }
 
-        /// Sends an extension's notification, whose name starts with `_`.
-        pub fn notify(&self, method: &str, params: &serde_json::Value) -> Result<()> {
-            self.0.link().notify(super::methods::extension(method)?, params)
-        }
 
         /// Closes the agent's input, kills its terminals and fails open requests. Dropping the last clone does too.
         pub fn close(&self) {

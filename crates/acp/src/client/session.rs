@@ -128,11 +128,6 @@ impl Session {
         &self.id
     }
 
-    /// The agent's modes, as of the last change that this client made.
-    pub fn modes(&self) -> Option<&SessionModeState> {
-        self.modes.as_ref()
-    }
-
     /// The agent's config options, as of the last change that this client made.
     pub fn config_options(&self) -> &[SessionConfigOption] {
         &self.options

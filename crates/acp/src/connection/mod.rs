@@ -171,7 +171,7 @@ impl Connection {
     }
 
     /// Queues a notification.
-    pub fn notify(&mut self, method: &str, params: &(impl Serialize + ?Sized)) -> Result<()> {
+    fn notify(&mut self, method: &str, params: &(impl Serialize + ?Sized)) -> Result<()> {
         self.queue(message::request(None, method, params)?)
     }
 

@@ -113,8 +113,9 @@ impl Policy {
         }
     }
 
-    /// Always approves `tool` of the MCP server `server`, as [`Request::is_mcp_tool`] recognises it. Use it for
-    /// the harness's own tools.
+    /// Always approves `tool` of the MCP server `server`. Use it for the harness's own tools.
+    ///
+    /// The tool is known by what the agent program fills in, and never by a title, which a model can choose.
     #[must_use]
     pub fn trust_tool(mut self, server: impl Into<String>, tool: impl Into<String>) -> Self {
         self.trusted.push((server.into(), tool.into()));

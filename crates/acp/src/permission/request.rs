@@ -149,7 +149,7 @@ impl Request {
     ///
     /// A title proves nothing, since a model picks it by naming a command or a file. This goes by what the agent
     /// program fills in: the call's `name` (`mcp__server__tool`), or the MCP markers of Codex and Gemini.
-    pub fn is_mcp_tool(&self, server: &str, tool: &str) -> bool {
+    pub(super) fn is_mcp_tool(&self, server: &str, tool: &str) -> bool {
         self.readable
             && match &self.mcp_tool {
                 Some(named) => named.0 == server && named.1 == tool,

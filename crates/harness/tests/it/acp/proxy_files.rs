@@ -84,10 +84,7 @@ fn acp_files_are_checked_before_the_editor_hears_of_them() {
         .try_for_each(|file| fs::write(file, "decoy"))
         .unwrap();
     symlink(&out, ws.join("link")).unwrap();
-    assert_eq!(
-        WorkspaceFiles(root(&ws).clone()).on_host(&ws.join(".env")),
-        None
-    );
+    assert_eq!(WorkspaceFiles(root(&ws)).on_host(&ws.join(".env")), None);
     let paths = ["../out/key", "link/key", ".env"];
     let steps = [paths.map(read), paths.map(|path| write(path, ""))].concat();
     let steps = [steps, vec![write("locked", ""), write("new", "text")]].concat();
