@@ -36,7 +36,7 @@ pub enum Error {
     #[error("the staged tree is no longer the one that was checked; check and review it again")]
     StageChanged,
     /// The operator has changed paths that `apply` would touch, or has files in its way.
-    #[error("changed in the checkout since staging, or in the way: {}; undo or move that, or merge the patch by hand", some(.0))]
+    #[error("changed in the checkout since staging, or in the way: {}; undo or move that, or merge the patch by hand", first_few(.0))]
     Conflict(Vec<TreePath>),
     /// `apply` failed and was rolled back, apart from paths that somebody was saving meanwhile.
     #[error("{cause}{}", left_by(.recovery))]
@@ -51,7 +51,7 @@ pub enum Error {
     #[error("it was stopped before it had finished")]
     Stopped,
     /// Some of the tree could not be read, so nothing can be said about the whole.
-    #[error("the tree could not be read in full: {}; mend that, move it out of the tree, or have git ignore it and not track it", some(.0))]
+    #[error("the tree could not be read in full: {}; mend that, move it out of the tree, or have git ignore it and not track it", first_few(.0))]
     Incomplete(Vec<Unreadable>),
     /// A tree is over one of its [`Limits`](crate::Limits).
     #[error(
@@ -124,12 +124,12 @@ impl Error {
 
 fn left_by(recovery: &Recovery) -> String {
     let kept: Vec<_> = recovery.kept.iter().map(TreePath::new).collect();
-    let kept = (!kept.is_empty()).then(|| format!("; left as it was saved: {}", some(&kept)));
+    let kept = (!kept.is_empty()).then(|| format!("; left as it was saved: {}", first_few(&kept)));
     let rescued = recovery.rescued.iter().map(|file| format!("; {file}"));
     kept.into_iter().chain(rescued).collect()
 }
 
-fn some(items: &[impl Display]) -> String {
+fn first_few(items: &[impl Display]) -> String {
     let shown = items
         .iter()
         .take(20)

@@ -1,60 +1,26 @@
 //! Paths that deserve protection because something protected leads to them.
 
 use std::collections::BTreeSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use stockade_confine::Root;
-use stockade_git::{Environment, Folders, code_paths, discover};
+use stockade_git::{Environment, Folders, Route, code_paths, discover};
 
 use crate::TreePath;
 use crate::error::Result;
 use crate::tree::Kind;
 use crate::walk::Walked;
 
-const MAX_LINKS: usize = 40;
-
-/// The links that resolving a path goes through, and where it ends.
-pub(crate) struct Trail {
-    pub(crate) links: Vec<TreePath>,
-    /// `None` when it ends outside the workspace, or never.
-    pub(crate) end: Option<TreePath>,
-}
-
-/// Resolves the absolute `path` as if `read_link` described the workspace. Outside it, the host's links count.
+/// Follows the absolute `path` as if `read_link` described the workspace. Outside it, the host's links count.
 pub(crate) fn follow(
     workspace: &Path,
     path: &Path,
     read_link: impl Fn(&TreePath) -> Option<PathBuf>,
-) -> Trail {
-    let mut hops = 0;
-    let mut pending: Vec<_> = path.iter().rev().map(OsStr::to_owned).collect();
-    let (mut at, mut links) = (PathBuf::new(), Vec::new());
-    while let Some(name) = pending.pop() {
-        if name == ".." {
-            at.pop();
-        } else if name != "." {
-            at.push(name);
-            let inside = at.strip_prefix(workspace).ok().map(TreePath::new);
-            let Some(target) = inside
-                .as_ref()
-                .map_or_else(|| at.read_link().ok(), &read_link)
-            else {
-                continue;
-            };
-            links.extend(inside);
-            hops += 1;
-            if hops > MAX_LINKS {
-                return Trail { links, end: None };
-            }
-            at.pop();
-            pending.extend(target.iter().rev().map(OsStr::to_owned));
-        }
-    }
-    Trail {
-        links,
-        end: at.strip_prefix(workspace).ok().map(TreePath::new),
-    }
+) -> Route {
+    Route::through(path, |step| match step.strip_prefix(workspace) {
+        Ok(inside) => read_link(&TreePath::new(inside)),
+        Err(_) => step.read_link().ok(),
+    })
 }
 
 /// Collects the paths in a workspace that some starting points lead to.
@@ -72,16 +38,11 @@ impl<'a> Targets<'a> {
     }
 
     fn reach(&mut self, path: &Path) {
-        let trail = follow(self.root.path(), path, |link| {
+        let route = follow(self.root.path(), path, |link| {
             self.root.read_link(link).ok()
         });
-        self.found.extend(
-            trail
-                .links
-                .into_iter()
-                .chain(trail.end)
-                .filter(|path| !path.is_top()),
-        );
+        let stops = route.within(self.root.path()).map(TreePath::new);
+        self.found.extend(stops.filter(|path| !path.is_top()));
     }
 
     /// Adds the paths through which git runs code, for each repository in the workspace, one above it, and one yet to be made.

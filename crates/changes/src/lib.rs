@@ -39,7 +39,6 @@ mod error;
 mod git;
 mod guard;
 mod hashing;
-mod hollow;
 mod options;
 mod pack;
 mod path;
@@ -47,13 +46,16 @@ mod progress;
 mod rules;
 mod scanner;
 mod snapshot;
+mod sparse_files;
 mod stage;
+mod status;
 mod store;
 mod stored;
 mod sweep;
 mod text;
 mod trash;
 mod tree;
+mod unreadable;
 mod walk;
 
 pub use candidate::{Candidate, Change, ChangeKind, Objection, Version, Withheld, WithheldReason};
@@ -66,12 +68,13 @@ pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Snapshot, SnapshotOptions};
 pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwaway};
+pub use status::Status;
 pub use stockade_confine::{Recovery, Rescued};
 pub use stockade_verdict::{Digest, Outcome};
-pub use store::{StageInfo, Status, Store};
+pub use store::{StageInfo, Store};
 pub use sweep::{Finding, FindingKind, Guard, Sweep, SweepOptions, SweepReport};
 pub use tree::Kind;
-pub use walk::Unreadable;
+pub use unreadable::Unreadable;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -14,11 +14,12 @@ use std::time::SystemTime;
 use rayon::prelude::*;
 use stockade_confine::Root;
 
+use crate::Unreadable;
 use crate::error::{At, Error, Result};
 use crate::hashing::Hashing;
 use crate::progress::Reporter;
 use crate::tree::{Entry, Kind, Tree, to_time};
-use crate::walk::{BATCH, Unreadable, require_complete};
+use crate::walk::{BATCH, require_complete};
 use crate::{Digest, Phase, TreePath};
 
 const LARGE: u64 = 256 << 10;

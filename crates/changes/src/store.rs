@@ -1,6 +1,5 @@
 //! The folder that keeps stages, journals and quarantined files.
 
-use std::fmt;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,8 +11,10 @@ use stockade_confine::{ErrorKind, Lock, Recovery, Root, Transaction};
 
 use crate::error::{At, Error, Result, present};
 use crate::progress::Reporter;
-use crate::stage::INFO;
-use crate::{Digest, Limits, Outcome, Progress, Stage, StageOptions, TreePath, stored, walk};
+use crate::{Digest, Limits, Progress, Status, TreePath, stored, walk};
+
+/// The file that holds a stage's [`StageInfo`]. It is written last, so a folder without one is no stage.
+pub(crate) const INFO: &str = "stage.json";
 
 /// Where staged work is kept between commands. No sandbox may see this folder, apart from the
 /// [`Mounts`](crate::Mounts) that it hands out.
@@ -22,48 +23,6 @@ pub struct Store {
     pub(crate) root: Root,
     pub(crate) wait: Duration,
     pub(crate) reporter: Reporter,
-}
-
-/// Where a stage is in its life.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Status {
-    /// An agent may be working in it, or was until its run was cut short.
-    Open,
-    /// It has a candidate, and no outcome yet.
-    Sealed,
-    /// Its candidate passed.
-    Passed,
-    /// Its candidate failed.
-    Failed,
-    /// Its candidate's run proved nothing.
-    Inconclusive,
-    /// Its candidate was applied.
-    Applied,
-}
-
-impl From<Outcome> for Status {
-    fn from(outcome: Outcome) -> Self {
-        match outcome {
-            Outcome::Passed => Self::Passed,
-            Outcome::Failed => Self::Failed,
-            Outcome::Inconclusive => Self::Inconclusive,
-        }
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Open => "open",
-            Self::Sealed => "sealed",
-            Self::Passed => "passed",
-            Self::Failed => "failed",
-            Self::Inconclusive => "inconclusive",
-            Self::Applied => "applied",
-        })
-    }
 }
 
 /// One line of [`Store::list`].
@@ -134,34 +93,11 @@ impl Store {
         self
     }
 
-    /// Makes a private copy of `workspace`, uncommitted edits included. On an error nothing is kept.
-    pub fn stage(&self, workspace: impl AsRef<Path>, options: StageOptions) -> Result<Stage> {
-        let workspace = self.workspace(workspace.as_ref(), options.limits)?;
-        self.check_writable()?;
-        self.recover(workspace.path())?;
-        self.remove_unfinished()?;
-        let (id, folder, lock) = self.claim("stages")?;
-        let stage = Stage::create(self, &id, folder, lock, &workspace, options);
-        // A step that was stopped may fail in any way.
-        self.reporter.check_stop().and(stage).inspect_err(|_| {
-            let _ = self.remove_folder(format!("stages/{id}"));
-        })
-    }
-
-    /// Opens a kept stage by its id, or by a start of it that no other has.
-    pub fn get(&self, id: &str) -> Result<Stage> {
-        let (id, folder, lock) = self.hold(id)?;
-        if !folder.exists(INFO)? {
-            return Err(Error::NoSuchStage(format!("with the id {id:?}")));
-        }
-        Stage::load(self, folder, lock)
-    }
-
     /// The id of the newest stage of `workspace`. A later stage that is [damaged](Self::damaged) could be
     /// that one, so it is an error.
     pub fn latest(&self, workspace: impl AsRef<Path>) -> Result<String> {
         let workspace = workspace.as_ref().canonicalize().at(&workspace)?;
-        let (all, damaged) = self.survey()?;
+        let (all, damaged) = self.read_all_info()?;
         let newest = all
             .into_iter()
             .find(|info| info.workspace == workspace)
@@ -183,16 +119,16 @@ impl Store {
 
     /// Every kept stage that is not [damaged](Self::damaged), newest first. It waits for no lock.
     pub fn list(&self) -> Result<Vec<StageInfo>> {
-        Ok(self.survey()?.0)
+        Ok(self.read_all_info()?.0)
     }
 
     /// The ids of the stages that are damaged or of another format version, so that not even their
     /// workspace is known. [`discard`](Self::discard) still removes them.
     pub fn damaged(&self) -> Result<Vec<String>> {
-        Ok(self.survey()?.1)
+        Ok(self.read_all_info()?.1)
     }
 
-    fn survey(&self) -> Result<(Vec<StageInfo>, Vec<String>)> {
+    fn read_all_info(&self) -> Result<(Vec<StageInfo>, Vec<String>)> {
         let (mut all, mut damaged) = (Vec::new(), Vec::new());
         for id in self.ids("stages")? {
             if let Some(bytes) = present(self.root.read(format!("stages/{id}/{INFO}")))? {
@@ -224,7 +160,7 @@ impl Store {
         self.root.create_dir_all(&path)?;
         self.root.check_dir_writable(&path)?;
         let journal = self.root.open_dir(path)?;
-        let begun = self.patiently(self.wait, |wait| {
+        let begun = self.lock_unless_stopped(self.wait, |wait| {
             Transaction::begin(workspace, &journal, wait)
         });
         begun.map_err(|error| match error {
@@ -234,7 +170,7 @@ impl Store {
     }
 
     /// Takes a lock in short waits, so that the caller can stop in between.
-    pub(crate) fn patiently<T>(
+    pub(crate) fn lock_unless_stopped<T>(
         &self,
         wait: Duration,
         take: impl Fn(Duration) -> stockade_confine::Result<T>,
@@ -277,7 +213,7 @@ impl Store {
     /// Makes a folder in `area` and locks it, before anyone can take it for abandoned.
     pub(crate) fn claim(&self, area: &str) -> Result<(String, Root, Lock)> {
         let _area = self.root.lock(format!("{area}/lock"), self.wait)?;
-        let id = stored::new_id();
+        let id = stored::new_id()?;
         self.root.create_dir(format!("{area}/{id}"))?;
         let folder = self.root.open_dir(format!("{area}/{id}"))?;
         let lock = folder.lock("lock", Duration::ZERO)?;
@@ -285,7 +221,7 @@ impl Store {
     }
 
     /// The folder `area/id`, locked, if no process holds it.
-    pub(crate) fn abandoned(&self, area: &str, id: &str) -> Result<Option<(Root, Lock)>> {
+    pub(crate) fn lock_if_abandoned(&self, area: &str, id: &str) -> Result<Option<(Root, Lock)>> {
         let _area = self.root.lock(format!("{area}/lock"), self.wait)?;
         let Some(folder) = present(self.root.open_dir(format!("{area}/{id}")))? else {
             return Ok(None);
@@ -296,7 +232,7 @@ impl Store {
             .map(|lock| (folder, lock)))
     }
 
-    pub(crate) fn hold(&self, start: &str) -> Result<(String, Root, Lock)> {
+    pub(crate) fn lock_stage(&self, start: &str) -> Result<(String, Root, Lock)> {
         let mut ids = self.ids("stages")?;
         ids.retain(|id| !start.is_empty() && id.starts_with(start));
         let missing = || Error::NoSuchStage(format!("with the id {start:?}"));
@@ -308,7 +244,7 @@ impl Store {
         }
         let id = ids.pop().ok_or_else(missing)?;
         let path = format!("stages/{id}/lock");
-        let lock = self.patiently(self.wait, |wait| {
+        let lock = self.lock_unless_stopped(self.wait, |wait| {
             let is_absent = |error: &stockade_confine::Error| error.kind() == ErrorKind::NotFound;
             let lock = match self.root.lock_existing(&path, wait) {
                 Err(error) if is_absent(&error) => self.root.lock(&path, wait),

@@ -1,7 +1,5 @@
 //! Versioned files in the store.
 
-use std::hash::{BuildHasher, RandomState};
-
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use stockade_confine::Root;
@@ -52,9 +50,9 @@ pub(crate) fn load_tree(folder: &Root, name: &str) -> Result<Tree> {
 }
 
 /// Twelve random hex digits.
-pub(crate) fn new_id() -> String {
-    format!(
-        "{:012x}",
-        RandomState::new().hash_one((std::process::id(), tree::now())) >> 16
-    )
+pub(crate) fn new_id() -> Result<String> {
+    let random = getrandom::u64()
+        .map_err(std::io::Error::from)
+        .at("the system's random numbers")?;
+    Ok(format!("{:012x}", random >> 16))
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use stockade_confine::{ErrorKind, Replaced, Root};
 
 use crate::error::{Error, Result, present};
-use crate::stage::{INFO, REPLACED};
+use crate::stage::REPLACED;
+use crate::store::INFO;
 use crate::{Store, stored};
 
 const TRASH: &str = "trash";
@@ -20,7 +21,7 @@ impl Store {
     /// files are not removed: it returns where they are now.
     pub fn discard(&self, id: &str) -> Result<Vec<PathBuf>> {
         self.root.check_dir_writable("stages")?;
-        let (id, folder, _lock) = self.hold(id)?;
+        let (id, folder, _lock) = self.lock_stage(id)?;
         let rescued = self.rescue_late_writes(&id, &folder)?;
         self.remove_folder(format!("stages/{id}"))?;
         Ok(rescued)
@@ -29,7 +30,7 @@ impl Store {
     /// Removes a folder of your own from the store's folder, in the way of [`discard`](Self::discard).
     /// One that is gone already is no error.
     pub fn remove_folder(&self, folder: impl AsRef<Path>) -> Result<()> {
-        let name = Path::new(TRASH).join(stored::new_id());
+        let name = Path::new(TRASH).join(stored::new_id()?);
         let moved = self.root.create_dir_all(TRASH);
         match moved.and_then(|()| self.root.rename(&folder, &name)) {
             Ok(()) => self.empty_trash(self.wait, Some(&name)),
@@ -61,7 +62,7 @@ impl Store {
     pub fn remove_unfinished(&self) -> Result<()> {
         for id in self.ids("stages")? {
             if !self.root.exists(format!("stages/{id}/{INFO}"))?
-                && let Some((folder, _lock)) = self.abandoned("stages", &id)?
+                && let Some((folder, _lock)) = self.lock_if_abandoned("stages", &id)?
                 && !folder.exists(INFO)?
             {
                 // Leftovers that resist are no reason to refuse new work.
@@ -76,7 +77,7 @@ impl Store {
         let Some(trash) = present(self.root.open_dir(TRASH))? else {
             return Ok(());
         };
-        let _lock = match self.patiently(wait, |wait| trash.lock("lock", wait)) {
+        let _lock = match self.lock_unless_stopped(wait, |wait| trash.lock("lock", wait)) {
             Ok(lock) => Some(lock),
             Err(Error::DiskFull(_)) => None,
             // The next one to come empties it.

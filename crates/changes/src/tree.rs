@@ -91,7 +91,7 @@ impl Entry {
     }
 
     /// Whether this entry's digest still holds for a file that `stat` now describes as `now`.
-    pub(crate) fn vouches_for(&self, now: &Self) -> bool {
+    pub(crate) fn is_current_for(&self, now: &Self) -> bool {
         let stat = |e: &Self| {
             (
                 e.kind, e.mode, e.len, e.modified, e.changed, e.device, e.inode,

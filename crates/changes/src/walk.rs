@@ -1,12 +1,10 @@
 //! The parallel, bounded walk, and the hashing of what it finds.
 
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 use stockade_confine::{ErrorKind, Root};
 use stockade_git::Environment;
 
@@ -16,35 +14,10 @@ use crate::hashing::Hashing;
 use crate::progress::Reporter;
 use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
 use crate::tree::{Entry, Kind, Tree};
-use crate::{Digest, Limits, Phase, TreePath};
+use crate::{Digest, Limits, Phase, TreePath, Unreadable};
 
 /// How many files a thread takes at once.
 pub(crate) const BATCH: usize = 64;
-
-/// A path that could not be read.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Unreadable {
-    /// The path.
-    pub path: TreePath,
-    /// The cause, safe to print.
-    pub why: String,
-}
-
-impl Unreadable {
-    pub(crate) fn new(path: &TreePath, why: impl ToString) -> Self {
-        Self {
-            path: path.clone(),
-            why: why.to_string(),
-        }
-    }
-}
-
-impl fmt::Display for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.path, self.why)
-    }
-}
 
 /// Which entries a walk leaves out.
 #[derive(Clone, Copy)]
@@ -388,8 +361,8 @@ impl<'a> Walker<'a> {
     pub(crate) fn read(self, cache: &Tree) -> Result<Walked> {
         let mut walked = self.walk()?;
         if matches!(self.ignore, Ignore::Fixed(_)) {
-            let hollow = crate::hollow::set_aside(self.root, &mut walked.tree, cache);
-            walked.unreadable.extend(hollow);
+            let unwritten = crate::sparse_files::set_aside(self.root, &mut walked.tree, cache);
+            walked.unreadable.extend(unwritten);
         }
         let unreadable = hash(self.root, &mut walked.tree, cache, self.reporter);
         walked.unreadable.extend(unreadable);
@@ -409,7 +382,7 @@ pub(crate) fn hash(
     for (path, entry) in tree.iter_mut().filter(|(_, entry)| entry.has_content()) {
         while cached.next_if(|(known, _)| *known < path).is_some() {}
         match cached.peek() {
-            Some((known, old)) if *known == path && old.vouches_for(entry) => *entry = **old,
+            Some((known, old)) if *known == path && old.is_current_for(entry) => *entry = **old,
             _ => stale.push((path, entry)),
         }
     }

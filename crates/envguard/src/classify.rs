@@ -1,5 +1,7 @@
 //! What a variable is, judged by its name and the shape of its value.
 
+use stockade_text::UrlParts;
+
 /// Locale and terminal names. Libraries join these to a folder, so a `/` in one loads any file.
 const BASE_WORDS: &str = "LANG LANGUAGE LC_ALL LC_ADDRESS LC_COLLATE LC_CTYPE LC_IDENTIFICATION \
     LC_MEASUREMENT LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME \
@@ -169,10 +171,15 @@ fn is_credential_value(value: &[u8]) -> bool {
 
 /// The `user:password` of the first URL in `text` that has one.
 pub(crate) fn url_userinfo(text: &str) -> Option<&str> {
-    text.split("://").skip(1).find_map(|rest| {
-        let authority = rest.split(['/', '?', '#', ' ']).next()?;
-        Some(authority.rsplit_once('@')?.0).filter(|user| *user != "git")
-    })
+    let urls = text.split(' ').flat_map(|word| {
+        std::iter::successors(UrlParts::find(word.as_bytes()), |url| {
+            UrlParts::find(url.rest)
+        })
+    });
+    let login = urls
+        .filter_map(|url| url.login)
+        .find(|login| *login != b"git")?;
+    str::from_utf8(login).ok()
 }
 
 fn contains(text: &[u8], part: &[u8]) -> bool {

@@ -50,7 +50,7 @@ impl Environment {
     }
 
     pub(crate) fn is_on(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|value| crate::config::is_true(Some(value.as_bytes())))
+        self.get(name).is_some_and(|value| files::is_true(Some(value.as_bytes())))
     }
 
     /// The first `git` on `PATH` that is not in `untrusted`, nor reached through it.

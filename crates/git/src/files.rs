@@ -36,3 +36,11 @@ pub(crate) fn before_nul(text: &[u8]) -> &[u8] {
 pub(crate) fn as_path(bytes: &[u8]) -> &Path {
     Path::new(OsStr::from_bytes(bytes))
 }
+
+/// Reads a boolean as git does. A key with no value is true.
+pub(crate) fn is_true(value: Option<&[u8]>) -> bool {
+    value.is_none_or(|value| {
+        let text = String::from_utf8_lossy(value).to_ascii_lowercase();
+        matches!(&*text, "true" | "yes" | "on") || text.parse::<i64>().is_ok_and(|number| number != 0)
+    })
+}

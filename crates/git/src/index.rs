@@ -1,9 +1,8 @@
 //! The entries of git's index: versions 2 to 4, split or sparse.
 
-use std::fmt::Write;
 use std::path::{Component, Path};
 
-use crate::Folders;
+use crate::{Folders, Hash};
 use crate::error::{Error, Result};
 use crate::files::{self, as_path};
 
@@ -14,24 +13,6 @@ const MEANINGFUL_FLAGS: u16 = 0xb000;
 const STAGE: u16 = 0x3000;
 const HAS_MORE_FLAGS: u16 = 0x4000;
 const SKIP_WORKTREE: u16 = 0x4000;
-
-/// The hash that names a repository's objects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hash {
-    /// The usual one.
-    Sha1,
-    /// That of `git init --object-format=sha256`.
-    Sha256,
-}
-
-impl Hash {
-    fn width(self) -> usize {
-        match self {
-            Self::Sha1 => 20,
-            Self::Sha256 => 32,
-        }
-    }
-}
 
 /// What git last saw of one tracked path.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -60,7 +41,7 @@ impl Entry {
 
     /// The name of its object, in hex.
     pub fn id(&self) -> String {
-        hex(&self.object)
+        hex::encode(&self.object)
     }
 
     /// Whether it is a regular file.
@@ -124,7 +105,7 @@ impl Index {
         if let Some((name, bitmaps)) = link.and_then(|link| link.split_at_checked(width))
             && name.iter().any(|byte| *byte != 0)
         {
-            let shared = read(&format!("sharedindex.{}", hex(name)))?.ok_or_else(damaged)?;
+            let shared = read(&format!("sharedindex.{}", hex::encode(name)))?.ok_or_else(damaged)?;
             let (shared, _) = parse(&shared, width).ok_or_else(damaged)?;
             entries = merge(shared, entries, bitmaps).ok_or_else(damaged)?;
         }
@@ -153,13 +134,6 @@ impl Index {
         self.first_from(path).is_some_and(|entry| entry.path == path)
             || self.first_from(&folder).is_some_and(|entry| entry.path.starts_with(&folder))
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::new(), |mut text, byte| {
-        let _ = write!(text, "{byte:02x}");
-        text
-    })
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {

@@ -1,13 +1,15 @@
 #![cfg_attr(feature = "read", doc = include_str!("../README.md"))]
 #![cfg_attr(
     not(feature = "read"),
-    doc = "The paths that are protected by default."
+    doc = "The paths that are protected by default, and where a path leads."
 )]
 #![forbid(unsafe_code)]
 
 mod protected;
+mod route;
 
 pub use protected::{PROTECTED, control_files, is_instructions, is_protected_name};
+pub use route::Route;
 
 macro_rules! reading {
     ($($item:item)*) => {$(#[cfg(feature = "read")] $item)*};
@@ -21,6 +23,7 @@ reading! {
     mod error;
     mod files;
     mod folders;
+    mod hash;
     mod ignore;
     mod index;
     mod inspect;
@@ -32,9 +35,10 @@ reading! {
     pub use environment::Environment;
     pub use error::{Error, Result};
     pub use folders::{Folders, discover, is_dot_git, is_git_folder};
+    pub use hash::Hash;
     pub use ignore::{Patterns, literal_pattern, read_rules, rules_text};
-    pub use index::{Entry, Hash, Index};
+    pub use index::{Entry, Index};
     pub use inspect::Inspector;
     pub use programs::code_paths;
-    pub use url::{is_network_url, without_logins};
+    pub use url::without_logins;
 }

@@ -1,7 +1,9 @@
 //! The addresses of remotes.
 
+use stockade_text::UrlParts;
+
 /// Whether git reaches this address over the network, with no helper. A local path would run that repository's hooks on a push.
-pub fn is_network_url(url: &[u8]) -> bool {
+pub(crate) fn is_network_url(url: &[u8]) -> bool {
     let url = String::from_utf8_lossy(url);
     let rest = match url.split_once("://") {
         Some(("https" | "http" | "ssh" | "git", rest)) => rest,
@@ -16,18 +18,14 @@ pub fn is_network_url(url: &[u8]) -> bool {
 pub fn without_logins(text: &[u8]) -> Vec<u8> {
     let mut clean = Vec::with_capacity(text.len());
     for word in text.split_inclusive(u8::is_ascii_whitespace) {
-        let Some(scheme) = word.windows(3).position(|mark| mark == b"://") else {
+        let Some(UrlParts { start, login, rest }) = UrlParts::find(word) else {
             clean.extend(word);
             continue;
         };
-        let (start, rest) = word.split_at(scheme + 3);
-        let (url, blank) = rest.split_at(rest.trim_ascii_end().len());
-        // People paste passwords that have a `?` in them, so the login goes first.
-        let authority = until(url, b'/');
-        let (login, place) = url.split_at(authority.iter().rposition(|byte| *byte == b'@').map_or(0, |at| at + 1));
+        let (place, blank) = rest.split_at(rest.trim_ascii_end().len());
         clean.extend(start);
-        if !login.is_empty() && (start.ends_with(b"ssh://") || start.ends_with(b"ssh+git://")) {
-            clean.extend(until(&login[..login.len() - 1], b':'));
+        if let Some(login) = login.filter(|_| start.ends_with(b"ssh://") || start.ends_with(b"ssh+git://")) {
+            clean.extend(until(login, b':'));
             clean.push(b'@');
         }
         clean.extend(until(place, b'?'));

@@ -4,7 +4,9 @@
 mod fix;
 mod terminal;
 mod typed;
+mod url;
 
 pub use fix::{Fix, reword};
 pub use terminal::{classify, safe_line, safe_text};
 pub use typed::{NotText, decode, read};
+pub use url::UrlParts;

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use similar::{Algorithm, DiffTag};
+use similar::{Algorithm, DiffOp, DiffTag};
 
+const CONTEXT_LINES: usize = 3;
 pub(super) const NO_NEWLINE: &[u8] = b"\n\\ No newline at end of file\n";
 
 #[derive(Default)]
@@ -12,6 +13,18 @@ pub(super) struct Hunks {
     pub(super) text: Vec<u8>,
     pub(super) added: usize,
     pub(super) removed: usize,
+}
+
+impl Hunks {
+    fn push(&mut self, sign: u8, lines: &[&[u8]]) {
+        for line in lines {
+            self.text.push(sign);
+            self.text.extend_from_slice(line);
+            if !line.ends_with(b"\n") {
+                self.text.extend_from_slice(NO_NEWLINE);
+            }
+        }
+    }
 }
 
 pub(super) fn header(old: Range<usize>, new: Range<usize>) -> String {
@@ -35,46 +48,24 @@ pub(super) fn compare(old: &[u8], new: &[u8]) -> Hunks {
     let deadline = Instant::now() + Duration::from_secs(2);
     let steps = similar::capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline));
 
-    // Each line with its sign, and how many lines of each side come before it.
-    let (mut lines, mut at) = (Vec::new(), (0, 0));
-    for (tag, from, to) in steps.iter().map(|step| step.as_tag_tuple()) {
-        let parts = match tag {
-            DiffTag::Equal => [(b' ', &old[from]), (b' ', &[][..])],
-            DiffTag::Delete => [(b'-', &old[from]), (b' ', &[][..])],
-            DiffTag::Insert => [(b'+', &new[to]), (b' ', &[][..])],
-            DiffTag::Replace => [(b'-', &old[from]), (b'+', &new[to])],
-        };
-        for (sign, line) in parts
-            .into_iter()
-            .flat_map(|(sign, part)| part.iter().map(move |line| (sign, *line)))
-        {
-            lines.push((sign, line, at));
-            at = (
-                at.0 + usize::from(sign != b'+'),
-                at.1 + usize::from(sign != b'-'),
-            );
-        }
-    }
-    let changed: Vec<usize> = (0..lines.len())
-        .filter(|index| lines[*index].0 != b' ')
-        .collect();
     let mut hunks = Hunks::default();
-    for group in changed.chunk_by(|a, b| b - a <= 7) {
-        let shown = group[0].saturating_sub(3)..lines.len().min(group[group.len() - 1] + 4);
-        let (start, end) = (
-            lines[shown.start].2,
-            lines.get(shown.end).map_or(at, |line| line.2),
-        );
+    for group in similar::group_diff_ops(steps, CONTEXT_LINES) {
+        let span = |side: fn(&DiffOp) -> Range<usize>| {
+            let mut parts = group.iter().map(side).filter(|part| !part.is_empty());
+            let first = parts.next().unwrap_or_default();
+            first.start..parts.next_back().map_or(first.end, |last| last.end)
+        };
         hunks
             .text
-            .extend(header(start.0..end.0, start.1..end.1).bytes());
-        for (sign, line, _) in &lines[shown] {
-            hunks.added += usize::from(*sign == b'+');
-            hunks.removed += usize::from(*sign == b'-');
-            hunks.text.push(*sign);
-            hunks.text.extend_from_slice(line);
-            if !line.ends_with(b"\n") {
-                hunks.text.extend_from_slice(NO_NEWLINE);
+            .extend(header(span(DiffOp::old_range), span(DiffOp::new_range)).bytes());
+        for (tag, from, to) in group.iter().map(DiffOp::as_tag_tuple) {
+            if tag == DiffTag::Equal {
+                hunks.push(b' ', &old[from]);
+            } else {
+                hunks.removed += from.len();
+                hunks.added += to.len();
+                hunks.push(b'-', &old[from]);
+                hunks.push(b'+', &new[to]);
             }
         }
     }

@@ -161,14 +161,18 @@ impl Stage {
     }
 
     fn leads_out(&self, tree: &Tree, link: &TreePath) -> bool {
-        let trail = guard::follow(self.workspace(), &self.workspace().join(link), |path| {
+        let route = guard::follow(self.workspace(), &self.workspace().join(link), |path| {
             let entry = tree.get(path).filter(|entry| entry.kind == Kind::Symlink)?;
             Some(OsString::from_vec(self.pack.read(entry).ok()?).into())
         });
-        trail.end.is_none_or(|end| {
-            end.bytes()
-                .split(|byte| *byte == b'/')
-                .any(crate::git::is_dot_git)
-        })
+        let enters_git = |end: &std::path::Path| {
+            end.iter()
+                .any(|name| crate::git::is_dot_git(name.as_encoded_bytes()))
+        };
+        route.is_loop
+            || route
+                .end
+                .strip_prefix(self.workspace())
+                .map_or(true, enters_git)
     }
 }

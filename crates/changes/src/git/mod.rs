@@ -132,7 +132,7 @@ pub(crate) fn alternates(objects: &Root, limits: Limits) -> Result<Vec<PathBuf>>
         .max(256 << 10);
     let named = Folders::alternates(objects.path(), bytes)?;
     count_stores(named.len(), limits)?;
-    Ok(named.iter().map(|store| normalize(store)).collect())
+    Ok(named.iter().map(|store| normalize_path(store)).collect())
 }
 
 fn count_stores(count: usize, limits: Limits) -> Result<()> {
@@ -146,7 +146,7 @@ fn count_stores(count: usize, limits: Limits) -> Result<()> {
 }
 
 /// Resolves `..` by the text alone.
-pub(crate) fn normalize(path: &Path) -> PathBuf {
+pub(crate) fn normalize_path(path: &Path) -> PathBuf {
     path.components().fold(PathBuf::new(), |mut done, part| {
         if part == Component::ParentDir {
             done.pop();

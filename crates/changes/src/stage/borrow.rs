@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Root, Timestamp};
 
-use super::{Stage, WORK};
+use super::{COPIES, Stage, WORK};
 use crate::error::{At, Result, present};
 use crate::options::Policy;
 use crate::tree::{Kind, Tree, to_time};
@@ -83,14 +83,14 @@ impl Stage {
             .ignored_folders
             .iter()
             .chain(&self.plan.git_stores);
-        self.lend(
+        self.attach_borrowed(
             &self.open_tree(WORK)?,
             all.filter(|folder| self.agent_gets(&folder.at)),
         )
     }
 
     /// Makes a mount point in `tree` for each folder, or a copy of it.
-    pub(super) fn lend<'a>(
+    pub(super) fn attach_borrowed<'a>(
         &self,
         tree: &Root,
         folders: impl Iterator<Item = &'a Borrowed>,
@@ -143,7 +143,7 @@ impl Stage {
     /// Copies beside the trees and then renames, so that half a folder is never taken for a whole one.
     fn copy_folder(&self, host: &Root, tree: &Root, at: &TreePath) -> Result<()> {
         let listed = self.list_borrowed(host, at)?.tree;
-        let partial = format!("{}/{}", super::copy::COPIES, stored::new_id());
+        let partial = format!("{COPIES}/{}", stored::new_id()?);
         self.folder.create_dir_all(&partial)?;
         let to = self.folder.open_dir(&partial)?;
         let (folders, files): (Vec<_>, Vec<_>) = listed

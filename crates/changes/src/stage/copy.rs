@@ -5,13 +5,12 @@ use std::fs::File;
 use stockade_confine::{Root, Timestamp};
 
 use super::create::is_in_git;
-use super::{Borrowed, CHECK_TREE, Mounts, PLAN, SUPPORT_TREE, Stage, WORK};
+use super::{Borrowed, CHECK_TREE, COPIES, Mounts, PLAN, SUPPORT_TREE, Stage, WORK};
 use crate::error::{At, Error, Result, present};
 use crate::tree::{self, Kind, Tree, to_time};
 use crate::walk::require_complete;
 use crate::{Status, TreePath, stored};
 
-pub(super) const COPIES: &str = "copies";
 const SETUP: &str = "setup";
 
 /// A copy of a tree for one check. Dropping it removes it; do so before the stage is next opened.
@@ -220,7 +219,7 @@ impl Stage {
                 tree::place(&mut all, &path, entry);
             }
         }
-        let path = format!("{COPIES}/{}", stored::new_id());
+        let path = format!("{COPIES}/{}", stored::new_id()?);
         self.folder.create_dir_all(&path)?;
         let mounts = Mounts {
             source: self.folder.path().join(&path),
@@ -239,7 +238,7 @@ impl Stage {
         let uncovered = ignored
             .iter()
             .filter(|folder| !copy.source.contains_key(&folder.at));
-        copy.mounts = self.lend(&root, uncovered.chain(&self.plan.git_stores))?;
+        copy.mounts = self.attach_borrowed(&root, uncovered.chain(&self.plan.git_stores))?;
         Ok(copy)
     }
 }

@@ -22,6 +22,7 @@ pub use self::copy::{SetupCopy, Throwaway};
 use crate::error::{Error, Result};
 use crate::options::Policy;
 use crate::pack::Pack;
+use crate::store::INFO;
 use crate::tree::{self, Tree};
 use crate::walk::{self, Ignore, Walked, Walker};
 use crate::{
@@ -29,7 +30,6 @@ use crate::{
     stored,
 };
 
-pub(crate) const INFO: &str = "stage.json";
 const PLAN: &str = "plan.json";
 const SEAL: &str = "candidate.json";
 const START_TREE: &str = "start.tree";
@@ -39,6 +39,7 @@ const WORK_TREE: &str = "work.tree";
 /// What every copy gets beside the source: git folders, and ignored files that were named or set up.
 const SUPPORT_TREE: &str = "support.tree";
 const CHECK_TREE: &str = "check.tree";
+const COPIES: &str = "copies";
 const WORK: &str = "work";
 /// The very files that `apply` took out of the checkout.
 pub(crate) const REPLACED: &str = "replaced";
@@ -92,12 +93,37 @@ struct Seal {
     work: Digest,
 }
 
+impl Store {
+    /// Makes a private copy of `workspace`, uncommitted edits included. On an error nothing is kept.
+    pub fn stage(&self, workspace: impl AsRef<Path>, options: StageOptions) -> Result<Stage> {
+        let workspace = self.workspace(workspace.as_ref(), options.limits)?;
+        self.check_writable()?;
+        self.recover(workspace.path())?;
+        self.remove_unfinished()?;
+        let (id, folder, lock) = self.claim("stages")?;
+        let stage = Stage::create(self, &id, folder, lock, &workspace, options);
+        // A step that was stopped may fail in any way.
+        self.reporter.check_stop().and(stage).inspect_err(|_| {
+            let _ = self.remove_folder(format!("stages/{id}"));
+        })
+    }
+
+    /// Opens a kept stage by its id, or by a start of it that no other has.
+    pub fn get(&self, id: &str) -> Result<Stage> {
+        let (id, folder, lock) = self.lock_stage(id)?;
+        if !folder.exists(INFO)? {
+            return Err(Error::NoSuchStage(format!("with the id {id:?}")));
+        }
+        Stage::load(self, folder, lock)
+    }
+}
+
 impl Stage {
-    pub(crate) fn load(store: &Store, folder: Root, lock: Lock) -> Result<Self> {
+    fn load(store: &Store, folder: Root, lock: Lock) -> Result<Self> {
         let (info, plan): (StageInfo, Plan) =
             (stored::load(&folder, INFO)?, stored::load(&folder, PLAN)?);
         // Only the lock's holder makes copies, so any that are here belong to a process that died.
-        let _ = folder.remove_all(copy::COPIES);
+        let _ = folder.remove_all(COPIES);
         Ok(Self {
             store: store.clone(),
             policy: plan.options.compile()?,

@@ -7,9 +7,10 @@ use super::nested::Nested;
 use super::watch::{self, Watch};
 use super::{Baseline, Finding, Guard, Sweep, SweepReport};
 use crate::TreePath;
+use crate::Unreadable;
 use crate::error::{At, Error, Result};
 use crate::tree::{self, Entry};
-use crate::walk::{self, Ignore, Unreadable};
+use crate::walk::{self, Ignore};
 
 const MAX_ROUNDS: usize = 16;
 
@@ -96,7 +97,7 @@ impl Sweep {
             .collect();
         unswept.extend(seen.unreadable);
         // The report says where files went, so it must not be lost. What stays is reported again.
-        let _ = self.store.clear_shelf(&self.shelf);
+        let _ = self.store.clear_baseline_folder(&self.baseline_folder);
         let unexamined = Vec::from_iter(
             nested
                 .cut_short

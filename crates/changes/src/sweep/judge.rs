@@ -171,7 +171,7 @@ impl Sweep {
             }
             // A submodule names its work tree. Anywhere else, this aims a checkout at other files.
             ("core", "worktree") => {
-                let top = git::normalize(&git.as_path().join(OsStr::from_bytes(value)));
+                let top = git::normalize_path(&git.as_path().join(OsStr::from_bytes(value)));
                 let Ok(inside) = top.strip_prefix(root.path()).map(TreePath::new) else {
                     return false;
                 };

@@ -1,10 +1,10 @@
 //! After a run in the checkout itself: finding, and moving aside, what it planted.
 
+mod baselines;
 mod compare;
 mod judge;
 mod nested;
 mod report;
-mod shelf;
 mod signing;
 mod watch;
 
@@ -85,7 +85,7 @@ pub struct Sweep {
     /// Names what it puts in quarantine.
     id: String,
     /// The folder in `sweeps` that holds its baseline.
-    shelf: String,
+    baseline_folder: String,
     baseline: Baseline,
     /// The watched entries, by absolute path.
     before: Tree,
@@ -153,7 +153,7 @@ impl Store {
         let nested = Nested::search(&root, &walked, None);
         let seen = Watch::collect(&areas, &walked, &nested, &patterns);
 
-        let (shelf, folder, lock) = self.claim_shelf()?;
+        let (baseline_folder, folder, lock) = self.claim_baseline_folder()?;
         let baseline = Baseline {
             areas: areas
                 .iter()
@@ -168,8 +168,8 @@ impl Store {
         let (store, pack) = (self.clone(), Pack::open(&folder)?);
         let mut sweep = Sweep {
             store,
-            id: stored::new_id(),
-            shelf,
+            id: stored::new_id()?,
+            baseline_folder,
             baseline,
             before: Tree::new(),
             patterns,
@@ -187,7 +187,7 @@ impl Store {
         let workspace = TreePath::new(Root::open_ambient(workspace)?.path());
         let mut reports = Vec::new();
         for id in self.ids("sweeps")? {
-            let Some((folder, lock)) = self.abandoned("sweeps", &id)? else {
+            let Some((folder, lock)) = self.lock_if_abandoned("sweeps", &id)? else {
                 continue;
             };
             let bytes = present(folder.read(BASELINE))?.unwrap_or_default();
@@ -197,7 +197,7 @@ impl Store {
             else {
                 // Its process died before it was written, and so before anything ran.
                 if bytes.is_empty() {
-                    self.clear_shelf(&id)?;
+                    self.clear_baseline_folder(&id)?;
                 }
                 continue;
             };
@@ -214,7 +214,7 @@ impl Store {
                     Sweep {
                         store,
                         id: id.clone(),
-                        shelf: id,
+                        baseline_folder: id,
                         baseline,
                         before,
                         patterns,

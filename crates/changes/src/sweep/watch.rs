@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use stockade_confine::{Metadata, Patterns, Root};
 
 use super::nested::Nested;
+use crate::Unreadable;
 use crate::error::{Error, Result, present};
 use crate::git::{self, Repository};
 use crate::progress::Reporter;
 use crate::tree::{Entry, Kind, Tree};
-use crate::walk::{Ignore, Unreadable, Walked, Walker};
+use crate::walk::{Ignore, Walked, Walker};
 use crate::{Limits, TreePath};
 
 /// The files of an operation in progress that can name a program.

@@ -59,7 +59,7 @@ fn base64(value: &str, all: &mut BTreeSet<String>) {
 }
 
 fn hex(value: &str, all: &mut BTreeSet<String>) {
-    let lower: String = value.bytes().map(|byte| format!("{byte:02x}")).collect();
+    let lower = hex::encode(value);
     wrapped(&lower, 60, all);
     all.insert(lower.to_ascii_uppercase());
     all.insert(lower);

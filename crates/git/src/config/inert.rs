@@ -1,7 +1,7 @@
 //! The settings that are known to make git run nothing. Any other may.
 
 use super::Setting;
-use crate::is_network_url;
+use crate::url::is_network_url;
 
 const INERT: &[(&str, &[&str])] = &[
     (

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use crate::{Environment, Hash};
 use crate::error::{Error, Result};
+use crate::files::is_true;
 
 /// Who a setting comes from, weakest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -210,11 +211,4 @@ impl FromIterator<Setting> for Config {
             ..Self::default()
         }
     }
-}
-
-pub(crate) fn is_true(value: Option<&[u8]>) -> bool {
-    value.is_none_or(|value| {
-        let text = String::from_utf8_lossy(value).to_ascii_lowercase();
-        matches!(&*text, "true" | "yes" | "on") || text.parse::<i64>().is_ok_and(|number| number != 0)
-    })
 }

@@ -56,7 +56,7 @@ fn sign(message: &[u8], signer: &dyn Signer) -> Result<[u8; 64], Error> {
             .error("the signer failed")
             .caused_by(error)
     })?;
-    if !signer.public_key().signed(message, &signature) {
+    if !signer.public_key().verifies(message, &signature) {
         return Err(ErrorKind::Signer.error("the signer's signature does not verify under its public key; check that the two belong together"));
     }
     Ok(signature)

@@ -4,10 +4,9 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::{Error, ErrorKind};
+use stockade_git::Route;
 
-/// The most links that Linux follows in one path.
-const MAX_LINKS: usize = 40;
+use super::{Error, ErrorKind};
 
 /// The workspaces and mounts of a run: where no signing key or review may be.
 #[derive(Debug, Clone)]
@@ -42,34 +41,14 @@ impl Exposed {
                 .filter_map(identity)
                 .find_map(|found| places.iter().find(|(place, _)| *place == found))
         };
-        let mut stops = Vec::new();
         let absolute = std::path::absolute(path).map_err(|error| Error::io("find", path, error))?;
-        let end = walk(PathBuf::new(), &absolute, &mut stops);
-        stops.push(end);
-        match stops.iter().find_map(|stop| inside(stop)) {
+        let route = Route::through(&absolute, |step| step.read_link().ok());
+        let folders_of_links = route.links.iter().filter_map(|link| link.parent());
+        match folders_of_links.chain([&*route.end]).find_map(inside) {
             Some((_, place)) => Err(ErrorKind::Exposed.error(format!(
                 "{path:?} is within {place:?}, where an agent can reach it; keep it outside every workspace and mount"
             ))),
             None => Ok(()),
         }
     }
-}
-
-/// Resolves `path` from `at`, and adds the folder of each link on the way to `stops`.
-fn walk(mut at: PathBuf, path: &Path, stops: &mut Vec<PathBuf>) -> PathBuf {
-    for part in path.components() {
-        if part == std::path::Component::ParentDir {
-            at.pop();
-            continue;
-        }
-        let next = at.join(part);
-        at = match fs::read_link(&next) {
-            Ok(target) if stops.len() <= MAX_LINKS => {
-                stops.push(at.clone());
-                walk(at, &target, stops)
-            }
-            _ => next,
-        };
-    }
-    at
 }

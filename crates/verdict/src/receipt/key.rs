@@ -52,7 +52,7 @@ impl PublicKey {
     /// # Errors
     /// When it is anything else, or a weak key, under which anyone could sign.
     pub fn from_pem(text: &str) -> Result<Self, Error> {
-        match VerifyingKey::from_public_key_pem(&tidy(text)) {
+        match VerifyingKey::from_public_key_pem(&without_padding(text)) {
             Ok(key) if !key.is_weak() => Self::new(key),
             _ if text.contains("PRIVATE KEY") => {
                 Err(ErrorKind::Malformed.error("this is a private key; give its .pub file"))
@@ -81,7 +81,7 @@ impl PublicKey {
         self.id
     }
 
-    pub(super) fn signed(&self, message: &[u8], signature: &[u8]) -> bool {
+    pub(super) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         Signature::from_slice(signature)
             .is_ok_and(|signature| self.key.verify_strict(message, &signature).is_ok())
     }
@@ -129,7 +129,7 @@ impl SigningKey {
             )));
         }
         let text = Zeroizing::new(read_text(path)?);
-        let secret = ed25519_dalek::SigningKey::from_pkcs8_pem(&tidy(&text)).map_err(|_| {
+        let secret = ed25519_dalek::SigningKey::from_pkcs8_pem(&without_padding(&text)).map_err(|_| {
             ErrorKind::Malformed.error(format!("{path:?} is not an unencrypted Ed25519 private key in PEM (`-----BEGIN PRIVATE KEY-----`)"))
         })?;
         Self::new(secret)
@@ -234,7 +234,7 @@ fn create(path: &Path, text: &str, mode: u32) -> Result<(), Error> {
 }
 
 /// PEM without the indentation and blank lines that pasting adds.
-fn tidy(text: &str) -> Zeroizing<String> {
+fn without_padding(text: &str) -> Zeroizing<String> {
     let lines: Vec<&str> = text
         .lines()
         .map(str::trim)

@@ -128,8 +128,8 @@ impl Trust {
         if !path.exists() {
             return Err(unreviewed());
         }
-        closed_to_others(folder)?;
-        closed_to_others(&path)?;
+        refuse_world_writable(folder)?;
+        refuse_world_writable(&path)?;
         let review: Review = read_toml(&path)?;
         if review.receipt != digest || !review.actions.contains(&action) {
             return Err(unreviewed());
@@ -141,7 +141,7 @@ impl Trust {
     }
 }
 
-fn closed_to_others(path: &Path) -> Result<(), Error> {
+fn refuse_world_writable(path: &Path) -> Result<(), Error> {
     if fs::metadata(path)
         .map_err(|error| Error::io("read", path, error))?
         .mode()

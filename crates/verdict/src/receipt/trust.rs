@@ -125,7 +125,7 @@ impl Trust {
             opened
                 .signatures
                 .iter()
-                .any(|(_, signature)| trusted.key.signed(&message, signature))
+                .any(|(_, signature)| trusted.key.verifies(&message, signature))
         };
         let Some(signer) = self
             .keys

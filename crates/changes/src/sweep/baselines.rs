@@ -11,16 +11,16 @@ use super::BASELINE;
 use crate::error::{Result, present};
 use crate::{Digest, Store, TreePath};
 
-const STANDING: &str = "000000000000";
+const PERMANENT: &str = "000000000000";
 
 impl Store {
     /// A locked folder in `sweeps` with no baseline, and its name.
-    pub(super) fn claim_shelf(&self) -> Result<(String, Root, Lock)> {
-        let path = format!("sweeps/{STANDING}");
+    pub(super) fn claim_baseline_folder(&self) -> Result<(String, Root, Lock)> {
+        let path = format!("sweeps/{PERMANENT}");
         self.root.create_dir_all(&path)?;
         let folder = self.root.open_dir(path)?;
         match folder.lock("lock", Duration::ZERO) {
-            Ok(lock) if !folder.exists(BASELINE)? => Ok((STANDING.into(), folder, lock)),
+            Ok(lock) if !folder.exists(BASELINE)? => Ok((PERMANENT.into(), folder, lock)),
             _ => self.claim("sweeps"),
         }
     }
@@ -34,9 +34,9 @@ impl Store {
     }
 
     /// Forgets a baseline and its contents. The caller holds the folder's lock.
-    pub(super) fn clear_shelf(&self, name: &str) -> Result<()> {
+    pub(super) fn clear_baseline_folder(&self, name: &str) -> Result<()> {
         let path = format!("sweeps/{name}");
-        if name != STANDING {
+        if name != PERMANENT {
             return present(self.root.remove_all(path)).map(drop);
         }
         // In byte order, so no baseline outlasts its pack.

@@ -26,7 +26,7 @@ pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unr
         return Vec::new();
     }
     let mut inodes = HashSet::new();
-    let (mut total, mut hollow) = (0u64, Vec::new());
+    let (mut total, mut unwritten) = (0u64, Vec::new());
     for (path, entry, gain) in grown {
         // Hashing reports a file that cannot be opened.
         let Ok(file) = root.open(path) else { continue };
@@ -38,7 +38,7 @@ pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unr
         let bytes = gain.min(entry.len.saturating_sub(written));
         if bytes > 0 {
             total = total.saturating_add(bytes);
-            hollow.push(path.clone());
+            unwritten.push(path.clone());
         }
     }
     if total <= MAX_UNWRITTEN {
@@ -48,7 +48,7 @@ pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unr
         tree.remove(&path);
         Unreadable::new(&path, "new holes and hard links come to more than 1 GiB")
     };
-    hollow.into_iter().map(set_aside).collect()
+    unwritten.into_iter().map(set_aside).collect()
 }
 
 fn written(file: &File) -> io::Result<u64> {
