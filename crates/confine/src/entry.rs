@@ -7,7 +7,7 @@ use rustix::io::Errno;
 
 use crate::error::{Fault, Result, Step, during};
 use crate::list::Walk;
-use crate::resolve::Place;
+use crate::resolve::Location;
 use crate::{FileKind, Metadata, Root, sys};
 
 impl Root {
@@ -105,7 +105,7 @@ impl Root {
         })
     }
 
-    fn locate_link(&self, link: &Path) -> Step<Place<'_>> {
+    fn locate_link(&self, link: &Path) -> Step<Location<'_>> {
         let place = self.locate_entry(link)?;
         if place.wants_folder {
             return Err(Errno::NOTDIR.into());
@@ -117,7 +117,7 @@ impl Root {
     /// Refuses the entry at `place` if it, or anything in it, would be protected at one of `homes`.
     pub(crate) fn refuse_protected_contents(
         &self,
-        place: &Place<'_>,
+        place: &Location<'_>,
         entry: &Metadata,
         homes: &[&Path],
     ) -> Step<()> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, AtFlags};
 use rustix::io::Errno;
 
-use crate::{Recovery, sys};
+use crate::Recovery;
 
 /// The result of an operation in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -157,7 +157,7 @@ impl Fault {
     pub(crate) fn unwritable(folder: BorrowedFd<'_>, path: &Path) -> Option<Self> {
         let needed = Access::WRITE_OK | Access::EXEC_OK;
         let errno = rustix::fs::accessat(folder, ".", needed, AtFlags::EACCESS).err()?;
-        let owner = sys::stat(folder).ok()?.uid;
+        let owner = rustix::fs::fstat(folder).ok()?.st_uid;
         let why = match errno {
             Errno::ROFS => "is on a read-only file system; mount that for writing".into(),
             Errno::ACCESS if owner == rustix::process::geteuid().as_raw() => {
@@ -171,7 +171,7 @@ impl Fault {
     }
 
     /// Turns a bare denial into one that names the folder at fault, if that is `folder`.
-    pub(crate) fn blaming(self, folder: BorrowedFd<'_>, path: &Path) -> Self {
+    pub(crate) fn naming_unwritable(self, folder: BorrowedFd<'_>, path: &Path) -> Self {
         match Errno::from_io_error(&self.cause) {
             Some(Errno::ACCESS | Errno::ROFS) => Self::unwritable(folder, path).unwrap_or(self),
             _ => self,

@@ -36,6 +36,7 @@ mod lock;
 mod metadata;
 mod patterns;
 mod read;
+mod recovery;
 mod remove;
 mod resolve;
 mod root;
@@ -49,8 +50,9 @@ pub use list::{Entry, Walk};
 pub use lock::Lock;
 pub use metadata::{FileKind, Metadata, Timestamp};
 pub use patterns::{DEFAULT_PROTECTED, Patterns, PatternsBuilder};
+pub use recovery::{Recovery, Rescued};
 pub use root::Root;
-pub use transaction::{Recovery, Replaced, Rescued, Transaction};
+pub use transaction::{Replaced, Transaction};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

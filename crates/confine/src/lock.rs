@@ -30,7 +30,7 @@ impl Root {
             let (folder, full) = (place.parent()?, self.path.join(&place.path));
             let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NONBLOCK | OFlags::NOCTTY;
             let file = sys::open(folder, &place.name, flags, 0o600).map_err(|errno| {
-                Fault::from(errno).blaming(folder, full.parent().unwrap_or(&full))
+                Fault::from(errno).naming_unwritable(folder, full.parent().unwrap_or(&full))
             })?;
             acquire(file.into(), wait)
         })

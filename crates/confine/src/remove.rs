@@ -85,7 +85,7 @@ fn empty(top: BorrowedFd<'_>, folder: BorrowedFd<'_>, depth: usize) -> Step<bool
         }
         let inner = enter(folder, &name)?;
         if depth == MAX_OPEN_FOLDERS {
-            fs::renameat(folder, &name, top, sys::temporary_name())?;
+            fs::renameat(folder, &name, top, sys::temporary_name()?)?;
             moved = true;
         } else {
             moved |= empty(top, inner.as_fd(), depth + 1)?;

@@ -4,13 +4,14 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use cap_std::fs::{OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 
-use crate::error::{ErrorKind, Fault, Step};
-use crate::root::below;
+use crate::error::{ErrorKind, Fault, Result, Step, during};
+use crate::root::{Settings, below};
 use crate::{Metadata, Root, sys};
 
 /// Linux's own limits on one resolution.
@@ -25,7 +26,7 @@ pub(crate) enum Last {
 }
 
 /// Where a path leads. Work on `name` must not follow a link, as one may have been swapped in.
-pub(crate) struct Place<'a> {
+pub(crate) struct Location<'a> {
     root: BorrowedFd<'a>,
     /// The deepest folder on the way that exists, unless that is the root.
     folder: Option<OwnedFd>,
@@ -43,7 +44,7 @@ pub(crate) struct Place<'a> {
     pub(crate) indirect: bool,
 }
 
-impl Place<'_> {
+impl Location<'_> {
     fn deepest(&self) -> BorrowedFd<'_> {
         self.folder.as_ref().map_or(self.root, AsFd::as_fd)
     }
@@ -123,6 +124,38 @@ fn strip_base<'a>(path: &'a [u8], base: &Path) -> Option<&'a [u8]> {
 }
 
 impl Root {
+    /// Opens a folder as a root of its own, under the same settings and patterns.
+    pub fn open_dir(&self, path: impl AsRef<Path>) -> Result<Root> {
+        during("open", path.as_ref(), |path| self.subroot(path))
+    }
+
+    pub(crate) fn subroot(&self, path: &Path) -> Step<Root> {
+        let place = self.locate(path, Last::Follow)?;
+        let dir = sys::open_folder(place.parent()?, &place.name)?;
+        let read_only = self.settings.read_only || place.through_protected;
+        Ok(Root {
+            dir: Arc::new(Dir::from(dir)),
+            path: below(&self.path, &place.path),
+            alias: self.alias.as_ref().map(|alias| below(alias, &place.path)),
+            prefix: below(&self.prefix, &place.path),
+            patterns: self.patterns.clone(),
+            settings: Settings {
+                read_only,
+                ..self.settings
+            },
+        })
+    }
+
+    /// The path, relative to the root, that `path` leads to now. It need not exist.
+    ///
+    /// This is for display and for rules by path. To use the file, pass `path` to another method:
+    /// opening the result with `std::fs` would be a check followed by an open.
+    pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
+        during("resolve", path.as_ref(), |path| {
+            Ok(self.locate(path, Last::Follow)?.path)
+        })
+    }
+
     fn strip_root<'a>(&self, path: &'a [u8]) -> Step<&'a [u8]> {
         if self.settings.strict {
             let why = "a strict root takes no absolute path or link";
@@ -196,7 +229,7 @@ impl Root {
     }
 
     /// Resolves `path`, refusing escapes and hidden paths.
-    pub(crate) fn locate(&self, path: &Path, last: Last) -> Step<Place<'_>> {
+    pub(crate) fn locate(&self, path: &Path, last: Last) -> Step<Location<'_>> {
         let relative = self.relative(path)?;
         match self.locate_plain(relative, last) {
             Some(place) => self.refuse_hidden(relative).map(|()| place),
@@ -204,7 +237,7 @@ impl Root {
         }
     }
 
-    fn locate_plain(&self, path: &Path, last: Last) -> Option<Place<'_>> {
+    fn locate_plain(&self, path: &Path, last: Last) -> Option<Location<'_>> {
         if !is_plain(path) {
             return None;
         }
@@ -212,7 +245,7 @@ impl Root {
             parent if parent.as_os_str().is_empty() => None,
             parent => Some(sys::open_beneath(self.fd(), parent, sys::FOLDER, false).ok()?),
         };
-        let place = Place {
+        let place = Location {
             root: self.fd(),
             folder,
             missing: Vec::new(),
@@ -232,7 +265,7 @@ impl Root {
 
     /// Resolves one component at a time. The kernel never sees `..` and never follows a link: `..`
     /// returns to a descriptor that is still held, so moving a folder cannot lead the walk outside.
-    fn walk_to(&self, path: &Path, last: Last) -> Step<Place<'_>> {
+    fn walk_to(&self, path: &Path, last: Last) -> Step<Location<'_>> {
         let bytes = path.as_os_str().as_bytes();
         let mut pending = Vec::new();
         push_parts(&mut pending, bytes);
@@ -324,7 +357,7 @@ impl Root {
             .map(OsStr::to_owned)
             .collect();
         stack.truncate(existing);
-        Ok(Place {
+        Ok(Location {
             root: self.fd(),
             folder: stack.pop().flatten(),
             missing,
@@ -337,13 +370,13 @@ impl Root {
     }
 
     /// Resolves a path that is about to change, refusing what policy forbids.
-    pub(crate) fn locate_writable(&self, path: &Path, last: Last) -> Step<Place<'_>> {
+    pub(crate) fn locate_writable(&self, path: &Path, last: Last) -> Step<Location<'_>> {
         let place = self.locate(path, last)?;
         self.refuse_change(&place)?;
         Ok(place)
     }
 
-    pub(crate) fn refuse_change(&self, place: &Place<'_>) -> Step<()> {
+    pub(crate) fn refuse_change(&self, place: &Location<'_>) -> Step<()> {
         if self.settings.read_only {
             return Err(Fault::new(ErrorKind::ReadOnly, "the root is read-only"));
         }
@@ -372,7 +405,7 @@ impl Root {
     }
 
     /// Resolves an entry that is itself about to be made, moved or removed.
-    pub(crate) fn locate_entry(&self, path: &Path) -> Step<Place<'_>> {
+    pub(crate) fn locate_entry(&self, path: &Path) -> Step<Location<'_>> {
         let place = self.locate_writable(path, Last::Keep)?;
         if place.indirect || place.name == "." {
             let why = "the path must end in the entry's own name, beneath the root";

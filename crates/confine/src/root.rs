@@ -8,7 +8,6 @@ use cap_std::fs::Dir;
 use rustix::io::Errno;
 
 use crate::error::{ErrorKind, Fault, Result, Step, during};
-use crate::resolve::Last;
 use crate::{Patterns, sys};
 
 /// A folder, and the right to use what is beneath it.
@@ -150,38 +149,6 @@ impl Root {
     pub fn with_max_depth(mut self, depth: usize) -> Self {
         self.settings.max_depth = depth;
         self
-    }
-
-    /// Opens a folder as a root of its own, under the same settings and patterns.
-    pub fn open_dir(&self, path: impl AsRef<Path>) -> Result<Root> {
-        during("open", path.as_ref(), |path| self.subroot(path))
-    }
-
-    pub(crate) fn subroot(&self, path: &Path) -> Step<Root> {
-        let place = self.locate(path, Last::Follow)?;
-        let dir = sys::open_folder(place.parent()?, &place.name)?;
-        let read_only = self.settings.read_only || place.through_protected;
-        Ok(Root {
-            dir: Arc::new(Dir::from(dir)),
-            path: below(&self.path, &place.path),
-            alias: self.alias.as_ref().map(|alias| below(alias, &place.path)),
-            prefix: below(&self.prefix, &place.path),
-            patterns: self.patterns.clone(),
-            settings: Settings {
-                read_only,
-                ..self.settings
-            },
-        })
-    }
-
-    /// The path, relative to the root, that `path` leads to now. It need not exist.
-    ///
-    /// This is for display and for rules by path. To use the file, pass `path` to another method:
-    /// opening the result with `std::fs` would be a check followed by an open.
-    pub fn resolve(&self, path: impl AsRef<Path>) -> Result<PathBuf> {
-        during("resolve", path.as_ref(), |path| {
-            Ok(self.locate(path, Last::Follow)?.path)
-        })
     }
 
     /// Says whether policy would let [`write`](Self::write) use `path` now, and changes nothing.

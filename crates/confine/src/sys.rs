@@ -125,16 +125,16 @@ pub(crate) fn names_without_files(
     Ok(names)
 }
 
-/// Sets the mode of an entry that `vet` accepts, even one that its owner cannot read.
+/// Sets the mode of an entry that `accept` accepts, even one that its owner cannot read.
 pub(crate) fn set_mode(
     dir: BorrowedFd<'_>,
     name: &OsStr,
     bits: u32,
-    vet: impl Fn(&Metadata) -> Step<()>,
+    accept: impl Fn(&Metadata) -> Step<()>,
 ) -> Step<()> {
     match open(dir, name, READ, 0) {
         Ok(fd) => {
-            vet(&stat(&fd)?)?;
+            accept(&stat(&fd)?)?;
             Ok(fs::fchmod(fd, mode(bits))?)
         }
         // Linux's `fchmodat` always follows a link, and `fchmod` refuses an `O_PATH` descriptor.
@@ -142,7 +142,7 @@ pub(crate) fn set_mode(
         Err(Errno::ACCESS) => {
             use std::os::fd::AsRawFd;
             let fd = open(dir, name, OFlags::PATH, 0)?;
-            vet(&stat(&fd)?)?;
+            accept(&stat(&fd)?)?;
             Ok(fs::chmod(
                 format!("/proc/self/fd/{}", fd.as_raw_fd()),
                 mode(bits),
@@ -150,7 +150,7 @@ pub(crate) fn set_mode(
         }
         #[cfg(not(target_os = "linux"))]
         Err(Errno::ACCESS) => {
-            vet(&stat_at(dir, name)?.ok_or(Errno::NOENT)?)?;
+            accept(&stat_at(dir, name)?.ok_or(Errno::NOENT)?)?;
             Ok(fs::chmodat(
                 dir,
                 name,
@@ -195,11 +195,13 @@ pub(crate) fn open_beneath(_: BorrowedFd<'_>, _: &Path, _: OFlags, _: bool) -> R
 }
 
 /// A name that another process cannot predict.
-pub(crate) fn random_name() -> String {
-    use std::hash::{BuildHasher, RandomState};
-    format!("{:016x}", RandomState::new().hash_one(std::process::id()))
+pub(crate) fn random_name() -> Step<String> {
+    Ok(format!(
+        "{:016x}",
+        getrandom::u64().map_err(std::io::Error::from)?
+    ))
 }
 
-pub(crate) fn temporary_name() -> OsString {
-    format!(".stockade-{}.tmp", random_name()).into()
+pub(crate) fn temporary_name() -> Step<OsString> {
+    Ok(format!(".stockade-{}.tmp", random_name()?).into())
 }

@@ -8,7 +8,7 @@ use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
 use crate::error::{ErrorKind, Fault, Result, Step, during};
-use crate::resolve::{Last, Place};
+use crate::resolve::{Last, Location};
 use crate::{FileKind, Metadata, Root, attributes, sys};
 
 impl Root {
@@ -73,7 +73,7 @@ impl Root {
 
     /// Sets the permission bits of a file or folder. A file with other hard links is refused.
     pub fn set_mode(&self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
-        let vet = |found: &Metadata| match found.kind {
+        let accept = |found: &Metadata| match found.kind {
             FileKind::File if found.links > 1 => Err(Fault::new(
                 ErrorKind::SpecialFile,
                 "it has other hard links; write it anew first",
@@ -83,8 +83,8 @@ impl Root {
         };
         during("set the mode of", path.as_ref(), |path| {
             let place = self.locate_writable(path, Last::Follow)?;
-            vet(&place.existing()?)?;
-            sys::set_mode(place.parent()?, &place.name, mode & 0o777, vet)
+            accept(&place.existing()?)?;
+            sys::set_mode(place.parent()?, &place.name, mode & 0o777, accept)
         })
     }
 
@@ -98,7 +98,7 @@ impl Root {
         })
     }
 
-    pub(crate) fn writable_file(&self, path: &Path) -> Step<(Place<'_>, Option<Metadata>)> {
+    pub(crate) fn writable_file(&self, path: &Path) -> Step<(Location<'_>, Option<Metadata>)> {
         let place = self.locate_writable(path, Last::Follow)?;
         let old = place.metadata()?;
         match old.map(|old| old.kind) {
@@ -115,7 +115,7 @@ impl Root {
         if parents {
             place.create_missing()?;
         }
-        let (folder, temporary) = (place.parent()?, sys::temporary_name());
+        let (folder, temporary) = (place.parent()?, sys::temporary_name()?);
         let mut file = sys::create(
             folder,
             &temporary,

@@ -12,14 +12,14 @@ use rustix::fs::{self, AtFlags, OFlags};
 use rustix::io::Errno;
 
 use super::journal::{self, Action, Journal, Record};
-use crate::error::{ErrorKind, Result, Step, during};
-use crate::resolve::{Last, Place};
+use crate::error::{ErrorKind, Fault, Result, Step, during};
+use crate::resolve::{Last, Location};
 use crate::sys::{self, Name};
 use crate::{Metadata, Root};
 
 /// The tree that changes, and the journal's folder.
 #[derive(Debug)]
-pub(super) struct Site {
+pub(super) struct Folders {
     pub(super) root: Root,
     pub(super) store: Root,
 }
@@ -35,9 +35,9 @@ pub(super) fn is_content(name: &OsStr) -> bool {
     matches!(parts, Some(("old" | "new" | "waiting", number)) if number.parse::<u64>().is_ok())
 }
 
-impl Site {
+impl Folders {
     /// Where `path` would be, if all its parents are folders.
-    pub(super) fn place(&self, path: &Path) -> Step<Option<Place<'_>>> {
+    pub(super) fn place(&self, path: &Path) -> Step<Option<Location<'_>>> {
         match self.root.locate(path, Last::Keep) {
             Ok(place) => Ok(place.missing.is_empty().then_some(place)),
             Err(fault) if fault.kind == ErrorKind::Symlink => Ok(None),
@@ -70,6 +70,28 @@ impl Site {
             new: format!("new-{number}").into(),
             waiting: waiting_name(number),
         })
+    }
+
+    pub(super) fn save_journal(&self, journal: &Journal) -> Result<()> {
+        self.store
+            .write(journal::FILE, journal.to_bytes(self.root.path()))?;
+        self.sync_store()
+    }
+
+    pub(super) fn load_journal(&self, file: &str) -> Result<Option<Journal>> {
+        let bytes = match self.store.read(file) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            result => result?,
+        };
+        Journal::parse(&bytes, self.root.path())
+            .map(Some)
+            .ok_or_else(|| {
+                let why = "it is damaged, of a later version, or for another root; the files named \
+                       `old-*` beside it, or `.stockade-*` in the tree, hold what was replaced: \
+                       restore what you need, then remove it";
+                Fault::new(ErrorKind::Journal, why)
+                    .at("recover from", &self.store.path().join(file))
+            })
     }
 
     /// Makes the tree durable as it stands.
@@ -107,8 +129,8 @@ impl Site {
 pub(super) struct Names<'a> {
     pub(super) record: &'a Record,
     store: BorrowedFd<'a>,
-    place: Option<Place<'a>>,
-    beside: Option<Place<'a>>,
+    place: Option<Location<'a>>,
+    beside: Option<Location<'a>>,
     filler: &'a OsStr,
     swap: OsString,
     aside: OsString,
@@ -161,7 +183,7 @@ impl Names<'_> {
     }
 
     /// Moves an entry to the journal's folder or, from another file system, to a temporary name.
-    pub(super) fn stow(&self, from: Name<'_>) -> Result<Name<'_>, Errno> {
+    pub(super) fn move_aside(&self, from: Name<'_>) -> Result<Name<'_>, Errno> {
         let old = (self.store, &*self.old);
         if sys::rename(from, old).is_ok() {
             return Ok(old);
@@ -222,12 +244,12 @@ pub(super) fn open((folder, name): Name<'_>) -> Result<File, Errno> {
     sys::open(folder, name, sys::READ, 0).map(File::from)
 }
 
-/// Copies a link, or a file that is created with `mode` and that `dress` finishes.
+/// Copies a link, or a file that is created with `mode` and that `finish` finishes.
 pub(super) fn copy(
     from: Name<'_>,
     to: Name<'_>,
     mode: u32,
-    dress: impl FnOnce(&File) -> Step<()>,
+    finish: impl FnOnce(&File) -> Step<()>,
 ) -> Step<()> {
     let found = sys::stat_at(from.0, from.1)?.ok_or(Errno::NOENT)?;
     if found.is_symlink() {
@@ -235,7 +257,7 @@ pub(super) fn copy(
     }
     let (mut source, mut target) = (open(from)?, sys::create(to.0, to.1, mode)?);
     io::copy(&mut source, &mut target)?;
-    dress(&target)?;
+    finish(&target)?;
     Ok(target.sync_all()?)
 }
 

@@ -5,9 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::site::Site;
 use crate::Metadata;
-use crate::error::{ErrorKind, Fault, Result};
 use crate::resolve::is_plain;
 
 pub(super) const FILE: &str = "journal";
@@ -23,7 +21,7 @@ pub(super) enum Action {
     /// Removes an empty folder that is in a new file's way.
     Prune,
     /// Removes an empty folder after the commit.
-    Tidy,
+    PruneAfter,
     Folder,
     Create,
     Replace,
@@ -33,7 +31,7 @@ impl Action {
     const ALL: [Self; 6] = [
         Self::Remove,
         Self::Prune,
-        Self::Tidy,
+        Self::PruneAfter,
         Self::Folder,
         Self::Create,
         Self::Replace,
@@ -43,7 +41,7 @@ impl Action {
         match self {
             Self::Remove => "remove",
             Self::Prune => "prune",
-            Self::Tidy => "tidy",
+            Self::PruneAfter => "tidy",
             Self::Folder => "folder",
             Self::Create => "create",
             Self::Replace => "replace",
@@ -53,7 +51,7 @@ impl Action {
     /// How often its step reports progress.
     pub(super) fn ticks(self) -> u64 {
         match self {
-            Self::Tidy => 0,
+            Self::PruneAfter => 0,
             Self::Replace => 3,
             _ => 2,
         }
@@ -117,10 +115,10 @@ impl Journal {
         self.with(&[Action::Remove, Action::Replace])
     }
 
-    pub(super) fn save(&self, site: &Site) -> Result<()> {
+    pub(super) fn to_bytes(&self, root_path: &Path) -> Vec<u8> {
         let mut bytes = [
             HEADER,
-            site.root.path().as_os_str().as_bytes(),
+            root_path.as_os_str().as_bytes(),
             self.temporary.as_bytes(),
         ]
         .join(&0);
@@ -135,24 +133,10 @@ impl Journal {
             bytes.extend(path.as_os_str().as_bytes());
         }
         bytes.extend(b"\0end");
-        site.store.write(FILE, bytes)?;
-        site.sync_store()
+        bytes
     }
 
-    pub(super) fn load(site: &Site, file: &str) -> Result<Option<Self>> {
-        let bytes = match site.store.read(file) {
-            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-            result => result?,
-        };
-        Self::parse(&bytes, site).map(Some).ok_or_else(|| {
-            let why = "it is damaged, of a later version, or for another root; the files named \
-                       `old-*` beside it, or `.stockade-*` in the tree, hold what was replaced: \
-                       restore what you need, then remove it";
-            Fault::new(ErrorKind::Journal, why).at("recover from", &site.store.path().join(file))
-        })
-    }
-
-    fn parse(bytes: &[u8], site: &Site) -> Option<Self> {
+    pub(super) fn parse(bytes: &[u8], root_path: &Path) -> Option<Self> {
         let fields: Vec<&[u8]> = bytes.split(|byte| *byte == 0).collect();
         let [HEADER | FIRST_HEADER, root, temporary, records @ .., b"end"] = &fields[..] else {
             return None;
@@ -160,7 +144,7 @@ impl Journal {
         let (records, []) = records.as_chunks::<3>() else {
             return None;
         };
-        if OsStr::from_bytes(root) != site.root.path().as_os_str()
+        if OsStr::from_bytes(root) != root_path.as_os_str()
             || !temporary.starts_with(b".stockade-")
             || temporary.contains(&b'/')
         {

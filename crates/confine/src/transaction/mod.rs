@@ -1,26 +1,25 @@
 //! Changes to many files that happen together or not at all.
 
+mod folders;
 mod journal;
 mod plan;
 mod replaced;
-mod site;
 mod steps;
 mod undo;
 mod writers;
 
-use std::fmt;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use self::folders::Folders;
 use self::journal::Journal;
 use self::plan::{Plan, Wanted};
 pub use self::replaced::Replaced;
-use self::site::Site;
 use self::steps::Expected;
 use crate::error::{ErrorKind, Fault, Result, Step, during};
 use crate::resolve::is_plain;
-use crate::{Lock, Metadata, Root, sys};
+use crate::{Lock, Metadata, Recovery, Rescued, Root, sys};
 
 /// A set of changes beneath a [`Root`] that happen together or not at all.
 ///
@@ -50,39 +49,11 @@ use crate::{Lock, Metadata, Root, sys};
 #[derive(Debug)]
 #[must_use = "nothing changes before `commit`"]
 pub struct Transaction {
-    site: Site,
+    folders: Folders,
     plan: Plan,
     next: u64,
     recovery: Option<Recovery>,
     _lock: Lock,
-}
-
-/// What was done about a commit that failed or was cut short.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Recovery {
-    /// The commit had already happened, so it was finished and not rolled back.
-    pub finished: bool,
-    /// Paths that someone changed, or was writing, after their step. They were left as they are.
-    pub kept: Vec<PathBuf>,
-    /// The files that could not go back to their paths.
-    pub rescued: Vec<Rescued>,
-}
-
-/// One of two versions of a path. The other is in the tree. Nothing removes it but its owner.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Rescued {
-    /// The path that it had, relative to the root.
-    pub path: PathBuf,
-    /// The absolute path that it has now.
-    pub at: PathBuf,
-}
-
-impl fmt::Display for Rescued {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "another version of {:?} is at {:?}", self.path, self.at)
-    }
 }
 
 impl Transaction {
@@ -92,24 +63,24 @@ impl Transaction {
     pub fn begin(root: &Root, journal: &Root, wait: Duration) -> Result<Self> {
         let lock = journal.lock("lock", wait)?;
         let store = journal.clone().no_follow();
-        let site = Site {
+        let folders = Folders {
             root: root.clone().no_follow(),
             store: store.with_max_file_size(1 << 32).with_max_entries(u64::MAX),
         };
         let mut recovery = None;
-        if let Some(journal) = Journal::load(&site, journal::COMMITTED)? {
+        if let Some(journal) = folders.load_journal(journal::COMMITTED)? {
             recovery = Some(Recovery {
                 finished: true,
                 kept: Vec::new(),
-                rescued: site.finish(&journal, None)?,
+                rescued: folders.finish(&journal, None)?,
             });
         }
-        if let Some(journal) = Journal::load(&site, journal::FILE)? {
-            recovery = Some(site.roll_back(&journal, None)?);
+        if let Some(journal) = folders.load_journal(journal::FILE)? {
+            recovery = Some(folders.roll_back(&journal, None)?);
         }
-        site.clear()?;
+        folders.clear()?;
         Ok(Self {
-            site,
+            folders,
             plan: Plan::default(),
             next: 0,
             recovery,
@@ -122,7 +93,7 @@ impl Transaction {
     pub fn is_unsettled(journal: &Root) -> Result<bool> {
         let entries = journal.clone().with_max_entries(u64::MAX).list(".")?;
         Ok(entries.iter().map(|entry| entry.name()).any(|name| {
-            name == journal::FILE || name == journal::COMMITTED || site::is_content(name)
+            name == journal::FILE || name == journal::COMMITTED || folders::is_content(name)
         }))
     }
 
@@ -139,10 +110,10 @@ impl Transaction {
     pub fn write(&mut self, path: impl AsRef<Path>, contents: impl Read, mode: u32) -> Result<()> {
         during("write", path.as_ref(), |path| {
             let (path, wanted) = self.want(path, false)?;
-            let name = site::waiting_name(wanted.number);
-            let mut file = sys::create(self.site.store.fd(), &name, mode & 0o777)?;
-            let limit = self.site.root.settings.max_file_size.saturating_add(1);
-            self.site
+            let name = folders::waiting_name(wanted.number);
+            let mut file = sys::create(self.folders.store.fd(), &name, mode & 0o777)?;
+            let limit = self.folders.root.settings.max_file_size.saturating_add(1);
+            self.folders
                 .root
                 .refuse_oversized(io::copy(&mut contents.take(limit), &mut file)?)?;
             if wanted.seen.is_some_and(|old| old.is_file()) {
@@ -172,8 +143,8 @@ impl Transaction {
     ) -> Result<()> {
         during("link", link.as_ref(), |link| {
             let (link, wanted) = self.want(link, true)?;
-            let name = site::waiting_name(wanted.number);
-            rustix::fs::symlinkat(target.as_ref(), self.site.store.fd(), name)?;
+            let name = folders::waiting_name(wanted.number);
+            rustix::fs::symlinkat(target.as_ref(), self.folders.store.fd(), name)?;
             self.plan.files.insert(link, wanted);
             Ok(())
         })
@@ -230,10 +201,11 @@ impl Transaction {
         expected: Option<Expected<'_>>,
         mut progress: impl FnMut(u64, u64) -> io::Result<()>,
     ) -> Result<Vec<Rescued>> {
-        let (plan, site) = (std::mem::take(&mut self.plan), &self.site);
-        let journal = Journal::new(sys::temporary_name(), plan.steps(site)?);
+        let (plan, folders) = (std::mem::take(&mut self.plan), &self.folders);
+        let temporary = during("commit to", folders.root.path(), |_| sys::temporary_name())?;
+        let journal = Journal::new(temporary, plan.steps(folders)?);
         if expected.is_some() {
-            site.refuse_writers(&journal)?;
+            folders.refuse_writers(&journal)?;
         }
         let ticks = journal.records.iter().map(|record| record.action.ticks());
         let (mut done, total) = (0, ticks.sum::<u64>() + 1);
@@ -242,24 +214,24 @@ impl Transaction {
             Ok(progress(done, total)?)
         };
         let committed = (|| {
-            journal.save(site)?;
+            folders.save_journal(&journal)?;
             for record in &journal.records {
                 during("change", &record.path, |_| {
-                    site.perform(&journal, record, &mut tick)
+                    folders.perform(&journal, record, &mut tick)
                 })?;
             }
-            site.sync_tree(&journal)?;
-            during("commit to", site.root.path(), |_| tick())?;
-            site.verify(&journal, expected)?;
-            site.store.rename(journal::FILE, journal::COMMITTED)
+            folders.sync_tree(&journal)?;
+            during("commit to", folders.root.path(), |_| tick())?;
+            folders.verify(&journal, expected)?;
+            folders.store.rename(journal::FILE, journal::COMMITTED)
         })();
         match committed {
             // The tree has changed, so an error now would mislead. The next `begin` finishes.
-            Ok(()) => Ok(site.finish(&journal, replaced).unwrap_or_default()),
+            Ok(()) => Ok(folders.finish(&journal, replaced).unwrap_or_default()),
             Err(error) => {
                 // Keeping the new files would leave the disk full.
                 let replaced = replaced.filter(|_| error.kind() != ErrorKind::StorageFull);
-                Err(error.rolled_back(site.roll_back(&journal, replaced)?))
+                Err(error.rolled_back(folders.roll_back(&journal, replaced)?))
             }
         }
     }
@@ -270,13 +242,13 @@ impl Transaction {
         let wanted = Wanted {
             number: self.next,
             is_removal: false,
-            seen: self.site.find(&path)?,
+            seen: self.folders.find(&path)?,
         };
         Ok((path, wanted))
     }
 
     fn admit(&self, path: &Path, is_link: bool) -> Step<PathBuf> {
-        let root = &self.site.root;
+        let root = &self.folders.root;
         let path: PathBuf = root
             .relative(path)?
             .iter()
@@ -305,6 +277,6 @@ impl Transaction {
 impl Drop for Transaction {
     fn drop(&mut self) {
         // The next `begin` clears whatever stays.
-        let _ = self.site.clear();
+        let _ = self.folders.clear();
     }
 }

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
+use super::folders::Folders;
 use super::journal::{Action, Record};
-use super::site::Site;
 use crate::error::{Fault, Result, Step, during};
 use crate::{FileKind, Metadata};
 
@@ -29,11 +29,13 @@ pub(super) struct Wanted {
 
 impl Plan {
     /// Orders the steps so that a file can replace a folder and a folder a file.
-    pub(super) fn steps(mut self, site: &Site) -> Result<Vec<Record>> {
-        let (mut steps, mut folders, mut puts) = (Vec::new(), BTreeSet::new(), Vec::new());
+    pub(super) fn steps(mut self, folders: &Folders) -> Result<Vec<Record>> {
+        let mut steps = Vec::new();
+        let mut missing = BTreeSet::new();
+        let mut puts = Vec::new();
         for (path, wanted) in &self.files {
             during("change", path, |_| {
-                let seen = self.displaced(site, path, wanted)?;
+                let seen = self.displaced(folders, path, wanted)?;
                 let record = |action| Record {
                     seen,
                     ..Record::new(action, wanted.number, path)
@@ -48,8 +50,8 @@ impl Plan {
                     if self.is_written(parent) {
                         return Err(Errno::NOTDIR.into());
                     }
-                    if !site.find(parent)?.is_some_and(|found| found.is_dir()) {
-                        folders.insert(parent);
+                    if !folders.find(parent)?.is_some_and(|found| found.is_dir()) {
+                        missing.insert(parent);
                     }
                 }
                 Ok(())
@@ -59,19 +61,19 @@ impl Plan {
             self.pruned.remove(parent);
         }
         for path in self.pruned.iter().rev() {
-            if let Some(found) = during("remove", path, |path| site.find(path))?
+            if let Some(found) = during("remove", path, |path| folders.find(path))?
                 && found.is_dir()
             {
                 // A folder that goes only after the commit never has to be made again.
                 let action = if path.ancestors().any(|above| self.is_written(above)) {
                     Action::Prune
                 } else {
-                    Action::Tidy
+                    Action::PruneAfter
                 };
                 steps.push(Record::new(action, found.mode.into(), path));
             }
         }
-        for path in folders {
+        for path in missing {
             let mode = self.folder_modes.get(path).unwrap_or(&0o777);
             steps.push(Record::new(Action::Folder, (*mode).into(), path));
         }
@@ -84,7 +86,7 @@ impl Plan {
     }
 
     /// The file or link that has to make way.
-    fn displaced(&self, site: &Site, path: &Path, wanted: &Wanted) -> Step<Option<Metadata>> {
+    fn displaced(&self, folders: &Folders, path: &Path, wanted: &Wanted) -> Step<Option<Metadata>> {
         let Some(old) = wanted.seen else {
             return Ok(None);
         };
@@ -93,7 +95,7 @@ impl Plan {
             FileKind::Dir => Err(Errno::ISDIR.into()),
             FileKind::Special => Err(Fault::special()),
             FileKind::File | FileKind::Symlink => {
-                site.root.refuse_protected(path, old.is_symlink())?;
+                folders.root.refuse_protected(path, old.is_symlink())?;
                 Ok(Some(old))
             }
         }

@@ -7,8 +7,8 @@ use std::path::Path;
 use rustix::fs;
 use rustix::io::Errno;
 
+use super::folders::{Folders, Names, copy, open, prune};
 use super::journal::{self, Action, Journal, Record};
-use super::site::{Names, Site, copy, open, prune};
 use super::writers::Writers;
 use super::{Replaced, Rescued};
 use crate::error::{ErrorKind, Fault, Result, Step, during};
@@ -45,7 +45,7 @@ impl Record {
     }
 }
 
-impl Site {
+impl Folders {
     /// Takes one step, and calls `tick` as often as [`Action::ticks`] says.
     pub(super) fn perform(
         &self,
@@ -53,7 +53,7 @@ impl Site {
         record: &Record,
         tick: &mut dyn FnMut() -> Step<()>,
     ) -> Step<()> {
-        if record.action == Action::Tidy {
+        if record.action == Action::PruneAfter {
             return Ok(());
         }
         tick()?;
@@ -65,10 +65,10 @@ impl Site {
             Action::Create => create(&names, target, tick),
             Action::Replace => replace(&names, target, tick),
             Action::Folder => make_folder(target, record.number as u32).and_then(|()| tick()),
-            Action::Prune | Action::Tidy => prune(target).and_then(|()| tick()),
+            Action::Prune | Action::PruneAfter => prune(target).and_then(|()| tick()),
         };
         let folder = self.root.path().join(&record.path);
-        done.map_err(|fault| fault.blaming(target.0, folder.parent().unwrap_or(&folder)))
+        done.map_err(|fault| fault.naming_unwritable(target.0, folder.parent().unwrap_or(&folder)))
     }
 
     /// Refuses a commit that would take a file from under a process that is writing it.
@@ -134,7 +134,7 @@ impl Site {
                 Ok(())
             })?;
         }
-        for record in journal.with(&[Action::Tidy]) {
+        for record in journal.with(&[Action::PruneAfter]) {
             // A folder that resists is only left empty.
             if let Ok(Some(place)) = self.place(&record.path) {
                 let _ = place.parent().and_then(|it| prune((it, &place.name)));
@@ -169,7 +169,7 @@ fn make_folder((folder, name): Name<'_>, mode: u32) -> Step<()> {
 fn remove(names: &Names<'_>, target: Name<'_>, tick: &mut dyn FnMut() -> Step<()>) -> Step<()> {
     names.record.require_seen(target)?;
     tick()?;
-    let moved = names.stow(target).map_err(raced)?;
+    let moved = names.move_aside(target).map_err(raced)?;
     names.record.require_seen(moved).map(drop)
 }
 
@@ -188,8 +188,8 @@ fn replace(names: &Names<'_>, target: Name<'_>, tick: &mut dyn FnMut() -> Step<(
     let (filler, swap) = names.filler().zip(names.swap()).ok_or_else(changed)?;
     let (old, mode) = (names.record.require_seen(target)?, new_mode(names)?);
     if old.is_file() {
-        let dress = |file: &_| attributes::inherit(file, target, &old, mode);
-        copy(names.waiting(), filler, 0o600, dress)?;
+        let finish = |file: &_| attributes::inherit(file, target, &old, mode);
+        copy(names.waiting(), filler, 0o600, finish)?;
     } else {
         copy(names.waiting(), filler, mode, |_| Ok(()))?;
     }
@@ -198,7 +198,7 @@ fn replace(names: &Names<'_>, target: Name<'_>, tick: &mut dyn FnMut() -> Step<(
     tick()?;
     names.exchange(swap).map_err(raced)?;
     tick()?;
-    names.record.require_seen(names.stow(swap)?).map(drop)
+    names.record.require_seen(names.move_aside(swap)?).map(drop)
 }
 
 fn new_mode(names: &Names<'_>) -> Step<u32> {

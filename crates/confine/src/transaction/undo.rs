@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags};
 use rustix::io::Errno;
 
+use super::folders::{Folders, Names, copy, open, prune, same};
 use super::journal::{self, Action, Journal, Record};
-use super::site::{Names, Site, copy, open, prune, same};
 use super::writers::Writers;
 use super::{Recovery, Replaced, Rescued};
 use crate::error::{ErrorKind, Result, Step, during};
@@ -17,7 +17,7 @@ use crate::{Metadata, attributes};
 
 const RESCUED: &str = "rescued";
 
-impl Site {
+impl Folders {
     pub(super) fn roll_back(
         &self,
         journal: &Journal,
@@ -68,7 +68,7 @@ impl Site {
                 let names = self.names(journal, record)?;
                 let full = self.root.path().join(path);
                 body(&names).map_err(|fault| match names.target().zip(full.parent()) {
-                    Some(((folder, _), path)) => fault.blaming(folder, path),
+                    Some(((folder, _), path)) => fault.naming_unwritable(folder, path),
                     None => fault,
                 })
             })
@@ -119,7 +119,7 @@ impl Site {
     ) -> Step<Rescued> {
         let record = names.record;
         let name = record.path.file_name().unwrap_or_default();
-        let folder = rescue_folder(journal, record).join(sys::random_name());
+        let folder = rescue_folder(journal, record).join(sys::random_name()?);
         let moved = (|| -> Step<()> {
             self.store
                 .create_dir_all(&folder)
@@ -140,7 +140,7 @@ impl Site {
         let at = match moved {
             Ok(()) => self.store.path().join(folder).join(name),
             // The journal has to stay for as long as its folder has this file.
-            Err(fault) if super::site::is_content(from.1) => return Err(fault),
+            Err(fault) if super::folders::is_content(from.1) => return Err(fault),
             Err(_) => {
                 let _ = self.store.remove_all(folder);
                 self.root.path().join(record.beside.with_file_name(from.1))
@@ -234,7 +234,7 @@ impl Names<'_> {
         if !self.moved()?.is_empty() {
             return Ok(false);
         }
-        let moved = match self.stow(target) {
+        let moved = match self.move_aside(target) {
             Err(Errno::NOENT) => return Ok(true),
             moved => moved?,
         };
@@ -255,7 +255,7 @@ impl Names<'_> {
         };
         let (from, put) = match put(original) {
             Err(Errno::XDEV) => {
-                let near = self.bring_near(original)?;
+                let near = self.copy_into_tree(original)?;
                 (near, put(near))
             }
             put => (original, put),
@@ -270,7 +270,7 @@ impl Names<'_> {
     }
 
     /// Moves a file from a journal's folder on another file system into the tree.
-    fn bring_near(&self, from: Name<'_>) -> Step<Name<'_>> {
+    fn copy_into_tree(&self, from: Name<'_>) -> Step<Name<'_>> {
         let (filler, swap) = self.filler().zip(self.swap()).ok_or(Errno::NOENT)?;
         let found = stat(from)?.ok_or(Errno::NOENT)?;
         copy(from, filler, 0o600, |file| {
