@@ -97,7 +97,7 @@ fn host(settings: &Settings, target: &Target) -> Result<(String, Value)> {
             (found.to_string(), found.rule.map(String::from))
         }
     };
-    let change = rule.is_none().then(|| target.flag());
+    let change = rule.is_none().then(|| target.fix());
     Ok((
         text,
         json!({"kind": "host", "target": target.to_string(), "allowed": rule.is_some(), "rule": rule, "change": change}),

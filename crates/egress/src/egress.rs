@@ -4,7 +4,8 @@ use std::{fmt, io};
 
 use crate::connect::Connector;
 use crate::rules::Host;
-use crate::server::{OnDenial, Service, Shared};
+use crate::server::Service;
+use crate::shared::{OnDenial, Shared};
 use crate::{
     Decision, Error, HostRule, HostRules, Limits, Monitor, Report, Running, Server, Target,
     UpstreamProxy,
@@ -214,7 +215,7 @@ impl Egress {
     pub fn check(&self) -> Result<(), Error> {
         if self.host_network && !self.rules.is_empty() {
             return Err(Error::Policy(
-                "--allow-host cannot be enforced with --network host: drop one of them",
+                "setting `allow-host` cannot be enforced with setting `network = host`: drop one of them",
             ));
         }
         if self.limits.connections == 0 {

@@ -25,7 +25,7 @@
 //! assert!(answer.starts_with("HTTP/1.1 403"));
 //!
 //! let report = running.finish();
-//! assert_eq!(report.denials().next().unwrap().fix.as_deref(), Some("--allow-host other.test"));
+//! assert_eq!(report.denials().next().unwrap().fix.as_deref(), Some("setting `allow-host = other.test`"));
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 #![forbid(unsafe_code)]
@@ -42,6 +42,7 @@ mod proxy;
 mod report;
 mod rules;
 mod server;
+mod shared;
 
 #[cfg(feature = "broker")]
 pub use broker::{Broker, CustomApi};

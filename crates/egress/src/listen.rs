@@ -39,7 +39,7 @@ pub(crate) async fn accept<F>(
                     open.spawn(async move {
                         tokio::select! {
                             () = serving => {}
-                            () = gone_quiet(&active, idle) => {}
+                            () = wait_until_idle(&active, idle) => {}
                         }
                     });
                 }
@@ -50,7 +50,7 @@ pub(crate) async fn accept<F>(
     }
 }
 
-async fn gone_quiet(active: &AtomicBool, idle: Duration) {
+async fn wait_until_idle(active: &AtomicBool, idle: Duration) {
     let mut quiet = 0;
     while quiet < IDLE_CHECKS {
         sleep(idle / IDLE_CHECKS).await;

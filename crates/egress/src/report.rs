@@ -32,7 +32,7 @@ pub struct Decision {
     pub outcome: Outcome,
     /// The rule that allowed it, or why it was denied or failed.
     pub reason: String,
-    /// The flag that would allow it.
+    /// The setting that would allow it.
     pub fix: Option<String>,
     /// How often this happened.
     pub count: u64,

@@ -7,11 +7,9 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
-use crate::connect::Connector;
 use crate::listen::{self, Client};
-use crate::{Decision, Error, HostRules, Limits, Monitor, Report, proxy};
-
-pub(crate) type OnDenial = Box<dyn Fn(&Decision) + Send + Sync>;
+use crate::shared::Shared;
+use crate::{Error, Monitor, Report, proxy};
 
 /// What a listener is for.
 #[derive(Clone)]
@@ -20,26 +18,6 @@ pub(crate) enum Service {
     /// With its place in the report.
     #[cfg(feature = "broker")]
     Broker(usize, Arc<crate::Broker>),
-}
-
-/// What every connection of one sandbox uses.
-pub(crate) struct Shared {
-    pub(crate) rules: HostRules,
-    pub(crate) limits: Limits,
-    pub(crate) connector: Connector,
-    pub(crate) on_denial: Option<OnDenial>,
-    pub(crate) monitor: Monitor,
-}
-
-impl Shared {
-    pub(crate) fn record(&self, decision: &Decision) {
-        if self.monitor.record(decision, self.limits.decisions)
-            && decision.is_denial()
-            && let Some(callback) = &self.on_denial
-        {
-            callback(decision);
-        }
-    }
 }
 
 /// An [`Egress`](crate::Egress) with its listeners, ready for a tokio runtime.

@@ -13,10 +13,10 @@ use stockade_envguard::Secret;
 
 use super::api::{self, Model, Route};
 use super::response::{self, Log};
-use crate::connect::{Carry, Failure};
+use crate::connect::{Failure, Payload};
 use crate::http::{self, AnyBody};
 use crate::listen::Client;
-use crate::server::Shared;
+use crate::shared::Shared;
 use crate::{Broker, Ending};
 
 const KEPT_PROBLEMS: usize = 16;
@@ -157,7 +157,7 @@ async fn pass(
         .try_update(Relaxed, Relaxed, within_cap)
         .map_err(|_| {
             Problem::capped(
-                "this run has used all the requests that it is allowed; raise --max-requests",
+                "this run has used all the requests that it is allowed; raise setting `max-requests`",
             )
         })?;
 
@@ -166,10 +166,10 @@ async fn pass(
         broker.target().map_err(Problem::upstream)?,
         broker.upstream.is_tls(),
     );
-    let carry = if tls { Carry::Https } else { Carry::Http };
+    let payload = if tls { Payload::Https } else { Payload::Http };
     let link = shared
         .connector
-        .connect(&target, None, carry, shared.limits.connect_time)
+        .connect(&target, None, payload, shared.limits.connect_time)
         .await
         .map_err(|failure| match failure {
             Failure::Unreachable(reason) => Problem::upstream(reason),
@@ -211,7 +211,7 @@ fn check_model(allowed: &[String], route: &Route<'_>, body: &[u8]) -> Result<(),
     match model {
         Some(model) if allowed.iter().any(|pattern| api::matches(pattern, &model)) => Ok(()),
         Some(model) => Err(Problem::capped(&format!(
-            "this model is not among those allowed; allow it with --allow-model {}",
+            "this model is not among those allowed; allow it with setting `allow-model = {}`",
             quoted(&model)
         ))),
         None => Err(Problem::capped(

@@ -61,7 +61,7 @@ impl Egress {
         }
         if self.brokers.iter().any(|broker| broker.disagrees_with(env)) {
             return Err(Error::Policy(
-                "the broker reads its key and base URL from the environment: export them instead of using --env",
+                "the broker reads its key and base URL from the environment: export them instead of using setting `env`",
             ));
         }
         grants.extend(env.secrets());

@@ -32,7 +32,7 @@ type Pending<T> = Pin<Box<dyn Future<Output = io::Result<T>> + Send>>;
 
 /// What the connection will carry.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Carry {
+pub(crate) enum Payload {
     /// The child's own bytes.
     Tunnel,
     Http,
@@ -95,13 +95,13 @@ impl Connector {
         &self,
         target: &Target,
         rules: Option<&HostRules>,
-        carry: Carry,
+        payload: Payload,
         deadline: Duration,
     ) -> Result<Link, Failure> {
         let connecting = async {
-            let link = self.route(target, rules, carry).await?;
+            let link = self.route(target, rules, payload).await?;
             #[cfg(feature = "broker")]
-            if carry == Carry::Https {
+            if payload == Payload::Https {
                 return Ok(Link {
                     stream: self.tls.wrap(&target.host, link.stream).await?,
                     ..link
@@ -118,11 +118,11 @@ impl Connector {
         &self,
         target: &Target,
         rules: Option<&HostRules>,
-        carry: Carry,
+        payload: Payload,
     ) -> Result<Link, Failure> {
         let permitted =
             |address: &SocketAddr| rules.is_none_or(|rules| rules.permits_address(*address));
-        let scheme = if carry == Carry::Http {
+        let scheme = if payload == Payload::Http {
             "http"
         } else {
             "https"
@@ -155,12 +155,12 @@ impl Connector {
             if hop.tls {
                 stream = self.tls.wrap(&hop.target.host, stream).await?;
             }
-            if carry != Carry::Http {
+            if payload != Payload::Http {
                 open_tunnel(&mut stream, target, hop.authorization.as_ref()).await?;
             }
             Ok(Link {
                 stream,
-                via_proxy: (carry == Carry::Http).then_some(hop.authorization),
+                via_proxy: (payload == Payload::Http).then_some(hop.authorization),
             })
         };
         through.await.map_err(|failure| match failure {

@@ -14,9 +14,9 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::connect::{Carry, Failure, Link};
+use crate::connect::{Failure, Link, Payload};
 use crate::listen::Client;
-use crate::server::Shared;
+use crate::shared::Shared;
 use crate::{Decision, Outcome, Target, http};
 use head::Head;
 
@@ -57,24 +57,24 @@ pub(crate) async fn serve(shared: Arc<Shared>, mut client: Client) {
 async fn open(shared: &Shared, head: &Head) -> Result<Link, Decision> {
     let target = &head.target;
     let denial = |outcome, reason: &str, needed: &Target| Decision {
-        fix: Some(needed.flag()),
+        fix: Some(needed.fix()),
         ..Decision::new(Some(target), outcome, reason)
     };
     // Before any lookup, because a name given to a resolver has already left the sandbox.
     let Some(rule) = shared.rules.explain(target).rule else {
         return Err(denial(Outcome::NotListed, "no rule lists it", target));
     };
-    let carry = if head.path.is_some() {
-        Carry::Http
+    let payload = if head.path.is_some() {
+        Payload::Http
     } else {
-        Carry::Tunnel
+        Payload::Tunnel
     };
     match shared
         .connector
         .connect(
             target,
             Some(&shared.rules),
-            carry,
+            payload,
             shared.limits.connect_time,
         )
         .await

@@ -1,4 +1,5 @@
 mod address;
+pub(crate) mod sets;
 mod target;
 
 use std::fmt;
@@ -16,13 +17,6 @@ pub(crate) const LOCALHOST: [IpAddr; 2] = [
     IpAddr::V4(Ipv4Addr::LOCALHOST),
     IpAddr::V6(Ipv6Addr::LOCALHOST),
 ];
-
-fn sets() -> impl Iterator<Item = (&'static str, &'static str)> {
-    include_str!("sets.txt")
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .filter_map(|line| line.split_once(' '))
-}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Pattern {
@@ -51,7 +45,7 @@ pub struct HostRule {
 impl HostRule {
     /// The names of the sets for package registries, without their `@`.
     pub fn sets() -> impl Iterator<Item = &'static str> {
-        sets().map(|(name, _)| name)
+        sets::all().map(|(name, _)| name)
     }
 
     pub(crate) fn exact(target: Target) -> Self {
@@ -79,9 +73,9 @@ impl FromStr for HostRule {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let text = target::tidy(text);
+        let text = target::trim_and_bracket(text);
         if let Some(wanted) = text.strip_prefix('@') {
-            let (name, rules) = sets()
+            let (name, rules) = sets::all()
                 .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
                 .ok_or_else(|| Error::UnknownSet(wanted.into()))?;
             let rules = rules
@@ -99,7 +93,7 @@ impl FromStr for HostRule {
             .map_or((false, host), |host| (true, host));
         if host.contains('*') || host.starts_with('.') {
             return Err(Error::InvalidHost(
-                "write a wildcard as *.example.com; for every host use --network host",
+                "write a wildcard as *.example.com; for every host use setting `network = host`",
             ));
         }
         let pattern = match (wildcard, Host::parse(host)?) {
@@ -216,7 +210,7 @@ impl fmt::Display for Explanation {
             (None, _) => write!(
                 f,
                 "{target} is denied: no rule lists it; allow it with {}",
-                target.flag()
+                target.fix()
             ),
             (Some(rule), Host::Name(_)) if !target.host.is_localhost() => {
                 write!(

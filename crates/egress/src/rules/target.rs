@@ -2,6 +2,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
 
+use hyper::Uri;
+
 use crate::Error;
 
 /// A host in its one spelling. The same value is matched and then dialled.
@@ -94,7 +96,7 @@ pub(super) fn split_port(text: &str) -> Result<(&str, Option<u16>), Error> {
 }
 
 /// Trims what a person typed, and brackets a bare IPv6 address.
-pub(super) fn tidy(text: &str) -> String {
+pub(super) fn trim_and_bracket(text: &str) -> String {
     match text.trim().parse::<Ipv6Addr>() {
         Ok(address) => format!("[{address}]"),
         Err(_) => text.trim().into(),
@@ -130,12 +132,12 @@ impl Target {
         }
     }
 
-    /// The command-line flag that allows this target, such as `--allow-host example.com:8443`.
-    pub fn flag(&self) -> String {
+    /// The setting that allows this target, such as ``setting `allow-host = example.com:8443` ``.
+    pub fn fix(&self) -> String {
         let rule = self.authority(self.port == 443);
         // A shell would expand the brackets.
         let quote = if rule.starts_with('[') { "'" } else { "" };
-        format!("--allow-host {quote}{rule}{quote}")
+        format!("setting `allow-host = {quote}{rule}{quote}`")
     }
 }
 
@@ -152,16 +154,13 @@ impl FromStr for Target {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let text = tidy(text).to_ascii_lowercase();
-        let (rest, port) = match text.split_once("://") {
-            Some(("https", rest)) => (rest, 443),
-            Some(("http", rest)) => (rest, 80),
-            _ => return Self::from_authority(&text, Some(443)),
-        };
-        Self::from_authority(
-            rest.split(['/', '?', '#']).next().unwrap_or(rest),
-            Some(port),
-        )
+        let text = trim_and_bracket(text).to_ascii_lowercase();
+        let url = text.parse::<Uri>().unwrap_or_default();
+        match (url.scheme_str(), url.authority()) {
+            (Some("https"), Some(authority)) => Self::from_authority(authority.as_str(), Some(443)),
+            (Some("http"), Some(authority)) => Self::from_authority(authority.as_str(), Some(80)),
+            _ => Self::from_authority(&text, Some(443)),
+        }
     }
 }
 

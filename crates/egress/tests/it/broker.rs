@@ -365,7 +365,8 @@ fn caps_hold_for_requests_models_and_size() {
     assert_eq!(report.provider_fault(), Some(Ending::Capped));
     let problems = report.brokers[0].problems.join("\n");
     assert!(
-        problems.contains("--allow-model big") && problems.contains("--max-requests"),
+        problems.contains("setting `allow-model = big`")
+            && problems.contains("setting `max-requests`"),
         "{problems}"
     );
 

@@ -27,7 +27,7 @@ fn egress_reaches_only_listed_hosts() {
         ask(proxy, "GET http://ok.test:81/ HTTP/1.1\r\n\r\n"),
     ] {
         assert!(
-            status(&answer) == "403" && answer.contains("--allow-host"),
+            status(&answer) == "403" && answer.contains("setting `allow-host"),
             "{answer}"
         );
     }
@@ -39,8 +39,8 @@ fn egress_reaches_only_listed_hosts() {
     assert_eq!(
         told.all(),
         [
-            "denied no.test:443: no rule lists it; allow it with --allow-host no.test",
-            "denied ok.test:81: no rule lists it; allow it with --allow-host ok.test:81"
+            "denied no.test:443: no rule lists it; allow it with setting `allow-host = no.test`",
+            "denied ok.test:81: no rule lists it; allow it with setting `allow-host = ok.test:81`"
         ]
     );
 
@@ -95,8 +95,9 @@ fn egress_rebinding_gets_nowhere() {
         assert_eq!(status(&tunnel(proxy, target)), expected, "{target}");
     }
     assert!(
-        tunnel(proxy, "named.test:80")
-            .ends_with("its address is not public; allow it with --allow-host 10.0.0.5\n")
+        tunnel(proxy, "named.test:80").ends_with(
+            "its address is not public; allow it with setting `allow-host = 10.0.0.5`\n"
+        )
     );
     assert_eq!(
         world.dials.all(),
@@ -367,6 +368,9 @@ fn egress_lets_git_reach_a_named_loopback_port_and_no_other() {
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
     assert!(git(&origin).contains("refs/heads/main"));
-    assert!(git(&other).contains(&format!("allow it with --allow-host {}", other.address)));
+    assert!(git(&other).contains(&format!(
+        "allow it with setting `allow-host = {}`",
+        other.address
+    )));
     assert!(other.requests.all().is_empty());
 }

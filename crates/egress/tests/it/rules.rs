@@ -37,16 +37,16 @@ fn egress_rules_match_names_wildcards_addresses_and_ports() {
     };
     assert_eq!(
         explained("a.test"),
-        "a.test:443 is denied: no rule lists it; allow it with --allow-host a.test"
+        "a.test:443 is denied: no rule lists it; allow it with setting `allow-host = a.test`"
     );
-    assert!(explained("[::1]:22").ends_with("--allow-host '[::1]:22'"));
+    assert!(explained("[::1]:22").ends_with("setting `allow-host = '[::1]:22'`"));
 }
 
 #[test]
 fn egress_rules_refuse_what_is_unclear_with_the_fix() {
     for (text, hint) in [
         ("", "name"),
-        ("*", "--network host"),
+        ("*", "setting `network = host`"),
         ("a*.test", "*.example.com"),
         (".a.test", "*.example.com"),
         ("https://a.test", "no scheme"),
@@ -138,7 +138,7 @@ fn egress_that_cannot_be_enforced_does_not_start() {
             .start([])
             .unwrap_err()
             .to_string()
-            .contains("--network host")
+            .contains("setting `network = host`")
     );
     assert!(Egress::new(rules("a.test")).start([]).is_err());
     let stray = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
