@@ -92,7 +92,7 @@ pub(super) fn sign(kept: &Kept) -> Result<()> {
         return Ok(());
     }
     // A runner stops its agents when it sees the abort, and then lets go.
-    let (_right, mission) = (kept.store.runner()?, kept.store.read()?);
+    let (_right, mission) = (kept.store.lock_runner()?, kept.store.read()?);
     let stage = match staging::store(&Host::current()?)?.get(&kept.id) {
         Ok(stage) => Some(stage).filter(|stage| stage.info().status != Status::Applied),
         Err(Error::NoSuchStage(_)) => None,

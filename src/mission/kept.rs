@@ -282,7 +282,7 @@ impl Kept {
     fn is_running(&self) -> bool {
         // Whoever only reads the mission holds its locks for a moment too.
         let wait = Duration::from_millis(500);
-        let right = self.store.clone().with_lock_wait(wait).runner();
+        let right = self.store.clone().with_lock_wait(wait).lock_runner();
         matches!(right, Err(Error::Busy(_)))
     }
 
@@ -310,13 +310,17 @@ impl Kept {
 
     /// Waits for the right to run its agents.
     pub(crate) fn right(&self) -> Result<RunnerLock> {
-        let at_once = self.store.clone().with_lock_wait(Duration::ZERO).runner();
+        let at_once = self
+            .store
+            .clone()
+            .with_lock_wait(Duration::ZERO)
+            .lock_runner();
         Ok(at_once.or_else(|_| {
             print::note(format_args!(
                 "waiting for the process that is running {}",
                 self.id
             ));
-            self.store.runner()
+            self.store.lock_runner()
         })?)
     }
 
@@ -329,7 +333,11 @@ impl Kept {
             .iter()
             .any(|(_, state)| *state == TaskState::Running)
         {
-            let _ = self.store.clone().with_lock_wait(Duration::ZERO).runner();
+            let _ = self
+                .store
+                .clone()
+                .with_lock_wait(Duration::ZERO)
+                .lock_runner();
         }
         Ok(self)
     }

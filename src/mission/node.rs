@@ -47,7 +47,7 @@ impl Node<'_> {
         }
         let news = format!(
             "{}\n\n{}",
-            self.dispatch.news(),
+            self.dispatch.retry_prompt(),
             more.as_deref().unwrap_or_default()
         );
         let (prompt, news) = match news.trim_matches('\n') {

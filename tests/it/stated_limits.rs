@@ -475,7 +475,7 @@ fn waiting_for_the_lock() {
         let folder = Root::open_ambient(&project.home).unwrap();
         let store = stockade_mission::Store::open(folder.clone()).unwrap();
         let held = folder.lock("runner.lock", Duration::ZERO).unwrap();
-        refused(store.with_lock_wait(MOMENT).runner(), "project_busy");
+        refused(store.with_lock_wait(MOMENT).lock_runner(), "project_busy");
         std::thread::scope(|scope| {
             let patient = scope.spawn(|| folder.lock("runner.lock", Duration::MAX));
             drop(held);

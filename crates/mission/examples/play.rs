@@ -17,7 +17,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         &source,
     )?;
 
-    let _runner = store.runner()?;
+    let _runner = store.lock_runner()?;
     advance(&store)?;
     store.update(|mission| {
         mission

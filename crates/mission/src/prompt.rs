@@ -17,7 +17,7 @@ impl Mission {
     pub fn prompt(&self, dispatch: &Dispatch, seed: u64) -> String {
         let (task, plan) = (dispatch.task(), self.plan());
         if plan.is_single() {
-            return format!("{}\n\n{}", plan.brief(), dispatch.news())
+            return format!("{}\n\n{}", plan.brief(), dispatch.retry_prompt())
                 .trim_end()
                 .to_owned();
         }
@@ -65,7 +65,7 @@ impl Mission {
                 );
             }
         }
-        parts.push(dispatch.news().to_owned());
+        parts.push(dispatch.retry_prompt().to_owned());
         parts.retain(|part| !part.trim().is_empty());
         parts.join("\n\n")
     }

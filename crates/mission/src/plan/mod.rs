@@ -101,13 +101,13 @@ pub struct Terms {
     /// Every agent that the operator's file names. No task can have another.
     pub agents: BTreeSet<String>,
     agent: Option<String>,
-    reviewer: Option<Critic>,
-    judges: Vec<Critic>,
+    reviewer: Option<Assessor>,
+    judges: Vec<Assessor>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Critic {
+struct Assessor {
     agent: Option<String>,
     prompt: String,
     skills: Vec<String>,
@@ -116,7 +116,7 @@ struct Critic {
 /// A file as it was written.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
-struct Written {
+struct PlanFile {
     version: Option<u64>,
     brief: String,
     agent: Option<String>,
@@ -124,9 +124,9 @@ struct Written {
     assertions: Vec<Assertion>,
     #[serde(alias = "task")]
     tasks: Vec<PlanTask>,
-    reviewer: Option<Critic>,
+    reviewer: Option<Assessor>,
     #[serde(alias = "judge")]
-    judges: Vec<Critic>,
+    judges: Vec<Assessor>,
     checks: Option<Vec<String>>,
     check_fix: Option<Vec<String>>,
     check_regression: Option<Vec<String>>,
@@ -139,7 +139,7 @@ struct Written {
     adapters: Option<BTreeMap<String, String>>,
 }
 
-impl Written {
+impl PlanFile {
     fn parse(source: &Source) -> Result<Self, Error> {
         let written: Self = source.parse()?;
         match written.version {
@@ -155,18 +155,18 @@ impl Written {
 impl Terms {
     /// Reads the operator's file, which is a plan that needs no brief, assertions or tasks.
     pub fn parse(source: &Source) -> Result<Self, Error> {
-        let written = Written::parse(source)?;
+        let written = PlanFile::parse(source)?;
         let adapters = written.adapters.unwrap_or_default();
-        let critics = written
+        let assessors = written
             .reviewer
             .iter()
             .chain(&written.judges)
-            .map(|critic| &critic.agent);
+            .map(|assessor| &assessor.agent);
         let named = written
             .tasks
             .iter()
             .map(|task| &task.agent)
-            .chain(critics)
+            .chain(assessors)
             .chain([&written.agent]);
         let terms = Self {
             checks: written.checks.unwrap_or_default(),
@@ -230,7 +230,7 @@ impl Terms {
 impl Source {
     /// A [mistake](Self::mistake) on a line where a plan defines, or else names, this agent.
     pub fn mistake_in_agent(&self, name: &str, message: impl Into<String>) -> Error {
-        let written = match Written::parse(self) {
+        let written = match PlanFile::parse(self) {
             Ok(written) => written,
             Err(error) => return error,
         };
@@ -241,7 +241,10 @@ impl Source {
             format!("tasks/{index}/agent")
         } else if let Some(index) = written.judges.iter().position(|judge| is_it(&judge.agent)) {
             format!("judges/{index}/agent")
-        } else if written.reviewer.is_some_and(|critic| is_it(&critic.agent)) {
+        } else if written
+            .reviewer
+            .is_some_and(|assessor| is_it(&assessor.agent))
+        {
             "reviewer/agent".to_owned()
         } else {
             "agent".to_owned()
@@ -257,10 +260,10 @@ impl Plan {
     /// With its line: a cycle, an unknown or repeated id, an assertion that no work task owns or no
     /// validator covers, a task with no agent, or the lack of a check.
     pub fn parse(source: &Source) -> Result<Self, Error> {
-        let written = Written {
+        let written = PlanFile {
             reviewer: None,
             judges: Vec::new(),
-            ..Written::parse(source)?
+            ..PlanFile::parse(source)?
         };
         Self::build(written, Terms::parse(source)?).map_err(|mistake| source.locate(mistake))
     }
@@ -270,7 +273,7 @@ impl Plan {
     /// # Errors
     /// As [`parse`](Self::parse), and when it sets one of the terms or replaces the operator's reviewer.
     pub fn proposed(source: &Source, terms: &Terms) -> Result<Self, Error> {
-        let written = Written::parse(source)?;
+        let written = PlanFile::parse(source)?;
         let reserved = [
             ("checks", written.checks.is_some()),
             ("check-fix", written.check_fix.is_some()),
@@ -297,7 +300,7 @@ impl Plan {
         built.map_err(|mistake| source.locate(mistake))
     }
 
-    fn build(written: Written, mut terms: Terms) -> Result<Self, Mistake> {
+    fn build(written: PlanFile, mut terms: Terms) -> Result<Self, Mistake> {
         if written.brief.trim().is_empty() {
             return Err(Mistake(
                 "brief".into(),
@@ -305,11 +308,11 @@ impl Plan {
             ));
         }
         // The operator's reviewer and judges keep the operator's default agent.
-        let theirs = |critic: &Critic| Critic {
-            agent: critic.agent.clone().or(terms.agent.clone()),
-            ..critic.clone()
+        let theirs = |assessor: &Assessor| Assessor {
+            agent: assessor.agent.clone().or(terms.agent.clone()),
+            ..assessor.clone()
         };
-        let judges: Vec<Critic> = terms
+        let judges: Vec<Assessor> = terms
             .judges
             .iter()
             .map(theirs)
@@ -342,14 +345,14 @@ impl Plan {
                 judge,
             )
         });
-        for (id, kind, place, critic) in
+        for (id, kind, place, assessor) in
             judges.chain([("reviewer".into(), Role::Review, "reviewer".into(), reviewer)])
         {
-            let Critic {
+            let Assessor {
                 agent,
                 prompt,
                 skills,
-            } = critic;
+            } = assessor;
             let agent = agent.or(plan.terms.agent.clone());
             plan.tasks.push(PlanTask {
                 id,
@@ -407,7 +410,7 @@ impl Plan {
 
 impl Terms {
     /// Whether what was found of a tree under `other` still holds. A check is known by its command.
-    pub(crate) fn judges_like(&self, other: &Self) -> bool {
+    pub(crate) fn judges_trees_like(&self, other: &Self) -> bool {
         self.check_files == other.check_files
             && self.setup == other.setup
             && self.frozen == other.frozen

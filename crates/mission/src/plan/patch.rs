@@ -21,12 +21,12 @@ use crate::Error;
 #[derive(Debug, Clone)]
 pub struct Patch {
     source: Source,
-    written: Written,
+    written: PlanFile,
 }
 
 #[derive(Debug, Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Written {
+struct PlanFile {
     #[serde(alias = "task", alias = "add")]
     tasks: Vec<PlanTask>,
     supersede: BTreeMap<String, String>,
@@ -39,7 +39,7 @@ pub(crate) type Retired = (PlanTask, Option<String>);
 impl Patch {
     /// Reads a patch. Whether it fits a plan is found when it is applied.
     pub fn parse(source: Source) -> Result<Self, Error> {
-        let written: Written = source.parse()?;
+        let written: PlanFile = source.parse()?;
         if written.tasks.is_empty() && written.supersede.is_empty() && written.cancel.is_empty() {
             return Err(source.locate(Mistake(
                 String::new(),
@@ -64,7 +64,7 @@ impl Patch {
         mut plan: Plan,
         earlier: &[Retired],
     ) -> Result<(Plan, Vec<Retired>), Mistake> {
-        let Written {
+        let PlanFile {
             tasks,
             supersede,
             cancel,

@@ -164,7 +164,7 @@ impl Plan {
     }
 
     /// The indices of the tasks that each one waits for.
-    pub(crate) fn waits(&self) -> Vec<Vec<usize>> {
+    pub(crate) fn prerequisites(&self) -> Vec<Vec<usize>> {
         let indices: HashMap<&str, usize> = self
             .tasks
             .iter()
@@ -193,7 +193,7 @@ impl Plan {
 
     /// The tasks' indices, each after all that it waits for; or those of one cycle.
     pub(crate) fn order(&self) -> Result<Vec<usize>, Vec<usize>> {
-        let waits = self.waits();
+        let waits = self.prerequisites();
         let (mut order, mut placed) = (Vec::new(), vec![false; waits.len()]);
         for start in 0..waits.len() {
             let mut path = vec![start];

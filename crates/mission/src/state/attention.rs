@@ -74,7 +74,7 @@ impl Mission {
 
     /// Opens an item for the task that has just finished, if it failed. Where nothing can run and
     /// nothing awaits a decision, it opens one for each failed task, so that a mission never just stalls.
-    pub(super) fn raise(&mut self, finished: Option<&String>) {
+    pub(super) fn open_attention_if_blocked(&mut self, finished: Option<&String>) {
         let (case, tasks) = (self.case(), self.tasks());
         let stalled = self.open_attention().next().is_none()
             && !tasks
@@ -226,7 +226,7 @@ impl Mission {
             .iter_mut()
             .filter(|open| items.iter().any(|item| item.id == open.id));
         answered.for_each(|item| item.decision = Some(name.to_owned()));
-        self.raise(None);
+        self.open_attention_if_blocked(None);
         Ok(())
     }
 

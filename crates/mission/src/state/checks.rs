@@ -21,7 +21,7 @@ impl CheckRun {
     /// A run on this tree, with no result yet. It counts for no other tree.
     pub fn on(tree: Digest) -> Self {
         Self {
-            tree: tree,
+            tree,
             checks: Vec::new(),
             comparisons: Vec::new(),
             output: String::new(),

@@ -14,7 +14,7 @@ pub struct Dispatch {
     number: u64,
     after: usize,
     tree: Digest,
-    news: String,
+    retry_prompt: String,
     required: stockade_verdict::Task,
 }
 
@@ -31,8 +31,8 @@ impl Dispatch {
 
     /// What a retry adds to the [prompt](Mission::prompt); empty on a first try. An agent that
     /// reloads its conversation needs only this.
-    pub fn news(&self) -> &str {
-        self.news.trim_end()
+    pub fn retry_prompt(&self) -> &str {
+        self.retry_prompt.trim_end()
     }
 
     /// A number that no other dispatch of the mission has.
@@ -84,7 +84,7 @@ impl Mission {
                 _ => stockade_verdict::Task::new(),
             };
             Dispatch {
-                news: self.retries.get(&task.id).cloned().unwrap_or_default(),
+                retry_prompt: self.retries.get(&task.id).cloned().unwrap_or_default(),
                 required: task
                     .targets
                     .iter()
@@ -126,7 +126,7 @@ impl Mission {
         self.running.remove(id);
         self.held.remove(id);
         (turn.step, turn.after) = (id.clone(), dispatch.after);
-        self.count(turn);
+        self.record_turn(turn);
         Ok(())
     }
 
@@ -138,11 +138,11 @@ impl Mission {
         faults
     }
 
-    fn count(&mut self, turn: Turn) {
+    fn record_turn(&mut self, turn: Turn) {
         let id = turn.step.clone();
         self.retries.remove(&id);
         self.turns.push(turn);
-        self.raise(Some(&id));
+        self.open_attention_if_blocked(Some(&id));
     }
 
     /// Records the turn that counts if this dispatch is taken back and never [finished](Self::finish),
@@ -170,7 +170,7 @@ impl Mission {
             turn.objections.extend(self.workers_faults());
             self.turns.push(turn);
             if !self.retries.contains_key(&id) {
-                self.raise(Some(&id));
+                self.open_attention_if_blocked(Some(&id));
             }
         }
     }
@@ -189,7 +189,7 @@ impl Mission {
         self.running = live;
         for id in dead.into_keys() {
             if let Some(turn) = self.held.remove(&id) {
-                self.count(turn);
+                self.record_turn(turn);
             } else if self.plan.is_single() {
                 // Its checks can run with no further turn, and an earlier verdict must not vouch for this one's tree.
                 self.retries.remove(&id);

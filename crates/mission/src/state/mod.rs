@@ -96,7 +96,7 @@ impl Mission {
             plan,
             status: Status::Running,
             retired: Vec::new(),
-            tree: tree,
+            tree,
             unobserved: false,
             objections: Vec::new(),
             turns: Vec::new(),
@@ -128,7 +128,7 @@ impl Mission {
         } else if !self.running.is_empty() {
             "the task is running; amend it when it has finished"
         } else {
-            if !plan.terms().judges_like(self.plan.terms()) {
+            if !plan.terms().judges_trees_like(self.plan.terms()) {
                 (self.checked, self.unobserved) = (None, true);
             }
             (self.plan, self.status) = (plan, Status::Running);
@@ -161,7 +161,7 @@ impl Mission {
 
     /// Every task with its state: the live ones in the plan's order, then the retired.
     pub fn tasks(&self) -> Vec<(&PlanTask, TaskState)> {
-        let (case, waits, tasks) = (self.case(), self.plan.waits(), self.plan.tasks());
+        let (case, waits, tasks) = (self.case(), self.plan.prerequisites(), self.plan.tasks());
         let mut states = vec![TaskState::Waiting; tasks.len()];
         for index in self.plan.order().unwrap_or_default() {
             let task = &tasks[index];

@@ -94,7 +94,7 @@ impl Store {
 
     /// Waits until no other process runs this mission's agents, and takes back whatever an earlier
     /// one left running. Hold it from before a [dispatch](Mission::dispatch) until its end.
-    pub fn runner(&self) -> Result<RunnerLock, Error> {
+    pub fn lock_runner(&self) -> Result<RunnerLock, Error> {
         let lock = self
             .folder
             .lock("runner.lock", self.wait)

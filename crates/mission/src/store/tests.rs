@@ -57,7 +57,7 @@ fn act(store: &Store, action: &str, log: &Path) -> Result<(), Error> {
     match action {
         "create" => create(store),
         "dispatch" => store.update(|mission| Ok(mission.dispatch(1))).map(drop),
-        "recover" => store.runner().map(drop),
+        "recover" => store.lock_runner().map(drop),
         "decide" => store.update(|mission| mission.decide(None, &retry)),
         "abort" => store.update(|mission| {
             mission.abort();
@@ -66,7 +66,7 @@ fn act(store: &Store, action: &str, log: &Path) -> Result<(), Error> {
         _ => {
             while !store.read()?.awaits_closing() {
                 let _runner = (action == "run in turn")
-                    .then(|| store.runner())
+                    .then(|| store.lock_runner())
                     .transpose()?;
                 for dispatch in store.update(|mission| Ok(mission.dispatch(1)))? {
                     let mut log = fs::File::options()
@@ -210,12 +210,12 @@ fn lock_a_second_runner_gets_project_busy_while_readers_go_on() {
     let store = open(folder.path());
     assert_eq!(store.wait, Duration::from_secs(60));
     create(&store).unwrap();
-    let runner = store.runner().unwrap();
+    let runner = store.lock_runner().unwrap();
     let lost = store.update(|mission| Ok(mission.dispatch(1))).unwrap();
     let second = store.clone().with_lock_wait(Duration::from_millis(50));
     assert!(
         second
-            .runner()
+            .lock_runner()
             .unwrap_err()
             .to_string()
             .starts_with("project_busy")
@@ -228,7 +228,7 @@ fn lock_a_second_runner_gets_project_busy_while_readers_go_on() {
     );
 
     drop(runner);
-    let _runner = second.runner().unwrap();
+    let _runner = second.lock_runner().unwrap();
     assert_eq!(
         second.update(|mission| Ok(mission.dispatch(1))).unwrap()[0].task(),
         lost[0].task()
