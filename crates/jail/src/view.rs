@@ -124,6 +124,24 @@ pub enum Kind {
 }
 
 impl Kind {
+    /// A path of the host.
+    pub fn host(source: PathBuf, grant: Grant, dir: bool) -> Self {
+        Self::Host { source, grant, dir }
+    }
+
+    /// Where on the host the content is, if it is there.
+    pub fn source(&self) -> Option<&Path> {
+        match self {
+            Self::Host { source, .. } | Self::Overlay { source, .. } => Some(source),
+            _ => None,
+        }
+    }
+
+    /// Whether a write changes the host.
+    pub fn writes_through(&self) -> bool {
+        matches!(self, Self::Host { grant, .. } if *grant == Grant::Write)
+    }
+
     /// A generated file with this content.
     pub fn file(content: impl Into<Vec<u8>>) -> Self {
         let content = content.into();
@@ -184,6 +202,13 @@ pub enum Rule {
     HostSocket,
 }
 
+impl Rule {
+    /// Whether it hides or protects something of the host's.
+    pub fn is_guard(&self) -> bool {
+        matches!(self, Self::Protected(_) | Self::Hidden(_) | Self::Private)
+    }
+}
+
 /// What is at a path, and why.
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -205,12 +230,8 @@ impl View {
 
     /// The entries that hide or protect something of the host's, each by a mount of its own.
     pub fn guards(&self) -> impl Iterator<Item = (&Path, &Entry)> {
-        self.iter().filter(|(path, entry)| {
-            matches!(
-                entry.rule,
-                Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
-            ) && self.covered(path).is_some()
-        })
+        self.iter()
+            .filter(|(path, entry)| entry.rule.is_guard() && self.covered(path).is_some())
     }
 
     /// Whether a path's folder is the host's own, in which the operator may be at work.
@@ -259,16 +280,8 @@ impl View {
 
     /// Where on the host a path's content is, if it is there.
     pub fn source(&self, path: &Path) -> Option<PathBuf> {
-        match self.governing(path)? {
-            (
-                top,
-                Entry {
-                    kind: Kind::Host { source, .. } | Kind::Overlay { source, .. },
-                    ..
-                },
-            ) => Some(rebase(path, top, source)),
-            _ => None,
-        }
+        let (top, entry) = self.governing(path)?;
+        Some(rebase(path, top, entry.kind.source()?))
     }
 
     /// The entry that an entry is mounted on.
@@ -299,19 +312,8 @@ impl View {
 
     /// Whether a write to a path changes the host.
     pub fn writes_through(&self, path: &Path) -> bool {
-        matches!(
-            self.governing(path),
-            Some((
-                _,
-                Entry {
-                    kind: Kind::Host {
-                        grant: Grant::Write,
-                        ..
-                    },
-                    ..
-                }
-            ))
-        )
+        self.governing(path)
+            .is_some_and(|(_, entry)| entry.kind.writes_through())
     }
 }
 

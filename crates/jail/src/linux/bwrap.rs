@@ -28,12 +28,7 @@ const MAX_ARGUMENTS: usize = 9000;
 pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Result<OwnedFd> {
     let program = system_program(&setup.spec, "bwrap")
         .ok_or_else(|| Error::unenforceable("is not installed"))?;
-    let root = setup
-        .running
-        .scratch
-        .as_ref()
-        .map(|scratch| scratch.path().to_owned())
-        .unwrap_or_default();
+    let root = setup.scratch_folder();
     setup.late_links = avoid_links(plan)?;
     let layout = Layout::new(plan, false);
     let has_overlays = layout

@@ -28,12 +28,7 @@ fn cannot(what: &str, instead: &str) -> Error {
 
 pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Result<OwnedFd> {
     let (abi, online) = (setup.landlock_abi, setup.spec.network == Network::Host);
-    let root = setup
-        .running
-        .scratch
-        .as_ref()
-        .map(|scratch| scratch.path().to_owned())
-        .unwrap_or_default();
+    let root = setup.scratch_folder();
     let mut script = Script::default();
     script.push(Step::UseRoot(root.clone()));
     script.append(stand_ins(plan, online));
@@ -116,6 +111,9 @@ fn cache_parts(source: &Path, parts: Option<&[&str]>, online: bool) -> Vec<PathB
 /// Builds the view's empty folders, with links where it has mounts.
 fn stand_ins(plan: &ResolvedView, online: bool) -> Script {
     let mut creations = Creations::default();
+    let is_made_here = |top: &Path, ground: &Entry| {
+        matches!(ground.kind, Kind::Scratch) && (ground.rule != Rule::Own || top == plan.home)
+    };
     for (path, entry) in plan.view.iter() {
         let (at, ground) = (relative(path), plan.view.ground(path));
         match (&entry.kind, ground) {
@@ -123,29 +121,13 @@ fn stand_ins(plan: &ResolvedView, online: bool) -> Script {
             (Kind::File(file), None) if path.starts_with(OWN_FOLDER) => {
                 creations.file(&at, file.clone())
             }
-            (
-                Kind::File(file),
-                Some((
-                    top,
-                    Entry {
-                        kind: Kind::Host { source, .. },
-                        rule: Rule::KeptHome,
-                    },
-                )),
-            ) => {
-                creations.exists(source);
-                creations.file(&rebase(path, top, source), file.clone());
+            (Kind::File(file), Some((top, ground))) if ground.rule == Rule::KeptHome => {
+                if let Some(source) = ground.kind.source() {
+                    creations.exists(source);
+                    creations.file(&rebase(path, top, source), file.clone());
+                }
             }
-            (
-                _,
-                Some((
-                    top,
-                    Entry {
-                        kind: Kind::Scratch,
-                        rule,
-                    },
-                )),
-            ) if *rule != Rule::Own || top == plan.home => match &entry.kind {
+            (kind, Some((top, ground))) if is_made_here(top, ground) => match kind {
                 Kind::File(file) => creations.file(&at, file.clone()),
                 Kind::Link(_) => creations.link(&at, path),
                 Kind::Host { source, .. } => creations.link(&at, source),

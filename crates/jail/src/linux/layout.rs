@@ -348,14 +348,10 @@ impl<'a> Layout<'a> {
         let mut copies: BTreeMap<&Path, PathBuf> = BTreeMap::new();
         // Children first: a pinned folder is covered.
         for (path, dir) in plan.pins.iter().rev() {
-            let Some((
-                top,
-                Entry {
-                    kind: Kind::Host { source, .. },
-                    ..
-                },
-            )) = self.view.governing(path)
-            else {
+            let Some((top, entry)) = self.view.governing(path) else {
+                continue;
+            };
+            let Kind::Host { source, .. } = &entry.kind else {
                 continue;
             };
             let copy = copies.entry(top).or_insert_with(|| {

@@ -35,7 +35,13 @@ use rustix::{
     thread::{CapabilitySet, capabilities},
 };
 use scratch::ScratchFolder;
-use std::{fs::File, io, os::fd::OwnedFd, path::Path, process::Command};
+use std::{
+    fs::File,
+    io,
+    os::fd::OwnedFd,
+    path::{Path, PathBuf},
+    process::Command,
+};
 use supervisor::Supervisor;
 use upkeep::{LateLinks, Mounts, Upkeep};
 
@@ -216,6 +222,12 @@ impl<'a> Starting<'a> {
             workspace,
             home,
         })
+    }
+
+    /// The host folder that serves a backend without a tmpfs as its new root.
+    fn scratch_folder(&self) -> PathBuf {
+        let folder = self.running.scratch.as_ref();
+        folder.map(|it| it.path().to_owned()).unwrap_or_default()
     }
 
     fn upkeep(&mut self, plan: &mut ResolvedView, root: &OwnedFd) -> Result<Upkeep> {

@@ -126,10 +126,11 @@ pub(super) enum Step {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u64)]
 pub(super) enum When {
-    Always,
-    Try,
-    Else,
+    Always = when::ALWAYS,
+    Try = when::TRY,
+    Else = when::ELSE,
 }
 
 #[derive(Default)]
@@ -148,70 +149,38 @@ impl Script {
     pub(super) fn encode(&self, first: usize) -> Message {
         let mut message = Message::new();
         for (index, (condition, step)) in (first..).zip(&self.0) {
-            let condition = match condition {
-                When::Always => when::ALWAYS,
-                When::Try => when::TRY,
-                When::Else => when::ELSE,
-            };
-            message
-                .number(index as u64)
-                .number(step.kind())
-                .number(condition);
-            step.encode(&mut message);
+            step.encode(*condition, message.number(index as u64));
         }
         message
     }
 }
 
 impl Step {
-    fn kind(&self) -> u64 {
+    /// Writes its kind, its condition and its fields.
+    fn encode(&self, condition: When, message: &mut Message) {
+        let start = move |kind| { message }.number(kind).number(condition as u64);
         match self {
-            Self::Unshare(_) => step::UNSHARE,
-            Self::Write(..) => step::WRITE,
-            Self::NewRoot(_) => step::NEW_ROOT,
-            Self::UseRoot(_) => step::USE_ROOT,
-            Self::Dir(..) => step::DIR,
-            Self::File(..) => step::FILE,
-            Self::Link(..) => step::LINK,
-            Self::Bind { .. } => step::BIND,
-            Self::Mount { .. } => step::MOUNT,
-            Self::Overlay { .. } => step::OVERLAY,
-            Self::Cover(..) => step::COVER,
-            Self::Pivot => step::PIVOT,
-            Self::Attach(_) => step::ATTACH,
-            Self::Loopback => step::LOOPBACK,
-            Self::Hostname(_) => step::HOSTNAME,
-            Self::Allow(..) => step::ALLOW,
-            Self::DropPrivilege => step::DROP_PRIVILEGE,
-            Self::Landlock => step::LANDLOCK,
-            Self::Seccomp(_) => step::SECCOMP,
-            Self::Exec(_) => step::EXEC,
-        }
-    }
-
-    fn encode(&self, message: &mut Message) {
-        match self {
-            Self::Unshare(flags) => message.number(*flags as u64),
-            Self::Write(path, text) => message.string(path).string(text),
-            Self::NewRoot(options) => message.string(options),
-            Self::UseRoot(path) | Self::Attach(path) => message.string(path),
-            Self::Dir(path, mode) => message.parent_and_name(path).number((*mode).into()),
-            Self::File(path, file) => {
-                message
-                    .parent_and_name(path)
-                    .number(file.mode.into())
-                    .bytes(&file.content)
-                    .number(file.size);
-                message
-                    .number(file.mtime[0].into())
-                    .number(file.mtime[1].min(999_999_999).into())
-            }
-            Self::Link(path, target) => message.parent_and_name(path).string(target),
+            Self::Unshare(flags) => start(step::UNSHARE).number(*flags as u64),
+            Self::Write(path, text) => start(step::WRITE).string(path).string(text),
+            Self::NewRoot(options) => start(step::NEW_ROOT).string(options),
+            Self::UseRoot(path) => start(step::USE_ROOT).string(path),
+            Self::Attach(path) => start(step::ATTACH).string(path),
+            Self::Dir(path, mode) => start(step::DIR)
+                .parent_and_name(path)
+                .number((*mode).into()),
+            Self::File(path, file) => start(step::FILE)
+                .parent_and_name(path)
+                .number(file.mode.into())
+                .bytes(&file.content)
+                .number(file.size)
+                .number(file.mtime[0].into())
+                .number(file.mtime[1].min(999_999_999).into()),
+            Self::Link(path, target) => start(step::LINK).parent_and_name(path).string(target),
             Self::Bind {
                 source,
                 target,
                 mode,
-            } => message
+            } => start(step::BIND)
                 .string(source)
                 .string(target)
                 .number(mode.attributes()),
@@ -220,7 +189,7 @@ impl Step {
                 target,
                 flags,
                 options,
-            } => message
+            } => start(step::MOUNT)
                 .string(kind)
                 .string(target)
                 .number(*flags)
@@ -230,17 +199,20 @@ impl Step {
                 upper,
                 work,
                 target,
-            } => message
+            } => start(step::OVERLAY)
                 .string(lower)
                 .string(upper)
                 .string(work)
                 .string(target),
-            Self::Cover(top, paths) => message.string(top).strings(paths),
-            Self::Hostname(name) => message.string(name),
-            Self::Allow(path, access) => message.string(path).number(*access),
-            Self::Seccomp(program) => message.bytes(program),
-            Self::Exec(arguments) => message.strings(arguments),
-            Self::Pivot | Self::Loopback | Self::DropPrivilege | Self::Landlock => message,
+            Self::Cover(top, paths) => start(step::COVER).string(top).strings(paths),
+            Self::Hostname(name) => start(step::HOSTNAME).string(name),
+            Self::Allow(path, access) => start(step::ALLOW).string(path).number(*access),
+            Self::Seccomp(program) => start(step::SECCOMP).bytes(program),
+            Self::Exec(arguments) => start(step::EXEC).strings(arguments),
+            Self::Pivot => start(step::PIVOT),
+            Self::Loopback => start(step::LOOPBACK),
+            Self::DropPrivilege => start(step::DROP_PRIVILEGE),
+            Self::Landlock => start(step::LANDLOCK),
         };
     }
 }

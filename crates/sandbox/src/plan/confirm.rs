@@ -3,7 +3,7 @@
 use super::{
     Plan,
     protect::{Guards, is_generated_name},
-    view::{Grant, Kind, Rule, rebase},
+    view::{Kind, Rule, rebase},
 };
 use crate::{Error, Result, files::entries};
 use std::{
@@ -103,17 +103,9 @@ impl Plan {
             let hides = matches!(rule, Rule::Hidden(_));
             let is_open = |path: &Path| match self.view.governing(path) {
                 Some((_, entry)) if entry.rule == Rule::KeptHome => false,
-                Some((_, entry)) if hides => {
-                    matches!(entry.kind, Kind::Host { .. } | Kind::Overlay { .. })
-                }
+                Some((_, entry)) if hides => entry.kind.source().is_some(),
                 Some((_, entry)) if entry.rule == Rule::Unprotected => false,
-                Some((_, entry)) => matches!(
-                    entry.kind,
-                    Kind::Host {
-                        grant: Grant::Write,
-                        ..
-                    }
-                ),
+                Some((_, entry)) => entry.kind.writes_through(),
                 None => false,
             };
             let is_plain = self

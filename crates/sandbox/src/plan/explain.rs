@@ -260,32 +260,14 @@ impl Plan {
 fn access(entry: &Entry) -> Access {
     match (&entry.kind, &entry.rule) {
         (_, Rule::Hidden(_) | Rule::Credential) | (Kind::Mask | Kind::Blank, _) => Access::Hidden,
-        (
-            Kind::Host {
-                grant: Grant::Write,
-                ..
-            },
-            _,
-        ) => Access::Write,
-        (
-            Kind::Host {
-                grant: Grant::Device | Grant::Socket,
-                ..
-            }
-            | Kind::Terminals,
-            _,
-        ) => Access::Use,
+        (Kind::Host { grant, .. }, _) => match grant {
+            Grant::Read => Access::Read,
+            Grant::Write => Access::Write,
+            Grant::Device | Grant::Socket => Access::Use,
+        },
+        (Kind::Terminals, _) => Access::Use,
         (Kind::Scratch | Kind::Overlay { .. }, _)
         | (Kind::File(_), Rule::Home | Rule::Toolchain) => Access::Throwaway,
-        (
-            Kind::Host {
-                grant: Grant::Read, ..
-            }
-            | Kind::File(_)
-            | Kind::Link(_)
-            | Kind::Proc
-            | Kind::ProcReadOnly,
-            _,
-        ) => Access::Read,
+        (Kind::File(_) | Kind::Link(_) | Kind::Proc | Kind::ProcReadOnly, _) => Access::Read,
     }
 }

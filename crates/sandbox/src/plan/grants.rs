@@ -269,15 +269,8 @@ impl Plan {
             } else {
                 Grant::Write
             };
-            self.view.insert(
-                &workspace,
-                Kind::Host {
-                    source,
-                    grant,
-                    dir: true,
-                },
-                Rule::Workspace,
-            );
+            self.view
+                .insert(&workspace, Kind::host(source, grant, true), Rule::Workspace);
         }
         for overlay in &policy.overlays {
             let is_beneath = overlay

@@ -47,11 +47,7 @@ impl Plan {
                 }
                 self.view.insert(
                     &self.home,
-                    Kind::Host {
-                        source: kept.path,
-                        grant: Grant::Write,
-                        dir: true,
-                    },
+                    Kind::host(kept.path, Grant::Write, true),
                     Rule::KeptHome,
                 );
             }

@@ -30,7 +30,7 @@ use std::{
 };
 use stockade_jail::{
     User, proc_covers,
-    view::{self, Kind, OWN_FOLDER, ResolvedView, Rule, View},
+    view::{self, OWN_FOLDER, ResolvedView, Rule, View},
 };
 
 pub(crate) use root_only::Settings;
@@ -138,10 +138,10 @@ impl Plan {
         let protected = protected.filter_map(|(path, _)| {
             Some(path.strip_prefix(self.workspace.as_ref()?).ok()?.to_owned())
         });
-        let shown = self.view.iter().filter(|(_, entry)| {
-            matches!(entry.kind, Kind::Host { .. } | Kind::Overlay { .. })
-                && entry.rule != Rule::KeptHome
-        });
+        let shown = self
+            .view
+            .iter()
+            .filter(|(_, entry)| entry.kind.source().is_some() && entry.rule != Rule::KeptHome);
         Hints::new(
             protected.collect(),
             shown
@@ -177,13 +177,10 @@ impl Plan {
                     .extension()
                     .is_some_and(|ending| ending.eq_ignore_ascii_case("md"))
         };
-        let guards = self.view.iter().filter(|(path, entry)| {
-            !is_instruction(path, &entry.rule)
-                && matches!(
-                    entry.rule,
-                    Rule::Protected(_) | Rule::Hidden(_) | Rule::Private
-                )
-        });
+        let guards = self
+            .view
+            .iter()
+            .filter(|(path, entry)| !is_instruction(path, &entry.rule) && entry.rule.is_guard());
         let guarded = guards
             .map(|(path, _)| path)
             .chain(self.pins.keys().map(PathBuf::as_path));

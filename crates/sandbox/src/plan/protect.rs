@@ -374,11 +374,7 @@ impl Guards<'_> {
             });
             view.insert(
                 &target.path,
-                Kind::Host {
-                    source,
-                    grant: Grant::Read,
-                    dir: target.is_dir(),
-                },
+                Kind::host(source, Grant::Read, target.is_dir()),
                 rule,
             );
         }
@@ -401,11 +397,7 @@ impl Guards<'_> {
         if let Some(source) = source.filter(|_| was_writable) {
             self.plan.view.insert(
                 path,
-                Kind::Host {
-                    source,
-                    grant: Grant::Write,
-                    dir,
-                },
+                Kind::host(source, Grant::Write, dir),
                 Rule::Unprotected,
             );
         }

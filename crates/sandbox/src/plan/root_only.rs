@@ -28,11 +28,7 @@ impl Plan {
             Settings::Masked => self.mask_root_only(SETTINGS, is_open),
             Settings::Either => self.mask_root_only(SETTINGS, is_passable),
             Settings::Ownerless => {
-                let kind = Kind::Host {
-                    source: SETTINGS.into(),
-                    grant: Grant::Read,
-                    dir: true,
-                };
+                let kind = Kind::host(SETTINGS.into(), Grant::Read, true);
                 self.view.insert(SETTINGS, kind, Rule::Ownerless);
             }
         }

@@ -17,11 +17,7 @@ pub(super) trait Show {
 impl Show for View {
     fn show(&mut self, resolved: &Resolved, grant: Grant, rule: Rule) {
         self.link(resolved, &rule);
-        let kind = Kind::Host {
-            source: resolved.path.clone(),
-            grant,
-            dir: resolved.is_dir(),
-        };
+        let kind = Kind::host(resolved.path.clone(), grant, resolved.is_dir());
         self.insert(&resolved.path, kind, rule);
     }
 

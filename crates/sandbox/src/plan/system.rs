@@ -128,11 +128,7 @@ impl Plan {
             if source.exists() {
                 self.view.insert(
                     source.clone(),
-                    Kind::Host {
-                        source,
-                        grant: Grant::Device,
-                        dir: false,
-                    },
+                    Kind::host(source, Grant::Device, false),
                     Rule::Own,
                 );
             }
