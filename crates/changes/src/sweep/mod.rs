@@ -8,7 +8,7 @@ mod report;
 mod signing;
 mod watch;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Lock, Patterns, Root};
@@ -232,15 +232,6 @@ impl Store {
 }
 
 impl Sweep {
-    /// The git folders outside the workspace that are watched, such as a linked worktree's common
-    /// folder. Git inside the sandbox needs to write them.
-    pub fn git_folders(&self) -> Vec<PathBuf> {
-        self.areas[1..]
-            .iter()
-            .map(|area| area.path().to_owned())
-            .collect()
-    }
-
     /// Compares, once every process of the run has ended. What appeared or changed and can run code
     /// goes to quarantine, and a changed file gets its old content back. Nothing is deleted.
     pub fn finish(self) -> Result<SweepReport> {

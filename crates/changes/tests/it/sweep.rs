@@ -75,7 +75,6 @@ fn git_control_a_linked_worktrees_common_folder_is_swept() {
     sh(&scene.top, "mv ws main; git -C main worktree add -q ../ws");
     let before = [&scene.ws, &scene.top.join("main")].map(|folder| picture(folder));
     let sweep = scene.store.watch(&scene.ws, SweepOptions::new()).unwrap();
-    assert_eq!(sweep.git_folders(), [scene.top.join("main/.git")]);
     sh(
         &scene.ws,
         "git config alias.a '!x'; put ../main/.git/hooks/post-merge; put ../main/.git/worktrees/ws/commondir x; put .git 'gitdir: x'",

@@ -6,6 +6,9 @@ use crate::{Broker, Error};
 
 /// Any API that takes its key in a header, as plain data for a policy file.
 ///
+/// The key is in the parent's `variable`, and goes into `header`. The child finds a placeholder in `variable`, and the
+/// broker in `base-url-variable`.
+///
 /// ```toml
 /// upstream = "https://api.example.com/v2"  # or "$SEARCH_UPSTREAM", to keep it out of the file
 /// variable = "SEARCH_KEY"
@@ -36,42 +39,6 @@ fn checked_upstream<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result
 }
 
 impl CustomApi {
-    /// An API at `upstream`, a URL or `$NAME`, whose key is in the parent's `variable` and goes into
-    /// `header`. The child finds the placeholder in `variable` and the broker in `base_url_variable`.
-    ///
-    /// # Errors
-    /// When `upstream` holds a credential, a command or an interpolation.
-    pub fn new(
-        upstream: &str,
-        header: &str,
-        variable: VarName,
-        base_url_variable: VarName,
-    ) -> Result<Self, Error> {
-        upstream.parse::<CredentialRef>()?;
-        Ok(Self {
-            upstream: upstream.into(),
-            variable,
-            base_url_variable,
-            header: header.into(),
-            prefix: String::new(),
-            routes: None,
-        })
-    }
-
-    /// Puts text such as `"Bearer "` before the key.
-    #[must_use]
-    pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
-        self.prefix = prefix.into();
-        self
-    }
-
-    /// Limits the child to listed routes, each `METHOD /path` with an optional final `*`.
-    #[must_use]
-    pub fn route(mut self, route: impl Into<String>) -> Self {
-        self.routes.get_or_insert_default().push(route.into());
-        self
-    }
-
     /// Reads the key and makes the broker.
     ///
     /// # Errors

@@ -73,21 +73,6 @@ fn credential_forms_are_refused_before_launch() {
 }
 
 #[test]
-fn a_custom_api_is_the_same_built_or_loaded() {
-    let new = |url| CustomApi::new(url, "a", "KEY".parse().unwrap(), "URL".parse().unwrap());
-    let built = new("https://h.test")
-        .unwrap()
-        .prefix("Bearer ")
-        .route("GET /a");
-    let loaded = serde_json::json!({
-        "upstream": "https://h.test", "variable": "KEY", "base-url-variable": "URL", "header": "a",
-        "prefix": "Bearer ", "routes": ["GET /a"],
-    });
-    assert_eq!(built, serde_json::from_value(loaded).unwrap());
-    assert!(new("https://u:decoy@h.test").is_err());
-}
-
-#[test]
 fn no_secret_at_rest_in_a_custom_api() {
     let load = |upstream: &str, variable: &str| {
         serde_json::from_value::<CustomApi>(

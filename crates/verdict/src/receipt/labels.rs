@@ -24,11 +24,6 @@ pub struct LabelReport {
 }
 
 impl Labels {
-    /// Expects exactly these labels.
-    pub fn new(labels: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self(Some(labels.into_iter().map(Into::into).collect()))
-    }
-
     /// Reads one label from each line that is not blank, without the space or the double quotes around it.
     ///
     /// # Errors
