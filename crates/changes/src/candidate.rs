@@ -190,7 +190,8 @@ impl Candidate {
         };
         let mut names: Vec<String> = paths.iter().take(5).map(name).collect();
         names.extend((paths.len() > 5).then(|| format!("{} more", paths.len() - 5)));
-        let (code, message) = (code.to_owned(), format!("{message}: {}", names.join(", ")));
+        let code = code.to_owned();
+        let message = format!("{message}: {}", names.join(", "));
         self.objections.push(Objection {
             code,
             outcome,

@@ -167,7 +167,8 @@ impl Classifier {
 
 /// The features that a plain `cargo test` turns on, each of which may guard tests.
 fn default_features(manifest: &serde_json::Value) -> BTreeSet<&str> {
-    let (mut found, mut next) = (BTreeSet::new(), vec!["default"]);
+    let mut found = BTreeSet::new();
+    let mut next = vec!["default"];
     while let Some(feature) = next.pop() {
         let items = manifest["features"][feature]
             .as_array()

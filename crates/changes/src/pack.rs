@@ -101,7 +101,8 @@ impl Pack {
         entry: &mut Entry,
         small: &mut Vec<u8>,
     ) -> Result<()> {
-        let (moment, start) = (SystemTime::now(), small.len());
+        let moment = SystemTime::now();
+        let start = small.len();
         if entry.kind == Kind::Symlink {
             small.extend(from.read_link(path)?.as_os_str().as_bytes());
             entry.len = (small.len() - start) as u64;

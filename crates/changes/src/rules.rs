@@ -70,12 +70,11 @@ impl IgnoreRules {
         {
             let way = TreePath::new(workspace.strip_prefix(&top).unwrap_or(workspace));
             let (text, any_case) = excludes(&top, Some(&folders), environment)?;
-            let (index, root) = (
-                Index::read(&folders)?,
-                Root::open_ambient(&top)?.no_follow(),
-            );
+            let index = Index::read(&folders)?;
+            let root = Root::open_ambient(&top)?.no_follow();
             let mut scope = Scope::new(any_case).with(&text, Anchor::At(TreePath::default()));
-            let (mut outer, mut disowned) = (vec![(way.clone(), text)], false);
+            let mut outer = vec![(way.clone(), text)];
+            let mut disowned = false;
             let above = std::iter::once(&b""[..]).chain(way.folders());
             for (folder, next) in above.zip(way.folders().chain([way.bytes()])) {
                 let folder = TreePath::from_bytes(folder);

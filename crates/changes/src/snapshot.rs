@@ -82,7 +82,9 @@ impl<'a> SnapshotOptions<'a> {
 
     /// Reads the tree at `folder`. It follows no link in it, and needs no repository.
     pub fn take(&self, folder: impl AsRef<Path>) -> Result<Snapshot> {
-        let (limits, reporter, empty) = (self.limits, &self.reporter, Tree::new());
+        let limits = self.limits;
+        let reporter = &self.reporter;
+        let empty = Tree::new();
         let root = walk::open_root(folder, limits)?;
         let environment = crate::git::environment(self.user_excludes);
         let ignore = match self.rules {
@@ -146,7 +148,8 @@ impl Snapshot {
     /// The paths whose content, mode, kind or link target differs in `later`, in order.
     pub fn drift(&self, later: &Self) -> Result<Vec<TreePath>> {
         require_complete([self.unreadable(), later.unreadable()].concat())?;
-        let (before, after) = (&self.files, &later.files);
+        let before = &self.files;
+        let after = &later.files;
         let state = |entry: &tree::Entry| (entry.kind, entry.mode, entry.digest);
         let changed = (before.iter())
             .filter(|(path, entry)| after.get(*path).map(state) != Some(state(entry)));

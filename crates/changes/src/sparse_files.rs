@@ -26,7 +26,8 @@ pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unr
         return Vec::new();
     }
     let mut inodes = HashSet::new();
-    let (mut total, mut unwritten) = (0u64, Vec::new());
+    let mut total = 0u64;
+    let mut unwritten = Vec::new();
     for (path, entry, gain) in grown {
         // Hashing reports a file that cannot be opened.
         let Ok(file) = root.open(path) else { continue };
@@ -52,7 +53,8 @@ pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unr
 }
 
 fn written(file: &File) -> io::Result<u64> {
-    let (mut at, mut total) = (0, 0);
+    let mut at = 0;
+    let mut total = 0;
     while let Some(data) = next_data(file, at)? {
         total += data.end - data.start;
         at = data.end;

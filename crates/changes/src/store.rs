@@ -129,7 +129,8 @@ impl Store {
     }
 
     fn read_all_info(&self) -> Result<(Vec<StageInfo>, Vec<String>)> {
-        let (mut all, mut damaged) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut damaged = Vec::new();
         for id in self.ids("stages")? {
             if let Some(bytes) = present(self.root.read(format!("stages/{id}/{INFO}")))? {
                 match stored::from_json::<StageInfo>(&bytes) {
@@ -188,7 +189,8 @@ impl Store {
 
     pub(crate) fn workspace(&self, path: &Path, limits: Limits) -> Result<Root> {
         let root = walk::open_root(path, limits)?;
-        let (store, workspace) = (self.root.path(), root.path());
+        let store = self.root.path();
+        let workspace = root.path();
         if store.starts_with(workspace) || workspace.starts_with(store) {
             let why = format!(
                 "the state folder {store:?} and the workspace {workspace:?} overlap; move the state elsewhere"

@@ -102,10 +102,8 @@ impl Store {
         let Some(replaced) = present(stage.open_dir(REPLACED))? else {
             return Ok(Vec::new());
         };
-        let (from, to) = (
-            Path::new("stages").join(id).join(REPLACED),
-            Path::new(RESCUED).join(id),
-        );
+        let from = Path::new("stages").join(id).join(REPLACED);
+        let to = Path::new(RESCUED).join(id);
         for name in Replaced::new(replaced).written_since()? {
             self.root.create_dir_all(&to)?;
             self.root.rename(from.join(&name), to.join(&name))?;

@@ -111,7 +111,8 @@ impl<'a> Walker<'a> {
     pub(crate) fn walk(self) -> Result<Walked> {
         let mut all = Walked::default();
         let mut level = vec![self.top(&mut all.rules)?];
-        let (mut entries, mut over) = (Vec::new(), None);
+        let mut entries = Vec::new();
+        let mut over = None;
         let count = self.reporter.counter(Phase::Listing, None);
         for depth in 0.. {
             if level.is_empty() {
@@ -305,7 +306,8 @@ impl<'a> Walker<'a> {
     }
 
     fn list(&self, folder: &Folder) -> Result<Listed> {
-        let (mut folder, mut listed) = (folder.clone(), Listed::default());
+        let mut folder = folder.clone();
+        let mut listed = Listed::default();
         let children = self
             .root
             .list_skipping_files(folder.path.or_dot(), |name| {
@@ -331,7 +333,8 @@ impl<'a> Walker<'a> {
             listed.entries.push((folder.path.clone(), entry));
         }
         for child in &children {
-            let (path, entry) = (folder.path.join(child.path()), Entry::new(child.metadata()));
+            let path = folder.path.join(child.path());
+            let entry = Entry::new(child.metadata());
             if !matches!(self.ignore, Ignore::Nothing) && git::is_dot_git(path.name()) {
                 listed.rest.git_entries.insert(path, entry);
                 continue;
@@ -341,7 +344,8 @@ impl<'a> Walker<'a> {
             if self.leaves_out(&folder, &path, ignored, rules) {
                 listed.rest.ignored.insert(path, entry);
             } else if is_folder {
-                let (scope, tracked) = (folder.scope.clone(), folder.tracked.clone());
+                let scope = folder.scope.clone();
+                let tracked = folder.tracked.clone();
                 listed.folders.push(Folder {
                     path,
                     entry: Some(entry),

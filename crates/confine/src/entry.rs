@@ -51,7 +51,8 @@ impl Root {
                 return Err(Errno::NOTDIR.into());
             }
             self.refuse_protected(&target.path, linked.is_symlink())?;
-            let (from, to) = (source.parent()?, target.parent()?);
+            let from = source.parent()?;
+            let to = target.parent()?;
             Ok(fs::linkat(
                 from,
                 &source.name,

@@ -100,7 +100,8 @@ impl Plain {
         if text.contains(['?', '[', ']', '{', '}', '\\']) {
             return None;
         }
-        let (mut parts, mut needs) = (Vec::new(), 0);
+        let mut parts = Vec::new();
+        let mut needs = 0;
         for name in text.split('/') {
             parts.push(match name.split_once('*') {
                 None if name.is_empty() => return None,
@@ -122,7 +123,8 @@ impl Plain {
 
     /// On a mismatch only the last `**` takes one more name, so the cost is at most parts times names.
     fn is_match<'a>(&self, mut names: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
-        let (mut at, mut retry) = (0, None);
+        let mut at = 0;
+        let mut retry = None;
         loop {
             let part = self.parts.get(at);
             at += 1;
@@ -178,10 +180,8 @@ mod tests {
         for text in joined(&["**", "*", "A", "ab", "a*A", "*b", "é*"], 3) {
             let mut ours = GlobsBuilder::default();
             ours.add(&text).unwrap();
-            let (ours, theirs) = (
-                ours.build().unwrap(),
-                glob(&text).unwrap().compile_matcher(),
-            );
+            let ours = ours.build().unwrap();
+            let theirs = glob(&text).unwrap().compile_matcher();
             assert!(ours.rest.is_none(), "{text}");
             for path in paths.iter().filter(|path| !path.is_empty()) {
                 assert_eq!(

@@ -27,7 +27,8 @@ impl Root {
     pub fn lock(&self, path: impl AsRef<Path>, wait: Duration) -> Result<Lock> {
         during("lock", path.as_ref(), |path| {
             let (place, _) = self.writable_file(path)?;
-            let (folder, full) = (place.parent()?, self.path.join(&place.path));
+            let folder = place.parent()?;
+            let full = self.path.join(&place.path);
             let flags = OFlags::RDWR | OFlags::CREATE | OFlags::NONBLOCK | OFlags::NOCTTY;
             let file = sys::open(folder, &place.name, flags, 0o600).map_err(|errno| {
                 Fault::from(errno).naming_unwritable(folder, full.parent().unwrap_or(&full))
@@ -40,7 +41,8 @@ impl Root {
     pub fn lock_existing(&self, path: impl AsRef<Path>, wait: Duration) -> Result<Lock> {
         during("lock", path.as_ref(), |path| {
             let (place, _) = self.writable_file(path)?;
-            let (folder, flags) = (place.parent()?, OFlags::NONBLOCK | OFlags::NOCTTY);
+            let folder = place.parent()?;
+            let flags = OFlags::NONBLOCK | OFlags::NOCTTY;
             // NFS locks only what is open for writing.
             let file = sys::open(folder, &place.name, OFlags::RDWR | flags, 0)
                 .or_else(|_| sys::open(folder, &place.name, sys::READ, 0))?;
@@ -50,7 +52,8 @@ impl Root {
 }
 
 fn acquire(file: File, wait: Duration) -> Step<Lock> {
-    let (start, mut pause) = (Instant::now(), Duration::from_millis(1));
+    let start = Instant::now();
+    let mut pause = Duration::from_millis(1);
     loop {
         match file.try_lock() {
             Ok(()) => return Ok(Lock(file)),

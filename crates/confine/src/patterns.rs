@@ -206,7 +206,9 @@ fn with_contents(glob: &str) -> Vec<String> {
 
 /// Each part of `glob` that ends before a `/`, with its open braces closed.
 fn approaches(glob: &str) -> Vec<String> {
-    let (mut braces, mut in_class, mut escaped) = (0usize, false, false);
+    let mut braces = 0usize;
+    let mut in_class = false;
+    let mut escaped = false;
     let mut found = Vec::new();
     for (at, character) in glob.char_indices() {
         match character {

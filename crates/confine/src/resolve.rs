@@ -270,7 +270,9 @@ impl Root {
         let mut pending = Vec::new();
         push_parts(&mut pending, bytes);
         let mut wants_folder = ends_in_slash(bytes);
-        let (mut through_protected, mut indirect, mut links) = (false, false, 0);
+        let mut through_protected = false;
+        let mut indirect = false;
+        let mut links = 0;
         // One item for each component of `resolved`: its descriptor, if it is a folder that was entered.
         let mut stack: Vec<Option<OwnedFd>> = Vec::new();
         let mut resolved = PathBuf::new();

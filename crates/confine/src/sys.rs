@@ -105,7 +105,8 @@ pub(crate) fn names_without_files(
     limit: u64,
     mut skip: impl FnMut(&OsStr) -> bool,
 ) -> Step<Vec<OsString>> {
-    let (mut names, mut seen) = (Vec::new(), 0);
+    let mut names = Vec::new();
+    let mut seen = 0;
     for entry in fs::Dir::new(open(dir, OsStr::new("."), OFlags::DIRECTORY, 0)?)? {
         let entry = entry?;
         let name = entry.file_name().to_bytes();

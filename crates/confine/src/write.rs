@@ -115,7 +115,8 @@ impl Root {
         if parents {
             place.create_missing()?;
         }
-        let (folder, temporary) = (place.parent()?, sys::temporary_name()?);
+        let folder = place.parent()?;
+        let temporary = sys::temporary_name()?;
         let mut file = sys::create(
             folder,
             &temporary,

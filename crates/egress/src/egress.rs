@@ -245,7 +245,8 @@ impl Egress {
                 "call `prepare` after adding the last broker: until then the child's environment keeps the real key",
             ));
         }
-        let (mut unserved, mut served) = (self.services(), Vec::new());
+        let mut unserved = self.services();
+        let mut served = Vec::new();
         for listener in listeners {
             let port = listener
                 .local_addr()
@@ -260,7 +261,8 @@ impl Egress {
         if let Some((port, _)) = unserved.first() {
             return Err(Error::Listeners(*port));
         }
-        let (mut rules, monitor) = (self.all_rules(), Monitor::new(self.first_report()));
+        let mut rules = self.all_rules();
+        let monitor = Monitor::new(self.first_report());
         // A client whose NO_PROXY lacks a loopback spelling asks the proxy for forwarded ports too.
         for port in self.forwarded_elsewhere {
             let hosts = [

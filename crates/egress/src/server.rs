@@ -56,7 +56,8 @@ impl Server {
                 .set_nonblocking(true)
                 .and_then(|()| tokio::net::TcpListener::from_std(listener))
                 .map_err(Error::io("listen"))?;
-            let (shared, limits) = (self.shared.clone(), self.shared.limits);
+            let shared = self.shared.clone();
+            let limits = self.shared.limits;
             accepting.spawn(listen::accept(
                 listener,
                 limits.connections,

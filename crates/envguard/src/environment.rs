@@ -119,7 +119,8 @@ impl Environment {
     pub fn secrets(&self) -> Vec<Secret> {
         let mut secrets = Vec::new();
         for (name, var) in &self.vars {
-            let (name, value) = (name.to_string_lossy(), var.value.to_string_lossy());
+            let name = name.to_string_lossy();
+            let value = var.value.to_string_lossy();
             let granted = var.origin == Origin::Secret || classify::is_model_key(&name);
             if granted || classify::is_credential(&name, value.as_bytes()) {
                 let password =

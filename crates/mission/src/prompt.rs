@@ -15,7 +15,8 @@ impl Mission {
     /// A judge gets the validators' reports with no task's or agent's name, as JSON strings, in an
     /// order that `seed` decides: draw it at random.
     pub fn prompt(&self, dispatch: &Dispatch, seed: u64) -> String {
-        let (task, plan) = (dispatch.task(), self.plan());
+        let task = dispatch.task();
+        let plan = self.plan();
         if plan.is_single() {
             return format!("{}\n\n{}", plan.brief(), dispatch.retry_prompt())
                 .trim_end()
@@ -71,7 +72,8 @@ impl Mission {
     }
 
     fn answers(&self, seed: u64) -> Vec<String> {
-        let (case, plan) = (self.case(), self.plan());
+        let case = self.case();
+        let plan = self.plan();
         let is_name = |word: &str| {
             plan.terms()
                 .agents

@@ -87,12 +87,12 @@ impl Stage {
     pub fn diff(&self) -> Result<Diff> {
         let (candidate, tree) = self.candidate_tree()?;
         let run_by_tools = classify::run_by_tools()?;
-        let (mut files, mut closer_look, mut room) = (Vec::new(), Vec::new(), MAX_SHOWN);
+        let mut files = Vec::new();
+        let mut closer_look = Vec::new();
+        let mut room = MAX_SHOWN;
         for change in candidate.changes {
-            let (old, new) = (
-                content(&self.start, &change.path),
-                content(&tree, &change.path),
-            );
+            let old = content(&self.start, &change.path);
+            let new = content(&tree, &change.path);
             let mut file = FileDiff {
                 change,
                 added: 0,

@@ -70,7 +70,8 @@ impl Stage {
         old: Option<&Entry>,
         new: Option<&Entry>,
     ) -> Result<()> {
-        let (a, b) = (quoted("a", path), quoted("b", path));
+        let a = quoted("a", path);
+        let b = quoted("b", path);
         let mode =
             |side: Option<&Entry>| side.map(|entry| git_mode(entry.kind, entry.is_executable()));
         let modes = match (mode(old), mode(new)) {
@@ -95,10 +96,8 @@ impl Stage {
         if let Some([old, new]) = self.load_sides(old, new)? {
             return out.write_all(&hunks::compare(&old, &new).text).at(OUTPUT);
         }
-        let (removed, added) = (
-            self.stream(&mut io::sink(), b'-', old)?,
-            self.stream(&mut io::sink(), b'+', new)?,
-        );
+        let removed = self.stream(&mut io::sink(), b'-', old)?;
+        let added = self.stream(&mut io::sink(), b'+', new)?;
         out.write_all(hunks::header(0..removed, 0..added).as_bytes())
             .at(OUTPUT)?;
         self.stream(out, b'-', old)?;
@@ -108,8 +107,9 @@ impl Stage {
     /// Writes every line of a content after `sign`, in bounded memory, and counts them.
     fn stream(&self, out: &mut dyn Write, sign: u8, side: Option<&Entry>) -> Result<usize> {
         let Some(entry) = side else { return Ok(0) };
-        let (mut reader, mut lines, mut at_start) =
-            (BufReader::new(self.pack.reader(entry)?), 0, true);
+        let mut reader = BufReader::new(self.pack.reader(entry)?);
+        let mut lines = 0;
+        let mut at_start = true;
         let mut copy = || -> io::Result<usize> {
             loop {
                 let chunk = reader.fill_buf()?;

@@ -40,7 +40,9 @@ impl Page {
     }
 
     fn file(&mut self, file: &FileDiff) {
-        let (path, old, new) = (&file.change.path, file.change.old, file.change.new);
+        let path = &file.change.path;
+        let old = file.change.old;
+        let new = file.change.new;
         let mode =
             |side: Option<Version>| side.map(|version| git_mode(version.kind, version.executable));
         self.line(Some(BOLD), &format!("diff a/{path} b/{path}"));

@@ -172,9 +172,11 @@ impl Stage {
     ) -> Result<Vec<Rescued>> {
         self.folder.create_dir_all(REPLACED)?;
         let replaced = Replaced::new(self.folder.open_dir(REPLACED)?);
-        let (reporter, mut buffer) = (&self.store.reporter, Vec::new());
+        let reporter = &self.store.reporter;
+        let mut buffer = Vec::new();
         let is_as_staged = |path: &Path, found: &Metadata, bytes: &mut dyn Read| {
-            let (path, mut entry) = (TreePath::new(path), Entry::new(found));
+            let path = TreePath::new(path);
+            let mut entry = Entry::new(found);
             entry.digest = Hashing::new(bytes).drain(u64::MAX, &mut buffer)?;
             Ok(old_modes.get(&path) == Some(&found.mode)
                 && content(&self.start, &path).map(Entry::identity) == Some(entry.identity()))
@@ -218,7 +220,8 @@ impl Stage {
                 .into_iter()
                 .cloned()
                 .collect();
-        let (mut pending, mut buffer) = (Vec::new(), Vec::new());
+        let mut pending = Vec::new();
+        let mut buffer = Vec::new();
         for path in paths.iter().copied() {
             let mut live =
                 present(checkout.symlink_metadata(path))?.map(|found| Entry::new(&found));
@@ -301,7 +304,8 @@ impl Stage {
 
 /// What lies beneath a folder of the checkout: everything but folders, then the folders.
 fn contents_of(checkout: &Root, folder: &TreePath) -> Result<(Vec<TreePath>, Vec<TreePath>)> {
-    let (mut files, mut folders) = (Vec::new(), Vec::new());
+    let mut files = Vec::new();
+    let mut folders = Vec::new();
     for entry in checkout.walk(folder)? {
         let entry = entry?;
         if entry.metadata().is_dir() {

@@ -100,7 +100,8 @@ impl Stage {
         let dropped = self.changed_in(&copy.0)?;
         present(self.folder.remove_all(SETUP))?;
         self.folder.rename(&copy.0.path, SETUP)?;
-        let (root, work) = (self.open_tree(SETUP)?, self.open_tree(WORK)?);
+        let root = self.open_tree(SETUP)?;
+        let work = self.open_tree(WORK)?;
         let mut ignored = self.read_tree(&root, &Tree::new())?.ignored;
         let folders = Borrowed::ignored_folders(&root, &ignored, &self.policy);
 

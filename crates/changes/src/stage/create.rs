@@ -27,11 +27,14 @@ impl Stage {
         workspace: &Root,
         mut options: StageOptions,
     ) -> Result<Self> {
-        let (created, reporter, limits) = (SystemTime::now(), &store.reporter, options.limits);
+        let created = SystemTime::now();
+        let reporter = &store.reporter;
+        let limits = options.limits;
         let pack = Pack::open(&folder)?;
         let (check_files, held_back) =
             capture_check_files(&mut options, workspace, &pack, reporter)?;
-        let (mut policy, named_frozen) = (options.compile()?, options.frozen.clone());
+        let mut policy = options.compile()?;
+        let named_frozen = options.frozen.clone();
 
         let environment = git::environment(options.user_excludes);
         let mut walked =
@@ -263,12 +266,11 @@ fn capture_check_files(
     pack: &Pack,
     reporter: &Reporter,
 ) -> Result<(Tree, Vec<TreePath>)> {
-    let (mut all, mut held_back) = (Tree::new(), Vec::new());
+    let mut all = Tree::new();
+    let mut held_back = Vec::new();
     for (source, at) in std::mem::take(&mut options.check_files) {
-        let (source, at) = (
-            source.as_path().canonicalize().at(&source)?,
-            options::inside(at.as_path())?,
-        );
+        let source = source.as_path().canonicalize().at(&source)?;
+        let at = options::inside(at.as_path())?;
         if workspace.path().starts_with(&source) || (at.is_top() && !source.is_dir()) {
             let why = format!(
                 "the check file {source:?} needs a path of its own, and must not hold the workspace"

@@ -242,10 +242,8 @@ impl Stage {
 
     /// The candidate, and its tree once that has matched its digest.
     pub(crate) fn candidate_tree(&self) -> Result<(Candidate, Tree)> {
-        let (candidate, tree) = (
-            self.candidate()?,
-            stored::load_tree(&self.folder, CANDIDATE_TREE)?,
-        );
+        let candidate = self.candidate()?;
+        let tree = stored::load_tree(&self.folder, CANDIDATE_TREE)?;
         if tree::digest(&tree) != candidate.digest {
             return Err(Error::Damaged(self.folder.path().join(CANDIDATE_TREE)));
         }

@@ -20,7 +20,8 @@ impl PrivateGit<'_> {
         walked: &Walked,
         check_files: &[TreePath],
     ) -> Result<Repositories> {
-        let (policy, mut added) = (self.policy, Repositories::default());
+        let policy = self.policy;
+        let mut added = Repositories::default();
         let given = walked
             .ignored
             .iter()

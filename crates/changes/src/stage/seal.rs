@@ -30,7 +30,8 @@ impl Stage {
         self.drop_sparse_changes(&work, &mut touched);
         touched.extend(work.in_borrowed.iter().cloned());
         reasons.extend(work.in_borrowed.into_iter().map(|path| (path, Blocked)));
-        let (root, work) = (work.root, work.walked);
+        let root = work.root;
+        let work = work.walked;
         self.withhold_repositories(&root, &work, &touched, &mut reasons)?;
         for path in &touched {
             let guarded = &self.policy.guarded;
@@ -249,7 +250,8 @@ impl Stage {
         };
         let classifier = Classifier::new()?;
         for path in tree::differences(&self.start, tree) {
-            let (old, new) = (content(&self.start, &path), content(tree, &path));
+            let old = content(&self.start, &path);
+            let new = content(tree, &path);
             let text = |side: Option<&Entry>| -> Result<String> {
                 let bytes = side
                     .map(|entry| self.pack.read(entry))
@@ -286,7 +288,8 @@ impl Stage {
                 .map(|w| w.path.clone())
                 .collect()
         };
-        let (secret, unscanned) = (withheld_as(Secret), withheld_as(Unscanned));
+        let secret = withheld_as(Secret);
+        let unscanned = withheld_as(Unscanned);
         let runners = candidate
             .runner_edits
             .iter()

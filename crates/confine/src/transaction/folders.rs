@@ -255,7 +255,8 @@ pub(super) fn copy(
     if found.is_symlink() {
         return Ok(fs::symlinkat(sys::read_link(from.0, from.1)?, to.0, to.1)?);
     }
-    let (mut source, mut target) = (open(from)?, sys::create(to.0, to.1, mode)?);
+    let mut source = open(from)?;
+    let mut target = sys::create(to.0, to.1, mode)?;
     io::copy(&mut source, &mut target)?;
     finish(&target)?;
     Ok(target.sync_all()?)
@@ -279,7 +280,8 @@ pub(super) fn same(a: Name<'_>, b: Name<'_>, bits: u32) -> Step<bool> {
         Err(Errno::NOENT | Errno::LOOP | Errno::ACCESS) => return Ok(false),
         both => both?,
     };
-    let (mut first, mut theirs) = (BufReader::new(first), Vec::new());
+    let mut first = BufReader::new(first);
+    let mut theirs = Vec::new();
     loop {
         let ours = first.fill_buf()?;
         theirs.clear();

@@ -129,7 +129,8 @@ impl Transaction {
     /// can always use it.
     pub fn set_new_dir_mode(&mut self, path: impl AsRef<Path>, mode: u32) -> Result<()> {
         during("create", path.as_ref(), |path| {
-            let (path, mode) = (self.admit(path, false)?, mode & 0o777 | 0o700);
+            let path = self.admit(path, false)?;
+            let mode = mode & 0o777 | 0o700;
             self.plan.folder_modes.insert(path, mode);
             Ok(())
         })
@@ -201,14 +202,16 @@ impl Transaction {
         expected: Option<Expected<'_>>,
         mut progress: impl FnMut(u64, u64) -> io::Result<()>,
     ) -> Result<Vec<Rescued>> {
-        let (plan, folders) = (std::mem::take(&mut self.plan), &self.folders);
+        let plan = std::mem::take(&mut self.plan);
+        let folders = &self.folders;
         let temporary = during("commit to", folders.root.path(), |_| sys::temporary_name())?;
         let journal = Journal::new(temporary, plan.steps(folders)?);
         if expected.is_some() {
             folders.refuse_writers(&journal)?;
         }
         let ticks = journal.records.iter().map(|record| record.action.ticks());
-        let (mut done, total) = (0, ticks.sum::<u64>() + 1);
+        let mut done = 0;
+        let total = ticks.sum::<u64>() + 1;
         let mut tick = || -> Step<()> {
             done += 1;
             Ok(progress(done, total)?)

@@ -186,7 +186,8 @@ fn create(names: &Names<'_>, target: Name<'_>, tick: &mut dyn FnMut() -> Step<()
 
 fn replace(names: &Names<'_>, target: Name<'_>, tick: &mut dyn FnMut() -> Step<()>) -> Step<()> {
     let (filler, swap) = names.filler().zip(names.swap()).ok_or_else(changed)?;
-    let (old, mode) = (names.record.require_seen(target)?, new_mode(names)?);
+    let old = names.record.require_seen(target)?;
+    let mode = new_mode(names)?;
     if old.is_file() {
         let finish = |file: &_| attributes::inherit(file, target, &old, mode);
         copy(names.waiting(), filler, 0o600, finish)?;

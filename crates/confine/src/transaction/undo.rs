@@ -36,7 +36,8 @@ impl Folders {
                 files.extend(names.target().map(stat).transpose()?.flatten());
                 Ok(())
             })?;
-            let (writers, mut files) = (Writers::among(files), Vec::new());
+            let writers = Writers::among(files);
+            let mut files = Vec::new();
             self.each(journal, &records, |names| {
                 if !names.undo(&writers)? {
                     recovery.kept.push(names.record.path.clone());

@@ -186,7 +186,8 @@ impl Connector {
 
     async fn dial(&self, addresses: Vec<SocketAddr>) -> io::Result<Stream> {
         let mut waiting = addresses.into_iter().take(MAX_ADDRESSES);
-        let (mut attempts, mut first_error) = (JoinSet::new(), None);
+        let mut attempts = JoinSet::new();
+        let mut first_error = None;
         loop {
             if let Some(address) = waiting.next() {
                 attempts.spawn((self.dialer)(address));

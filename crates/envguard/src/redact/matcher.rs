@@ -61,7 +61,8 @@ impl Matcher {
         bytes: &[u8],
         mut found: impl FnMut(usize, usize),
     ) {
-        let (sieve, mut at) = (&self.sieve, 0);
+        let sieve = &self.sieve;
+        let mut at = 0;
         while at < bytes.len() {
             let depth = self.depth(*state);
             let mut stop = at + 2 * MAX_GRAM;

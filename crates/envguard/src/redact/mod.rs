@@ -49,7 +49,8 @@ impl Redactor {
     /// # Errors
     /// When the values come to more than 1 MiB.
     pub fn new<'s>(secrets: impl IntoIterator<Item = &'s Secret>) -> Result<Self, Error> {
-        let (mut patterns, mut size) = (BTreeSet::new(), 0);
+        let mut patterns = BTreeSet::new();
+        let mut size = 0;
         for secret in secrets {
             size += secret.expose().len();
             if size > MAX_SECRET_BYTES {

@@ -116,9 +116,11 @@ impl<W: Write> RedactingWriter<W> {
         let Some(inner) = &mut self.inner else {
             return Ok(());
         };
-        let (base, held) = (self.sent, &self.held);
+        let base = self.sent;
+        let held = &self.held;
         let copy = |inner: &mut W, range: Range<u64>| {
-            let (from, to) = ((range.start - base) as usize, (range.end - base) as usize);
+            let from = (range.start - base) as usize;
+            let to = (range.end - base) as usize;
             let split = held.len();
             inner.write_all(&held[from.min(split)..to.min(split)])?;
             inner.write_all(&fresh[from.max(split) - split..to.max(split) - split])
@@ -136,7 +138,8 @@ impl<W: Write> RedactingWriter<W> {
             copy(inner, self.sent..settled)?;
             self.sent = settled;
         }
-        let (done, split) = ((self.sent - base) as usize, self.held.len());
+        let done = (self.sent - base) as usize;
+        let split = self.held.len();
         self.held.drain(..done.min(split));
         self.held
             .extend_from_slice(&fresh[done.max(split) - split..]);

@@ -152,7 +152,8 @@ fn toml_offset(text: &str, path: &str) -> usize {
         return 0;
     };
     let top = DeValue::Table(table.into_inner());
-    let (mut value, mut offset) = (&top, 0);
+    let mut value = &top;
+    let mut offset = 0;
     for key in path.split('/') {
         let found = match key.parse::<usize>() {
             Ok(index) => value.get(index),

@@ -39,7 +39,8 @@ impl Plan {
                 "add [[assertions]], each with an `id` and a `text`".into(),
             ));
         }
-        let (mut assertions, mut tasks) = (BTreeSet::new(), BTreeSet::new());
+        let mut assertions = BTreeSet::new();
+        let mut tasks = BTreeSet::new();
         for (index, assertion) in self.assertions.iter().enumerate() {
             claim(
                 &mut assertions,
@@ -194,7 +195,8 @@ impl Plan {
     /// The tasks' indices, each after all that it waits for; or those of one cycle.
     pub(crate) fn order(&self) -> Result<Vec<usize>, Vec<usize>> {
         let waits = self.prerequisites();
-        let (mut order, mut placed) = (Vec::new(), vec![false; waits.len()]);
+        let mut order = Vec::new();
+        let mut placed = vec![false; waits.len()];
         for start in 0..waits.len() {
             let mut path = vec![start];
             while let Some(&at) = path.last().filter(|_| !placed[start]) {

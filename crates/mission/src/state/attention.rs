@@ -75,7 +75,8 @@ impl Mission {
     /// Opens an item for the task that has just finished, if it failed. Where nothing can run and
     /// nothing awaits a decision, it opens one for each failed task, so that a mission never just stalls.
     pub(super) fn open_attention_if_blocked(&mut self, finished: Option<&String>) {
-        let (case, tasks) = (self.case(), self.tasks());
+        let case = self.case();
+        let tasks = self.tasks();
         let stalled = self.open_attention().next().is_none()
             && !tasks
                 .iter()

@@ -161,7 +161,9 @@ impl Mission {
 
     /// Every task with its state: the live ones in the plan's order, then the retired.
     pub fn tasks(&self) -> Vec<(&PlanTask, TaskState)> {
-        let (case, waits, tasks) = (self.case(), self.plan.prerequisites(), self.plan.tasks());
+        let case = self.case();
+        let waits = self.plan.prerequisites();
+        let tasks = self.plan.tasks();
         let mut states = vec![TaskState::Waiting; tasks.len()];
         for index in self.plan.order().unwrap_or_default() {
             let task = &tasks[index];

@@ -63,7 +63,8 @@ fn sign(message: &[u8], signer: &dyn Signer) -> Result<[u8; 64], Error> {
 }
 
 pub(super) fn seal(payload: &[u8], signer: &dyn Signer) -> Result<String, Error> {
-    let (signature, key) = (sign(&message(payload), signer)?, signer.public_key());
+    let signature = sign(&message(payload), signer)?;
+    let key = signer.public_key();
     let envelope = Envelope {
         payload_type: PAYLOAD_TYPE.to_owned(),
         payload: STANDARD.encode(payload),

@@ -278,11 +278,9 @@ impl Verified {
                 )));
             }
             if !required.backends.is_empty() && !required.backends.contains(&sandbox.backend) {
-                let (ran, backend, wanted) = (
-                    &sandbox.ran,
-                    &sandbox.backend,
-                    required.backends.join(" or "),
-                );
+                let ran = &sandbox.ran;
+                let backend = &sandbox.backend;
+                let wanted = required.backends.join(" or ");
                 return Err(ErrorKind::Backend.error(format!(
                     "`{ran}` ran under the backend {backend}, and {wanted} is required"
                 )));
