@@ -3,9 +3,9 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use stockade_acp::permission::{Mode, Policy};
-use stockade_acp_proxy::{Agent, LaunchError, Launcher, Notifier, Profile, Proxy, Site};
 use stockade_acp::schema::StopReason;
 use stockade_acp::{Client, ClientBuilder, Files, ServiceError, SessionConfig, message_text};
+use stockade_acp_proxy::{Agent, LaunchError, Launcher, Notifier, Profile, Proxy, Site};
 
 /// The agent here is this package's own, so its paths need no check.
 struct HostFiles;
@@ -97,12 +97,7 @@ impl Launcher for Fixed {
 
     fn launch(&self, _: &Site, _: Notifier) -> Result<Agent, LaunchError> {
         let (stdout, stdin, end) = start(&self.0);
-        Ok(Agent::new(
-            stdout,
-            stdin,
-            Profile::new().files(HostFiles),
-        )
-        .on_end(end))
+        Ok(Agent::new(stdout, stdin, Profile::new().files(HostFiles)).on_end(end))
     }
 }
 
