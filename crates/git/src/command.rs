@@ -1,98 +1,86 @@
-//! The files that a command in git's settings runs.
+//! The files that a command in git's settings may run.
+//!
+//! Any program may run any of its arguments, so every word that names a file counts.
 
-/// Programs that run the file which their first argument names.
-const INTERPRETERS: &[&str] = &[
-    ".", "ash", "awk", "bash", "bun", "dash", "deno", "fish", "gawk", "java", "ksh", "lua", "node", "perl", "php", "pwsh", "python", "Rscript", "ruby",
-    "sh", "source", "tclsh", "ts-node", "tsx", "zsh",
-];
-/// Words after which a command is still to come.
-const PREFIXES: &[&str] = &[
-    "!", "bundle", "command", "do", "elif", "else", "env", "exec", "if", "nice", "nohup", "npx", "pipenv", "pnpm", "poetry", "run", "then", "time",
-    "timeout", "uv", "while", "xargs", "yarn", "{",
-];
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use crate::Environment;
+
+/// Programs that run nothing, if they are given only the names of files.
+const VIEWERS: &[&str] = &["bat", "cat", "code", "emacs", "head", "less", "more", "nano", "nvim", "tail", "vi", "vim", "wc"];
+/// After one of these, even a bare word that names no file yet is a script.
+const SHELLS: &[&str] = &[".", "bash", "dash", "sh", "source", "zsh"];
+/// After one of these comes a folder that later paths may start from.
+const MOVES: &[&str] = &["cd", "pushd", "-C", "--chdir", "--cwd", "--dir", "--directory", "--prefix"];
+const SEPARATORS: &[char] = &[';', '&', '|', '(', ')', '<', '>', '`', '\n', '=', ','];
 /// How people write the folder that git runs a command in, and the home folder.
 const PLACES: &[(&str, &str)] = &[
     ("$(git rev-parse --show-toplevel)", "."),
     ("`git rev-parse --show-toplevel`", "."),
-    ("$(pwd)", "."),
-    ("${PWD}", "."),
-    ("$PWD", "."),
     ("${HOME}", "~"),
     ("$HOME", "~"),
 ];
 
-/// The programs that a shell command names by path, and the scripts that it hands to an interpreter.
-pub(crate) fn scripts(command: &[u8]) -> Vec<Vec<u8>> {
+/// The files that a shell command names, when it runs in `work_tree`. A word that looks like a path counts before its file exists.
+pub(crate) fn named_files(command: &[u8], work_tree: &Path, environment: &Environment) -> BTreeSet<PathBuf> {
     // One character for each byte, so that a path that is not UTF-8 comes back whole.
     let command: String = command.iter().copied().map(char::from).collect();
-    let command = PLACES.iter().fold(command, |text, (written, place)| text.replace(written, place));
-    let mut found = Vec::new();
-    let mut pending = vec![command];
-    while let Some(command) = pending.pop() {
-        // A separator may be inside quotes, so the command is read both whole and in pieces.
-        for piece in command.split([';', '&', '|', '(', ')', '`', '\n']).chain([&*command]) {
-            let words = shlex::split(piece).unwrap_or_else(|| piece.split([' ', '\t', '"', '\'']).map(String::from).collect());
-            read_simple(&words, &mut found, &mut pending);
+    let place = |word: &str| environment.expand(&Vec::from_iter(word.chars().map(|byte| byte as u8)));
+    let mut words = Vec::new();
+    split(&PLACES.iter().fold(command.clone(), |text, (written, place)| text.replace(written, place)), &mut words);
+    let mut found = BTreeSet::new();
+    if words.first().is_some_and(|first| VIEWERS.contains(&&**first)) && command.split(' ').all(is_plain) {
+        return found;
+    }
+    let uses = |program: &str| words.iter().any(|word| word.rsplit('/').next().is_some_and(|name| name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.') == program));
+    let (is_python, is_go) = (uses("python"), uses("go") && uses("run"));
+    let is_node = ["bun", "node", "ts-node", "tsx"].into_iter().any(uses);
+
+    let mut folders = vec![work_tree.to_owned()];
+    for (before, word) in [""].into_iter().chain(words.iter().map(|word| &**word)).zip(&words) {
+        let mut names = vec![word.clone()];
+        // `$root/tools/lint`, `$(dirname "$0")/lint` and `-flint`.
+        names.extend(word.split_once('/').filter(|_| word.starts_with(['$', '/'])).map(|(_, rest)| rest.to_owned()));
+        names.extend(word.get(2..).filter(|_| word.starts_with('-')).map(String::from));
+        let name = names[names.len() - 1].clone();
+        if is_python {
+            names.extend([".py", "/__init__.py", "/__main__.py"].map(|ending| name.replace('.', "/").trim_matches('/').to_owned() + ending));
+        }
+        if is_node {
+            names.extend([".js", ".ts", "/index.js", "/index.ts"].map(|ending| name.clone() + ending));
+        }
+        let paths = Vec::from_iter(names.iter().filter_map(|name| place(name)));
+        for path in folders.iter().flat_map(|folder| paths.iter().map(|path| folder.join(path))) {
+            let package = is_go.then(|| path.read_dir().ok()).flatten().into_iter().flatten().flatten();
+            found.extend(package.map(|file| file.path()).filter(|file| file.extension().is_some_and(|ending| ending == "go")));
+            found.extend(path.is_file().then_some(path));
+        }
+        if MOVES.contains(&before) {
+            let last = folders[folders.len() - 1].clone();
+            folders.extend(paths.iter().flat_map(|path| [work_tree.join(path), last.join(path)]).filter(|folder| folder.is_dir()));
+            folders.extend(place(word).map(|path| last.join(path)));
+        } else if is_plain(word) && (word.contains(['/', '.']) || SHELLS.contains(&before)) {
+            let later = folders.iter().filter_map(|folder| Some(folder.join(place(word)?)));
+            found.extend(later.filter(|path| !path.exists()));
         }
     }
-    found.iter().map(|path| path.chars().map(|byte| byte as u8).collect()).collect()
+    found
 }
 
-fn read_simple(words: &[String], found: &mut Vec<String>, commands: &mut Vec<String>) {
-    let name = |word: &str| word.rsplit('/').next().unwrap_or_default().to_owned();
-    let is_prefix = |word: &&String| {
-        word.is_empty() || PREFIXES.contains(&&*name(word)) || word.starts_with('-') || word.contains('=') || word.parse::<u32>().is_ok()
-    };
-    let mut words = words.iter().skip_while(is_prefix);
-    let Some(program) = words.next() else { return };
-    if program.contains('/') {
-        found.push(program.clone());
-    }
-    let program = name(program);
-    if !INTERPRETERS.contains(&&*program) && !INTERPRETERS.contains(&program.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')) {
-        // `sed -f rules` and its kin.
-        found.extend(words.skip_while(|word| *word != "-f" || !["sed", "jq"].contains(&&*program)).nth(1).cloned());
-        return;
-    }
-    while let Some(word) = words.next() {
-        match &**word {
-            "-m" if program.starts_with("python") => {
-                let module = words.next().map(|module| module.replace('.', "/")).unwrap_or_default();
-                return found.extend([format!("{module}.py"), format!("{module}/__main__.py"), format!("{module}/__init__.py")]);
-            }
-            flag if flag.starts_with('-') && flag.ends_with('c') && !flag.starts_with("--") => {
-                return commands.extend(words.next().filter(|_| program.ends_with("sh")).cloned());
-            }
-            "-e" if !program.ends_with("sh") => return,
-            flag if flag.starts_with('-') || flag == "run" => {}
-            script => return found.push(script.to_owned()),
-        }
-    }
+/// Whether a word is no option, and has nothing that a shell would act on.
+fn is_plain(word: &str) -> bool {
+    !word.starts_with('-') && word.chars().all(|c| !c.is_ascii() || c.is_ascii_alphanumeric() || "-_./~".contains(c))
 }
 
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    #[test]
-    fn finds_programs_and_scripts_and_not_their_arguments() {
-        let cases: &[(&str, &[&str])] = &[
-            ("git-lfs clean -- %f", &[]),
-            ("eslint src/index.js", &[]),
-            ("./tools/lint --fix src/a.c", &["./tools/lint"]),
-            ("A=1 env -i nice bash -eu check.sh x", &["check.sh"]),
-            ("cd . && python3.12 -u 'my tools/x.py'|cat", &["my tools/x.py"]),
-            ("\"$(git rev-parse --show-toplevel)/h/x\" \"$1\"", &["./h/x"]),
-            ("sh -c 'true; $HOME/app/x'", &["~/app/x"]),
-            ("uv run python -m a.b", &["a/b.py", "a/b/__init__.py", "a/b/__main__.py"]),
-            ("sed -f rules.sed", &["rules.sed"]),
-            ("python -c 'print(1)'", &[]),
-        ];
-        for (command, expected) in cases {
-            let found = super::scripts(command.as_bytes()).into_iter().map(|path| String::from_utf8(path).unwrap());
-            // The command read whole may add a word that is no file.
-            let found: BTreeSet<_> = found.filter(|path| !path.contains('|')).collect();
-            assert_eq!(Vec::from_iter(found), *expected, "{command}");
+/// Adds the words of `text`, in order. A quoted word may be one path or a whole command, so it is read as both.
+fn split(text: &str, all: &mut Vec<String>) {
+    for word in shlex::split(text).unwrap_or_else(|| text.split([' ', '\t', '"', '\'']).map(String::from).collect()) {
+        let is_command = word.contains([' ', '\t', '"', '\'']) && word.len() < text.len();
+        let parts = word.split(SEPARATORS).filter(|part| !part.is_empty());
+        all.extend(parts.map(String::from));
+        if is_command {
+            split(&word, all);
         }
     }
 }

@@ -94,8 +94,7 @@ impl Search<'_> {
     fn command(&mut self, command: &[u8]) {
         // Some of these settings are one path, blanks and all.
         let whole = self.place(command).filter(|path| command.contains(&b'/') && path.is_file());
-        let scripts: Vec<_> = command::scripts(command).iter().filter_map(|script| self.place(script)).collect();
-        self.found.extend(scripts.into_iter().filter(|path| !path.is_dir()).chain(whole));
+        self.found.extend(command::named_files(command, self.work_tree, self.environment).into_iter().chain(whole));
         self.managers(command);
     }
 

@@ -14,6 +14,7 @@ const SOURCES: &[&str] = &[
     "git config -f ~/more core.hooksPath h; git config --global includeIf.gitdir:~/app/.path more",
     "git config -f ~/more core.hooksPath h; git remote add o https://host.invalid/r; git config --global 'includeIf.hasconfig:remote.*.url:https://host.invalid/**.path' more",
     "git config extensions.worktreeConfig true; git config --worktree core.hooksPath h",
+    "git config filter.f.clean 'cd h && timeout 30s bash -euo pipefail <pre-commit'; echo 'README filter=f' > .gitattributes; echo >> README",
     "git config --global filter.f.clean 'sh h/pre-commit'; echo 'README filter=f' > .gitattributes; echo >> README",
 ];
 const HOOK: &str = "#!/bin/sh\n: > ~/ran\n";

@@ -281,6 +281,49 @@ fn git_agrees_on_which_scripts_run() {
 }
 
 #[test]
+fn every_file_that_a_command_names_counts() {
+    let world = World::new();
+    let files = "README.md l.sh x m.js tools/a.sh tools/deep/b cmd/main.go pkg/mod.py src/index.js";
+    let files = Vec::from_iter(files.split(' ').chain(["my tools/x.py"]));
+    for file in &files {
+        write(world.project.join(file), "");
+    }
+    let cases: &[(&str, &[&str])] = &[
+        ("bash -euo pipefail l.sh", &["l.sh"]),
+        ("bash -euo pipefail later.sh", &["later.sh"]),
+        ("cd tools && ./a.sh", &["tools/a.sh"]),
+        ("(cd tools;cd deep;sh b)", &["tools/deep/b"]),
+        ("cd 'my tools' && python3 x.py", &["my tools/x.py"]),
+        ("env -C tools sh a.sh", &["tools/a.sh"]),
+        ("timeout 30s x", &["x"]),
+        ("python3 -W ignore x", &["x"]),
+        ("uv run python3.12 -m pkg.mod", &["pkg/mod.py"]),
+        ("node -r ./m x", &["x", "m.js"]),
+        ("go run ./cmd", &["cmd/main.go"]),
+        ("sh <x", &["x"]),
+        ("cat x|sh", &["x"]),
+        ("vim -S x", &["x"]),
+        ("awk -fx --file=l.sh", &["l.sh", "x"]),
+        (
+            "sh -c \"true; python 'my tools/x.py'|cat\"",
+            &["my tools/x.py"],
+        ),
+        ("\"$root/l.sh\"; $(pwd)/x", &["l.sh", "x"]),
+        ("vim README.md", &[]),
+        ("git add . && eslint src", &[]),
+    ];
+    for (command, expected) in cases {
+        write(world.home.join("command"), &format!("!{command}"));
+        world.sh("git config alias.it \"$(cat ~/command)\"");
+        let code =
+            code_paths(&world.project, Some(&world.folders()), &world.environment()).unwrap();
+        let known = files.iter().copied().chain(["later.sh", "src", "."]);
+        let counted = known.filter(|file| code.contains(&world.project.join(file)));
+        assert_eq!(Vec::from_iter(counted), *expected, "{command}");
+    }
+}
+
+#[test]
 fn a_hook_managers_settings_count_once_its_hook_is_installed() {
     let cases = [
         (
