@@ -35,7 +35,8 @@ fn redact(redactor: &Redactor, text: &str) -> String {
     }
     let whole = redactor.redact(text.as_bytes());
     assert_eq!(writer.finish().unwrap(), whole);
-    assert_eq!(scanner.found(), whole != text.as_bytes());
+    assert_eq!(redactor.finds(text.as_bytes()), whole != text.as_bytes());
+    assert!(!scanner.found() || whole != text.as_bytes());
     String::from_utf8(whole).unwrap()
 }
 

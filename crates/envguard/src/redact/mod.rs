@@ -40,6 +40,8 @@ const MAX_SECRET_BYTES: usize = 1 << 20;
 #[derive(Clone)]
 pub struct Redactor {
     matcher: Arc<Matcher>,
+    /// Knows only what is certain to be secret.
+    certain: Arc<Matcher>,
     marker: &'static str,
 }
 
@@ -49,26 +51,47 @@ impl Redactor {
     /// # Errors
     /// When the values come to more than 1 MiB.
     pub fn new<'s>(secrets: impl IntoIterator<Item = &'s Secret>) -> Result<Self, Error> {
-        let mut patterns = BTreeSet::new();
+        let (mut certain, mut possible) = (BTreeSet::new(), BTreeSet::new());
         let mut size = 0;
         for secret in secrets {
             size += secret.expose().len();
             if size > MAX_SECRET_BYTES {
                 return Err(Error::TooLarge);
             }
-            spellings::add(secret.expose(), &mut patterns);
-            fields::each(secret.expose(), &mut |field| {
-                spellings::add(field, &mut patterns)
+            let value = secret.expose();
+            spellings::add(value, &mut certain);
+            spellings::add_lines(
+                value,
+                if fields::is_object(value) {
+                    &mut possible
+                } else {
+                    &mut certain
+                },
+            );
+            fields::each(value, true, &mut |field, is_credential| {
+                let patterns = if is_credential {
+                    &mut certain
+                } else {
+                    &mut possible
+                };
+                spellings::add(field, patterns);
+                spellings::add_lines(field, patterns);
             });
         }
-        let patterns = Vec::from_iter(patterns);
+        let patterns = Vec::from_iter(certain.union(&possible).cloned());
+        let matcher = Arc::new(Matcher::new(&patterns)?);
+        let certain = match certain.len() == patterns.len() {
+            true => matcher.clone(),
+            false => Arc::new(Matcher::new(&Vec::from_iter(certain))?),
+        };
         let clean = |marker: &&str| !patterns.iter().any(|pattern| marker.contains(pattern));
         let marker = ["[REDACTED]", "***", "###"]
             .into_iter()
             .find(clean)
             .unwrap_or("");
         Ok(Self {
-            matcher: Arc::new(Matcher::new(&patterns)?),
+            matcher,
+            certain,
             marker,
         })
     }
@@ -91,16 +114,21 @@ impl Redactor {
         RedactingWriter::new(self.clone(), inner)
     }
 
-    /// Whether `bytes` holds a secret.
+    /// Whether `bytes` holds anything that [`redact`](Self::redact) would replace.
     pub fn finds(&self, bytes: &[u8]) -> bool {
-        self.scanner().scan(bytes)
+        let mut found = false;
+        self.matcher
+            .advance(&mut self.matcher.start(), bytes, |_, _| found = true);
+        found
     }
 
-    /// Searches a stream without keeping any of it.
+    /// Searches a stream without keeping any of it, to decide whether it may be kept.
+    ///
+    /// Of a JSON value, only the whole and the fields that are named as credentials count. A project's id belongs in its files.
     pub fn scanner(&self) -> Scanner {
         Scanner {
-            matcher: self.matcher.clone(),
-            state: self.matcher.start(),
+            matcher: self.certain.clone(),
+            state: self.certain.start(),
             found: false,
         }
     }

@@ -26,6 +26,11 @@ pub(super) fn add(value: &str, all: &mut BTreeSet<String>) {
         percent(value, all);
         json(value, all);
     }
+    all.remove("");
+}
+
+/// Adds each line of a value that has several.
+pub(super) fn add_lines(value: &str, all: &mut BTreeSet<String>) {
     if value.contains('\n') {
         for line in value.lines().map(str::trim) {
             if line.chars().filter(|c| c.is_alphanumeric()).count() >= MIN_LINE {
@@ -34,7 +39,6 @@ pub(super) fn add(value: &str, all: &mut BTreeSet<String>) {
             }
         }
     }
-    all.remove("");
 }
 
 fn base64(value: &str, all: &mut BTreeSet<String>) {

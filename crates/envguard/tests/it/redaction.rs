@@ -209,6 +209,35 @@ fn redaction_takes_json_field_by_field_and_spares_ordinary_words() {
 }
 
 #[test]
+fn redaction_masks_every_field_of_a_credential_and_a_scanner_finds_only_those() {
+    let value = serde_json::json!({
+        "key": "hunter-two", "SecretString": "opensesame", "password": {"value": "swordfish"}, "auth": "letmein",
+        "client-key-data": "first line\nsecond line", "project_id": "my-project-123456", "token_uri": "https://oauth2.invalid/token",
+    });
+    for text in [format!("{value}"), format!("{value:#}")] {
+        let redactor = redactor(&[&text]);
+        for secret in [
+            &text,
+            "hunter-two",
+            "opensesame",
+            "swordfish",
+            "letmein",
+            "second line",
+        ] {
+            assert_eq!(redactor.redact_str(secret), "[REDACTED]");
+            assert!(redactor.scanner().scan(secret.as_bytes()), "{secret}");
+        }
+        for other in [
+            "\"project_id\": \"my-project-123456\",",
+            "https://oauth2.invalid/token",
+        ] {
+            assert!(redactor.finds(other.as_bytes()), "{other}");
+            assert!(!redactor.scanner().scan(other.as_bytes()), "{other}");
+        }
+    }
+}
+
+#[test]
 fn redaction_stops_for_good_once_output_fails() {
     let mut writer = redactor(&["sk-decoy"]).writer(io::Cursor::new([0; 4]));
     assert!(writer.write_all(b"too long sk-").is_err());
