@@ -124,6 +124,8 @@ pub enum WithheldReason {
     Blocked,
     /// A hidden check file takes its place in every check, so no check would see it.
     Covered,
+    /// The stage's git has changed it outside the sparse checkout, so the agent's tree has no file to take.
+    Sparse,
 }
 
 impl fmt::Display for Withheld {
@@ -136,6 +138,9 @@ impl fmt::Display for Withheld {
             WithheldReason::Special => "not a file or a link",
             WithheldReason::Blocked => "would replace something that stays",
             WithheldReason::Covered => "a check file takes its place, so no check would see it",
+            WithheldReason::Sparse => {
+                "changed only in the stage's git, outside its sparse checkout"
+            }
         };
         match &self.path {
             Some(path) => write!(f, "{path}: {why}"),

@@ -113,3 +113,29 @@ fn line_endings_are_converted_as_outside() {
     assert_eq!(checkout.direct(commit).stdout, "a\nb\n");
     assert_eq!(checkout.read("README").as_deref(), Some("first\n"));
 }
+
+#[test]
+fn git_goes_on_beside_a_file_whose_filter_cannot_run() {
+    for (setup, _) in filters().filter(|(_, runs_in_stage)| !runs_in_stage) {
+        let checkout = filtered(setup);
+        let work = "git status --porcelain; git diff --name-only; git checkout -qb side; echo more >> README; git add README
+            git commit -qm 'not -a'; ! git commit -qam all; ! git commit -qm one data; ! git add data; ! git stash -q; git diff --name-only main side";
+        let expected = " M data\ndata\nREADME\n";
+        let edit = format!("sed -i s/plain/PLAIN/ data; touch -d 2001-01-01 data; {work}");
+        assert_eq!(checkout.staged(&edit).says("2 changes").stdout, expected);
+        checkout.outside("touch -d 2001-01-01 data");
+        for backend in ["native", "landlock"] {
+            let run = checkout.run(&["--staged", "--backend", backend], work);
+            assert_eq!(run.says("for modified").says("1 change").stdout, expected);
+        }
+    }
+}
+
+#[test]
+fn git_lfs_reads_a_stages_objects() {
+    for (setup, _) in filters().filter(|(setup, _)| setup.contains("lfs")) {
+        let checkout = filtered(setup);
+        let script = "git lfs fsck; git lfs ls-files; mkdir -p a/b; cd a/b; git lfs ls-files -n; git fsck 2>&1";
+        assert_eq!(checkout.staged(script).stdout, checkout.outside(script));
+    }
+}

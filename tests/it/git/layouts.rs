@@ -151,3 +151,26 @@ fn a_stage_keeps_remotes_rewrites_and_a_bisect() {
     let state = "git remote -v; git bisect log; git bisect good; git bisect reset; git branch --show-current";
     assert_eq!(checkout.staged(state).stdout, checkout.outside(state));
 }
+
+#[test]
+fn work_that_a_sparse_checkout_leaves_out_is_named_and_deletes_nothing() {
+    for form in ["--no-sparse-index", "--sparse-index"] {
+        let checkout = Checkout::after(&format!(
+            "{TWO_FOLDERS}; git sparse-checkout set {form} a; echo mine > a/untracked"
+        ));
+        let script = "git sparse-checkout add b; echo edit | tee a/x a/new > b/y; git rm -q b/z; git add .; git commit -qm edit; git sparse-checkout set c";
+        let run = checkout.staged(script);
+        for path in ["a/x", "a/new", "a/untracked", "b/y", "b/z"] {
+            run.says(&format!("{path}: changed only in the stage's git"));
+        }
+        run.says("0 changes");
+        checkout
+            .staged(
+                "echo edit > a/x; git commit -qam edit; git sparse-checkout set --sparse-index b",
+            )
+            .says("a/x: changed only");
+        checkout
+            .staged("git rm -q a/x; git commit -qm gone; git sparse-checkout set b")
+            .says("1 change");
+    }
+}

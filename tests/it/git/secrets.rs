@@ -120,3 +120,48 @@ fn a_token_that_git_once_logged_is_absent() {
         "{seen}"
     );
 }
+
+#[test]
+fn hiding_a_file_empties_no_other_that_once_had_its_content() {
+    for edit in ["echo SECRET >> .env", "true"] {
+        let checkout = Checkout::after(&format!(
+            "echo PORT=1 | tee .env > example; git add .; git commit -qm one; echo PORT=2 > example; {edit}; git commit -qam two"
+        ));
+        let script = "git status --porcelain; git show HEAD:.env | grep SECRET || true; git checkout -q HEAD~ -- example";
+        let run = checkout.run(&["--staged", "--hide", ".env"], script);
+        assert_eq!(run.says("hidden file at example too").stdout, "");
+        checkout.apply();
+        assert_eq!(checkout.read("example").as_deref(), Some("PORT=1\n"));
+    }
+}
+
+#[test]
+fn a_rebase_in_progress_is_kept_unless_its_patches_show_a_hidden_file() {
+    for (edit, is_kept) in [("true", true), ("echo SECRET-2 > s", false)] {
+        let checkout = Checkout::after(&format!(
+            "echo SECRET-1 > s; git add s; git commit -qm secret; git branch side; echo main > README; git commit -qam main
+             git checkout -q side; echo side > README; {edit}; git commit -qam side; ! git rebase --apply main"
+        ));
+        let script = "grep -r SECRET .git; git rebase --abort; git branch --show-current";
+        let run = checkout.run(&["--staged", "--hide", "s"], &format!("set +e; {script}"));
+        assert_eq!(run.stdout, if is_kept { "side\n" } else { "" });
+        assert_eq!(run.stderr.contains("middle of your rebase"), !is_kept);
+    }
+}
+
+#[test]
+fn only_the_credentials_in_a_json_secret_withhold_a_change() {
+    let mut checkout = Checkout::new();
+    let json = r#"{"type":"service_account","project_id":"my-project-123456","token_uri":"https://oauth2.invalid/token","private_key":"AAAABBBBCCCCDDDD1234"}"#;
+    checkout.variables.push(("J", json.into()));
+    let flags = ["--staged", "--secret", "J"];
+    let run = checkout.run(&flags, "echo \"$J\" | cut -d'\"' -f8,12 | tee settings");
+    assert!(!run.says("1 change").stdout.contains("my-project"));
+    assert!(!run.stderr.contains("holds a secret"), "{run:?}");
+    let mut leak = checkout.stockade("run");
+    leak.args(flags)
+        .args(["--", "sh", "-c", "echo \"$J\" | cut -d'\"' -f16 > key"]);
+    assert!(
+        String::from_utf8_lossy(&leak.output().unwrap().stderr).contains("key: holds a secret")
+    );
+}

@@ -69,7 +69,13 @@ impl PrivateGit<'_> {
                 .stage
                 .path()
                 .join(format!("{HISTORY}/{}", self.borrowed.len()));
-            if inspector.copy_objects_without(&index, is_secret, &store)? {
+            if let Some(twins) = inspector.copy_objects_without(&index, is_secret, &store)? {
+                for twin in twins {
+                    let twin = top.join(TreePath::from_bytes(&twin));
+                    self.notes.push(format!(
+                        "git has a version of a hidden file at {twin} too, where the agent can read it; if it is secret, hide that path as well"
+                    ));
+                }
                 // Git then calls the absent files unchanged, and commits them as they were.
                 let absent: Vec<_> = index
                     .entries()
@@ -77,14 +83,36 @@ impl PrivateGit<'_> {
                     .filter(|entry| is_secret(&entry.path) && !entry.is_unmerged())
                     .collect();
                 self.replace_index(&git, inspector.plain_index(&absent)?)?;
-                // These hold patches.
-                self.remove(&git.join("rebase-apply"));
-                self.remove(&git.join("rebase-merge/patch"));
+                self.drop_patches(&git, &seen.borrow())?;
                 own_store = Some((store, seen.take()));
             }
         }
         self.stage.remove_all(&scratch)?;
         Ok(own_store)
+    }
+
+    /// Takes out the patches of a rebase or a `git am` in progress, unless they are known to hold no secret path.
+    fn drop_patches(&mut self, git: &TreePath, secrets: &BTreeSet<TreePath>) -> Result<()> {
+        self.remove(&git.join("rebase-merge/patch"));
+        let folder = git.join("rebase-apply");
+        // Only in the patches that git wrote itself is a path spelled out, and only if it needs no quotes.
+        let mut is_clean = self.files.contains_key(&folder.join("rebasing"));
+        let files = self.files.range(folder.beneath());
+        for (_, file) in files.filter(|(_, file)| file.has_content()) {
+            let text = self.pack.read(file)?;
+            let text = String::from_utf8_lossy(&text);
+            is_clean &= secrets.iter().all(|path| {
+                let path = path.bytes().escape_ascii().to_string();
+                !path.contains('\\')
+                    && !text.contains(&format!(" a/{path} "))
+                    && !text.contains(&format!(" b/{path}\n"))
+            });
+        }
+        if !is_clean && self.files.contains_key(&folder) {
+            self.remove(&folder);
+            self.notes.push("the staged copy is not in the middle of your rebase or `git am`, whose patches may show a hidden file".into());
+        }
+        Ok(())
     }
 
     /// Keeps the old index's time, from which git knows which files it saw too early to be sure of.

@@ -46,8 +46,9 @@ impl PrivateGit<'_> {
         self.write(&folder.join("filter"), include_bytes!("filter.sh"))?;
         for name in drivers.keys() {
             let key = |key: &str| [b"filter.", &**name, b".", key.as_bytes()].concat();
-            let command =
-                |way| format!("sh \"$(git rev-parse --git-common-dir)/{FOLDER}/filter\" {way} %f");
+            let command = |way| {
+                format!("exec sh \"$(git rev-parse --git-common-dir)/{FOLDER}/filter\" {way} %f")
+            };
             added.extend(["clean", "smudge"].map(|way| Setting::new(key(way), command(way))));
             added.push(Setting::new(key("required"), "true"));
         }

@@ -92,6 +92,12 @@ impl PrivateGit<'_> {
                 "git needs a grant to read its alternate store {other:?}"
             ));
         }
+        // Git LFS takes a relative store from the current folder, and reads the lines that are comments to git.
+        if present(repository.common.symlink_metadata("lfs"))?.is_some() {
+            for depth in 1..=16 {
+                stores.extend(format!("#/{}.git/borrowed-objects\n", "../".repeat(depth)).bytes());
+            }
+        }
         self.write(&git.join("objects/info/alternates"), &stores)?;
         self.borrowed.push(Borrowed::new(
             own_store.as_deref().unwrap_or(objects.path()),

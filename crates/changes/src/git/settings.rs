@@ -29,6 +29,7 @@ const HOST_KEYS: &[&str] = &[
     "hookspath",
     "proxy",
     "refstorage",
+    "sparse",
     "sshcommand",
     "worktree",
     "worktreeconfig",

@@ -27,7 +27,10 @@ impl Stage {
         self.reopen()?;
         let work = self.read_tracked_work()?;
         let (mut touched, mut reasons) = self.touched(&work.walked);
-        self.drop_sparse_changes(&work, &mut touched);
+        for path in self.drop_sparse_changes(&work, &mut touched) {
+            touched.insert(path.clone());
+            reasons.insert(path, WithheldReason::Sparse);
+        }
         touched.extend(work.in_borrowed.iter().cloned());
         reasons.extend(work.in_borrowed.into_iter().map(|path| (path, Blocked)));
         let root = work.root;

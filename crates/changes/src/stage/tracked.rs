@@ -118,36 +118,50 @@ impl Stage {
         Ok(indexes)
     }
 
-    /// Takes out the paths that differ only because the agent's sparse checkout is not the operator's.
-    pub(super) fn drop_sparse_changes(&self, work: &Work, touched: &mut BTreeSet<TreePath>) {
-        touched.retain(|path| {
-            let mut around = work
-                .indexes
-                .iter()
-                .filter(|index| path.is_within(&index.top));
-            !around.any(|index| {
-                let entries = index
-                    .start
-                    .get(path.after(&index.top))
-                    .zip(index.now.get(path.after(&index.top)));
+    /// Takes out the paths that differ only because the agent's sparse checkout is not the operator's. Gives those that have no
+    /// file in the agent's tree, though its index has changed them.
+    pub(super) fn drop_sparse_changes(
+        &self,
+        work: &Work,
+        touched: &mut BTreeSet<TreePath>,
+    ) -> BTreeSet<TreePath> {
+        let mut stranded = BTreeSet::new();
+        for index in &work.indexes {
+            let all = index.start.entries().iter().chain(index.now.entries());
+            for (entry, name) in all.filter_map(|entry| Some((entry, entry.plain_path()?))) {
+                let (before, now) = (index.start.get(&entry.path), index.now.get(&entry.path));
+                let [was_skipped, is_skipped] =
+                    [before, now].map(|it| it.is_some_and(|it| it.is_skipped()));
+                let path = (was_skipped || is_skipped)
+                    .then(|| index.top.join(name.components().as_path()));
+                let Some(path) = path.filter(|path| self.policy.shows(path)) else {
+                    continue;
+                };
+                // A sparse index has one object for a whole folder, which is never the same.
+                let same = before
+                    .zip(now)
+                    .filter(|(a, b)| (&a.object, a.mode) == (&b.object, b.mode));
                 match (
-                    entries,
-                    content(&self.start, path),
-                    content(&work.walked.tree, path),
+                    content(&self.start, &path),
+                    content(&work.walked.tree, &path),
                 ) {
-                    (Some((before, now)), Some(_), None) => {
-                        now.is_skipped() && !before.is_skipped()
+                    // The agent removed a file that it had.
+                    (Some(_), None) if !is_skipped || was_skipped && same.is_some() => {}
+                    (_, None) if same.is_none() => drop(stranded.insert(path)),
+                    (Some(_), None) => drop(touched.remove(&path)),
+                    (None, Some(file))
+                        if was_skipped
+                            && same.is_some_and(|(_, now)| {
+                                index.is_checked_out(now, &work.root, &path, file)
+                            }) =>
+                    {
+                        touched.remove(&path);
                     }
-                    (Some((before, now)), None, Some(file)) => {
-                        let is_same = (&before.object, before.mode) == (&now.object, now.mode);
-                        before.is_skipped()
-                            && is_same
-                            && index.is_checked_out(now, &work.root, path, file)
-                    }
-                    _ => false,
+                    _ => {}
                 }
-            })
-        });
+            }
+        }
+        stranded
     }
 }
 

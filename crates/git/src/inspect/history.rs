@@ -1,6 +1,6 @@
 //! A repository's objects, without the content of some paths.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -17,19 +17,27 @@ const TIPS: &[&str] = &[
 
 impl Inspector {
     /// Writes an object store at `to`, which must not exist, in which every version of a path that `hidden` picks is an empty file.
-    /// Commits keep their names. Says `false`, and writes nothing, if the history has no such path.
+    /// Commits keep their names. Gives `None`, and writes nothing, if the history has no such path.
     ///
-    /// Content that `index` also has at a path that is not hidden stays. Objects that nothing reaches are left out.
-    pub fn copy_objects_without(&self, index: &Index, hidden: impl Fn(&[u8]) -> bool, to: &Path) -> Result<bool> {
-        let mut withheld = self.versions(&hidden)?;
-        let (secret, open): (Vec<_>, Vec<_>) = index.entries().iter().filter(|entry| entry.is_file() || entry.is_link()).partition(|entry| hidden(&entry.path));
-        withheld.extend(secret.iter().map(|entry| entry.id().into_bytes()));
-        for entry in open {
-            withheld.remove(entry.id().as_bytes());
+    /// Content that the history or `index` also has at a path that is not hidden stays, or git would restore that path empty. It
+    /// gives one such path for each. Objects that nothing reaches are left out.
+    pub fn copy_objects_without(&self, index: &Index, hidden: impl Fn(&[u8]) -> bool, to: &Path) -> Result<Option<BTreeSet<Vec<u8>>>> {
+        let (mut withheld, mut open) = (BTreeSet::new(), BTreeMap::new());
+        let mut sort = |path: &[u8], id: &[u8]| {
+            if hidden(path) {
+                withheld.insert(id.to_vec());
+            } else if !open.contains_key(id) {
+                open.insert(id.to_vec(), path.to_vec());
+            }
+        };
+        for entry in index.entries().iter().filter(|entry| entry.is_file() || entry.is_link()) {
+            sort(&entry.path, entry.id().as_bytes());
         }
+        self.each_version(sort)?;
         if withheld.is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
+        open.retain(|id, _| withheld.remove(id) && !EMPTY_IDS.iter().any(|empty| id.starts_with(empty)));
         let mut kept = Vec::new();
         let listing = [&["rev-list", "--objects", "--indexed-objects", "--missing=allow-any"], TIPS].concat();
         for line in self.records(&listing, b"", b'\n')? {
@@ -49,22 +57,19 @@ impl Inspector {
             let folder = to.join(&id[..2]);
             fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(&id[2..]), EMPTY_BLOB)).at(&folder)?;
         }
-        Ok(true)
+        Ok(Some(open.into_values().collect()))
     }
 
-    /// The blobs that any commit has at a path that `hidden` picks, in hex.
-    fn versions(&self, hidden: impl Fn(&[u8]) -> bool) -> Result<BTreeSet<Vec<u8>>> {
-        let mut found = BTreeSet::new();
+    /// Calls `found` with each path that any commit has a blob at, and that blob's name in hex.
+    fn each_version(&self, mut found: impl FnMut(&[u8], &[u8])) -> Result<()> {
         // Some tools keep snapshots as refs to trees, which no log shows.
         let refs = self.records(&["for-each-ref", "--format=%(objecttype) %(objectname)"], b"", b'\n')?;
         for tree in refs.collect::<Result<Vec<_>>>()?.iter().filter_map(|line| line.strip_prefix(b"tree ")) {
             for record in self.records(&["ls-tree", "-r", "-z", &String::from_utf8_lossy(tree)], b"", 0)? {
                 let record = record?;
                 let [about, path] = fields(&record, b'\t');
-                if let [_, b"blob", id] = fields(about, b' ')
-                    && hidden(path)
-                {
-                    found.insert(id.to_vec());
+                if let [_, b"blob", id] = fields(about, b' ') {
+                    found(path, id);
                 }
             }
         }
@@ -73,14 +78,18 @@ impl Inspector {
         while let Some(record) = records.next().transpose()? {
             let Some(change) = record.trim_ascii_start().strip_prefix(b":") else { continue };
             let [old_mode, new_mode, old, new, _] = fields(change, b' ');
-            if hidden(&records.next().transpose()?.unwrap_or_default()) {
-                let blobs = [(old_mode, old), (new_mode, new)].into_iter().filter(|(mode, _)| mode.starts_with(b"10") || mode.starts_with(b"12"));
-                found.extend(blobs.map(|(_, id)| id.to_vec()));
+            let path = records.next().transpose()?.unwrap_or_default();
+            for (mode, id) in [(old_mode, old), (new_mode, new)] {
+                if mode.starts_with(b"10") || mode.starts_with(b"12") {
+                    found(&path, id);
+                }
             }
         }
-        Ok(found)
+        Ok(())
     }
 }
 
+/// How the name of the empty blob starts, with each hash.
+const EMPTY_IDS: [&[u8]; 2] = [b"e69de29bb2d1d643", b"473a0f4c3be8a936"];
 /// `blob 0` and a NUL, as a zlib stream of one stored block.
 const EMPTY_BLOB: &[u8] = b"\x78\x01\x01\x07\x00\xf8\xffblob 0\x00\x09\xb0\x01\xf0";

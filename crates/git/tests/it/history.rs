@@ -33,14 +33,16 @@ fn no_version_of_a_hidden_path_is_copied() {
     );
     let inspector = inspector(&world);
     assert!(
-        !inspector
+        inspector
             .copy_objects_without(&index, |path| path == b"never", &store)
             .unwrap()
+            .is_none()
     );
     assert!(
         inspector
             .copy_objects_without(&index, |path| path == b"s", &store)
             .unwrap()
+            .is_some()
     );
 
     let in_copy =
@@ -77,6 +79,7 @@ fn nothing_that_the_repository_names_is_run() {
         inspector
             .copy_objects_without(&index, |path| path == b"s", &world.home.join("store"))
             .unwrap()
+            .is_some()
     );
     assert!(!world.home.join("ran").exists());
 
