@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use stockade_changes::{ApplyOptions, Error, NoSecrets, Phase, StageOptions, Store};
@@ -135,15 +135,17 @@ fn save_at_each_step(stops: bool) {
             let [stop, saved] = [(); 2].map(|()| Arc::new(AtomicBool::new(false)));
             let store = Store::open(state(&project)).unwrap();
             let has_saved = saved.clone();
+            let steps = AtomicU64::new(1);
             let store = store.with_stop(stop.clone()).with_progress(move |at| {
                 if at.phase != Phase::Applying {
                     return;
                 }
                 let mut held = held.lock().unwrap();
-                if at.done == 1 && save == Save::Descriptor {
+                let now = steps.fetch_add(1, Ordering::SeqCst);
+                if now == 1 && save == Save::Descriptor {
                     *held = Some(appending(&path));
                 }
-                if at.done == step {
+                if now == step {
                     match held.take() {
                         Some(mut file) => file.write_all(MINE.as_bytes()).unwrap(),
                         None => save.to(&path, MINE),
@@ -214,9 +216,12 @@ fn no_lost_edit_a_kill_at_any_step_is_recovered_around_later_saves() {
         std::env::var_os("KILL_APPLY_IN"),
         std::env::var("KILL_APPLY_AT"),
     ) {
+        let steps = AtomicU64::new(1);
         let store = Store::open(state).unwrap().with_progress(move |at| {
             let is_last = step == "last" && at.total == Some(at.done);
-            if at.phase == Phase::Applying && (is_last || at.done.to_string() == step) {
+            if at.phase == Phase::Applying
+                && (is_last || steps.fetch_add(1, Ordering::SeqCst).to_string() == step)
+            {
                 signal(std::process::id(), "KILL");
             }
         });
@@ -308,8 +313,11 @@ fn no_lost_edit_a_file_that_is_open_for_writing_is_not_replaced() {
     let holder = held.clone();
     let store = Store::open(state(&project)).unwrap();
     let store = store.with_progress(move |at| {
-        if (at.phase, at.done) == (Phase::Applying, 1) {
-            *holder.lock().unwrap() = Some(appending(&path));
+        if at.phase == Phase::Applying {
+            holder
+                .lock()
+                .unwrap()
+                .get_or_insert_with(|| appending(&path));
         }
     });
     let error = apply_latest(&store).unwrap_err().to_string();

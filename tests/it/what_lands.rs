@@ -67,6 +67,12 @@ fn a_replaced_file_keeps_its_acl_and_attributes_and_gains_none() {
     project.stockade("apply").exits(0);
     assert_eq!(project.sh("stat -c %a copied moved"), "600\n700\n");
 
+    // Nor must others get what the ACL denied to one of them. An ACL that only adds takes nothing away.
+    project.sh("touch denies adds; chmod 644 denies adds; setfacl -m u:4242:- denies; setfacl -m u:4242:rw adds");
+    stage(&project, "mv denies one; mv adds two");
+    project.sh(&format!("umask 022; {} apply", crate::support::STOCKADE));
+    assert_eq!(project.sh("stat -c %a one two"), "600\n644\n");
+
     // An agent's file requests replace files too.
     let root = stockade_confine::Root::open_ambient(&project.workspace).unwrap();
     for name in ["shared", "plain"] {
@@ -83,13 +89,24 @@ fn nothing_lands_wider_than_it_was_made() {
         umask 077; mkdir -p k/deep; echo key > k/deep/id; touch run; chmod u+x run
         rm token; echo key > token; umask 0; mkdir wide; touch wide/a";
     stage(&project, script);
+    let diff = project.stockade("diff").exits(0).stdout;
+    for (path, mode) in [
+        ("k/deep/id", "100600"),
+        ("run", "100700"),
+        ("open/a", "100644"),
+    ] {
+        assert!(
+            diff.contains(&format!("b/{path}\nnew file mode {mode}\n")),
+            "{diff}"
+        );
+    }
     project.sh(&format!("umask 022; {} apply", crate::support::STOCKADE));
     for (path, mode) in [
         ("k", 0o700),
         ("k/deep", 0o700),
         ("k/deep/id", 0o600),
         ("run", 0o700),
-        ("token", 0o600),
+        ("token", 0o644),
         ("moved", 0o700),
         ("team", 0o664),
         ("open", 0o755),

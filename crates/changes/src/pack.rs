@@ -156,7 +156,7 @@ impl Pack {
         let (mut entries, others): (Vec<_>, Vec<_>) =
             entries.partition(|(_, entry)| entry.has_content());
         for (path, entry) in others.into_iter().filter(|(_, it)| it.kind == Kind::Folder) {
-            drop_acl_mask(from, path, entry);
+            narrow_to_acl(from, path, entry);
         }
         let count = reporter.counter(Phase::Reading, Some(entries.len()));
         let batches = entries.par_chunks_mut(BATCH);
@@ -166,7 +166,7 @@ impl Pack {
             small.clear();
             for (path, entry) in batch.iter_mut() {
                 match self.gather(from, path, entry, small) {
-                    Ok(()) => drop_acl_mask(from, path, entry),
+                    Ok(()) => narrow_to_acl(from, path, entry),
                     Err(full @ Error::DiskFull(_)) => return Err(full),
                     Err(error) => unreadable.push(Unreadable::new(path, error)),
                 }
@@ -277,10 +277,10 @@ impl Pack {
     }
 }
 
-/// A copy has no ACL, so it must not give its whole group what an ACL gave to a few.
-fn drop_acl_mask(from: &Root, path: &TreePath, entry: &mut Entry) {
-    if entry.mode & 0o044 == 0o040 && from.has_acl(path).unwrap_or(true) {
-        entry.mode &= !0o070;
+/// A copy has no ACL, so its mode must give nobody what the ACL denies them.
+fn narrow_to_acl(from: &Root, path: &TreePath, entry: &mut Entry) {
+    if entry.kind != Kind::Symlink && entry.mode & 0o077 != 0 {
+        entry.mode &= 0o7000 | from.acl_limit(path).unwrap_or(0o700);
     }
 }
 

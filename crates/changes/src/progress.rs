@@ -26,7 +26,7 @@ pub enum Phase {
 pub struct Progress {
     /// The phase.
     pub phase: Phase,
-    /// The entries or steps done so far. Listing, reading and copying each begin with a report of 0.
+    /// The entries done so far, which may be reported more than once. Listing, reading and copying each begin with a report of 0.
     pub done: u64,
     /// How many there are, when that is known.
     pub total: Option<u64>,

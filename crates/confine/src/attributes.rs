@@ -13,16 +13,30 @@ use crate::sys::{self, Name};
 use crate::{Metadata, Root};
 
 const ACL: &[u8] = b"system.posix_acl_access";
+const ACL_OWNER: u8 = 0x01;
+const ACL_GROUP: u8 = 0x04;
 /// These vouch for the old content, or give it privileges as set-id does.
 const OF_THE_CONTENT: [&[u8]; 3] = [b"security.capability", b"security.ima", b"security.evm"];
 
 impl Root {
-    /// Whether a file or folder has an access ACL. The group's bits of its mode are then the most that
-    /// the ACL gives anyone, and its group may have less.
-    pub fn has_acl(&self, path: impl AsRef<Path>) -> error::Result<bool> {
+    /// The permission bits that a copy of a file or folder may have, if it has no ACL and must give nobody more than the ACL does.
+    pub fn acl_limit(&self, path: impl AsRef<Path>) -> error::Result<u32> {
         during("inspect", path.as_ref(), |path| {
-            let names = names(self.open_for_reading(path)?.as_fd())?;
-            Ok(names.iter().any(|name| name == ACL))
+            let file = self.open_for_reading(path)?;
+            if !names(file.as_fd())?.iter().any(|name| name == ACL) {
+                return Ok(0o777);
+            }
+            let acl = sized(|buffer| fs::fgetxattr(&file, ACL, buffer))?;
+            // After the version, each entry is a tag, permissions and an id. Without the ACL, anyone may fall to the group or to others.
+            let entries = acl.get(4..).unwrap_or_default().as_chunks::<8>().0;
+            Ok(entries.iter().fold(0o777, |limit, entry| {
+                let denied = u32::from(!entry[2] & 7);
+                match entry[0] {
+                    ACL_OWNER => limit,
+                    ACL_GROUP => limit & !(denied << 3),
+                    _ => limit & !(denied * 0o011),
+                }
+            }))
         })
     }
 }

@@ -48,6 +48,9 @@ pub struct FileDiff {
     /// What changed.
     #[serde(flatten)]
     pub change: Change,
+    /// The permissions of a new file, such as `600`, if it was made so that its group or others cannot read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub private_mode: Option<String>,
     /// Lines added.
     pub added: usize,
     /// Lines removed.
@@ -86,6 +89,7 @@ impl Stage {
     /// The candidate's changes against the starting tree.
     pub fn diff(&self) -> Result<Diff> {
         let (candidate, tree) = self.candidate_tree()?;
+        let work = self.open_tree(crate::stage::WORK).ok();
         let run_by_tools = classify::run_by_tools()?;
         let mut files = Vec::new();
         let mut closer_look = Vec::new();
@@ -93,8 +97,17 @@ impl Stage {
         for change in candidate.changes {
             let old = content(&self.start, &change.path);
             let new = content(&tree, &change.path);
+            let is_file = |side: Option<&Entry>| side.is_some_and(|entry| entry.kind == Kind::File);
+            let made = work
+                .as_ref()
+                .filter(|_| is_file(new) && !is_file(old))
+                .and_then(|work| work.symlink_metadata(&change.path).ok());
+            let private = made
+                .map(|made| made.mode & 0o777 | 0o400)
+                .filter(|mode| mode & 0o044 != 0o044);
             let mut file = FileDiff {
                 change,
+                private_mode: private.map(|mode| format!("{mode:o}")),
                 added: 0,
                 removed: 0,
                 hunks: None,

@@ -46,7 +46,8 @@ impl Page {
         let mode =
             |side: Option<Version>| side.map(|version| git_mode(version.kind, version.executable));
         self.line(Some(BOLD), &format!("diff a/{path} b/{path}"));
-        match (mode(old), mode(new)) {
+        let private = file.private_mode.as_ref().map(|mode| format!("100{mode}"));
+        match (mode(old), private.as_deref().or(mode(new))) {
             (None, Some(new)) => self.line(Some(BOLD), &format!("new file mode {new}")),
             (Some(old), None) => self.line(Some(BOLD), &format!("deleted file mode {old}")),
             (Some(old), Some(new)) if old != new => {

@@ -10,11 +10,11 @@ use serde::Serialize;
 use stockade_confine::{ErrorKind, Metadata, Recovery, Replaced, Rescued, Root, Transaction};
 
 use super::seal::in_bare_repository;
-use super::{REPLACED, Stage, WORK_TREE};
+use super::{REPLACED, Stage};
 use crate::error::{Error, Result, present};
 use crate::hashing::Hashing;
 use crate::tree::{self, Entry, Kind, Tree, content};
-use crate::{Change, Digest, Phase, Status, TreePath, Withheld, stored, walk};
+use crate::{Change, Digest, Phase, Status, TreePath, Withheld, walk};
 
 /// How to [`apply`](Stage::apply). By default only a run that passed is applied.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,38 +61,26 @@ pub struct Applied {
     pub rescued: Vec<Rescued>,
 }
 
-/// The modes in the agent's tree, which no digest covers and which can only narrow what lands.
-struct Modes {
-    given: Tree,
-    made: Tree,
-}
+/// The modes in the agent's tree, which no digest covers and which can only narrow a new file or folder.
+struct Modes(Tree);
 
 impl Modes {
-    /// For a file that replaces one with the mode `old`, or none.
+    /// For a file that replaces one with the mode `old`, or none. As in git, only the executable bit of an old file can change.
     fn file(&self, path: &TreePath, old: Option<u32>, executable: bool) -> u32 {
-        let mode_in = |tree: &Tree| {
-            let file = tree.get(path).filter(|entry| entry.kind == Kind::File);
-            file.map(|entry| entry.mode & 0o777)
-        };
-        let made = mode_in(&self.made).unwrap_or(0o700);
         let Some(old) = old else {
-            return (made | 0o400) & if executable { 0o777 } else { 0o666 };
+            let made = self.0.get(path).filter(|entry| entry.kind == Kind::File);
+            return (made.map_or(0o700, |entry| entry.mode) | 0o400)
+                & if executable { 0o777 } else { 0o666 };
         };
-        let mode = match (executable, old & 0o100 != 0) {
+        match (executable, old & 0o100 != 0) {
             (true, false) => old | 0o100 | (old & 0o044) >> 2,
             (false, true) => old & !0o111,
             _ => old,
-        };
-        // Whoever the agent stopped from reading the file gets no more than it left them.
-        let taken = mode_in(&self.given).unwrap_or(0) & !made;
-        [0o070, 0o007]
-            .into_iter()
-            .filter(|class| taken & class & 0o044 != 0)
-            .fold(mode, |mode, class| mode & (made | !class))
+        }
     }
 
     fn folder(&self, path: &TreePath) -> u32 {
-        self.made.get(path).map_or(0o700, |entry| entry.mode)
+        self.0.get(path).map_or(0o700, |entry| entry.mode)
     }
 }
 
@@ -117,11 +105,8 @@ impl Stage {
         let reviewed = options
             .reviewed
             .is_none_or(|digest| digest == candidate.digest);
-        let modes = Modes {
-            given: stored::load_tree(&self.folder, WORK_TREE)?,
-            made: self.read_work()?.1.tree,
-        };
-        if !reviewed || tree::digest(&modes.made) != self.load_seal()?.work {
+        let modes = Modes(self.read_work()?.1.tree);
+        if !reviewed || tree::digest(&modes.0) != self.load_seal()?.work {
             return Err(Error::StageChanged);
         }
 
@@ -148,7 +133,7 @@ impl Stage {
             let moved = before.symmetric_difference(&after);
             return Err(Error::Conflict(moved.map(|it| (*it).clone()).collect()));
         }
-        let rescued = self.commit(transaction, &old_modes)?;
+        let rescued = self.commit(transaction, &old_modes, pending.len() as u64)?;
         // The checkout has changed, so an error now would mislead. Applying again finds nothing to do.
         let _ = self.set_status(Status::Applied, candidate.changes.len());
         self.info.status = Status::Applied;
@@ -169,6 +154,7 @@ impl Stage {
         &self,
         transaction: Transaction,
         old_modes: &BTreeMap<&TreePath, u32>,
+        files: u64,
     ) -> Result<Vec<Rescued>> {
         self.folder.create_dir_all(REPLACED)?;
         let replaced = Replaced::new(self.folder.open_dir(REPLACED)?);
@@ -182,7 +168,8 @@ impl Stage {
                 && content(&self.start, &path).map(Entry::identity) == Some(entry.identity()))
         };
         let step = |done, total| {
-            reporter.report(Phase::Applying, done, Some(total));
+            // A file takes several steps.
+            reporter.report(Phase::Applying, done * files / total, Some(files));
             Ok(reporter
                 .check_stop()
                 .map_err(|_| io::ErrorKind::Interrupted)?)

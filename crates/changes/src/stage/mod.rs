@@ -40,7 +40,7 @@ const WORK_TREE: &str = "work.tree";
 const SUPPORT_TREE: &str = "support.tree";
 const CHECK_TREE: &str = "check.tree";
 const COPIES: &str = "copies";
-const WORK: &str = "work";
+pub(crate) const WORK: &str = "work";
 /// The very files that `apply` took out of the checkout.
 pub(crate) const REPLACED: &str = "replaced";
 
@@ -254,7 +254,7 @@ impl Stage {
         walk::open_root(self.workspace(), self.plan.options.limits)
     }
 
-    fn open_tree(&self, path: impl AsRef<Path>) -> Result<Root> {
+    pub(crate) fn open_tree(&self, path: impl AsRef<Path>) -> Result<Root> {
         Ok(walk::bounded(
             self.folder.open_dir(path)?,
             self.plan.options.limits,

@@ -5,6 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use stockade_changes::*;
 
@@ -170,6 +171,21 @@ fn applying_the_changes_between_two_random_trees_gives_the_second() {
     }
 }
 
+#[test]
+fn the_progress_of_apply_counts_files() {
+    let scene = Scene::plain("put a; put b");
+    drop(scene.turn(defaults(), "put a new; rm b; put deep/c"));
+    let (sender, reports) = std::sync::mpsc::channel();
+    let store = scene.store.clone().with_progress(move |at| {
+        if at.phase == Phase::Applying {
+            sender.send((at.done, at.total)).unwrap();
+        }
+    });
+    let mut stage = store.get(&store.latest(&scene.ws).unwrap()).unwrap();
+    stage.apply(force()).unwrap();
+    assert_eq!(reports.try_iter().last(), Some((3, Some(3))));
+}
+
 const OLD: &str = "put file; put gone/a; put to-folder; put to-file/a; ln -s file link";
 const NEW: &str = "put file new; rm -r gone to-folder to-file link; put to-folder/a; put to-file; put link; ln -s file new";
 
@@ -177,10 +193,13 @@ const NEW: &str = "put file new; rm -r gone to-folder to-file link; put to-folde
 fn no_auto_accept_apply_killed_at_each_step_leaves_the_old_tree_or_the_new() {
     if let Ok(step) = std::env::var("KILL_STEP") {
         let top = PathBuf::from(std::env::var("KILL_SCENE").unwrap());
+        let steps = AtomicU64::new(1);
         let store = Store::open(top.join("state"))
             .unwrap()
             .with_progress(move |progress| {
-                if progress.phase == Phase::Applying && progress.done.to_string() == step {
+                if progress.phase == Phase::Applying
+                    && steps.fetch_add(1, Ordering::SeqCst).to_string() == step
+                {
                     sh(Path::new("/"), &format!("kill -9 {}", std::process::id()));
                 }
             });
