@@ -28,8 +28,6 @@ struct Known {
 #[derive(Default)]
 struct History {
     last_read: Option<u64>,
-    /// Whether the editor's buffer has other line endings than the file, or lacks its byte-order mark.
-    is_converted: bool,
     /// Texts that the agent has since written over. An editor keeps an unsaved buffer whatever happens on disk.
     superseded: VecDeque<u64>,
 }
@@ -62,20 +60,6 @@ impl Buffers {
             ..History::default()
         };
         true
-    }
-
-    /// Notes that the buffer that was just accepted had to be given the file's layout.
-    pub(crate) fn converted(&self, path: &Path) {
-        lock(&self.files).history(path).is_converted = true;
-    }
-
-    /// Whether the editor would convert what is written to `path`.
-    pub(crate) fn is_converted(&self, path: &Path) -> bool {
-        let known = lock(&self.files);
-        known
-            .history
-            .get(path)
-            .is_some_and(|file| file.is_converted)
     }
 
     pub(crate) fn wrote(&self, path: &Path, text: &str) {

@@ -13,16 +13,17 @@ pub(crate) fn plain(text: &str) -> String {
 }
 
 /// `text` with the mark and the line endings of `saved`. Where those are mixed, a line that was there keeps its own,
-/// and a new one gets the more common. A text that has CRLF already keeps its endings.
+/// and a new one gets the more common. There, a text that has CRLF already keeps its endings.
 pub(crate) fn like(saved: &str, text: &str) -> String {
     let mut restored = String::with_capacity(text.len());
     if saved.starts_with(MARK) && !text.starts_with(MARK) {
         restored.push(MARK);
     }
-    if text.contains("\r\n") || !saved.contains("\r\n") {
+    let [crlf, all] = ["\r\n", "\n"].map(|ending| saved.matches(ending).count());
+    if crlf == 0 || crlf < all && text.contains("\r\n") {
         return restored + text;
     }
-    let is_mostly_crlf = 2 * saved.matches("\r\n").count() >= saved.matches('\n').count();
+    let is_mostly_crlf = 2 * crlf >= all;
     // For each line, whether each of its occurrences ends in CRLF, the last one first.
     let mut endings = HashMap::<&str, Vec<bool>>::new();
     let lines = saved.trim_start_matches(MARK).split_inclusive('\n');
@@ -31,7 +32,7 @@ pub(crate) fn like(saved: &str, text: &str) -> String {
         let occurrences = endings.entry(bare.unwrap_or(line)).or_default();
         occurrences.push(bare.is_some());
     }
-    for line in text.split_inclusive('\n') {
+    for line in text.replace("\r\n", "\n").split_inclusive('\n') {
         let Some(bare) = line.strip_suffix('\n') else {
             return restored + line;
         };

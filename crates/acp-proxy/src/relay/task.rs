@@ -157,9 +157,6 @@ impl Task {
                 return Next::Answer(self.serve(Call::Read(request)));
             };
             let content = layout::like(&saved, text);
-            if content != text {
-                buffers.converted(before.path());
-            }
             Next::Answer(Ok(
                 json!({ "content": service::lines(content, request.line, request.limit) }),
             ))
@@ -181,11 +178,7 @@ impl Task {
             let params = json!({ "sessionId": self.params["sessionId"], "path": path, "content": request.content });
             return Next::Editor("fs/write_text_file".into(), params, None);
         }
-        if target
-            .as_ref()
-            .is_some_and(|path| self.profile.buffers.is_converted(path))
-            && let Some(saved) = self.saved(&request.path)
-        {
+        if let Some(saved) = self.saved(&request.path) {
             request.content = layout::like(&saved, &request.content);
         }
         if let Err(why) = files.write(&request.path, &request.content) {

@@ -152,8 +152,7 @@ fn a_file_keeps_its_line_endings_and_its_mark_when_the_editors_buffer_has_neithe
             "\u{feff}a\r\nB\r\n",
         ),
         ("a\nb\r\nc\r\n", "a\nb\nc\n", "a\nb\r\nc\r\n", "a\nB\r\n"),
-        // This editor converts nothing, so neither does the proxy.
-        ("a\r\nb\r\n", "a\r\nb\r\n", "a\r\nb\r\n", "a\nB\n"),
+        ("a\r\nb\r\n", "a\r\nb\r\n", "a\r\nb\r\n", "a\r\nB\r\n"),
     ] {
         let (_scratch, [ws]) = folders(["ws"]);
         fs::write(ws.join("a"), saved).unwrap();
@@ -162,5 +161,16 @@ fn a_file_keeps_its_line_endings_and_its_mark_when_the_editors_buffer_has_neithe
         editor.answer = Box::new(move |_, _| json!({ "content": buffer }));
         assert_eq!(texts(&editor.turn(&ws)), [served, written]);
         assert_eq!(fs::read_to_string(ws.join("a")).unwrap(), written);
+    }
+}
+
+#[test]
+fn a_crlf_file_stays_so_whatever_endings_are_written_and_without_a_read() {
+    for text in ["one\r\nnew\ntwo\r\n", "one\nnew\ntwo\n"] {
+        let (_scratch, [ws]) = folders(["ws"]);
+        fs::write(ws.join("a"), "one\r\ntwo\r\n").unwrap();
+        editor(root(&ws), vec![write("a", text)], |profile| profile).turn(&ws);
+        let written = fs::read_to_string(ws.join("a")).unwrap();
+        assert_eq!(written, "one\r\nnew\r\ntwo\r\n");
     }
 }
