@@ -7,13 +7,15 @@ use super::{
 };
 use crate::{Backend, DefaultLimit, DefaultLimits, Enforcer, Layer, Limit, Note, Report};
 use rustix::{
-    fs::{StatVfs, fstatvfs},
+    fs::{StatVfs, fstatvfs, statvfs},
     process::{Resource, getrlimit},
 };
 use std::{os::fd::OwnedFd, path::PathBuf};
 
 /// The processes that start the sandbox's commands and end them: an init and a keeper, and bubblewrap.
 const OWN_PROCESSES: u64 = 3;
+
+const SHARED_MEMORY: &str = "/dev/shm";
 
 /// Where a sandbox's temporary files are.
 pub(super) struct ScratchSpace {
@@ -29,6 +31,8 @@ pub(super) struct Gauge {
     supervisor: u32,
     scratch: ScratchSpace,
     free_at_start: u64,
+    /// What the files in the host's `/dev/shm` took at the start, if the sandbox shares it.
+    shared_at_start: Option<u64>,
 }
 
 /// Has the kernel choose the processes that the supervisor starts, and not the operator's, when the
@@ -39,6 +43,10 @@ pub(super) fn offer_to_oom_killer(supervisor: u32) -> bool {
 
 fn free(space: &StatVfs) -> u64 {
     space.f_bavail.saturating_mul(space.f_frsize)
+}
+
+fn in_shared_memory() -> u64 {
+    usage::space_taken(SHARED_MEMORY.as_ref(), u64::MAX)
 }
 
 impl Gauge {
@@ -98,6 +106,7 @@ impl Gauge {
             supervisor,
             scratch,
             free_at_start,
+            shared_at_start: (report.backend == Backend::Landlock).then(in_shared_memory),
         }
     }
 
@@ -154,6 +163,19 @@ impl Gauge {
                         .holds_over(value.saturating_sub(in_files))
             }
             _ => {
+                let shared = self
+                    .shared_at_start
+                    .map_or(0, |start| in_shared_memory().saturating_sub(start));
+                let is_full = || {
+                    statvfs(SHARED_MEMORY)
+                        .is_ok_and(|space| space.f_blocks > 0 && space.f_bavail == 0)
+                };
+                let Some(value) = value
+                    .checked_sub(shared)
+                    .filter(|_| shared == 0 || !is_full())
+                else {
+                    return true;
+                };
                 // Half, since the host may free some space meanwhile.
                 let taken = space
                     .as_ref()
@@ -163,7 +185,7 @@ impl Gauge {
                         .scratch
                         .folder
                         .iter()
-                        .any(|folder| usage::takes_over(folder, value))
+                        .any(|folder| usage::space_taken(folder, value) > value)
             }
         };
         self.limits

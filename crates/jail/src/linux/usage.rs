@@ -111,8 +111,8 @@ impl Family {
     }
 }
 
-/// Whether the files beneath a folder take more than this many bytes of their disk.
-pub(super) fn takes_over(folder: &Path, limit: u64) -> bool {
+/// The bytes of their disk that the files beneath a folder take. It stops counting past `limit`.
+pub(super) fn space_taken(folder: &Path, limit: u64) -> u64 {
     let (mut total, mut pending): (u64, Vec<PathBuf>) = (0, vec![folder.to_owned()]);
     while let Some(folder) = pending.pop().filter(|_| total <= limit) {
         for entry in entries(folder) {
@@ -128,5 +128,5 @@ pub(super) fn takes_over(folder: &Path, limit: u64) -> bool {
             pending.extend(found.is_dir().then(|| entry.path()));
         }
     }
-    total > limit
+    total
 }

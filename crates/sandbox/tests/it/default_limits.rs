@@ -75,6 +75,27 @@ fn limits_by_default_hold_without_a_cgroup() {
 }
 
 #[test]
+fn limits_by_default_count_shared_memory_as_scratch_space() {
+    if inner().is_none() {
+        // Other sandboxes would count what this one writes, so it gets a `/dev/shm` of its own.
+        for size in ["64m", "4m"] {
+            let cover = format!("mount -t tmpfs -o size={size} none /dev/shm && exec \"$@\"");
+            let flags = if is_root() { "-m" } else { "-Urm" };
+            on(NATIVE, |_| {
+                passes(again(&["unshare", flags, "sh", "-c", &cover, "sh"], ""))
+            });
+        }
+        return;
+    }
+    on(&[Backend::Landlock], |operator| {
+        let sandbox = start_small(operator);
+        sandbox.ok("head -c 1000000 /dev/zero > /dev/shm/small; sleep 0.2");
+        let load = "head -c 20000000 /dev/zero > /dev/shm/big || true; sleep 20";
+        assert_eq!(sandbox.sh(load).exit.limit, Some(Limit::Scratch));
+    });
+}
+
+#[test]
 fn limits_by_default_have_the_kernel_stop_forks_for_a_user() {
     on(MOUNTING, |operator| {
         let sandbox = start_small(operator);
