@@ -139,3 +139,30 @@ fn git_lfs_reads_a_stages_objects() {
         assert_eq!(checkout.staged(script).stdout, checkout.outside(script));
     }
 }
+
+#[test]
+fn a_nested_repositorys_own_filter_runs_or_git_fails_aloud() {
+    let submodule = "git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib vendor/lib";
+    for (folder, make) in [("a[1]", "git init -q 'a[1]'"), ("vendor/lib", submodule)] {
+        let checkout = Checkout::after(&format!(
+            "{make}; echo 'tr a-z A-Z' > ~/up; echo 'data filter=f' | tee .gitattributes > '{folder}/.gitattributes'
+             git -C '{folder}' config filter.f.clean \"sh $HOME/up\"; echo plain | tee data > '{folder}/data'"
+        ));
+        let script = format!(
+            "git add data; git show :data; cd '{folder}'; if git add data; then git show :data; fi"
+        );
+        for backend in ["native", "landlock"] {
+            assert_eq!(
+                checkout
+                    .run(&["--backend", backend], &script)
+                    .says("filter")
+                    .stdout,
+                "plain\n"
+            );
+        }
+        assert_eq!(
+            checkout.run(&["--read", "../up"], &script).stdout,
+            "plain\nPLAIN\n"
+        );
+    }
+}

@@ -246,3 +246,28 @@ fn a_folder_too_deep_to_sweep_shields_no_other() {
     run.says("not swept").says("nested folders");
     assert_eq!(checkout.read("sub/.vscode/tasks.json"), None);
 }
+
+#[test]
+fn without_mounts_the_operators_own_edit_is_kept_and_can_be_restored() {
+    let checkout = Checkout::after(
+        "echo old | tee AGENTS.md > CLAUDE.md; git add .; git commit -qm old
+         git checkout -qb side; echo side > CLAUDE.md; git commit -qam side; git checkout -q main",
+    );
+    let script = "touch started; until test -e saved; do sleep 0.02; done";
+    let run = std::thread::scope(|scope| {
+        let run =
+            scope.spawn(|| checkout.run(&["--timeout", "60s", "--backend", "landlock"], script));
+        checkout.outside(
+            "timeout 60 sh -c 'until test -e started; do sleep 0.02; done'
+             git checkout -q side; echo mine > AGENTS.md; touch saved",
+        );
+        run.join().unwrap()
+    });
+    assert_eq!(checkout.outside("cat AGENTS.md CLAUDE.md"), "old\nold\n");
+    for line in run.stderr.lines() {
+        if let Some(at) = line.find("mv -f ") {
+            checkout.outside(&line[at..]);
+        }
+    }
+    assert_eq!(checkout.outside("cat AGENTS.md CLAUDE.md"), "mine\nside\n");
+}

@@ -49,7 +49,7 @@ fn git_agrees_on_what_a_repository_above_ignores_in_a_new_folder() {
 #[test]
 fn a_repositorys_settings_cannot_have_a_key_copied_in() {
     let checkout = Checkout::after("echo SECRET > ~/key; git config core.excludesFile ~/key");
-    for flags in [&[][..], &["--staged"]] {
+    for flags in [&["--read-only"], &["--staged"]] {
         let run = checkout.run(
             flags,
             "cat ~/key ~/.config/git/ignore .git/info/exclude || true",
@@ -164,4 +164,28 @@ fn only_the_credentials_in_a_json_secret_withhold_a_change() {
     assert!(
         String::from_utf8_lossy(&leak.output().unwrap().stderr).contains("key: holds a secret")
     );
+}
+
+#[test]
+fn git_cleans_no_ignored_file_for_want_of_its_rule() {
+    for (repository, backend) in [(".", "native"), ("nested", "native"), (".", "landlock")] {
+        let checkout = Checkout::after(&format!(
+            "git init -q {repository}; cd {repository}; echo s.env > ~/rules; git config core.excludesFile ~/rules; echo mine > s.env"
+        ));
+        let clean = format!("cd {repository}; git clean -fd");
+        let mut refused = checkout.stockade("run");
+        refused
+            .args(["--backend", backend, "--", "sh", "-c", &clean])
+            .exits(125)
+            .says("--read");
+        checkout.run(&["--backend", backend, "--read", "../rules"], &clean);
+        checkout.outside(&format!(
+            "mv ~/rules ~/ignored; git -C {repository} config core.excludesFile ~/ignored"
+        ));
+        checkout.run(&["--backend", backend], &clean);
+        assert!(
+            checkout.read(&format!("{repository}/s.env")).is_some(),
+            "{repository} {backend}"
+        );
+    }
 }

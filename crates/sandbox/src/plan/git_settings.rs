@@ -6,14 +6,14 @@ use super::{
     view::{Kind, Rule},
 };
 use crate::{
-    Host, Note, Policy,
+    Error, Host, Note, Policy, Result,
     files::{Resolved, read_small, resolve},
 };
 use std::{
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
-use stockade_git::{Config, Folders, Scope, Setting, without_logins};
+use stockade_git::{Config, Folders, Scope, Setting, literal_pattern, without_logins};
 
 /// Variables that say who commits, and the settings that say the same.
 const IDENTITY: &[(&str, &str)] = &[
@@ -35,7 +35,7 @@ pub(super) struct GitSettings {
 }
 
 impl Plan {
-    pub(super) fn carry_git_settings(&mut self, policy: &Policy, host: &Host) {
+    pub(super) fn carry_git_settings(&mut self, policy: &Policy, host: &Host) -> Result<()> {
         let top = self
             .workspace
             .clone()
@@ -74,12 +74,7 @@ impl Plan {
         }
         // A staged copy has drivers of its own, which a `process` here would override.
         if policy.source.is_none() {
-            carried.extend(
-                config
-                    .filters()
-                    .iter()
-                    .flat_map(|(name, filter)| filter.required(name)),
-            );
+            carried.extend(required_filters(&config));
         }
         for setting in &mut carried {
             setting.subsection = setting.subsection.as_deref().map(without_logins);
@@ -87,46 +82,95 @@ impl Plan {
         }
         self.git.carried = carried;
 
-        // Without these `git add -A` would commit, and `git clean` delete, the operator's private files.
-        let excludes = config.excludes_file(&top, host.git());
-        self.git.excludes = self.carry_file(excludes, config.last("core.excludesfile"), "ignore");
-        let attributes = config.attributes_file(&top, host.git());
-        self.git.attributes =
-            self.carry_file(attributes, config.last("core.attributesfile"), "attributes");
-        for (name, kind) in [
-            ("info/exclude", "ignore"),
-            ("info/attributes", "attributes"),
-        ] {
-            let own = folders.as_ref().map(|folders| folders.common.join(name));
-            let linked = own.filter(|file| policy.source.is_none() && file.is_symlink());
-            if let Some((file, text)) = linked.and_then(|file| self.read_rules(&file, None, kind)) {
-                self.stand_in_for(&file, text);
+        let rules = self.carry_rules(
+            &top,
+            folders.as_ref().filter(|_| policy.source.is_none()),
+            &config,
+            host,
+        )?;
+        for (kind, text) in ["ignore", "attributes"].iter().zip(&rules) {
+            if !text.is_empty() {
+                self.add_home_file(&format!(".config/git/{kind}"), text.clone());
             }
         }
+        [self.git.excludes, self.git.attributes] = rules.map(|text| [&*text, b"\n"].concat());
         if config.is_on("commit.gpgsign") {
             let why = "your git signs commits, and the sandbox has no signing key, so a commit there is unsigned or fails";
             self.notes.push(Note::new("git-unsigned", why));
         }
+        Ok(())
     }
 
-    /// Puts a copy of the operator's file where the sandbox's git looks for it, and returns its text.
-    fn carry_file(
+    /// Gives git the filters and the rules of a repository that lies in the workspace, and is seen in place.
+    pub(super) fn carry_nested_settings(
         &mut self,
-        file: Option<PathBuf>,
-        named_by: Option<&Setting>,
-        kind: &str,
-    ) -> Vec<u8> {
-        let origin = named_by.map(|setting| &setting.origin);
-        let settings = origin.and_then(|origin| origin.file.as_deref());
-        let Some((file, text)) = file.and_then(|file| self.read_rules(&file, settings, kind))
-        else {
-            return Vec::new();
-        };
-        if origin.is_some_and(|origin| origin.scope == Scope::Local) {
-            self.stand_in_for(&file, text.clone());
+        top: &Path,
+        folders: &Folders,
+        host: &Host,
+    ) -> Result<()> {
+        let config = Config::in_force(Some(folders), host.git());
+        self.carry_rules(top, Some(folders), &config, host)?;
+        let filters = Config::from_iter(required_filters(&config));
+        if !filters.settings().is_empty() {
+            let name = format!("gitconfig-{}", self.git.carried.len());
+            let pattern = literal_pattern(folders.own.strip_prefix("/").unwrap_or(&folders.own));
+            self.git.carried.push(Setting::new(
+                [b"includeif.gitdir:", &*pattern, b".path"].concat(),
+                &*name,
+            ));
+            self.view.insert(
+                Path::new(OWN_FOLDER).join(name),
+                Kind::file(filters.to_bytes()),
+                Rule::Own,
+            );
         }
-        self.add_home_file(&format!(".config/git/{kind}"), text.clone());
-        [&*text, b"\n"].concat()
+        Ok(())
+    }
+
+    /// Puts copies of the files of rules that a repository names where its git looks for them. Returns the text of its ignore file
+    /// and of its attributes file. Without these `git add -A` would commit, and `git clean` delete, the operator's private files.
+    fn carry_rules(
+        &mut self,
+        top: &Path,
+        folders: Option<&Folders>,
+        config: &Config,
+        host: &Host,
+    ) -> Result<[Vec<u8>; 2]> {
+        let mut texts = [Vec::new(), Vec::new()];
+        let kinds = [
+            (
+                "ignore",
+                "info/exclude",
+                "core.excludesfile",
+                config.excludes_file(top, host.git()),
+            ),
+            (
+                "attributes",
+                "info/attributes",
+                "core.attributesfile",
+                config.attributes_file(top, host.git()),
+            ),
+        ];
+        for (text, (kind, own, key, named)) in texts.iter_mut().zip(kinds) {
+            let origin = config.last(key).map(|setting| &setting.origin);
+            let settings = origin.and_then(|origin| origin.file.as_deref());
+            if let Some(named) = named
+                && let Some((file, rules)) = self.read_rules(&named, settings, kind)?
+            {
+                if origin.is_some_and(|origin| origin.scope == Scope::Local) {
+                    self.stand_in_for(&file, rules.clone());
+                }
+                *text = rules;
+            }
+            if let Some(link) = folders
+                .map(|folders| folders.common.join(own))
+                .filter(|file| file.is_symlink())
+                && let Some((file, rules)) = self.read_rules(&link, None, kind)?
+            {
+                self.stand_in_for(&file, rules);
+            }
+        }
+        Ok(texts)
     }
 
     /// Reads a file of this kind that the file `settings` names.
@@ -137,24 +181,40 @@ impl Plan {
         file: &Path,
         settings: Option<&Path>,
         kind: &str,
-    ) -> Option<(Resolved, Vec<u8>)> {
-        let real = file.is_file().then(|| resolve(file))?;
+    ) -> Result<Option<(Resolved, Vec<u8>)>> {
+        if !file.is_file() {
+            return Ok(None);
+        }
+        let real = resolve(file);
         let is_believed = [Some(file), settings]
             .iter()
             .flatten()
             .all(|path| self.resolve_trusted(path).is_some());
-        let name = real.path.file_name()?.to_string_lossy().to_lowercase();
+        let name = real
+            .path
+            .file_name()
+            .unwrap_or_default()
+            .to_string_lossy()
+            .to_lowercase();
         if is_believed || [kind, "exclude"].iter().any(|word| name.contains(word)) {
-            return read_small(&real.path, 4 << 20).map(|text| (real, text));
+            return Ok(read_small(&real.path, 4 << 20).map(|text| (real, text)));
         }
         if !self.view.shows(&real.path) && !self.is_untrusted(&real.path) {
             let why = format!(
-                "is git's {kind} file by a setting or a link that a sandbox could have written, so git there goes without it; put {kind:?} in its name, or grant it"
+                "is git's {kind} file by a setting or a link that a sandbox could have written, so git there goes without it; put {kind:?} in its name, or grant it with setting `read`"
             );
+            // In the checkout itself, git would then delete or commit what the rules keep from it.
+            if self
+                .workspace
+                .as_ref()
+                .is_some_and(|top| self.view.shows(top) && self.view.writes_through(top))
+            {
+                return Err(Error::refused(format!("{:?} {why}", real.path)));
+            }
             self.warnings
                 .push(Note::about("git-file-withheld", &real.path, why));
         }
-        None
+        Ok(None)
     }
 
     /// Puts a generated file at a host path that the sandbox does not see.
@@ -166,6 +226,8 @@ impl Plan {
         if is_free && self.view.beneath(path).next().is_none() {
             self.view.link(file, &Rule::Home);
             self.view.insert(path, Kind::file(content), Rule::Home);
+            // Without mounts, git reads the real one.
+            self.harmless.push(path.clone());
         }
     }
 
@@ -200,6 +262,20 @@ impl Plan {
         self.view
             .insert(file, Kind::file(config.to_bytes()), Rule::Own);
     }
+}
+
+/// The filters in force, set so that git fails where one cannot run.
+fn required_filters(config: &Config) -> Vec<Setting> {
+    let filters = config.filters();
+    let mut settings = Vec::from_iter(
+        filters
+            .iter()
+            .flat_map(|(name, filter)| filter.required(name)),
+    );
+    for setting in &mut settings {
+        setting.value = setting.value.as_deref().map(without_logins);
+    }
+    settings
 }
 
 /// Whether a setting decides the bytes that git stores, or whether it works in a repository at all.

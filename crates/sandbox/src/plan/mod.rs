@@ -89,7 +89,7 @@ impl Plan {
         }
         plan.add_grants(policy, grants)?;
         plan.mask_private(policy, host)?;
-        plan.carry_git_settings(policy, host);
+        plan.carry_git_settings(policy, host)?;
         plan.guard_workspace(policy, host)?;
         plan.guard_kept_home()?;
         if !given.sockets_scoped {

@@ -169,6 +169,9 @@ impl Guards<'_> {
         let top = work_tree
             .or(named)
             .unwrap_or_else(|| beside.unwrap_or(folder).to_owned());
+        if top != self.workspace && top.starts_with(&self.workspace) && self.plan.view.shows(&top) {
+            self.plan.carry_nested_settings(&top, &folders, self.host)?;
+        }
         self.protect_code(&top, Some(&folders))
     }
 
