@@ -13,6 +13,7 @@ const VIEWERS: &[&str] = &["bat", "cat", "code", "emacs", "head", "less", "more"
 const SHELLS: &[&str] = &[".", "bash", "dash", "sh", "source", "zsh"];
 /// After one of these comes a folder that later paths may start from.
 const MOVES: &[&str] = &["cd", "pushd", "-C", "--chdir", "--cwd", "--dir", "--directory", "--prefix"];
+const GIT_STATE: &[&str] = &["index", "index.lock", "logs", "objects", "packed-refs", "rebase-apply", "rebase-merge", "refs"];
 const SEPARATORS: &[char] = &[';', '&', '|', '(', ')', '<', '>', '`', '\n', '=', ','];
 /// How people write the folder that git runs a command in, and the home folder.
 const PLACES: &[(&str, &str)] = &[
@@ -65,7 +66,14 @@ pub(crate) fn named_files(command: &[u8], work_tree: &Path, environment: &Enviro
             found.extend(later.filter(|path| !path.exists()));
         }
     }
+    found.retain(|path| !is_git_state(path));
     found
+}
+
+/// Whether git itself must write `path`, as it must `.git/index` and `.git/HEAD`.
+fn is_git_state(path: &Path) -> bool {
+    let name = path.iter().skip_while(|name| *name != ".git").nth(1).and_then(|name| name.to_str()).filter(|_| !path.iter().any(|name| name == ".."));
+    name.is_some_and(|name| GIT_STATE.contains(&name) || name.ends_with("HEAD") || name.ends_with("MSG"))
 }
 
 /// Whether a word is no option, and has nothing that a shell would act on.

@@ -310,6 +310,7 @@ fn every_file_that_a_command_names_counts() {
         ),
         ("\"$root/l.sh\"; $(pwd)/x", &["l.sh", "x"]),
         ("vim README.md", &[]),
+        ("grep -c . .git/HEAD .git/index; sh .git/own", &[".git/own"]),
         ("git add . && eslint src", &[]),
     ];
     for (command, expected) in cases {
@@ -317,7 +318,8 @@ fn every_file_that_a_command_names_counts() {
         world.sh("git config alias.it \"$(cat ~/command)\"");
         let code =
             code_paths(&world.project, Some(&world.folders()), &world.environment()).unwrap();
-        let known = files.iter().copied().chain(["later.sh", "src", "."]);
+        let others = "later.sh src . .git/HEAD .git/index .git/own".split(' ');
+        let known = files.iter().copied().chain(others);
         let counted = known.filter(|file| code.contains(&world.project.join(file)));
         assert_eq!(Vec::from_iter(counted), *expected, "{command}");
     }
