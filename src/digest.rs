@@ -8,14 +8,13 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use stockade_sandbox::Rootfs;
 
-use crate::policy::path_value;
-use crate::print;
+use crate::{flags, print};
 
 /// Print the digest of an unpacked image, for --rootfs DIR@DIGEST
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The image's folder
-    #[arg(value_name = "DIR", value_parser = path_value(), value_hint = clap::ValueHint::DirPath)]
+    #[arg(value_name = "DIR", value_parser = flags::path(), value_hint = clap::ValueHint::DirPath)]
     image: PathBuf,
     /// Print the result as one JSON object
     #[arg(long)]

@@ -6,36 +6,43 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use serde_json::{Value, json};
-use stockade_acp::safe_text;
-use stockade_egress::{Egress, HostRules, Target};
+use serde_json::json;
+use stockade_egress::Target;
+use stockade_harness::Topic;
+use stockade_text::safe_text;
 
-use crate::policy::{Flags, Settings, path_value, shares_network};
-use crate::print;
+use crate::flags::{self, Flags, Offer};
+use crate::{console, print};
 
 /// Say what a command may do at a path or host, by which rule, and which flag changes that
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// A path, HOST[:PORT] or a URL. Write ./NAME for a file that does not exist yet
-    #[arg(value_name = "PATH-OR-HOST", value_parser = path_value(), value_hint = clap::ValueHint::AnyPath)]
+    #[arg(value_name = "PATH-OR-HOST", value_parser = flags::path(), value_hint = clap::ValueHint::AnyPath)]
     subject: PathBuf,
     #[command(flatten)]
-    policy: Flags,
+    flags: Flags<Self>,
+}
+
+impl Offer for Args {
+    const TOPICS: &[Topic] = &[Topic::Invocation, Topic::Policy];
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let settings = Settings::new(&args.policy)?;
+    let harness = console::harness(args.flags.config())?;
     let (text, object) = match as_host(&args.subject)? {
-        Some(target) => host(&settings, &target)?,
+        Some(target) => {
+            let found = harness.explain_host(&target)?;
+            let object = json!({"kind": "host", "target": found.target, "allowed": found.allowed, "rule": found.rule, "change": found.change});
+            (print::worded(found.text), object)
+        }
         None => {
-            let found = settings
-                .guarded(&settings.sandbox)
-                .explain(&settings.host, &args.subject)?;
+            let found = harness.explain_path(&args.subject)?;
             let object = json!({"kind": "path", "path": found.path.to_string_lossy(), "access": found.access, "rule": found.rule, "change": found.change});
             (print::worded(found), object)
         }
     };
-    if args.policy.json {
+    if args.flags.json {
         print::json(&object)?;
     } else {
         writeln!(io::stdout(), "{}", safe_text(&text)).context("cannot write to stdout")?;
@@ -67,39 +74,4 @@ fn as_host(subject: &Path) -> Result<Option<Target>> {
         ));
     }
     Ok(target)
-}
-
-fn host(settings: &Settings, target: &Target) -> Result<(String, Value)> {
-    let (keys, shared) = (&settings.keys, shares_network(&settings.sandbox));
-    let mut rules = HostRules::from_iter(keys.allow_host.iter().cloned());
-    Egress::new(rules.clone()).host_network(shared).check()?;
-    let login = settings.login(keys.provider)?;
-    rules.extend(
-        login
-            .iter()
-            .flat_map(|login| login.hosts())
-            .filter_map(|host| host.parse().ok()),
-    );
-
-    let is_forwarded = |port: &&u16| {
-        ["127.0.0.1", "localhost"]
-            .iter()
-            .any(|host| target.to_string() == format!("{host}:{port}"))
-    };
-    let direct = match settings.sandbox.forward.iter().find(is_forwarded) {
-        _ if shared => Some("the host's network".to_owned()),
-        port => port.map(|port| format!("--forward {port}")),
-    };
-    let (text, rule) = match direct {
-        Some(rule) => (format!("{target} is allowed by {rule}"), Some(rule)),
-        None => {
-            let found = rules.explain(target);
-            (found.to_string(), found.rule.map(String::from))
-        }
-    };
-    let change = rule.is_none().then(|| target.fix());
-    Ok((
-        text,
-        json!({"kind": "host", "target": target.to_string(), "allowed": rule.is_some(), "rule": rule, "change": change}),
-    ))
 }

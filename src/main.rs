@@ -1,4 +1,4 @@
-//! The `stockade` command: arguments, wiring and printing over the libraries in `crates/`.
+//! The `stockade` command: flags, terminals and signals over the harness.
 //!
 //! Each command is a module with its own `Args` and `main`.
 
@@ -10,26 +10,25 @@
 
 mod acp;
 mod agent;
-mod both;
 mod completions;
+mod console;
 mod demo;
 mod digest;
 mod doctor;
 mod exit;
 mod explain;
-mod first_run;
+mod flags;
 mod foreground;
 mod init;
 mod keygen;
 mod mcp;
 mod mission;
-mod policy;
+mod next;
 mod print;
-mod receipt;
-mod redacted;
+mod review;
 mod run;
 mod scripted_agent;
-mod staging;
+mod signals;
 mod table;
 mod text_prompt;
 mod verify;
@@ -39,6 +38,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::Parser;
 use serde_json::json;
+use stockade_harness::ErrorKind;
 
 /// Run a coding agent you do not trust, and get back a result you can
 #[derive(Debug, Parser)]
@@ -54,10 +54,10 @@ enum Command {
     Keygen(keygen::Args),
     Verify(verify::Args),
     Check(agent::CheckArgs),
-    Diff(staging::commands::Diff),
-    Apply(staging::commands::Apply),
-    List(staging::commands::List),
-    Discard(staging::commands::Discard),
+    Diff(review::Diff),
+    Apply(review::Apply),
+    List(review::List),
+    Discard(review::Discard),
     Doctor(doctor::Args),
     Explain(explain::Args),
     Digest(digest::Args),
@@ -111,10 +111,14 @@ fn main() -> ExitCode {
     match Command::read() {
         Ok(command) => command.main().unwrap_or_else(|error| {
             let message = format!("{error:#}");
+            let kind = error.downcast_ref().map(stockade_harness::Error::kind);
+            if kind == Some(ErrorKind::Cancelled) {
+                signals::end_if_deferred(&message);
+            }
             print::error(&message);
             fail(
                 &message,
-                error.is::<exit::Usage>() || error.is::<clap::Error>(),
+                kind == Some(ErrorKind::Usage) || error.is::<exit::Usage>(),
             )
         }),
         Err(error) => {

@@ -7,14 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
-use stockade_acp::permission::Authorizer;
-use stockade_acp::safe_text;
-use stockade_envguard::Secret;
+use stockade_harness::{Config, Harness};
 use stockade_sandbox::{Backend, Host, Layer, Report};
+use stockade_text::safe_text;
 
 use self::trials::Bench;
-use crate::agent::permissions;
-use crate::policy::{config_file, read_config};
 use crate::{exit, print};
 
 const NEEDS_NAMESPACES: &str = "it needs the native or bwrap backend; see their fixes";
@@ -141,9 +138,12 @@ fn diagnose(host: &Host) -> Result<Diagnosis> {
             &usable().and_then(|backend| bench.limit(backend, trial)),
         ));
     }
-    let config =
-        config_file(host).map(|path| Check::new("config", path.display(), &read_config(&path)));
-    let configured: Vec<Check> = config.into_iter().chain(authorizer(host)).collect();
+    let tried = Harness::new(Config::default())?
+        .check_user_config()?
+        .into_iter();
+    let configured = Vec::from_iter(
+        tried.map(|(name, result)| Check::new("config", name, &result.map_err(Into::into))),
+    );
     let ok = backend.is_some() && configured.iter().all(|check| check.ok);
     checks.extend(configured);
     Ok(Diagnosis {
@@ -151,18 +151,6 @@ fn diagnose(host: &Host) -> Result<Diagnosis> {
         backend,
         checks,
     })
-}
-
-/// The health of the authorizer that the config folder names.
-fn authorizer(host: &Host) -> Option<Check> {
-    let keys = read_config(&config_file(host)?).ok()?;
-    let token = keys.authorizer_token.map(|name| {
-        let value = std::env::var(name.as_str()).ok().map(Secret::new);
-        (name, value)
-    });
-    let health = permissions::authorizer(&keys.authorizer?, token.as_ref())
-        .and_then(|authorizer| Ok(authorizer.check_health()?));
-    Some(Check::new("config", "authorizer", &health))
 }
 
 fn show(diagnosis: &Diagnosis) -> std::io::Result<()> {
@@ -180,12 +168,7 @@ fn show(diagnosis: &Diagnosis) -> std::io::Result<()> {
             safe_text(&check.name)
         )?;
         if let Some(fix) = &check.fix {
-            writeln!(
-                out,
-                "{:8}fix: {}",
-                "",
-                safe_text(&crate::print::worded(fix))
-            )?;
+            writeln!(out, "{:8}fix: {}", "", safe_text(&print::worded(fix)))?;
         }
     }
     match diagnosis.backend {

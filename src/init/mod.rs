@@ -142,7 +142,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         format!("stockade mission start {PLAN}"),
         "run that plan yourself",
     );
-    print::next([start].into_iter().chain(mode.is_none().then_some(choose)));
+    crate::next::show([start].into_iter().chain(mode.is_none().then_some(choose)));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -37,7 +37,7 @@ pub(super) enum Call {
     },
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Decision {
     Retry,
@@ -48,16 +48,6 @@ pub(super) enum Decision {
 impl Call {
     pub(super) fn read(tool: &str, arguments: JsonObject) -> Result<Self> {
         Ok(serde_json::from_value(json!({tool: arguments}))?)
-    }
-}
-
-impl Decision {
-    pub(super) fn word(&self) -> &'static str {
-        match self {
-            Self::Retry => "retry",
-            Self::Patch => "patch",
-            Self::Abort => "abort",
-        }
     }
 }
 

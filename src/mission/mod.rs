@@ -1,36 +1,18 @@
 //! `stockade mission`: work that takes several agents, and ends in one receipt and one staged change.
-//!
-//! `stockade agent` is a mission of one task: it shares [`Crew`], [`Kept`], [`Runner`] and [`conclude`].
 
-mod bounds;
-mod crew;
-mod direct;
-mod ending;
-mod kept;
-mod node;
-mod record;
-mod runner;
 mod show;
-mod site;
-mod witness;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use stockade_mission::{Decision, Mission, Patch, Plan, Source, Status};
-use stockade_sandbox::Host;
+use stockade_harness::{Config, Mission, MissionState, NextStep, Topic, Verification};
+use stockade_mission::Source;
+use stockade_verdict::Outcome;
 
-pub(crate) use self::crew::{Crew, Spelling};
-pub(crate) use self::ending::{Signature, conclude};
-pub(crate) use self::kept::{Author, Kept};
-pub(crate) use self::node::Told;
-pub(crate) use self::record::Record;
-pub(crate) use self::runner::Runner;
-pub(crate) use self::show::{next_command, summary};
-pub(crate) use self::site::Site;
 use crate::exit::{self, Usage};
-use crate::print;
+use crate::flags::{Flags, Offer};
+use crate::{console, next, print};
 
 const GONE: &str =
     "this mission's changes were applied or discarded, so only `stockade mission abort` is left";
@@ -54,7 +36,7 @@ enum Command {
         /// The plan, in TOML or JSON; `stockade init` writes an example
         plan: PathBuf,
         #[command(flatten)]
-        options: Spelling,
+        flags: Flags<Args>,
     },
     /// Run every task that is ready, until attention is needed or only closing is left
     Advance(Which),
@@ -110,120 +92,84 @@ enum Answer {
     Abort,
 }
 
-impl Which {
-    fn any(&self) -> Result<Kept> {
-        Kept::find(&Host::current()?, self.id.as_deref())?.reclaim()
-    }
+impl Offer for Args {
+    const TOPICS: &[Topic] = &[
+        Topic::Invocation,
+        Topic::Policy,
+        Topic::Staging,
+        Topic::Receipt,
+    ];
+}
 
-    /// One with a written plan.
-    fn find(&self) -> Result<Kept> {
-        let kept = self.any()?;
-        if kept.is_single() {
-            bail!(
-                "{0} is a run of `stockade agent`; go on with `stockade agent --continue {0}` or `stockade check {0}`",
-                kept.id
-            );
+impl Which {
+    /// Takes a step, and says where the mission then stands.
+    fn step(
+        &self,
+        step: impl FnOnce(&Mission) -> stockade_harness::Result<Option<Verification>>,
+    ) -> Result<MissionState> {
+        let mission = console::harness(Config::default())?.mission(self.id.as_deref())?;
+        if let Some(command) = step(&mission)?.as_ref().and_then(next::verify) {
+            print::note(format_args!("signed; `{command}` checks it"));
         }
-        Ok(kept)
+        shown(&mission, self.json)
     }
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let done = |_: &Mission| exit::PASSED;
-    let (kept, json, code): (Kept, bool, fn(&Mission) -> u8) = match &args.command {
-        Command::Start { plan, options } => {
-            let source = Source::read(plan).map_err(usage)?;
-            let parsed = Plan::parse(&source).map_err(usage)?;
-            (
-                Kept::start(options, parsed, &source, plan, Author::Operator)?,
-                options.given.policy.json,
-                done,
-            )
+    let code = match args.command {
+        Command::Start { plan, flags } => {
+            shown(
+                &console::harness(flags.config())?.start_mission(plan)?,
+                flags.json,
+            )?;
+            exit::PASSED
         }
-        Command::Advance(which) => {
-            let kept = which.find()?;
-            Runner::open(&kept, false)?.advance(None)?;
-            ending::sign(&kept)?;
-            (kept, which.json, |mission| {
-                if mission.awaits_closing() {
-                    exit::PASSED
-                } else {
-                    blocked(mission)
-                }
-            })
-        }
-        Command::Decide(decide) => (decide.run()?, decide.which.json, done),
+        Command::Advance(which) => match which.step(Mission::advance)? {
+            state if state.awaits_closing => exit::PASSED,
+            state => blocked(&state),
+        },
         Command::Close {
             which,
             allow_runner_edits,
-        } => {
-            let kept = which.find()?;
-            if kept.store.read()?.status() == Status::Running {
-                Runner::open(&kept, *allow_runner_edits)?.close()?;
-            }
-            ending::sign(&kept)?;
-            (kept, which.json, |mission| {
-                if mission.status() == Status::Closed {
-                    exit::PASSED
-                } else {
-                    blocked(mission)
-                }
-            })
-        }
-        Command::Inspect(which) => (which.any()?, which.json, done),
-        Command::Abort(which) => (abort(which.find()?)?, which.json, done),
+        } => match which.step(|mission| mission.close(allow_runner_edits))? {
+            state if state.outcome == Some(Outcome::Passed) => exit::PASSED,
+            state => blocked(&state),
+        },
+        Command::Decide(decide) => decide.run().map(|_| exit::PASSED)?,
+        Command::Inspect(which) => which.step(|_| Ok(None)).map(|_| exit::PASSED)?,
+        Command::Abort(which) => which.step(Mission::abort).map(|_| exit::PASSED)?,
     };
-    let mission = kept.store.read()?;
+    Ok(code.into())
+}
+
+fn shown(mission: &Mission, json: bool) -> Result<MissionState> {
+    let state = mission.state()?;
     if json {
-        print::json(&summary(&kept, &mission)?)?;
+        print::json(&state)?;
     } else {
-        show::table(&kept, &mission)?;
+        show::table(&state)?;
     }
-    if kept.is_staged()? {
-        show::next(&kept, &mission)?;
-    } else if !kept.is_single() && mission.status() == Status::Running {
+    if state
+        .staged
+        .is_some_and(|status| status != stockade_changes::Status::Applied)
+    {
+        next::show(show::next(&state));
+    } else if state.next.is_some() {
         print::note(GONE);
     }
-    Ok(code(&mission).into())
+    Ok(state)
 }
 
-/// A mistake in a plan or a patch is the caller's.
-pub(crate) fn usage(error: stockade_mission::Error) -> anyhow::Error {
-    match error {
-        stockade_mission::Error::Plan { .. } | stockade_mission::Error::Unreadable(..) => {
-            Usage(format!("{:#}", anyhow::Error::from(error))).into()
-        }
-        other => other.into(),
+fn blocked(state: &MissionState) -> u8 {
+    match state.outcome_now {
+        _ if state.next == Some(NextStep::Decide) => NEEDS_ATTENTION,
+        Outcome::Passed => exit::INCONCLUSIVE,
+        outcome => exit::of(outcome),
     }
-}
-
-fn blocked(mission: &Mission) -> u8 {
-    match mission.case().close() {
-        _ if mission.status() == Status::Running && mission.open_attention().next().is_some() => {
-            NEEDS_ATTENTION
-        }
-        Err(unsealed) => exit::of(unsealed.outcome()),
-        Ok(_) => exit::INCONCLUSIVE,
-    }
-}
-
-fn abort(kept: Kept) -> Result<Kept> {
-    let status = kept.store.update(|mission| {
-        mission.abort();
-        Ok(mission.status())
-    })?;
-    if status == Status::Closed {
-        bail!(
-            "{0} has closed; `stockade discard {0}` throws its changes away",
-            kept.id
-        );
-    }
-    ending::sign(&kept)?;
-    Ok(kept)
 }
 
 impl Decide {
-    fn run(&self) -> Result<Kept> {
+    fn run(&self) -> Result<MissionState> {
         let for_retry = !self.task.is_empty() || self.note.is_some();
         if (for_retry && self.answer != Answer::Retry)
             || (self.file.is_some() && self.answer != Answer::Patch)
@@ -235,24 +181,18 @@ impl Decide {
         if self.answer == Answer::Abort && self.item.is_some() {
             bail!(Usage("abort gives up the whole mission, so it takes no item; a patch can cancel one task".into()));
         }
-        let kept = self.which.find()?;
-        let note = self.note.clone().unwrap_or_default();
-        let (decision, text) = match &self.file {
-            _ if self.answer == Answer::Abort => return abort(kept),
-            Some(file) => {
-                let source = Source::read(file).map_err(usage)?;
-                (
-                    Decision::Patch(Patch::parse(source.clone()).map_err(usage)?),
-                    source.text().to_owned(),
+        let patch = self.file.as_deref().map(Source::read).transpose();
+        let patch = patch.map_err(|error| Usage(format!("{:#}", anyhow::Error::from(error))))?;
+        self.which.step(|mission| match &patch {
+            _ if self.answer == Answer::Abort => mission.abort(),
+            Some(patch) => mission.patch(self.item, patch).map(|()| None),
+            None => mission
+                .retry(
+                    self.item,
+                    &self.task,
+                    self.note.as_deref().unwrap_or_default(),
                 )
-            }
-            None => (Decision::retry(self.task.clone(), &note), note),
-        };
-        kept.crew(&kept.store.read()?)?
-            .refuse_secret("the decision", &text)?;
-        kept.store
-            .update(|mission| mission.decide(self.item, &decision))
-            .map_err(usage)?;
-        Ok(kept)
+                .map(|()| None),
+        })
     }
 }

@@ -7,13 +7,13 @@ use stockade_confine::{ErrorKind, Root};
 use stockade_verdict::Digest;
 use stockade_verdict::receipt::Run;
 
-use crate::agent::evidence::{RECEIPT, is_ours};
+use stockade_harness::{RECEIPT_FILE, is_evidence_file};
 
 /// Compares them with the hashes that `run` binds. A folder must have every one. Beside a
 /// `receipt.json` that was named itself, those that are there must match.
 pub(super) fn compare(named: &Path, run: &Run) -> Result<()> {
     let is_whole = named.is_dir();
-    if !is_whole && !named.ends_with(RECEIPT) {
+    if !is_whole && !named.ends_with(RECEIPT_FILE) {
         return Ok(());
     }
     let absolute = std::path::absolute(named)?;
@@ -22,14 +22,16 @@ pub(super) fn compare(named: &Path, run: &Run) -> Result<()> {
     // A mission keeps its logs in a folder of their own.
     let place = Path::new(if run.plan.is_some() { "logs" } else { "" });
 
-    let is_file = |name: &str| is_ours(name.as_ref()) || name.starts_with("turn-");
+    let is_file = |name: &str| is_evidence_file(name.as_ref()) || name.starts_with("turn-");
     for bound in run.artifacts.iter().filter(|bound| is_file(&bound.name)) {
         let path = place.join(&bound.name);
         let name = path.display();
         let file = match folder.open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !is_whole => continue,
             Err(error) if error.kind() == ErrorKind::NotFound => {
-                bail!("{name} is missing; to verify the receipt without it, name {RECEIPT} itself")
+                bail!(
+                    "{name} is missing; to verify the receipt without it, name {RECEIPT_FILE} itself"
+                )
             }
             opened => opened?,
         };
@@ -39,10 +41,10 @@ pub(super) fn compare(named: &Path, run: &Run) -> Result<()> {
     }
     let is_bound = |name: &Path| {
         let mut bound = run.artifacts.iter();
-        name == RECEIPT || bound.any(|bound| place.join(&bound.name) == name)
+        name == RECEIPT_FILE || bound.any(|bound| place.join(&bound.name) == name)
     };
     for entry in folder.list(".")? {
-        if is_ours(entry.name()) && !is_bound(entry.path()) {
+        if is_evidence_file(entry.name()) && !is_bound(entry.path()) {
             bail!("{} is no file of this run", entry.path().display());
         }
     }

@@ -15,8 +15,8 @@ use stockade_verdict::receipt::{
     Verified,
 };
 
-use crate::agent::evidence::RECEIPT;
 use crate::exit::{self, Usage};
+use stockade_harness::RECEIPT_FILE;
 
 /// Verify receipts, offline, against keys that you trust
 #[derive(Debug, clap::Args)]
@@ -169,7 +169,7 @@ impl Verifier<'_> {
     fn verify(&mut self, path: &Path) -> Result<Result<Verified, Flaw>> {
         let args = self.args;
         let file = if path.is_dir() {
-            &path.join(RECEIPT)
+            &path.join(RECEIPT_FILE)
         } else {
             path
         };

@@ -253,7 +253,7 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
     verified
         .reasons()
         .iter()
-        .for_each(|reason| line("reason", reason.to_string()));
+        .for_each(|reason| line("reason", print::worded(reason)));
     line(
         "signer",
         format!("{}, trusted as {}", verified.signer(), verified.level()),

@@ -1,0 +1,209 @@
+//! The operator's checks, each in a fresh sandbox with no network and no credential.
+
+use std::sync::Arc;
+
+use crate::{Pipeline, StderrTail};
+use serde::Serialize;
+use stockade_changes::{Stage, Throwaway};
+use stockade_envguard::{Environment, Grants, Redactor};
+use stockade_sandbox::{Command, Note, Report, Sandbox};
+use stockade_verdict::{CheckStatus, Fault, FaultKind};
+
+use super::adapter::find_program;
+use super::{disk, transcript};
+use crate::error::{ErrorKind, Result, refuse};
+use crate::scope::Scope;
+use crate::settings::Settings;
+use crate::staging::View;
+
+/// How much of the end of a check's output is kept.
+const MAX_LOG: usize = 8 << 20;
+
+/// One run of one check, and what its sandbox enforced if that started.
+#[derive(Debug, Serialize)]
+pub(crate) struct Checked {
+    pub(crate) name: String,
+    pub(crate) status: CheckStatus,
+    pub(crate) sandbox: Option<Report>,
+    /// The end of its output, redacted and safe for a terminal.
+    #[serde(skip)]
+    pub(crate) log: String,
+    /// Settings that may help, going by what it printed.
+    #[serde(skip)]
+    hints: Vec<Note>,
+}
+
+/// Runs checks on whatever tree it is given.
+pub(crate) struct Checker<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) environment: Environment,
+    secrets: Redactor,
+    in_checkout: bool,
+}
+
+impl<'a> Checker<'a> {
+    /// No check gets one of `grants`, and none is left in what a check prints.
+    pub(crate) fn new(settings: &'a Settings, grants: &Grants) -> Result<Self> {
+        let mut environment = settings
+            .env
+            .clone()
+            .host_network(false)
+            .build(&settings.parent)?
+            .without_credentials();
+        grants
+            .iter()
+            .for_each(|secret| _ = environment.withhold(secret));
+        Ok(Self {
+            settings,
+            environment,
+            secrets: grants.redactor()?,
+            in_checkout: false,
+        })
+    }
+
+    /// Refuses a command whose program is not installed. One given by its path may be the agent's to write.
+    pub(crate) fn find_programs(&self, what: &str, commands: &[Pipeline]) -> Result<()> {
+        let mut programs = commands
+            .iter()
+            .flat_map(Pipeline::stages)
+            .map(|stage| &stage[0]);
+        match programs.find(|program| {
+            !program.contains('/')
+                && find_program(program, &self.environment, self.settings).is_none()
+        }) {
+            Some(program) => refuse!(
+                "{what} runs `{program}`, which is not on PATH; install it, or give its path (`./{program}` in the workspace)"
+            ),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs each check on its own copy of the candidate, even after one fails, so that the outcome has every reason.
+    pub(crate) fn on_candidate(&self, stage: &Stage, checks: &[Pipeline]) -> Vec<Checked> {
+        until_interrupted(&self.settings.scope, checks)
+            .map(|check| {
+                self.on_copy(stage, Stage::check_copy, check)
+                    .shown(&self.settings.scope)
+            })
+            .collect()
+    }
+
+    /// Runs each check in the checkout itself.
+    pub(crate) fn in_place(&mut self, checks: &[Pipeline]) -> Vec<Checked> {
+        self.in_checkout = true;
+        let policy = self.settings.sandbox.for_check();
+        until_interrupted(&self.settings.scope, checks)
+            .map(|check| {
+                self.run(check, || self.settings.start(&policy))
+                    .shown(&self.settings.scope)
+            })
+            .collect()
+    }
+
+    /// Runs one check on a copy that `make` gives, such as [`Stage::start_copy`].
+    pub(crate) fn on_copy(
+        &self,
+        stage: &Stage,
+        make: fn(&Stage) -> stockade_changes::Result<Throwaway>,
+        check: &Pipeline,
+    ) -> Checked {
+        // The copy and its view must outlive the sandbox.
+        let mut tree = None;
+        self.run(check, || {
+            let copy = make(stage)?;
+            let view = View::throwaway(stage, copy.mounts(), &self.settings.sandbox.for_check())?;
+            self.settings.start(tree.insert((view, copy)).0.policy())
+        })
+    }
+
+    pub(super) fn run(
+        &self,
+        command: &Pipeline,
+        sandbox: impl FnOnce() -> Result<Sandbox>,
+    ) -> Checked {
+        let (tail, mut report, mut hints) = (StderrTail::new(MAX_LOG), None, Vec::new());
+        let prepare = |command: &mut Command| {
+            command
+                .envs(self.environment.iter())
+                .current_dir(&self.settings.folder);
+            crate::redaction::output(command, &self.secrets);
+        };
+        let ran = sandbox().map(Arc::new).and_then(|sandbox| {
+            self.settings.scope.cancel.stops(&sandbox);
+            report = Some(sandbox.report().clone());
+            let ran = command.run(&sandbox, None, prepare, &mut tail.clone());
+            hints = sandbox.hints();
+            Ok(ran?)
+        });
+        let log = tail.text();
+        let status = match (self.settings.scope.cancel.fault(), ran) {
+            (Some(fault), _) => CheckStatus::Faulted(fault),
+            (None, Ok(ran)) => match crate::facts::check_status(&ran.decisive().1) {
+                failed @ CheckStatus::Failed { .. } => {
+                    if let Some(limit) = ran.decisive().1.limit {
+                        self.settings.scope.note(format_args!(
+                            "going by its output, it may need a higher setting `{limit}`"
+                        ));
+                    }
+                    self.full_disk().map_or(failed, CheckStatus::Faulted)
+                }
+                status => status,
+            },
+            (None, Err(error)) => {
+                let kind = if error.kind() == ErrorKind::DiskFull {
+                    FaultKind::DiskFull
+                } else {
+                    FaultKind::NotStarted
+                };
+                CheckStatus::Faulted(Fault::new(
+                    kind,
+                    self.secrets.redact_str(&format!("{error}")),
+                ))
+            }
+        };
+        Checked {
+            name: command.to_string(),
+            status,
+            sandbox: report,
+            hints,
+            log,
+        }
+    }
+
+    /// Tools report a full disk as they do a failing test, so the disks that a check writes are tried.
+    fn full_disk(&self) -> Option<Fault> {
+        let state = self.settings.scope.host.state_dir();
+        let policy = &self.settings.sandbox;
+        let tree = match self.in_checkout {
+            true => &policy.workspace,
+            false => &state,
+        };
+        let mut written = tree.iter().chain(&policy.write);
+        let full = written.find(|folder| disk::is_full(folder))?;
+        let detail = format!("the one that holds {}; free some space", full.display());
+        Some(Fault::new(
+            FaultKind::DiskFull,
+            self.secrets.redact_str(&detail),
+        ))
+    }
+}
+
+impl Checked {
+    pub(super) fn shown(self, scope: &Scope) -> Self {
+        if self.status != CheckStatus::Passed {
+            transcript::tail(scope, "its output ends", &self.log);
+            self.hints.iter().for_each(|hint| scope.note(hint));
+        }
+        self
+    }
+}
+
+fn until_interrupted<'a>(
+    scope: &'a Scope,
+    checks: &'a [Pipeline],
+) -> impl Iterator<Item = &'a Pipeline> {
+    checks
+        .iter()
+        .take_while(|_| !scope.cancel.is_cancelled())
+        .inspect(|check| scope.note(format_args!("checking `{check}`")))
+}

@@ -1,0 +1,82 @@
+//! Checks that are run on the starting tree too, to show a fix or a regression.
+
+use crate::Pipeline;
+use serde::Serialize;
+use stockade_changes::Stage;
+use stockade_verdict::{CheckStatus, Comparison, Digest};
+
+use super::checks::{Checked, Checker};
+use super::transcript;
+
+/// The runs of one differential check.
+#[derive(Debug, Serialize)]
+pub(crate) struct Compared {
+    #[serde(skip)]
+    pub(crate) comparison: Comparison,
+    pub(crate) before: Vec<Checked>,
+    pub(crate) after: Vec<Checked>,
+}
+
+/// Runs the check `name` on fresh copies of each tree in turn, until there are enough runs or one gives no answer.
+pub(crate) fn compare(
+    checker: &Checker<'_>,
+    stage: &Stage,
+    name: &str,
+    check: &Pipeline,
+) -> Compared {
+    let (mut comparison, mut befores, mut afters) = (Comparison::new(name), Vec::new(), Vec::new());
+    for round in
+        (1..=Comparison::RUNS).take_while(|_| !checker.settings.scope.cancel.is_cancelled())
+    {
+        checker.settings.scope.note(format_args!(
+            "checking `{check}` before and after, {round} of {}",
+            Comparison::RUNS
+        ));
+        let before = checker.on_copy(stage, Stage::start_copy, check);
+        let after = checker.on_copy(stage, Stage::check_copy, check);
+        comparison = comparison
+            .before(before.status.clone(), environment(checker, &before))
+            .after(after.status.clone(), environment(checker, &after));
+        let faulted = [&before, &after]
+            .iter()
+            .any(|run| matches!(run.status, CheckStatus::Faulted(_)));
+        befores.push(before);
+        afters.push(after);
+        if faulted {
+            break;
+        }
+    }
+    if let Some(last) = afters
+        .last()
+        .filter(|last| last.status != CheckStatus::Passed)
+    {
+        transcript::tail(
+            &checker.settings.scope,
+            "on the new tree its output ends",
+            &last.log,
+        );
+    }
+    Compared {
+        comparison,
+        before: befores,
+        after: afters,
+    }
+}
+
+/// Stands for all but the tree that could change a run's answer.
+fn environment(checker: &Checker<'_>, run: &Checked) -> Digest {
+    let confinement = run.sandbox.as_ref().map(|report| {
+        (
+            report.backend,
+            &report.layers,
+            report.network,
+            report.limits,
+            &report.rootfs_digest,
+        )
+    });
+    let variables: Vec<_> = checker.environment.iter().collect();
+    Digest::of(format!(
+        "{:?}",
+        (&run.name, &checker.settings.folder, variables, confinement)
+    ))
+}

@@ -1,0 +1,188 @@
+//! The folder for the receipt, the patch, the trace and the checks' logs.
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+use stockade_changes::Stage;
+use stockade_confine::Root;
+use stockade_envguard::Redactor;
+use stockade_verdict::Digest;
+use stockade_verdict::receipt::Artifact;
+
+use super::checks::Checked;
+use crate::error::{Context, Result, refuse};
+use crate::links::tidy;
+use crate::scope::Scope;
+use crate::settings::Settings;
+
+/// The name of the receipt in the folder that the setting `out` names.
+pub const RECEIPT_FILE: &str = "receipt.json";
+const PATCH: &str = "changes.patch";
+const TRACE: &str = "trace.jsonl";
+const FORMAT_VERSION: u32 = 1;
+
+/// A folder that no sandbox of this run can write, opened without following a link that one made.
+pub(crate) struct Out(Root, Scope);
+
+impl Out {
+    /// The one that the settings name, if any.
+    pub(crate) fn named(settings: &Settings, direct: bool) -> Result<Option<Out>> {
+        let open = |path: &Path| {
+            Out::open(path, settings, direct)
+                .with_context(|| format!("cannot use setting `out` {}", path.display()))
+        };
+        settings.keys.out.as_deref().map(open).transpose()
+    }
+
+    fn open(path: &Path, settings: &Settings, direct: bool) -> Result<Self> {
+        let (path, policy) = (spelled_out(path)?, &settings.sandbox);
+        let checkout = policy
+            .workspace
+            .iter()
+            .filter(|_| direct && !policy.read_only);
+        let mut writable = policy
+            .write
+            .iter()
+            .chain(&policy.home)
+            .chain(checkout)
+            .map(|folder| {
+                folder
+                    .canonicalize()
+                    .or_else(|_| std::path::absolute(folder))
+            });
+        if let Some(folder) = writable.find_map(|folder| {
+            folder.ok().filter(|folder| {
+                path.starts_with(folder)
+                    || folder.parent() == Some(&path)
+                        && folder.file_name().is_some_and(is_evidence_file)
+            })
+        }) {
+            refuse!(
+                "the agent can write {}, and could forge what is saved there; choose another folder",
+                folder.display()
+            );
+        }
+        let top = Root::open_ambient("/")?.no_follow();
+        top.create_dir_all(&path).context("it must be a folder that you can write, with no link on the way, since a sandbox may have planted one")?;
+        Ok(Self(
+            top.open_dir(&path)?.with_max_file_size(u64::MAX),
+            settings.scope.clone(),
+        ))
+    }
+
+    fn ours(&self) -> Result<Vec<String>> {
+        Ok(self
+            .0
+            .list(".")?
+            .iter()
+            .filter(|entry| is_evidence_file(entry.name()))
+            .map(|entry| entry.name().to_string_lossy().into_owned())
+            .collect())
+    }
+
+    /// Removes what an earlier run left, which must not pass for this one's.
+    pub(crate) fn clear(&self) -> Result<()> {
+        self.ours()?
+            .iter()
+            .try_for_each(|name| Ok(self.0.remove_file(name)?))
+    }
+
+    /// Saves all but the receipt, in place of an earlier attempt's, and gives each file's hash for the receipt.
+    pub(crate) fn save(
+        &self,
+        stage: Option<&Stage>,
+        trace: &[u8],
+        logs: &[(&str, Vec<&Checked>)],
+        secrets: &Redactor,
+    ) -> Result<Vec<Artifact>> {
+        self.clear()?;
+        self.write(TRACE, |file| {
+            let header = json!({"type": "trace", "data": {"version": FORMAT_VERSION}});
+            writeln!(file, "{header}")?;
+            Ok(file.write_all(trace)?)
+        })?;
+        for (kind, ran) in logs {
+            for (index, check) in ran.iter().enumerate() {
+                self.write(&format!("{kind}-{}.log", index + 1), |file| {
+                    Ok(write!(
+                        file,
+                        "$ {}\n{}",
+                        secrets.redact_str(&check.name),
+                        check.log
+                    )?)
+                })?;
+            }
+        }
+        stage
+            .map(|stage| self.save_patch(stage, secrets))
+            .transpose()?;
+        self.ours()?
+            .into_iter()
+            .map(|name| {
+                Ok(Artifact::hashed(
+                    &name,
+                    Digest::of_reader(self.0.open(&name)?)?,
+                ))
+            })
+            .collect()
+    }
+
+    /// No new line holds a secret, but one that the agent removed may.
+    fn save_patch(&self, stage: &Stage, secrets: &Redactor) -> Result<()> {
+        let mut scanner = secrets.scanner();
+        stage.write_patch(&mut scanner)?;
+        if scanner.found() {
+            self.1.warning(format_args!(
+                "{PATCH} is redacted and will not apply; the staged work's own patch is the exact one"
+            ));
+        }
+        self.write(PATCH, |file| {
+            let mut clean = secrets.writer(file);
+            stage.write_patch(&mut clean)?;
+            Ok(clean.finish().map(drop)?)
+        })
+    }
+
+    pub(crate) fn save_receipt(&self, receipt: &Path) -> Result<PathBuf> {
+        self.write(RECEIPT_FILE, |file| {
+            Ok(io::copy(&mut std::fs::File::open(receipt)?, file).map(drop)?)
+        })?;
+        Ok(self.0.path().join(RECEIPT_FILE))
+    }
+
+    fn write(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+        let write = || -> Result<()> {
+            let mut file = BufWriter::new(self.0.create_new(name, 0o666)?);
+            fill(&mut file)?;
+            Ok(file.flush()?)
+        };
+        write().with_context(|| format!("cannot write {}", self.0.path().join(name).display()))
+    }
+}
+
+/// An absolute path with no `..`. Only a link in `/`, which no sandbox can have made, is followed.
+fn spelled_out(path: &Path) -> Result<PathBuf> {
+    let path = tidy(&std::path::absolute(path)?);
+    let top: PathBuf = path.iter().take(2).collect();
+    Ok(top
+        .canonicalize()
+        .unwrap_or(top)
+        .iter()
+        .chain(path.iter().skip(2))
+        .collect())
+}
+
+/// Whether a run saves a file of this name in the folder that the setting `out` names.
+pub fn is_evidence_file(name: &std::ffi::OsStr) -> bool {
+    let name = name.to_string_lossy();
+    let is_log = |kind| {
+        name.strip_prefix(kind)
+            .and_then(|rest| rest.strip_suffix(".log"))
+            .is_some_and(|number| number.parse::<u32>().is_ok())
+    };
+    [RECEIPT_FILE, PATCH, TRACE].contains(&&*name)
+        || ["setup-", "check-", "before-", "after-"]
+            .into_iter()
+            .any(is_log)
+}

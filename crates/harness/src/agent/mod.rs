@@ -1,0 +1,16 @@
+//! One agent's turn, the set-up and the checks. Each runs on whatever tree it is given.
+
+pub(crate) mod adapter;
+pub(crate) mod checks;
+pub(crate) mod differential;
+pub(crate) mod disk;
+mod ending;
+pub(crate) mod evidence;
+pub(crate) mod home;
+pub(crate) mod patterns;
+pub(crate) mod permissions;
+pub(crate) mod setup;
+pub(crate) mod sight;
+mod trace;
+pub(crate) mod transcript;
+pub(crate) mod turn;

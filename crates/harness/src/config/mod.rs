@@ -1,0 +1,146 @@
+//! Settings as they are given, and as they are read.
+
+pub(crate) mod file;
+mod saved;
+mod setting;
+mod table;
+mod values;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fmt;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value as Json;
+
+pub(crate) use self::saved::SavedConfig;
+pub use self::setting::{Form, Setting, Topic, Value};
+pub(crate) use self::table::Options;
+pub use self::table::SETTINGS;
+pub use self::values::path as expand_home;
+pub(crate) use self::values::{Bound, Profile};
+use crate::error::{Error, Result};
+
+/// What runs may do, and how they are staged and signed. The default is safe: no network, no credential and no host file.
+///
+/// Each method has the name of a key of policy files, and takes the same text. Lists add up, and otherwise the last value wins.
+/// A bad value is an error from [`Harness::new`](crate::Harness::new).
+///
+/// ```
+/// let config = stockade_harness::Config::new("project").hide(".env").allow_host("@npm").memory("4G");
+/// let same = serde_json::json!({"workspace": "project", "hide": [".env"], "allow-host": ["@npm"], "memory": "4G"});
+/// assert_eq!(serde_json::to_value(&config)?, same);
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(from = "BTreeMap<String, Json>", into = "BTreeMap<String, Json>")]
+#[must_use]
+pub struct Config(Vec<(String, OsString)>);
+
+impl Config {
+    /// The defaults, for work in this folder. [`Config::default`] takes the git work tree around the current folder.
+    pub fn new(workspace: impl AsRef<Path>) -> Self {
+        Self::default().workspace(workspace.as_ref())
+    }
+
+    /// Gives a [setting](SETTINGS) by its name.
+    pub fn set(mut self, name: &str, value: impl Value) -> Self {
+        self.0.push((name.to_owned(), value.spelled()));
+        self
+    }
+
+    pub(crate) fn followed_by(&self, later: &Self) -> Self {
+        Self([&self.0[..], &later.0].concat())
+    }
+
+    pub(crate) fn options(&self) -> Result<Options> {
+        let mut options = Options::default();
+        for (name, value) in &self.0 {
+            options
+                .set(name, value)
+                .map_err(|why| Error::usage(format_args!("setting `{name}`: {why}")))?;
+        }
+        Ok(options)
+    }
+}
+
+fn setting(name: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.name == name)
+}
+
+impl From<BTreeMap<String, Json>> for Config {
+    fn from(map: BTreeMap<String, Json>) -> Self {
+        let mut config = Self::default();
+        for (name, given) in &map {
+            for value in given
+                .as_array()
+                .map_or(std::slice::from_ref(given), Vec::as_slice)
+            {
+                config = config.set(
+                    name,
+                    value
+                        .as_str()
+                        .map_or_else(|| value.to_string(), str::to_owned),
+                );
+            }
+        }
+        config
+    }
+}
+
+impl From<Config> for BTreeMap<String, Json> {
+    fn from(config: Config) -> Self {
+        let mut map = Self::new();
+        for (name, value) in config.0 {
+            let is_list = setting(&name).is_some_and(|setting| setting.is_list);
+            let value = Json::from(value.to_string_lossy());
+            match map.entry(name).or_insert_with(|| {
+                if is_list {
+                    Json::Array(Vec::new())
+                } else {
+                    Json::Null
+                }
+            }) {
+                Json::Array(values) => values.push(value),
+                single => *single = value,
+            }
+        }
+        map
+    }
+}
+
+impl fmt::Debug for Config {
+    /// Leaves the values out, since a variable's can be a secret.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries(self.0.iter().map(|(name, _)| name))
+            .finish()
+    }
+}
+
+/// What an agent is to do, and the checks that decide whether it did. Its methods work as those of [`Config`] do.
+///
+/// A task with neither [`agent`](Self::agent) nor [`adapter`](Self::adapter) is for [your own model loop](crate::Work::turn_with).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Task {
+    pub(crate) prompt: Option<String>,
+    pub(crate) settings: Config,
+}
+
+impl Task {
+    /// A task in these words.
+    pub fn new(prompt: impl Into<String>) -> Self {
+        Self {
+            prompt: Some(prompt.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Gives a [setting](SETTINGS) by its name. One of a [`Config`] holds for this task alone.
+    pub fn set(mut self, name: &str, value: impl Value) -> Self {
+        self.settings = self.settings.set(name, value);
+        self
+    }
+}

@@ -1,0 +1,173 @@
+//! A run's settings as they are stored, so that a later call can take them up again.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use stockade_envguard::{EnvSpec, Redactor};
+use stockade_verdict::receipt::Exposed;
+
+use super::{Config, setting};
+use crate::error::{Result, misuse, refuse};
+use crate::links::is_stream;
+
+/// Settings that name where a result goes. A later call that gives one needs nothing of the earlier.
+const DESTINATIONS: [&str; 2] = ["out", "report"];
+/// What was settled when the work was staged.
+const SETTLED: [&str; 17] = [
+    "agent",
+    "adapter",
+    "workspace",
+    "direct",
+    "staged",
+    "fresh",
+    "include",
+    "capsule",
+    "hide",
+    "protect",
+    "unprotect",
+    "default-protections",
+    "frozen",
+    "runner",
+    "check-file",
+    "setup",
+    "home",
+];
+/// Ways of saying one thing. A later call that uses one drops the others.
+const ALTERNATIVES: [&[&str]; 2] = [
+    &["signing-key", "signing-command", "signing-public-key"],
+    &["setup-host", "setup-network"],
+];
+/// What format 1 calls the setting `agent`.
+const STORED_AGENT: &str = "name";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct SavedConfig {
+    list: Vec<Entry>,
+    /// The settings whose values could not be kept as they were.
+    lost: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Entry {
+    #[serde(rename = "flag")]
+    name: String,
+    /// `None` means `true`.
+    value: Option<String>,
+}
+
+impl SavedConfig {
+    /// What to store of `config`. A variable that holds a secret is kept by name, and read again when it is needed.
+    pub(crate) fn of(config: &Config, secrets: &Redactor) -> Self {
+        let mut saved = Self::default();
+        for (name, given) in &config.0 {
+            // The next call may be made in another folder.
+            let is_relative = setting(name).is_some_and(|setting| setting.is_path())
+                && !Path::new(given).starts_with("~");
+            let path = std::path::absolute(given).ok().filter(|_| is_relative);
+            let given = path.as_ref().map_or(&**given, |path| path.as_os_str());
+            if name == "report" && is_stream(given.as_ref()) {
+                continue;
+            }
+            let text = given.to_string_lossy();
+            let value = match text.parse::<EnvSpec>().ok().filter(|_| name == "env") {
+                Some(spec)
+                    if spec
+                        .value()
+                        .is_some_and(|value| secrets.finds(value.as_bytes())) =>
+                {
+                    spec.name().to_owned()
+                }
+                Some(spec) => spec.to_string(),
+                None => secrets.redact_str(&text),
+            };
+            if given.to_str().is_none() || name != "env" && value != text {
+                saved.lost.push(name.clone());
+            }
+            let name = if name == "agent" { STORED_AGENT } else { name }.to_owned();
+            saved.list.push(Entry {
+                name,
+                value: Some(value),
+            });
+        }
+        saved
+    }
+
+    /// These settings in `workspace`, followed by those of a `later` call.
+    pub(crate) fn resume(&self, workspace: &Path, later: &Config) -> Result<Config> {
+        let is_later = |name: &str| later.0.iter().any(|(given, _)| given == name);
+        let is_given_anew = |name: &str| DESTINATIONS.contains(&name) && is_later(name);
+        if let Some(name) = self.lost.iter().find(|name| !is_given_anew(name)) {
+            if DESTINATIONS.contains(&&**name) {
+                refuse!(
+                    "setting `{name}` held a secret or was not UTF-8, so it could not be kept; give another setting `{name}`"
+                );
+            }
+            refuse!(
+                "setting `{name}` held a secret or was not UTF-8, so it could not be kept; start a new run, and pass secrets with setting `secret = NAME`"
+            );
+        }
+        self.refuse_new_policy_in(workspace, later)?;
+        match SETTLED.iter().find(|name| is_later(name)) {
+            Some(&"agent") => misuse!(
+                "the agent was settled when the work was staged; leave it out, or start a new run"
+            ),
+            Some(name) => misuse!(
+                "setting `{name}` was settled when the work was staged; leave it out, or start a new run"
+            ),
+            None => {}
+        }
+        let is_replaced = |name: &str| {
+            let mut rivals = ALTERNATIVES
+                .iter()
+                .filter(|names| names.contains(&name))
+                .flat_map(|names| *names);
+            name == "workspace"
+                || is_given_anew(name)
+                || rivals.any(|rival| *rival != name && is_later(rival))
+        };
+        let mut config = Config::new(workspace);
+        for Entry { name, value } in self.list.iter().filter(|entry| !is_replaced(&entry.name)) {
+            config = config.set(
+                if name == STORED_AGENT { "agent" } else { name },
+                value.as_deref().unwrap_or("true"),
+            );
+        }
+        Ok(config.followed_by(later))
+    }
+
+    /// What a stage protects was settled with it, so the agent could rewrite a policy file that is named only later.
+    fn refuse_new_policy_in(&self, workspace: &Path, later: &Config) -> Result<()> {
+        for (_, file) in later.0.iter().filter(|(name, _)| name == "policy") {
+            let file = std::path::absolute(super::expand_home(file).unwrap_or_default())?;
+            let is_named = |entry: &Entry| {
+                entry.name == "policy"
+                    && entry.value.iter().any(|known| {
+                        super::expand_home(known.as_ref()).is_ok_and(|known| known == file)
+                    })
+            };
+            if !self.list.iter().any(is_named) && Exposed::new([workspace]).refuse(&file).is_err() {
+                misuse!(
+                    "setting `policy` {} is in the workspace, and was not named when the work was staged, so the agent could change it; give a copy from outside",
+                    file.display()
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_listed_setting_exists() {
+        for name in SETTLED
+            .iter()
+            .chain(&DESTINATIONS)
+            .chain(ALTERNATIVES.into_iter().flatten())
+        {
+            assert!(setting(name).is_some(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! What the config means for one path or host. Nothing is started, and no name is looked up.
+
+use std::path::Path;
+
+use serde::Serialize;
+use stockade_acp::permission::Authorizer;
+use stockade_egress::{Egress, HostRules, Target};
+use stockade_envguard::Secret;
+use stockade_sandbox::Explanation;
+
+use crate::agent::permissions;
+use crate::error::Result;
+use crate::harness::Harness;
+use crate::settings::{Settings, config_file, read_config, shares_network};
+
+/// Whether a sandbox can reach a host.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HostAccess {
+    /// The host and its port.
+    pub target: String,
+    /// Whether it can be reached.
+    pub allowed: bool,
+    /// What allows it.
+    pub rule: Option<String>,
+    /// What would allow it.
+    pub change: Option<String>,
+    /// All that in a sentence.
+    #[serde(skip)]
+    pub text: String,
+}
+
+impl Harness {
+    /// What a command may do at a path, and why.
+    pub fn explain_path(&self, path: &Path) -> Result<Explanation> {
+        self.run(|scope| {
+            let settings = Settings::new(&self.config, scope)?;
+            Ok(settings
+                .guarded(&settings.sandbox)
+                .explain(&scope.host, path)?)
+        })
+    }
+
+    /// Whether a command may reach a host, and why.
+    pub fn explain_host(&self, target: &Target) -> Result<HostAccess> {
+        self.run(|scope| host_access(&Settings::new(&self.config, scope)?, target))
+    }
+
+    /// Tries the user's standing policy, and the authorizer that it names. Each that there is comes with its name.
+    pub fn check_user_config(&self) -> Result<Vec<(String, Result<()>)>> {
+        self.run(|scope| {
+            let Some(file) = config_file(&scope.host) else {
+                return Ok(Vec::new());
+            };
+            let read = read_config(&file);
+            let health = read.as_ref().ok().and_then(|given| {
+                let value = |name: &str| Some(Secret::new(scope.environment.get(name)?.to_str()?));
+                let token = given
+                    .authorizer_token
+                    .as_ref()
+                    .map(|name| (name.clone(), value(name.as_str())));
+                let authorizer =
+                    permissions::authorizer(given.authorizer.as_ref()?, token.as_ref());
+                Some((
+                    "authorizer".to_owned(),
+                    authorizer.and_then(|authorizer| Ok(authorizer.check_health()?)),
+                ))
+            });
+            Ok([(file.display().to_string(), read.map(drop))]
+                .into_iter()
+                .chain(health)
+                .collect())
+        })
+    }
+}
+
+fn host_access(settings: &Settings, target: &Target) -> Result<HostAccess> {
+    let (given, shared) = (&settings.keys, shares_network(&settings.sandbox));
+    let mut rules = HostRules::from_iter(given.allow_host.iter().cloned());
+    Egress::new(rules.clone()).host_network(shared).check()?;
+    let login = settings.login(given.provider)?;
+    rules.extend(
+        login
+            .iter()
+            .flat_map(|login| login.hosts())
+            .filter_map(|host| host.parse().ok()),
+    );
+
+    let is_forwarded = |port: &&u16| {
+        ["127.0.0.1", "localhost"]
+            .iter()
+            .any(|host| target.to_string() == format!("{host}:{port}"))
+    };
+    let direct = match settings.sandbox.forward.iter().find(is_forwarded) {
+        _ if shared => Some("the host's network".to_owned()),
+        port => port.map(|port| format!("setting `forward = {port}`")),
+    };
+    let (text, rule) = match direct {
+        Some(rule) => (format!("{target} is allowed by {rule}"), Some(rule)),
+        None => {
+            let found = rules.explain(target);
+            (found.to_string(), found.rule.map(String::from))
+        }
+    };
+    Ok(HostAccess {
+        target: target.to_string(),
+        allowed: rule.is_some(),
+        change: rule.is_none().then(|| target.fix()),
+        rule,
+        text,
+    })
+}

@@ -1,0 +1,94 @@
+//! The starting point: a config, and the surroundings that it is used in.
+
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use stockade_envguard::ParentEnv;
+use stockade_sandbox::Host;
+
+use crate::cancel::Cancel;
+use crate::config::Config;
+use crate::error::Result;
+use crate::event::Observer;
+use crate::scope::Scope;
+
+/// Starts runs, and finds those that were kept.
+///
+/// It is cheap to clone, and any number of threads may use it. Each run that it starts has its own secrets. Every call blocks, so
+/// under tokio make it in `spawn_blocking`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Harness {
+    pub(crate) config: Config,
+    /// No run's. Each takes its own from this.
+    scope: Scope,
+    pub(crate) default_limits: bool,
+}
+
+impl Harness {
+    /// Checks the config's values, and takes this process's folder and environment. It reads no file and starts nothing.
+    pub fn new(config: Config) -> Result<Self> {
+        config.options()?;
+        Ok(Self {
+            config,
+            scope: Scope::new(Host::current()?, ParentEnv::ambient()),
+            default_limits: true,
+        })
+    }
+
+    /// Uses these variables in place of this process's, for keys, secrets, `PATH`, and the home and state folders.
+    pub fn environment<K: AsRef<OsStr>, V: AsRef<OsStr>>(
+        mut self,
+        variables: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
+        let own = |(name, value): (K, V)| {
+            (
+                OsString::from(name.as_ref()),
+                OsString::from(value.as_ref()),
+            )
+        };
+        self.scope.environment = variables.into_iter().map(own).collect();
+        self.scope.host = Host::new(self.scope.host.current_dir(), self.scope.environment.iter());
+        self
+    }
+
+    /// Keeps staged work, receipts and the local signing key in this folder, and not in the user's.
+    pub fn state_folder(self, folder: impl AsRef<Path>) -> Self {
+        const NAME: &str = "STOCKADE_HOME";
+        let earlier = self.scope.environment.clone();
+        let others = earlier.iter().filter(|(name, _)| *name != NAME);
+        self.environment(others.chain([(NAME.as_ref(), folder.as_ref().as_os_str())]))
+    }
+
+    /// Sends events and questions to this observer. Without one, nothing is shown and every question is answered no.
+    pub fn observer(mut self, observer: impl Observer + 'static) -> Self {
+        self.scope.observer = Arc::new(observer);
+        self
+    }
+
+    /// Lets this handle end the runs that are started from now on.
+    pub fn cancelled_by(mut self, cancel: &Cancel) -> Self {
+        self.scope.cancel = cancel.clone();
+        self
+    }
+
+    /// Gives up a copy or an apply once this flag is set. A signal handler may set it, which it may not do with a [`Cancel`].
+    pub fn stopped_by(mut self, flag: Arc<AtomicBool>) -> Self {
+        self.scope.stop_flag = Some(flag);
+        self
+    }
+
+    /// Gives a [session](Self::open) only the limits that the config names, for a command that the user typed.
+    pub fn without_default_limits(mut self) -> Self {
+        self.default_limits = false;
+        self
+    }
+
+    /// Does the first step of a new run.
+    pub(crate) fn run<T>(&self, step: impl FnOnce(&Scope) -> Result<T>) -> Result<T> {
+        let scope = self.scope.for_run();
+        scope.redacting(|| step(&scope))
+    }
+}

@@ -1,0 +1,236 @@
+//! The operator's settings and terms, made ready to run: policy, agents, checks and secrets.
+
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::Pipeline;
+use stockade_agents::Provider;
+use stockade_confine::Root;
+use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Secret};
+use stockade_mission::{Source, Terms};
+
+use crate::agent::adapter::Agent;
+use crate::agent::checks::Checker;
+use crate::agent::permissions::Permits;
+use crate::agent::setup::Setup;
+use crate::config::Config;
+use crate::error::{Context, Error, ErrorKind, Result, misuse, refuse};
+use crate::network::Wiring;
+use crate::scope::Scope;
+use crate::settings::Settings;
+use crate::signing::Signing;
+
+const KEY_FILE: &str = "fingerprint.key";
+
+/// It needs no agent's program or key, so that work can be checked or given up without them.
+pub(crate) struct Crew {
+    pub(crate) settings: Settings,
+    pub(crate) permits: Permits,
+    pub(crate) agents: BTreeMap<String, Agent>,
+    pub(crate) terms: Terms,
+    pub(crate) checks: Vec<Pipeline>,
+    /// Those that must show a fix, then those that must show a regression.
+    pub(crate) differentials: Vec<Pipeline>,
+    pub(crate) setup: Setup,
+    /// Every agent's secrets, which apply to every record.
+    pub(crate) grants: Grants,
+    /// Those that no change may hold. The words of an upstream's URL are not among them: no sandbox is
+    /// told that URL, so a file has one only by chance.
+    pub(crate) forbidden: Grants,
+    /// Those that are handed to a sandbox.
+    pub(crate) readable: Grants,
+}
+
+impl Crew {
+    pub(crate) fn new(
+        mut settings: Settings,
+        agents: BTreeMap<String, Agent>,
+        terms: Terms,
+        setup: Setup,
+    ) -> Result<Self> {
+        let permits = Permits::new(&mut settings)?;
+        let mut readable = Grants::from_iter(settings.env.build(&settings.parent)?.secrets());
+        let (mut grants, mut upstream) = (Grants::from_iter(permits.secret()), Vec::new());
+        let mut own_providers = agents
+            .values()
+            .map(Agent::provider)
+            .collect::<Result<Vec<_>>>()?;
+        own_providers.extend(agents.is_empty().then_some(None));
+        for own in own_providers {
+            // A missing key is left for `require_agents` to report.
+            let provider = own.or(settings.keys.provider);
+            let login = settings.login(provider).ok().flatten();
+            readable.extend(login.map(|login| login.token().clone()));
+            if let Ok(wiring) = Wiring::new(&settings, own) {
+                grants.extend(wiring.grants.iter().cloned());
+            }
+            upstream.extend(
+                provider
+                    .and_then(|provider| upstream_words(provider, &settings))
+                    .unwrap_or_default(),
+            );
+        }
+        let forbidden = grants.iter().filter(|secret| !upstream.contains(secret));
+        let forbidden = forbidden.chain(readable.iter()).cloned().collect();
+        grants.extend(readable.iter().cloned());
+        settings.scope.redact_with(&grants.redactor()?);
+        let mut differentials = parsed("check-fix", &terms.check_fix, None)?;
+        differentials.append(&mut parsed(
+            "check-regression",
+            &terms.check_regression,
+            None,
+        )?);
+        Ok(Self {
+            settings,
+            permits,
+            agents,
+            checks: parsed("checks", &terms.checks, None)?,
+            differentials,
+            terms,
+            setup,
+            grants,
+            forbidden,
+            readable,
+        })
+    }
+
+    /// The crew of a written plan. With the `source` of its terms, a mistake in them gets its line.
+    pub(crate) fn planned(
+        config: &Config,
+        scope: &Scope,
+        terms: &Terms,
+        source: Option<&Source>,
+    ) -> Result<Self> {
+        let mut settings = Settings::new(config, scope)?;
+        if !settings.is_staged(true) || settings.keys.report.is_some() {
+            misuse!(
+                "a mission is always staged, and its receipt is its report; leave out setting `direct` and setting `report`"
+            );
+        }
+        settings.folder = PathBuf::new();
+        let mut agents = BTreeMap::new();
+        for name in &terms.agents {
+            let agent = match terms.adapters.get(name) {
+                Some(line) => Agent::command(line, &settings),
+                None => Agent::named(name, &settings),
+            };
+            let agent = agent.map_err(|error| {
+                let what =
+                    format!("the plan's agent {name:?} (a command line goes under [adapters])");
+                match source {
+                    Some(source) if error.kind() == ErrorKind::Usage => {
+                        Error::in_plan(source.mistake_in_agent(name, format!("{what}: {error}")))
+                    }
+                    _ => error.context(what),
+                }
+            })?;
+            agents.insert(name.clone(), agent);
+        }
+        for (key, lines) in [
+            ("checks", &terms.checks),
+            ("check-fix", &terms.check_fix),
+            ("check-regression", &terms.check_regression),
+        ] {
+            parsed::<Pipeline>(key, lines, source)?;
+        }
+        let setup = Setup {
+            commands: parsed("setup", &terms.setup, source)?,
+            hosts: parsed("setup-hosts", &terms.setup_hosts, source)?,
+            ..Setup::default()
+        };
+        Self::new(settings, agents, terms.clone(), setup)
+    }
+
+    /// Refuses unless the program of every check and of the set-up is there.
+    pub(crate) fn require_programs(&self) -> Result<()> {
+        let checker = Checker::new(&self.settings, &self.grants)?;
+        checker.find_programs("a check", &self.checks)?;
+        checker.find_programs("a check", &self.differentials)?;
+        checker.find_programs("the set-up", &self.setup.commands)
+    }
+
+    /// Refuses unless every agent's program and key are there, and its requests can be answered.
+    pub(crate) fn require_agents(&self) -> Result<()> {
+        self.agents
+            .values()
+            .try_for_each(|agent| agent.ready(&self.settings).map(drop))?;
+        if self.agents.is_empty() {
+            Wiring::new(&self.settings, None)?;
+        } else {
+            self.permits.require_choice(&self.settings)?;
+        }
+        self.permits.verify(&self.settings)
+    }
+
+    /// What a mission keeps is not redacted, so it may hold no secret.
+    pub(crate) fn refuse_secret(&self, what: &str, text: &str) -> Result<()> {
+        if self.grants.redactor()?.finds(text.as_bytes()) {
+            refuse!(
+                "{what} holds the value of a secret, and would be stored; name its variable instead"
+            );
+        }
+        Ok(())
+    }
+
+    /// A keyed digest of some secrets, if there are any.
+    pub(crate) fn fingerprint(&self, secrets: &Grants) -> Result<Option<Fingerprint>> {
+        if secrets.is_empty() {
+            return Ok(None);
+        }
+        let folder = self.settings.scope.state_folder()?;
+        let state = Root::open_ambient(&folder)?.no_follow();
+        let _lock = state.lock("fingerprint.lock", Duration::from_secs(60))?;
+        if !state.exists(KEY_FILE)? {
+            state
+                .create_new(KEY_FILE, 0o600)?
+                .write_all(FingerprintKey::generate()?.expose())?;
+        }
+        let key = state.read(KEY_FILE)?.try_into().ok().with_context(|| {
+            format!("{} is damaged; remove it", folder.join(KEY_FILE).display())
+        })?;
+        Ok(Some(secrets.fingerprint(&FingerprintKey::from_bytes(key))))
+    }
+
+    pub(crate) fn signing(&self) -> Result<Signing> {
+        let ready = self
+            .agents
+            .values()
+            .filter_map(|agent| agent.ready(&self.settings).ok());
+        let widest = ready.fold(self.settings.sandbox.clone(), |policy, ready| {
+            ready.widened(&policy)
+        });
+        Signing::prepare(&self.settings, &widest)
+    }
+}
+
+fn upstream_words(provider: Provider, settings: &Settings) -> Option<Vec<Secret>> {
+    let variable = provider.key(&settings.parent).ok()?.base_url_variable();
+    Some(
+        settings
+            .parent
+            .get(variable)?
+            .to_str()?
+            .parse::<Endpoint>()
+            .ok()?
+            .inventory(),
+    )
+}
+
+fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(
+    key: &str,
+    lines: &[String],
+    source: Option<&Source>,
+) -> Result<Vec<T>> {
+    let parse = |(index, line): (usize, &String)| {
+        line.parse().map_err(|error| {
+            let message = format!("the plan's `{key}`: {error}");
+            match source {
+                Some(source) => Error::in_plan(source.mistake(format!("{key}/{index}"), message)),
+                None => Error::usage(message),
+            }
+        })
+    };
+    lines.iter().enumerate().map(parse).collect()
+}

@@ -1,0 +1,259 @@
+//! What a direct run must leave of git's state, as git itself tells it from a read-only sandbox.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use stockade_changes::{Snapshot, TreePath};
+use stockade_git::Environment;
+use stockade_sandbox::{Backend, Output, Policy, Sandbox};
+
+use crate::error::{Context, Result, refuse};
+use crate::settings::Settings;
+
+/// A ref's object, whether ordinary work moves it forward, and its name.
+const REF_FORMAT: &str =
+    "--format=%(objectname) %(if)%(worktreepath)%(then)current%(else)other%(end) %(refname)";
+
+/// The repositories of a workspace, as they were.
+pub(super) struct Repositories {
+    workspace: PathBuf,
+    /// The git to ask, which is not in the workspace.
+    program: PathBuf,
+    /// By folder, relative to the workspace.
+    states: Vec<(PathBuf, State)>,
+}
+
+struct State {
+    head: Option<String>,
+    refs: BTreeMap<String, Ref>,
+    stashes: Vec<u8>,
+    /// The files whose edits the index tells git to overlook, relative to the workspace.
+    overlooked: BTreeSet<PathBuf>,
+    /// The hash of `info/exclude`.
+    excludes: Vec<u8>,
+}
+
+struct Ref {
+    object: String,
+    may_advance: bool,
+}
+
+impl Repositories {
+    pub(super) fn read(settings: &Settings, workspace: &Path, start: &Snapshot) -> Result<Self> {
+        let entries = start.git_entries().iter();
+        let mut folders: BTreeSet<_> = entries.filter_map(|git| git.as_path().parent()).collect();
+        let environment = Environment::current();
+        if stockade_git::discover(workspace, &environment).is_some() {
+            folders.insert(Path::new(""));
+        }
+        let mut all = Self {
+            workspace: workspace.to_owned(),
+            program: PathBuf::new(),
+            states: Vec::new(),
+        };
+        if folders.is_empty() {
+            return Ok(all);
+        }
+        all.program = environment
+            .git(Some(workspace))
+            .context("git is not on PATH")?;
+        let sandbox = all.sandbox(settings)?;
+        for folder in folders {
+            let git = all.git(&sandbox, folder);
+            if git.run(&["rev-parse", "--git-dir"])?.exit.success() {
+                let state = git.state()?;
+                all.states.push((folder.to_owned(), state));
+            }
+        }
+        Ok(all)
+    }
+
+    /// A sentence for each thing that was lost or hidden. `changed` are the files that differ now.
+    pub(super) fn drift(&self, settings: &Settings, changed: &[TreePath]) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        if self.states.is_empty() {
+            return Ok(found);
+        }
+        let sandbox = self.sandbox(settings)?;
+        for (folder, before) in &self.states {
+            let git = self.git(&sandbox, folder);
+            let place = match folder.as_os_str().is_empty() {
+                true => String::new(),
+                false => format!("in {}, ", folder.display()),
+            };
+            let drift = git.drift(before, changed).unwrap_or_else(|error| {
+                vec![format!("git can no longer read the repository: {error}")]
+            });
+            found.extend(drift.iter().map(|what| format!("{place}{what}")));
+        }
+        Ok(found)
+    }
+
+    fn sandbox(&self, settings: &Settings) -> Result<Sandbox> {
+        let mut policy = Policy::new(&self.workspace);
+        policy.backend = settings.sandbox.backend;
+        policy.read_only = policy.backend != Backend::DangerouslyUnconfined;
+        policy.caches = false;
+        policy.limits.output = Some(256 << 20);
+        Ok(Sandbox::start_on(&policy, &settings.scope.host)?)
+    }
+
+    fn git<'a>(&'a self, sandbox: &'a Sandbox, folder: &'a Path) -> Git<'a> {
+        Git {
+            sandbox,
+            program: &self.program,
+            folder,
+        }
+    }
+}
+
+struct Git<'a> {
+    sandbox: &'a Sandbox,
+    program: &'a Path,
+    folder: &'a Path,
+}
+
+impl Git<'_> {
+    fn run(&self, words: &[&str]) -> Result<Output> {
+        // Replacements, grafts and a commit graph would let the agent choose what an ancestor is.
+        let settings = [
+            "safe.directory=*",
+            "core.fsmonitor=false",
+            "core.commitGraph=false",
+        ];
+        let mut command = self.sandbox.command(self.program);
+        command
+            .args(settings.iter().flat_map(|setting| ["-c", setting]))
+            .args(["--no-replace-objects", "--no-optional-locks"])
+            .args(words)
+            .env("GIT_GRAFT_FILE", "/dev/null")
+            .current_dir(self.folder)
+            .timeout(Duration::from_secs(60));
+        Ok(command.output()?)
+    }
+
+    fn ask(&self, words: &[&str]) -> Result<Vec<u8>> {
+        let Output {
+            exit,
+            stdout,
+            stderr,
+            ..
+        } = self.run(words)?;
+        if !exit.success() {
+            let said = String::from_utf8_lossy(&stderr);
+            refuse!(
+                "`git {}` {exit}: {}",
+                words[0],
+                said.lines().last().unwrap_or_default()
+            );
+        }
+        Ok(stdout)
+    }
+
+    fn state(&self) -> Result<State> {
+        let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).trim_end().to_owned();
+        let mut refs = BTreeMap::new();
+        for line in text(&self.ask(&["for-each-ref", REF_FORMAT])?).lines() {
+            let [object, kind, name] = line.splitn(3, ' ').collect::<Vec<_>>()[..] else {
+                refuse!("`git for-each-ref` printed {line:?}");
+            };
+            // An editor fetches in the background.
+            let is_fetched =
+                name.starts_with("refs/remotes/") || name.starts_with("refs/prefetch/");
+            let may_advance = kind == "current" || is_fetched;
+            refs.insert(
+                name.to_owned(),
+                Ref {
+                    object: object.to_owned(),
+                    may_advance,
+                },
+            );
+        }
+        refs.remove("refs/stash");
+        let files = self.ask(&["ls-files", "-v", "-z"])?;
+        let overlooked = files
+            .split(|byte| *byte == 0)
+            .filter_map(|entry| match entry {
+                [b'S' | b'a'..=b'z', b' ', path @ ..] => {
+                    Some(self.folder.join(OsStr::from_bytes(path)))
+                }
+                _ => None,
+            });
+        let head = self.run(&["rev-parse", "--verify", "--quiet", "HEAD"])?;
+        let excludes = text(&self.ask(&["rev-parse", "--git-path", "info/exclude"])?);
+        Ok(State {
+            head: head.exit.success().then(|| text(&head.stdout)),
+            refs,
+            stashes: self.ask(&["stash", "list", "--format=%H"])?,
+            overlooked: overlooked.collect(),
+            excludes: self
+                .run(&["hash-object", "--no-filters", "--", &excludes])?
+                .stdout,
+        })
+    }
+
+    fn descends(&self, later: &str, earlier: &str) -> Result<bool> {
+        Ok(later == earlier
+            || self
+                .run(&["merge-base", "--is-ancestor", earlier, later])?
+                .exit
+                .success())
+    }
+
+    /// New commits on the current branch, new branches and staged files are ordinary work.
+    fn drift(&self, before: &State, changed: &[TreePath]) -> Result<Vec<String>> {
+        let (now, mut found) = (self.state()?, Vec::new());
+        for (
+            name,
+            Ref {
+                object,
+                may_advance,
+            },
+        ) in &before.refs
+        {
+            match now.refs.get(name) {
+                None => found.push(format!("{name} was deleted (it was {object})")),
+                Some(new) if new.object == *object => {}
+                Some(new) if *may_advance && self.descends(&new.object, object)? => {}
+                Some(_) => found.push(format!("{name} was moved (it was {object})")),
+            }
+        }
+        let added = now
+            .refs
+            .keys()
+            .filter(|name| !before.refs.contains_key(*name));
+        let replacements = added.filter(|name| name.starts_with("refs/replace/"));
+        found.extend(replacements.map(|name| format!("{name} now replaces an object")));
+        if let Some(earlier) = &before.head {
+            let later = now.head.as_ref();
+            if !later.map_or(Ok(false), |later| self.descends(later, earlier))? {
+                found.push(format!("HEAD no longer leads to {earlier}"));
+            }
+        }
+        if now.stashes != before.stashes {
+            found.push("the list of stashes changed".into());
+        }
+        if now.excludes != before.excludes {
+            found.push("git's info/exclude changed".into());
+        }
+        let edited = changed.iter().map(|path| path.as_path());
+        let hidden: BTreeSet<&Path> = edited
+            .filter(|path| now.overlooked.contains(*path))
+            .chain(
+                now.overlooked
+                    .difference(&before.overlooked)
+                    .map(PathBuf::as_path),
+            )
+            .collect();
+        found.extend(hidden.iter().map(|path| {
+            format!(
+                "{} is hidden from git by assume-unchanged or skip-worktree",
+                path.display()
+            )
+        }));
+        Ok(found)
+    }
+}

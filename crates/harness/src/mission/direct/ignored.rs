@@ -1,0 +1,151 @@
+//! The ignored files that a direct run must leave as they are, since git can neither show nor restore them.
+
+use std::path::{Path, PathBuf};
+
+use stockade_changes::Snapshot;
+use stockade_confine::{DEFAULT_PROTECTED, Metadata, Patterns, Root};
+
+use crate::error::Result;
+use crate::settings::Settings;
+
+/// What builds and tests write again and again, where git ignores it as a whole.
+const OUTPUT: &[&str] = &[
+    "target",
+    "build",
+    "_build",
+    "cmake-build-*",
+    "dist",
+    "out",
+    "bin",
+    "obj",
+    "tmp",
+    "log",
+    "logs",
+    "coverage",
+    "htmlcov",
+    "*.egg-info",
+    ".build",
+    ".dart_tool",
+    ".gradle",
+    ".hypothesis",
+    ".next",
+    ".nox",
+    ".nuxt",
+    ".nyc_output",
+    ".parcel-cache",
+    ".svelte-kit",
+    ".tox",
+    ".turbo",
+    ".zig-cache",
+    "zig-out",
+    "*.a",
+    "*.class",
+    "*.d",
+    "*.o",
+    "*.out",
+    "*.so",
+    "*.tsbuildinfo",
+    ".coverage",
+    "coverage.xml",
+    "junit.xml",
+    ".eslintcache",
+];
+/// The same at any depth, as among installed packages.
+const CACHES: &[&str] = &[
+    "__pycache__",
+    "*.pyc",
+    "*.log",
+    ".cache",
+    ".vite",
+    ".vite-temp",
+    ".*.sw?",
+    ".DS_Store",
+];
+
+/// Each such file as `stat` saw it. No content is read, so their size costs nothing.
+pub(super) struct IgnoredFiles {
+    root: Root,
+    files: Vec<(PathBuf, Metadata)>,
+}
+
+impl IgnoredFiles {
+    pub(super) fn read(settings: &Settings, workspace: &Path, start: &Snapshot) -> Result<Self> {
+        let root = Root::open_ambient(workspace)?
+            .no_follow()
+            .with_max_entries(u64::MAX);
+        let policy = settings.guarded(&settings.sandbox);
+        // The sandbox and the sweep answer for these, and the operator may edit them meanwhile.
+        let guarded = Patterns::builder()
+            .protect(DEFAULT_PROTECTED)
+            .protect(&policy.protect)
+            .unprotect(&policy.unprotect)
+            .hide(&policy.hide)
+            .build()?;
+        let output = Patterns::builder().hide(OUTPUT).build()?;
+        let caches = Patterns::builder().hide(CACHES).build()?;
+        let granted: Vec<PathBuf> = policy
+            .write
+            .iter()
+            .chain(&policy.home)
+            .filter_map(|path| {
+                Some(
+                    path.canonicalize()
+                        .ok()?
+                        .strip_prefix(workspace)
+                        .ok()?
+                        .into(),
+                )
+            })
+            .collect();
+        let has = |folder: &Path, name| root.exists(folder.join(name)).unwrap_or(false);
+        let is_exempt = |path: &Path, found: &Metadata| {
+            guarded.is_protected(path)
+                || caches.is_hidden(path)
+                || granted.iter().any(|grant| path.starts_with(grant))
+                // uv marks a virtual environment as a cache too.
+                || (found.is_dir() && has(path, "CACHEDIR.TAG") && !has(path, "pyvenv.cfg"))
+        };
+
+        let mut files = Vec::new();
+        for top in start.ignored().iter().map(|top| top.as_path()) {
+            let Ok(found) = root.symlink_metadata(top) else {
+                continue;
+            };
+            let name = top.file_name().unwrap_or_default();
+            if output.is_hidden(name) || is_exempt(top, &found) {
+                continue;
+            }
+            if !found.is_dir() {
+                files.push((top.to_owned(), found));
+                continue;
+            }
+            // What the operator cannot list, such as a container's volume, the agent cannot either.
+            let Ok(mut walk) = root.walk(top) else {
+                continue;
+            };
+            while let Some(entry) = walk.next() {
+                let Ok(entry) = entry else { continue };
+                let (path, found) = (top.join(entry.path()), *entry.metadata());
+                if is_exempt(&path, &found) {
+                    walk.skip_folder();
+                } else if !found.is_dir() {
+                    files.push((path, found));
+                }
+            }
+        }
+        Ok(Self { root, files })
+    }
+
+    /// A sentence for each that was changed or removed. Only the kernel sets the change time.
+    pub(super) fn drift(&self) -> Vec<String> {
+        let drifted = self.files.iter().filter_map(|(path, before)| {
+            let what = match self.root.symlink_metadata(path) {
+                Ok(now) if now == *before => return None,
+                Ok(_) => "changed",
+                Err(_) => "removed",
+            };
+            Some(format!("the ignored {} was {what}", path.display()))
+        });
+        drifted.collect()
+    }
+}

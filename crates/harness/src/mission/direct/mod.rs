@@ -1,0 +1,126 @@
+//! The operator's own checkout in a direct run: one run at a time, and what drifted in it.
+
+mod git;
+mod ignored;
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use stockade_changes::Snapshot;
+use stockade_verdict::{Code, Digest, Reason};
+
+use self::git::Repositories;
+use self::ignored::IgnoredFiles;
+use crate::error::{Context, Result, refuse};
+use crate::settings::Settings;
+
+/// How many findings a reason names.
+const NAMED: usize = 10;
+
+/// A checkout that no other direct run has, and what it held at the start.
+pub(crate) struct Checkout {
+    workspace: PathBuf,
+    start: Snapshot,
+    repositories: Repositories,
+    ignored: IgnoredFiles,
+    _locks: Vec<File>,
+}
+
+impl Checkout {
+    pub(super) fn claim(settings: &Settings) -> Result<Self> {
+        let named = settings.workspace()?;
+        let workspace = named
+            .canonicalize()
+            .with_context(|| format!("cannot find {}", named.display()))?;
+        let locks = lock(settings, &workspace)?;
+        let start = Snapshot::options().user_excludes(true).take(&workspace)?;
+        Ok(Self {
+            repositories: Repositories::read(settings, &workspace, &start).context(
+                "cannot record git's state, which a direct run must leave sound; use setting `staged`",
+            )?,
+            ignored: IgnoredFiles::read(settings, &workspace, &start)?,
+            workspace,
+            start,
+            _locks: locks,
+        })
+    }
+
+    pub(super) fn start(&self) -> &Snapshot {
+        &self.start
+    }
+
+    /// The tree now, under the ignore rules of its start.
+    fn now(&self) -> stockade_changes::Result<Snapshot> {
+        let options = Snapshot::options().rules(self.start.rules());
+        options.cache(&self.start).take(&self.workspace)
+    }
+
+    pub(super) fn digest(&self) -> Result<Digest, Reason> {
+        let digest = self.now().and_then(|now| now.digest());
+        digest.map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
+    }
+
+    /// Lists what the run changed, and objects to what `git status` would not show. End its processes first.
+    pub(super) fn review(&self, settings: &Settings) -> Option<Reason> {
+        // A tree that cannot be read has a reason of its own.
+        let now = self.now().ok();
+        let drift = now.as_ref().and_then(|now| self.start.drift(now).ok());
+        let mut changed = drift.unwrap_or_default();
+        changed.retain(|path| {
+            let found = self.workspace.join(path).symlink_metadata();
+            !found.is_ok_and(|found| found.is_dir())
+        });
+        settings.scope.list("changed in your checkout", &changed);
+        let mut made = Vec::from_iter(now.iter().flat_map(Snapshot::ignored));
+        made.retain(|path| self.start.ignored().binary_search(path).is_err());
+        settings.scope.list("new, and ignored by git", &made);
+
+        let mut found = self
+            .repositories
+            .drift(settings, &changed)
+            .unwrap_or_else(|error| vec![format!("git's state cannot be read again: {error}")]);
+        let ignored = self.ignored.drift();
+        let fix = match ignored.is_empty() {
+            true => "",
+            false => "; if an ignored path is the agent's to change, name it with setting `write`",
+        };
+        found.extend(ignored);
+        if found.len() > NAMED {
+            let more = format!("and {} more", found.len() - NAMED);
+            found.splice(NAMED.., [more]);
+        }
+        let what = super::bounds::clipped(&settings.scope.redacted(found.join("; ")));
+        (!found.is_empty()).then(|| Reason::new(Code::CheckoutDrifted, what + fix))
+    }
+}
+
+/// Locks the workspace, and shares a lock on each folder above, so that a run in a folder also
+/// excludes one in its parent. The files are out of an agent's reach, unlike the folders themselves.
+fn lock(settings: &Settings, workspace: &Path) -> Result<Vec<File>> {
+    let folder = settings.scope.state_folder()?.join("checkouts");
+    let cannot = || format!("cannot lock the checkout in {}", folder.display());
+    let made = DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder);
+    made.with_context(cannot)?;
+    let mut locks = Vec::new();
+    for place in workspace.ancestors() {
+        let name = Digest::of(place.as_os_str().as_encoded_bytes()).to_string();
+        let file = File::create(folder.join(name)).with_context(cannot)?;
+        let locked = match place == workspace {
+            true => file.try_lock(),
+            false => file.try_lock_shared(),
+        };
+        match locked {
+            Ok(()) => locks.push(file),
+            Err(TryLockError::WouldBlock) => refuse!(
+                "another direct run of `stockade agent` is running in {}, and neither could tell its changes from the other's; wait for it, or use setting `staged`",
+                place.display()
+            ),
+            Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),
+        }
+    }
+    Ok(locks)
+}

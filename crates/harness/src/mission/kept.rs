@@ -1,0 +1,453 @@
+//! A mission in the state folder. It has the id of its staged work.
+
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use stockade_confine::{Lock, Root};
+use stockade_mission::{Mission, Plan, RunnerLock, Source, Store, TaskState};
+use stockade_verdict::Digest;
+use stockade_verdict::receipt::Artifact;
+
+use super::crew::Crew;
+use super::record::Record;
+use super::site::Site;
+use crate::config::{Config, SavedConfig};
+use crate::error::{Context, Result, refuse};
+use crate::scope::Scope;
+use crate::staging::{self, find};
+
+const MISSIONS: &str = "missions";
+const ORIGIN: &str = "origin.json";
+const RECEIPT: &str = "receipt.json";
+
+/// What was settled at the start.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Origin {
+    version: u32,
+    pub(crate) workspace: PathBuf,
+    pub(crate) author: Author,
+    pub(crate) started: SystemTime,
+}
+
+/// Where a mission's plan came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Author {
+    Operator,
+    /// A host agent, through `stockade mcp`.
+    Host,
+    /// A task, which makes a plan of one.
+    #[serde(rename = "flags")]
+    Task,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Kept {
+    pub(crate) scope: Scope,
+    pub(crate) id: String,
+    pub(crate) store: Store,
+    pub(crate) origin: Origin,
+    folder: Root,
+    state: Root,
+}
+
+impl Kept {
+    /// Finds what is wrong with a written plan, then stages the workspace. `file` is the operator's own.
+    pub(crate) fn start(
+        config: &Config,
+        scope: &Scope,
+        plan: Plan,
+        source: &Source,
+        file: &Path,
+        author: Author,
+    ) -> Result<Self> {
+        let mut crew = Crew::planned(
+            config,
+            scope,
+            plan.terms(),
+            (author == Author::Operator).then_some(source),
+        )?;
+        crew.refuse_secret(
+            "the plan",
+            &format!("{}{}", source.text(), serde_json::to_string(&plan)?),
+        )?;
+        crew.require_programs()?;
+        crew.require_agents()?;
+        crew.signing()?.probe()?;
+        let saved = SavedConfig::of(config, &crew.grants.redactor()?);
+        // Each later step reads them back.
+        saved
+            .resume(crew.settings.workspace()?, &Config::default())
+            .map(drop)?;
+        let mut record = Record::new(&crew, saved);
+        record.run.prompt = Some(Digest::of(plan.brief()));
+        record.run.plan = Some(Digest::of(source.text()));
+        // A worker must not rewrite the checks of the next mission.
+        let workspace = crew.settings.workspace()?.canonicalize()?;
+        crew.settings.guard_file(file)?;
+        let site = Site::staged(&crew, &workspace)?;
+        Ok(Self::create(&crew, site, author, record, plan, source)?.0)
+    }
+
+    /// Stores a new mission. If that fails, its stage is discarded.
+    pub(crate) fn create(
+        crew: &Crew,
+        site: Site,
+        author: Author,
+        mut record: Record,
+        plan: Plan,
+        source: &Source,
+    ) -> Result<(Self, Site)> {
+        let scope = &crew.settings.scope;
+        let create = || {
+            if author != Author::Task {
+                record.credentials = crew.fingerprint(&crew.grants)?;
+            }
+            let mut mission = Mission::new(plan, site.introduce(&mut record.run)?);
+            let origin = Origin {
+                version: 1,
+                workspace: crew.settings.workspace()?.canonicalize()?,
+                author,
+                started: SystemTime::now(),
+            };
+            let (state, path) = (
+                scope.state_folder()?,
+                Path::new(MISSIONS).join(&record.run.id),
+            );
+            let _missions = lock_missions(scope)?;
+            DirBuilder::new()
+                .recursive(true)
+                .mode(0o700)
+                .create(state.join(&path))?;
+            let folder = Root::open_ambient(state)?.no_follow().open_dir(path)?;
+            mission.record = serde_json::to_value(&record)?;
+            Store::open(folder.clone())?.create(&mission, source)?;
+            // It is written last, since a mission is found by it.
+            folder.write(ORIGIN, serde_json::to_vec(&origin)?)?;
+            Self::of(scope, &record.run.id)?.context("the mission's folder is gone")
+        };
+        match create() {
+            Ok(kept) => Ok((kept, site)),
+            Err(error) => site.discard(scope).and(Err(error)),
+        }
+    }
+
+    /// The mission that has exactly this id.
+    pub(crate) fn of(scope: &Scope, id: &str) -> Result<Option<Self>> {
+        let (state, path) = (scope.state_folder()?, Path::new(MISSIONS).join(id));
+        if !state.join(&path).join(ORIGIN).exists() {
+            return Ok(None);
+        }
+        let state = Root::open_ambient(state)?.no_follow();
+        let folder = state.open_dir(path)?.with_max_file_size(u64::MAX);
+        let origin = serde_json::from_slice::<Origin>(&folder.read(ORIGIN)?).ok();
+        let origin = origin
+            .filter(|origin| origin.version == 1)
+            .with_context(|| {
+                format!(
+                    "{} is damaged, or of a later version; upgrade stockade, or remove it with `stockade discard {id}`",
+                    folder.path().display()
+                )
+            })?;
+        Ok(Some(Self {
+            scope: scope.clone(),
+            id: id.to_owned(),
+            store: Store::open(folder.clone())?,
+            origin,
+            folder,
+            state,
+        }))
+    }
+
+    /// The mission with this id, or this workspace's whose id starts so. Without an id, the latest with a
+    /// written plan in the nearest workspace above the current folder.
+    pub(crate) fn find(scope: &Scope, id: Option<&str>) -> Result<Self> {
+        let id = id.unwrap_or_default();
+        let mut all = Self::all(scope, id)?;
+        if id.is_empty() {
+            all.retain(|kept| !kept.is_single());
+            let latest = nearest(scope, all)?.pop().with_context(|| {
+                format!(
+                    "there is no mission for {}; start one with `stockade mission start PLAN`",
+                    scope.host.current_dir().display()
+                )
+            })?;
+            return latest.require_latest(scope);
+        }
+        if !find::is_whole_id(id) {
+            all = nearest(scope, Self::all(scope, "")?)?;
+            all.retain(|kept| kept.id.starts_with(id));
+        }
+        match all.pop() {
+            Some(kept) if all.is_empty() => Ok(kept),
+            Some(_) => refuse!("several missions start with {id:?}; give more of the id"),
+            None if find::is_whole_id(id) => refuse!("there is no mission {id:?}"),
+            None => refuse!(
+                "there is no mission {id:?} in this workspace; for that of another, give its whole id"
+            ),
+        }
+    }
+
+    /// Every mission whose id starts so, oldest first. What is damaged gets a warning.
+    pub(crate) fn all(scope: &Scope, start: &str) -> Result<Vec<Self>> {
+        let (missions, mut all) = (scope.state_folder()?.join(MISSIONS), Vec::new());
+        for id in ids(scope, start)? {
+            match Self::of(scope, &id) {
+                Ok(kept) => all.extend(kept),
+                // Another process has just removed it.
+                Err(_) if !missions.join(&id).join(ORIGIN).exists() => {}
+                Err(error) => scope.warning(format_args!("{error}")),
+            }
+        }
+        all.sort_by_key(|kept| kept.origin.started);
+        Ok(all)
+    }
+
+    /// Refuses to stand in for a later plan of its workspace that is damaged: an abort cannot be undone.
+    pub(crate) fn require_latest(self, scope: &Scope) -> Result<Self> {
+        let is_single = |id: &str| -> Result<bool> {
+            let folder = self.state.open_dir(Path::new(MISSIONS).join(id))?;
+            Ok(Store::open(folder)?.read()?.plan().is_single())
+        };
+        for stage in staging::store(scope)?.list()? {
+            if stage.workspace == self.origin.workspace
+                && stage.created > self.origin.started
+                && Self::of(scope, &stage.id).is_err()
+                && !is_single(&stage.id).unwrap_or(false)
+            {
+                refuse!(
+                    "the damaged {} may be this workspace's latest mission; discard it, or give an id",
+                    stage.id
+                );
+            }
+        }
+        Ok(self)
+    }
+
+    /// This workspace's direct runs that were killed.
+    pub(crate) fn abandoned(scope: &Scope) -> Result<Vec<String>> {
+        let _missions = lock_missions(scope)?;
+        let stages = staging::store(scope)?.list()?;
+        let left = nearest(scope, Self::all(scope, "")?)?
+            .into_iter()
+            .filter(|kept| {
+                kept.is_single()
+                    && stages.iter().all(|stage| stage.id != kept.id)
+                    && !kept.is_running()
+            });
+        Ok(left.map(|kept| kept.id).collect())
+    }
+
+    /// The id of this workspace's one mission that starts so.
+    pub(crate) fn complete(scope: &Scope, start: &str) -> Result<Option<String>> {
+        let mut all = nearest(scope, Self::all(scope, "")?)?;
+        all.retain(|kept| !start.is_empty() && kept.id.starts_with(start));
+        Ok(all.pop().filter(|_| all.is_empty()).map(|kept| kept.id))
+    }
+
+    /// Removes the folders of missions that were killed while they were being stored or removed.
+    pub(crate) fn remove_unfinished(scope: &Scope) -> Result<()> {
+        let (_missions, store) = (lock_missions(scope)?, staging::store(scope)?);
+        for id in ids(scope, "")? {
+            let folder = Path::new(MISSIONS).join(&id);
+            let full = scope.state_folder()?.join(&folder);
+            let holds = |name| full.join(name).try_exists();
+            if find::is_whole_id(&id) && !holds(ORIGIN)? && !holds(RECEIPT)? {
+                store.remove_folder(folder)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes the run of `stockade agent`, or the damaged mission, that has this id, and says whether
+    /// there was one. A written plan's folder holds its receipt, and stays.
+    pub(crate) fn discard(scope: &Scope, id: &str) -> Result<bool> {
+        let _missions = lock_missions(scope)?;
+        match Self::of(scope, id) {
+            Ok(Some(kept)) if kept.is_single() => {
+                if kept.is_running() {
+                    refuse!("{id} is still running; stop it first");
+                }
+                kept.forget()?;
+            }
+            Ok(_) => return Ok(false),
+            Err(_) => {
+                let state = Root::open_ambient(scope.state_folder()?)?.no_follow();
+                let folder = Path::new(MISSIONS).join(id);
+                let is_signed = state.exists(folder.join(RECEIPT)).unwrap_or(false);
+                if is_signed {
+                    state.remove_all(folder.join(ORIGIN))?;
+                } else {
+                    staging::store(scope)?.remove_folder(folder)?;
+                }
+            }
+        }
+        Ok(true)
+    }
+
+    fn is_running(&self) -> bool {
+        // Whoever only reads the mission holds its locks for a moment too.
+        let wait = Duration::from_millis(500);
+        let right = self.store.clone().with_lock_wait(wait).lock_runner();
+        matches!(right, Err(stockade_mission::Error::Busy(_)))
+    }
+
+    /// Whether it is a run of `stockade agent`.
+    pub(crate) fn is_single(&self) -> bool {
+        self.origin.author == Author::Task
+    }
+
+    /// A written plan's settings, taken up in this process's surroundings.
+    pub(crate) fn crew(&self, mission: &Mission) -> Result<Crew> {
+        let config = Record::of(mission)?
+            .config
+            .resume(&self.origin.workspace, &Config::default())?;
+        Crew::planned(&config, &self.scope, mission.plan().terms(), None)
+    }
+
+    pub(crate) fn record(&self) -> Result<Record> {
+        Ok(Record::of(&self.store.read()?)?)
+    }
+
+    /// Changes the record.
+    pub(crate) fn note(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
+        Ok(self
+            .store
+            .update(|mission| Record::change(mission, change))?)
+    }
+
+    /// Waits for the right to run its agents.
+    pub(crate) fn right(&self) -> Result<RunnerLock> {
+        let at_once = self
+            .store
+            .clone()
+            .with_lock_wait(Duration::ZERO)
+            .lock_runner();
+        Ok(at_once.or_else(|_| {
+            self.scope.note(format_args!(
+                "waiting for the process that is running {}",
+                self.id
+            ));
+            self.store.lock_runner()
+        })?)
+    }
+
+    /// Takes back the tasks of a runner that has died. One that lives keeps them.
+    pub(crate) fn reclaim(self) -> Result<Self> {
+        if self
+            .store
+            .read()?
+            .tasks()
+            .iter()
+            .any(|(_, state)| *state == TaskState::Running)
+        {
+            let _ = self
+                .store
+                .clone()
+                .with_lock_wait(Duration::ZERO)
+                .lock_runner();
+        }
+        Ok(self)
+    }
+
+    /// Whether its changes have been neither applied nor discarded.
+    pub(crate) fn is_staged(&self) -> Result<bool> {
+        Ok(self
+            .stage_status()?
+            .is_some_and(|status| status != stockade_changes::Status::Applied))
+    }
+
+    /// That of its staged work, unless that was discarded or the run was direct.
+    pub(crate) fn stage_status(&self) -> Result<Option<stockade_changes::Status>> {
+        let mut stages = staging::store(&self.scope)?.list()?.into_iter();
+        Ok(stages
+            .find(|stage| stage.id == self.id)
+            .map(|stage| stage.status))
+    }
+
+    /// Whether no agent has been dispatched yet.
+    pub(crate) fn is_untouched(&self) -> Result<bool> {
+        let case = self.store.read()?.case();
+        Ok(case.turns.is_empty() && case.objections.is_empty())
+    }
+
+    /// Where its latest receipt is, or goes. Those of a single task outlast its folder.
+    pub(crate) fn receipt(&self, mission: &Mission) -> Result<PathBuf> {
+        if !self.is_single() {
+            return Ok(self.folder.path().join(RECEIPT));
+        }
+        let name = format!(
+            "receipts/{}-{}.json",
+            self.id,
+            Record::of(mission)?.receipts
+        );
+        Ok(self.state.path().join(name))
+    }
+
+    pub(crate) fn logs(&self) -> PathBuf {
+        self.folder.path().join("logs")
+    }
+
+    /// Keeps a text that has been redacted, for the record's list.
+    pub(crate) fn log(&self, name: &str, text: &str) -> Result<Artifact> {
+        self.folder
+            .write_with_parents(Path::new("logs").join(name), text)?;
+        Ok(Artifact::new(name, text))
+    }
+
+    /// The redacted events of every turn so far, one to a line.
+    pub(crate) fn trace(&self) -> Result<Vec<u8>> {
+        let mut trace = Vec::new();
+        for log in self
+            .record()?
+            .logs
+            .iter()
+            .filter(|log| log.name.starts_with("turn-"))
+        {
+            trace.append(&mut self.folder.read(Path::new("logs").join(&log.name))?);
+        }
+        Ok(trace)
+    }
+
+    /// Removes its folder.
+    pub(crate) fn forget(&self) -> Result<()> {
+        let store = stockade_changes::Store::open(self.state.path())?;
+        Ok(store.remove_folder(Path::new(MISSIONS).join(&self.id))?)
+    }
+}
+
+/// Keeps other processes from storing or discarding missions, or taking one for abandoned. A full disk
+/// has no room for the lock, and must not keep anyone from making room.
+fn lock_missions(scope: &Scope) -> Result<Option<Lock>> {
+    staging::store(scope)?;
+    let state = Root::open_ambient(scope.state_folder()?)?.no_follow();
+    match state.lock("missions.lock", Duration::from_secs(60)) {
+        Err(error) if error.kind() == stockade_confine::ErrorKind::StorageFull => Ok(None),
+        lock => Ok(Some(lock?)),
+    }
+}
+
+/// The names in the folder of missions that start so.
+fn ids(scope: &Scope, start: &str) -> Result<Vec<String>> {
+    let path = scope.state_folder()?.join(MISSIONS);
+    if !path.exists() {
+        return Ok(Vec::new());
+    }
+    let entries = Root::open_ambient(path)?.list(".")?.into_iter();
+    let names = entries.map(|entry| entry.name().to_string_lossy().into_owned());
+    Ok(names.filter(|name| name.starts_with(start)).collect())
+}
+
+/// Those of the nearest workspace at or above the current folder, within the same repository.
+fn nearest(scope: &Scope, mut all: Vec<Kept>) -> Result<Vec<Kept>> {
+    let here = scope.host.current_dir().canonicalize()?;
+    let workspace = here.ancestors().find(|folder| {
+        all.iter().any(|kept| kept.origin.workspace == *folder)
+            || crate::staging::is_work_tree(folder)
+    });
+    all.retain(|kept| Some(&*kept.origin.workspace) == workspace);
+    Ok(all)
+}

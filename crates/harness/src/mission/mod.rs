@@ -1,0 +1,208 @@
+//! Work that takes several agents, and ends in one receipt and one staged change.
+//!
+//! A [`Work`](crate::Work) is a mission of one task, and runs on the same parts.
+
+mod bounds;
+mod crew;
+mod direct;
+mod ending;
+mod kept;
+mod node;
+mod record;
+mod runner;
+mod site;
+mod state;
+mod witness;
+
+use std::path::{Path, PathBuf};
+
+use stockade_mission::{Decision, Patch, Plan, Source, Status, Terms};
+
+pub(crate) use self::crew::Crew;
+pub(crate) use self::ending::{Signature, conclude};
+pub(crate) use self::kept::{Author, Kept};
+pub(crate) use self::node::Told;
+pub(crate) use self::record::Record;
+pub(crate) use self::runner::Runner;
+pub(crate) use self::site::Site;
+pub(crate) use self::state::next_command;
+pub use self::state::{AssertionState, MissionState, NextStep, TaskSummary};
+use crate::error::{Context, Error, Result, refuse};
+use crate::harness::Harness;
+use crate::signing::Verification;
+
+/// A stored mission. Other threads and processes may hold the same one, and take turns at it.
+#[derive(Debug)]
+pub struct Mission(Kept);
+
+impl Harness {
+    /// Reads a plan file and stages the workspace. The config holds for the whole mission.
+    pub fn start_mission(&self, file: impl AsRef<Path>) -> Result<Mission> {
+        self.run(|scope| {
+            let source = Source::read(file.as_ref()).map_err(Error::in_plan)?;
+            let plan = Plan::parse(&source).map_err(Error::in_plan)?;
+            Kept::start(
+                &self.config,
+                scope,
+                plan,
+                &source,
+                file.as_ref(),
+                Author::Operator,
+            )
+            .map(Mission)
+        })
+    }
+
+    /// The mission with this id, or else the latest of the workspace around the current folder. It has its own config.
+    pub fn mission(&self, id: Option<&str>) -> Result<Mission> {
+        self.run(|scope| Kept::find(scope, id)?.reclaim().map(Mission))
+    }
+
+    /// Reads the plan file whose checks, set-up, frozen paths, agents and reviewer bind the missions that another agent proposes.
+    pub fn operator(&self, file: impl AsRef<Path>) -> Result<Operator> {
+        self.run(|scope| {
+            let source = Source::read(file.as_ref()).map_err(Error::in_plan)?;
+            let terms = Terms::parse(&source).map_err(Error::in_plan)?;
+            let mut settings = Crew::planned(&self.config, scope, &terms, Some(&source))?.settings;
+            settings.guard_file(file.as_ref())?;
+            Ok(Operator {
+                file: file.as_ref().to_owned(),
+                workspace: settings.workspace()?.canonicalize()?,
+                terms,
+            })
+        })
+    }
+}
+
+/// The user's terms for missions that an agent proposes. That agent can add tasks and assertions, and never a check.
+#[derive(Clone, Debug)]
+pub struct Operator {
+    file: PathBuf,
+    workspace: PathBuf,
+    terms: Terms,
+}
+
+impl Operator {
+    /// What binds every mission.
+    pub fn terms(&self) -> &Terms {
+        &self.terms
+    }
+
+    /// Starts the plan that an agent proposes.
+    pub fn start(&self, harness: &Harness, proposed: &Source) -> Result<Mission> {
+        harness.run(|scope| {
+            let plan = Plan::proposed(proposed, &self.terms)?;
+            Kept::start(
+                &harness.config,
+                scope,
+                plan,
+                proposed,
+                &self.file,
+                Author::Host,
+            )
+            .map(Mission)
+        })
+    }
+
+    /// One that an agent proposed in this workspace, by its whole id or else the latest. No other is within its reach.
+    pub fn find(&self, harness: &Harness, id: Option<&str>) -> Result<Mission> {
+        harness.run(|scope| {
+            let is_meant = |kept: &Kept| {
+                kept.origin.author == Author::Host
+                    && kept.origin.workspace == self.workspace
+                    && id.is_none_or(|id| id == kept.id)
+            };
+            let mut all = Kept::all(scope, id.unwrap_or_default())?.into_iter();
+            let kept = all
+                .rfind(is_meant)
+                .context("there is no such mission; call `start`")?;
+            let kept = if id.is_some() {
+                kept
+            } else {
+                kept.require_latest(scope)?
+            };
+            kept.reclaim().map(Mission)
+        })
+    }
+}
+
+impl Mission {
+    /// Where it stands.
+    pub fn state(&self) -> Result<MissionState> {
+        MissionState::of(&self.0)
+    }
+
+    /// Runs every task that is ready, until attention is needed or only closing is left.
+    ///
+    /// This, [`close`](Self::close) and [`abort`](Self::abort) sign a mission that has ended, and then say how to verify that.
+    pub fn advance(&self) -> Result<Option<Verification>> {
+        self.step(|kept| {
+            Runner::open(kept, false)?.advance(None)?;
+            ending::sign(kept)
+        })
+    }
+
+    /// Runs the checks, the judges and the reviewer, and closes it if all is proved.
+    pub fn close(&self, allow_runner_edits: bool) -> Result<Option<Verification>> {
+        self.step(|kept| {
+            if kept.store.read()?.status() == Status::Running {
+                Runner::open(kept, allow_runner_edits)?.close()?;
+            }
+            ending::sign(kept)
+        })
+    }
+
+    /// Stops every agent and gives it up. Its changes stay staged.
+    pub fn abort(&self) -> Result<Option<Verification>> {
+        self.step(|kept| {
+            let status = kept.store.update(|mission| {
+                mission.abort();
+                Ok(mission.status())
+            })?;
+            if status == Status::Closed {
+                refuse!(
+                    "{0} has closed; `stockade discard {0}` throws its changes away",
+                    kept.id
+                );
+            }
+            ending::sign(kept)
+        })
+    }
+
+    /// Answers one attention item, or all that are open, by running `tasks` again with a `note`. With no tasks, it is those
+    /// that each item lists.
+    pub fn retry(&self, item: Option<usize>, tasks: &[String], note: &str) -> Result<()> {
+        self.decide(item, &Decision::retry(tasks.to_vec(), note), note)
+    }
+
+    /// Answers as [`retry`](Self::retry) does, by adding, superseding or cancelling tasks.
+    pub fn patch(&self, item: Option<usize>, patch: &Source) -> Result<()> {
+        self.decide(
+            item,
+            &Decision::Patch(Patch::parse(patch.clone()).map_err(Error::in_plan)?),
+            patch.text(),
+        )
+    }
+
+    fn decide(&self, item: Option<usize>, decision: &Decision, text: &str) -> Result<()> {
+        self.step(|kept| {
+            kept.crew(&kept.store.read()?)?
+                .refuse_secret("the decision", text)?;
+            kept.store
+                .update(|mission| mission.decide(item, decision))
+                .map_err(Error::in_plan)
+        })
+    }
+
+    /// Does what only a written plan allows.
+    fn step<T>(&self, step: impl FnOnce(&Kept) -> Result<T>) -> Result<T> {
+        let kept = &self.0;
+        if kept.is_single() {
+            refuse!(
+                "{0} is a run of `stockade agent`; go on with setting `continue = {0}` there, or with `stockade check {0}`",
+                kept.id
+            );
+        }
+        kept.scope.redacting(|| step(kept))
+    }
+}

@@ -1,0 +1,179 @@
+//! One agent's turn at one task of a mission, on the tree that its role may have.
+
+use serde_json::json;
+use stockade_changes::Stage;
+use stockade_mission::{Dispatch, Mission, Store, contamination};
+use stockade_sandbox::Policy;
+use stockade_verdict::{Code, Reason, Role};
+
+use super::crew::Crew;
+use super::record::Record;
+use super::witness;
+use crate::agent::adapter::Agent;
+use crate::agent::home;
+use crate::agent::sight::Sight;
+use crate::agent::turn::{self, Assignment, Turn};
+use crate::error::{Context, Result};
+use crate::session::{self, ModelLoop};
+use crate::staging::{self, View};
+
+/// The operator's own words to a single task's agent. Its plan has them only redacted.
+pub(crate) struct Told<'a> {
+    pub(crate) task: String,
+    pub(crate) more: Option<String>,
+    /// Takes the place of an ACP agent.
+    pub(crate) model_loop: Option<&'a ModelLoop<'a>>,
+}
+
+/// One dispatch, and who carries it out.
+pub(super) struct Node<'a> {
+    pub(super) crew: &'a Crew,
+    pub(super) store: &'a Store,
+    pub(super) mission: &'a Mission,
+    pub(super) dispatch: &'a Dispatch,
+}
+
+impl Node<'_> {
+    /// A worker has the mission's own tree. That of a single task also keeps its home and its conversation.
+    pub(super) fn work(&self, stage: Option<&Stage>, told: Option<&Told>) -> Result<Turn> {
+        let settings = &self.crew.settings;
+        let mut policy = settings.sandbox.clone();
+        if let Some(stage) = stage {
+            policy = View::for_turn(stage, &policy)?.policy().clone();
+        }
+        let Some(Told {
+            task,
+            more,
+            model_loop,
+        }) = told
+        else {
+            return self.take(&policy);
+        };
+        if let Some(stage) = stage {
+            policy.home = home::kept(stage, settings)?.or(policy.home);
+        }
+        let news = format!(
+            "{}\n\n{}",
+            self.dispatch.retry_prompt(),
+            more.as_deref().unwrap_or_default()
+        );
+        let (prompt, news) = match news.trim_matches('\n') {
+            "" => (task.clone(), "Go on with the task."),
+            news => (format!("{task}\n\n{news}"), news),
+        };
+        let record = Record::of(self.mission)?;
+        let mut turn = match model_loop {
+            Some(model_loop) => session::take_turn(
+                settings,
+                &self.crew.permits,
+                &policy,
+                self.dispatch.required(),
+                &self.crew.grants,
+                |session| model_loop(session, &prompt),
+            ),
+            None => turn::run(&Assignment {
+                sight: Sight::Open,
+                resume: record.session.as_deref().map(|session| (session, news)),
+                ..self.assignment(self.agent()?, &policy, &prompt)
+            }),
+        }?;
+        let number = 1 + record
+            .logs
+            .iter()
+            .filter(|log| log.name.starts_with("turn-"))
+            .count();
+        let opening = json!({"number": number, "prompt": turn.redactor.redact_str(&prompt)});
+        turn.trace
+            .insert(0, json!({"type": "turn", "data": opening}));
+        Ok(turn)
+    }
+
+    /// A validator or a reviewer has a throwaway copy of the candidate, and a judge has nothing.
+    pub(super) fn examine(&self, stage: &Stage) -> Result<Turn> {
+        let (task, mut policy) = (self.dispatch.task(), self.crew.settings.sandbox.clone());
+        policy.read.append(&mut policy.write);
+        policy.publish.clear();
+        policy.home = None;
+        let mut turn = if task.kind == Role::Judge {
+            let empty = tempfile::tempdir_in(staging::scratch(stage)?.path())?;
+            policy.socket.clear();
+            policy.device.clear();
+            policy.read_only = true;
+            policy.read.clear();
+            self.take(&policy.staged(empty.path()))?
+        } else {
+            self.on_copy(stage, &policy)?
+        };
+        let calls = turn
+            .trace
+            .iter()
+            .filter(|event| event["type"] == "tool-call");
+        let void = contamination(task, calls.map(|event| &event["data"]), &turn.account.node);
+        turn.account.objections.extend(void);
+        Ok(turn)
+    }
+
+    fn on_copy(&self, stage: &Stage, policy: &Policy) -> Result<Turn> {
+        // Its report reaches the workers, so it must not see the files that they may not.
+        let copy = stage.review_copy()?;
+        let mut turn = self.take(View::throwaway(stage, copy.mounts(), policy)?.policy())?;
+        let what = match stage.changed_in(&copy).map(|changed| changed.len()) {
+            Ok(0) => return Ok(turn),
+            Ok(changed) => format!(
+                "it changed {} of the source that it was judging",
+                crate::scope::count(changed, "file")
+            ),
+            Err(_) => "it left its copy of the source unreadable".to_owned(),
+        };
+        turn.account
+            .objections
+            .push(Reason::new(Code::WorkspaceMutated, what));
+        Ok(turn)
+    }
+
+    pub(super) fn agent(&self) -> Result<&Agent> {
+        let name = self.dispatch.task().agent.as_ref();
+        name.and_then(|name| self.crew.agents.get(name))
+            .context("the task has no agent; name one, or run a model loop of your own")
+    }
+
+    /// A turn at a task of a written plan.
+    fn take(&self, policy: &Policy) -> Result<Turn> {
+        let (task, mut agent) = (self.dispatch.task(), self.agent()?.clone());
+        let name = task.agent.as_deref().unwrap_or_default();
+        self.crew.settings.scope.note(format_args!(
+            "running {} ({}, by {name})",
+            task.id, task.kind
+        ));
+        let (prompt, denying) = (
+            self.mission.prompt(self.dispatch, getrandom::u64()?),
+            self.crew.permits.denying(),
+        );
+        agent.unrestricted &= task.kind != Role::Judge;
+        let mut assignment = self.assignment(&agent, policy, &prompt);
+        if task.kind == Role::Judge {
+            (assignment.permits, assignment.sight) = (&denying, Sight::Blind);
+        }
+        turn::run(&assignment).with_context(|| format!("cannot run `{}`", task.id))
+    }
+
+    fn assignment<'a>(
+        &'a self,
+        agent: &'a Agent,
+        policy: &'a Policy,
+        prompt: &'a str,
+    ) -> Assignment<'a> {
+        Assignment {
+            settings: &self.crew.settings,
+            agent,
+            permits: &self.crew.permits,
+            policy,
+            task: self.dispatch.required(),
+            sight: Sight::Evidence,
+            on_verdict: witness::of(self.store, self.crew, self.dispatch),
+            prompt,
+            resume: None,
+            grants: &self.crew.grants,
+        }
+    }
+}

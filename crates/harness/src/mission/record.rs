@@ -1,0 +1,117 @@
+//! What the harness stores with a mission. It holds no secret.
+
+use std::ffi::OsString;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use stockade_changes::{Stage, Status, WithheldReason};
+use stockade_envguard::Fingerprint;
+use stockade_mission::{Error as Stored, Mission};
+use stockade_sandbox::Report;
+use stockade_verdict::receipt::{Artifact, Confinement, Run};
+
+use super::crew::Crew;
+use crate::config::SavedConfig;
+use crate::error::{Result, refuse};
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    #[serde(rename = "words")]
+    pub(crate) config: SavedConfig,
+    /// Where commands start, relative to the workspace.
+    pub(crate) folder: OsString,
+    pub(super) is_set_up: bool,
+    /// The receipt's circumstances so far. Every turn counts, since one under weaker confinement
+    /// shaped the tree too.
+    pub(crate) run: Run,
+    /// What held for the latest run of the checks.
+    pub(super) checked: Vec<Confinement>,
+    /// The files of the logs folder, in the order of their writing.
+    pub(super) logs: Vec<Artifact>,
+    /// Stands for a plan's secrets at its start.
+    pub(super) credentials: Option<Fingerprint>,
+    /// Stands for the secrets that the last worker could read.
+    pub(super) readable: Option<Fingerprint>,
+    /// An abort withheld every change, for want of those secrets.
+    #[serde(default)]
+    pub(super) unsearched: bool,
+    /// A single task's brief without its latest follow-up, until that has been dispatched.
+    pub(crate) brief_as_told: Option<String>,
+    /// A worker was lent a login that has not been seen to come back unchanged.
+    pub(super) login_in_doubt: bool,
+    /// The last turn's conversation, and what its sandbox enforced.
+    pub(super) session: Option<String>,
+    pub(super) sandbox: Option<Report>,
+    /// How many receipts a single task has had, and how long its commands have run.
+    pub(crate) receipts: u32,
+    pub(crate) spent: Duration,
+}
+
+impl Record {
+    pub(crate) fn new(crew: &Crew, config: SavedConfig) -> Self {
+        Self {
+            config,
+            folder: crew.settings.folder.clone().into(),
+            is_set_up: crew.setup.commands.is_empty(),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn of(mission: &Mission) -> Result<Self, Stored> {
+        Self::deserialize(&mission.record).map_err(|error| Stored::Damaged(error.to_string()))
+    }
+
+    pub(crate) fn change(
+        mission: &mut Mission,
+        change: impl FnOnce(&mut Self),
+    ) -> Result<(), Stored> {
+        let mut record = Self::of(mission)?;
+        change(&mut record);
+        mission.record =
+            serde_json::to_value(record).map_err(|error| Stored::Damaged(error.to_string()))?;
+        Ok(())
+    }
+
+    /// Whether a plan's secrets are still those of its start. If not, the earlier ones cannot be recognised.
+    pub(super) fn has_same_credentials(&self, crew: &Crew) -> Result<bool> {
+        Ok(!self.login_in_doubt && crew.fingerprint(&crew.grants)? == self.credentials)
+    }
+
+    /// Whether this command would recognise every secret that the last worker could have written.
+    pub(super) fn can_search(&self, crew: &Crew) -> Result<bool> {
+        Ok(!self.login_in_doubt
+            && (self.readable.is_none() || self.readable == crew.fingerprint(&crew.readable)?))
+    }
+
+    /// Refuses to go on with a single task where its tree may hold a secret that this command could not recognise.
+    pub(crate) fn require_known_secrets(&self, stage: &Stage, crew: &Crew) -> Result<()> {
+        let id = stage.id();
+        if self.login_in_doubt {
+            refuse!(
+                "the login that was lent to {id} may have changed, so its tree cannot be searched for secrets again; start a new run"
+            );
+        }
+        let is_clean = stage.info().status != Status::Open
+            && !stage.candidate()?.withheld.iter().any(|withheld| {
+                matches!(
+                    withheld.reason,
+                    WithheldReason::Secret | WithheldReason::Unscanned
+                )
+            });
+        if !is_clean && !self.can_search(crew)? {
+            refuse!(
+                "{id} may hold a secret whose value has changed since; export the earlier value, or start a new run"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Adds each item that the list lacks.
+pub(super) fn add_new<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}

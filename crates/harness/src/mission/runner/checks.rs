@@ -1,0 +1,214 @@
+//! The operator's side of a mission: the set-up, reading the tree, and the checks.
+
+use stockade_envguard::{Recheck, Redactor, Secret};
+use stockade_mission::CheckRun;
+use stockade_verdict::receipt::{Artifact, Confinement};
+use stockade_verdict::{CheckStatus, Code, Digest, Reason};
+
+use super::Runner;
+use crate::agent::checks::{Checked, Checker};
+use crate::agent::{differential, transcript};
+use crate::error::Result;
+use crate::mission::record::{Record, add_new};
+use crate::mission::site::{self, Site};
+use crate::scope::Scope;
+use crate::staging::Watch;
+
+impl Runner {
+    /// Runs the set-up if it is still due. One that fails gives a reason, and can be tried again.
+    pub(super) fn set_up(&mut self) -> Result<Option<Reason>> {
+        let (crew, record) = (&self.crew, self.kept.record()?);
+        let (Site::Staged(stage), false) = (&mut self.site, record.is_set_up) else {
+            return Ok(None);
+        };
+        stage.reopen()?;
+        let failure;
+        (self.seen.setup, failure) = crew.setup.run(&crew.settings, &crew.grants, stage)?;
+        let (logs, sandboxes) = self.keep(&record, &self.seen.logs()[..1])?;
+        self.kept.note(|record| {
+            record.logs.extend(logs);
+            // What a failed set-up made is thrown away.
+            if failure.is_none() {
+                record.is_set_up = true;
+                add_new(&mut record.run.sandboxes, sandboxes);
+            }
+        })?;
+        Ok(failure.map(|reason| redacted(&self.kept.scope, reason)))
+    }
+
+    /// Writes the logs of commands, and gives them and what confined each, for the receipt.
+    fn keep(
+        &self,
+        record: &Record,
+        ran: &[(&str, Vec<&Checked>)],
+    ) -> Result<(Vec<Artifact>, Vec<Confinement>)> {
+        let (mut logs, mut sandboxes) = (Vec::new(), Vec::new());
+        for (kind, commands) in ran {
+            for command in commands {
+                let name = format!("{kind}-{}.log", record.logs.len() + logs.len() + 1);
+                logs.push(self.kept.log(&name, &command.log)?);
+                let ran = if *kind == "setup" {
+                    "set-up"
+                } else {
+                    &command.name
+                };
+                let confinement =
+                    |report| crate::facts::confinement(self.kept.scope.redacted(ran), report);
+                add_new(&mut sandboxes, command.sandbox.as_ref().map(confinement));
+            }
+        }
+        Ok((logs, sandboxes))
+    }
+
+    /// Reads the tree again, whatever became of the last worker, and says what stands against it.
+    /// No change may hold `token` either. If it fails, the tree stays unobserved.
+    pub(super) fn observe(&mut self, token: Option<&Secret>) -> Result<Vec<Reason>> {
+        let (tree, objections) = self.read_tree(token)?;
+        let objections = Vec::from_iter(
+            objections
+                .into_iter()
+                .map(|reason| redacted(&self.kept.scope, reason)),
+        );
+        self.kept.store.update(|mission| {
+            mission.observe(tree, objections.clone());
+            Ok(())
+        })?;
+        Ok(self.seen.objections.insert(objections).clone())
+    }
+
+    fn read_tree(&mut self, token: Option<&Secret>) -> Result<(Digest, Vec<Reason>)> {
+        let stage = match &mut self.site {
+            Site::Staged(stage) => stage,
+            Site::Direct(checkout) => {
+                return Ok(match checkout.digest() {
+                    Ok(tree) => (tree, Vec::new()),
+                    Err(reason) => site::weigh(&Err(reason)),
+                });
+            }
+        };
+        let forbidden = match &self.seen.changed_login {
+            // There is no telling what a secret is.
+            Some((Recheck::Unreadable, _)) => None,
+            Some((_, secrets)) => Some(secrets.clone()),
+            None => Some(Redactor::new(self.crew.forbidden.iter().chain(token))?),
+        };
+        let collected = site::collect(&self.kept.scope, stage, forbidden.as_ref())?;
+        let weighed = site::weigh(&collected);
+        self.seen.candidate = collected.ok();
+        Ok(weighed)
+    }
+
+    /// Runs the checks on the tree that was last observed, against which stand `objections`.
+    pub(super) fn check(&mut self, mut objections: Vec<Reason>) -> Result<()> {
+        let mission = self.kept.store.read()?;
+        let (tree, terms, record) = (
+            mission.tree(),
+            mission.plan().terms(),
+            Record::of(&mission)?,
+        );
+        let (crew, seen) = (&self.crew, &mut self.seen);
+        let mut checker = Checker::new(&crew.settings, &crew.grants)?;
+        let (checks, differentials) =
+            match record.is_set_up && !seen.faulted && !self.site.is_uncollected() {
+                true => (&crew.checks[..], &crew.differentials[..]),
+                false => Default::default(),
+            };
+        match &self.site {
+            Site::Staged(stage) => {
+                seen.checks = checker.on_candidate(stage, checks);
+                let names = terms.check_fix.iter().chain(&terms.check_regression);
+                let compare = |(name, check): (&String, _)| {
+                    differential::compare(&checker, stage, name, check)
+                };
+                seen.compared = names.zip(differentials).map(compare).collect();
+            }
+            Site::Direct(checkout) => {
+                // A check runs the agent's code, which can plant, or rig the next check, as well as the agent can.
+                let watch = Watch::start(&crew.settings);
+                let checks = if watch.is_ok() { checks } else { &[] };
+                for check in checks.chunks(1) {
+                    if let Some(last) = seen.checks.last()
+                        && objections.is_empty()
+                        && checkout.digest() != Ok(tree)
+                    {
+                        let what = format!(
+                            "`{}` changed the source under the next check; have git ignore what it writes, or use setting `staged`",
+                            last.name
+                        );
+                        objections.push(Reason::new(Code::TreeUnverified, what).about(&last.name));
+                    }
+                    seen.checks.extend(checker.in_place(check));
+                }
+                let unswept = match watch.and_then(Watch::finish) {
+                    Ok(sweep) => {
+                        seen.sweeps.extend(sweep);
+                        let mut lost = seen.sweeps.iter().flat_map(|sweep| &sweep.unswept);
+                        lost.next().map(|lost| format!("not swept: {lost}"))
+                    }
+                    Err(error) => Some(format!("{error}")),
+                };
+                objections.extend(unswept.map(|what| Reason::new(Code::TreeUnverified, what)));
+                let mut findings = seen.sweeps.iter().flat_map(|sweep| &sweep.findings);
+                objections.extend(findings.find(|finding| finding.runs_code).map(|finding| {
+                    let what = format!("{} can run code, and changed during the run", finding.path);
+                    Reason::new(Code::ProtectedChanged, what)
+                }));
+                objections.extend(checkout.review(&crew.settings));
+            }
+        }
+        if self.kept.scope.cancel.is_cancelled() {
+            if !self.kept.is_single() {
+                return Ok(());
+            }
+            let what = "the checks were interrupted";
+            objections.extend((!seen.faulted).then(|| Reason::new(Code::Interrupted, what)));
+        }
+
+        let last_runs = seen.compared.iter().filter_map(|runs| runs.after.last());
+        let mut run = CheckRun::on(tree).output(
+            self.kept
+                .scope
+                .redacted(failures(seen.checks.iter().chain(last_runs))),
+        );
+        for (name, check) in terms.checks.iter().zip(&seen.checks) {
+            run = run.check(name, check.status.clone());
+        }
+        for runs in &seen.compared {
+            run = run.comparison(runs.comparison.clone());
+        }
+        let (logs, sandboxes) = self.keep(&record, &self.seen.logs()[1..])?;
+        Ok(self.kept.store.update(|mission| {
+            mission.observe(
+                tree,
+                objections
+                    .into_iter()
+                    .map(|reason| redacted(&self.kept.scope, reason))
+                    .collect(),
+            );
+            mission.record_checks(run);
+            Record::change(mission, |record| {
+                record.logs.extend(logs);
+                record.checked = sandboxes;
+            })
+        })?)
+    }
+}
+
+/// The end of each failed check's output, for a worker.
+fn failures<'c>(checks: impl Iterator<Item = &'c Checked>) -> String {
+    let failed =
+        checks.filter(|check| check.status != CheckStatus::Passed && !check.log.trim().is_empty());
+    let quote = |check: &Checked| {
+        let tail = transcript::last_lines(&check.log).join("\n    ");
+        format!("The output of `{}` ends:\n\n    {tail}", check.name)
+    };
+    Vec::from_iter(failed.map(quote)).join("\n\n")
+}
+
+/// A reason that is fit to store: it may name a command.
+fn redacted(scope: &Scope, mut reason: Reason) -> Reason {
+    for text in reason.subject.iter_mut().chain([&mut reason.message]) {
+        *text = scope.redacted(&text);
+    }
+    reason
+}

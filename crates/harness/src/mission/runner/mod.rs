@@ -1,0 +1,223 @@
+//! The one process that runs a mission's agents and checks, whether it has one task or a written plan.
+
+mod checks;
+mod turns;
+
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
+
+use serde_json::{Map, Value, json};
+use stockade_changes::{Candidate, Outcome, SweepReport};
+use stockade_envguard::{Recheck, Redactor};
+use stockade_mission::{Mission, RunnerLock, Status};
+use stockade_verdict::{Code, Reason};
+
+use super::crew::Crew;
+use super::kept::Kept;
+use super::node::Told;
+use super::record::Record;
+use super::site::Site;
+use crate::agent::checks::Checked;
+use crate::agent::differential::Compared;
+use crate::error::{Result, refuse};
+use crate::event::{Event, Step};
+use crate::staging::{self, find};
+
+/// Why a mission whose staged work is gone cannot go on.
+pub(super) const GONE: &str =
+    "this mission's changes were applied or discarded, so only `stockade mission abort` is left";
+
+pub(crate) struct Runner {
+    pub(crate) kept: Kept,
+    pub(crate) crew: Crew,
+    pub(crate) site: Site,
+    pub(crate) seen: Seen,
+    _right: RunnerLock,
+    /// Dropping it ends the watch for an abort.
+    _watch: Option<mpsc::Sender<()>>,
+}
+
+/// What this process has observed.
+#[derive(Default)]
+pub(crate) struct Seen {
+    pub(crate) took_turn: bool,
+    /// What the last worker's sandbox enforced, and what it reached and was allowed.
+    pub(crate) report: Map<String, Value>,
+    pub(crate) setup: Vec<Checked>,
+    pub(crate) checks: Vec<Checked>,
+    pub(crate) compared: Vec<Compared>,
+    pub(crate) candidate: Option<Candidate>,
+    pub(crate) sweeps: Vec<SweepReport>,
+    /// What stands against the tree, once that has been read.
+    objections: Option<Vec<Reason>>,
+    /// The last worker's turn did not end normally, so what it left behind proves nothing either way.
+    faulted: bool,
+    /// What became of a login that did not come back as it was lent, and what is known of its values.
+    changed_login: Option<(Recheck, Redactor)>,
+}
+
+impl Seen {
+    /// The runs of the set-up, then of each kind of check, under the name that their logs get.
+    pub(crate) fn logs(&self) -> [(&'static str, Vec<&Checked>); 4] {
+        let compared = || self.compared.iter();
+        [
+            ("setup", self.setup.iter().collect()),
+            ("check", self.checks.iter().collect()),
+            ("before", compared().flat_map(|runs| &runs.before).collect()),
+            ("after", compared().flat_map(|runs| &runs.after).collect()),
+        ]
+    }
+}
+
+impl Runner {
+    pub(crate) fn new(right: RunnerLock, kept: Kept, crew: Crew, site: Site) -> Result<Self> {
+        kept.scope.emit(Event::Step(Step::Running));
+        let report = json!(kept.record()?.sandbox);
+        Ok(Self {
+            _right: right,
+            _watch: (!kept.is_single()).then(|| watch(&kept)).transpose()?,
+            seen: Seen {
+                report: report.as_object().cloned().unwrap_or_default(),
+                ..Seen::default()
+            },
+            kept,
+            crew,
+            site,
+        })
+    }
+
+    /// Takes up a written plan. `allow_runner_edits` holds for this command alone.
+    pub(super) fn open(kept: &Kept, allow_runner_edits: bool) -> Result<Self> {
+        let (right, mission) = (kept.right()?, kept.store.read()?);
+        if mission.status() != Status::Running {
+            refuse!("{} is {}", kept.id, mission.status());
+        }
+        if !kept.is_staged()? {
+            refuse!("{GONE}");
+        }
+        let crew = kept.crew(&mission)?;
+        crew.require_programs()?;
+        crew.require_agents()?;
+        let mut stage = find::open(&crew.settings.scope, Some(&kept.id))?;
+        stage.allow_runner_edits(allow_runner_edits || crew.terms.allow_runner_edits);
+        let runner = Self::new(right, kept.clone(), crew, Site::Staged(Box::new(stage)))?;
+        runner.require_same_credentials(&mission)?;
+        Ok(runner)
+    }
+
+    /// A login is a file, which can change while this process runs.
+    fn require_same_credentials(&self, mission: &Mission) -> Result<()> {
+        let (id, record) = (&self.kept.id, Record::of(mission)?);
+        if self.kept.is_single() || mission.status() != Status::Running {
+            return Ok(());
+        }
+        if record.login_in_doubt {
+            refuse!(
+                "{}: the login that was lent to {id} was never read again, so its tree cannot be searched for secrets; abort the mission",
+                Code::LoginChanged
+            );
+        }
+        if !record.has_same_credentials(&self.kept.crew(mission)?)? {
+            refuse!(
+                "{}: a credential has changed since {id} started, so its records can no longer be searched for the earlier one; restore it, or abort the mission",
+                Code::CredentialRotated
+            );
+        }
+        Ok(())
+    }
+
+    /// Runs the set-up if it is still due, then every task that is ready.
+    pub(crate) fn advance(&mut self, told: Option<&Told>) -> Result<()> {
+        // A single task's set-up is part of its turn, so that a failed one has an outcome.
+        if !self.kept.is_single() {
+            if let Some(reason) = self.set_up()? {
+                let reason = reason
+                    .to_string()
+                    .replace("setting `setup-host`", "`setup-hosts` to the plan");
+                refuse!("{reason}; `stockade mission advance` tries again");
+            }
+            self.observe(None)?;
+        }
+        self.run_ready(false, told)
+    }
+
+    /// Runs the checks, the judges and the reviewer, and closes the mission if all is proved.
+    pub(crate) fn close(&mut self) -> Result<()> {
+        let objections = match self.seen.objections.clone() {
+            Some(objections) => objections,
+            None => self.observe(None)?,
+        };
+        // A single task is signed whatever it comes to, with every reason. A plan goes on running.
+        if !self.kept.is_single() {
+            if !self.kept.store.read()?.awaits_closing() || !objections.is_empty() {
+                return Ok(());
+            }
+            self.crew.signing()?.probe()?;
+        }
+        self.check(objections)?;
+        self.run_ready(true, None)?;
+        if !self.kept.scope.cancel.is_cancelled() {
+            self.kept
+                .store
+                .update(|mission| Ok(mission.close().is_ok()))?;
+        }
+        Ok(())
+    }
+
+    /// Undoes a command that was refused before its turn. The outcome returns only for the same candidate.
+    pub(crate) fn restore(
+        &mut self,
+        mut earlier: Mission,
+        concluded: Option<(Candidate, Outcome)>,
+    ) -> Result<()> {
+        let allowed = earlier.plan().terms().allow_runner_edits;
+        self.kept.store.update(|mission| {
+            // A set-up stays done.
+            let now = Record::of(mission)?;
+            Record::change(&mut earlier, |record| {
+                (record.is_set_up, record.run.sandboxes) = (now.is_set_up, now.run.sandboxes);
+            })?;
+            *mission = earlier;
+            Ok(())
+        })?;
+        if let (Site::Staged(stage), Some((candidate, outcome))) = (&mut self.site, concluded) {
+            stage.allow_runner_edits(allowed);
+            staging::seal(
+                &self.kept.scope,
+                stage,
+                Some(&self.crew.forbidden.redactor()?),
+            )?;
+            stage.conclude(&candidate, outcome)?;
+        }
+        Ok(())
+    }
+
+    /// Every secret that is known so far.
+    pub(crate) fn secrets(&self) -> Result<Redactor> {
+        match &self.seen.changed_login {
+            Some((_, secrets)) => Ok(secrets.clone()),
+            None => Ok(self.crew.grants.redactor()?),
+        }
+    }
+}
+
+/// Cancels the run once another process has aborted the mission.
+fn watch(kept: &Kept) -> Result<mpsc::Sender<()>> {
+    let cancel = kept.scope.cancel.clone();
+    let (store, (keep, ended)) = (kept.store.clone(), mpsc::channel());
+    std::thread::Builder::new()
+        .name("abort".into())
+        .spawn(move || {
+            while ended.recv_timeout(Duration::from_millis(250)) == Err(RecvTimeoutError::Timeout)
+                && !cancel.is_cancelled()
+            {
+                if store
+                    .read()
+                    .is_ok_and(|mission| mission.status() == Status::Aborted)
+                {
+                    return cancel.cancel();
+                }
+            }
+        })?;
+    Ok(keep)
+}

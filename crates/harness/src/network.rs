@@ -1,0 +1,325 @@
+//! A child's environment, and the proxy, brokers and login that go with it.
+//!
+//! 1. [`Wiring::new`] reads every key and refuses what it can, before a sandbox exists.
+//! 2. [`Wiring::connect`] serves it all on a started sandbox.
+//! 3. [`Connection::finish`], once the child's processes are gone, says what happened.
+
+use std::net::TcpListener;
+
+use serde::Serialize;
+use serde_json::Value;
+use stockade_agents::Provider;
+use stockade_egress::{Broker, Egress, HostRules, Outcome, Report, Running, UpstreamProxy};
+use stockade_envguard::{
+    DropReason, Environment, Grants, LentLogin, Login, Recheck, Redactor, Secret,
+};
+use stockade_sandbox::{Backend, Sandbox};
+
+use crate::error::{Result, refuse};
+use crate::redaction::{Shape, scrubbed};
+use crate::scope::Scope;
+use crate::settings::{Settings, shares_network};
+
+/// One sandbox's ways out, ready to be served.
+pub(crate) struct Wiring {
+    /// The child's variables: base URLs, placeholders and proxy settings, and no brokered key.
+    /// Derive those of checks and terminals from it.
+    pub(crate) environment: Environment,
+    /// Every secret that is known before the child runs.
+    pub(crate) grants: Grants,
+    pub(crate) redactor: Redactor,
+    pub(crate) egress: Egress,
+    /// Bound already, when the child shares the host's network.
+    on_host: Option<Vec<TcpListener>>,
+    allows_hosts: bool,
+    login: Option<Login>,
+}
+
+/// A sandbox's ways out while they are served. With none, it holds no thread.
+pub(crate) struct Connection {
+    pub(crate) environment: Environment,
+    pub(crate) redactor: Redactor,
+    pub(crate) grants: Grants,
+    running: Running,
+    lent: Option<LentLogin>,
+}
+
+/// What went over a connection.
+pub(crate) struct Traffic {
+    /// For the run's report, which must still go through [`Traffic::redacted`].
+    pub(crate) egress: Report,
+    /// Anything but `Unchanged` makes a turn inconclusive. After `Unreadable`, keep none of its text.
+    pub(crate) login: Option<Recheck>,
+    /// For whatever is kept. It also knows what a lent login was changed to.
+    pub(crate) redactor: Redactor,
+}
+
+impl Wiring {
+    /// `provider` is the agent's own, if it has one; otherwise the setting `provider` decides.
+    pub(crate) fn new(settings: &Settings, provider: Option<Provider>) -> Result<Self> {
+        let (keys, parent) = (&settings.keys, &settings.parent);
+        let provider = choose(settings, provider)?;
+        let shared = shares_network(&settings.sandbox);
+        if settings.sandbox.backend == Backend::DangerouslyUnconfined && !keys.allow_host.is_empty()
+        {
+            refuse!("the `none` backend cannot enforce setting `allow-host`; drop one of them");
+        }
+        let mut egress =
+            Egress::new(HostRules::from_iter(keys.allow_host.iter().cloned())).host_network(shared);
+        egress = settings
+            .sandbox
+            .forward
+            .iter()
+            .copied()
+            .fold(egress, Egress::forwarded_elsewhere);
+
+        let capped = |broker: Broker| {
+            keys.max_requests
+                .into_iter()
+                .fold(broker, Broker::max_requests)
+        };
+        let login = settings.login(provider)?;
+        match (&login, provider) {
+            (Some(login), _) => egress = egress.login(login),
+            (None, Some(provider)) => {
+                let broker = capped(Broker::for_provider(provider, parent)?);
+                egress = egress.broker(if keys.allow_model.is_empty() {
+                    broker
+                } else {
+                    broker.models(&keys.allow_model)
+                });
+            }
+            (None, None) => {}
+        }
+        for api in &keys.broker {
+            egress = egress.broker(capped(api.broker(parent)?));
+        }
+        egress = egress.always_proxy(settings.always_proxy);
+        // An unusable proxy setting must not stop a run that stays offline.
+        if !egress.ports().is_empty() {
+            egress =
+                egress.upstream_proxy(UpstreamProxy::from_vars(settings.scope.environment.iter())?);
+        }
+        let on_host = shared.then(|| egress.bind_on_host()).transpose()?;
+
+        let variables = provider
+            .into_iter()
+            .fold(settings.env.clone(), |env, provider| env.provider(provider));
+        let (mut environment, mut grants) = (variables.build(parent)?, Grants::new());
+        egress.prepare(&mut environment, &mut grants)?;
+        warn_of_unmet(settings, &environment);
+        Ok(Self {
+            environment,
+            redactor: grants.redactor()?,
+            grants,
+            egress,
+            on_host,
+            allows_hosts: !keys.allow_host.is_empty(),
+            login,
+        })
+    }
+
+    /// Starts the proxy and the brokers on the sandbox's loopback, and lends the login.
+    pub(crate) fn connect(self, sandbox: &Sandbox, scope: &Scope) -> Result<Connection> {
+        let ports = self.egress.ports();
+        let listeners = match self.on_host {
+            Some(listeners) => listeners,
+            None if sandbox.report().backend == Backend::Landlock && !ports.is_empty() => {
+                refuse!(
+                    "the landlock backend cannot {}. `stockade doctor` says how to get the native backend",
+                    if self.allows_hosts {
+                        "enforce setting `allow-host`, since an allowed port would be open on every address; leave it out, or use setting `network = host` for every host"
+                    } else {
+                        "open the way to a provider alone; add setting `network = host`, under which a brokered key still stays outside"
+                    }
+                )
+            }
+            None => ports
+                .into_iter()
+                .map(|port| sandbox.listen(port))
+                .collect::<Result<_, _>>()?,
+        };
+        let mut lent = None;
+        if let Some(login) = &self.login {
+            lent = Some(login.lend(sandbox.home_fd()?)?);
+            scope.warning(format_args!(
+                "the access token of your {} login can be read inside the sandbox",
+                login.provider().name
+            ));
+        }
+        Ok(Connection {
+            environment: self.environment,
+            redactor: self.redactor,
+            grants: self.grants,
+            running: self.egress.start(listeners)?,
+            lent,
+        })
+    }
+}
+
+impl Connection {
+    /// Whether the redactor has anything to look for.
+    pub(crate) fn has_secrets(&self) -> bool {
+        !self.grants.is_empty()
+    }
+
+    /// Stops serving and reads a lent login again. Stop the sandbox first.
+    pub(crate) fn finish(mut self) -> Result<Traffic> {
+        let mut egress = self.running.finish();
+        let login = self.lent.map(|lent| lent.recheck(&mut self.grants));
+        if login == Some(Recheck::Unreadable) {
+            // The child chose these names, and there is no telling what to redact from them.
+            egress.omitted += egress
+                .decisions
+                .drain(..)
+                .map(|decision| decision.count)
+                .sum::<u64>();
+        }
+        if login.is_some() || !egress.decisions.is_empty() {
+            // The proxy records a host's name in lower case.
+            let lowered: Vec<_> = self
+                .grants
+                .iter()
+                .map(|secret| Secret::new(secret.expose().to_ascii_lowercase()))
+                .collect();
+            self.grants.extend(lowered);
+            self.redactor = self.grants.redactor()?;
+        }
+        Ok(Traffic {
+            egress,
+            login,
+            redactor: self.redactor,
+        })
+    }
+}
+
+impl Traffic {
+    /// Gives a note for each host that was denied or could not be reached, and for other trouble.
+    pub(crate) fn show(&self, scope: &Scope) {
+        let say = |line: String| scope.note(self.redactor.redact_str(&line));
+        let failed = self
+            .egress
+            .decisions
+            .iter()
+            .filter(|decision| decision.outcome != Outcome::Allowed);
+        failed.for_each(|decision| say(decision.to_string()));
+        if self.egress.omitted > 0 {
+            say(format!(
+                "{} more decisions of the proxy are not listed",
+                self.egress.omitted
+            ));
+        }
+        for broker in &self.egress.brokers {
+            broker.problems.iter().for_each(|problem| {
+                say(format!(
+                    "the {} broker did not deliver a request: {problem}",
+                    broker.api
+                ))
+            });
+        }
+        match self.login {
+            None | Some(Recheck::Unchanged) => {}
+            Some(Recheck::Changed) => scope.warning(
+                "the lent login was changed inside the sandbox; your own is untouched",
+            ),
+            Some(_) => scope.warning(
+                "the lent login could not be read again, so nothing that the sandbox said is recorded",
+            ),
+        }
+    }
+
+    /// A record with every string in it redacted.
+    pub(crate) fn redacted(&self, record: impl Serialize) -> Result<Value> {
+        Ok(scrubbed(
+            serde_json::to_value(record)?,
+            &self.redactor,
+            Shape::Ours,
+        ))
+    }
+}
+
+/// A variable that was named exactly is never left out in silence.
+fn warn_of_unmet(settings: &Settings, environment: &Environment) {
+    for (name, why) in environment.dropped() {
+        if settings
+            .keys
+            .secret
+            .iter()
+            .any(|secret| name == secret.as_str())
+            && why == DropReason::Never
+        {
+            settings.scope.warning(format_args!(
+                "setting `secret` {} is not passed: {why}",
+                name.display()
+            ));
+        }
+    }
+    for spec in &settings.named.env {
+        let name = spec.name();
+        let given = environment
+            .iter()
+            .find(|(passed, _)| *passed == name)
+            .map(|(_, value)| value);
+        if let Some((_, why)) = environment
+            .dropped()
+            .find(|(dropped, _)| *dropped == name && given.is_none())
+        {
+            settings
+                .scope
+                .warning(format_args!("setting `env` {name} is not passed: {why}"));
+        } else if name.to_ascii_lowercase().ends_with("_proxy")
+            && spec
+                .value()
+                .is_some_and(|value| given != Some(value.as_ref()))
+        {
+            settings.scope.warning(format_args!(
+                "setting `env` {name} is replaced by the settings of Stockade's own proxy; export it to have Stockade chain through yours"
+            ));
+        }
+    }
+}
+
+/// The config folder's settings wait for a run that has a provider. Those of this run must apply.
+fn choose(settings: &Settings, own: Option<Provider>) -> Result<Option<Provider>> {
+    let named = &settings.named;
+    if let Some((own, asked)) = own.zip(named.provider).filter(|(own, asked)| own != asked) {
+        refuse!(
+            "this agent's provider is {own}, and setting `provider` says {asked}; leave that out"
+        );
+    }
+    let provider = own.or(settings.keys.provider);
+    let needs = [
+        ("login", named.login == Some(true)),
+        ("allow-model", !named.allow_model.is_empty()),
+        (
+            "max-requests",
+            named.max_requests.is_some() && settings.keys.broker.is_empty(),
+        ),
+    ];
+    match needs.iter().find(|(_, asked)| *asked && provider.is_none()) {
+        Some((flag, _)) => {
+            refuse!("setting `{flag}` is about a provider; add setting `provider = NAME`")
+        }
+        None => Ok(provider),
+    }
+}
+
+impl Settings {
+    /// The login to lend, if one was asked for and there is a provider.
+    pub(crate) fn login(&self, provider: Option<Provider>) -> Result<Option<Login>> {
+        let Some(provider) = provider.filter(|_| self.keys.login == Some(true)) else {
+            return Ok(None);
+        };
+        if self.keys.max_requests.is_some() || !self.keys.allow_model.is_empty() {
+            refuse!(
+                "setting `login` goes around the broker, so setting `max-requests` and setting `allow-model` cannot be enforced; drop them, or export a key"
+            );
+        }
+        if self.sandbox.home.is_some() || self.sandbox.backend == Backend::DangerouslyUnconfined {
+            refuse!(
+                "setting `login` needs a throwaway home, so that the token is not kept; leave out setting `home` and setting `backend = none`"
+            );
+        }
+        Ok(Some(Login::read(provider, &self.scope.environment)?))
+    }
+}

@@ -1,0 +1,310 @@
+//! One live sandbox, for a framework's own tools.
+
+mod job;
+mod search;
+mod standalone;
+mod vendor_home;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use serde_json::json;
+use stockade_acp::permission::{self, Decision, Permissions, Request};
+use stockade_confine::Root;
+use stockade_envguard::{Grants, Recheck, Secret};
+use stockade_sandbox::{Command, Policy, Sandbox};
+use stockade_verdict::{Code, Fault, FaultKind, Node, Reason, Task, Verdict};
+
+pub use self::job::{Job, JobOutput};
+pub use self::search::Match;
+pub use self::standalone::{Ended, Standalone};
+use crate::agent::permissions::{self, Permits};
+use crate::agent::turn::{Account, Turn};
+use crate::error::{Error, Result, refuse};
+use crate::network::{Connection, Traffic, Wiring};
+use crate::redaction::{self, Shape, scrubbed};
+use crate::scope::Scope;
+use crate::settings::Settings;
+
+/// The most that [`Session::fetch`] takes, in bytes and in time.
+const FETCH_LIMITS: (usize, Duration) = (16 << 20, Duration::from_secs(120));
+
+/// A framework's turn. It gets the session and the prompt, and gives its report.
+pub(crate) type ModelLoop<'a> = dyn Fn(&Session, &str) -> Result<String> + 'a;
+
+/// A live sandbox with its network, secrets, files and permission questions. Each of a framework's tools is one call on it.
+///
+/// Any number of threads may use it at once. The text that it returns has none of the run's secrets.
+pub struct Session {
+    scope: Scope,
+    sandbox: Arc<Sandbox>,
+    connection: Connection,
+    /// Where commands start, relative to the workspace.
+    folder: PathBuf,
+    permits: Permits,
+    permissions: OnceLock<permission::Policy>,
+}
+
+impl Session {
+    fn start(
+        settings: &Settings,
+        permits: &Permits,
+        sandbox: Sandbox,
+        wiring: Wiring,
+    ) -> Result<Self> {
+        let (scope, sandbox) = (&settings.scope, Arc::new(sandbox));
+        scope.cancel.stops(&sandbox);
+        settings.warn_of(&sandbox)?;
+        let mut connection = wiring.connect(&sandbox, scope)?;
+        vendor_home::prepare(settings, &sandbox, &mut connection.environment)?;
+        Ok(Self {
+            scope: scope.clone(),
+            sandbox,
+            connection,
+            folder: settings.folder.clone(),
+            permits: permits.clone(),
+            permissions: OnceLock::new(),
+        })
+    }
+
+    /// Ends every process and every way out. The sandbox comes back only to be asked how it went.
+    fn stop(self) -> Result<(Arc<Sandbox>, Traffic)> {
+        self.sandbox.stop();
+        let traffic = self.connection.finish()?;
+        self.scope.redact_with(&traffic.redactor);
+        traffic.show(&self.scope);
+        Ok((self.sandbox, traffic))
+    }
+
+    /// A command with the session's environment and folder. Its `output` and `stream` are redacted; pipes of your own are not.
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.bare_command(program);
+        if self.connection.has_secrets() {
+            redaction::output(&mut command, &self.connection.redactor);
+        }
+        command
+    }
+
+    fn bare_command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.sandbox.command(program);
+        command
+            .envs(self.connection.environment.iter())
+            .current_dir(&self.folder);
+        command
+    }
+
+    /// Starts a shell script in the background. Its log keeps the last `keep` bytes, and it runs on however much it prints.
+    pub fn start_job(&self, script: &str, keep: usize) -> Result<Job> {
+        Job::start(
+            self.bare_command("sh").args(["-c", script]),
+            &self.connection.redactor,
+            keep,
+        )
+    }
+
+    /// Runs a shell script to its end or its `timeout`, and gives the last `keep` bytes of its output.
+    pub fn shell(&self, script: &str, timeout: Duration, keep: usize) -> Result<JobOutput> {
+        Job::start(
+            self.bare_command("sh")
+                .args(["-c", script])
+                .timeout(timeout),
+            &self.connection.redactor,
+            keep,
+        )?
+        .wait()
+    }
+
+    /// The workspace as commands see it, with the same hidden and protected paths. What you read through it is not redacted.
+    pub fn files(&self) -> Result<Root> {
+        Ok(crate::workspace_root(&self.sandbox)?)
+    }
+
+    /// The text of a file in the workspace.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<String> {
+        Ok(self.redact(&self.files()?.read_to_string(path)?))
+    }
+
+    /// Writes a file in the workspace, with its folders.
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+        Ok(self.files()?.write_with_parents(path, content)?)
+    }
+
+    /// The files that match a pattern, such as `*.rs` or `src/**`, less those that the workspace's ignore files leave out.
+    pub fn glob(&self, pattern: &str) -> Result<Vec<PathBuf>> {
+        let found = search::files(&self.files()?, pattern)?.into_iter();
+        Ok(found
+            .filter(|path| {
+                !self
+                    .connection
+                    .redactor
+                    .finds(path.as_os_str().as_encoded_bytes())
+            })
+            .collect())
+    }
+
+    /// The first `most` lines that match a regular expression, in the text files that [`glob`](Self::glob) gives for `pattern`.
+    pub fn search(&self, expression: &str, pattern: &str, most: usize) -> Result<Vec<Match>> {
+        // Secrets go first, or a search could spell one out a letter at a time.
+        search::lines(self.glob(pattern)?, expression, most, |path| {
+            self.read(path).ok()
+        })
+    }
+
+    /// The text at an `http` or `https` URL, up to 16 MiB. The sandbox's own `curl` gets it, so the host rules hold through every redirect.
+    pub fn fetch(&self, url: &str) -> Result<String> {
+        let (most, time) = FETCH_LIMITS;
+        let mut curl = self.bare_command("curl");
+        curl.args(["-qfsSLg", "--proto", "=http,https", "--url", url])
+            .timeout(time);
+        match Job::start(&mut curl, &self.connection.redactor, most)?.wait()? {
+            JobOutput { is_cut: true, .. } => {
+                refuse!("the answer is over the limit of {most} bytes; download it with a command")
+            }
+            JobOutput {
+                exit: Some(exit),
+                text,
+                ..
+            } if exit.success() => Ok(text),
+            JobOutput { text, .. } => refuse!(
+                "cannot fetch it; if its host is not allowed, add setting `allow-host`: {}",
+                text.lines().last().unwrap_or_default()
+            ),
+        }
+    }
+
+    /// Whether a tool may go ahead, by the permission rules, the authorizer or else the [observer](crate::Observer::ask).
+    pub fn is_allowed(&self, request: &Request) -> Result<bool> {
+        let policy = match self.permissions.get() {
+            Some(policy) => policy,
+            None => {
+                let policy = self.permits.policy(
+                    &self.files()?,
+                    self.sandbox.report(),
+                    true,
+                    &self.connection.redactor,
+                )?;
+                self.permissions.get_or_init(|| policy)
+            }
+        };
+        Ok(policy.decide(request) != Decision::Deny)
+    }
+
+    /// Text without the run's secrets, for whatever else you show a model or a log.
+    pub fn redact(&self, text: &str) -> String {
+        self.connection.redactor.redact_str(text)
+    }
+
+    /// Whether the run has been cancelled. Its sandbox is then gone, so a model loop should return.
+    pub fn is_cancelled(&self) -> bool {
+        self.scope.cancel.is_cancelled()
+    }
+
+    /// The sandbox itself, for its report and its ports.
+    pub fn sandbox(&self) -> &Sandbox {
+        &self.sandbox
+    }
+}
+
+impl std::fmt::Debug for Session {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Session")
+            .field("sandbox", &self.sandbox)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The ways out for a sandbox that runs no ACP agent. It redacts `more` secrets too.
+fn wiring(settings: &Settings, more: impl IntoIterator<Item = Secret>) -> Result<Wiring> {
+    let mut wiring = Wiring::new(settings, None)?;
+    wiring.grants.extend(more);
+    wiring.redactor = wiring.grants.redactor()?;
+    settings.scope.redact_with(&wiring.redactor);
+    Ok(wiring)
+}
+
+/// A turn in which `model_loop` takes the place of an agent. Its report is its verdict, and its error the turn's fault.
+pub(crate) fn take_turn(
+    settings: &Settings,
+    permits: &Permits,
+    policy: &Policy,
+    task: &Task,
+    grants: &Grants,
+    model_loop: impl FnOnce(&Session) -> Result<String>,
+) -> Result<Turn> {
+    let mut policy = policy.clone();
+    policy
+        .limits
+        .timeout
+        .get_or_insert(stockade_acp::Limits::default().turn);
+    let (node, wiring) = (
+        Node::builder(task).start()?,
+        wiring(settings, grants.iter().cloned())?,
+    );
+    let session = Session::start(settings, permits, settings.start(&policy)?, wiring)?;
+    let reported = model_loop(&session);
+
+    // Only a sandbox that still runs commands has lasted the whole turn.
+    let lasted = session.bare_command("true").status();
+    let decisions = session.permissions.get().map(permission::Policy::log);
+    let (sandbox, traffic) = session.stop().map_err(Error::cut_short)?;
+    let token = Secret::new(node.token().expose());
+    let submitted = reported.and_then(|report| {
+        let verdict = Verdict::done(report);
+        node.inbox()
+            .authorize(token.expose())
+            .and_then(|inbox| inbox.submit(verdict))
+            .map_err(Error::other)
+    });
+    let ended = lasted
+        .err()
+        .filter(|error| error.kind() != stockade_sandbox::ErrorKind::NotFound);
+    let fault = submitted
+        .err()
+        .map(|error| error.to_string())
+        .or(ended.map(|error| error.to_string()));
+    let mut account = Account {
+        node: node.end(),
+        faults: Vec::from_iter(
+            settings
+                .scope
+                .cancel
+                .fault()
+                .or(fault.map(|why| Fault::new(FaultKind::Crash, why))),
+        ),
+        objections: Vec::from_iter(decisions.as_ref().and_then(permissions::denials)),
+        sandbox: Some(sandbox.report().clone()),
+        ..Account::default()
+    };
+    if traffic
+        .login
+        .is_some_and(|login| login != Recheck::Unchanged)
+    {
+        account.objections.push(Reason::new(
+            Code::LoginChanged,
+            "the lent login was changed or removed inside the sandbox",
+        ));
+    }
+    let mut decided = Vec::new();
+    if traffic.login == Some(Recheck::Unreadable) {
+        account.rewrite(|_| "(not kept)".into());
+    } else {
+        account.rewrite(|text| traffic.redactor.redact_str(text));
+        let records = decisions.iter().flat_map(|log| log.records());
+        decided.extend(
+            records.map(|record| scrubbed(json!(record), &traffic.redactor, Shape::Theirs)),
+        );
+    }
+    Ok(Turn {
+        account,
+        trace: decided
+            .iter()
+            .map(|record| json!({"type": "permission", "data": record}))
+            .collect(),
+        report: json!({"egress": traffic.redacted(&traffic.egress)?, "login": traffic.login, "permissions": decided}),
+        login: traffic.login,
+        redactor: traffic.redactor,
+        token,
+    })
+}

@@ -1,0 +1,104 @@
+//! Finding files and lines in a workspace, as its ignore files would have it.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use regex::Regex;
+use stockade_confine::Root;
+use stockade_git::Patterns;
+
+use crate::error::{Error, Result};
+
+/// How much of a line is given.
+const MAX_LINE: usize = 2000;
+
+/// A line that a search found.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Match {
+    /// Its file, from the workspace's top.
+    pub path: PathBuf,
+    /// Its number, from 1.
+    pub line: usize,
+    /// Its first 2,000 bytes.
+    pub text: String,
+}
+
+pub(super) fn files(root: &Root, pattern: &str) -> Result<Vec<PathBuf>> {
+    let wanted = stockade_confine::Patterns::builder()
+        .hide([pattern])
+        .build()
+        .map_err(Error::usage)?;
+    let rules_in = |folder: &Path, file: &str| {
+        Some((
+            folder.to_owned(),
+            Patterns::parse(&root.read(folder.join(file)).ok()?, false),
+        ))
+    };
+    // Weakest first. The walk goes depth first, so those of the folders above an entry are the ones that still apply.
+    let top = Path::new("");
+    let mut rules = Vec::from_iter(
+        [
+            rules_in(top, ".git/info/exclude"),
+            rules_in(top, ".gitignore"),
+        ]
+        .into_iter()
+        .flatten(),
+    );
+    let (mut walk, mut found) = (root.walk(".")?, Vec::new());
+    while let Some(entry) = walk.next() {
+        let entry = match entry {
+            Err(error) if error.kind() == stockade_confine::ErrorKind::TooLarge => {
+                return Err(error.into());
+            }
+            Err(_) => continue,
+            Ok(entry) => entry,
+        };
+        let (path, is_folder) = (entry.path(), entry.metadata().is_dir());
+        rules.retain(|(folder, _)| path.starts_with(folder));
+        let decide = |(folder, rules): &(PathBuf, Patterns)| {
+            rules.ignore(
+                path.strip_prefix(folder).ok()?.as_os_str().as_bytes(),
+                is_folder,
+            )
+        };
+        if entry.name() == ".git" || rules.iter().rev().find_map(decide) == Some(true) {
+            if is_folder {
+                walk.skip_folder();
+            }
+        } else if is_folder {
+            rules.extend(rules_in(path, ".gitignore"));
+        } else if entry.metadata().is_file() && wanted.is_hidden(path) {
+            found.push(path.to_owned());
+        }
+    }
+    Ok(found)
+}
+
+pub(super) fn lines(
+    files: Vec<PathBuf>,
+    expression: &str,
+    most: usize,
+    read: impl Fn(&Path) -> Option<String>,
+) -> Result<Vec<Match>> {
+    let (expression, mut found) = (Regex::new(expression).map_err(Error::usage)?, Vec::new());
+    for path in files {
+        let text = read(&path)
+            .filter(|text| !text.contains('\0'))
+            .unwrap_or_default();
+        let lines = text
+            .lines()
+            .zip(1..)
+            .filter(|(text, _)| expression.is_match(text));
+        let matches = lines.map(|(text, line)| Match {
+            path: path.clone(),
+            line,
+            text: text[..text.floor_char_boundary(MAX_LINE)].to_owned(),
+        });
+        found.extend(matches.take(most - found.len()));
+        if found.len() == most {
+            break;
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,241 @@
+//! A session with no task: in the checkout under a sweep, or on a private copy that is reviewed afterwards.
+
+use std::ops::Deref;
+
+use serde_json::{Value, json};
+use stockade_changes::{Outcome, Stage, Status};
+use stockade_envguard::Recheck;
+use stockade_sandbox::{Exit, Sandbox};
+
+use super::{Session, wiring};
+use crate::agent::permissions::Permits;
+use crate::error::{Error, ErrorKind, Result};
+use crate::harness::Harness;
+use crate::join::both;
+use crate::network::Traffic;
+use crate::report_file::ReportFile;
+use crate::scope::Scope;
+use crate::settings::Settings;
+use crate::staging::{self, View, Watch, find};
+
+const TIMED_OUT: u8 = 124;
+const REFUSED: u8 = 125;
+const NOT_EXECUTABLE: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+/// A [`Session`] that belongs to no task. If it is dropped, a checkout is still swept, and a private copy is discarded.
+#[derive(Debug)]
+#[must_use]
+pub struct Standalone {
+    // Its processes must be gone before its place is swept.
+    session: Session,
+    place: Place,
+    report_file: ReportFile,
+    has_timeout: bool,
+}
+
+/// How a [`Standalone`] session ended.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Ended {
+    /// The code that a shell would give: the command's, or 124 timed out, 125 refused, 126 not executable, 127 not found.
+    pub exit_code: u8,
+    /// What was enforced, reached and changed. It is redacted.
+    pub report: Value,
+    /// The id of the staged work and whether it passed, if the session was staged.
+    pub staged: Option<(String, bool)>,
+}
+
+impl Harness {
+    /// Starts a session in the checkout itself, or on a private copy if the config says `staged`.
+    pub fn open(&self) -> Result<Standalone> {
+        self.run(|scope| {
+            let mut settings = Settings::new(&self.config, scope)?;
+            if !self.default_limits {
+                settings.sandbox.default_limits = Default::default();
+            }
+            let permits = Permits::new(&mut settings)?;
+            let wiring = wiring(&settings, permits.secret())?;
+            // Nothing may ask a permission, but a policy that names an authorizer means that nothing starts without it.
+            permits.require_authorizer()?;
+            let report_file = ReportFile::create(settings.keys.report.as_deref(), scope)?;
+            let has_timeout = settings.sandbox.limits.timeout.is_some();
+            let (place, sandbox) =
+                Place::start(&settings).map_err(|error| match error.cause() {
+                    Some(cause) if has_timeout && has_ended(cause) => Error::new(
+                        ErrorKind::TimedOut,
+                        "the time was up before the sandbox had started; raise setting `timeout`",
+                    ),
+                    _ => error,
+                })?;
+            let session = Session::start(&settings, &permits, sandbox, wiring)?;
+            Ok(Standalone {
+                session,
+                place,
+                report_file,
+                has_timeout,
+            })
+        })
+    }
+}
+
+fn has_ended(error: &stockade_sandbox::Error) -> bool {
+    error.kind() == stockade_sandbox::ErrorKind::Ended
+}
+
+impl Deref for Standalone {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
+}
+
+impl Standalone {
+    /// Ends every process, then sweeps the checkout or collects the copy's changes. No check has passed those.
+    pub fn end(self) -> Result<Ended> {
+        let scope = self.session.scope.clone();
+        scope.redacting(|| self.finish(None))
+    }
+
+    /// As [`end`](Self::end), for a session that ran one command. A private copy passes if that succeeded.
+    pub fn end_after(self, command: stockade_sandbox::Result<Exit>) -> Result<Ended> {
+        let scope = self.session.scope.clone();
+        let ended = scope.redacting(|| self.finish(Some(&command)))?;
+        match command {
+            Ok(exit) => {
+                if let Some(limit) = exit.limit {
+                    scope.note(format_args!(
+                        "the command {exit}; raise setting `{limit}` to give it more"
+                    ));
+                }
+                if exit.needs_nesting {
+                    scope.note("the command seems to build a sandbox of its own; setting `nested` allows that");
+                }
+            }
+            Err(error) if ended.exit_code == REFUSED => {
+                return scope.redacting(|| Err(error.into()));
+            }
+            Err(error) => scope.error(error),
+        }
+        Ok(ended)
+    }
+
+    fn finish(self, command: Option<&stockade_sandbox::Result<Exit>>) -> Result<Ended> {
+        use stockade_sandbox::ErrorKind::{NotExecutable, NotFound};
+        let exit_code = match command {
+            None => 0,
+            Some(Ok(exit)) => exit.shell_code(),
+            Some(Err(error)) if error.kind() == NotFound => NOT_FOUND,
+            Some(Err(error)) if error.kind() == NotExecutable => NOT_EXECUTABLE,
+            Some(Err(error)) if self.has_timeout && has_ended(error) => TIMED_OUT,
+            Some(Err(_)) => REFUSED,
+        };
+        let outcome = match command {
+            None => Outcome::Inconclusive,
+            Some(_) if exit_code == 0 => Outcome::Passed,
+            Some(_) => Outcome::Failed,
+        };
+        let (scope, place) = (self.session.scope.clone(), self.place);
+        let (sandbox, traffic) = self.session.stop()?;
+        let (mut report, hints) = (json!(sandbox.report()), sandbox.hints());
+        // Letting go of the last mounts waits on the kernel.
+        let ((), changes) = both(|| drop(sandbox), || place.finish(&traffic, outcome));
+        let (changes, staged) = changes?;
+        (report["exit_code"], report["exit"]) = (
+            json!(exit_code),
+            json!(command.and_then(|ended| ended.as_ref().ok())),
+        );
+        (report["egress"], report["login"], report["changes"]) =
+            (json!(traffic.egress), json!(traffic.login), changes);
+        let report = traffic.redacted(report)?;
+        self.report_file.write(report.clone(), &scope)?;
+        hints.iter().for_each(|hint| scope.note(&hint.message));
+        Ok(Ended {
+            exit_code,
+            report,
+            staged,
+        })
+    }
+}
+
+/// Where a session works.
+#[derive(Debug)]
+struct Place {
+    scope: Scope,
+    kind: Option<Kind>,
+}
+
+#[derive(Debug)]
+enum Kind {
+    Staged(Box<Stage>),
+    Direct(Box<Watch>),
+}
+
+impl Place {
+    /// Stages the workspace, or starts to watch it, and starts a sandbox there.
+    fn start(settings: &Settings) -> Result<(Self, Sandbox)> {
+        let place = |kind| Self {
+            scope: settings.scope.clone(),
+            kind: Some(kind),
+        };
+        if !settings.is_staged(false) {
+            staging::refuse_direct(settings)?;
+            let (watch, sandbox) =
+                Watch::start_during(settings, || settings.start(&settings.sandbox))?;
+            return Ok((place(Kind::Direct(Box::new(watch))), sandbox?));
+        }
+        // A command's own status decides, so there is no check for an edit to rig.
+        let stage = staging::stage(
+            settings,
+            staging::options(settings).allow_runner_edits(true),
+        )?;
+        let sandbox = find::record_command(&stage, settings)
+            .and_then(|()| View::for_turn(&stage, &settings.sandbox))
+            .and_then(|view| settings.start(view.policy()));
+        Ok((place(Kind::Staged(Box::new(stage))), sandbox?))
+    }
+
+    /// Seals or sweeps, once the sandbox has stopped. The value is for the report.
+    fn finish(
+        mut self,
+        traffic: &Traffic,
+        outcome: Outcome,
+    ) -> Result<(Value, Option<(String, bool)>)> {
+        let mut stage = match self.kind.take() {
+            Some(Kind::Staged(stage)) => stage,
+            Some(Kind::Direct(watch)) => return Ok((json!({"sweep": watch.finish()?}), None)),
+            None => return Ok((Value::Null, None)),
+        };
+        staging::remove_scratch(&stage)?;
+        let secrets = (traffic.login != Some(Recheck::Unreadable)).then_some(&traffic.redactor);
+        let candidate = staging::seal(&self.scope, &mut stage, secrets)?;
+        let outcome = stage.conclude(&candidate, outcome)?;
+        for objection in &candidate.objections {
+            self.scope.warning(format_args!(
+                "{}: {}",
+                Status::from(objection.outcome),
+                objection.message
+            ));
+        }
+        let changes = json!({"id": stage.id(), "outcome": outcome, "digest": candidate.digest, "withheld": candidate.withheld});
+        Ok((
+            changes,
+            Some((stage.id().to_owned(), outcome == Outcome::Passed)),
+        ))
+    }
+}
+
+impl Drop for Place {
+    /// A session that was refused or dropped leaves no stage, and no sweep for the next start to report.
+    fn drop(&mut self) {
+        let ended = match self.kind.take() {
+            Some(Kind::Staged(stage)) => staging::discard(&self.scope, *stage),
+            Some(Kind::Direct(watch)) => watch.finish().map(drop),
+            None => Ok(()),
+        };
+        if let Err(error) = ended {
+            self.scope.warning(error);
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! The sandbox and the environment that a config stands for.
+
+mod remembered;
+mod sources;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
+use stockade_sandbox::{Backend, DefaultLimits, HeldReadOnly, Network, Policy, Sandbox};
+
+use self::sources::Sources;
+pub(crate) use self::sources::{Named, config_file, read_config};
+use crate::config::{Bound, Config, Options, Profile};
+use crate::error::{Context, Result, refuse};
+use crate::scope::Scope;
+
+/// What the operator asked for, and the surroundings that it was asked in.
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) scope: Scope,
+    pub(crate) parent: ParentEnv,
+    pub(crate) sandbox: Policy,
+    /// The variables that were asked for. A child that may use the network gets a `Wiring`'s.
+    pub(crate) env: EnvPolicy,
+    /// Where commands start, relative to the workspace: the operator's folder, if that is inside.
+    pub(crate) folder: PathBuf,
+    /// Every setting's value, from whichever source.
+    pub(crate) keys: Options,
+    /// The same without the config folder's: what was asked of this very run.
+    pub(crate) named: Options,
+    /// Serves the proxy even with no host allowed, so that each denial is heard of.
+    pub(crate) always_proxy: bool,
+    /// Patterns for the plan and policy files that lie in the workspace.
+    policy_files: Vec<String>,
+    /// What each sandbox that was started with these settings could not write, for the sweep.
+    pub(crate) held: Arc<Mutex<Vec<(Backend, HeldReadOnly)>>>,
+}
+
+impl Settings {
+    /// With the default limits.
+    pub(crate) fn new(config: &Config, scope: &Scope) -> Result<Self> {
+        let named = Named::read(config)?;
+        let workspace = match named.workspace(&scope.host) {
+            Some(folder) => folder,
+            None => scope.host.default_workspace()?,
+        };
+        Self::in_workspace(&named, workspace, scope)
+    }
+
+    /// As [`new`](Self::new), in a workspace that an editor has chosen.
+    pub(crate) fn in_workspace(named: &Named, workspace: PathBuf, scope: &Scope) -> Result<Self> {
+        Self::read(named, workspace, scope).map(Self::with_default_limits)
+    }
+
+    pub(crate) fn workspace(&self) -> Result<&Path> {
+        self.sandbox
+            .workspace
+            .as_deref()
+            .context("there is no workspace")
+    }
+
+    /// Whether the run works on a private copy, where its kind does so `by_default` or not.
+    pub(crate) fn is_staged(&self, by_default: bool) -> bool {
+        self.keys.direct != Some(true) && self.keys.staged.unwrap_or(by_default)
+    }
+
+    fn with_default_limits(mut self) -> Self {
+        let mut defaults = DefaultLimits::for_machine();
+        defaults.memory.take_if(|_| self.keys.memory.is_some());
+        defaults.pids.take_if(|_| self.keys.pids.is_some());
+        defaults.scratch.take_if(|_| self.keys.scratch.is_some());
+        self.sandbox.default_limits = defaults;
+        self
+    }
+
+    fn read(named: &Named, workspace: PathBuf, scope: &Scope) -> Result<Self> {
+        let host = &scope.host;
+        let Sources {
+            workspace,
+            named,
+            all: keys,
+            in_workspace,
+        } = Sources::read(named, workspace, host)?;
+        let in_workspace = remembered::patterns(host, &workspace, &named.policy, &in_workspace);
+        let folder = starting_folder(&workspace, host.current_dir());
+        let sandbox = sandbox_policy(workspace, keys.clone())?;
+
+        let env = EnvPolicy::new().host_network(shares_network(&sandbox));
+        let env = keys.env.iter().cloned().fold(env, EnvPolicy::pass);
+        let env = keys.secret.iter().cloned().fold(env, EnvPolicy::secret);
+        let parent = scope.environment.clone().with_values(&keys.env);
+        Ok(Self {
+            scope: scope.clone(),
+            parent,
+            sandbox,
+            env,
+            folder,
+            keys,
+            always_proxy: false,
+            named,
+            policy_files: in_workspace,
+            held: Arc::default(),
+        })
+    }
+
+    /// Starts a sandbox in which the policy's own files are [guarded](Self::guarded).
+    pub(crate) fn start(&self, policy: &Policy) -> Result<Sandbox> {
+        let sandbox = self.start_guarded(policy)?;
+        self.held
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .push((sandbox.report().backend, sandbox.held_read_only()));
+        Ok(sandbox)
+    }
+
+    fn start_guarded(&self, policy: &Policy) -> Result<Sandbox> {
+        let guarded = self.guarded(policy);
+        match Sandbox::start_on(&guarded, &self.scope.host) {
+            Ok(sandbox) => Ok(sandbox),
+            // A backend without mounts relies on the sweep, which covers these files.
+            Err(error)
+                if guarded != *policy
+                    && matches!(
+                        policy.backend,
+                        Backend::Auto | Backend::Landlock | Backend::DangerouslyUnconfined
+                    ) =>
+            {
+                let sandbox = Sandbox::start_on(policy, &self.scope.host)?;
+                if matches!(sandbox.report().backend, Backend::Native | Backend::Bwrap) {
+                    return Err(error.into());
+                }
+                self.scope.warning_once(
+                    "this backend cannot stop the command from changing a setting `policy` file in the workspace, so a change is undone after the run",
+                );
+                Ok(sandbox)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Tells the operator where a sandbox is weaker than its policy suggests.
+    pub(crate) fn warn_of(&self, sandbox: &Sandbox) -> Result<()> {
+        let warnings = &sandbox.report().warnings;
+        if !warnings.is_empty() {
+            // They quote the names of files.
+            let redactor = Grants::from_iter(self.env.build(&self.parent)?.secrets()).redactor()?;
+            warnings
+                .iter()
+                .for_each(|warning| self.scope.warning(redactor.redact_str(&warning.message)));
+        }
+        Ok(())
+    }
+
+    /// Protects the policy's own files, so that one run cannot widen the next.
+    pub(crate) fn guarded(&self, policy: &Policy) -> Policy {
+        let mut policy = policy.clone();
+        if policy.source.is_none() && !policy.read_only {
+            policy.protect.extend_from_slice(&self.policy_files);
+        }
+        policy
+    }
+}
+
+/// Whether commands are on the host's network, where no proxy can hold them.
+pub(crate) fn shares_network(policy: &Policy) -> bool {
+    policy.network == Network::Host || policy.backend == Backend::DangerouslyUnconfined
+}
+
+fn sandbox_policy(workspace: PathBuf, keys: Options) -> Result<Policy> {
+    let mut policy = match keys.profile {
+        Some(Profile::GeneratedTests) => generated_tests(workspace, &keys)?,
+        None => Policy::new(workspace),
+    };
+    // Every run in place has a `staging::Watch`.
+    policy.swept = true;
+    policy.read = keys.read;
+    policy.write = keys.write;
+    policy.socket = keys.socket;
+    policy.device = keys.device;
+    policy.tools = keys.tool;
+    policy.private = keys.private;
+    policy.hide = keys.hide;
+    policy.protect = keys.protect;
+    policy.unprotect = keys.unprotect;
+    policy.home = keys.home;
+    policy.rootfs = keys.rootfs;
+    policy.forward = distinct(keys.forward);
+    policy.publish = distinct(keys.publish);
+    policy.read_only = keys.read_only.unwrap_or(policy.read_only);
+    policy.default_protections = keys
+        .default_protections
+        .unwrap_or(policy.default_protections);
+    policy.toolchains = keys.toolchains.unwrap_or(policy.toolchains);
+    policy.caches = keys.caches.unwrap_or(policy.caches);
+    policy.network = keys.network.unwrap_or(policy.network);
+    policy.backend = keys.backend.unwrap_or(policy.backend);
+    policy.nested = keys.nested.unwrap_or(policy.nested);
+
+    let limits = &mut policy.limits;
+    limits.timeout = keys.timeout.or(limits.timeout);
+    limits.cpus = keys.cpus.or(limits.cpus);
+    limits.file_size = keys.file_size.or(limits.file_size);
+    limits.open_files = keys.open_files.or(limits.open_files);
+    limits.output = keys.output.or(limits.output);
+    for (bound, limit) in [
+        (keys.memory, &mut limits.memory),
+        (keys.pids, &mut limits.pids),
+        (keys.scratch, &mut limits.scratch),
+    ] {
+        match bound {
+            Some(Bound::At(value)) => *limit = Some(value),
+            Some(Bound::Unlimited) => *limit = None,
+            None => {}
+        }
+    }
+    Ok(policy)
+}
+
+fn generated_tests(workspace: PathBuf, keys: &Options) -> Result<Policy> {
+    let source = workspace
+        .canonicalize()
+        .unwrap_or_else(|_| workspace.clone());
+    let reaches_source = |path: &PathBuf| {
+        let path = path
+            .canonicalize()
+            .or_else(|_| std::path::absolute(path))
+            .unwrap_or_default();
+        path.starts_with(&source) || source.starts_with(&path)
+    };
+    let ways_out = [
+        (
+            "write in the workspace",
+            keys.write.iter().any(reaches_source),
+        ),
+        (
+            "home in the workspace",
+            keys.home.iter().any(reaches_source),
+        ),
+        ("nested", keys.nested == Some(true)),
+        ("network host", keys.network == Some(Network::Host)),
+        ("allow-host", !keys.allow_host.is_empty()),
+        ("forward", !keys.forward.is_empty()),
+        ("publish", !keys.publish.is_empty()),
+        ("socket", !keys.socket.is_empty()),
+        ("provider", keys.provider.is_some()),
+        ("broker", !keys.broker.is_empty()),
+        ("read-only=false", keys.read_only == Some(false)),
+    ];
+    if let Some((flag, _)) = ways_out.iter().find(|(_, asked)| *asked) {
+        refuse!(
+            "setting `profile = generated-tests` has no network and read-only source, so it refuses setting `{flag}`; leave that out, with setting `no-config` if your config folder sets it"
+        );
+    }
+    let image = keys.rootfs.clone().context("setting `profile = generated-tests` needs an image; add setting `rootfs = DIR@DIGEST`, with the digest that `stockade digest DIR` prints")?;
+    Ok(Policy::generated_tests(workspace, image)?)
+}
+
+/// A port that two sources name can be bound only once.
+fn distinct(mut ports: Vec<u16>) -> Vec<u16> {
+    ports.sort_unstable();
+    ports.dedup();
+    ports
+}
+
+/// Relative to the workspace, since a sandbox may show that at another path.
+fn starting_folder(workspace: &Path, current: &Path) -> PathBuf {
+    let beneath = workspace
+        .canonicalize()
+        .ok()
+        .and_then(|workspace| current.strip_prefix(workspace).ok());
+    beneath.map(Path::to_owned).unwrap_or_default()
+}

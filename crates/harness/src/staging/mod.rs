@@ -1,0 +1,165 @@
+//! Where a run works: on a private copy that is reviewed afterwards, or in the checkout under a sweep.
+
+pub(crate) mod find;
+mod sweep;
+mod view;
+
+use std::collections::HashSet;
+use std::io::{self, Read};
+use std::path::Path;
+
+use stockade_changes::{Candidate, Stage, StageOptions, Withheld, WithheldReason};
+use stockade_envguard::Redactor;
+use stockade_text::safe_line;
+
+pub(crate) use self::find::{is_work_tree, store};
+pub(crate) use self::sweep::Watch;
+pub(crate) use self::view::{View, remove_scratch, scratch};
+use crate::error::{Error, ErrorKind, Result, misuse};
+use crate::event::{Event, Step};
+use crate::scope::{Scope, count};
+use crate::settings::Settings;
+
+/// What the settings ask of a stage.
+pub(crate) fn options(settings: &Settings) -> StageOptions {
+    let (policy, given) = (settings.guarded(&settings.sandbox), &settings.keys);
+    let options = StageOptions::new()
+        .hide(&policy.hide)
+        .protect(&policy.protect)
+        .unprotect(sweep::exceptions(&policy))
+        .fresh(&given.fresh)
+        .include(&given.include);
+    if given.capsule.is_empty() {
+        options
+    } else {
+        options.capsule(&given.capsule)
+    }
+}
+
+/// Refuses a direct run that was given a setting which only a private copy can honour.
+pub(crate) fn refuse_direct(settings: &Settings) -> Result<()> {
+    let given = &settings.keys;
+    let staged_only = [
+        ("fresh", given.fresh.len()),
+        ("include", given.include.len()),
+        ("capsule", given.capsule.len()),
+        ("check-fix", given.check_fix.len()),
+        ("check-regression", given.check_regression.len()),
+        ("check-file", given.check_file.len()),
+        ("frozen", given.frozen.len()),
+        ("runner", given.runner.len()),
+        ("setup", given.setup.len()),
+        (
+            "attempts",
+            given.attempts.map_or(0, |most| most as usize - 1),
+        ),
+    ];
+    match staged_only.into_iter().find(|(_, count)| *count > 0) {
+        Some((name, _)) => misuse!(
+            "setting `{name}` needs a private copy; use setting `staged` in place of a direct run"
+        ),
+        None => Ok(()),
+    }
+}
+
+/// Makes a private copy of the workspace. Where the sandbox cannot lay overlays, it holds copies instead.
+pub(crate) fn stage(settings: &Settings, options: StageOptions) -> Result<Stage> {
+    let scope = &settings.scope;
+    scope.emit(Event::Step(Step::Staging));
+    let made = scope.stoppable(|| copy_workspace(settings, options));
+    scope.emit(Event::Step(Step::Staged));
+    if scope.was_stopped() {
+        made.into_iter()
+            .try_for_each(|stage| discard(scope, stage))?;
+        return Err(Error::new(
+            ErrorKind::Cancelled,
+            "interrupted; nothing was staged",
+        ));
+    }
+    made.inspect(|stage| stage.notes().iter().for_each(|note| scope.note(note)))
+}
+
+fn copy_workspace(settings: &Settings, options: StageOptions) -> Result<Stage> {
+    let (scope, workspace) = (&settings.scope, settings.workspace()?);
+    let store = store(scope)?;
+    store.check_writable()?;
+    let overlays = view::overlays_work(settings)?;
+    find::recover(scope, &store, workspace);
+    sweep::report_interrupted(scope, &store, workspace)?;
+    let stage = store.stage(workspace, options.clone().without_overlays(!overlays))?;
+    // The kernel also refuses some folders in particular, such as one with a mount beneath it.
+    if overlays && !view::can_show(settings, &stage)? {
+        discard(scope, stage)?;
+        return Ok(store.stage(workspace, options.without_overlays(true))?);
+    }
+    Ok(stage)
+}
+
+pub(crate) fn discard(scope: &Scope, stage: Stage) -> Result<()> {
+    let id = stage.id().to_owned();
+    drop(stage);
+    Ok(store(scope)?.discard(&id).map(drop)?)
+}
+
+/// Builds the candidate, less what holds a secret, and says what is in it. End the run's processes first.
+/// Without `secrets` there is no telling what one is, and every change is withheld.
+pub(crate) fn seal(
+    scope: &Scope,
+    stage: &mut Stage,
+    secrets: Option<&Redactor>,
+) -> Result<Candidate> {
+    let candidate = stage.seal(&|bytes: &mut dyn Read| {
+        let mut scanner = secrets.ok_or(io::ErrorKind::Unsupported)?.scanner();
+        io::copy(bytes, &mut scanner).map(|_| scanner.found())
+    })?;
+    scope.note(format_args!(
+        "{} staged as {}",
+        count(candidate.changes.len(), "change"),
+        stage.id()
+    ));
+    scope.list("edits to tests", &candidate.test_edits);
+    scope.list("edits to what runs the tests", &candidate.runner_edits);
+    scope.list("ignored, so not staged", &candidate.ignored);
+    list_withheld(scope, "withheld, and never applied", &candidate.withheld);
+    if candidate
+        .withheld
+        .iter()
+        .any(|item| item.reason == WithheldReason::Secret)
+    {
+        scope.note(
+            "a secret is a key, a login, or the value of setting `secret` or of an setting `env` that looks like a credential",
+        );
+    }
+    Ok(candidate)
+}
+
+/// Gives a repository one line, so that its many files do not push the rest out of the list.
+pub(crate) fn list_withheld(scope: &Scope, title: &str, withheld: &[Withheld]) {
+    fn in_repository(item: &Withheld) -> Option<&Path> {
+        let path = item.path.as_ref()?.as_path();
+        (item.reason == WithheldReason::Repository).then_some(path)
+    }
+    let marks: HashSet<_> = withheld
+        .iter()
+        .filter_map(in_repository)
+        .filter(|path| path.ends_with("HEAD") || path.ends_with(".git"))
+        .collect();
+    let tops: HashSet<_> = marks
+        .iter()
+        .filter_map(|mark| mark.parent())
+        .filter(|top| *top != Path::new(""))
+        .collect();
+    let mut seen = HashSet::new();
+    let line = |item: &Withheld| match in_repository(item)
+        .and_then(|path| path.ancestors().filter(|above| tops.contains(above)).last())
+    {
+        Some(top) => seen.insert(top.to_owned()).then(|| {
+            format!(
+                "{}/: a nested or embedded repository",
+                safe_line(&top.to_string_lossy())
+            )
+        }),
+        None => Some(item.to_string()),
+    };
+    scope.list(title, &withheld.iter().filter_map(line).collect::<Vec<_>>());
+}

@@ -1,0 +1,118 @@
+//! A stage's trees as a sandbox's policy.
+
+use std::path::Path;
+
+use stockade_changes::{Mounts, Stage};
+use stockade_confine::Root;
+use stockade_sandbox::{ErrorKind, Overlay, Policy, Sandbox};
+
+use crate::error::Result;
+use crate::settings::Settings;
+
+const SCRATCH: &str = "scratch";
+
+/// A policy that shows one of a stage's trees at the workspace's path.
+pub(crate) struct View {
+    policy: Policy,
+    /// The folder that takes the overlays' writes, if it goes with this view.
+    throwaway: Option<(Root, String)>,
+}
+
+impl View {
+    /// The agent's own tree. What it writes to borrowed folders is there for its next turn.
+    pub(crate) fn for_turn(stage: &Stage, policy: &Policy) -> Result<Self> {
+        Ok(Self {
+            policy: showing(policy, &stage.mounts()?, &scratch(stage)?, "turn")?,
+            throwaway: None,
+        })
+    }
+
+    /// A copy for one check or one set-up. Stop its sandbox before dropping this.
+    pub(crate) fn throwaway(stage: &Stage, mounts: &Mounts, policy: &Policy) -> Result<Self> {
+        let (scratch, name) = (scratch(stage)?, format!("{:016x}", getrandom::u64()?));
+        Ok(Self {
+            policy: showing(policy, mounts, &scratch, &name)?,
+            throwaway: Some((scratch, name)),
+        })
+    }
+
+    pub(crate) fn policy(&self) -> &Policy {
+        &self.policy
+    }
+}
+
+impl Drop for View {
+    fn drop(&mut self) {
+        // Whatever stays goes with the stage.
+        let _ = self
+            .throwaway
+            .as_ref()
+            .map(|(scratch, name)| scratch.remove_all(name));
+    }
+}
+
+/// A folder of the stage for what sandboxes write outside its trees.
+pub(crate) fn scratch(stage: &Stage) -> Result<Root> {
+    let records = Root::open_ambient(stage.records_folder()?)?.no_follow();
+    records.create_dir_all(SCRATCH)?;
+    Ok(records.open_dir(SCRATCH)?)
+}
+
+/// Frees that space, once no further turn can follow.
+pub(crate) fn remove_scratch(stage: &Stage) -> Result<()> {
+    scratch(stage)?;
+    Ok(Root::open_ambient(stage.records_folder()?)?.remove_all(SCRATCH)?)
+}
+
+fn showing(policy: &Policy, mounts: &Mounts, scratch: &Root, name: &str) -> Result<Policy> {
+    let mut policy = policy.clone().staged(&mounts.source);
+    for lent in &mounts.overlays {
+        let mut overlay = Overlay::new(&lent.source, &lent.path);
+        // Build output is often too large for memory, but only there does --scratch bound it.
+        if policy.limits.scratch.is_none() {
+            let store = Path::new(name).join(&lent.path);
+            scratch.create_dir_all(&store)?;
+            overlay.store = Some(scratch.path().join(store));
+        }
+        policy.overlays.push(overlay);
+    }
+    Ok(policy)
+}
+
+/// Whether this backend can lay an overlay whose writes go to the state folder.
+pub(super) fn overlays_work(settings: &Settings) -> Result<bool> {
+    super::store(&settings.scope)?.with_temporary_folder(|folder| {
+        for name in ["tree/at", "lower", "store"] {
+            std::fs::create_dir_all(folder.join(name))?;
+        }
+        let mut overlay = Overlay::new(folder.join("lower"), "at");
+        overlay.store = Some(folder.join("store"));
+        let mut policy = bare(settings)?.staged(folder.join("tree"));
+        policy.overlays.push(overlay);
+        lays(settings, policy)
+    })?
+}
+
+/// Whether it can lay the overlays of this very stage.
+pub(super) fn can_show(settings: &Settings, stage: &Stage) -> Result<bool> {
+    let view = View::throwaway(stage, &stage.mounts()?, &bare(settings)?)?;
+    Ok(view.policy.overlays.is_empty() || lays(settings, view.policy.clone())?)
+}
+
+fn bare(settings: &Settings) -> Result<Policy> {
+    let mut policy = Policy::new(settings.workspace()?);
+    (policy.backend, policy.toolchains, policy.caches) = (settings.sandbox.backend, false, false);
+    Ok(policy)
+}
+
+/// An error means that the sandbox does not start without the overlays either.
+fn lays(settings: &Settings, mut policy: Policy) -> Result<bool> {
+    match Sandbox::start_on(&policy, &settings.scope.host) {
+        Err(error) if error.kind() == ErrorKind::Unenforceable => {
+            policy.overlays.clear();
+            Sandbox::start_on(&policy, &settings.scope.host)?;
+            Ok(false)
+        }
+        started => Ok(started.map(|_| true)?),
+    }
+}

@@ -1,0 +1,364 @@
+//! A task as a mission of one: its attempts, and where their results go.
+
+use std::path::Path;
+use std::time::Instant;
+
+use serde_json::json;
+use stockade_changes::{Stage, Status};
+use stockade_mission::{Decision, Mission, Source};
+use stockade_verdict::{Digest, Outcome as Ending, Reason};
+
+use super::outcome::{Outcome, Passed, Summary};
+use super::terms::{crew, plan};
+use crate::agent::evidence::Out;
+use crate::agent::home;
+use crate::config::{Config, SavedConfig, Task};
+use crate::error::{Result, misuse, refuse};
+use crate::event::Event;
+use crate::mission::{Author, Crew, Kept, Record, Runner, Signature, Site, Told, conclude};
+use crate::redaction::{Shape, scrubbed};
+use crate::report_file::ReportFile;
+use crate::scope::Scope;
+use crate::session::ModelLoop;
+use crate::signing::Signing;
+use crate::staging::{self, find};
+
+/// One caller's work on one task.
+pub(super) struct Run {
+    pub(super) runner: Runner,
+    /// The task and whatever the operator has added to it. Only the stored copy is redacted.
+    task: String,
+    /// What the next turn adds to the task.
+    pub(super) more: Option<String>,
+    config: SavedConfig,
+    /// It has had no turn and no outcome, so there is nothing to keep.
+    is_new: bool,
+    outputs: Outputs,
+    /// Since when the time spent has not been added to the record.
+    clock: Instant,
+}
+
+/// Where the results go. Each is tried before anything runs, so that a bad one costs no run.
+struct Outputs {
+    report_file: ReportFile,
+    out: Option<Out>,
+    signing: Signing,
+}
+
+impl Outputs {
+    fn new(crew: &Crew, direct: bool) -> Result<Self> {
+        let signing = crew.signing()?;
+        signing.probe()?;
+        Ok(Self {
+            signing,
+            out: Out::named(&crew.settings, direct)?,
+            report_file: ReportFile::create(
+                crew.settings.keys.report.as_deref(),
+                &crew.settings.scope,
+            )?,
+        })
+    }
+}
+
+impl Run {
+    /// Finds what is wrong with a new task, then stages the workspace.
+    pub(super) fn begin(config: &Config, prompt: Option<String>, scope: &Scope) -> Result<Self> {
+        let clock = Instant::now();
+        let Some(task) = prompt.filter(|prompt| !prompt.trim().is_empty()) else {
+            misuse!("the task is empty; say what the agent should do");
+        };
+        let crew = crew(config, scope)?;
+        let direct = !crew.settings.is_staged(true);
+        if direct {
+            staging::refuse_direct(&crew.settings)?;
+        }
+        crew.require_agents()?;
+        let (outputs, plan) = (Outputs::new(&crew, direct)?, plan(&crew, &task)?);
+        let config = SavedConfig::of(config, &crew.grants.redactor()?);
+        let mut record = Record::new(&crew, config.clone());
+        record.run.prompt = Some(Digest::of(&task));
+        let site = match direct {
+            true => Site::direct(&crew.settings)?,
+            false => Site::staged(&crew, Path::new(""))?,
+        };
+        let source = Source::new("the task", plan.brief());
+        let (kept, site) = Kept::create(&crew, site, Author::Task, record, plan, &source)?;
+        Ok(Self {
+            runner: Runner::new(kept.right()?, kept, crew, site)?,
+            task,
+            more: None,
+            config,
+            is_new: true,
+            outputs,
+            clock,
+        })
+    }
+
+    /// Takes up staged work again, with its settings and then those of `later`.
+    pub(super) fn resume(id: Option<&str>, later: Task, scope: &Scope) -> Result<Self> {
+        let mut stage = find::open(scope, id)?;
+        let id = stage.id().to_owned();
+        if stage.info().status == Status::Applied {
+            refuse!("{id} has been applied; start a new run");
+        }
+        let kept = match Kept::of(scope, &id)? {
+            Some(kept) if kept.is_single() => kept,
+            Some(_) => refuse!(
+                "{id} is a mission with a plan; `stockade mission inspect {id}` says what comes next"
+            ),
+            None => return Err(find::has_no_agent(&stage)),
+        };
+        let (right, mission) = (kept.right()?, kept.store.read()?);
+        let record = Record::of(&mission)?;
+        let config = record.config.resume(stage.workspace(), &later.settings)?;
+        let mut crew = crew(&config, scope)?;
+        crew.settings.folder = record.folder.clone().into();
+        record.require_known_secrets(&stage, &crew)?;
+        let outputs = Outputs::new(&crew, false)?;
+        if stage.info().status == Status::Open {
+            home::scrub(scope, &stage, &crew.forbidden.redactor()?)?;
+        }
+        stage.allow_runner_edits(crew.terms.allow_runner_edits);
+        Ok(Self {
+            task: record
+                .brief_as_told
+                .unwrap_or_else(|| mission.plan().brief().to_owned()),
+            more: later.prompt,
+            config: SavedConfig::of(&config, &crew.grants.redactor()?),
+            is_new: false,
+            runner: Runner::new(right, kept, crew, Site::Staged(Box::new(stage)))?,
+            outputs,
+            clock: Instant::now(),
+        })
+    }
+
+    pub(super) fn stage(&mut self) -> Result<&mut Stage> {
+        match &mut self.runner.site {
+            Site::Staged(stage) => Ok(stage),
+            Site::Direct(_) => {
+                misuse!("the run is direct, so its changes are in the checkout already")
+            }
+        }
+    }
+
+    /// Keeps the work, unless there is nothing to keep. Nothing can follow a direct run.
+    pub(super) fn leave(self) -> Result<()> {
+        if !self.is_new && self.runner.site.stage().is_some() {
+            return Ok(());
+        }
+        self.runner.kept.forget()?;
+        self.runner.site.discard(&self.runner.crew.settings.scope)
+    }
+
+    /// Takes as many turns as the settings allow. One that is refused before it starts changes nothing.
+    pub(super) fn turn(&mut self, model_loop: Option<&ModelLoop<'_>>) -> Result<Outcome> {
+        let (id, concluded) = (self.runner.kept.id.clone(), self.runner.site.concluded()?);
+        if model_loop.is_some() != self.runner.crew.agents.is_empty() {
+            misuse!(
+                "a task has either an agent or a model loop of your own; name an agent, such as claude, or give setting `adapter = 'CMD'`"
+            );
+        }
+        if self.is_new {
+            self.outputs.out.iter().try_for_each(Out::clear)?;
+        } else {
+            self.require_open()?;
+            if self.more.is_none()
+                && matches!(concluded, Some((_, stockade_changes::Outcome::Passed)))
+            {
+                misuse!("{id} has passed; say what more to do with setting `prompt`");
+            }
+            self.runner.crew.require_agents()?;
+        }
+        let earlier = self.runner.kept.store.read()?;
+        self.runner.seen.took_turn = false;
+        let ended = self.attempt(model_loop);
+        let (scope, took_turn) = (self.runner.kept.scope.clone(), self.runner.seen.took_turn);
+        self.is_new &= ended.is_err() && !took_turn;
+        match &ended {
+            // An earlier receipt and patch must not pass for those of the tree as it is now.
+            Err(_) if took_turn => {
+                if let Some(Err(stale)) = self.outputs.out.as_ref().map(Out::clear) {
+                    scope.warning(format_args!(
+                        "setting `out` holds an earlier turn's files: {stale}"
+                    ));
+                }
+            }
+            Err(_) if !self.is_new => {
+                if let Err(lost) = self.runner.restore(earlier, concluded) {
+                    scope.warning(format_args!(
+                        "{lost}; `stockade check {id}` gives the work an outcome again"
+                    ));
+                }
+            }
+            _ => {}
+        }
+        self.finish(ended?)
+    }
+
+    fn require_open(&mut self) -> Result<()> {
+        if self.stage()?.info().status == Status::Applied {
+            refuse!("{} has been applied; start a new run", self.runner.kept.id);
+        }
+        Ok(())
+    }
+
+    /// Runs only the checks. The last turn's verdict and faults still count.
+    pub(super) fn check(&mut self) -> Result<Outcome> {
+        self.require_open()?;
+        self.amend(None, |_| Ok(()))?;
+        self.runner.close()?;
+        let (summary, _) = self.sign()?;
+        self.is_new = false;
+        self.finish(summary)
+    }
+
+    fn attempt(&mut self, model_loop: Option<&ModelLoop<'_>>) -> Result<Summary> {
+        let (scope, most) = (
+            self.runner.kept.scope.clone(),
+            self.runner.crew.settings.keys.attempts.unwrap_or(1),
+        );
+        let mut next = 1;
+        loop {
+            let (task, more) = (self.task.clone(), self.more.take());
+            self.amend(more.as_deref(), |mission| {
+                let again = mission.plan().tasks().iter().map(|task| task.id.clone());
+                mission.decide(None, &Decision::retry(again, ""))
+            })?;
+            self.runner.advance(Some(&Told {
+                task,
+                more,
+                model_loop,
+            }))?;
+            self.runner.close()?;
+            let (summary, invites_retry) = self.sign()?;
+            if next == most || !invites_retry || scope.cancel.is_cancelled() {
+                return Ok(summary);
+            }
+            next += 1;
+            scope.emit(Event::Retry {
+                reasons: &summary.reasons,
+                outcome: summary.outcome,
+                next,
+                most,
+            });
+        }
+    }
+
+    /// Makes this caller's settings, and what it adds to the task, the mission's own.
+    fn amend(
+        &mut self,
+        more: Option<&str>,
+        then: impl FnOnce(&mut Mission) -> Result<(), stockade_mission::Error>,
+    ) -> Result<()> {
+        let as_told = plan(&self.runner.crew, &self.task)?.brief().to_owned();
+        self.task.extend(more.map(|more| format!("\n\n{more}")));
+        let plan = plan(&self.runner.crew, &self.task)?;
+        Ok(self.runner.kept.store.update(|mission| {
+            mission.amend(plan)?;
+            Record::change(mission, |record| {
+                record.brief_as_told = more.map(|_| as_told);
+                record.config = self.config.clone();
+            })?;
+            then(mission)
+        })?)
+    }
+
+    /// Signs the attempt, and saves its evidence. It also says whether another could do better.
+    fn sign(&mut self) -> Result<(Summary, bool)> {
+        let (secrets, out) = (self.runner.secrets()?, self.outputs.out.as_ref());
+        let Runner {
+            kept,
+            crew,
+            site,
+            seen,
+            ..
+        } = &mut self.runner;
+        let mut duration = std::mem::replace(&mut self.clock, Instant::now()).elapsed();
+        kept.note(|record| {
+            duration += record.spent;
+            (record.spent, record.receipts) = (duration, record.receipts + 1);
+        })?;
+        let collected = site.stage().filter(|_| !site.is_uncollected());
+        let saved = out.map(|out| out.save(collected, &kept.trace()?, &seen.logs(), &secrets));
+        let signature = Signature {
+            signing: &self.outputs.signing,
+            duration,
+            files: saved.transpose()?.unwrap_or_default(),
+            secrets: &secrets,
+        };
+        let (mut receipt, closed) = conclude(kept, crew, Some(site), signature)?;
+        if let Some(out) = out {
+            receipt = out.save_receipt(&receipt)?;
+        }
+        let unsealed = closed.as_ref().err();
+        let outcome = unsealed.map_or(Ending::Passed, |unsealed| unsealed.outcome());
+        // Work that passed also matches the checkout, once it has been applied.
+        let tree = crew
+            .settings
+            .workspace()
+            .ok()
+            .filter(|_| outcome == Ending::Passed);
+        let reasons = unsealed
+            .iter()
+            .flat_map(|unsealed| unsealed.reasons())
+            .cloned();
+        let redacted = |mut reason: Reason| {
+            reason.message = secrets.redact_str(&reason.message);
+            reason.subject = reason.subject.map(|subject| secrets.redact_str(&subject));
+            reason
+        };
+        let summary = Summary {
+            id: kept.id.clone(),
+            outcome,
+            reasons: reasons.map(redacted).collect(),
+            changes: site.stage().map(|_| {
+                seen.candidate
+                    .as_ref()
+                    .map_or(0, |candidate| candidate.changes.len())
+            }),
+            verification: self.outputs.signing.verifier(&receipt, tree),
+            receipt,
+        };
+        Ok((
+            summary,
+            unsealed.is_some_and(|unsealed| unsealed.invites_retry()),
+        ))
+    }
+
+    /// Writes the report.
+    fn finish(&self, summary: Summary) -> Result<Outcome> {
+        let seen = &self.runner.seen;
+        let is_staged = self.runner.site.stage().is_some();
+        let mut report = seen.report.clone();
+        let changes = match &seen.candidate {
+            Some(candidate) => json!({
+                "id": summary.id,
+                "digest": candidate.digest,
+                "withheld": candidate.withheld,
+                "test_edits": candidate.test_edits,
+                "runner_edits": candidate.runner_edits,
+            }),
+            None if is_staged => json!({"id": summary.id}),
+            None => json!({"sweeps": seen.sweeps}),
+        };
+        let rest = [
+            ("setup", json!(seen.setup)),
+            ("checks", json!(seen.checks)),
+            ("differentials", json!(seen.compared)),
+            ("changes", changes),
+        ];
+        report.extend(rest.map(|(key, value)| (key.to_owned(), value)));
+        let report = scrubbed(report.into(), &self.runner.secrets()?, Shape::Ours);
+        self.outputs
+            .report_file
+            .write(report, &self.runner.kept.scope)?;
+        Ok(match summary.outcome {
+            Ending::Passed => Outcome::Passed(Passed {
+                summary,
+                tree: seen.candidate.as_ref().map(|candidate| candidate.digest),
+            }),
+            Ending::Failed => Outcome::Failed(summary),
+            Ending::Inconclusive => Outcome::Inconclusive(summary),
+        })
+    }
+}

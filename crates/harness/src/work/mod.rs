@@ -1,0 +1,152 @@
+//! One task, from staging it to applying it.
+
+mod attempts;
+mod outcome;
+mod terms;
+
+use std::cell::RefCell;
+use std::fmt;
+
+use stockade_changes::{ApplyOptions, Diff};
+
+use self::attempts::Run;
+pub use self::outcome::{Outcome, Passed, Summary};
+use crate::config::Task;
+use crate::error::{Context, Result};
+use crate::harness::Harness;
+use crate::review::{self, Applied};
+use crate::scope::Scope;
+use crate::session::Session;
+use crate::staging;
+
+/// A task on a private copy of the workspace. It holds that copy against other processes.
+///
+/// Once it has had a turn, dropping it keeps the work, for [`Harness::resume`] or the command line. Before that, nothing is left.
+#[must_use]
+pub struct Work {
+    id: String,
+    scope: Scope,
+    /// `None` only while it is being dropped.
+    run: Option<Run>,
+}
+
+impl Harness {
+    /// Finds what is wrong with a task, then copies the workspace for it. With the setting `direct`, it claims the checkout itself.
+    pub fn stage(&self, task: Task) -> Result<Work> {
+        self.run(|scope| {
+            Run::begin(&self.config.followed_by(&task.settings), task.prompt, scope)
+                .map(|run| Work::new(run, scope))
+        })
+    }
+
+    /// Takes up staged work again: that with this id, or else the latest of the workspace around the current folder.
+    ///
+    /// It keeps its own settings, and this harness's config is not used. Those of `more` are added, unless staging settled them, and
+    /// its prompt is added to the task.
+    pub fn resume(&self, id: Option<&str>, more: Task) -> Result<Work> {
+        self.run(|scope| Run::resume(id, more, scope).map(|run| Work::new(run, scope)))
+    }
+}
+
+impl Work {
+    fn new(run: Run, scope: &Scope) -> Self {
+        Self {
+            id: run.runner.kept.id.clone(),
+            scope: scope.clone(),
+            run: Some(run),
+        }
+    }
+
+    fn with<T>(&mut self, step: impl FnOnce(&mut Run) -> Result<T>) -> Result<T> {
+        self.scope
+            .redacting(|| step(self.run.as_mut().context("the work is gone")?))
+    }
+
+    /// Its id.
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Adds to the task, for the next turn.
+    pub fn tell(&mut self, more: impl Into<String>) -> &mut Self {
+        if let Some(run) = &mut self.run {
+            run.more = Some(more.into());
+        }
+        self
+    }
+
+    /// Gives the task's agent a turn, runs the checks, and signs. With `attempts`, it does so again while that could help.
+    pub fn turn(&mut self) -> Result<Outcome> {
+        self.with(|run| run.turn(None))
+    }
+
+    /// As [`turn`](Self::turn), with your own model loop as the agent.
+    ///
+    /// The loop gets a live session on the copy, and the prompt, which after a failed attempt says why. It returns its report. When
+    /// it does, every process of the session is ended, and only then do the checks run. Its error makes the turn inconclusive.
+    pub fn turn_with(
+        &mut self,
+        model_loop: impl FnMut(&Session, &str) -> Result<String>,
+    ) -> Result<Outcome> {
+        let model_loop = RefCell::new(model_loop);
+        self.with(|run| {
+            run.turn(Some(&|session, prompt| {
+                model_loop.borrow_mut()(session, prompt)
+            }))
+        })
+    }
+
+    /// Runs only the checks again, and signs. The last turn's verdict and faults still count.
+    pub fn check(&mut self) -> Result<Outcome> {
+        self.with(Run::check)
+    }
+
+    /// Whether a turn has changed the staged copy through this handle. If its error left no outcome, [`check`](Self::check) gives one.
+    pub fn has_staged_turn(&self) -> bool {
+        self.run
+            .as_ref()
+            .is_some_and(|run| run.runner.seen.took_turn && run.runner.site.stage().is_some())
+    }
+
+    /// Its changes.
+    pub fn diff(&mut self) -> Result<Diff> {
+        self.with(|run| Ok(run.stage()?.diff()?))
+    }
+
+    /// Writes the tree that passed to the checkout, all or nothing. To take work that did not pass, drop this and use [`Harness::apply`].
+    pub fn apply(&mut self, passed: &Passed) -> Result<Applied> {
+        let scope = self.scope.clone();
+        self.with(|run| {
+            let stage = run.stage()?;
+            let tree = passed
+                .tree
+                .filter(|_| passed.summary.id == stage.id())
+                .context("that pass is for other work")?;
+            review::apply(&scope, stage, ApplyOptions::new().reviewed(tree))
+        })
+    }
+
+    /// Throws the work away. Its receipts stay.
+    pub fn discard(self) -> Result<()> {
+        let (scope, id) = (self.scope.clone(), self.id.clone());
+        drop(self);
+        let mut discarded = review::discard_each(&scope, &staging::store(&scope)?, &[id], false)?;
+        discarded.failures.pop().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Work {
+    fn drop(&mut self) {
+        if let Some(Err(error)) = self.run.take().map(Run::leave) {
+            self.scope.warning(error);
+        }
+    }
+}
+
+impl fmt::Debug for Work {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Work")
+            .field("id", &self.id)
+            .finish_non_exhaustive()
+    }
+}

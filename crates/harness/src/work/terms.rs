@@ -1,0 +1,81 @@
+//! From a task's settings to the plan of a mission of one task.
+
+use crate::Pipeline;
+use stockade_mission::{Plan, Terms};
+
+use crate::agent::adapter::Agent;
+use crate::agent::setup::Setup;
+use crate::config::{Config, Options};
+use crate::error::{Error, Result, misuse};
+use crate::mission::Crew;
+use crate::scope::Scope;
+use crate::settings::Settings;
+
+/// What a receipt calls the agent of a task that names none.
+const MODEL_LOOP: &str = "model-loop";
+
+/// Finds what is wrong with a task's settings.
+pub(super) fn crew(config: &Config, scope: &Scope) -> Result<Crew> {
+    let given = config.options()?;
+    let setup = Setup::new(&given)?;
+    let (terms, settings) = (terms(&given, &setup)?, Settings::new(config, scope)?);
+    let agents = Agent::chosen(&settings)?.map(|agent| (agent.preset.name().to_owned(), agent));
+    let crew = Crew::new(settings, agents.into_iter().collect(), terms, setup)?;
+    plan(&crew, "")?;
+    crew.require_programs()?;
+    Ok(crew)
+}
+
+fn terms(given: &Options, setup: &Setup) -> Result<Terms> {
+    let parse = |name: &str, lines: &[String]| -> Result<Vec<String>> {
+        let listed = |check: Pipeline| {
+            if given.check_program.is_empty() {
+                Ok(check)
+            } else {
+                check.only(&given.check_program)
+            }
+        };
+        let mut checks = Vec::new();
+        for line in lines {
+            let check = line
+                .parse()
+                .and_then(listed)
+                .map_err(|error| Error::usage(format_args!("setting `{name}`: {error}")))?
+                .to_string();
+            checks.extend((!checks.contains(&check)).then_some(check));
+        }
+        Ok(checks)
+    };
+    let mut terms = Terms::default();
+    terms.checks = parse("check", &given.check)?;
+    terms.check_fix = parse("check-fix", &given.check_fix)?;
+    terms.check_regression = parse("check-regression", &given.check_regression)?;
+    if terms.checks.is_empty() && terms.check_fix.is_empty() && terms.check_regression.is_empty() {
+        misuse!("only a check can pass a run; add one, such as setting `check = 'cargo test'`");
+    }
+    terms.check_files.clone_from(&given.check_file);
+    terms.frozen.clone_from(&given.frozen);
+    terms.runner.clone_from(&given.runner);
+    terms.allow_runner_edits = given.allow_runner_edits == Some(true);
+    terms.setup = setup.commands.iter().map(ToString::to_string).collect();
+    Ok(terms)
+}
+
+/// The plan to store, in which no secret is left.
+pub(super) fn plan(crew: &Crew, task: &str) -> Result<Plan> {
+    let (secrets, mut terms) = (crew.grants.redactor()?, crew.terms.clone());
+    let lists = [
+        &mut terms.checks,
+        &mut terms.check_fix,
+        &mut terms.check_regression,
+        &mut terms.check_files,
+        &mut terms.frozen,
+        &mut terms.runner,
+        &mut terms.setup,
+    ];
+    for text in lists.into_iter().flatten() {
+        *text = secrets.redact_str(text);
+    }
+    let agent = crew.agents.keys().next().map_or(MODEL_LOOP, |name| name);
+    Plan::single(secrets.redact_str(task), agent, terms).map_err(Error::usage)
+}

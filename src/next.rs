@@ -1,0 +1,126 @@
+//! The commands that make sense after a run.
+
+use stockade_harness::{Fix, Summary, Verification};
+use stockade_verdict::{Code, FaultKind, Outcome, Reason};
+
+use crate::print::{self, BOLD, DIM};
+
+/// A command, and what it does.
+pub(crate) type Next = (String, &'static str);
+
+pub(crate) fn show(commands: impl IntoIterator<Item = Next>) {
+    let commands = Vec::from_iter(commands);
+    let lengths = commands.iter().map(|(command, _)| command.len());
+    let width = lengths.filter(|length| *length <= 60).max().unwrap_or(0);
+    print::note("next:");
+    for (command, purpose) in commands {
+        print::styled(BOLD, format_args!("  {command:width$}"));
+        print::styled(DIM, format_args!("  # {purpose}\n"));
+    }
+}
+
+/// `diff`, `apply` and `discard`.
+pub(crate) fn review(id: &str, passed: bool) -> [Next; 3] {
+    let apply = match passed {
+        true => (
+            format!("stockade apply {id}"),
+            "write them to your checkout",
+        ),
+        false => (
+            format!("stockade apply {id} --unpassed"),
+            "take them as they are",
+        ),
+    };
+    [
+        (format!("stockade diff {id}"), "review the changes"),
+        apply,
+        (format!("stockade discard {id}"), "throw them away"),
+    ]
+}
+
+/// `None` if a path cannot be typed.
+pub(crate) fn verify(signed: &Verification) -> Option<String> {
+    let key = signed
+        .public_key
+        .as_deref()
+        .unwrap_or("PUBLIC-KEY".as_ref());
+    let mut words = vec![
+        "stockade",
+        "verify",
+        signed.receipt.to_str()?,
+        "--key",
+        key.to_str()?,
+    ];
+    if signed.unconfined {
+        words.extend(["--require-backend", "none"]);
+    }
+    if let Some(tree) = &signed.tree {
+        words.extend(["--tree", tree.to_str()?]);
+    }
+    shlex::try_join(words).ok()
+}
+
+pub(crate) fn after_task(summary: &Summary) -> Vec<Next> {
+    let (id, reasons, passed) = (
+        &summary.id,
+        &summary.reasons,
+        summary.outcome == Outcome::Passed,
+    );
+    let verify = |purpose| verify(&summary.verification).map(|command| (command, purpose));
+    let Some(changes) = summary.changes else {
+        let status = ("git status".to_owned(), "the changes are in your checkout");
+        return [status]
+            .into_iter()
+            .chain(verify("check the receipt"))
+            .collect();
+    };
+    let has = |code| reasons.iter().any(|reason| reason.code == code);
+    let [diff, apply, discard] = review(id, passed);
+    let mut commands = Vec::from_iter((changes > 0).then_some(diff));
+    if !passed && !has(Code::LoginChanged) {
+        let flag = if reasons.iter().any(needs_permissions) {
+            " --permissions allow-all"
+        } else {
+            ""
+        };
+        commands.push((
+            format!("stockade agent --continue {id}{flag}"),
+            "give the agent another turn",
+        ));
+    }
+    if !passed && reasons.iter().all(is_about_checks) {
+        let flag = if has(Code::RunnerEdited) {
+            " --allow-runner-edits"
+        } else {
+            ""
+        };
+        commands.push((
+            format!("stockade check {id}{flag}"),
+            "run only the checks again",
+        ));
+    }
+    commands.extend((changes > 0).then_some(apply));
+    commands.extend(verify(if passed {
+        "check the receipt, after apply"
+    } else {
+        "check the receipt"
+    }));
+    commands.push(discard);
+    commands
+}
+
+fn needs_permissions(reason: &Reason) -> bool {
+    reason.code == Code::PermissionDenied
+        && Fix::all_in(&reason.message).any(|fix| fix.setting == "permissions")
+}
+
+/// Running the checks again cannot mend the turn.
+fn is_about_checks(reason: &Reason) -> bool {
+    use Code::{
+        CheckFailed, CheckFaulted, CheckNotRun, PermissionDenied, RunnerEdited, RunsDisagree,
+    };
+    matches!(
+        reason.code,
+        CheckFaulted | CheckFailed | CheckNotRun | RunsDisagree | RunnerEdited | PermissionDenied
+    ) || reason.fault == Some(FaultKind::NotStarted)
+}

@@ -1,0 +1,185 @@
+//! `stockade diff`, `apply`, `list` and `discard`.
+
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use serde_json::json;
+use stockade_changes::{ApplyOptions, Digest, StageInfo};
+use stockade_harness::{Applied, Config, Harness};
+
+use crate::{console, print, signals};
+
+fn harness() -> Result<Harness> {
+    console::harness(Config::default())
+}
+
+/// Show staged work, starting with what needs a closer look
+#[derive(Debug, clap::Args)]
+pub(crate) struct Diff {
+    /// The work's id, or the start of it [default: this workspace's latest]
+    id: Option<String>,
+    /// Show one line for each file
+    #[arg(long, group = "form")]
+    stat: bool,
+    /// Print the exact changes, for `git apply`
+    #[arg(long, group = "form")]
+    patch: bool,
+    /// Print one JSON object
+    #[arg(long, group = "form")]
+    json: bool,
+    /// When to use colour
+    #[arg(long, alias = "colour", value_name = "WHEN", default_value = "auto")]
+    color: clap::ColorChoice,
+}
+
+/// Write staged work to your checkout, all or nothing
+#[derive(Debug, clap::Args)]
+pub(crate) struct Apply {
+    /// The work's id, or the start of it [default: this workspace's latest]
+    id: Option<String>,
+    /// Apply it although its run did not pass
+    #[arg(long)]
+    unpassed: bool,
+    /// Refuse unless the work still has this digest, which `stockade diff --json` gives
+    #[arg(long, value_name = "DIGEST")]
+    reviewed: Option<Digest>,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// List this workspace's staged work, newest first
+#[derive(Debug, clap::Args)]
+pub(crate) struct List {
+    /// List that of every workspace
+    #[arg(long)]
+    all: bool,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+/// Throw staged work away; its receipts stay
+#[derive(Debug, clap::Args)]
+pub(crate) struct Discard {
+    /// The work's id, or the start of it [default: this workspace's latest]
+    #[arg(value_name = "ID")]
+    ids: Vec<String>,
+    /// Discard all that `stockade list` shows, and whatever killed runs left
+    #[arg(long, conflicts_with = "ids")]
+    all: bool,
+    /// Print the result as one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Diff {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        if self.patch {
+            if io::stdout().is_terminal() {
+                bail!(
+                    "a patch holds the agent's exact bytes, which could drive your terminal; send it to a file or a pipe"
+                );
+            }
+            harness()?.write_patch(self.id.as_deref(), io::stdout().lock())?;
+            return Ok(ExitCode::SUCCESS);
+        }
+        let diff = harness()?.diff(self.id.as_deref())?;
+        let colour = match self.color {
+            clap::ColorChoice::Auto => {
+                anstream::AutoStream::choice(&io::stdout()) != anstream::ColorChoice::Never
+            }
+            choice => choice == clap::ColorChoice::Always,
+        };
+        match (self.json, self.stat) {
+            (true, _) => print::json(&diff)?,
+            (_, true) => page(&diff.stat(colour))?,
+            _ => page(&diff.unified(colour))?,
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Apply {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        signals::defer()?;
+        let mut options = ApplyOptions::new().allow_unpassed(self.unpassed);
+        if let Some(digest) = self.reviewed {
+            options = options.reviewed(digest);
+        }
+        let Applied {
+            id,
+            result: applied,
+            ..
+        } = harness()?.apply(self.id.as_deref(), options)?;
+        if self.json {
+            print::json(
+                &json!({"id": id, "digest": applied.digest, "changes": applied.changes, "withheld": applied.withheld, "unchecked": applied.unchecked}),
+            )?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl List {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        let kept = harness()?.list(self.all)?;
+        let created =
+            |info: &StageInfo| humantime::format_rfc3339_seconds(info.created).to_string();
+        if self.json {
+            let row = |info: &StageInfo| json!({"id": info.id, "status": info.status, "changes": info.changes, "created": created(info), "workspace": info.workspace.to_string_lossy()});
+            print::json(&json!({"stages": kept.iter().map(row).collect::<Vec<_>>()}))?;
+        } else if kept.is_empty() {
+            print::note(if self.all {
+                "there is no staged work"
+            } else {
+                "this workspace has no staged work; --all lists that of others"
+            });
+        } else {
+            let mut table = format!(
+                "{:12}  {:12}  CHANGES  {:20}  WORKSPACE\n",
+                "ID", "STATUS", "CREATED"
+            );
+            for info in &kept {
+                let workspace =
+                    stockade_text::safe_line(&info.workspace.to_string_lossy()).into_owned();
+                table += &format!(
+                    "{:12}  {:12}  {:7}  {:20}  {workspace}\n",
+                    info.id,
+                    info.status,
+                    info.changes,
+                    created(info)
+                );
+            }
+            page(&table)?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+impl Discard {
+    pub(crate) fn main(self) -> Result<ExitCode> {
+        let mut discarded = match self.all {
+            true => harness()?.discard_all()?,
+            false => harness()?.discard(&self.ids)?,
+        };
+        if let Some(last) = discarded.failures.pop() {
+            discarded.failures.iter().for_each(print::error);
+            return Err(last.into());
+        }
+        if self.json {
+            print::json(&json!({"discarded": discarded.ids}))?;
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+/// A reader that has seen enough, such as `head`, is no error.
+fn page(text: &str) -> Result<()> {
+    print::clear_status();
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        written => written.context("cannot write to stdout"),
+    }
+}
