@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
+use stockade_agents::{HostFiles, Provider};
 
 pub(super) const SERVER: &str = "stockade-missions";
 
@@ -14,22 +15,12 @@ pub(super) enum HostAgent {
 }
 
 impl HostAgent {
-    pub(super) fn config(self) -> &'static str {
-        match self {
-            Self::Claude => ".mcp.json",
-            Self::Codex => ".codex/config.toml",
-            Self::Gemini => ".gemini/settings.json",
-            Self::Opencode => "opencode.json",
-        }
-    }
-
-    pub(super) fn skills(self) -> &'static str {
-        match self {
-            Self::Claude => ".claude/skills",
-            Self::Codex => ".agents/skills",
-            Self::Gemini => ".gemini/skills",
-            Self::Opencode => ".opencode/skills",
-        }
+    /// Where it looks for servers and skills.
+    pub(super) fn files(self) -> Result<&'static HostFiles> {
+        let provider: Provider = format!("{self:?}").to_lowercase().parse()?;
+        provider
+            .host_files()
+            .context("this agent has no known file of MCP servers")
     }
 
     /// The file with our server added and all else as it was; `None` if it has the server

@@ -95,7 +95,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         )?;
     }
     for agent in &args.host {
-        let path = agent.config();
+        let path = &*agent.files()?.mcp_config;
         let before = changes.read(path)?;
         let after = agent.with_server(before.as_deref().unwrap_or_default(), &command, mode);
         match after.with_context(|| {
@@ -112,8 +112,8 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         if !is_tracked(&workspace.join(path)) {
             changes.ignored.insert(path.to_owned());
         }
-        if args.skill && agent.skills() != SHARED_SKILLS {
-            changes.shim(agent.skills(), args.replace_skills_folder)?;
+        if args.skill && agent.files()?.skills != SHARED_SKILLS {
+            changes.shim(&agent.files()?.skills, args.replace_skills_folder)?;
         }
     }
     changes.ignore()?;

@@ -75,7 +75,7 @@ impl Harness {
 }
 
 fn host_access(settings: &Settings, target: &Target) -> Result<HostAccess> {
-    let (given, shared) = (&settings.keys, shares_network(&settings.sandbox));
+    let (given, shared) = (&settings.options, shares_network(&settings.sandbox));
     let mut rules = HostRules::from_iter(given.allow_host.iter().cloned());
     Egress::new(rules.clone()).host_network(shared).check()?;
     let login = settings.login(given.provider)?;

@@ -5,7 +5,7 @@ use std::{panic, thread};
 
 /// Does `aside` on another thread while this one does `here`. Where no thread can be made, it does
 /// one after the other.
-pub(crate) fn both<A: Send, B>(
+pub(crate) fn join<A: Send, B>(
     aside: impl FnOnce() -> A + Send,
     here: impl FnOnce() -> B,
 ) -> (A, B) {

@@ -1,8 +1,8 @@
 //! A child's environment, and the proxy, brokers and login that go with it.
 //!
-//! 1. [`Wiring::new`] reads every key and refuses what it can, before a sandbox exists.
-//! 2. [`Wiring::connect`] serves it all on a started sandbox.
-//! 3. [`Connection::finish`], once the child's processes are gone, says what happened.
+//! 1. [`NetworkPlan::new`] reads every key and refuses what it can, before a sandbox exists.
+//! 2. [`NetworkPlan::connect`] serves it all on a started sandbox.
+//! 3. [`ActiveNetwork::finish`], once the child's processes are gone, says what happened.
 
 use std::net::TcpListener;
 
@@ -21,7 +21,7 @@ use crate::scope::Scope;
 use crate::settings::{Settings, shares_network};
 
 /// One sandbox's ways out, ready to be served.
-pub(crate) struct Wiring {
+pub(crate) struct NetworkPlan {
     /// The child's variables: base URLs, placeholders and proxy settings, and no brokered key.
     /// Derive those of checks and terminals from it.
     pub(crate) environment: Environment,
@@ -36,7 +36,7 @@ pub(crate) struct Wiring {
 }
 
 /// A sandbox's ways out while they are served. With none, it holds no thread.
-pub(crate) struct Connection {
+pub(crate) struct ActiveNetwork {
     pub(crate) environment: Environment,
     pub(crate) redactor: Redactor,
     pub(crate) grants: Grants,
@@ -45,8 +45,8 @@ pub(crate) struct Connection {
 }
 
 /// What went over a connection.
-pub(crate) struct Traffic {
-    /// For the run's report, which must still go through [`Traffic::redacted`].
+pub(crate) struct NetworkReport {
+    /// For the run's report, which must still go through [`NetworkReport::redacted`].
     pub(crate) egress: Report,
     /// Anything but `Unchanged` makes a turn inconclusive. After `Unreadable`, keep none of its text.
     pub(crate) login: Option<Recheck>,
@@ -54,10 +54,10 @@ pub(crate) struct Traffic {
     pub(crate) redactor: Redactor,
 }
 
-impl Wiring {
+impl NetworkPlan {
     /// `provider` is the agent's own, if it has one; otherwise the setting `provider` decides.
     pub(crate) fn new(settings: &Settings, provider: Option<Provider>) -> Result<Self> {
-        let (keys, parent) = (&settings.keys, &settings.parent);
+        let (keys, parent) = (&settings.options, &settings.parent);
         let provider = choose(settings, provider)?;
         let shared = shares_network(&settings.sandbox);
         if settings.sandbox.backend == Backend::DangerouslyUnconfined && !keys.allow_host.is_empty()
@@ -120,7 +120,7 @@ impl Wiring {
     }
 
     /// Starts the proxy and the brokers on the sandbox's loopback, and lends the login.
-    pub(crate) fn connect(self, sandbox: &Sandbox, scope: &Scope) -> Result<Connection> {
+    pub(crate) fn connect(self, sandbox: &Sandbox, scope: &Scope) -> Result<ActiveNetwork> {
         let ports = self.egress.ports();
         let listeners = match self.on_host {
             Some(listeners) => listeners,
@@ -147,7 +147,7 @@ impl Wiring {
                 login.provider().name
             ));
         }
-        Ok(Connection {
+        Ok(ActiveNetwork {
             environment: self.environment,
             redactor: self.redactor,
             grants: self.grants,
@@ -157,14 +157,14 @@ impl Wiring {
     }
 }
 
-impl Connection {
+impl ActiveNetwork {
     /// Whether the redactor has anything to look for.
     pub(crate) fn has_secrets(&self) -> bool {
         !self.grants.is_empty()
     }
 
     /// Stops serving and reads a lent login again. Stop the sandbox first.
-    pub(crate) fn finish(mut self) -> Result<Traffic> {
+    pub(crate) fn finish(mut self) -> Result<NetworkReport> {
         let mut egress = self.running.finish();
         let login = self.lent.map(|lent| lent.recheck(&mut self.grants));
         if login == Some(Recheck::Unreadable) {
@@ -185,7 +185,7 @@ impl Connection {
             self.grants.extend(lowered);
             self.redactor = self.grants.redactor()?;
         }
-        Ok(Traffic {
+        Ok(NetworkReport {
             egress,
             login,
             redactor: self.redactor,
@@ -193,7 +193,7 @@ impl Connection {
     }
 }
 
-impl Traffic {
+impl NetworkReport {
     /// Gives a note for each host that was denied or could not be reached, and for other trouble.
     pub(crate) fn show(&self, scope: &Scope) {
         let say = |line: String| scope.note(self.redactor.redact_str(&line));
@@ -242,7 +242,7 @@ impl Traffic {
 fn warn_of_unmet(settings: &Settings, environment: &Environment) {
     for (name, why) in environment.dropped() {
         if settings
-            .keys
+            .options
             .secret
             .iter()
             .any(|secret| name == secret.as_str())
@@ -287,13 +287,13 @@ fn choose(settings: &Settings, own: Option<Provider>) -> Result<Option<Provider>
             "this agent's provider is {own}, and setting `provider` says {asked}; leave that out"
         );
     }
-    let provider = own.or(settings.keys.provider);
+    let provider = own.or(settings.options.provider);
     let needs = [
         ("login", named.login == Some(true)),
         ("allow-model", !named.allow_model.is_empty()),
         (
             "max-requests",
-            named.max_requests.is_some() && settings.keys.broker.is_empty(),
+            named.max_requests.is_some() && settings.options.broker.is_empty(),
         ),
     ];
     match needs.iter().find(|(_, asked)| *asked && provider.is_none()) {
@@ -307,10 +307,10 @@ fn choose(settings: &Settings, own: Option<Provider>) -> Result<Option<Provider>
 impl Settings {
     /// The login to lend, if one was asked for and there is a provider.
     pub(crate) fn login(&self, provider: Option<Provider>) -> Result<Option<Login>> {
-        let Some(provider) = provider.filter(|_| self.keys.login == Some(true)) else {
+        let Some(provider) = provider.filter(|_| self.options.login == Some(true)) else {
             return Ok(None);
         };
-        if self.keys.max_requests.is_some() || !self.keys.allow_model.is_empty() {
+        if self.options.max_requests.is_some() || !self.options.allow_model.is_empty() {
             refuse!(
                 "setting `login` goes around the broker, so setting `max-requests` and setting `allow-model` cannot be enforced; drop them, or export a key"
             );

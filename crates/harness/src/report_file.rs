@@ -9,8 +9,9 @@ use serde_json::Value;
 use stockade_confine::Root;
 
 use crate::error::{Context, Result, refuse};
-use crate::links::{Route, is_stream};
+use crate::paths::is_stream;
 use crate::scope::Scope;
+use stockade_git::Route;
 
 const FORMAT_VERSION: u32 = 1;
 

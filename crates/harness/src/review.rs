@@ -12,7 +12,7 @@ use stockade_envguard::Redactor;
 
 use crate::error::{Error, ErrorKind, Result, refuse};
 use crate::harness::Harness;
-use crate::mission::{self, Kept};
+use crate::mission::{self, StoredMission};
 use crate::scope::{Scope, count};
 use crate::staging::{self, find};
 
@@ -81,7 +81,7 @@ impl Harness {
             }
             let whole = |start: &str| match find::complete(&store, scope, start)? {
                 Some(id) => Ok(id),
-                None => Kept::complete(scope, start)?.ok_or_else(|| find::not_here(start)),
+                None => StoredMission::complete(scope, start)?.ok_or_else(|| find::not_here(start)),
             };
             let ids = ids
                 .iter()
@@ -100,11 +100,11 @@ impl Harness {
             let discarded = discard_each(
                 scope,
                 &store,
-                &Vec::from_iter(staged.chain(Kept::abandoned(scope)?)),
+                &Vec::from_iter(staged.chain(StoredMission::abandoned(scope)?)),
                 false,
             )?;
             store.remove_unfinished()?;
-            Kept::remove_unfinished(scope)?;
+            StoredMission::remove_unfinished(scope)?;
             Ok(discarded)
         })
     }
@@ -143,10 +143,10 @@ fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error {
         Staging::SavedMeanwhile {
             cause, recovery, ..
         } => {
-            let kept = recovery.kept.iter().map(|path| {
+            let stored = recovery.kept.iter().map(|path| {
                 format!("{path:?} was being saved, so it stays as it is, and may hold part of {id}")
             });
-            let lines = kept.chain(recovery.rescued.iter().map(ToString::to_string));
+            let lines = stored.chain(recovery.rescued.iter().map(ToString::to_string));
             lines.fold(
                 not_applied(*cause, scope, stage).to_string(),
                 |text, line| format!("{text}\n  - {line}"),
@@ -220,12 +220,12 @@ pub(crate) fn discard_each(
 fn discard(scope: &Scope, store: &Store, id: &str) -> Result<bool> {
     let rescued: Vec<PathBuf> = match store.discard(id) {
         Ok(rescued) => rescued,
-        Err(Staging::NoSuchStage(_)) => return Kept::discard(scope, id),
+        Err(Staging::NoSuchStage(_)) => return StoredMission::discard(scope, id),
         Err(error) => return Err(error.into()),
     };
     let title = "written to after `stockade apply` had replaced it, so kept until you remove it";
     scope.list_all(title, rescued.iter().map(|path| path.display()));
-    Kept::discard(scope, id).map(|_| true)
+    StoredMission::discard(scope, id).map(|_| true)
 }
 
 fn listed(scope: &Scope, everywhere: bool) -> Result<Vec<StageInfo>> {
@@ -247,11 +247,11 @@ fn sealed(scope: &Scope, id: Option<&str>) -> Result<Stage> {
     }
     let id = stage.id().to_owned();
     let cut_short = format!("the run on {id} was cut short before its changes were collected");
-    match Kept::of(scope, &id)? {
-        Some(kept) if kept.is_single() => {
+    match StoredMission::of(scope, &id)? {
+        Some(stored) if stored.is_single() => {
             refuse!("{cut_short}; `stockade check {id}` collects them")
         }
-        Some(kept) if kept.is_untouched()? => {
+        Some(stored) if stored.is_untouched()? => {
             refuse!("no task of {id} has run yet; `stockade mission advance {id}` runs them")
         }
         Some(_) => refuse!(

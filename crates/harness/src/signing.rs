@@ -52,7 +52,7 @@ impl Signing {
         let (exposed, host) = (exposed_by(policy), &settings.scope.host);
         let unconfined = policy.backend == Backend::DangerouslyUnconfined;
         // A command can only be given directly, and so wins over a policy file's key.
-        let given = &settings.keys;
+        let given = &settings.options;
         let signing_key = given
             .signing_key
             .as_ref()
@@ -157,7 +157,7 @@ impl Signing {
 
 /// The sandbox's policy, and beside it the settings that a sandbox knows nothing of.
 pub(crate) fn policy(settings: &Settings, staged: bool) -> Value {
-    let (policy, keys) = (&settings.sandbox, &settings.keys);
+    let (policy, keys) = (&settings.sandbox, &settings.options);
     // JSON has no place for a path that is not UTF-8.
     let mut asked =
         serde_json::to_value(policy).unwrap_or_else(|_| json!({"sandbox": format!("{policy:?}")}));

@@ -4,14 +4,13 @@ use std::fs::File;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use stockade_agents::Provider;
-use stockade_agents::{Launch, Preset, Presets, Route};
+use stockade_agents::{Launch, Preset, Presets, Provider, Route};
 use stockade_envguard::Environment;
 use stockade_sandbox::{Host, Note, Policy, Sandbox};
 use stockade_verdict::mcp::SERVER_NAME;
 
 use crate::error::{Context, Error, ErrorKind, Result, misuse, refuse};
-use crate::network::Wiring;
+use crate::network::NetworkPlan;
 use crate::settings::Settings;
 
 const PRESETS_FILE: &str = "agents.toml";
@@ -33,7 +32,7 @@ pub(crate) struct Agent {
 pub(crate) struct Ready {
     pub(crate) launch: Launch,
     /// Its environment holds the preset's variables.
-    pub(crate) wiring: Wiring,
+    pub(crate) network_plan: NetworkPlan,
     program: PathBuf,
 }
 
@@ -41,8 +40,8 @@ impl Agent {
     pub(crate) fn new(preset: Preset, settings: &Settings) -> Self {
         Self {
             preset,
-            model: settings.keys.model.clone(),
-            unrestricted: settings.keys.unrestricted_agent == Some(true),
+            model: settings.options.model.clone(),
+            unrestricted: settings.options.unrestricted_agent == Some(true),
             verdict_tool: true,
         }
     }
@@ -55,7 +54,7 @@ impl Agent {
             )),
             _ => error,
         };
-        match (&settings.keys.agent, &settings.keys.adapter) {
+        match (&settings.options.agent, &settings.options.adapter) {
             (Some(_), Some(_)) => {
                 misuse!("setting `adapter` takes the place of an agent's name; give one of them")
             }
@@ -69,10 +68,10 @@ impl Agent {
 
     /// One of the built-in presets, or of the operator's.
     pub(crate) fn named(name: &str, settings: &Settings) -> Result<Self> {
-        let mut presets = Presets::builtin();
-        if settings.keys.login == Some(true) {
-            presets = presets.with_toml(include_str!("login.toml"))?;
-        }
+        let mut presets = match settings.options.login {
+            Some(true) => Presets::builtin_with_login(),
+            _ => Presets::builtin(),
+        };
         if let Some(path) = presets_file(settings) {
             let text = File::open(&path)
                 .and_then(|file| stockade_text::read(file, MAX_PRESETS))
@@ -133,12 +132,14 @@ impl Agent {
                 };
                 Error::refused(format!("cannot find the adapter `{name}`; {fix}"))
             });
-        let (program, mut wiring) = match (program, Wiring::new(settings, provider)) {
+        let (program, mut network_plan) = match (program, NetworkPlan::new(settings, provider)) {
             (Err(program), Err(key)) => refuse!("{program}\n  and {key}"),
-            (program, wiring) => (program?, wiring?),
+            (program, network_plan) => (program?, network_plan?),
         };
-        let mut route =
-            route(provider, &wiring.environment).dangerously_unrestricted(self.unrestricted);
+        let mut route = provider
+            .map(|provider| provider.route(&network_plan.environment))
+            .unwrap_or_default()
+            .dangerously_unrestricted(self.unrestricted);
         if self.verdict_tool {
             route = route.mcp_server(SERVER_NAME);
         }
@@ -146,11 +147,11 @@ impl Agent {
             .preset
             .launch(&self.model.iter().fold(route, Route::model))?;
         for (name, value) in launch.env() {
-            wiring.environment.set(name, value);
+            network_plan.environment.set(name, value);
         }
         Ok(Ready {
             launch,
-            wiring,
+            network_plan,
             program,
         })
     }
@@ -161,44 +162,14 @@ fn presets_file(settings: &Settings) -> Option<PathBuf> {
     let path = settings.scope.host.config_dir()?.join(PRESETS_FILE);
     path.symlink_metadata().ok()?;
     let workspace = settings.sandbox.workspace.as_ref()?.canonicalize().ok()?;
-    let mut way: Vec<PathBuf> = path.ancestors().map(Path::to_owned).collect();
-    // Linux follows at most 40 links, so a longer way fails to open anyway.
-    let mut links = 0..40;
-    while let Some(step) = way.pop() {
-        if step
-            .canonicalize()
-            .is_ok_and(|real| real.starts_with(&workspace))
-        {
-            settings.scope.warning(format_args!(
-                "{} is not applied, since the workspace holds it or a link to it",
-                path.display()
-            ));
-            return None;
-        }
-        if let Some(target) = step.read_link().ok().filter(|_| links.next().is_some()) {
-            let folder = step.parent()?;
-            way.extend(target.ancestors().map(|above| folder.join(above)));
-        }
+    if stockade_git::Route::of(&path).is_ok_and(|route| route.within(&workspace).next().is_some()) {
+        settings.scope.warning(format_args!(
+            "{} is not applied, since the workspace holds it or a link to it",
+            path.display()
+        ));
+        return None;
     }
     Some(path)
-}
-
-/// Where the wiring has put the placeholder and the broker. A login has neither.
-pub(crate) fn route(provider: Option<Provider>, environment: &Environment) -> Route {
-    let Some(provider) = provider else {
-        return Route::default();
-    };
-    let Ok(key) = provider.key(&environment.iter().collect()) else {
-        return provider
-            .key_variables()
-            .first()
-            .map_or_else(Route::default, |variable| Route::new(*variable));
-    };
-    let url = environment
-        .get(key.base_url_variable())
-        .map(|url| url.to_string_lossy());
-    url.into_iter()
-        .fold(Route::new(key.variable()), Route::base_url)
 }
 
 impl Ready {

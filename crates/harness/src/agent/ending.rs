@@ -8,7 +8,7 @@ use stockade_verdict::{Fault, FaultKind};
 
 use crate::cancel::Cancel;
 use crate::error::Result;
-use crate::network::Traffic;
+use crate::network::NetworkReport;
 
 /// How long an agent that hung up gets to exit and to finish its last words.
 pub(super) const PATIENCE: Duration = Duration::from_secs(2);
@@ -17,7 +17,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(2);
 pub(super) fn first_fault(
     ended: Result<StopReason, stockade_acp::Error>,
     exit: &Exit,
-    traffic: &Traffic,
+    traffic: &NetworkReport,
     cancel: &Cancel,
 ) -> Option<Fault> {
     let provider = || {

@@ -12,7 +12,7 @@ use stockade_verdict::receipt::Artifact;
 
 use super::checks::Checked;
 use crate::error::{Context, Result, refuse};
-use crate::links::tidy;
+use crate::paths::normalize_path;
 use crate::scope::Scope;
 use crate::settings::Settings;
 
@@ -32,7 +32,7 @@ impl Out {
             Out::open(path, settings, direct)
                 .with_context(|| format!("cannot use setting `out` {}", path.display()))
         };
-        settings.keys.out.as_deref().map(open).transpose()
+        settings.options.out.as_deref().map(open).transpose()
     }
 
     fn open(path: &Path, settings: &Settings, direct: bool) -> Result<Self> {
@@ -163,7 +163,7 @@ impl Out {
 
 /// An absolute path with no `..`. Only a link in `/`, which no sandbox can have made, is followed.
 fn spelled_out(path: &Path) -> Result<PathBuf> {
-    let path = tidy(&std::path::absolute(path)?);
+    let path = normalize_path(&std::path::absolute(path)?);
     let top: PathBuf = path.iter().take(2).collect();
     Ok(top
         .canonicalize()

@@ -20,7 +20,7 @@ const MAX_SEARCHED: u64 = 4 << 30;
 /// False if the operator has a home of their own, or asked for what needs a throwaway one.
 pub(crate) fn can_keep(settings: &Settings) -> bool {
     let policy = &settings.sandbox;
-    policy.home.is_none() && policy.limits.scratch.is_none() && settings.keys.login != Some(true)
+    policy.home.is_none() && policy.limits.scratch.is_none() && settings.options.login != Some(true)
 }
 
 /// A home to keep with the stage, if one can be kept.

@@ -5,8 +5,8 @@ use std::path::{Component, Path, PathBuf};
 use crate::Pipeline;
 
 use crate::error::{Result, misuse};
-use crate::links::literal;
-use crate::links::tidy;
+use crate::paths::literal;
+use crate::paths::normalize_path;
 use crate::settings::Settings;
 
 /// Programs whose first argument, after their options, is a script. A version may follow the name.
@@ -25,7 +25,7 @@ pub(crate) fn scripts<'c>(
         .flat_map(Pipeline::stages)
         .flat_map(started);
     let files = named
-        .map(|name| tidy(&workspace.join(&settings.folder).join(name)))
+        .map(|name| normalize_path(&workspace.join(&settings.folder).join(name)))
         .filter(|path| path.is_file());
     Ok(files
         .filter_map(|path| Some(literal(path.strip_prefix(&workspace).ok()?)))
@@ -80,7 +80,7 @@ pub(crate) fn anchored(flag: &str, pattern: &str, settings: &Settings) -> Result
         return Ok(format!("/{}", inside.display()));
     }
     if path.is_relative() && workspace.join(&settings.folder).join(&fixed).exists() {
-        let meant = tidy(&Path::new("/").join(&settings.folder).join(path));
+        let meant = normalize_path(&Path::new("/").join(&settings.folder).join(path));
         misuse!(
             "setting `{flag}` {pattern} would match nothing, since patterns start at the workspace's top; write {}",
             meant.display()

@@ -34,7 +34,7 @@ pub(crate) struct Permits {
 impl Permits {
     /// Reads the authorizer's token, and keeps it out of every environment that `settings` builds.
     pub(crate) fn new(settings: &mut Settings) -> Result<Self> {
-        let (keys, mut token) = (&settings.keys, None);
+        let (keys, mut token) = (&settings.options, None);
         if keys.authorizer.is_some() && keys.permissions.is_some() {
             misuse!(
                 "setting `authorizer` takes the place of setting `permissions`; drop one, and narrow it with setting `permission-rule`"
@@ -101,7 +101,7 @@ impl Permits {
         let is_chosen = !matches!(self.mode, None | Some(Mode::Ask))
             || self.authorizer.is_some()
             || self.rules.iter().any(|rule| rule.effect() == Effect::Allow)
-            || settings.keys.unrestricted_agent == Some(true);
+            || settings.options.unrestricted_agent == Some(true);
         if !is_chosen && !self.scope.observer.can_ask() {
             refuse!(
                 "there is no terminal to ask at, so the agent could edit nothing; run this at a terminal, or start it with setting `permissions = allow-all` (inside the sandbox), allow-read or deny"
@@ -181,7 +181,7 @@ impl Permits {
             .limited(report.limits.memory.is_some() && report.limits.pids.is_some())
             .restricted_egress(report.network == Network::None)
             .asks_before_commands(asks_before_commands && !self.allow_terminal);
-        policy.governed(authorizer, containment).context("cannot run under setting `authorizer`, where a shell needs setting `memory`, setting `pids` and no setting `network = host`")
+        policy.governed(authorizer, containment).context("cannot run under setting `authorizer`, where a shell needs setting `memory` and setting `pids`, whose defaults do not count, and no setting `network = host`")
     }
 }
 

@@ -16,8 +16,8 @@ use stockade_verdict::{Code, Fault, NodeRecord, Reason, Task};
 
 use super::adapter::Agent;
 use super::ending::{PATIENCE, end, first_fault};
+use super::evidence_access::{EvidenceAccess, OnVerdict, Witnessed};
 use super::permissions::{self, Permits};
-use super::sight::{OnVerdict, Sight, Witnessed};
 use super::trace::Trace;
 use super::transcript::{self, Transcript};
 use crate::error::{Context, Result};
@@ -33,7 +33,7 @@ pub(crate) struct Assignment<'a> {
     /// Shows the tree to work on: the operator's policy, or a [`View`](crate::staging::View) of it.
     pub(crate) policy: &'a Policy,
     pub(crate) task: &'a Task,
-    pub(crate) sight: Sight,
+    pub(crate) evidence_access: EvidenceAccess,
     pub(crate) on_verdict: OnVerdict,
     /// What a new conversation is told. The project's instructions and the task's checks are added.
     pub(crate) prompt: &'a str,
@@ -45,7 +45,7 @@ pub(crate) struct Assignment<'a> {
 
 /// What a turn came to. It is redacted, and fit to store.
 #[derive(Debug, Default)]
-pub(crate) struct Account {
+pub(crate) struct TurnResult {
     pub(crate) node: NodeRecord,
     pub(crate) faults: Vec<Fault>,
     pub(crate) objections: Vec<Reason>,
@@ -59,7 +59,7 @@ pub(crate) struct Account {
 
 /// A turn whose token is dead and whose processes are gone.
 pub(crate) struct Turn {
-    pub(crate) account: Account,
+    pub(crate) result: TurnResult,
     /// What was said and done, then each permission decision. Redacted.
     pub(crate) trace: Vec<Value>,
     /// What the proxy and the brokers did, what became of a login, and the decisions. Redacted.
@@ -87,7 +87,7 @@ pub(crate) fn run(work: &Assignment<'_>) -> Result<Turn> {
 }
 
 fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
-    let (sight, scope) = (work.sight, &work.settings.scope);
+    let (evidence_access, scope) = (work.evidence_access, &work.settings.scope);
     let (settings, ready) = (work.settings, work.agent.ready(work.settings)?);
     let (mut policy, mut limits) = (work.policy.clone(), Limits::default());
     limits.turn = *policy.limits.timeout.get_or_insert(limits.turn);
@@ -95,9 +95,9 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let (sandbox, launch, inside) = (
         Arc::new(sandbox),
         ready.launch,
-        ready.wiring.egress.inside_host(),
+        ready.network_plan.egress.inside_host(),
     );
-    let mut connection = ready.wiring.connect(&sandbox, scope)?;
+    let mut connection = ready.network_plan.connect(&sandbox, scope)?;
     if !launch.home_files().is_empty() {
         let home = sandbox.home().context(
             "this agent needs a home folder for its settings; give setting `home = DIR`",
@@ -108,9 +108,9 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let folder: PathBuf = files.path().join(&settings.folder).components().collect();
     let instructions = launch.instructions(&WorkspaceFiles(files.clone()), files.path())?;
 
-    sight.restrict(&mut connection.environment, settings)?;
+    evidence_access.restrict(&mut connection.environment, settings)?;
     let on_verdict = Arc::clone(&work.on_verdict);
-    let node = sight.node(work.task, &files, &folder);
+    let node = evidence_access.node(work.task, &files, &folder);
     let node = node
         .on_verdict(move |record, token| on_verdict(record, token))
         .start()?;
@@ -138,10 +138,10 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
         launch.asks_before_commands(),
         &secrets,
     )?;
-    let permissions = sight.trust_tools(permissions);
+    let permissions = evidence_access.trust_tools(permissions);
     let decisions = permissions.log();
     // Events may be kept, and a lent login may yet gain new secrets.
-    let held = settings.keys.login == Some(true) && !scope.observer.keeps_nothing();
+    let held = settings.options.login == Some(true) && !scope.observer.keeps_nothing();
     let listener = Arc::new(Mutex::new(Listener {
         prompted: false,
         trace: Trace::default(),
@@ -160,7 +160,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
                 }
             }
         });
-    if launch.takes_files() && sight != Sight::Blind {
+    if launch.takes_files() && evidence_access != EvidenceAccess::Blind {
         client = client.files(Witnessed(WorkspaceFiles(files), node.inbox()));
     }
     if work.permits.allow_terminal() {
@@ -190,9 +190,9 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
         .take()
         .zip(child.stdin.take())
         .context("the agent has no pipes")?;
-    let mut account = Account {
+    let mut result = TurnResult {
         sandbox: Some(sandbox.report().clone()),
-        ..Account::default()
+        ..TurnResult::default()
     };
     let ended = client.connect(from_agent, to_agent).and_then(|client| {
         converse(
@@ -201,11 +201,11 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
             &config,
             &instructions,
             &listener,
-            &mut account,
+            &mut result,
         )
     });
 
-    account.node = node.end();
+    result.node = node.end();
     let exit = end(
         &mut child,
         matches!(
@@ -217,22 +217,22 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let traffic = connection.finish()?;
     let secrets = traffic.redactor.clone();
     scope.redact_with(&secrets);
-    account
+    result
         .faults
         .extend(first_fault(ended, &exit, &traffic, &scope.cancel));
-    account.objections.extend(permissions::denials(&decisions));
+    result.objections.extend(permissions::denials(&decisions));
     if traffic
         .login
         .is_some_and(|login| login != Recheck::Unchanged)
     {
-        account.objections.push(Reason::new(
+        result.objections.push(Reason::new(
             Code::LoginChanged,
             "the lent login was changed or removed inside the sandbox",
         ));
     }
 
     let mut listener = lock(&listener);
-    let ending = match account.faults.is_empty() {
+    let ending = match result.faults.is_empty() {
         true => Ending::Whole,
         false => Ending::Cut,
     };
@@ -241,13 +241,13 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     }
     let (mut trace, mut decided) = (Vec::new(), Vec::new());
     if traffic.login == Some(Recheck::Unreadable) {
-        account.rewrite(|_| "(not kept)".into());
+        result.rewrite(|_| "(not kept)".into());
     } else {
-        account.rewrite(|text| secrets.redact_str(text));
+        result.rewrite(|text| secrets.redact_str(text));
         if held {
             Transcript::new(scope, &secrets).replay(&listener.trace, ending);
         }
-        show_ending(scope, &account, &stderr, &secrets);
+        show_ending(scope, &result, &stderr, &secrets);
         decided = decisions
             .records()
             .iter()
@@ -263,7 +263,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     traffic.show(scope);
     let report = json!({"egress": traffic.redacted(&traffic.egress)?, "login": traffic.login, "permissions": decided});
     Ok(Turn {
-        account,
+        result,
         trace,
         report,
         login: traffic.login,
@@ -282,9 +282,9 @@ fn converse(
     config: &SessionConfig,
     instructions: &str,
     listener: &Mutex<Listener>,
-    account: &mut Account,
+    result: &mut TurnResult,
 ) -> Result<StopReason, stockade_acp::Error> {
-    account.agent = client
+    result.agent = client
         .agent()
         .agent_info
         .as_ref()
@@ -311,19 +311,19 @@ fn converse(
             )
         }
     };
-    account.session = Some(session.id().to_string());
+    result.session = Some(session.id().to_string());
     let options = json!(session.config_options());
     let model = options
         .as_array()
         .and_then(|options| options.iter().find(|option| option["category"] == "model"));
-    account.model = model
+    result.model = model
         .and_then(|option| option["currentValue"].as_str())
         .map(str::to_owned);
     lock(listener).prompted = true;
     client.prompt(&session, prompt + &mcp::instructions(work.task))
 }
 
-impl Account {
+impl TurnResult {
     /// Passes each text that the agent may have chosen through `clean`.
     pub(crate) fn rewrite(&mut self, clean: impl Fn(&str) -> String) {
         self.node.redact(&clean);
@@ -340,8 +340,8 @@ impl Account {
     }
 }
 
-fn show_ending(scope: &Scope, account: &Account, stderr: &StderrTail, secrets: &Redactor) {
-    if let Some(verdict) = &account.node.verdict {
+fn show_ending(scope: &Scope, result: &TurnResult, stderr: &StderrTail, secrets: &Redactor) {
+    if let Some(verdict) = &result.node.verdict {
         transcript::tail(
             scope,
             if verdict.done {
@@ -352,7 +352,7 @@ fn show_ending(scope: &Scope, account: &Account, stderr: &StderrTail, secrets: &
             &verdict.report,
         );
     }
-    if !account.faults.is_empty() && !scope.cancel.is_cancelled() {
+    if !result.faults.is_empty() && !scope.cancel.is_cancelled() {
         transcript::tail(
             scope,
             "the agent's stderr",

@@ -27,7 +27,7 @@ pub(crate) fn read(path: &Path) -> Result<Options> {
     // A pipe has no folder, so its paths start at the current one.
     let folder = path
         .parent()
-        .filter(|_| path.is_file() && !crate::links::is_stream(path));
+        .filter(|_| path.is_file() && !crate::paths::is_stream(path));
     parse(&text, folder.unwrap_or(Path::new(""))).map_err(|Mistake(span, what)| {
         let line = 1 + text
             .bytes()
@@ -57,7 +57,7 @@ fn parse(text: &str, folder: &Path) -> Result<Options, Mistake> {
 
     let mut reader = Reader {
         folder,
-        keys: Options::default(),
+        options: Options::default(),
     };
     for (key, value) in entries {
         match key.get_ref().as_ref() {
@@ -76,7 +76,7 @@ fn parse(text: &str, folder: &Path) -> Result<Options, Mistake> {
             },
         }
     }
-    Ok(reader.keys)
+    Ok(reader.options)
 }
 
 fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
@@ -107,7 +107,7 @@ fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
 
 struct Reader<'f> {
     folder: &'f Path,
-    keys: Options,
+    options: Options,
 }
 
 /// The settings that a file may have.
@@ -156,7 +156,7 @@ impl Reader<'_> {
                 items.iter().try_for_each(|item| self.entry(setting, item))
             }
             DeValue::Table(table) if name == "broker" => {
-                self.keys.broker.push(broker(table, value)?);
+                self.options.broker.push(broker(table, value)?);
                 Ok(())
             }
             DeValue::Table(table) if name == "env" => table.iter().try_for_each(|(variable, value)| {
@@ -206,7 +206,7 @@ impl Reader<'_> {
         } else {
             text.into()
         };
-        self.keys
+        self.options
             .set(name, value.as_os_str())
             .map_err(|why| format!("bad value for `{name}`: {why}"))
     }

@@ -8,7 +8,7 @@ use stockade_verdict::receipt::Exposed;
 
 use super::{Config, setting};
 use crate::error::{Result, misuse, refuse};
-use crate::links::is_stream;
+use crate::paths::is_stream;
 
 /// Settings that name where a result goes. A later call that gives one needs nothing of the earlier.
 const DESTINATIONS: [&str; 2] = ["out", "report"];

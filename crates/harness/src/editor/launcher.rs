@@ -21,7 +21,7 @@ use crate::agent::adapter::is_program;
 use crate::agent::permissions::Permits;
 use crate::config::Config;
 use crate::error::{Context, Result};
-use crate::network::{Connection, Wiring};
+use crate::network::{ActiveNetwork, NetworkPlan};
 use crate::scope::Scope;
 use crate::settings::{Named, Settings, shares_network};
 
@@ -139,7 +139,7 @@ impl Sandboxes {
         let permits = Permits::new(&mut settings)?.for_editor();
         let agent = self.agent.resolve(&settings)?;
         let mut ready = agent.ready(&settings)?;
-        scope.redact_with(&secrets(&ready.wiring, &permits).redactor()?);
+        scope.redact_with(&secrets(&ready.network_plan, &permits).redactor()?);
         permits.verify(&settings)?;
 
         let visit = site.workspace().map(|_| {
@@ -157,8 +157,8 @@ impl Sandboxes {
         for warning in ready.warnings(&sandbox, &policy) {
             notifier.notify(&scope.worded(warning));
         }
-        let (launch, grants) = (ready.launch, secrets(&ready.wiring, &permits));
-        let connection = connect(ready.wiring, &sandbox, grants, notifier, scope)?;
+        let (launch, grants) = (ready.launch, secrets(&ready.network_plan, &permits));
+        let connection = connect(ready.network_plan, &sandbox, grants, notifier, scope)?;
         let redactor = connection.redactor.clone();
         visit.iter_mut().for_each(|visit| visit.keep_out(&redactor));
         if !launch.home_files().is_empty() {
@@ -243,8 +243,8 @@ fn closed_ports(site: &Site, policy: &Policy, notifier: &Notifier, scope: &Scope
 }
 
 /// The secrets of a sandbox, and the harness's own.
-fn secrets(wiring: &Wiring, permits: &Permits) -> Grants {
-    wiring
+fn secrets(network_plan: &NetworkPlan, permits: &Permits) -> Grants {
+    network_plan
         .grants
         .iter()
         .cloned()
@@ -254,30 +254,30 @@ fn secrets(wiring: &Wiring, permits: &Permits) -> Grants {
 
 /// Serves the sandbox's ways out, and has each denial shown in the conversation.
 fn connect(
-    mut wiring: Wiring,
+    mut network_plan: NetworkPlan,
     sandbox: &Sandbox,
     grants: Grants,
     notifier: &Notifier,
     scope: &Scope,
-) -> Result<Connection> {
+) -> Result<ActiveNetwork> {
     // The proxy gives a host's name in lower case.
     let lowered = grants
         .iter()
         .map(|secret| Secret::new(secret.expose().to_ascii_lowercase()));
     let (in_hosts, notifier) = (Grants::from_iter(lowered).redactor()?, notifier.clone());
     let observer = scope.observer.clone();
-    wiring.egress = wiring.egress.on_denial(move |denial| {
+    network_plan.egress = network_plan.egress.on_denial(move |denial| {
         notifier.notify(&observer.word(&in_hosts.redact_str(&denial.to_string())))
     });
-    (wiring.redactor, wiring.grants) = (grants.redactor()?, grants);
-    wiring.connect(sandbox, scope)
+    (network_plan.redactor, network_plan.grants) = (grants.redactor()?, grants);
+    network_plan.connect(sandbox, scope)
 }
 
 /// What lives as long as an agent does.
 struct Running {
     workspace: Option<PathBuf>,
     sandbox: Arc<Sandbox>,
-    connection: Connection,
+    connection: ActiveNetwork,
     decisions: Log,
     visit: Option<Visit>,
 }

@@ -4,7 +4,7 @@ use stockade_changes::Candidate;
 use stockade_verdict::receipt::Run;
 use stockade_verdict::{Code, Reason};
 
-use crate::agent::turn::Account;
+use crate::agent::turn::TurnResult;
 use crate::scope::count;
 
 /// Bytes of JSON for the paths that a receipt lists. Base64 adds a third, and the whole has 16 MiB.
@@ -26,14 +26,14 @@ pub(super) fn clipped(text: &str) -> String {
 }
 
 /// Clips each text of a turn.
-pub(super) fn clip(account: &mut Account) {
-    account.node.redact(clipped);
-    let details = account.faults.iter_mut().map(|fault| &mut fault.detail);
-    let names = account
+pub(super) fn clip(result: &mut TurnResult) {
+    result.node.redact(clipped);
+    let details = result.faults.iter_mut().map(|fault| &mut fault.detail);
+    let names = result
         .agent
         .iter_mut()
         .flat_map(|(name, version)| [name, version]);
-    for text in details.chain(names).chain(&mut account.model) {
+    for text in details.chain(names).chain(&mut result.model) {
         *text = clipped(text);
     }
 }

@@ -10,10 +10,10 @@ use stockade_verdict::receipt::Artifact;
 use stockade_verdict::{Outcome, Sealed, Unsealed};
 
 use super::bounds;
-use super::crew::Crew;
-use super::kept::Kept;
 use super::record::{Record, add_new};
-use super::site::{self, Site};
+use super::run_context::RunContext;
+use super::stored::StoredMission;
+use super::work_tree::{self, WorkTree};
 use crate::error::{Context, Result, refuse};
 use crate::signing::{self, Signing, Verification};
 use crate::staging;
@@ -30,29 +30,35 @@ pub(crate) struct Signature<'a> {
 /// Signs what the mission comes to now, and gives its staged change that outcome. There is no `site`
 /// once that change has been applied or discarded.
 pub(crate) fn conclude(
-    kept: &Kept,
-    crew: &Crew,
-    site: Option<&mut Site>,
+    stored: &StoredMission,
+    run_context: &RunContext,
+    work_tree: Option<&mut WorkTree>,
     signature: Signature<'_>,
 ) -> Result<(PathBuf, Result<Sealed, Unsealed>)> {
-    let mission = kept.store.read()?;
+    let mission = stored.store.read()?;
     let (record, closed, path) = (
         Record::of(&mission)?,
         mission.outcome(),
-        kept.receipt(&mission)?,
+        stored.receipt(&mission)?,
     );
-    let mut run = record.run.timed(kept.origin.started, signature.duration);
+    let mut run = record.run.timed(stored.origin.started, signature.duration);
     add_new(&mut run.sandboxes, record.checked);
-    (run.frozen, run.setup) = (crew.terms.frozen.clone(), crew.terms.setup.clone());
-    run.policy = signing::policy(&crew.settings, !matches!(site, Some(Site::Direct(_))));
-    let staged = match site {
-        Some(site) if site.is_uncollected() => {
+    (run.frozen, run.setup) = (
+        run_context.terms.frozen.clone(),
+        run_context.terms.setup.clone(),
+    );
+    run.policy = signing::policy(
+        &run_context.settings,
+        !matches!(work_tree, Some(WorkTree::Direct(_))),
+    );
+    let staged = match work_tree {
+        Some(work_tree) if work_tree.is_uncollected() => {
             if closed.is_ok() {
                 refuse!("the staged work is not what was weighed");
             }
             None
         }
-        Some(Site::Staged(stage)) => Some((stage.candidate()?, stage)),
+        Some(WorkTree::Staged(stage)) => Some((stage.candidate()?, stage)),
         _ => None,
     };
     if let Some((candidate, stage)) = &staged {
@@ -88,24 +94,25 @@ pub(crate) fn conclude(
 /// Gives a written plan that has ended its one receipt, unless it has it. So whatever cut an earlier
 /// try short, `close` or `abort` can be given again. An abort that could not search the tree for
 /// secrets is also done again.
-pub(super) fn sign(kept: &Kept) -> Result<Option<Verification>> {
-    if kept.store.read()?.status() == stockade_mission::Status::Running {
+pub(super) fn sign(stored: &StoredMission) -> Result<Option<Verification>> {
+    if stored.store.read()?.status() == stockade_mission::Status::Running {
         return Ok(None);
     }
     // A runner stops its agents when it sees the abort, and then lets go.
-    let (_right, mission) = (kept.store.lock_runner()?, kept.store.read()?);
-    let stage = match staging::store(&kept.scope)?.get(&kept.id) {
+    let (_runner_lock, mission) = (stored.store.lock_runner()?, stored.store.read()?);
+    let stage = match staging::store(&stored.scope)?.get(&stored.id) {
         Ok(stage) => Some(stage).filter(|stage| stage.info().status != Status::Applied),
         Err(stockade_changes::Error::NoSuchStage(_)) => None,
         Err(error) => return Err(error.into()),
     };
-    let mut site = stage.map(|stage| Site::Staged(Box::new(stage)));
-    let is_concluded = |site: &Site| site.concluded().is_ok_and(|outcome| outcome.is_some());
-    let is_signed = kept.receipt(&mission)?.exists() && site.iter().all(is_concluded);
-    if is_signed && !(Record::of(&mission)?.unsearched && site.is_some()) {
+    let mut work_tree = stage.map(|stage| WorkTree::Staged(Box::new(stage)));
+    let is_concluded =
+        |work_tree: &WorkTree| work_tree.concluded().is_ok_and(|outcome| outcome.is_some());
+    let is_signed = stored.receipt(&mission)?.exists() && work_tree.iter().all(is_concluded);
+    if is_signed && !(Record::of(&mission)?.unsearched && work_tree.is_some()) {
         return Ok(None);
     }
-    seal_and_sign(kept, &mission, site.as_mut())
+    seal_and_sign(stored, &mission, work_tree.as_mut())
         .map(Some)
         .with_context(|| {
             let lack = match is_signed {
@@ -114,30 +121,31 @@ pub(super) fn sign(kept: &Kept) -> Result<Option<Verification>> {
             };
             format!(
                 "{} is {}, but {lack}; give this command again",
-                kept.id,
+                stored.id,
                 mission.status()
             )
         })
 }
 
 fn seal_and_sign(
-    kept: &Kept,
+    stored: &StoredMission,
     mission: &Mission,
-    mut site: Option<&mut Site>,
+    mut work_tree: Option<&mut WorkTree>,
 ) -> Result<Verification> {
-    let (crew, record) = (kept.crew(mission)?, Record::of(mission)?);
+    let (run_context, record) = (stored.run_context(mission)?, Record::of(mission)?);
     // A worker that was killed has left its tree unsealed.
-    if let Some(Site::Staged(stage)) = &mut site
+    if let Some(WorkTree::Staged(stage)) = &mut work_tree
         && (stage.info().status == Status::Open || record.unsearched)
     {
         let secrets = record
-            .can_search(&crew)?
-            .then_some(crew.forbidden.redactor()?);
-        kept.note(|record| record.unsearched = true)?;
+            .can_search(&run_context)?
+            .then_some(run_context.forbidden.redactor()?);
+        stored.note(|record| record.unsearched = true)?;
         stage.reopen()?;
         let files = stage.mounts()?.source;
-        let (tree, objections) = site::weigh(&site::collect(&kept.scope, stage, secrets.as_ref())?);
-        kept.store.update(|mission| {
+        let (tree, objections) =
+            work_tree::weigh(&work_tree::collect(&stored.scope, stage, secrets.as_ref())?);
+        stored.store.update(|mission| {
             mission.observe(tree, objections);
             Record::change(mission, |record| record.unsearched = secrets.is_none())
         })?;
@@ -148,20 +156,20 @@ fn seal_and_sign(
                     "a secret that the worker could read (setting `secret`, setting `env` or setting `login`) has another value now; restore the one that the mission started with, and abort again"
                 }
             };
-            kept.scope.warning(format_args!(
+            stored.scope.warning(format_args!(
                 "every change is withheld, since {why}. The unchecked files are in {} until `stockade discard {}`",
                 files.display(),
-                kept.id
+                stored.id
             ));
         }
     }
-    let signing = crew.signing()?;
+    let signing = run_context.signing()?;
     let signature = Signature {
         signing: &signing,
-        duration: kept.origin.started.elapsed().unwrap_or_default(),
+        duration: stored.origin.started.elapsed().unwrap_or_default(),
         files: record.logs,
-        secrets: &crew.grants.redactor()?,
+        secrets: &run_context.grants.redactor()?,
     };
-    let (path, _) = conclude(kept, &crew, site, signature)?;
+    let (path, _) = conclude(stored, &run_context, work_tree, signature)?;
     Ok(signing.verifier(&path, None))
 }

@@ -3,37 +3,37 @@
 //! A [`Work`](crate::Work) is a mission of one task, and runs on the same parts.
 
 mod bounds;
-mod crew;
 mod direct;
 mod ending;
-mod kept;
 mod node;
 mod record;
+mod run_context;
 mod runner;
-mod site;
 mod state;
+mod stored;
 mod witness;
+mod work_tree;
 
 use std::path::{Path, PathBuf};
 
 use stockade_mission::{Decision, Patch, Plan, Source, Status, Terms};
 
-pub(crate) use self::crew::Crew;
 pub(crate) use self::ending::{Signature, conclude};
-pub(crate) use self::kept::{Author, Kept};
-pub(crate) use self::node::Told;
+pub(crate) use self::node::FollowUpPrompt;
 pub(crate) use self::record::Record;
+pub(crate) use self::run_context::RunContext;
 pub(crate) use self::runner::Runner;
-pub(crate) use self::site::Site;
 pub(crate) use self::state::next_command;
 pub use self::state::{AssertionState, MissionState, NextStep, TaskSummary};
+pub(crate) use self::stored::{Author, StoredMission};
+pub(crate) use self::work_tree::WorkTree;
 use crate::error::{Context, Error, Result, refuse};
 use crate::harness::Harness;
 use crate::signing::Verification;
 
 /// A stored mission. Other threads and processes may hold the same one, and take turns at it.
 #[derive(Debug)]
-pub struct Mission(Kept);
+pub struct Mission(StoredMission);
 
 impl Harness {
     /// Reads a plan file and stages the workspace. The config holds for the whole mission.
@@ -41,7 +41,7 @@ impl Harness {
         self.run(|scope| {
             let source = Source::read(file.as_ref()).map_err(Error::in_plan)?;
             let plan = Plan::parse(&source).map_err(Error::in_plan)?;
-            Kept::start(
+            StoredMission::start(
                 &self.config,
                 scope,
                 plan,
@@ -55,7 +55,7 @@ impl Harness {
 
     /// The mission with this id, or else the latest of the workspace around the current folder. It has its own config.
     pub fn mission(&self, id: Option<&str>) -> Result<Mission> {
-        self.run(|scope| Kept::find(scope, id)?.reclaim().map(Mission))
+        self.run(|scope| StoredMission::find(scope, id)?.reclaim().map(Mission))
     }
 
     /// Reads the plan file whose checks, set-up, frozen paths, agents and reviewer bind the missions that another agent proposes.
@@ -63,7 +63,8 @@ impl Harness {
         self.run(|scope| {
             let source = Source::read(file.as_ref()).map_err(Error::in_plan)?;
             let terms = Terms::parse(&source).map_err(Error::in_plan)?;
-            let mut settings = Crew::planned(&self.config, scope, &terms, Some(&source))?.settings;
+            let mut settings =
+                RunContext::planned(&self.config, scope, &terms, Some(&source))?.settings;
             settings.guard_file(file.as_ref())?;
             Ok(Operator {
                 file: file.as_ref().to_owned(),
@@ -92,7 +93,7 @@ impl Operator {
     pub fn start(&self, harness: &Harness, proposed: &Source) -> Result<Mission> {
         harness.run(|scope| {
             let plan = Plan::proposed(proposed, &self.terms)?;
-            Kept::start(
+            StoredMission::start(
                 &harness.config,
                 scope,
                 plan,
@@ -107,21 +108,21 @@ impl Operator {
     /// One that an agent proposed in this workspace, by its whole id or else the latest. No other is within its reach.
     pub fn find(&self, harness: &Harness, id: Option<&str>) -> Result<Mission> {
         harness.run(|scope| {
-            let is_meant = |kept: &Kept| {
-                kept.origin.author == Author::Host
-                    && kept.origin.workspace == self.workspace
-                    && id.is_none_or(|id| id == kept.id)
+            let is_meant = |stored: &StoredMission| {
+                stored.origin.author == Author::Host
+                    && stored.origin.workspace == self.workspace
+                    && id.is_none_or(|id| id == stored.id)
             };
-            let mut all = Kept::all(scope, id.unwrap_or_default())?.into_iter();
-            let kept = all
+            let mut all = StoredMission::all(scope, id.unwrap_or_default())?.into_iter();
+            let stored = all
                 .rfind(is_meant)
                 .context("there is no such mission; call `start`")?;
-            let kept = if id.is_some() {
-                kept
+            let stored = if id.is_some() {
+                stored
             } else {
-                kept.require_latest(scope)?
+                stored.require_latest(scope)?
             };
-            kept.reclaim().map(Mission)
+            stored.reclaim().map(Mission)
         })
     }
 }
@@ -136,36 +137,36 @@ impl Mission {
     ///
     /// This, [`close`](Self::close) and [`abort`](Self::abort) sign a mission that has ended, and then say how to verify that.
     pub fn advance(&self) -> Result<Option<Verification>> {
-        self.step(|kept| {
-            Runner::open(kept, false)?.advance(None)?;
-            ending::sign(kept)
+        self.step(|stored| {
+            Runner::open(stored, false)?.advance(None)?;
+            ending::sign(stored)
         })
     }
 
     /// Runs the checks, the judges and the reviewer, and closes it if all is proved.
     pub fn close(&self, allow_runner_edits: bool) -> Result<Option<Verification>> {
-        self.step(|kept| {
-            if kept.store.read()?.status() == Status::Running {
-                Runner::open(kept, allow_runner_edits)?.close()?;
+        self.step(|stored| {
+            if stored.store.read()?.status() == Status::Running {
+                Runner::open(stored, allow_runner_edits)?.close()?;
             }
-            ending::sign(kept)
+            ending::sign(stored)
         })
     }
 
     /// Stops every agent and gives it up. Its changes stay staged.
     pub fn abort(&self) -> Result<Option<Verification>> {
-        self.step(|kept| {
-            let status = kept.store.update(|mission| {
+        self.step(|stored| {
+            let status = stored.store.update(|mission| {
                 mission.abort();
                 Ok(mission.status())
             })?;
             if status == Status::Closed {
                 refuse!(
                     "{0} has closed; `stockade discard {0}` throws its changes away",
-                    kept.id
+                    stored.id
                 );
             }
-            ending::sign(kept)
+            ending::sign(stored)
         })
     }
 
@@ -185,24 +186,26 @@ impl Mission {
     }
 
     fn decide(&self, item: Option<usize>, decision: &Decision, text: &str) -> Result<()> {
-        self.step(|kept| {
-            kept.crew(&kept.store.read()?)?
+        self.step(|stored| {
+            stored
+                .run_context(&stored.store.read()?)?
                 .refuse_secret("the decision", text)?;
-            kept.store
+            stored
+                .store
                 .update(|mission| mission.decide(item, decision))
                 .map_err(Error::in_plan)
         })
     }
 
     /// Does what only a written plan allows.
-    fn step<T>(&self, step: impl FnOnce(&Kept) -> Result<T>) -> Result<T> {
-        let kept = &self.0;
-        if kept.is_single() {
+    fn step<T>(&self, step: impl FnOnce(&StoredMission) -> Result<T>) -> Result<T> {
+        let stored = &self.0;
+        if stored.is_single() {
             refuse!(
                 "{0} is a run of `stockade agent`; go on with setting `continue = {0}` there, or with `stockade check {0}`",
-                kept.id
+                stored.id
             );
         }
-        kept.scope.redacting(|| step(kept))
+        stored.scope.redacting(|| step(stored))
     }
 }

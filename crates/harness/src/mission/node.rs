@@ -6,19 +6,19 @@ use stockade_mission::{Dispatch, Mission, Store, contamination};
 use stockade_sandbox::Policy;
 use stockade_verdict::{Code, Reason, Role};
 
-use super::crew::Crew;
 use super::record::Record;
+use super::run_context::RunContext;
 use super::witness;
 use crate::agent::adapter::Agent;
+use crate::agent::evidence_access::EvidenceAccess;
 use crate::agent::home;
-use crate::agent::sight::Sight;
 use crate::agent::turn::{self, Assignment, Turn};
 use crate::error::{Context, Result};
 use crate::session::{self, ModelLoop};
 use crate::staging::{self, View};
 
 /// The operator's own words to a single task's agent. Its plan has them only redacted.
-pub(crate) struct Told<'a> {
+pub(crate) struct FollowUpPrompt<'a> {
     pub(crate) task: String,
     pub(crate) more: Option<String>,
     /// Takes the place of an ACP agent.
@@ -27,7 +27,7 @@ pub(crate) struct Told<'a> {
 
 /// One dispatch, and who carries it out.
 pub(super) struct Node<'a> {
-    pub(super) crew: &'a Crew,
+    pub(super) run_context: &'a RunContext,
     pub(super) store: &'a Store,
     pub(super) mission: &'a Mission,
     pub(super) dispatch: &'a Dispatch,
@@ -35,17 +35,21 @@ pub(super) struct Node<'a> {
 
 impl Node<'_> {
     /// A worker has the mission's own tree. That of a single task also keeps its home and its conversation.
-    pub(super) fn work(&self, stage: Option<&Stage>, told: Option<&Told>) -> Result<Turn> {
-        let settings = &self.crew.settings;
+    pub(super) fn work(
+        &self,
+        stage: Option<&Stage>,
+        follow_up: Option<&FollowUpPrompt>,
+    ) -> Result<Turn> {
+        let settings = &self.run_context.settings;
         let mut policy = settings.sandbox.clone();
         if let Some(stage) = stage {
             policy = View::for_turn(stage, &policy)?.policy().clone();
         }
-        let Some(Told {
+        let Some(FollowUpPrompt {
             task,
             more,
             model_loop,
-        }) = told
+        }) = follow_up
         else {
             return self.take(&policy);
         };
@@ -65,14 +69,14 @@ impl Node<'_> {
         let mut turn = match model_loop {
             Some(model_loop) => session::take_turn(
                 settings,
-                &self.crew.permits,
+                &self.run_context.permits,
                 &policy,
                 self.dispatch.required(),
-                &self.crew.grants,
+                &self.run_context.grants,
                 |session| model_loop(session, &prompt),
             ),
             None => turn::run(&Assignment {
-                sight: Sight::Open,
+                evidence_access: EvidenceAccess::Open,
                 resume: record.session.as_deref().map(|session| (session, news)),
                 ..self.assignment(self.agent()?, &policy, &prompt)
             }),
@@ -90,7 +94,10 @@ impl Node<'_> {
 
     /// A validator or a reviewer has a throwaway copy of the candidate, and a judge has nothing.
     pub(super) fn examine(&self, stage: &Stage) -> Result<Turn> {
-        let (task, mut policy) = (self.dispatch.task(), self.crew.settings.sandbox.clone());
+        let (task, mut policy) = (
+            self.dispatch.task(),
+            self.run_context.settings.sandbox.clone(),
+        );
         policy.read.append(&mut policy.write);
         policy.publish.clear();
         policy.home = None;
@@ -108,8 +115,8 @@ impl Node<'_> {
             .trace
             .iter()
             .filter(|event| event["type"] == "tool-call");
-        let void = contamination(task, calls.map(|event| &event["data"]), &turn.account.node);
-        turn.account.objections.extend(void);
+        let void = contamination(task, calls.map(|event| &event["data"]), &turn.result.node);
+        turn.result.objections.extend(void);
         Ok(turn)
     }
 
@@ -125,7 +132,7 @@ impl Node<'_> {
             ),
             Err(_) => "it left its copy of the source unreadable".to_owned(),
         };
-        turn.account
+        turn.result
             .objections
             .push(Reason::new(Code::WorkspaceMutated, what));
         Ok(turn)
@@ -133,7 +140,7 @@ impl Node<'_> {
 
     pub(super) fn agent(&self) -> Result<&Agent> {
         let name = self.dispatch.task().agent.as_ref();
-        name.and_then(|name| self.crew.agents.get(name))
+        name.and_then(|name| self.run_context.agents.get(name))
             .context("the task has no agent; name one, or run a model loop of your own")
     }
 
@@ -141,18 +148,18 @@ impl Node<'_> {
     fn take(&self, policy: &Policy) -> Result<Turn> {
         let (task, mut agent) = (self.dispatch.task(), self.agent()?.clone());
         let name = task.agent.as_deref().unwrap_or_default();
-        self.crew.settings.scope.note(format_args!(
+        self.run_context.settings.scope.note(format_args!(
             "running {} ({}, by {name})",
             task.id, task.kind
         ));
         let (prompt, denying) = (
             self.mission.prompt(self.dispatch, getrandom::u64()?),
-            self.crew.permits.denying(),
+            self.run_context.permits.denying(),
         );
         agent.unrestricted &= task.kind != Role::Judge;
         let mut assignment = self.assignment(&agent, policy, &prompt);
         if task.kind == Role::Judge {
-            (assignment.permits, assignment.sight) = (&denying, Sight::Blind);
+            (assignment.permits, assignment.evidence_access) = (&denying, EvidenceAccess::Blind);
         }
         turn::run(&assignment).with_context(|| format!("cannot run `{}`", task.id))
     }
@@ -164,16 +171,16 @@ impl Node<'_> {
         prompt: &'a str,
     ) -> Assignment<'a> {
         Assignment {
-            settings: &self.crew.settings,
+            settings: &self.run_context.settings,
             agent,
-            permits: &self.crew.permits,
+            permits: &self.run_context.permits,
             policy,
             task: self.dispatch.required(),
-            sight: Sight::Evidence,
-            on_verdict: witness::of(self.store, self.crew, self.dispatch),
+            evidence_access: EvidenceAccess::Evidence,
+            on_verdict: witness::of(self.store, self.run_context, self.dispatch),
             prompt,
             resume: None,
-            grants: &self.crew.grants,
+            grants: &self.run_context.grants,
         }
     }
 }

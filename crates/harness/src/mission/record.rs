@@ -10,7 +10,7 @@ use stockade_mission::{Error as Stored, Mission};
 use stockade_sandbox::Report;
 use stockade_verdict::receipt::{Artifact, Confinement, Run};
 
-use super::crew::Crew;
+use super::run_context::RunContext;
 use crate::config::SavedConfig;
 use crate::error::{Result, refuse};
 
@@ -48,11 +48,11 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    pub(crate) fn new(crew: &Crew, config: SavedConfig) -> Self {
+    pub(crate) fn new(run_context: &RunContext, config: SavedConfig) -> Self {
         Self {
             config,
-            folder: crew.settings.folder.clone().into(),
-            is_set_up: crew.setup.commands.is_empty(),
+            folder: run_context.settings.folder.clone().into(),
+            is_set_up: run_context.setup.commands.is_empty(),
             ..Self::default()
         }
     }
@@ -73,18 +73,24 @@ impl Record {
     }
 
     /// Whether a plan's secrets are still those of its start. If not, the earlier ones cannot be recognised.
-    pub(super) fn has_same_credentials(&self, crew: &Crew) -> Result<bool> {
-        Ok(!self.login_in_doubt && crew.fingerprint(&crew.grants)? == self.credentials)
+    pub(super) fn has_same_credentials(&self, run_context: &RunContext) -> Result<bool> {
+        Ok(!self.login_in_doubt
+            && run_context.fingerprint(&run_context.grants)? == self.credentials)
     }
 
     /// Whether this command would recognise every secret that the last worker could have written.
-    pub(super) fn can_search(&self, crew: &Crew) -> Result<bool> {
+    pub(super) fn can_search(&self, run_context: &RunContext) -> Result<bool> {
         Ok(!self.login_in_doubt
-            && (self.readable.is_none() || self.readable == crew.fingerprint(&crew.readable)?))
+            && (self.readable.is_none()
+                || self.readable == run_context.fingerprint(&run_context.readable)?))
     }
 
     /// Refuses to go on with a single task where its tree may hold a secret that this command could not recognise.
-    pub(crate) fn require_known_secrets(&self, stage: &Stage, crew: &Crew) -> Result<()> {
+    pub(crate) fn require_known_secrets(
+        &self,
+        stage: &Stage,
+        run_context: &RunContext,
+    ) -> Result<()> {
         let id = stage.id();
         if self.login_in_doubt {
             refuse!(
@@ -98,7 +104,7 @@ impl Record {
                     WithheldReason::Secret | WithheldReason::Unscanned
                 )
             });
-        if !is_clean && !self.can_search(crew)? {
+        if !is_clean && !self.can_search(run_context)? {
             refuse!(
                 "{id} may hold a secret whose value has changed since; export the earlier value, or start a new run"
             );

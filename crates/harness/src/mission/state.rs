@@ -7,7 +7,7 @@ use stockade_changes::Status as Staged;
 use stockade_mission::{Attention, Mission, Status, TaskState};
 use stockade_verdict::{Case, Code, Digest, Outcome, Reason, Role};
 
-use super::kept::Kept;
+use super::stored::StoredMission;
 use crate::error::Result;
 use crate::scope::Scope;
 
@@ -98,17 +98,17 @@ pub struct AssertionState {
 }
 
 impl MissionState {
-    pub(super) fn of(kept: &Kept) -> Result<Self> {
-        let mission = kept.store.read()?;
-        let (case, staged) = (mission.case(), kept.stage_status()?);
-        let receipt = Some(kept.receipt(&mission)?).filter(|path| path.exists());
+    pub(super) fn of(stored: &StoredMission) -> Result<Self> {
+        let mission = stored.store.read()?;
+        let (case, staged) = (mission.case(), stored.stage_status()?);
+        let receipt = Some(stored.receipt(&mission)?).filter(|path| path.exists());
         let (weighed, reasons) = match mission.outcome() {
             Ok(_sealed) => (Outcome::Passed, Vec::new()),
             Err(unsealed) => (unsealed.outcome(), unsealed.reasons().to_vec()),
         };
         // A single task can always go on, and has an outcome only once that is signed.
         let outcome = match staged {
-            _ if !kept.is_single() => (mission.status() != Status::Running).then_some(weighed),
+            _ if !stored.is_single() => (mission.status() != Status::Running).then_some(weighed),
             Some(Staged::Passed) => Some(Outcome::Passed),
             Some(Staged::Failed) => Some(Outcome::Failed),
             Some(Staged::Inconclusive) => Some(Outcome::Inconclusive),
@@ -116,7 +116,7 @@ impl MissionState {
             _ => None,
         };
         let status = match outcome {
-            _ if !kept.is_single() => mission.status().to_string(),
+            _ if !stored.is_single() => mission.status().to_string(),
             Some(_) => "ended".into(),
             None => "open".into(),
         };
@@ -150,7 +150,7 @@ impl MissionState {
             });
         let shown = |path: PathBuf| path.display().to_string();
         Ok(Self {
-            id: kept.id.clone(),
+            id: stored.id.clone(),
             status,
             outcome,
             next: next_step(&mission),
@@ -160,13 +160,13 @@ impl MissionState {
             attention: mission.open_attention().cloned().collect(),
             reasons,
             receipt: receipt.map(shown),
-            logs: shown(kept.logs()),
+            logs: shown(stored.logs()),
             outcome_now: case
                 .close()
                 .err()
                 .map_or(Outcome::Passed, |unsealed| unsealed.outcome()),
             awaits_closing: mission.awaits_closing(),
-            is_single: kept.is_single(),
+            is_single: stored.is_single(),
             staged,
         })
     }
@@ -198,7 +198,7 @@ fn next_step(mission: &Mission) -> Option<NextStep> {
 
 /// The command that moves on the written plan with this id, if there is one and it is running.
 pub(crate) fn next_command(scope: &Scope, id: &str) -> Option<String> {
-    let step = match next_step(&Kept::of(scope, id).ok()??.store.read().ok()?)? {
+    let step = match next_step(&StoredMission::of(scope, id).ok()??.store.read().ok()?)? {
         NextStep::Advance => "advance",
         NextStep::Decide => "inspect",
         NextStep::Close => "close",

@@ -7,8 +7,8 @@ use stockade_mission::{Dispatch, Store};
 use stockade_verdict::{Fault, FaultKind, NodeRecord, Token, Turn};
 
 use super::bounds;
-use super::crew::Crew;
-use crate::agent::sight::OnVerdict;
+use super::run_context::RunContext;
+use crate::agent::evidence_access::OnVerdict;
 use crate::error::Result;
 
 struct Witness {
@@ -19,13 +19,14 @@ struct Witness {
 }
 
 /// What to call with each verdict of this dispatch.
-pub(super) fn of(store: &Store, crew: &Crew, dispatch: &Dispatch) -> OnVerdict {
+pub(super) fn of(store: &Store, run_context: &RunContext, dispatch: &Dispatch) -> OnVerdict {
     let witness = Witness {
         store: store.clone(),
         dispatch: dispatch.clone(),
-        secrets: (crew.settings.keys.login != Some(true)).then(|| crew.grants.clone()),
+        secrets: (run_context.settings.options.login != Some(true))
+            .then(|| run_context.grants.clone()),
     };
-    let scope = crew.settings.scope.clone();
+    let scope = run_context.settings.scope.clone();
     Arc::new(move |node, token| {
         if objects(&node)
             && let Err(error) = witness.keep(node, token)

@@ -3,7 +3,6 @@
 mod job;
 mod search;
 mod standalone;
-mod vendor_home;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -21,9 +20,9 @@ pub use self::job::{Job, JobOutput};
 pub use self::search::Match;
 pub use self::standalone::{Ended, Standalone};
 use crate::agent::permissions::{self, Permits};
-use crate::agent::turn::{Account, Turn};
+use crate::agent::turn::{Turn, TurnResult};
 use crate::error::{Error, Result, refuse};
-use crate::network::{Connection, Traffic, Wiring};
+use crate::network::{ActiveNetwork, NetworkPlan, NetworkReport};
 use crate::redaction::{self, Shape, scrubbed};
 use crate::scope::Scope;
 use crate::settings::Settings;
@@ -40,7 +39,7 @@ pub(crate) type ModelLoop<'a> = dyn Fn(&Session, &str) -> Result<String> + 'a;
 pub struct Session {
     scope: Scope,
     sandbox: Arc<Sandbox>,
-    connection: Connection,
+    connection: ActiveNetwork,
     /// Where commands start, relative to the workspace.
     folder: PathBuf,
     permits: Permits,
@@ -52,13 +51,24 @@ impl Session {
         settings: &Settings,
         permits: &Permits,
         sandbox: Sandbox,
-        wiring: Wiring,
+        network_plan: NetworkPlan,
     ) -> Result<Self> {
         let (scope, sandbox) = (&settings.scope, Arc::new(sandbox));
         scope.cancel.stops(&sandbox);
         settings.warn_of(&sandbox)?;
-        let mut connection = wiring.connect(&sandbox, scope)?;
-        vendor_home::prepare(settings, &sandbox, &mut connection.environment)?;
+        let mut connection = network_plan.connect(&sandbox, scope)?;
+        // A kept home is the operator's to set up.
+        if let (Some(provider), Some(path), None) = (
+            settings.options.provider,
+            sandbox.home(),
+            &settings.sandbox.home,
+        ) {
+            let (home, lends_login) = (
+                Root::from_fd(sandbox.home_fd()?, path)?,
+                settings.options.login == Some(true),
+            );
+            provider.prepare_home(&home, &mut connection.environment, lends_login)?;
+        }
         Ok(Self {
             scope: scope.clone(),
             sandbox,
@@ -70,7 +80,7 @@ impl Session {
     }
 
     /// Ends every process and every way out. The sandbox comes back only to be asked how it went.
-    fn stop(self) -> Result<(Arc<Sandbox>, Traffic)> {
+    fn stop(self) -> Result<(Arc<Sandbox>, NetworkReport)> {
         self.sandbox.stop();
         let traffic = self.connection.finish()?;
         self.scope.redact_with(&traffic.redactor);
@@ -216,12 +226,15 @@ impl std::fmt::Debug for Session {
 }
 
 /// The ways out for a sandbox that runs no ACP agent. It redacts `more` secrets too.
-fn wiring(settings: &Settings, more: impl IntoIterator<Item = Secret>) -> Result<Wiring> {
-    let mut wiring = Wiring::new(settings, None)?;
-    wiring.grants.extend(more);
-    wiring.redactor = wiring.grants.redactor()?;
-    settings.scope.redact_with(&wiring.redactor);
-    Ok(wiring)
+fn network_plan(
+    settings: &Settings,
+    more: impl IntoIterator<Item = Secret>,
+) -> Result<NetworkPlan> {
+    let mut network_plan = NetworkPlan::new(settings, None)?;
+    network_plan.grants.extend(more);
+    network_plan.redactor = network_plan.grants.redactor()?;
+    settings.scope.redact_with(&network_plan.redactor);
+    Ok(network_plan)
 }
 
 /// A turn in which `model_loop` takes the place of an agent. Its report is its verdict, and its error the turn's fault.
@@ -238,11 +251,11 @@ pub(crate) fn take_turn(
         .limits
         .timeout
         .get_or_insert(stockade_acp::Limits::default().turn);
-    let (node, wiring) = (
+    let (node, network_plan) = (
         Node::builder(task).start()?,
-        wiring(settings, grants.iter().cloned())?,
+        network_plan(settings, grants.iter().cloned())?,
     );
-    let session = Session::start(settings, permits, settings.start(&policy)?, wiring)?;
+    let session = Session::start(settings, permits, settings.start(&policy)?, network_plan)?;
     let reported = model_loop(&session);
 
     // Only a sandbox that still runs commands has lasted the whole turn.
@@ -264,7 +277,7 @@ pub(crate) fn take_turn(
         .err()
         .map(|error| error.to_string())
         .or(ended.map(|error| error.to_string()));
-    let mut account = Account {
+    let mut result = TurnResult {
         node: node.end(),
         faults: Vec::from_iter(
             settings
@@ -275,29 +288,29 @@ pub(crate) fn take_turn(
         ),
         objections: Vec::from_iter(decisions.as_ref().and_then(permissions::denials)),
         sandbox: Some(sandbox.report().clone()),
-        ..Account::default()
+        ..TurnResult::default()
     };
     if traffic
         .login
         .is_some_and(|login| login != Recheck::Unchanged)
     {
-        account.objections.push(Reason::new(
+        result.objections.push(Reason::new(
             Code::LoginChanged,
             "the lent login was changed or removed inside the sandbox",
         ));
     }
     let mut decided = Vec::new();
     if traffic.login == Some(Recheck::Unreadable) {
-        account.rewrite(|_| "(not kept)".into());
+        result.rewrite(|_| "(not kept)".into());
     } else {
-        account.rewrite(|text| traffic.redactor.redact_str(text));
+        result.rewrite(|text| traffic.redactor.redact_str(text));
         let records = decisions.iter().flat_map(|log| log.records());
         decided.extend(
             records.map(|record| scrubbed(json!(record), &traffic.redactor, Shape::Theirs)),
         );
     }
     Ok(Turn {
-        account,
+        result,
         trace: decided
             .iter()
             .map(|record| json!({"type": "permission", "data": record}))

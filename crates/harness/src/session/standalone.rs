@@ -7,12 +7,12 @@ use stockade_changes::{Outcome, Stage, Status};
 use stockade_envguard::Recheck;
 use stockade_sandbox::{Exit, Sandbox};
 
-use super::{Session, wiring};
+use super::{Session, network_plan};
 use crate::agent::permissions::Permits;
 use crate::error::{Error, ErrorKind, Result};
 use crate::harness::Harness;
-use crate::join::both;
-use crate::network::Traffic;
+use crate::join::join;
+use crate::network::NetworkReport;
 use crate::report_file::ReportFile;
 use crate::scope::Scope;
 use crate::settings::Settings;
@@ -29,7 +29,7 @@ const NOT_FOUND: u8 = 127;
 pub struct Standalone {
     // Its processes must be gone before its place is swept.
     session: Session,
-    place: Place,
+    place: SessionTree,
     report_file: ReportFile,
     has_timeout: bool,
 }
@@ -55,20 +55,20 @@ impl Harness {
                 settings.sandbox.default_limits = Default::default();
             }
             let permits = Permits::new(&mut settings)?;
-            let wiring = wiring(&settings, permits.secret())?;
+            let network_plan = network_plan(&settings, permits.secret())?;
             // Nothing may ask a permission, but a policy that names an authorizer means that nothing starts without it.
             permits.require_authorizer()?;
-            let report_file = ReportFile::create(settings.keys.report.as_deref(), scope)?;
+            let report_file = ReportFile::create(settings.options.report.as_deref(), scope)?;
             let has_timeout = settings.sandbox.limits.timeout.is_some();
             let (place, sandbox) =
-                Place::start(&settings).map_err(|error| match error.cause() {
+                SessionTree::start(&settings).map_err(|error| match error.cause() {
                     Some(cause) if has_timeout && has_ended(cause) => Error::new(
                         ErrorKind::TimedOut,
                         "the time was up before the sandbox had started; raise setting `timeout`",
                     ),
                     _ => error,
                 })?;
-            let session = Session::start(&settings, &permits, sandbox, wiring)?;
+            let session = Session::start(&settings, &permits, sandbox, network_plan)?;
             Ok(Standalone {
                 session,
                 place,
@@ -140,7 +140,7 @@ impl Standalone {
         let (sandbox, traffic) = self.session.stop()?;
         let (mut report, hints) = (json!(sandbox.report()), sandbox.hints());
         // Letting go of the last mounts waits on the kernel.
-        let ((), changes) = both(|| drop(sandbox), || place.finish(&traffic, outcome));
+        let ((), changes) = join(|| drop(sandbox), || place.finish(&traffic, outcome));
         let (changes, staged) = changes?;
         (report["exit_code"], report["exit"]) = (
             json!(exit_code),
@@ -161,7 +161,7 @@ impl Standalone {
 
 /// Where a session works.
 #[derive(Debug)]
-struct Place {
+struct SessionTree {
     scope: Scope,
     kind: Option<Kind>,
 }
@@ -172,7 +172,7 @@ enum Kind {
     Direct(Box<Watch>),
 }
 
-impl Place {
+impl SessionTree {
     /// Stages the workspace, or starts to watch it, and starts a sandbox there.
     fn start(settings: &Settings) -> Result<(Self, Sandbox)> {
         let place = |kind| Self {
@@ -199,7 +199,7 @@ impl Place {
     /// Seals or sweeps, once the sandbox has stopped. The value is for the report.
     fn finish(
         mut self,
-        traffic: &Traffic,
+        traffic: &NetworkReport,
         outcome: Outcome,
     ) -> Result<(Value, Option<(String, bool)>)> {
         let mut stage = match self.kind.take() {
@@ -226,7 +226,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for SessionTree {
     /// A session that was refused or dropped leaves no stage, and no sweep for the next start to report.
     fn drop(&mut self) {
         let ended = match self.kind.take() {

@@ -13,6 +13,7 @@ use self::sources::Sources;
 pub(crate) use self::sources::{Named, config_file, read_config};
 use crate::config::{Bound, Config, Options, Profile};
 use crate::error::{Context, Result, refuse};
+use crate::paths::literal;
 use crate::scope::Scope;
 
 /// What the operator asked for, and the surroundings that it was asked in.
@@ -21,12 +22,12 @@ pub(crate) struct Settings {
     pub(crate) scope: Scope,
     pub(crate) parent: ParentEnv,
     pub(crate) sandbox: Policy,
-    /// The variables that were asked for. A child that may use the network gets a `Wiring`'s.
+    /// The variables that were asked for. A child that may use the network gets a `NetworkPlan`'s.
     pub(crate) env: EnvPolicy,
     /// Where commands start, relative to the workspace: the operator's folder, if that is inside.
     pub(crate) folder: PathBuf,
     /// Every setting's value, from whichever source.
-    pub(crate) keys: Options,
+    pub(crate) options: Options,
     /// The same without the config folder's: what was asked of this very run.
     pub(crate) named: Options,
     /// Serves the proxy even with no host allowed, so that each denial is heard of.
@@ -62,14 +63,14 @@ impl Settings {
 
     /// Whether the run works on a private copy, where its kind does so `by_default` or not.
     pub(crate) fn is_staged(&self, by_default: bool) -> bool {
-        self.keys.direct != Some(true) && self.keys.staged.unwrap_or(by_default)
+        self.options.direct != Some(true) && self.options.staged.unwrap_or(by_default)
     }
 
     fn with_default_limits(mut self) -> Self {
         let mut defaults = DefaultLimits::for_machine();
-        defaults.memory.take_if(|_| self.keys.memory.is_some());
-        defaults.pids.take_if(|_| self.keys.pids.is_some());
-        defaults.scratch.take_if(|_| self.keys.scratch.is_some());
+        defaults.memory.take_if(|_| self.options.memory.is_some());
+        defaults.pids.take_if(|_| self.options.pids.is_some());
+        defaults.scratch.take_if(|_| self.options.scratch.is_some());
         self.sandbox.default_limits = defaults;
         self
     }
@@ -79,24 +80,25 @@ impl Settings {
         let Sources {
             workspace,
             named,
-            all: keys,
+            all: options,
             in_workspace,
         } = Sources::read(named, workspace, host)?;
         let in_workspace = remembered::patterns(host, &workspace, &named.policy, &in_workspace);
         let folder = starting_folder(&workspace, host.current_dir());
-        let sandbox = sandbox_policy(workspace, keys.clone())?;
+        let mut sandbox = sandbox_policy(workspace, options.clone())?;
+        sandbox.hide.extend(private_in_workspace(&sandbox));
 
         let env = EnvPolicy::new().host_network(shares_network(&sandbox));
-        let env = keys.env.iter().cloned().fold(env, EnvPolicy::pass);
-        let env = keys.secret.iter().cloned().fold(env, EnvPolicy::secret);
-        let parent = scope.environment.clone().with_values(&keys.env);
+        let env = options.env.iter().cloned().fold(env, EnvPolicy::pass);
+        let env = options.secret.iter().cloned().fold(env, EnvPolicy::secret);
+        let parent = scope.environment.clone().with_values(&options.env);
         Ok(Self {
             scope: scope.clone(),
             parent,
             sandbox,
             env,
             folder,
-            keys,
+            options,
             always_proxy: false,
             named,
             policy_files: in_workspace,
@@ -167,46 +169,46 @@ pub(crate) fn shares_network(policy: &Policy) -> bool {
     policy.network == Network::Host || policy.backend == Backend::DangerouslyUnconfined
 }
 
-fn sandbox_policy(workspace: PathBuf, keys: Options) -> Result<Policy> {
-    let mut policy = match keys.profile {
-        Some(Profile::GeneratedTests) => generated_tests(workspace, &keys)?,
+fn sandbox_policy(workspace: PathBuf, options: Options) -> Result<Policy> {
+    let mut policy = match options.profile {
+        Some(Profile::GeneratedTests) => generated_tests(workspace, &options)?,
         None => Policy::new(workspace),
     };
     // Every run in place has a `staging::Watch`.
     policy.swept = true;
-    policy.read = keys.read;
-    policy.write = keys.write;
-    policy.socket = keys.socket;
-    policy.device = keys.device;
-    policy.tools = keys.tool;
-    policy.private = keys.private;
-    policy.hide = keys.hide;
-    policy.protect = keys.protect;
-    policy.unprotect = keys.unprotect;
-    policy.home = keys.home;
-    policy.rootfs = keys.rootfs;
-    policy.forward = distinct(keys.forward);
-    policy.publish = distinct(keys.publish);
-    policy.read_only = keys.read_only.unwrap_or(policy.read_only);
-    policy.default_protections = keys
+    policy.read = options.read;
+    policy.write = options.write;
+    policy.socket = options.socket;
+    policy.device = options.device;
+    policy.tools = options.tool;
+    policy.private = options.private;
+    policy.hide = options.hide;
+    policy.protect = options.protect;
+    policy.unprotect = options.unprotect;
+    policy.home = options.home;
+    policy.rootfs = options.rootfs;
+    policy.forward = distinct(options.forward);
+    policy.publish = distinct(options.publish);
+    policy.read_only = options.read_only.unwrap_or(policy.read_only);
+    policy.default_protections = options
         .default_protections
         .unwrap_or(policy.default_protections);
-    policy.toolchains = keys.toolchains.unwrap_or(policy.toolchains);
-    policy.caches = keys.caches.unwrap_or(policy.caches);
-    policy.network = keys.network.unwrap_or(policy.network);
-    policy.backend = keys.backend.unwrap_or(policy.backend);
-    policy.nested = keys.nested.unwrap_or(policy.nested);
+    policy.toolchains = options.toolchains.unwrap_or(policy.toolchains);
+    policy.caches = options.caches.unwrap_or(policy.caches);
+    policy.network = options.network.unwrap_or(policy.network);
+    policy.backend = options.backend.unwrap_or(policy.backend);
+    policy.nested = options.nested.unwrap_or(policy.nested);
 
     let limits = &mut policy.limits;
-    limits.timeout = keys.timeout.or(limits.timeout);
-    limits.cpus = keys.cpus.or(limits.cpus);
-    limits.file_size = keys.file_size.or(limits.file_size);
-    limits.open_files = keys.open_files.or(limits.open_files);
-    limits.output = keys.output.or(limits.output);
+    limits.timeout = options.timeout.or(limits.timeout);
+    limits.cpus = options.cpus.or(limits.cpus);
+    limits.file_size = options.file_size.or(limits.file_size);
+    limits.open_files = options.open_files.or(limits.open_files);
+    limits.output = options.output.or(limits.output);
     for (bound, limit) in [
-        (keys.memory, &mut limits.memory),
-        (keys.pids, &mut limits.pids),
-        (keys.scratch, &mut limits.scratch),
+        (options.memory, &mut limits.memory),
+        (options.pids, &mut limits.pids),
+        (options.scratch, &mut limits.scratch),
     ] {
         match bound {
             Some(Bound::At(value)) => *limit = Some(value),
@@ -217,7 +219,7 @@ fn sandbox_policy(workspace: PathBuf, keys: Options) -> Result<Policy> {
     Ok(policy)
 }
 
-fn generated_tests(workspace: PathBuf, keys: &Options) -> Result<Policy> {
+fn generated_tests(workspace: PathBuf, options: &Options) -> Result<Policy> {
     let source = workspace
         .canonicalize()
         .unwrap_or_else(|_| workspace.clone());
@@ -231,29 +233,43 @@ fn generated_tests(workspace: PathBuf, keys: &Options) -> Result<Policy> {
     let ways_out = [
         (
             "write in the workspace",
-            keys.write.iter().any(reaches_source),
+            options.write.iter().any(reaches_source),
         ),
         (
             "home in the workspace",
-            keys.home.iter().any(reaches_source),
+            options.home.iter().any(reaches_source),
         ),
-        ("nested", keys.nested == Some(true)),
-        ("network host", keys.network == Some(Network::Host)),
-        ("allow-host", !keys.allow_host.is_empty()),
-        ("forward", !keys.forward.is_empty()),
-        ("publish", !keys.publish.is_empty()),
-        ("socket", !keys.socket.is_empty()),
-        ("provider", keys.provider.is_some()),
-        ("broker", !keys.broker.is_empty()),
-        ("read-only=false", keys.read_only == Some(false)),
+        ("nested", options.nested == Some(true)),
+        ("network host", options.network == Some(Network::Host)),
+        ("allow-host", !options.allow_host.is_empty()),
+        ("forward", !options.forward.is_empty()),
+        ("publish", !options.publish.is_empty()),
+        ("socket", !options.socket.is_empty()),
+        ("provider", options.provider.is_some()),
+        ("broker", !options.broker.is_empty()),
+        ("read-only=false", options.read_only == Some(false)),
     ];
     if let Some((flag, _)) = ways_out.iter().find(|(_, asked)| *asked) {
         refuse!(
             "setting `profile = generated-tests` has no network and read-only source, so it refuses setting `{flag}`; leave that out, with setting `no-config` if your config folder sets it"
         );
     }
-    let image = keys.rootfs.clone().context("setting `profile = generated-tests` needs an image; add setting `rootfs = DIR@DIGEST`, with the digest that `stockade digest DIR` prints")?;
+    let image = options.rootfs.clone().context("setting `profile = generated-tests` needs an image; add setting `rootfs = DIR@DIGEST`, with the digest that `stockade digest DIR` prints")?;
     Ok(Policy::generated_tests(workspace, image)?)
+}
+
+/// A pattern for each private folder of the workspace. Only what is hidden stays out of a private copy.
+fn private_in_workspace(policy: &Policy) -> Vec<String> {
+    let workspace = policy
+        .workspace
+        .as_ref()
+        .and_then(|path| path.canonicalize().ok());
+    let inside = |folder: &PathBuf| {
+        let folder = folder.canonicalize().ok()?;
+        let inside = folder.strip_prefix(workspace.as_ref()?).ok()?;
+        (inside != Path::new("")).then(|| literal(inside))
+    };
+    policy.private.iter().filter_map(inside).collect()
 }
 
 /// A port that two sources name can be bound only once.

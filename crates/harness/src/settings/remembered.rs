@@ -13,7 +13,8 @@ use stockade_verdict::Digest;
 
 use super::Settings;
 use crate::error::{Context, Result};
-use crate::links::{Route, literal};
+use crate::paths::literal;
+use stockade_git::Route;
 
 /// In the state folder. It holds a link to each file.
 const FOLDER: &str = "operator-files";

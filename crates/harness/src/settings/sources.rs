@@ -7,7 +7,8 @@ use stockade_sandbox::Host;
 
 use crate::config::{Config, Options, file};
 use crate::error::{Context, Result, refuse};
-use crate::links::{Route, literal};
+use crate::paths::literal;
+use stockade_git::Route;
 
 const CONFIG_FILE: &str = "policy.toml";
 
@@ -24,28 +25,28 @@ pub(super) struct Sources {
 /// A config and the files that it names, read once however many sandboxes follow: a file may
 /// change meanwhile, and a pipe is empty the second time.
 pub(crate) struct Named {
-    keys: Options,
+    options: Options,
 }
 
 impl Named {
     pub(crate) fn read(config: &Config) -> Result<Self> {
-        let (given, mut keys) = (config.options()?, Options::default());
+        let (given, mut options) = (config.options()?, Options::default());
         for path in &given.policy {
-            keys.add(file::read(path)?);
+            options.add(file::read(path)?);
         }
-        keys.add(given);
-        Ok(Self { keys })
+        options.add(given);
+        Ok(Self { options })
     }
 
     /// The workspace that they name, if any.
     pub(crate) fn workspace(&self, host: &Host) -> Option<PathBuf> {
-        Some(host.current_dir().join(self.keys.workspace.as_ref()?))
+        Some(host.current_dir().join(self.options.workspace.as_ref()?))
     }
 }
 
 impl Sources {
     pub(super) fn read(given: &Named, workspace: PathBuf, host: &Host) -> Result<Self> {
-        let named = given.keys.clone();
+        let named = given.options.clone();
         let real = route(&workspace)?.end;
 
         let mut in_workspace = Vec::new();
@@ -83,14 +84,14 @@ pub(crate) fn config_file(host: &Host) -> Option<PathBuf> {
 
 /// Reads the standing policy, which cannot choose the workspace that it is judged against.
 pub(crate) fn read_config(path: &Path) -> Result<Options> {
-    let keys = file::read(path)?;
-    if keys.workspace.is_some() {
+    let options = file::read(path)?;
+    if options.workspace.is_some() {
         refuse!(
             "{} applies to every project, so it cannot set `workspace`; give setting `workspace`, or use a setting `policy` file",
             path.display()
         );
     }
-    Ok(keys)
+    Ok(options)
 }
 
 fn config(path: &Path, workspace: &Path, files: &[PathBuf]) -> Result<Options> {

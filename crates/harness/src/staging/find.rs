@@ -145,7 +145,7 @@ pub(crate) fn open(scope: &Scope, id: Option<&str>) -> Result<Stage> {
 /// Keeps what a later call must know if this command is killed.
 pub(crate) fn record_command(stage: &Stage, settings: &Settings) -> Result<()> {
     // Only a run with a provider can be lent a login.
-    let had_secrets = settings.keys.provider.is_some()
+    let had_secrets = settings.options.provider.is_some()
         || !settings
             .env
             .clone()

@@ -22,7 +22,7 @@ use crate::settings::Settings;
 
 /// What the settings ask of a stage.
 pub(crate) fn options(settings: &Settings) -> StageOptions {
-    let (policy, given) = (settings.guarded(&settings.sandbox), &settings.keys);
+    let (policy, given) = (settings.guarded(&settings.sandbox), &settings.options);
     let options = StageOptions::new()
         .hide(&policy.hide)
         .protect(&policy.protect)
@@ -38,7 +38,7 @@ pub(crate) fn options(settings: &Settings) -> StageOptions {
 
 /// Refuses a direct run that was given a setting which only a private copy can honour.
 pub(crate) fn refuse_direct(settings: &Settings) -> Result<()> {
-    let given = &settings.keys;
+    let given = &settings.options;
     let staged_only = [
         ("fresh", given.fresh.len()),
         ("include", given.include.len()),

@@ -8,7 +8,7 @@ use stockade_confine::DEFAULT_PROTECTED;
 use stockade_sandbox::{Backend, HeldReadOnly, Policy};
 
 use crate::error::{Context, Result};
-use crate::join::both;
+use crate::join::join;
 use crate::scope::Scope;
 use crate::settings::Settings;
 
@@ -69,7 +69,7 @@ impl Watch {
             let interrupted = store.interrupted_sweeps(workspace);
             interrupted.map(|reports| (reports, store.watch(workspace, options)))
         };
-        let (watched, done) = both(watch, work);
+        let (watched, done) = join(watch, work);
         let (interrupted, watched) = watched?;
         interrupted
             .iter()

@@ -89,14 +89,14 @@ pub(super) fn overlays_work(settings: &Settings) -> Result<bool> {
         overlay.store = Some(folder.join("store"));
         let mut policy = bare(settings)?.staged(folder.join("tree"));
         policy.overlays.push(overlay);
-        lays(settings, policy)
+        can_mount_overlays(settings, policy)
     })?
 }
 
 /// Whether it can lay the overlays of this very stage.
 pub(super) fn can_show(settings: &Settings, stage: &Stage) -> Result<bool> {
     let view = View::throwaway(stage, &stage.mounts()?, &bare(settings)?)?;
-    Ok(view.policy.overlays.is_empty() || lays(settings, view.policy.clone())?)
+    Ok(view.policy.overlays.is_empty() || can_mount_overlays(settings, view.policy.clone())?)
 }
 
 fn bare(settings: &Settings) -> Result<Policy> {
@@ -106,7 +106,7 @@ fn bare(settings: &Settings) -> Result<Policy> {
 }
 
 /// An error means that the sandbox does not start without the overlays either.
-fn lays(settings: &Settings, mut policy: Policy) -> Result<bool> {
+fn can_mount_overlays(settings: &Settings, mut policy: Policy) -> Result<bool> {
     match Sandbox::start_on(&policy, &settings.scope.host) {
         Err(error) if error.kind() == ErrorKind::Unenforceable => {
             policy.overlays.clear();

@@ -9,13 +9,16 @@ use stockade_mission::{Decision, Mission, Source};
 use stockade_verdict::{Digest, Outcome as Ending, Reason};
 
 use super::outcome::{Outcome, Passed, Summary};
-use super::terms::{crew, plan};
+use super::terms::{plan, run_context};
 use crate::agent::evidence::Out;
 use crate::agent::home;
 use crate::config::{Config, SavedConfig, Task};
 use crate::error::{Result, misuse, refuse};
 use crate::event::Event;
-use crate::mission::{Author, Crew, Kept, Record, Runner, Signature, Site, Told, conclude};
+use crate::mission::{
+    Author, FollowUpPrompt, Record, RunContext, Runner, Signature, StoredMission, WorkTree,
+    conclude,
+};
 use crate::redaction::{Shape, scrubbed};
 use crate::report_file::ReportFile;
 use crate::scope::Scope;
@@ -46,15 +49,15 @@ struct Outputs {
 }
 
 impl Outputs {
-    fn new(crew: &Crew, direct: bool) -> Result<Self> {
-        let signing = crew.signing()?;
+    fn new(run_context: &RunContext, direct: bool) -> Result<Self> {
+        let signing = run_context.signing()?;
         signing.probe()?;
         Ok(Self {
             signing,
-            out: Out::named(&crew.settings, direct)?,
+            out: Out::named(&run_context.settings, direct)?,
             report_file: ReportFile::create(
-                crew.settings.keys.report.as_deref(),
-                &crew.settings.scope,
+                run_context.settings.options.report.as_deref(),
+                &run_context.settings.scope,
             )?,
         })
     }
@@ -67,24 +70,28 @@ impl Run {
         let Some(task) = prompt.filter(|prompt| !prompt.trim().is_empty()) else {
             misuse!("the task is empty; say what the agent should do");
         };
-        let crew = crew(config, scope)?;
-        let direct = !crew.settings.is_staged(true);
+        let run_context = run_context(config, scope)?;
+        let direct = !run_context.settings.is_staged(true);
         if direct {
-            staging::refuse_direct(&crew.settings)?;
+            staging::refuse_direct(&run_context.settings)?;
         }
-        crew.require_agents()?;
-        let (outputs, plan) = (Outputs::new(&crew, direct)?, plan(&crew, &task)?);
-        let config = SavedConfig::of(config, &crew.grants.redactor()?);
-        let mut record = Record::new(&crew, config.clone());
+        run_context.require_agents()?;
+        let (outputs, plan) = (
+            Outputs::new(&run_context, direct)?,
+            plan(&run_context, &task)?,
+        );
+        let config = SavedConfig::of(config, &run_context.grants.redactor()?);
+        let mut record = Record::new(&run_context, config.clone());
         record.run.prompt = Some(Digest::of(&task));
-        let site = match direct {
-            true => Site::direct(&crew.settings)?,
-            false => Site::staged(&crew, Path::new(""))?,
+        let work_tree = match direct {
+            true => WorkTree::direct(&run_context.settings)?,
+            false => WorkTree::staged(&run_context, Path::new(""))?,
         };
         let source = Source::new("the task", plan.brief());
-        let (kept, site) = Kept::create(&crew, site, Author::Task, record, plan, &source)?;
+        let (stored, work_tree) =
+            StoredMission::create(&run_context, work_tree, Author::Task, record, plan, &source)?;
         Ok(Self {
-            runner: Runner::new(kept.right()?, kept, crew, site)?,
+            runner: Runner::new(stored.lock_runner()?, stored, run_context, work_tree)?,
             task,
             more: None,
             config,
@@ -101,41 +108,46 @@ impl Run {
         if stage.info().status == Status::Applied {
             refuse!("{id} has been applied; start a new run");
         }
-        let kept = match Kept::of(scope, &id)? {
-            Some(kept) if kept.is_single() => kept,
+        let stored = match StoredMission::of(scope, &id)? {
+            Some(stored) if stored.is_single() => stored,
             Some(_) => refuse!(
                 "{id} is a mission with a plan; `stockade mission inspect {id}` says what comes next"
             ),
             None => return Err(find::has_no_agent(&stage)),
         };
-        let (right, mission) = (kept.right()?, kept.store.read()?);
+        let (runner_lock, mission) = (stored.lock_runner()?, stored.store.read()?);
         let record = Record::of(&mission)?;
         let config = record.config.resume(stage.workspace(), &later.settings)?;
-        let mut crew = crew(&config, scope)?;
-        crew.settings.folder = record.folder.clone().into();
-        record.require_known_secrets(&stage, &crew)?;
-        let outputs = Outputs::new(&crew, false)?;
+        let mut run_context = run_context(&config, scope)?;
+        run_context.settings.folder = record.folder.clone().into();
+        record.require_known_secrets(&stage, &run_context)?;
+        let outputs = Outputs::new(&run_context, false)?;
         if stage.info().status == Status::Open {
-            home::scrub(scope, &stage, &crew.forbidden.redactor()?)?;
+            home::scrub(scope, &stage, &run_context.forbidden.redactor()?)?;
         }
-        stage.allow_runner_edits(crew.terms.allow_runner_edits);
+        stage.allow_runner_edits(run_context.terms.allow_runner_edits);
         Ok(Self {
             task: record
                 .brief_as_told
                 .unwrap_or_else(|| mission.plan().brief().to_owned()),
             more: later.prompt,
-            config: SavedConfig::of(&config, &crew.grants.redactor()?),
+            config: SavedConfig::of(&config, &run_context.grants.redactor()?),
             is_new: false,
-            runner: Runner::new(right, kept, crew, Site::Staged(Box::new(stage)))?,
+            runner: Runner::new(
+                runner_lock,
+                stored,
+                run_context,
+                WorkTree::Staged(Box::new(stage)),
+            )?,
             outputs,
             clock: Instant::now(),
         })
     }
 
     pub(super) fn stage(&mut self) -> Result<&mut Stage> {
-        match &mut self.runner.site {
-            Site::Staged(stage) => Ok(stage),
-            Site::Direct(_) => {
+        match &mut self.runner.work_tree {
+            WorkTree::Staged(stage) => Ok(stage),
+            WorkTree::Direct(_) => {
                 misuse!("the run is direct, so its changes are in the checkout already")
             }
         }
@@ -143,17 +155,22 @@ impl Run {
 
     /// Keeps the work, unless there is nothing to keep. Nothing can follow a direct run.
     pub(super) fn leave(self) -> Result<()> {
-        if !self.is_new && self.runner.site.stage().is_some() {
+        if !self.is_new && self.runner.work_tree.stage().is_some() {
             return Ok(());
         }
-        self.runner.kept.forget()?;
-        self.runner.site.discard(&self.runner.crew.settings.scope)
+        self.runner.stored.forget()?;
+        self.runner
+            .work_tree
+            .discard(&self.runner.run_context.settings.scope)
     }
 
     /// Takes as many turns as the settings allow. One that is refused before it starts changes nothing.
     pub(super) fn turn(&mut self, model_loop: Option<&ModelLoop<'_>>) -> Result<Outcome> {
-        let (id, concluded) = (self.runner.kept.id.clone(), self.runner.site.concluded()?);
-        if model_loop.is_some() != self.runner.crew.agents.is_empty() {
+        let (id, concluded) = (
+            self.runner.stored.id.clone(),
+            self.runner.work_tree.concluded()?,
+        );
+        if model_loop.is_some() != self.runner.run_context.agents.is_empty() {
             misuse!(
                 "a task has either an agent or a model loop of your own; name an agent, such as claude, or give setting `adapter = 'CMD'`"
             );
@@ -167,12 +184,12 @@ impl Run {
             {
                 misuse!("{id} has passed; say what more to do with setting `prompt`");
             }
-            self.runner.crew.require_agents()?;
+            self.runner.run_context.require_agents()?;
         }
-        let earlier = self.runner.kept.store.read()?;
+        let earlier = self.runner.stored.store.read()?;
         self.runner.seen.took_turn = false;
         let ended = self.attempt(model_loop);
-        let (scope, took_turn) = (self.runner.kept.scope.clone(), self.runner.seen.took_turn);
+        let (scope, took_turn) = (self.runner.stored.scope.clone(), self.runner.seen.took_turn);
         self.is_new &= ended.is_err() && !took_turn;
         match &ended {
             // An earlier receipt and patch must not pass for those of the tree as it is now.
@@ -197,7 +214,10 @@ impl Run {
 
     fn require_open(&mut self) -> Result<()> {
         if self.stage()?.info().status == Status::Applied {
-            refuse!("{} has been applied; start a new run", self.runner.kept.id);
+            refuse!(
+                "{} has been applied; start a new run",
+                self.runner.stored.id
+            );
         }
         Ok(())
     }
@@ -205,6 +225,7 @@ impl Run {
     /// Runs only the checks. The last turn's verdict and faults still count.
     pub(super) fn check(&mut self) -> Result<Outcome> {
         self.require_open()?;
+        self.runner.seen.objections = None;
         self.amend(None, |_| Ok(()))?;
         self.runner.close()?;
         let (summary, _) = self.sign()?;
@@ -214,8 +235,13 @@ impl Run {
 
     fn attempt(&mut self, model_loop: Option<&ModelLoop<'_>>) -> Result<Summary> {
         let (scope, most) = (
-            self.runner.kept.scope.clone(),
-            self.runner.crew.settings.keys.attempts.unwrap_or(1),
+            self.runner.stored.scope.clone(),
+            self.runner
+                .run_context
+                .settings
+                .options
+                .attempts
+                .unwrap_or(1),
         );
         let mut next = 1;
         loop {
@@ -224,7 +250,7 @@ impl Run {
                 let again = mission.plan().tasks().iter().map(|task| task.id.clone());
                 mission.decide(None, &Decision::retry(again, ""))
             })?;
-            self.runner.advance(Some(&Told {
+            self.runner.advance(Some(&FollowUpPrompt {
                 task,
                 more,
                 model_loop,
@@ -250,10 +276,12 @@ impl Run {
         more: Option<&str>,
         then: impl FnOnce(&mut Mission) -> Result<(), stockade_mission::Error>,
     ) -> Result<()> {
-        let as_told = plan(&self.runner.crew, &self.task)?.brief().to_owned();
+        let as_told = plan(&self.runner.run_context, &self.task)?
+            .brief()
+            .to_owned();
         self.task.extend(more.map(|more| format!("\n\n{more}")));
-        let plan = plan(&self.runner.crew, &self.task)?;
-        Ok(self.runner.kept.store.update(|mission| {
+        let plan = plan(&self.runner.run_context, &self.task)?;
+        Ok(self.runner.stored.store.update(|mission| {
             mission.amend(plan)?;
             Record::change(mission, |record| {
                 record.brief_as_told = more.map(|_| as_told);
@@ -267,33 +295,33 @@ impl Run {
     fn sign(&mut self) -> Result<(Summary, bool)> {
         let (secrets, out) = (self.runner.secrets()?, self.outputs.out.as_ref());
         let Runner {
-            kept,
-            crew,
-            site,
+            stored,
+            run_context,
+            work_tree,
             seen,
             ..
         } = &mut self.runner;
         let mut duration = std::mem::replace(&mut self.clock, Instant::now()).elapsed();
-        kept.note(|record| {
+        stored.note(|record| {
             duration += record.spent;
             (record.spent, record.receipts) = (duration, record.receipts + 1);
         })?;
-        let collected = site.stage().filter(|_| !site.is_uncollected());
-        let saved = out.map(|out| out.save(collected, &kept.trace()?, &seen.logs(), &secrets));
+        let collected = work_tree.stage().filter(|_| !work_tree.is_uncollected());
+        let saved = out.map(|out| out.save(collected, &stored.trace()?, &seen.logs(), &secrets));
         let signature = Signature {
             signing: &self.outputs.signing,
             duration,
             files: saved.transpose()?.unwrap_or_default(),
             secrets: &secrets,
         };
-        let (mut receipt, closed) = conclude(kept, crew, Some(site), signature)?;
+        let (mut receipt, closed) = conclude(stored, run_context, Some(work_tree), signature)?;
         if let Some(out) = out {
             receipt = out.save_receipt(&receipt)?;
         }
         let unsealed = closed.as_ref().err();
         let outcome = unsealed.map_or(Ending::Passed, |unsealed| unsealed.outcome());
         // Work that passed also matches the checkout, once it has been applied.
-        let tree = crew
+        let tree = run_context
             .settings
             .workspace()
             .ok()
@@ -308,10 +336,10 @@ impl Run {
             reason
         };
         let summary = Summary {
-            id: kept.id.clone(),
+            id: stored.id.clone(),
             outcome,
             reasons: reasons.map(redacted).collect(),
-            changes: site.stage().map(|_| {
+            changes: work_tree.stage().map(|_| {
                 seen.candidate
                     .as_ref()
                     .map_or(0, |candidate| candidate.changes.len())
@@ -328,7 +356,7 @@ impl Run {
     /// Writes the report.
     fn finish(&self, summary: Summary) -> Result<Outcome> {
         let seen = &self.runner.seen;
-        let is_staged = self.runner.site.stage().is_some();
+        let is_staged = self.runner.work_tree.stage().is_some();
         let mut report = seen.report.clone();
         let changes = match &seen.candidate {
             Some(candidate) => json!({
@@ -351,7 +379,7 @@ impl Run {
         let report = scrubbed(report.into(), &self.runner.secrets()?, Shape::Ours);
         self.outputs
             .report_file
-            .write(report, &self.runner.kept.scope)?;
+            .write(report, &self.runner.stored.scope)?;
         Ok(match summary.outcome {
             Ending::Passed => Outcome::Passed(Passed {
                 summary,

@@ -51,7 +51,7 @@ impl Harness {
 impl Work {
     fn new(run: Run, scope: &Scope) -> Self {
         Self {
-            id: run.runner.kept.id.clone(),
+            id: run.runner.stored.id.clone(),
             scope: scope.clone(),
             run: Some(run),
         }
@@ -105,7 +105,7 @@ impl Work {
     pub fn has_staged_turn(&self) -> bool {
         self.run
             .as_ref()
-            .is_some_and(|run| run.runner.seen.took_turn && run.runner.site.stage().is_some())
+            .is_some_and(|run| run.runner.seen.took_turn && run.runner.work_tree.stage().is_some())
     }
 
     /// Its changes.

@@ -7,7 +7,7 @@ use crate::agent::adapter::Agent;
 use crate::agent::setup::Setup;
 use crate::config::{Config, Options};
 use crate::error::{Error, Result, misuse};
-use crate::mission::Crew;
+use crate::mission::RunContext;
 use crate::scope::Scope;
 use crate::settings::Settings;
 
@@ -15,15 +15,15 @@ use crate::settings::Settings;
 const MODEL_LOOP: &str = "model-loop";
 
 /// Finds what is wrong with a task's settings.
-pub(super) fn crew(config: &Config, scope: &Scope) -> Result<Crew> {
+pub(super) fn run_context(config: &Config, scope: &Scope) -> Result<RunContext> {
     let given = config.options()?;
     let setup = Setup::new(&given)?;
     let (terms, settings) = (terms(&given, &setup)?, Settings::new(config, scope)?);
     let agents = Agent::chosen(&settings)?.map(|agent| (agent.preset.name().to_owned(), agent));
-    let crew = Crew::new(settings, agents.into_iter().collect(), terms, setup)?;
-    plan(&crew, "")?;
-    crew.require_programs()?;
-    Ok(crew)
+    let run_context = RunContext::new(settings, agents.into_iter().collect(), terms, setup)?;
+    plan(&run_context, "")?;
+    run_context.require_programs()?;
+    Ok(run_context)
 }
 
 fn terms(given: &Options, setup: &Setup) -> Result<Terms> {
@@ -62,8 +62,8 @@ fn terms(given: &Options, setup: &Setup) -> Result<Terms> {
 }
 
 /// The plan to store, in which no secret is left.
-pub(super) fn plan(crew: &Crew, task: &str) -> Result<Plan> {
-    let (secrets, mut terms) = (crew.grants.redactor()?, crew.terms.clone());
+pub(super) fn plan(run_context: &RunContext, task: &str) -> Result<Plan> {
+    let (secrets, mut terms) = (run_context.grants.redactor()?, run_context.terms.clone());
     let lists = [
         &mut terms.checks,
         &mut terms.check_fix,
@@ -76,6 +76,10 @@ pub(super) fn plan(crew: &Crew, task: &str) -> Result<Plan> {
     for text in lists.into_iter().flatten() {
         *text = secrets.redact_str(text);
     }
-    let agent = crew.agents.keys().next().map_or(MODEL_LOOP, |name| name);
+    let agent = run_context
+        .agents
+        .keys()
+        .next()
+        .map_or(MODEL_LOOP, |name| name);
     Plan::single(secrets.redact_str(task), agent, terms).map_err(Error::usage)
 }

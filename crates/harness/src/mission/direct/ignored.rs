@@ -15,12 +15,7 @@ const OUTPUT: &[&str] = &[
     "_build",
     "cmake-build-*",
     "dist",
-    "out",
-    "bin",
     "obj",
-    "tmp",
-    "log",
-    "logs",
     "coverage",
     "htmlcov",
     "*.egg-info",
@@ -50,7 +45,9 @@ const OUTPUT: &[&str] = &[
     "junit.xml",
     ".eslintcache",
 ];
-/// The same at any depth, as among installed packages.
+/// Folders that builds write, but where people keep files too. Those may change, and must not go.
+const MIXED: &[&str] = &["bin", "log", "logs", "out", "tmp"];
+/// As [`OUTPUT`], at any depth, as among installed packages.
 const CACHES: &[&str] = &[
     "__pycache__",
     "*.pyc",
@@ -65,7 +62,8 @@ const CACHES: &[&str] = &[
 /// Each such file as `stat` saw it. No content is read, so their size costs nothing.
 pub(super) struct IgnoredFiles {
     root: Root,
-    files: Vec<(PathBuf, Metadata)>,
+    /// With no metadata, the file may change.
+    files: Vec<(PathBuf, Option<Metadata>)>,
 }
 
 impl IgnoredFiles {
@@ -116,7 +114,7 @@ impl IgnoredFiles {
                 continue;
             }
             if !found.is_dir() {
-                files.push((top.to_owned(), found));
+                files.push((top.to_owned(), Some(found)));
                 continue;
             }
             // What the operator cannot list, such as a container's volume, the agent cannot either.
@@ -129,7 +127,10 @@ impl IgnoredFiles {
                 if is_exempt(&path, &found) {
                     walk.skip_folder();
                 } else if !found.is_dir() {
-                    files.push((path, found));
+                    files.push((
+                        path,
+                        Some(found).filter(|_| !MIXED.iter().any(|mixed| name == *mixed)),
+                    ));
                 }
             }
         }
@@ -140,7 +141,7 @@ impl IgnoredFiles {
     pub(super) fn drift(&self) -> Vec<String> {
         let drifted = self.files.iter().filter_map(|(path, before)| {
             let what = match self.root.symlink_metadata(path) {
-                Ok(now) if now == *before => return None,
+                Ok(now) if before.is_none_or(|before| now == before) => return None,
                 Ok(_) => "changed",
                 Err(_) => "removed",
             };

@@ -10,22 +10,25 @@ use crate::agent::checks::{Checked, Checker};
 use crate::agent::{differential, transcript};
 use crate::error::Result;
 use crate::mission::record::{Record, add_new};
-use crate::mission::site::{self, Site};
+use crate::mission::work_tree::{self, WorkTree};
 use crate::scope::Scope;
 use crate::staging::Watch;
 
 impl Runner {
     /// Runs the set-up if it is still due. One that fails gives a reason, and can be tried again.
     pub(super) fn set_up(&mut self) -> Result<Option<Reason>> {
-        let (crew, record) = (&self.crew, self.kept.record()?);
-        let (Site::Staged(stage), false) = (&mut self.site, record.is_set_up) else {
+        let (run_context, record) = (&self.run_context, self.stored.record()?);
+        let (WorkTree::Staged(stage), false) = (&mut self.work_tree, record.is_set_up) else {
             return Ok(None);
         };
         stage.reopen()?;
         let failure;
-        (self.seen.setup, failure) = crew.setup.run(&crew.settings, &crew.grants, stage)?;
+        (self.seen.setup, failure) =
+            run_context
+                .setup
+                .run(&run_context.settings, &run_context.grants, stage)?;
         let (logs, sandboxes) = self.keep(&record, &self.seen.logs()[..1])?;
-        self.kept.note(|record| {
+        self.stored.note(|record| {
             record.logs.extend(logs);
             // What a failed set-up made is thrown away.
             if failure.is_none() {
@@ -33,7 +36,7 @@ impl Runner {
                 add_new(&mut record.run.sandboxes, sandboxes);
             }
         })?;
-        Ok(failure.map(|reason| redacted(&self.kept.scope, reason)))
+        Ok(failure.map(|reason| redacted(&self.stored.scope, reason)))
     }
 
     /// Writes the logs of commands, and gives them and what confined each, for the receipt.
@@ -46,14 +49,14 @@ impl Runner {
         for (kind, commands) in ran {
             for command in commands {
                 let name = format!("{kind}-{}.log", record.logs.len() + logs.len() + 1);
-                logs.push(self.kept.log(&name, &command.log)?);
+                logs.push(self.stored.log(&name, &command.log)?);
                 let ran = if *kind == "setup" {
                     "set-up"
                 } else {
                     &command.name
                 };
                 let confinement =
-                    |report| crate::facts::confinement(self.kept.scope.redacted(ran), report);
+                    |report| crate::facts::confinement(self.stored.scope.redacted(ran), report);
                 add_new(&mut sandboxes, command.sandbox.as_ref().map(confinement));
             }
         }
@@ -67,9 +70,9 @@ impl Runner {
         let objections = Vec::from_iter(
             objections
                 .into_iter()
-                .map(|reason| redacted(&self.kept.scope, reason)),
+                .map(|reason| redacted(&self.stored.scope, reason)),
         );
-        self.kept.store.update(|mission| {
+        self.stored.store.update(|mission| {
             mission.observe(tree, objections.clone());
             Ok(())
         })?;
@@ -77,12 +80,12 @@ impl Runner {
     }
 
     fn read_tree(&mut self, token: Option<&Secret>) -> Result<(Digest, Vec<Reason>)> {
-        let stage = match &mut self.site {
-            Site::Staged(stage) => stage,
-            Site::Direct(checkout) => {
+        let stage = match &mut self.work_tree {
+            WorkTree::Staged(stage) => stage,
+            WorkTree::Direct(checkout) => {
                 return Ok(match checkout.digest() {
                     Ok(tree) => (tree, Vec::new()),
-                    Err(reason) => site::weigh(&Err(reason)),
+                    Err(reason) => work_tree::weigh(&Err(reason)),
                 });
             }
         };
@@ -90,31 +93,33 @@ impl Runner {
             // There is no telling what a secret is.
             Some((Recheck::Unreadable, _)) => None,
             Some((_, secrets)) => Some(secrets.clone()),
-            None => Some(Redactor::new(self.crew.forbidden.iter().chain(token))?),
+            None => Some(Redactor::new(
+                self.run_context.forbidden.iter().chain(token),
+            )?),
         };
-        let collected = site::collect(&self.kept.scope, stage, forbidden.as_ref())?;
-        let weighed = site::weigh(&collected);
+        let collected = work_tree::collect(&self.stored.scope, stage, forbidden.as_ref())?;
+        let weighed = work_tree::weigh(&collected);
         self.seen.candidate = collected.ok();
         Ok(weighed)
     }
 
     /// Runs the checks on the tree that was last observed, against which stand `objections`.
     pub(super) fn check(&mut self, mut objections: Vec<Reason>) -> Result<()> {
-        let mission = self.kept.store.read()?;
+        let mission = self.stored.store.read()?;
         let (tree, terms, record) = (
             mission.tree(),
             mission.plan().terms(),
             Record::of(&mission)?,
         );
-        let (crew, seen) = (&self.crew, &mut self.seen);
-        let mut checker = Checker::new(&crew.settings, &crew.grants)?;
+        let (run_context, seen) = (&self.run_context, &mut self.seen);
+        let mut checker = Checker::new(&run_context.settings, &run_context.grants)?;
         let (checks, differentials) =
-            match record.is_set_up && !seen.faulted && !self.site.is_uncollected() {
-                true => (&crew.checks[..], &crew.differentials[..]),
+            match record.is_set_up && !seen.faulted && !self.work_tree.is_uncollected() {
+                true => (&run_context.checks[..], &run_context.differentials[..]),
                 false => Default::default(),
             };
-        match &self.site {
-            Site::Staged(stage) => {
+        match &self.work_tree {
+            WorkTree::Staged(stage) => {
                 seen.checks = checker.on_candidate(stage, checks);
                 let names = terms.check_fix.iter().chain(&terms.check_regression);
                 let compare = |(name, check): (&String, _)| {
@@ -122,9 +127,9 @@ impl Runner {
                 };
                 seen.compared = names.zip(differentials).map(compare).collect();
             }
-            Site::Direct(checkout) => {
+            WorkTree::Direct(checkout) => {
                 // A check runs the agent's code, which can plant, or rig the next check, as well as the agent can.
-                let watch = Watch::start(&crew.settings);
+                let watch = Watch::start(&run_context.settings);
                 let checks = if watch.is_ok() { checks } else { &[] };
                 for check in checks.chunks(1) {
                     if let Some(last) = seen.checks.last()
@@ -153,11 +158,11 @@ impl Runner {
                     let what = format!("{} can run code, and changed during the run", finding.path);
                     Reason::new(Code::ProtectedChanged, what)
                 }));
-                objections.extend(checkout.review(&crew.settings));
+                objections.extend(checkout.review(&run_context.settings));
             }
         }
-        if self.kept.scope.cancel.is_cancelled() {
-            if !self.kept.is_single() {
+        if self.stored.scope.cancel.is_cancelled() {
+            if !self.stored.is_single() {
                 return Ok(());
             }
             let what = "the checks were interrupted";
@@ -166,7 +171,7 @@ impl Runner {
 
         let last_runs = seen.compared.iter().filter_map(|runs| runs.after.last());
         let mut run = CheckRun::on(tree).output(
-            self.kept
+            self.stored
                 .scope
                 .redacted(failures(seen.checks.iter().chain(last_runs))),
         );
@@ -177,12 +182,12 @@ impl Runner {
             run = run.comparison(runs.comparison.clone());
         }
         let (logs, sandboxes) = self.keep(&record, &self.seen.logs()[1..])?;
-        Ok(self.kept.store.update(|mission| {
+        Ok(self.stored.store.update(|mission| {
             mission.observe(
                 tree,
                 objections
                     .into_iter()
-                    .map(|reason| redacted(&self.kept.scope, reason))
+                    .map(|reason| redacted(&self.stored.scope, reason))
                     .collect(),
             );
             mission.record_checks(run);

@@ -12,11 +12,11 @@ use stockade_envguard::{Recheck, Redactor};
 use stockade_mission::{Mission, RunnerLock, Status};
 use stockade_verdict::{Code, Reason};
 
-use super::crew::Crew;
-use super::kept::Kept;
-use super::node::Told;
+use super::node::FollowUpPrompt;
 use super::record::Record;
-use super::site::Site;
+use super::run_context::RunContext;
+use super::stored::StoredMission;
+use super::work_tree::WorkTree;
 use crate::agent::checks::Checked;
 use crate::agent::differential::Compared;
 use crate::error::{Result, refuse};
@@ -28,11 +28,11 @@ pub(super) const GONE: &str =
     "this mission's changes were applied or discarded, so only `stockade mission abort` is left";
 
 pub(crate) struct Runner {
-    pub(crate) kept: Kept,
-    pub(crate) crew: Crew,
-    pub(crate) site: Site,
+    pub(crate) stored: StoredMission,
+    pub(crate) run_context: RunContext,
+    pub(crate) work_tree: WorkTree,
     pub(crate) seen: Seen,
-    _right: RunnerLock,
+    _runner_lock: RunnerLock,
     /// Dropping it ends the watch for an abort.
     _watch: Option<mpsc::Sender<()>>,
 }
@@ -49,7 +49,7 @@ pub(crate) struct Seen {
     pub(crate) candidate: Option<Candidate>,
     pub(crate) sweeps: Vec<SweepReport>,
     /// What stands against the tree, once that has been read.
-    objections: Option<Vec<Reason>>,
+    pub(crate) objections: Option<Vec<Reason>>,
     /// The last worker's turn did not end normally, so what it left behind proves nothing either way.
     faulted: bool,
     /// What became of a login that did not come back as it was lent, and what is known of its values.
@@ -70,45 +70,55 @@ impl Seen {
 }
 
 impl Runner {
-    pub(crate) fn new(right: RunnerLock, kept: Kept, crew: Crew, site: Site) -> Result<Self> {
-        kept.scope.emit(Event::Step(Step::Running));
-        let report = json!(kept.record()?.sandbox);
+    pub(crate) fn new(
+        runner_lock: RunnerLock,
+        stored: StoredMission,
+        run_context: RunContext,
+        work_tree: WorkTree,
+    ) -> Result<Self> {
+        stored.scope.emit(Event::Step(Step::Running));
+        let report = json!(stored.record()?.sandbox);
         Ok(Self {
-            _right: right,
-            _watch: (!kept.is_single()).then(|| watch(&kept)).transpose()?,
+            _runner_lock: runner_lock,
+            _watch: (!stored.is_single()).then(|| watch(&stored)).transpose()?,
             seen: Seen {
                 report: report.as_object().cloned().unwrap_or_default(),
                 ..Seen::default()
             },
-            kept,
-            crew,
-            site,
+            stored,
+            run_context,
+            work_tree,
         })
     }
 
     /// Takes up a written plan. `allow_runner_edits` holds for this command alone.
-    pub(super) fn open(kept: &Kept, allow_runner_edits: bool) -> Result<Self> {
-        let (right, mission) = (kept.right()?, kept.store.read()?);
+    pub(super) fn open(stored: &StoredMission, allow_runner_edits: bool) -> Result<Self> {
+        let (runner_lock, mission) = (stored.lock_runner()?, stored.store.read()?);
         if mission.status() != Status::Running {
-            refuse!("{} is {}", kept.id, mission.status());
+            refuse!("{} is {}", stored.id, mission.status());
         }
-        if !kept.is_staged()? {
+        if !stored.is_staged()? {
             refuse!("{GONE}");
         }
-        let crew = kept.crew(&mission)?;
-        crew.require_programs()?;
-        crew.require_agents()?;
-        let mut stage = find::open(&crew.settings.scope, Some(&kept.id))?;
-        stage.allow_runner_edits(allow_runner_edits || crew.terms.allow_runner_edits);
-        let runner = Self::new(right, kept.clone(), crew, Site::Staged(Box::new(stage)))?;
+        let run_context = stored.run_context(&mission)?;
+        run_context.require_programs()?;
+        run_context.require_agents()?;
+        let mut stage = find::open(&run_context.settings.scope, Some(&stored.id))?;
+        stage.allow_runner_edits(allow_runner_edits || run_context.terms.allow_runner_edits);
+        let runner = Self::new(
+            runner_lock,
+            stored.clone(),
+            run_context,
+            WorkTree::Staged(Box::new(stage)),
+        )?;
         runner.require_same_credentials(&mission)?;
         Ok(runner)
     }
 
     /// A login is a file, which can change while this process runs.
     fn require_same_credentials(&self, mission: &Mission) -> Result<()> {
-        let (id, record) = (&self.kept.id, Record::of(mission)?);
-        if self.kept.is_single() || mission.status() != Status::Running {
+        let (id, record) = (&self.stored.id, Record::of(mission)?);
+        if self.stored.is_single() || mission.status() != Status::Running {
             return Ok(());
         }
         if record.login_in_doubt {
@@ -117,7 +127,7 @@ impl Runner {
                 Code::LoginChanged
             );
         }
-        if !record.has_same_credentials(&self.kept.crew(mission)?)? {
+        if !record.has_same_credentials(&self.stored.run_context(mission)?)? {
             refuse!(
                 "{}: a credential has changed since {id} started, so its records can no longer be searched for the earlier one; restore it, or abort the mission",
                 Code::CredentialRotated
@@ -127,9 +137,9 @@ impl Runner {
     }
 
     /// Runs the set-up if it is still due, then every task that is ready.
-    pub(crate) fn advance(&mut self, told: Option<&Told>) -> Result<()> {
+    pub(crate) fn advance(&mut self, follow_up: Option<&FollowUpPrompt>) -> Result<()> {
         // A single task's set-up is part of its turn, so that a failed one has an outcome.
-        if !self.kept.is_single() {
+        if !self.stored.is_single() {
             if let Some(reason) = self.set_up()? {
                 let reason = reason
                     .to_string()
@@ -138,7 +148,7 @@ impl Runner {
             }
             self.observe(None)?;
         }
-        self.run_ready(false, told)
+        self.run_ready(false, follow_up)
     }
 
     /// Runs the checks, the judges and the reviewer, and closes the mission if all is proved.
@@ -148,16 +158,16 @@ impl Runner {
             None => self.observe(None)?,
         };
         // A single task is signed whatever it comes to, with every reason. A plan goes on running.
-        if !self.kept.is_single() {
-            if !self.kept.store.read()?.awaits_closing() || !objections.is_empty() {
+        if !self.stored.is_single() {
+            if !self.stored.store.read()?.awaits_closing() || !objections.is_empty() {
                 return Ok(());
             }
-            self.crew.signing()?.probe()?;
+            self.run_context.signing()?.probe()?;
         }
         self.check(objections)?;
         self.run_ready(true, None)?;
-        if !self.kept.scope.cancel.is_cancelled() {
-            self.kept
+        if !self.stored.scope.cancel.is_cancelled() {
+            self.stored
                 .store
                 .update(|mission| Ok(mission.close().is_ok()))?;
         }
@@ -171,7 +181,7 @@ impl Runner {
         concluded: Option<(Candidate, Outcome)>,
     ) -> Result<()> {
         let allowed = earlier.plan().terms().allow_runner_edits;
-        self.kept.store.update(|mission| {
+        self.stored.store.update(|mission| {
             // A set-up stays done.
             let now = Record::of(mission)?;
             Record::change(&mut earlier, |record| {
@@ -180,12 +190,14 @@ impl Runner {
             *mission = earlier;
             Ok(())
         })?;
-        if let (Site::Staged(stage), Some((candidate, outcome))) = (&mut self.site, concluded) {
+        if let (WorkTree::Staged(stage), Some((candidate, outcome))) =
+            (&mut self.work_tree, concluded)
+        {
             stage.allow_runner_edits(allowed);
             staging::seal(
-                &self.kept.scope,
+                &self.stored.scope,
                 stage,
-                Some(&self.crew.forbidden.redactor()?),
+                Some(&self.run_context.forbidden.redactor()?),
             )?;
             stage.conclude(&candidate, outcome)?;
         }
@@ -196,15 +208,15 @@ impl Runner {
     pub(crate) fn secrets(&self) -> Result<Redactor> {
         match &self.seen.changed_login {
             Some((_, secrets)) => Ok(secrets.clone()),
-            None => Ok(self.crew.grants.redactor()?),
+            None => Ok(self.run_context.grants.redactor()?),
         }
     }
 }
 
 /// Cancels the run once another process has aborted the mission.
-fn watch(kept: &Kept) -> Result<mpsc::Sender<()>> {
-    let cancel = kept.scope.cancel.clone();
-    let (store, (keep, ended)) = (kept.store.clone(), mpsc::channel());
+fn watch(stored: &StoredMission) -> Result<mpsc::Sender<()>> {
+    let cancel = stored.scope.cancel.clone();
+    let (store, (keep, ended)) = (stored.store.clone(), mpsc::channel());
     std::thread::Builder::new()
         .name("abort".into())
         .spawn(move || {

@@ -10,11 +10,11 @@ use stockade_verdict::{Code, Digest, Fault, FaultKind, Role};
 use super::Runner;
 use crate::agent::disk::Reserve;
 use crate::agent::home;
-use crate::agent::turn::{Account, Turn};
+use crate::agent::turn::{Turn, TurnResult};
 use crate::error::{Context, ErrorKind, Result};
-use crate::mission::node::{Node, Told};
+use crate::mission::node::{FollowUpPrompt, Node};
 use crate::mission::record::{Record, add_new};
-use crate::mission::site::Site;
+use crate::mission::work_tree::WorkTree;
 use crate::mission::{bounds, witness};
 use crate::staging::Watch;
 
@@ -26,21 +26,25 @@ const SHORT_TRACE: usize = 256 << 10;
 impl Runner {
     /// The judges and the reviewer run only when `closing`, and then nothing else is left to run.
     /// After an error, the next holder of the runner's lock takes back what was running.
-    pub(super) fn run_ready(&mut self, closing: bool, told: Option<&Told>) -> Result<()> {
+    pub(super) fn run_ready(
+        &mut self,
+        closing: bool,
+        follow_up: Option<&FollowUpPrompt>,
+    ) -> Result<()> {
         // Questions from several agents cannot be put to one person at once.
         let asks = !matches!(
-            self.crew.settings.keys.permissions,
+            self.run_context.settings.options.permissions,
             Some(Mode::AllowAll | Mode::Deny)
         );
-        let most = if asks && self.kept.scope.observer.can_ask() {
+        let most = if asks && self.stored.scope.observer.can_ask() {
             1
         } else {
             SIDE_BY_SIDE
         };
-        while !self.kept.scope.cancel.is_cancelled() {
-            let mission = self.kept.store.read()?;
+        while !self.stored.scope.cancel.is_cancelled() {
+            let mission = self.stored.store.read()?;
             self.require_same_credentials(&mission)?;
-            let batch = self.kept.store.update(|mission| {
+            let batch = self.stored.store.update(|mission| {
                 Ok(mission.dispatch(if closing == mission.awaits_closing() {
                     most
                 } else {
@@ -50,7 +54,7 @@ impl Runner {
             match &batch[..] {
                 [] => break,
                 [worker] if worker.task().kind == Role::Work => {
-                    self.work(&mission, worker, told)?
+                    self.work(&mission, worker, follow_up)?
                 }
                 _ => self.examine(&mission, &batch)?,
             }
@@ -58,72 +62,77 @@ impl Runner {
         Ok(())
     }
 
-    fn work(&mut self, mission: &Mission, dispatch: &Dispatch, told: Option<&Told>) -> Result<()> {
-        if let Some(more) = told.and_then(|told| told.more.as_deref()) {
-            self.kept.note(|record| {
+    fn work(
+        &mut self,
+        mission: &Mission,
+        dispatch: &Dispatch,
+        follow_up: Option<&FollowUpPrompt>,
+    ) -> Result<()> {
+        if let Some(more) = follow_up.and_then(|follow_up| follow_up.more.as_deref()) {
+            self.stored.note(|record| {
                 let name = format!("follow-up-{}", record.run.artifacts.len() + 1);
                 record.run.artifacts.push(Artifact::new(name, more));
                 record.brief_as_told = None;
             })?;
         }
-        let (account, token) = match self.set_up()? {
+        let (result, token) = match self.set_up()? {
             Some(reason) => {
-                let account = Account {
+                let result = TurnResult {
                     faults: vec![Fault::new(
                         FaultKind::NotStarted,
                         "the set-up did not succeed",
                     )],
                     objections: vec![reason],
-                    ..Account::default()
+                    ..TurnResult::default()
                 };
-                (account, None)
+                (result, None)
             }
             None => {
-                let turn = self.take_turn(mission, dispatch, told)?;
+                let turn = self.take_turn(mission, dispatch, follow_up)?;
                 // `stockade check` could not look for the token, and must come to the same outcome.
-                (turn.account, told.is_none().then_some(turn.token))
+                (turn.result, follow_up.is_none().then_some(turn.token))
             }
         };
-        self.seen.faulted = !account.faults.is_empty() || self.seen.changed_login.is_some();
+        self.seen.faulted = !result.faults.is_empty() || self.seen.changed_login.is_some();
         self.observe(token.as_ref())?;
-        self.finish(dispatch, account)
+        self.finish(dispatch, result)
     }
 
     fn take_turn(
         &mut self,
         mission: &Mission,
         dispatch: &Dispatch,
-        told: Option<&Told>,
+        follow_up: Option<&FollowUpPrompt>,
     ) -> Result<Turn> {
-        let crew = &self.crew;
-        let readable = crew.fingerprint(&crew.readable)?;
+        let run_context = &self.run_context;
+        let readable = run_context.fingerprint(&run_context.readable)?;
         let mut watch = None;
-        match &mut self.site {
-            Site::Staged(stage) => stage.reopen()?,
-            Site::Direct(_) => watch = Some(Watch::start(&crew.settings)?),
+        match &mut self.work_tree {
+            WorkTree::Staged(stage) => stage.reopen()?,
+            WorkTree::Direct(_) => watch = Some(Watch::start(&run_context.settings)?),
         }
         // If this process is killed, the turn has shaped the tree and no layer can be vouched for.
         let (policy, name) = (
-            &crew.settings.sandbox,
+            &run_context.settings.sandbox,
             format!("{}, cut short", dispatch.task().id),
         );
         let mut unknown = Confinement::new(name, policy.backend, [""; 0]);
         unknown.network = Some(policy.network.to_string());
-        self.kept.note(|record| {
+        self.stored.note(|record| {
             record.run.sandboxes.push(unknown);
-            record.login_in_doubt = crew.settings.keys.login == Some(true);
+            record.login_in_doubt = run_context.settings.options.login == Some(true);
             record.readable = readable;
         })?;
         let node = Node {
-            crew,
-            store: &self.kept.store,
+            run_context,
+            store: &self.stored.store,
             mission,
             dispatch,
         };
         // The agent may fill the disk that its turn must be recorded on.
-        let state = crew.settings.scope.host.state_dir();
+        let state = run_context.settings.scope.host.state_dir();
         let reserve = state.and_then(|state| Reserve::take(&state).ok());
-        let turn = node.work(self.site.stage(), told);
+        let turn = node.work(self.work_tree.stage(), follow_up);
         self.seen.took_turn |= turn.as_ref().err().is_none_or(|error| error.in_turn);
         self.seen
             .sweeps
@@ -133,7 +142,7 @@ impl Runner {
             // It is left as a killed turn is.
             Err(error) if error.in_turn => return Err(error),
             Err(error) => {
-                self.kept.note(|record| {
+                self.stored.note(|record| {
                     record.run.sandboxes.pop();
                     record.login_in_doubt = false;
                 })?;
@@ -142,24 +151,24 @@ impl Runner {
         };
         let changed = turn.login.filter(|login| *login != Recheck::Unchanged);
         self.seen.changed_login = changed.map(|login| (login, turn.redactor.clone()));
-        let parts = [&json!(turn.account.sandbox), &turn.report];
+        let parts = [&json!(turn.result.sandbox), &turn.report];
         self.seen.report = parts
             .iter()
             .filter_map(|part| part.as_object().cloned())
             .flatten()
             .collect();
-        bounds::clip(&mut turn.account);
+        bounds::clip(&mut turn.result);
         self.keep_turn(&node, &turn, reserve, |record| {
             record.run.sandboxes.pop();
             record.login_in_doubt = changed.is_some();
             (record.session, record.sandbox) =
-                (turn.account.session.clone(), turn.account.sandbox.clone());
+                (turn.result.session.clone(), turn.result.sandbox.clone());
         })?;
-        if let Some(stage) = self.site.stage() {
+        if let Some(stage) = self.work_tree.stage() {
             home::scrub(
-                &self.kept.scope,
+                &self.stored.scope,
                 stage,
-                &Redactor::new(crew.forbidden.iter().chain([&turn.token]))?,
+                &Redactor::new(run_context.forbidden.iter().chain([&turn.token]))?,
             )?;
         }
         Ok(turn)
@@ -167,20 +176,20 @@ impl Runner {
 
     fn examine(&self, mission: &Mission, batch: &[Dispatch]) -> Result<()> {
         let stage = self
-            .site
+            .work_tree
             .stage()
             .context("only staged work can be examined")?;
         let one = |dispatch: &Dispatch| {
             let node = Node {
-                crew: &self.crew,
-                store: &self.kept.store,
+                run_context: &self.run_context,
+                store: &self.stored.store,
                 mission,
                 dispatch,
             };
             let mut turn = node.examine(stage)?;
-            bounds::clip(&mut turn.account);
+            bounds::clip(&mut turn.result);
             self.keep_turn(&node, &turn, None, |_| {})?;
-            self.finish(dispatch, turn.account)
+            self.finish(dispatch, turn.result)
         };
         std::thread::scope(|scope| {
             let threads: Vec<_> = batch
@@ -204,20 +213,20 @@ impl Runner {
         reserve: Option<Reserve>,
         first: impl FnOnce(&mut Record),
     ) -> Result<()> {
-        let (task, agent, account) = (node.dispatch.task(), node.agent().ok(), &turn.account);
+        let (task, agent, result) = (node.dispatch.task(), node.agent().ok(), &turn.result);
         let trace: String = turn
             .trace
             .iter()
             .map(|event| format!("{event}\n"))
             .collect();
         let file = format!("turn-{}-{}.jsonl", node.dispatch.number(), task.id);
-        let log = self.kept.log(&file, &trace);
+        let log = self.stored.log(&file, &trace);
         drop(reserve);
         let log = match log {
             Err(error) if error.kind() == ErrorKind::DiskFull => {
                 let fits = trace.len() <= SHORT_TRACE;
                 let lost = json!({"type": "truncated", "data": "the disk was full"});
-                self.kept
+                self.stored
                     .log(&file, &if fits { trace } else { format!("{lost}\n") })?
             }
             log => log?,
@@ -226,7 +235,7 @@ impl Runner {
             (None | Some("adapter"), Some(agent)) => agent.preset.program(),
             (name, _) => name.unwrap_or_default(),
         };
-        let version = account
+        let version = result
             .agent
             .as_ref()
             .map(|(name, version)| format!("{name} {version}"));
@@ -235,17 +244,17 @@ impl Runner {
             version,
             agent
                 .and_then(|agent| agent.model.clone())
-                .or(account.model.clone()),
+                .or(result.model.clone()),
         );
-        let sandbox = account
+        let sandbox = result
             .sandbox
             .as_ref()
             .map(|report| crate::facts::confinement(&task.id, report));
-        Ok(self.kept.store.update(|mission| {
-            if self.counts(account) {
+        Ok(self.stored.store.update(|mission| {
+            if self.counts(result) {
                 mission.hold(
                     node.dispatch,
-                    weighable(node.dispatch, node.dispatch.tree(), account),
+                    weighable(node.dispatch, node.dispatch.tree(), result),
                 );
             }
             Record::change(mission, |record| {
@@ -258,17 +267,17 @@ impl Runner {
     }
 
     /// A plan's next `advance` takes an interrupted turn again. No cancellation unsays a failure, though.
-    fn counts(&self, account: &Account) -> bool {
-        self.kept.is_single()
-            || !self.kept.scope.cancel.is_cancelled()
-            || changed_login(account)
-            || witness::objects(&account.node)
+    fn counts(&self, result: &TurnResult) -> bool {
+        self.stored.is_single()
+            || !self.stored.scope.cancel.is_cancelled()
+            || changed_login(result)
+            || witness::objects(&result.node)
     }
 
-    fn finish(&self, dispatch: &Dispatch, account: Account) -> Result<()> {
-        let (task, planned) = (dispatch.task(), !self.kept.is_single());
+    fn finish(&self, dispatch: &Dispatch, result: TurnResult) -> Result<()> {
+        let (task, planned) = (dispatch.task(), !self.stored.is_single());
         if planned {
-            let items = account
+            let items = result
                 .node
                 .verdict
                 .iter()
@@ -277,19 +286,19 @@ impl Runner {
             let failed: String = failed
                 .map(|item| format!(", and fails {}", item.id))
                 .collect();
-            self.kept
+            self.stored
                 .scope
                 .note(format_args!("{} has ended{failed}", task.id));
         }
-        let login_changed = changed_login(&account);
-        self.kept.store.update(|mission| {
+        let login_changed = changed_login(&result);
+        self.stored.store.update(|mission| {
             let tree = if task.kind == Role::Work {
                 mission.tree()
             } else {
                 dispatch.tree()
             };
-            if mission.status() == Status::Running && self.counts(&account) {
-                mission.finish(dispatch, weighable(dispatch, tree, &account))?;
+            if mission.status() == Status::Running && self.counts(&result) {
+                mission.finish(dispatch, weighable(dispatch, tree, &result))?;
             } else {
                 mission.release(dispatch);
             }
@@ -300,24 +309,24 @@ impl Runner {
             Ok(())
         })?;
         if planned && login_changed {
-            self.kept.scope.warning(format_args!(
+            self.stored.scope.warning(format_args!(
                 "a lent login changed, so {} is aborted",
-                self.kept.id
+                self.stored.id
             ));
         }
         Ok(())
     }
 }
 
-fn changed_login(account: &Account) -> bool {
-    let mut objections = account.objections.iter();
+fn changed_login(result: &TurnResult) -> bool {
+    let mut objections = result.objections.iter();
     objections.any(|reason| reason.code == Code::LoginChanged)
 }
 
 /// A turn as the closure rule sees it.
-fn weighable(dispatch: &Dispatch, tree: Digest, account: &Account) -> stockade_verdict::Turn {
-    let mut turn = stockade_verdict::Turn::new(&dispatch.task().id, tree, account.node.clone());
-    turn.faults.clone_from(&account.faults);
-    turn.objections.clone_from(&account.objections);
+fn weighable(dispatch: &Dispatch, tree: Digest, result: &TurnResult) -> stockade_verdict::Turn {
+    let mut turn = stockade_verdict::Turn::new(&dispatch.task().id, tree, result.node.clone());
+    turn.faults.clone_from(&result.faults);
+    turn.objections.clone_from(&result.objections);
     turn
 }

@@ -19,7 +19,7 @@ use crate::settings::Settings;
 pub(crate) type OnVerdict = Arc<dyn Fn(NodeRecord, &Token) + Send + Sync>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Sight {
+pub(crate) enum EvidenceAccess {
     /// It may name any file that exists, though only what was served to it counts. Its
     /// `read_evidence` needs permission, like any other tool.
     Open,
@@ -29,7 +29,7 @@ pub(crate) enum Sight {
     Blind,
 }
 
-impl Sight {
+impl EvidenceAccess {
     /// `folder` is where the agent starts.
     pub(super) fn node(self, task: &Task, files: &Root, folder: &Path) -> NodeBuilder {
         let (served, files, folder) = (files.clone(), files.clone(), folder.to_owned());

@@ -17,7 +17,7 @@ use crate::agent::permissions::Permits;
 use crate::agent::setup::Setup;
 use crate::config::Config;
 use crate::error::{Context, Error, ErrorKind, Result, misuse, refuse};
-use crate::network::Wiring;
+use crate::network::NetworkPlan;
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::signing::Signing;
@@ -25,7 +25,7 @@ use crate::signing::Signing;
 const KEY_FILE: &str = "fingerprint.key";
 
 /// It needs no agent's program or key, so that work can be checked or given up without them.
-pub(crate) struct Crew {
+pub(crate) struct RunContext {
     pub(crate) settings: Settings,
     pub(crate) permits: Permits,
     pub(crate) agents: BTreeMap<String, Agent>,
@@ -43,7 +43,7 @@ pub(crate) struct Crew {
     pub(crate) readable: Grants,
 }
 
-impl Crew {
+impl RunContext {
     pub(crate) fn new(
         mut settings: Settings,
         agents: BTreeMap<String, Agent>,
@@ -60,11 +60,11 @@ impl Crew {
         own_providers.extend(agents.is_empty().then_some(None));
         for own in own_providers {
             // A missing key is left for `require_agents` to report.
-            let provider = own.or(settings.keys.provider);
+            let provider = own.or(settings.options.provider);
             let login = settings.login(provider).ok().flatten();
             readable.extend(login.map(|login| login.token().clone()));
-            if let Ok(wiring) = Wiring::new(&settings, own) {
-                grants.extend(wiring.grants.iter().cloned());
+            if let Ok(network_plan) = NetworkPlan::new(&settings, own) {
+                grants.extend(network_plan.grants.iter().cloned());
             }
             upstream.extend(
                 provider
@@ -104,7 +104,7 @@ impl Crew {
         source: Option<&Source>,
     ) -> Result<Self> {
         let mut settings = Settings::new(config, scope)?;
-        if !settings.is_staged(true) || settings.keys.report.is_some() {
+        if !settings.is_staged(true) || settings.options.report.is_some() {
             misuse!(
                 "a mission is always staged, and its receipt is its report; leave out setting `direct` and setting `report`"
             );
@@ -157,7 +157,7 @@ impl Crew {
             .values()
             .try_for_each(|agent| agent.ready(&self.settings).map(drop))?;
         if self.agents.is_empty() {
-            Wiring::new(&self.settings, None)?;
+            NetworkPlan::new(&self.settings, None)?;
         } else {
             self.permits.require_choice(&self.settings)?;
         }

@@ -8,8 +8,8 @@ use stockade_verdict::receipt::Run;
 use stockade_verdict::{Code, Digest, Reason};
 
 use super::bounds;
-use super::crew::Crew;
 use super::direct::Checkout;
+use super::run_context::RunContext;
 use crate::agent::patterns;
 use crate::error::{ErrorKind, Result};
 use crate::scope::Scope;
@@ -19,16 +19,16 @@ use crate::staging;
 /// Stands for a tree that could not be read. Nothing matches it.
 const UNREADABLE: Digest = Digest::from_bytes([0; 32]);
 
-pub(crate) enum Site {
+pub(crate) enum WorkTree {
     Staged(Box<Stage>),
     /// In the checkout itself. Only a mission of one task can be.
     Direct(Box<Checkout>),
 }
 
-impl Site {
+impl WorkTree {
     /// Stages the workspace under the crew's terms. Check files are found from `base`.
-    pub(crate) fn staged(crew: &Crew, base: &Path) -> Result<Self> {
-        let (settings, terms) = (&crew.settings, &crew.terms);
+    pub(crate) fn staged(run_context: &RunContext, base: &Path) -> Result<Self> {
+        let (settings, terms) = (&run_context.settings, &run_context.terms);
         let anchored = |name, patterns: &[String]| -> Result<Vec<String>> {
             patterns
                 .iter()
@@ -40,10 +40,10 @@ impl Site {
             .runner(anchored("runner", &terms.runner)?)
             .runner(patterns::scripts(
                 settings,
-                crew.checks.iter().chain(&crew.differentials),
+                run_context.checks.iter().chain(&run_context.differentials),
             )?)
             .allow_runner_edits(terms.allow_runner_edits);
-        for agent in crew.agents.values() {
+        for agent in run_context.agents.values() {
             options = options.hide(agent.preset.hidden());
         }
         for text in &terms.check_files {

@@ -11,9 +11,9 @@ use stockade_mission::{Mission, Plan, RunnerLock, Source, Store, TaskState};
 use stockade_verdict::Digest;
 use stockade_verdict::receipt::Artifact;
 
-use super::crew::Crew;
 use super::record::Record;
-use super::site::Site;
+use super::run_context::RunContext;
+use super::work_tree::WorkTree;
 use crate::config::{Config, SavedConfig};
 use crate::error::{Context, Result, refuse};
 use crate::scope::Scope;
@@ -45,7 +45,7 @@ pub(crate) enum Author {
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Kept {
+pub(crate) struct StoredMission {
     pub(crate) scope: Scope,
     pub(crate) id: String,
     pub(crate) store: Store,
@@ -54,7 +54,7 @@ pub(crate) struct Kept {
     state: Root,
 }
 
-impl Kept {
+impl StoredMission {
     /// Finds what is wrong with a written plan, then stages the workspace. `file` is the operator's own.
     pub(crate) fn start(
         config: &Config,
@@ -64,52 +64,52 @@ impl Kept {
         file: &Path,
         author: Author,
     ) -> Result<Self> {
-        let mut crew = Crew::planned(
+        let mut run_context = RunContext::planned(
             config,
             scope,
             plan.terms(),
             (author == Author::Operator).then_some(source),
         )?;
-        crew.refuse_secret(
+        run_context.refuse_secret(
             "the plan",
             &format!("{}{}", source.text(), serde_json::to_string(&plan)?),
         )?;
-        crew.require_programs()?;
-        crew.require_agents()?;
-        crew.signing()?.probe()?;
-        let saved = SavedConfig::of(config, &crew.grants.redactor()?);
+        run_context.require_programs()?;
+        run_context.require_agents()?;
+        run_context.signing()?.probe()?;
+        let saved = SavedConfig::of(config, &run_context.grants.redactor()?);
         // Each later step reads them back.
         saved
-            .resume(crew.settings.workspace()?, &Config::default())
+            .resume(run_context.settings.workspace()?, &Config::default())
             .map(drop)?;
-        let mut record = Record::new(&crew, saved);
+        let mut record = Record::new(&run_context, saved);
         record.run.prompt = Some(Digest::of(plan.brief()));
         record.run.plan = Some(Digest::of(source.text()));
         // A worker must not rewrite the checks of the next mission.
-        let workspace = crew.settings.workspace()?.canonicalize()?;
-        crew.settings.guard_file(file)?;
-        let site = Site::staged(&crew, &workspace)?;
-        Ok(Self::create(&crew, site, author, record, plan, source)?.0)
+        let workspace = run_context.settings.workspace()?.canonicalize()?;
+        run_context.settings.guard_file(file)?;
+        let work_tree = WorkTree::staged(&run_context, &workspace)?;
+        Ok(Self::create(&run_context, work_tree, author, record, plan, source)?.0)
     }
 
     /// Stores a new mission. If that fails, its stage is discarded.
     pub(crate) fn create(
-        crew: &Crew,
-        site: Site,
+        run_context: &RunContext,
+        work_tree: WorkTree,
         author: Author,
         mut record: Record,
         plan: Plan,
         source: &Source,
-    ) -> Result<(Self, Site)> {
-        let scope = &crew.settings.scope;
+    ) -> Result<(Self, WorkTree)> {
+        let scope = &run_context.settings.scope;
         let create = || {
             if author != Author::Task {
-                record.credentials = crew.fingerprint(&crew.grants)?;
+                record.credentials = run_context.fingerprint(&run_context.grants)?;
             }
-            let mut mission = Mission::new(plan, site.introduce(&mut record.run)?);
+            let mut mission = Mission::new(plan, work_tree.introduce(&mut record.run)?);
             let origin = Origin {
                 version: 1,
-                workspace: crew.settings.workspace()?.canonicalize()?,
+                workspace: run_context.settings.workspace()?.canonicalize()?,
                 author,
                 started: SystemTime::now(),
             };
@@ -130,8 +130,8 @@ impl Kept {
             Self::of(scope, &record.run.id)?.context("the mission's folder is gone")
         };
         match create() {
-            Ok(kept) => Ok((kept, site)),
-            Err(error) => site.discard(scope).and(Err(error)),
+            Ok(stored) => Ok((stored, work_tree)),
+            Err(error) => work_tree.discard(scope).and(Err(error)),
         }
     }
 
@@ -168,7 +168,7 @@ impl Kept {
         let id = id.unwrap_or_default();
         let mut all = Self::all(scope, id)?;
         if id.is_empty() {
-            all.retain(|kept| !kept.is_single());
+            all.retain(|stored| !stored.is_single());
             let latest = nearest(scope, all)?.pop().with_context(|| {
                 format!(
                     "there is no mission for {}; start one with `stockade mission start PLAN`",
@@ -179,10 +179,10 @@ impl Kept {
         }
         if !find::is_whole_id(id) {
             all = nearest(scope, Self::all(scope, "")?)?;
-            all.retain(|kept| kept.id.starts_with(id));
+            all.retain(|stored| stored.id.starts_with(id));
         }
         match all.pop() {
-            Some(kept) if all.is_empty() => Ok(kept),
+            Some(stored) if all.is_empty() => Ok(stored),
             Some(_) => refuse!("several missions start with {id:?}; give more of the id"),
             None if find::is_whole_id(id) => refuse!("there is no mission {id:?}"),
             None => refuse!(
@@ -196,13 +196,13 @@ impl Kept {
         let (missions, mut all) = (scope.state_folder()?.join(MISSIONS), Vec::new());
         for id in ids(scope, start)? {
             match Self::of(scope, &id) {
-                Ok(kept) => all.extend(kept),
+                Ok(stored) => all.extend(stored),
                 // Another process has just removed it.
                 Err(_) if !missions.join(&id).join(ORIGIN).exists() => {}
                 Err(error) => scope.warning(format_args!("{error}")),
             }
         }
-        all.sort_by_key(|kept| kept.origin.started);
+        all.sort_by_key(|stored| stored.origin.started);
         Ok(all)
     }
 
@@ -233,19 +233,19 @@ impl Kept {
         let stages = staging::store(scope)?.list()?;
         let left = nearest(scope, Self::all(scope, "")?)?
             .into_iter()
-            .filter(|kept| {
-                kept.is_single()
-                    && stages.iter().all(|stage| stage.id != kept.id)
-                    && !kept.is_running()
+            .filter(|stored| {
+                stored.is_single()
+                    && stages.iter().all(|stage| stage.id != stored.id)
+                    && !stored.is_running()
             });
-        Ok(left.map(|kept| kept.id).collect())
+        Ok(left.map(|stored| stored.id).collect())
     }
 
     /// The id of this workspace's one mission that starts so.
     pub(crate) fn complete(scope: &Scope, start: &str) -> Result<Option<String>> {
         let mut all = nearest(scope, Self::all(scope, "")?)?;
-        all.retain(|kept| !start.is_empty() && kept.id.starts_with(start));
-        Ok(all.pop().filter(|_| all.is_empty()).map(|kept| kept.id))
+        all.retain(|stored| !start.is_empty() && stored.id.starts_with(start));
+        Ok(all.pop().filter(|_| all.is_empty()).map(|stored| stored.id))
     }
 
     /// Removes the folders of missions that were killed while they were being stored or removed.
@@ -267,11 +267,11 @@ impl Kept {
     pub(crate) fn discard(scope: &Scope, id: &str) -> Result<bool> {
         let _missions = lock_missions(scope)?;
         match Self::of(scope, id) {
-            Ok(Some(kept)) if kept.is_single() => {
-                if kept.is_running() {
+            Ok(Some(stored)) if stored.is_single() => {
+                if stored.is_running() {
                     refuse!("{id} is still running; stop it first");
                 }
-                kept.forget()?;
+                stored.forget()?;
             }
             Ok(_) => return Ok(false),
             Err(_) => {
@@ -291,8 +291,8 @@ impl Kept {
     fn is_running(&self) -> bool {
         // Whoever only reads the mission holds its locks for a moment too.
         let wait = Duration::from_millis(500);
-        let right = self.store.clone().with_lock_wait(wait).lock_runner();
-        matches!(right, Err(stockade_mission::Error::Busy(_)))
+        let runner_lock = self.store.clone().with_lock_wait(wait).lock_runner();
+        matches!(runner_lock, Err(stockade_mission::Error::Busy(_)))
     }
 
     /// Whether it is a run of `stockade agent`.
@@ -301,11 +301,11 @@ impl Kept {
     }
 
     /// A written plan's settings, taken up in this process's surroundings.
-    pub(crate) fn crew(&self, mission: &Mission) -> Result<Crew> {
+    pub(crate) fn run_context(&self, mission: &Mission) -> Result<RunContext> {
         let config = Record::of(mission)?
             .config
             .resume(&self.origin.workspace, &Config::default())?;
-        Crew::planned(&config, &self.scope, mission.plan().terms(), None)
+        RunContext::planned(&config, &self.scope, mission.plan().terms(), None)
     }
 
     pub(crate) fn record(&self) -> Result<Record> {
@@ -320,7 +320,7 @@ impl Kept {
     }
 
     /// Waits for the right to run its agents.
-    pub(crate) fn right(&self) -> Result<RunnerLock> {
+    pub(crate) fn lock_runner(&self) -> Result<RunnerLock> {
         let at_once = self
             .store
             .clone()
@@ -442,12 +442,12 @@ fn ids(scope: &Scope, start: &str) -> Result<Vec<String>> {
 }
 
 /// Those of the nearest workspace at or above the current folder, within the same repository.
-fn nearest(scope: &Scope, mut all: Vec<Kept>) -> Result<Vec<Kept>> {
+fn nearest(scope: &Scope, mut all: Vec<StoredMission>) -> Result<Vec<StoredMission>> {
     let here = scope.host.current_dir().canonicalize()?;
     let workspace = here.ancestors().find(|folder| {
-        all.iter().any(|kept| kept.origin.workspace == *folder)
+        all.iter().any(|stored| stored.origin.workspace == *folder)
             || crate::staging::is_work_tree(folder)
     });
-    all.retain(|kept| Some(&*kept.origin.workspace) == workspace);
+    all.retain(|stored| Some(&*stored.origin.workspace) == workspace);
     Ok(all)
 }
