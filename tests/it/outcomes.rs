@@ -169,7 +169,7 @@ fn on_a_small_disk(project: &Project, first: &Command, then: &str) -> Finished {
         r#"export STOCKADE_HOME=$(realpath ../outside/disk)
         mount -t tmpfs -o size=16m tmpfs $STOCKADE_HOME || exit 99
         "$@" > ../outside/first.json
-        mount -o remount,size=96m $STOCKADE_HOME
+        mount -t tmpfs -o remount,size=96m tmpfs $STOCKADE_HOME
         {STOCKADE} {then} --json"#
     );
     under(&["unshare", "-Urm", "sh", "-c", &script, "sh"], first).exits(0)
@@ -497,11 +497,40 @@ fn a_second_direct_run_in_one_checkout_is_refused() {
     for output in refused {
         let answer: Value = serde_json::from_slice(&output.stdout).unwrap();
         assert_eq!(answer["error"]["kind"], json!("refused"), "{answer}");
-        assert!(
-            answer
-                .to_string()
-                .contains("another `stockade agent --direct`")
-        );
+        assert!(answer.to_string().contains("another direct run"));
     }
     assert!(staged.status.success() && second(".").status.success());
+}
+
+#[test]
+fn a_direct_run_may_rewrite_a_file_in_tmp_and_may_not_remove_it() {
+    let project = Project::new();
+    project.write(".gitignore", "tmp\n");
+    project.commit();
+    project.write("tmp/notes", "mine");
+    let run = |script| project.direct([shell(script), verdict(true)], "true");
+    run("echo more >> tmp/notes").exits(0);
+    let run = run("rm -r tmp").exits(3);
+    assert_eq!(
+        run.says("tmp/notes was removed").reasons(),
+        ["checkout-drifted"]
+    );
+}
+
+#[test]
+fn a_saved_patch_keeps_a_public_field_of_a_json_secret() {
+    let project = Project::new();
+    let json = r#"{"project_id":"my-project-123456","private_key":"AAAABBBBCCCCDDDD1234"}"#;
+    let work = shell("echo my-project-$((123455 + 1)) > settings");
+    let mut agent = project.agent([work, verdict(true)], "true");
+    agent
+        .env("J", json)
+        .args(["--secret", "J"])
+        .args(OUT)
+        .exits(0);
+    assert!(
+        project
+            .sh(&format!("cat {}/*.patch", OUT[1]))
+            .contains("+my-project-123456")
+    );
 }

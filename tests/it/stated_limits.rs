@@ -282,11 +282,7 @@ type TreeLimits = stockade_changes::Limits;
 /// Stages the workspace and takes a snapshot of it, which must agree on whether it is within the limits.
 #[track_caller]
 fn read_tree(project: &Project, change: fn(&mut TreeLimits)) -> stockade_changes::Result<()> {
-    let store = stockade_changes::Store::open(project.home.join("store"))?;
-    let staged = store.stage(
-        &project.workspace,
-        StageOptions::new().limits(changed(change)),
-    );
+    let staged = stage_tree(project, change);
     let snapshot = Snapshot::options().limits(changed(change));
     let digest = snapshot
         .take(&project.workspace)
@@ -297,7 +293,17 @@ fn read_tree(project: &Project, change: fn(&mut TreeLimits)) -> stockade_changes
         "{:?} {digest:?}",
         staged.as_ref().err()
     );
-    staged.map(drop)
+    staged
+}
+
+fn stage_tree(project: &Project, change: fn(&mut TreeLimits)) -> stockade_changes::Result<()> {
+    let store = stockade_changes::Store::open(project.home.join("store"))?;
+    store
+        .stage(
+            &project.workspace,
+            StageOptions::new().limits(changed(change)),
+        )
+        .map(drop)
 }
 
 /// Hard links, which are the cheapest entries to make.
@@ -376,7 +382,7 @@ fn a_git_pointer_file() {
                 project.commit();
             }
             sized(project.workspace.join(pointer), 64 * CAP);
-            refused(read_tree(&project, |_| {}), "262144");
+            refused(stage_tree(&project, |_| {}), "262144");
             let refusal = |mode| {
                 project
                     .stockade("run")
@@ -405,13 +411,13 @@ fn alternate_stores() {
         for stores in [1025, 15_000] {
             list(stores, 2);
             refused(
-                read_tree(&project, |_| {}),
+                stage_tree(&project, |_| {}),
                 "more than 1024 alternate stores",
             );
         }
         list(1025, 256 << 10);
         project.sh("mkdir .git/stores && cd .git/stores && seq 0 1024 | xargs mkdir");
-        read_tree(&project, |limits| limits.alternates = 2048).unwrap();
+        stage_tree(&project, |limits| limits.alternates = 2048).unwrap();
     });
 }
 

@@ -34,7 +34,9 @@ pub struct Snapshot {
 struct About {
     rules: IgnoreRules,
     unreadable: Vec<Unreadable>,
+    #[serde(default)]
     ignored: Vec<TreePath>,
+    #[serde(default)]
     git_entries: Vec<TreePath>,
 }
 
@@ -163,6 +165,8 @@ impl Snapshot {
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         tree::encode(&self.files, &mut bytes);
+        // The format has a second tree, which nothing reads.
+        tree::encode(&Tree::new(), &mut bytes);
         bytes.extend(stored::to_json(&self.about)?);
         Ok(bytes)
     }
@@ -170,8 +174,9 @@ impl Snapshot {
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Keep those bytes where no agent can write.
     pub fn from_bytes(mut bytes: &[u8]) -> Result<Self> {
         let mut read = || {
+            let (files, _) = (tree::decode(&mut bytes)?, tree::decode(&mut bytes)?);
             Some(Self {
-                files: tree::decode(&mut bytes)?,
+                files,
                 about: stored::from_json(bytes)?,
             })
         };

@@ -30,10 +30,11 @@ pub struct Harness {
 impl Harness {
     /// Checks the config's values, and takes this process's folder and environment. It reads no file and starts nothing.
     pub fn new(config: Config) -> Result<Self> {
-        config.options()?;
+        let mut scope = Scope::new(Host::current()?, ParentEnv::ambient());
+        scope.here.extend(config.options()?.workspace);
         Ok(Self {
             config,
-            scope: Scope::new(Host::current()?, ParentEnv::ambient()),
+            scope,
             default_limits: true,
         })
     }

@@ -1,6 +1,6 @@
 //! Looking at staged work, and taking it or leaving it.
 //!
-//! An id may be the start of one of this workspace's. Without an id, it is the latest work of the workspace around the current folder.
+//! An id may be the start of one of this workspace's. Without an id, it is the latest work of the config's workspace.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -37,12 +37,12 @@ pub struct Discarded {
 }
 
 impl Harness {
-    /// The staged work of the workspace around the current folder, or of every workspace, newest first.
+    /// The staged work of the config's workspace, or of every workspace, newest first.
     pub fn list(&self, everywhere: bool) -> Result<Vec<StageInfo>> {
         self.run(|scope| listed(scope, everywhere))
     }
 
-    /// The changes of staged work. Without an `id`, that of the latest in the workspace around the current folder.
+    /// The changes of staged work. Without an `id`, that of the latest in the config's workspace.
     pub fn diff(&self, id: Option<&str>) -> Result<Diff> {
         self.run(|scope| Ok(sealed(scope, id)?.diff()?))
     }
@@ -91,7 +91,7 @@ impl Harness {
         })
     }
 
-    /// Removes all the staged work of the workspace around the current folder, and whatever killed runs left.
+    /// Removes all the staged work of the config's workspace, and whatever killed runs left.
     pub fn discard_all(&self) -> Result<Discarded> {
         self.run(|scope| {
             let store = staging::store(scope)?;

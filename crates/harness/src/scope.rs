@@ -21,6 +21,8 @@ const LISTED: usize = 10;
 #[derive(Clone)]
 pub(crate) struct Scope {
     pub(crate) host: Host,
+    /// Where to look for stored work: the config's workspace, or else the current folder.
+    pub(crate) here: PathBuf,
     pub(crate) environment: ParentEnv,
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) cancel: Cancel,
@@ -33,6 +35,7 @@ pub(crate) struct Scope {
 impl Scope {
     pub(crate) fn new(host: Host, environment: ParentEnv) -> Self {
         Self {
+            here: host.current_dir().to_owned(),
             host,
             environment,
             observer: Arc::new(|_: Event<'_>| {}),

@@ -98,7 +98,7 @@ fn execute(
         }
     }
     let rlimits = fields.clone();
-    for _ in 0..fields.number() * 2 {
+    for _ in 0..fields.number() * 3 {
         fields.number();
     }
     // SAFETY: the path is a C string.
@@ -132,8 +132,7 @@ fn execute(
 
 fn set_rlimits(mut fields: Fields) -> sys::Result<()> {
     for _ in 0..fields.number() {
-        let (resource, value) = (fields.number(), fields.number());
-        let limit = [value; 2];
+        let (resource, limit) = (fields.number(), [fields.number(), fields.number()]);
         // SAFETY: the two words are an rlimit.
         unsafe { syscall!(PRLIMIT64, 0, resource, limit.as_ptr()) }?;
     }

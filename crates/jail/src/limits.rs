@@ -19,6 +19,9 @@ pub struct Limits {
     pub pids: Option<u64>,
     /// How many CPUs' worth of time the whole sandbox gets, by cgroup. It slows and never ends.
     pub cpus: Option<f64>,
+    /// Processor time for each process, rounded up to whole seconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time: Option<Duration>,
     /// Bytes in any one file that is written.
     pub file_size: Option<u64>,
     /// Open descriptors in each process.
@@ -28,6 +31,9 @@ pub struct Limits {
     /// Bytes that one command writes to its standard output and error together.
     pub output: Option<u64>,
 }
+
+/// A resource, with its soft and its hard limit.
+pub(crate) type Rlimit = (Resource, [u64; 2]);
 
 /// A limit that was hit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,6 +46,8 @@ pub enum Limit {
     Memory,
     /// [`Limits::pids`]: the kernel refused a fork.
     Pids,
+    /// [`Limits::cpu_time`].
+    CpuTime,
     /// [`Limits::file_size`].
     FileSize,
     /// [`Limits::open_files`].
@@ -57,6 +65,7 @@ impl fmt::Display for Limit {
             Self::Timeout => "timeout",
             Self::Memory => "memory",
             Self::Pids => "pids",
+            Self::CpuTime => "cpu-time",
             Self::FileSize => "file-size",
             Self::OpenFiles => "open-files",
             Self::Scratch => "scratch",
@@ -98,19 +107,24 @@ impl Limits {
     }
 
     /// The rlimits for a command. None is above the one that we run under.
-    pub(crate) fn rlimits(&self) -> Vec<(Resource, u64)> {
+    pub(crate) fn rlimits(&self) -> Vec<Rlimit> {
         // A core dump would land in the workspace, or be piped to a root process on the host.
         [
             (Resource::Core, Some(0)),
+            (
+                Resource::Cpu,
+                self.cpu_time
+                    .map(|time| time.as_secs_f64().ceil().max(1.0) as u64),
+            ),
             (Resource::Fsize, self.file_size),
             (Resource::Nofile, self.open_files),
         ]
         .into_iter()
         .filter_map(|(resource, value)| {
-            Some((
-                resource,
-                value?.min(getrlimit(resource).maximum.unwrap_or(u64::MAX)),
-            ))
+            let (value, most) = (value?, getrlimit(resource).maximum.unwrap_or(u64::MAX));
+            // A second's grace, since only the soft limit sends a signal that names its cause.
+            let hard = value.saturating_add(u64::from(resource == Resource::Cpu));
+            Some((resource, [value.min(most), hard.min(most)]))
         })
         .collect()
     }

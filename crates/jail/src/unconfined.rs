@@ -10,7 +10,7 @@ use crate::{
 };
 use rustix::{
     net::{AddressFamily, SocketType},
-    process::{Pid, Resource, Signal, WaitId, WaitIdOptions, kill_process_group, waitid},
+    process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid},
 };
 use std::{
     collections::BTreeMap,
@@ -28,7 +28,7 @@ use std::{
 };
 
 /// A jail that confines nothing, with no workspace, home or variables. Of the limits, it enforces only
-/// `timeout`, `file_size` and `open_files`.
+/// `timeout`, `cpu_time`, `file_size` and `open_files`.
 pub fn unconfined(limits: Limits) -> Jail {
     let mut report = Report::new(Backend::DangerouslyUnconfined, Network::Host, limits);
     report.warnings.push(Note::new(
@@ -51,7 +51,7 @@ pub fn unconfined(limits: Limits) -> Jail {
 }
 
 struct Unconfined {
-    rlimits: Vec<(Resource, u64)>,
+    rlimits: Vec<crate::limits::Rlimit>,
     deadline: Option<Instant>,
     /// `None` once stopped.
     jobs: Mutex<Option<Vec<Running>>>,

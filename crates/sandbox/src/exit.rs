@@ -68,8 +68,8 @@ impl Exit {
         let last_words = if status.success() { "" } else { &tail };
         let said = |phrases: &[&str]| phrases.iter().any(|phrase| last_words.contains(phrase));
         // A shell reports its child's signal as a code.
-        let too_large =
-            status.signal() == Some(libc::SIGXFSZ) || status.code() == Some(128 + libc::SIGXFSZ);
+        let ended_by =
+            |signal| status.signal() == Some(signal) || status.code() == Some(128 + signal);
         let limits = &report.limits;
         let signs = |said: &dyn Fn(&[&str]) -> bool| {
             [
@@ -78,9 +78,14 @@ impl Exit {
                 (Limit::Memory, after.memory_kills > before.memory_kills),
                 (Limit::Pids, after.refused_forks > before.refused_forks),
                 (
+                    Limit::CpuTime,
+                    limits.cpu_time.is_some() && ended_by(libc::SIGXCPU),
+                ),
+                (
                     Limit::FileSize,
                     limits.file_size.is_some()
-                        && (too_large || said(&["file too large", "file size limit", "efbig"])),
+                        && (ended_by(libc::SIGXFSZ)
+                            || said(&["file too large", "file size limit", "efbig"])),
                 ),
                 (
                     Limit::Scratch,

@@ -1,23 +1,14 @@
-//! A policy file must mean what the same keys mean as flags.
-#![allow(dead_code, reason = "the binary uses the rest of its modules")]
-
-#[path = "../../../src/policy/file.rs"]
-mod file;
-#[path = "../../../src/policy/flags.rs"]
-mod flags;
-#[path = "../../../src/policy/links.rs"]
-mod links;
-#[path = "../../../src/policy/values.rs"]
-mod values;
+//! A policy file must mean what the same settings mean when they are given directly.
 
 use std::path::Path;
 use std::sync::LazyLock;
 
-use clap::{Args, Command, FromArgMatches};
 use stockade_fuzz::Scratch;
 use toml::{Table, Value};
 
-/// The current folder, so that a relative path is the same in the file and in a flag.
+use crate::config::{Config, file};
+
+/// The current folder, so that a relative path is the same in the file and in a config.
 static FOLDER: LazyLock<Scratch> = LazyLock::new(|| Scratch::for_input("").unwrap());
 
 pub fn check(text: &str) {
@@ -45,43 +36,28 @@ pub fn check(text: &str) {
     if let Some(version) = table.remove("version") {
         assert!(version == 1.into() || version == "1".into());
     }
-    // A table can hold a comma, which the flag cannot.
+    // A table can hold a comma, which the setting's text cannot.
     table.remove("broker");
     keys.broker.clear();
-    // Its flag belongs to the commands that sign.
-    assert_eq!(
-        table.remove("signing-key").is_some(),
-        keys.signing_key.take().is_some()
-    );
 
-    let mut arguments = Vec::new();
-    for (key, value) in &table {
-        if add(&mut arguments, &format!("--{key}="), value).is_none() {
-            return;
-        }
+    let add_key = |config, (key, value): (&String, _)| add(config, key, "", value);
+    if let Some(config) = table.iter().try_fold(Config::default(), add_key) {
+        let direct = config.options().unwrap();
+        assert_eq!(keys.env, direct.env);
+        assert_eq!(format!("{keys:?}"), format!("{direct:?}"));
     }
-    let command = flags::Keys::augment_args(Command::new("stockade"));
-    let matches = command
-        .no_binary_name(true)
-        .try_get_matches_from(&arguments);
-    let from_flags = flags::Keys::from_arg_matches(&matches.unwrap()).unwrap();
-    assert_eq!(keys.env, from_flags.env);
-    assert_eq!(format!("{keys:?}"), format!("{from_flags:?}"));
 }
 
 /// `None` for a number whose spelling a `Table` does not keep.
-fn add(arguments: &mut Vec<String>, flag: &str, value: &Value) -> Option<()> {
+fn add(config: Config, key: &str, prefix: &str, value: &Value) -> Option<Config> {
     match value {
-        Value::Array(items) => items.iter().try_for_each(|it| add(arguments, flag, it))?,
+        Value::Array(items) => items.iter().try_fold(config, |config, item| add(config, key, prefix, item)),
         Value::Table(variables) => {
-            assert_eq!(flag, "--env=", "a section was read");
-            for (name, value) in variables {
-                add(arguments, &format!("{flag}{name}="), value)?;
-            }
+            assert_eq!((key, prefix), ("env", ""), "a section was read");
+            variables.iter().try_fold(config, |config, (name, value)| add(config, key, &format!("{name}="), value))
         }
-        Value::Float(_) if !["--cpus=", "--timeout="].contains(&flag) => return None,
-        Value::String(text) => arguments.push(format!("{flag}{text}")),
-        other => arguments.push(format!("{flag}{other}")),
+        Value::Float(_) if !["cpus", "cpu-time", "timeout"].contains(&key) => None,
+        Value::String(text) => Some(config.set(key, format!("{prefix}{text}"))),
+        other => Some(config.set(key, format!("{prefix}{other}"))),
     }
-    Some(())
 }

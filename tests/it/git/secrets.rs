@@ -136,6 +136,21 @@ fn hiding_a_file_empties_no_other_that_once_had_its_content() {
 }
 
 #[test]
+fn hiding_a_file_hides_it_under_its_former_name() {
+    let checkout = Checkout::after(
+        "echo SECRET > old; git add .; git commit -qm one; git mv old .env; git commit -qm two",
+    );
+    let run = checkout.run(
+        &["--staged", "--hide", ".env"],
+        "git show HEAD~:old; git log -p",
+    );
+    assert!(
+        run.stdout.contains("two") && !run.stdout.contains("SECRET"),
+        "{run:?}"
+    );
+}
+
+#[test]
 fn a_rebase_in_progress_is_kept_unless_its_patches_show_a_hidden_file() {
     for (edit, is_kept) in [("true", true), ("echo SECRET-2 > s", false)] {
         let checkout = Checkout::after(&format!(

@@ -19,14 +19,15 @@ impl Inspector {
     /// Writes an object store at `to`, which must not exist, in which every version of a path that `hidden` picks is an empty file.
     /// Commits keep their names. Gives `None`, and writes nothing, if the history has no such path.
     ///
-    /// Content that the history or `index` also has at a path that is not hidden stays, or git would restore that path empty. It
-    /// gives one such path for each. Objects that nothing reaches are left out.
+    /// Content that the history or `index` also has at a path that is still tracked and not hidden stays, or git would restore that
+    /// path empty. It gives one such path for each. A former name of a hidden file is no such path. Objects that nothing reaches are left out.
     pub fn copy_objects_without(&self, index: &Index, hidden: impl Fn(&[u8]) -> bool, to: &Path) -> Result<Option<BTreeSet<Vec<u8>>>> {
         let (mut withheld, mut open) = (BTreeSet::new(), BTreeMap::new());
+        let tracked = BTreeSet::from_iter(index.entries().iter().map(|entry| &entry.path[..]));
         let mut sort = |path: &[u8], id: &[u8]| {
             if hidden(path) {
                 withheld.insert(id.to_vec());
-            } else if !open.contains_key(id) {
+            } else if tracked.contains(path) && !open.contains_key(id) {
                 open.insert(id.to_vec(), path.to_vec());
             }
         };

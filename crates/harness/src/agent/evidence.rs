@@ -132,11 +132,12 @@ impl Out {
     fn save_patch(&self, stage: &Stage, secrets: &Redactor) -> Result<()> {
         let mut scanner = secrets.scanner();
         stage.write_patch(&mut scanner)?;
-        if scanner.found() {
-            self.1.warning(format_args!(
-                "{PATCH} is redacted and will not apply; the staged work's own patch is the exact one"
-            ));
+        if !scanner.found() {
+            return self.write(PATCH, |file| Ok(stage.write_patch(file)?));
         }
+        self.1.warning(format_args!(
+            "{PATCH} is redacted and will not apply; the staged work's own patch is the exact one"
+        ));
         self.write(PATCH, |file| {
             let mut clean = secrets.writer(file);
             stage.write_patch(&mut clean)?;

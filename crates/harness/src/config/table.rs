@@ -195,6 +195,8 @@ settings! {
             pids: Option<Bound> = "pids", "N", Text, text(Bound::count);
             /// How many CPUs' worth of time, such as 2 or 0.5
             cpus: Option<f64> = "cpus", "N", Text, text(cpus);
+            /// Processor time for each process, such as 30s
+            cpu_time: Option<Duration> = "cpu-time", "TIME", Text, text(duration);
             /// The size of any one file that is written
             file_size: Option<u64> = "file-size", "SIZE", Text, text(size);
             /// Open files in each process

@@ -53,7 +53,7 @@ impl Harness {
         })
     }
 
-    /// The mission with this id, or else the latest of the workspace around the current folder. It has its own config.
+    /// The mission with this id, or else the latest of the config's workspace. It has its own config.
     pub fn mission(&self, id: Option<&str>) -> Result<Mission> {
         self.run(|scope| StoredMission::find(scope, id)?.reclaim().map(Mission))
     }

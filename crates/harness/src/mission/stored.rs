@@ -172,7 +172,7 @@ impl StoredMission {
             let latest = nearest(scope, all)?.pop().with_context(|| {
                 format!(
                     "there is no mission for {}; start one with `stockade mission start PLAN`",
-                    scope.host.current_dir().display()
+                    scope.here.display()
                 )
             })?;
             return latest.require_latest(scope);
@@ -443,7 +443,7 @@ fn ids(scope: &Scope, start: &str) -> Result<Vec<String>> {
 
 /// Those of the nearest workspace at or above the current folder, within the same repository.
 fn nearest(scope: &Scope, mut all: Vec<StoredMission>) -> Result<Vec<StoredMission>> {
-    let here = scope.host.current_dir().canonicalize()?;
+    let here = scope.here.canonicalize()?;
     let workspace = here.ancestors().find(|folder| {
         all.iter().any(|stored| stored.origin.workspace == *folder)
             || crate::staging::is_work_tree(folder)

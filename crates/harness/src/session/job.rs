@@ -1,6 +1,7 @@
 //! A command that runs on while the end of its output is kept.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::io::{self, PipeReader, Write};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -29,6 +30,19 @@ pub struct JobOutput {
     pub text: String,
     /// Whether it has printed more than that.
     pub is_cut: bool,
+}
+
+impl fmt::Display for JobOutput {
+    /// How it stands, then its text, as a model would be shown them.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = self.exit.as_ref().map_or("running".into(), Exit::to_string);
+        write!(
+            f,
+            "{state}: {}{}",
+            if self.is_cut { "..." } else { "" },
+            self.text
+        )
+    }
 }
 
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use stockade_acp::permission::{self, Decision, Permissions, Request};
-use stockade_confine::Root;
+use stockade_confine::{Metadata, Root, Transaction};
 use stockade_envguard::{Grants, Recheck, Secret};
 use stockade_sandbox::{Command, Policy, Sandbox};
 use stockade_verdict::{Code, Fault, FaultKind, Node, Reason, Task, Verdict};
@@ -139,6 +139,32 @@ impl Session {
     /// Writes a file in the workspace, with its folders.
     pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
         Ok(self.files()?.write_with_parents(path, content)?)
+    }
+
+    /// Writes several files, and removes each that has no content: all of that, or none of it. A file that exists keeps its mode.
+    pub fn patch<P: AsRef<Path>, C: AsRef<[u8]>>(
+        &self,
+        files: impl IntoIterator<Item = (P, Option<C>)>,
+    ) -> Result<()> {
+        let root = self.files()?;
+        crate::staging::store(&self.scope)?.with_temporary_folder(|folder| {
+            let journal = folder.join("journal");
+            std::fs::create_dir(&journal)?;
+            let mut patch =
+                Transaction::begin(&root, &Root::open_ambient(journal)?, Duration::ZERO)?;
+            for (path, content) in files {
+                let mode = root
+                    .symlink_metadata(&path)
+                    .ok()
+                    .filter(Metadata::is_file)
+                    .map_or(0o666, |old| old.mode);
+                match content {
+                    Some(content) => patch.write(path, content.as_ref(), mode)?,
+                    None => patch.remove_file(path)?,
+                }
+            }
+            Ok(patch.commit()?)
+        })?
     }
 
     /// The files that match a pattern, such as `*.rs` or `src/**`, less those that the workspace's ignore files leave out.

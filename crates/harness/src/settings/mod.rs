@@ -202,6 +202,7 @@ fn sandbox_policy(workspace: PathBuf, options: Options) -> Result<Policy> {
     let limits = &mut policy.limits;
     limits.timeout = options.timeout.or(limits.timeout);
     limits.cpus = options.cpus.or(limits.cpus);
+    limits.cpu_time = options.cpu_time.or(limits.cpu_time);
     limits.file_size = options.file_size.or(limits.file_size);
     limits.open_files = options.open_files.or(limits.open_files);
     limits.output = options.output.or(limits.output);
@@ -231,23 +232,17 @@ fn generated_tests(workspace: PathBuf, options: &Options) -> Result<Policy> {
         path.starts_with(&source) || source.starts_with(&path)
     };
     let ways_out = [
-        (
-            "write in the workspace",
-            options.write.iter().any(reaches_source),
-        ),
-        (
-            "home in the workspace",
-            options.home.iter().any(reaches_source),
-        ),
+        ("write", options.write.iter().any(reaches_source)),
+        ("home", options.home.iter().any(reaches_source)),
         ("nested", options.nested == Some(true)),
-        ("network host", options.network == Some(Network::Host)),
+        ("network = host", options.network == Some(Network::Host)),
         ("allow-host", !options.allow_host.is_empty()),
         ("forward", !options.forward.is_empty()),
         ("publish", !options.publish.is_empty()),
         ("socket", !options.socket.is_empty()),
         ("provider", options.provider.is_some()),
         ("broker", !options.broker.is_empty()),
-        ("read-only=false", options.read_only == Some(false)),
+        ("read-only = false", options.read_only == Some(false)),
     ];
     if let Some((flag, _)) = ways_out.iter().find(|(_, asked)| *asked) {
         refuse!(

@@ -108,7 +108,7 @@ pub(crate) fn identify(store: &Store, scope: &Scope, id: Option<&str>) -> Result
         }),
         None => refuse!(
             "there is no staged work for {}; `stockade list` with setting `all` shows that of other workspaces",
-            scope.host.current_dir().display()
+            scope.here.display()
         ),
     }
 }
@@ -116,7 +116,7 @@ pub(crate) fn identify(store: &Store, scope: &Scope, id: Option<&str>) -> Result
 /// The nearest folder at or above the current one that has staged work, within the same repository.
 pub(crate) fn staged_workspace(kept: &[StageInfo], scope: &Scope) -> Result<Option<PathBuf>> {
     let is_staged = |folder: &&Path| kept.iter().any(|info| info.workspace == *folder);
-    let here = scope.host.current_dir().canonicalize()?;
+    let here = scope.here.canonicalize()?;
     let nearest = here
         .ancestors()
         .find(|folder| is_staged(folder) || is_work_tree(folder));

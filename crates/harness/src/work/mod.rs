@@ -39,9 +39,9 @@ impl Harness {
         })
     }
 
-    /// Takes up staged work again: that with this id, or else the latest of the workspace around the current folder.
+    /// Takes up staged work again: that with this id, or else the latest of the config's workspace.
     ///
-    /// It keeps its own settings, and this harness's config is not used. Those of `more` are added, unless staging settled them, and
+    /// It keeps its own settings, whatever this harness's config says. Those of `more` are added, unless staging settled them, and
     /// its prompt is added to the task.
     pub fn resume(&self, id: Option<&str>, more: Task) -> Result<Work> {
         self.run(|scope| Run::resume(id, more, scope).map(|run| Work::new(run, scope)))

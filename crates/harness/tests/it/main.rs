@@ -3,5 +3,9 @@
 mod acp;
 mod backends;
 mod no_shell;
+mod project;
+mod runs_apart;
+mod session;
 mod skip;
+mod work;
 mod workspace_root;

@@ -16,7 +16,6 @@ use crate::{
 };
 use rustix::{
     fs::{Mode, fstatvfs, openat},
-    process::Resource,
     pty,
 };
 use std::{
@@ -38,7 +37,7 @@ pub(super) struct Confined {
     /// Whether commands can make IP sockets.
     pub(super) has_network: bool,
     /// For each command. One bounds the processes, where no cgroup does.
-    pub(super) rlimits: Vec<(Resource, u64)>,
+    pub(super) rlimits: Vec<crate::limits::Rlimit>,
 }
 
 impl Engine for Confined {
@@ -66,8 +65,8 @@ impl Engine for Confined {
             .timeout(request.timeout)
             .number(request.terminal.map_or(0, |stream| stream as u64 + 1))
             .number(self.rlimits.len() as u64);
-        for &(resource, value) in &self.rlimits {
-            message.number(resource as u64).number(value);
+        for &(resource, [soft, hard]) in &self.rlimits {
+            message.number(resource as u64).number(soft).number(hard);
         }
         let env = request
             .env

@@ -268,7 +268,7 @@ impl<'a> Starting<'a> {
         let processes = gauge.process_rlimit(&mut self.report);
         running
             .rlimits
-            .extend(processes.map(|count| (Resource::Nproc, count)));
+            .extend(processes.map(|count| (Resource::Nproc, [count; 2])));
         Ok(Some(gauge))
     }
 }

@@ -1,6 +1,6 @@
 //! Starting and reaping an unconfined command.
 
-use rustix::process::{Resource, Rlimit, ioctl_tiocsctty, setrlimit, setsid};
+use rustix::process::{Rlimit, ioctl_tiocsctty, setrlimit, setsid};
 use rustix::stdio::{stderr, stdin, stdout};
 use std::{io, os::unix::process::CommandExt, process::Command};
 
@@ -8,19 +8,19 @@ use std::{io, os::unix::process::CommandExt, process::Command};
 pub(crate) fn isolate(
     command: &mut Command,
     terminal: Option<usize>,
-    rlimits: Vec<(Resource, u64)>,
+    rlimits: Vec<crate::limits::Rlimit>,
 ) {
     let prepare = move || {
         setsid()?;
         if let Some(terminal) = terminal {
             ioctl_tiocsctty([stdin(), stdout(), stderr()][terminal])?;
         }
-        for &(resource, value) in &rlimits {
+        for &(resource, [soft, hard]) in &rlimits {
             setrlimit(
                 resource,
                 Rlimit {
-                    current: Some(value),
-                    maximum: Some(value),
+                    current: Some(soft),
+                    maximum: Some(hard),
                 },
             )?;
         }

@@ -116,7 +116,7 @@ fn lock(settings: &Settings, workspace: &Path) -> Result<Vec<File>> {
         match locked {
             Ok(()) => locks.push(file),
             Err(TryLockError::WouldBlock) => refuse!(
-                "another direct run of `stockade agent` is running in {}, and neither could tell its changes from the other's; wait for it, or use setting `staged`",
+                "another direct run is under way in {}, and neither could tell its changes from the other's; wait for it, or use setting `staged`",
                 place.display()
             ),
             Err(TryLockError::Error(error)) => return Err(error).with_context(cannot),

@@ -1,0 +1,154 @@
+//! A task, with a model loop as its agent.
+
+use std::time::Duration;
+
+use stockade_harness::{Config, Error, ErrorKind, Harness, Outcome, Session, Task, Work};
+use stockade_verdict::Code;
+
+use crate::project::{Project, answer_task};
+
+fn writes(work: &mut Work, files: &[(&str, &str)]) -> Outcome {
+    let turn = |session: &Session, _: &str| {
+        files
+            .iter()
+            .try_for_each(|(path, text)| session.write(path, text))?;
+        Ok("done".to_owned())
+    };
+    work.turn_with(turn).unwrap()
+}
+
+fn codes(outcome: &Outcome) -> Vec<Code> {
+    outcome.reasons.iter().map(|reason| reason.code).collect()
+}
+
+#[test]
+fn only_the_tree_that_passed_is_applied() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let (harness, _) = project.harness(project.config(), &[]);
+    let mut work = harness.stage(answer_task()).unwrap();
+    assert_eq!(
+        codes(&writes(&mut work, &[("answer", "41")])),
+        [Code::CheckFailed]
+    );
+    let Outcome::Passed(first) = writes(&mut work, &[("answer", "42")]) else {
+        panic!()
+    };
+    let Outcome::Passed(second) = writes(work.tell("Add notes"), &[("notes", "why")]) else {
+        panic!()
+    };
+
+    let mut other = harness.stage(answer_task()).unwrap();
+    assert!(matches!(
+        writes(&mut other, &[("answer", "42")]),
+        Outcome::Passed(_)
+    ));
+    assert!(other.apply(&first).is_err() && work.apply(&first).is_err());
+    assert_eq!(project.read("answer"), None);
+    assert_eq!(work.apply(&second).unwrap().result.changes.len(), 2);
+    assert_eq!(project.read("answer").unwrap(), "42");
+}
+
+#[test]
+fn a_model_loop_has_the_guards_of_an_agent() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    project.write("tests/spec", "strict");
+    let (harness, _) = project.harness(
+        project.config().secret("TOKEN"),
+        &[("TOKEN", "decoy-secret-value")],
+    );
+    let ends = |script: &str| {
+        let mut work = harness.stage(answer_task().frozen("tests")).unwrap();
+        let script = format!("echo 42 > answer; {script}");
+        let turn = |session: &Session, _: &str| {
+            Ok(session.shell(&script, Duration::from_secs(120), 100)?.text)
+        };
+        codes(&work.turn_with(turn).unwrap())
+    };
+    assert_eq!(ends("true"), []);
+    assert_eq!(ends("echo $TOKEN > leak"), [Code::SecretInChange]);
+    assert_eq!(ends("echo lax > tests/spec"), [Code::FrozenChanged]);
+}
+
+#[test]
+fn a_retry_is_told_why_and_an_error_of_the_loop_is_no_pass() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let (harness, _) = project.harness(project.config(), &[]);
+    let (mut work, mut prompts) = (
+        harness.stage(answer_task().attempts(2)).unwrap(),
+        Vec::new(),
+    );
+    let outcome = work.turn_with(|session, prompt| {
+        prompts.push(prompt.to_owned());
+        session
+            .write("answer", (40 + prompts.len()).to_string())
+            .map(|()| "done".into())
+    });
+    assert!(matches!(outcome, Ok(Outcome::Passed(_))), "{outcome:?}");
+    assert!(
+        prompts[0].contains("Write the answer") && prompts[1].contains("grep -qx 42 answer"),
+        "{prompts:?}"
+    );
+    assert!(
+        prompts
+            .iter()
+            .all(|prompt| !prompt.contains("submit_verdict")),
+        "{prompts:?}"
+    );
+
+    let mut work = harness.stage(answer_task()).unwrap();
+    let outcome = work.turn_with(|session, _| {
+        session
+            .write("answer", "42")
+            .and(Err(Error::other("the model is down")))
+    });
+    assert!(
+        matches!(&outcome, Ok(Outcome::Inconclusive(_))),
+        "{outcome:?}"
+    );
+    assert!(matches!(work.check(), Ok(Outcome::Inconclusive(_))));
+}
+
+#[test]
+fn work_is_kept_once_it_has_had_a_turn() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let (harness, _) = project.harness(project.config(), &[]);
+    drop(harness.stage(answer_task()).unwrap());
+    assert!(harness.list(true).unwrap().is_empty());
+
+    let id = writes(
+        &mut harness.stage(answer_task()).unwrap(),
+        &[("answer", "42")],
+    )
+    .id
+    .clone();
+    assert_eq!(harness.list(false).unwrap().len(), 1);
+    let mut work = harness
+        .resume(None, Task::default().check("test -f notes"))
+        .unwrap();
+    assert_eq!(codes(&work.check().unwrap()), [Code::CheckFailed]);
+    assert_eq!(work.id(), id);
+    work.discard().unwrap();
+    assert!(harness.list(true).unwrap().is_empty());
+}
+
+#[test]
+fn a_bad_setting_is_a_typed_error_with_its_fix() {
+    for (config, name) in [
+        (Config::default().memory("much"), "memory"),
+        (Config::default().set("hyde", "a"), "hyde"),
+    ] {
+        let error = Harness::new(config).unwrap_err();
+        assert_eq!(
+            (error.kind(), error.fixes().next().unwrap().setting),
+            (ErrorKind::Usage, name)
+        );
+    }
+}
