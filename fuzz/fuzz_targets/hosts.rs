@@ -46,7 +46,10 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(target.to_string().parse::<Target>().unwrap(), target);
         assert_eq!(rules.explain(&target).is_allowed(), allows(&host, port));
 
-        let fix = target.fix().replace("setting `allow-host = ", "").replace(['\'', '`'], "");
+        let fix = target
+            .fix()
+            .replace("setting `allow-host = ", "")
+            .replace(['\'', '`'], "");
         let fixed = HostRules::from_iter([fix.parse().unwrap()]);
         assert!(fixed.explain(&target).is_allowed(), "{fix}");
     }

@@ -17,7 +17,7 @@ impl ParentEnv {
     }
 
     /// Takes each `NAME=VALUE` as if it had been exported, so that a key or base URL given that way
-    /// is found by [`Provider::key`](crate::Provider::key) and by a broker.
+    /// is found by [`ProviderSpec::key`](crate::ProviderSpec::key) and by a broker.
     #[must_use]
     pub fn with_values<'s>(mut self, specs: impl IntoIterator<Item = &'s EnvSpec>) -> Self {
         let values = specs

@@ -1,6 +1,10 @@
 //! The two files that an operator writes. A text with a `brief` is a plan, and any other a policy.
 #![no_main]
-#![allow(dead_code, unused_imports, reason = "the harness uses the rest of its modules")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "the harness uses the rest of its modules"
+)]
 
 mod plan;
 mod policy;

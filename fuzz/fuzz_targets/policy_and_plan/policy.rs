@@ -51,10 +51,14 @@ pub fn check(text: &str) {
 /// `None` for a number whose spelling a `Table` does not keep.
 fn add(config: Config, key: &str, prefix: &str, value: &Value) -> Option<Config> {
     match value {
-        Value::Array(items) => items.iter().try_fold(config, |config, item| add(config, key, prefix, item)),
+        Value::Array(items) => items
+            .iter()
+            .try_fold(config, |config, item| add(config, key, prefix, item)),
         Value::Table(variables) => {
             assert_eq!((key, prefix), ("env", ""), "a section was read");
-            variables.iter().try_fold(config, |config, (name, value)| add(config, key, &format!("{name}="), value))
+            variables.iter().try_fold(config, |config, (name, value)| {
+                add(config, key, &format!("{name}="), value)
+            })
         }
         Value::Float(_) if !["cpus", "cpu-time", "timeout"].contains(&key) => None,
         Value::String(text) => Some(config.set(key, format!("{prefix}{text}"))),

@@ -314,7 +314,7 @@ fn every_file_that_a_command_names_counts() {
         ("git add . && eslint src", &[]),
     ];
     for (command, expected) in cases {
-        write(world.home.join("command"), &format!("!{command}"));
+        write(world.home.join("command"), format!("!{command}"));
         world.sh("git config alias.it \"$(cat ~/command)\"");
         let code =
             code_paths(&world.project, Some(&world.folders()), &world.environment()).unwrap();

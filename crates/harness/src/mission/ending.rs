@@ -70,7 +70,7 @@ pub(crate) fn conclude(
         bounds::describe(&mut run, candidate);
         for (path, digest) in stage.check_files()? {
             let name = format!("check-file:{path}");
-            run.artifacts.push(Artifact::hashed(name, digest.into()));
+            run.artifacts.push(Artifact::hashed(name, digest));
         }
     }
     run.artifacts.extend(signature.files);
@@ -85,7 +85,7 @@ pub(crate) fn conclude(
             .err()
             .map_or(Outcome::Passed, Unsealed::outcome);
         stage
-            .conclude(&candidate, outcome.into())
+            .conclude(&candidate, outcome)
             .context("cannot record the outcome")?;
     }
     Ok((path, closed))

@@ -103,7 +103,7 @@ pub(crate) fn identify(store: &Store, scope: &Scope, id: Option<&str>) -> Result
     }
     match staged_workspace(&all(scope, store)?, scope)? {
         Some(workspace) => store.latest(workspace).map_err(|error| match error {
-            Staging::Damaged(_) => Error::refused(format!("the damaged work may be this workspace's latest; discard it, or give an id from `stockade list`")),
+            Staging::Damaged(_) => Error::refused("the damaged work may be this workspace's latest; discard it, or give an id from `stockade list`"),
             error => error.into(),
         }),
         None => refuse!(
