@@ -71,6 +71,7 @@ impl Row {
             ("keyid", json!(verified.key_id())),
             ("level", json!(verified.level())),
             ("tree", json!(verified.tree())),
+            ("sealed_history", json!(run.sealed_history)),
             ("tree_matched", json!(args.tree.is_some())),
             ("authorized", json!(args.action)),
             ("backend", json!(Vec::from_iter(backends).join(" "))),
@@ -276,6 +277,9 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
             None => format!("{}, not compared (add --tree DIR)", verified.tree()),
         },
     );
+    if run.sealed_history {
+        line("history", "only what HEAD reached".into());
+    }
     for agent in &run.agents {
         let known = [
             Some(&agent.name),

@@ -52,6 +52,7 @@ pub struct StageOptions {
     pub(crate) fresh: Vec<String>,
     pub(crate) capsule: Option<Vec<String>>,
     pub(crate) check_files: Vec<(TreePath, TreePath)>,
+    pub(crate) only_head: bool,
     pub(crate) without_overlays: bool,
     pub(crate) allow_runner_edits: bool,
     pub(crate) user_excludes: bool,
@@ -70,6 +71,7 @@ impl Default for StageOptions {
             fresh: Vec::new(),
             capsule: None,
             check_files: Vec::new(),
+            only_head: false,
             without_overlays: false,
             allow_runner_edits: false,
             user_excludes: true,
@@ -129,6 +131,14 @@ impl StageOptions {
     pub fn check_file(mut self, source: impl AsRef<Path>, at: impl AsRef<Path>) -> Self {
         self.check_files
             .push((TreePath::new(source), TreePath::new(at)));
+        self
+    }
+
+    /// Gives every copy only the git objects that `HEAD` reaches, which needs `git` on `PATH`. Other work trees and untracked bare
+    /// repositories are hidden. The sandbox must hide [`Mounts::hidden`](crate::Mounts), and show none of
+    /// [`Stage::whole_history`](crate::Stage::whole_history).
+    pub fn only_head(mut self, yes: bool) -> Self {
+        self.only_head = yes;
         self
     }
 

@@ -2,6 +2,7 @@
 
 mod filters;
 mod guards;
+mod history;
 mod layouts;
 mod secrets;
 

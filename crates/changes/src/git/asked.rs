@@ -1,5 +1,6 @@
 //! The parts of a private git folder that only the host's git can write.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -16,31 +17,36 @@ const HISTORY: &str = "history";
 
 impl PrivateGit<'_> {
     /// Does what takes git itself: a reftable becomes files, a sparse index a full one, and secret paths leave the history.
-    /// If any did, it returns the object store to use, and those paths from the top.
+    /// So does all that `HEAD` does not reach, if that was asked for. `index` becomes the one that the stage has.
+    /// If anything left, it returns the object store to use, and the secret paths from the top.
     pub(super) fn ask_git(
         &mut self,
         repository: &Repository,
         top: &TreePath,
-        index: &Index,
+        index: &mut Cow<'_, Index>,
     ) -> Result<Option<(PathBuf, BTreeSet<TreePath>)>> {
         let (git, folders) = (top.join(".git"), repository.folders());
         let is_sparse = index
             .entries()
             .iter()
             .any(stockade_git::Entry::is_sparse_folder);
-        if self.secret.is_none() && !is_sparse && !folders.has_reftable() {
+        if self.secret.is_none() && !self.only_head && !is_sparse && !folders.has_reftable() {
             return Ok(None);
         }
         let scratch = format!("{HISTORY}/asking");
         present(self.stage.remove_all(&scratch))?;
         self.stage.create_dir_all(&scratch)?;
-        let inspector = Inspector::new(
+        let mut inspector = Inspector::new(
             &folders,
             self.workspace.path(),
             &self.stage.path().join(&scratch),
             &Environment::current(),
         )?;
-        if folders.has_reftable() {
+        if self.only_head {
+            for (path, bytes) in inspector.keep_only_head()? {
+                self.write(&git.join(TreePath::from_bytes(&path)), &bytes)?;
+            }
+        } else if folders.has_reftable() {
             self.remove(&git.join("refs/heads"));
             for (path, bytes) in inspector.refs_as_files()? {
                 self.write(
@@ -49,14 +55,17 @@ impl PrivateGit<'_> {
                 )?;
             }
         }
-        let mut index = std::borrow::Cow::Borrowed(index);
-        if is_sparse {
+        if is_sparse || self.only_head {
             let bytes = self.replace_index(&git, inspector.plain_index(&[])?)?;
-            *index.to_mut() = Index::read_with(&folders.own, folders.hash(), |_| {
+            *index = Cow::Owned(Index::read_with(&folders.own, folders.hash(), |_| {
                 Result::<_>::Ok(Some(bytes.clone()))
-            })?;
+            })?);
         }
         let mut own_store = None;
+        let store = self
+            .stage
+            .path()
+            .join(format!("{HISTORY}/{}", self.borrowed.len()));
         if let Some(secret) = self.secret {
             let seen = RefCell::new(BTreeSet::new());
             let is_secret = |path: &[u8]| {
@@ -65,11 +74,7 @@ impl PrivateGit<'_> {
                 seen.borrow_mut().extend(is_secret.then_some(path));
                 is_secret
             };
-            let store = self
-                .stage
-                .path()
-                .join(format!("{HISTORY}/{}", self.borrowed.len()));
-            if let Some(twins) = inspector.copy_objects_without(&index, is_secret, &store)? {
+            if let Some(twins) = inspector.copy_objects_without(index, is_secret, &store)? {
                 for twin in twins {
                     let twin = top.join(TreePath::from_bytes(&twin));
                     self.notes.push(format!(
@@ -84,8 +89,12 @@ impl PrivateGit<'_> {
                     .collect();
                 self.replace_index(&git, inspector.plain_index(&absent)?)?;
                 self.drop_patches(&git, &seen.borrow())?;
-                own_store = Some((store, seen.take()));
+                own_store = Some((store.clone(), seen.take()));
             }
+        }
+        if self.only_head && own_store.is_none() {
+            inspector.copy_objects(&store)?;
+            own_store = Some((store, BTreeSet::new()));
         }
         self.stage.remove_all(&scratch)?;
         Ok(own_store)

@@ -1,6 +1,7 @@
 //! The repositories in a tree, as [`stockade_git`] reads them.
 
 mod asked;
+pub(crate) mod elsewhere;
 mod filters;
 pub(crate) mod private;
 mod settings;

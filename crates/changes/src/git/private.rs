@@ -41,6 +41,24 @@ const OWN: &[&str] = &[
     "rebase-apply",
     "sequencer",
 ];
+/// What stays of all those when the history is only what `HEAD` reaches. The index is there for its time.
+const WITH_HEAD: &[&str] = &[
+    "index",
+    "shallow",
+    "info",
+    "info/attributes",
+    "info/exclude",
+    "info/sparse-checkout",
+];
+/// Signs that git is in the middle of something.
+const UNFINISHED: &[&str] = &[
+    "MERGE_HEAD",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+    "BISECT_LOG",
+    "rebase-merge",
+    "rebase-apply",
+];
 
 /// Picks the paths of the workspace whose history the stage must not have.
 pub(crate) type Secret<'a> = &'a dyn Fn(&TreePath) -> bool;
@@ -53,6 +71,8 @@ pub(crate) struct PrivateGit<'a> {
     pub(crate) start: &'a Tree,
     pub(crate) policy: &'a Policy,
     pub(crate) secret: Option<Secret<'a>>,
+    /// The history is only what `HEAD` reaches.
+    pub(crate) only_head: bool,
     pub(crate) environment: &'a Environment,
     pub(crate) pack: &'a Pack,
     pub(crate) limits: Limits,
@@ -83,7 +103,15 @@ impl PrivateGit<'_> {
         };
         let others = alternates(&objects, self.limits)?;
         self.copy_state(repository, &git)?;
-        let (own_store, secrets) = self.ask_git(repository, top, index)?.unzip();
+        if self.only_head
+            && UNFINISHED
+                .iter()
+                .any(|name| repository.own.symlink_metadata(name).is_ok())
+        {
+            self.notes.push(format!("{git} has only the history of HEAD, so it is not in the middle of your merge, rebase or bisect"));
+        }
+        let mut index = std::borrow::Cow::Borrowed(index);
+        let (own_store, secrets) = self.ask_git(repository, top, &mut index)?.unzip();
 
         let mut stores = b"../borrowed-objects\n".to_vec();
         for other in others.iter().filter(|_| own_store.is_none()) {
@@ -110,11 +138,11 @@ impl PrivateGit<'_> {
                 .map(|lfs| Borrowed::new(lfs.path(), git.join("lfs"))),
         );
 
-        let mut added = self.add_filters(repository, top, &config, index, lfs.is_some())?;
+        let mut added = self.add_filters(repository, top, &config, &index, lfs.is_some())?;
         // A sparse checkout of our own would replace the operator's, or the marks that they set by hand.
         let skips = config.is_on("core.sparsecheckout")
             || index.entries().iter().any(|entry| entry.is_skipped());
-        if let Some(secrets) = secrets.filter(|_| !skips) {
+        if let Some(secrets) = secrets.filter(|secrets| !skips && !secrets.is_empty()) {
             added.extend(self.keep_out(top, &secrets)?);
         }
         if top.is_top() && config.is_on("commit.gpgsign") {
@@ -122,6 +150,8 @@ impl PrivateGit<'_> {
         }
         let config: Config = settings::private(&config)
             .into_iter()
+            // These describe branches and upstreams that are gone.
+            .filter(|setting| !self.only_head || setting.section != "branch")
             .chain(added)
             .collect();
         self.write(&git.join("config"), &config.to_bytes())
@@ -206,9 +236,11 @@ impl PrivateGit<'_> {
         git: &TreePath,
         wanted: impl Fn(&str) -> bool + Sync,
     ) -> Result<()> {
+        let only_head = self.only_head;
         let decide = |path: &TreePath| {
-            let unwanted =
-                path.folders().next().is_none() && !wanted(&String::from_utf8_lossy(path.bytes()));
+            let name = String::from_utf8_lossy(path.bytes());
+            let unwanted = (path.folders().next().is_none() && !wanted(&name))
+                || (only_head && !WITH_HEAD.contains(&&*name));
             Some(unwanted || path.bytes().ends_with(b".lock"))
         };
         let walker = Walker::new(from, Ignore::Nothing, self.limits, self.reporter);

@@ -22,6 +22,8 @@ pub struct Mounts {
     pub source: PathBuf,
     /// What to lay over it.
     pub overlays: Vec<Overlay>,
+    /// Patterns for what the sandbox must hide in those overlays.
+    pub hidden: Vec<String>,
 }
 
 /// A host folder to lay as a throwaway overlay. Writes must never reach the host folder.
@@ -95,7 +97,7 @@ impl Stage {
         tree: &Root,
         folders: impl Iterator<Item = &'a Borrowed>,
     ) -> Result<Mounts> {
-        let mut overlays = Vec::new();
+        let (mut overlays, mut hidden) = (Vec::new(), Vec::new());
         for folder in folders {
             let Some(host) = folder.open() else { continue };
             // A file or a link on the way is the agent's doing, and must not steer a mount or a copy.
@@ -110,7 +112,12 @@ impl Stage {
             }) {
                 continue;
             }
+            let histories = self.histories_in(&host, &folder.at)?;
+            if histories.contains(&folder.at) {
+                continue;
+            }
             if !self.plan.options.without_overlays {
+                hidden.extend(histories.iter().map(TreePath::to_pattern));
                 tree.create_dir_all(&folder.at)?;
                 overlays.push(Overlay {
                     source: folder.host.clone(),
@@ -118,17 +125,40 @@ impl Stage {
                 });
             } else if present(tree.symlink_metadata(&folder.at))?.is_none() {
                 tree.create_dir_all(folder.at.parent().or_dot())?;
-                self.copy_folder(&host, tree, &folder.at)?;
+                self.copy_folder(&host, tree, &folder.at, &histories)?;
             }
         }
         Ok(Mounts {
             source: tree.path().to_owned(),
             overlays,
+            hidden,
         })
     }
 
-    fn list_borrowed(&self, host: &Root, at: &TreePath) -> Result<Walked> {
-        let hidden = |path: &TreePath| Some(self.policy.guarded.is_hidden(at.join(path)));
+    /// The repositories in an ignored folder, if the stage may have only what `HEAD` reaches. The folder is live, so this looks each time.
+    fn histories_in(&self, host: &Root, at: &TreePath) -> Result<Vec<TreePath>> {
+        let Some(elsewhere) = self
+            .plan
+            .elsewhere
+            .as_ref()
+            .filter(|_| !super::create::is_in_git(at))
+        else {
+            return Ok(Vec::new());
+        };
+        let limits = self.plan.options.limits;
+        let found = elsewhere.in_ignored(
+            &walk::bounded(host.clone(), limits),
+            limits,
+            &self.store.reporter,
+        )?;
+        Ok(found.iter().map(|path| at.join(path)).collect())
+    }
+
+    fn list_borrowed(&self, host: &Root, at: &TreePath, without: &[TreePath]) -> Result<Walked> {
+        let hidden = |path: &TreePath| {
+            let path = at.join(path);
+            Some(self.policy.guarded.is_hidden(&path) || without.contains(&path))
+        };
         let limits = self.plan.options.limits;
         let host = host.clone().with_max_entries(limits.entries);
         let walker = Walker::new(&host, Ignore::Nothing, limits, &self.store.reporter);
@@ -141,8 +171,14 @@ impl Stage {
     }
 
     /// Copies beside the trees and then renames, so that half a folder is never taken for a whole one.
-    fn copy_folder(&self, host: &Root, tree: &Root, at: &TreePath) -> Result<()> {
-        let listed = self.list_borrowed(host, at)?.tree;
+    fn copy_folder(
+        &self,
+        host: &Root,
+        tree: &Root,
+        at: &TreePath,
+        without: &[TreePath],
+    ) -> Result<()> {
+        let listed = self.list_borrowed(host, at, without)?.tree;
         let partial = format!("{COPIES}/{}", stored::new_id()?);
         self.folder.create_dir_all(&partial)?;
         let to = self.folder.open_dir(&partial)?;

@@ -225,6 +225,7 @@ impl Stage {
         let mounts = Mounts {
             source: self.folder.path().join(&path),
             overlays: Vec::new(),
+            hidden: Vec::new(),
         };
         let mut copy = Throwaway {
             stage: self.folder.clone(),

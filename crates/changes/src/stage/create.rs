@@ -9,7 +9,7 @@ use super::{
     Borrowed, CHECK_TREE, INFO, PLAN, Plan, START_TREE, SUPPORT_TREE, Stage, WORK, WORK_TREE,
 };
 use crate::error::{At, Error, Result};
-use crate::git::{self, private::PrivateGit};
+use crate::git::{self, elsewhere::Elsewhere, private::PrivateGit};
 use crate::guard::Targets;
 use crate::options::{self, Policy};
 use crate::pack::Pack;
@@ -42,6 +42,18 @@ impl Stage {
         if add_targets(&mut options, &policy, workspace, &walked)? {
             policy = options.compile()?;
         }
+        let named_hidden = options.hide.clone();
+        let mut elsewhere = None;
+        if options.only_head {
+            let (found, hidden) = Elsewhere::find(workspace, &walked, limits)?;
+            options.hide.extend(
+                hidden
+                    .iter()
+                    .filter(|path| !path.is_top())
+                    .map(TreePath::to_pattern),
+            );
+            (policy, elsewhere) = (options.compile()?, Some(found));
+        }
         super::check_files::refuse_protected(&options, &check_files)?;
         walked
             .unreadable
@@ -72,8 +84,7 @@ impl Stage {
         // An agent's own settings are hidden so that it does not obey them, which its history does not make it do.
         let settings = options::Matcher::new(DEFAULT_PROTECTED)?;
         let secret = |path: &TreePath| policy.guarded.is_hidden(path) && !settings.has(path);
-        let has_secrets = options
-            .hide
+        let has_secrets = named_hidden
             .iter()
             .any(|pattern| !settings.has(&TreePath::new(pattern.trim_matches('/'))));
         let mut git = PrivateGit {
@@ -82,6 +93,7 @@ impl Stage {
             start: &start,
             policy: &policy,
             secret: has_secrets.then_some(&secret),
+            only_head: options.only_head,
             environment: &environment,
             pack: &pack,
             limits,
@@ -137,6 +149,7 @@ impl Stage {
             adopted: Default::default(),
             ignored_folders,
             git_stores,
+            elsewhere,
             set_up: false,
             notes,
         };

@@ -20,6 +20,7 @@ pub(crate) use self::borrow::Borrowed;
 pub use self::borrow::{Mounts, Overlay};
 pub use self::copy::{SetupCopy, Throwaway};
 use crate::error::{Error, Result};
+use crate::git::elsewhere::Elsewhere;
 use crate::options::Policy;
 use crate::pack::Pack;
 use crate::store::INFO;
@@ -81,6 +82,9 @@ struct Plan {
     adopted: std::collections::BTreeSet<TreePath>,
     ignored_folders: Vec<Borrowed>,
     git_stores: Vec<Borrowed>,
+    /// Where the rest of the history is, if the stage has only what `HEAD` reaches.
+    #[serde(default)]
+    elsewhere: Option<Elsewhere>,
     /// The ignored folders come from a set-up, not from the operator's checkout.
     set_up: bool,
     notes: Vec<String>,
@@ -159,6 +163,16 @@ impl Stage {
     /// The ignore rules at the start, which hold for the stage's whole life. A seal adds the ignored files that the agent's git tracks.
     pub fn rules(&self) -> &IgnoreRules {
         &self.plan.rules
+    }
+
+    /// Whether it has [only what `HEAD` reaches](StageOptions::only_head).
+    pub fn has_only_head(&self) -> bool {
+        self.plan.elsewhere.is_some()
+    }
+
+    /// If so, the host's folders that have the rest: object stores and other work trees.
+    pub fn whole_history(&self) -> impl Iterator<Item = &Path> {
+        self.plan.elsewhere.iter().flat_map(Elsewhere::folders)
     }
 
     /// The digest of the starting tree.

@@ -39,8 +39,18 @@ impl Inspector {
             return Ok(None);
         }
         open.retain(|id, _| withheld.remove(id) && !EMPTY_IDS.iter().any(|empty| id.starts_with(empty)));
+        self.write_store(&withheld, to)?;
+        Ok(Some(open.into_values().collect()))
+    }
+
+    /// Writes an object store at `to`, which must not exist, with only the objects that the history and the index reach.
+    pub fn copy_objects(&self, to: &Path) -> Result<()> {
+        self.write_store(&BTreeSet::new(), to)
+    }
+
+    fn write_store(&self, withheld: &BTreeSet<Vec<u8>>, to: &Path) -> Result<()> {
         let mut kept = Vec::new();
-        let listing = [&["rev-list", "--objects", "--indexed-objects", "--missing=allow-any"], TIPS].concat();
+        let listing = [&["rev-list", "--objects", "--indexed-objects", "--missing=allow-any"], self.tips()].concat();
         for line in self.records(&listing, b"", b'\n')? {
             let line = line?;
             let [id, _] = fields(&line, b' ');
@@ -52,20 +62,29 @@ impl Inspector {
         fs::create_dir_all(to.join("pack")).at(to)?;
         symlink(to.join("pack"), self.scratch.join("git/objects/pack")).at(&self.scratch)?;
         self.ask(&["pack-objects", "--quiet", "--window=0", "../git/objects/pack/pack"], &kept)?;
+        // In a partial clone, git excuses a missing object only if a pack with this mark names it.
+        let packs = |folder: &Path| folder.join("pack").read_dir().into_iter().flatten().flatten().map(|file| file.path());
+        if packs(&self.scratch.join("borrowed")).any(|file| file.extension().is_some_and(|ending| ending == "promisor")) {
+            packs(to).try_for_each(|file| fs::write(file.with_extension("promisor"), "")).at(to)?;
+        }
         // Git checks that an object is there far more often than it checks its hash, so commits, stashes and logs still work.
-        for id in &withheld {
+        for id in withheld {
             let id = String::from_utf8_lossy(id);
             let folder = to.join(&id[..2]);
             fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join(&id[2..]), EMPTY_BLOB)).at(&folder)?;
         }
-        Ok(Some(open.into_values().collect()))
+        Ok(())
+    }
+
+    fn tips(&self) -> &'static [&'static str] {
+        if self.only_head { &["--ignore-missing", "HEAD", "--"] } else { TIPS }
     }
 
     /// Calls `found` with each path that any commit has a blob at, and that blob's name in hex.
     fn each_version(&self, mut found: impl FnMut(&[u8], &[u8])) -> Result<()> {
         // Some tools keep snapshots as refs to trees, which no log shows.
         let refs = self.records(&["for-each-ref", "--format=%(objecttype) %(objectname)"], b"", b'\n')?;
-        for tree in refs.collect::<Result<Vec<_>>>()?.iter().filter_map(|line| line.strip_prefix(b"tree ")) {
+        for tree in refs.collect::<Result<Vec<_>>>()?.iter().filter_map(|line| line.strip_prefix(b"tree ")).filter(|_| !self.only_head) {
             for record in self.records(&["ls-tree", "-r", "-z", &String::from_utf8_lossy(tree)], b"", 0)? {
                 let record = record?;
                 let [about, path] = fields(&record, b'\t');
@@ -74,7 +93,7 @@ impl Inspector {
                 }
             }
         }
-        let listing = [&["log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--root", "-m"], TIPS].concat();
+        let listing = [&["log", "--format=", "--raw", "-z", "--no-abbrev", "--no-renames", "--root", "-m"], self.tips()].concat();
         let mut records = self.records(&listing, b"", 0)?;
         while let Some(record) = records.next().transpose()? {
             let Some(change) = record.trim_ascii_start().strip_prefix(b":") else { continue };

@@ -1,5 +1,6 @@
 //! Asking the host's git about a repository, without letting the repository say what it runs.
 
+mod head;
 mod history;
 mod refs;
 
@@ -24,6 +25,8 @@ pub struct Inspector {
     own: PathBuf,
     /// The repository's, for errors.
     real: PathBuf,
+    /// The history is only what `HEAD` reaches.
+    only_head: bool,
 }
 
 impl Inspector {
@@ -47,7 +50,7 @@ impl Inspector {
         fs::write(common.join("config"), config.to_bytes()).at(&common)?;
         symlink(folders.common.join("objects"), scratch.join("borrowed")).at(scratch)?;
         fs::write(common.join("objects/info/alternates"), "../../borrowed\n").at(&common)?;
-        Ok(Self { git, scratch: scratch.to_owned(), own, real: folders.own.clone() })
+        Ok(Self { git, scratch: scratch.to_owned(), own, real: folders.own.clone(), only_head: false })
     }
 
     /// The index as one file with an entry for every path, in which git expects no file for the entries in `skipped`.

@@ -13,7 +13,7 @@ use crate::paths::is_stream;
 /// Settings that name where a result goes. A later call that gives one needs nothing of the earlier.
 const DESTINATIONS: [&str; 2] = ["out", "report"];
 /// What was settled when the work was staged.
-const SETTLED: [&str; 17] = [
+const SETTLED: &[&str] = &[
     "agent",
     "adapter",
     "workspace",
@@ -22,6 +22,7 @@ const SETTLED: [&str; 17] = [
     "fresh",
     "include",
     "capsule",
+    "history",
     "hide",
     "protect",
     "unprotect",

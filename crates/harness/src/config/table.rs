@@ -18,8 +18,8 @@ use stockade_sandbox::{Backend, Network, Rootfs};
 use super::setting::Form::{Bool, File, Folder, Path, Switch, Text, Unquoted, Word};
 use super::setting::{Setting, Topic, Value};
 use super::values::{
-    Bound, Profile, attempts, broker, count, cpus, duration, not_empty, parsed, path, pattern,
-    port, rootfs, rule, size, text,
+    Bound, History, Profile, attempts, broker, count, cpus, duration, not_empty, parsed, path,
+    pattern, port, rootfs, rule, size, text,
 };
 use super::{Config, Task};
 
@@ -215,6 +215,8 @@ settings! {
             include: Vec<String> = "include", "GLOB", Text, text(parsed);
             /// Put only these paths in the copy, with no history
             capsule: Vec<String> = "capsule", "GLOB", Text, text(parsed);
+            /// The git history in the copy; with `head`, no other branch, stash or lost commit can be read [default: all]
+            history: Option<History> = "history", "NAME", Word(|| vec!["all", "head"]), text(parsed);
         }
         Receipt "Receipt" {
             /// A name for this run, which its receipt binds

@@ -24,6 +24,25 @@ pub(super) const BROKER_KEYS: [&str; 6] = [
 
 const LONGEST_TIME: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
 
+/// How much of git's history a private copy has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum History {
+    All,
+    Head,
+}
+
+impl FromStr for History {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
+        match text {
+            "all" => Ok(Self::All),
+            "head" => Ok(Self::Head),
+            _ => Err("use all or head"),
+        }
+    }
+}
+
 /// A set of defaults for one purpose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Profile {

@@ -85,6 +85,7 @@ impl WorkTree {
                 )
             }
         };
+        run.sealed_history = self.stage().is_some_and(Stage::has_only_head);
         run.ignore_rules = serde_json::to_value(rules)?;
         Ok(*run.start_tree.insert(start))
     }

@@ -15,6 +15,7 @@ use stockade_text::safe_line;
 pub(crate) use self::find::{is_work_tree, store};
 pub(crate) use self::sweep::Watch;
 pub(crate) use self::view::{View, remove_scratch, scratch};
+use crate::config::History;
 use crate::error::{Error, ErrorKind, Result, misuse};
 use crate::event::{Event, Step};
 use crate::scope::{Scope, count};
@@ -28,7 +29,8 @@ pub(crate) fn options(settings: &Settings) -> StageOptions {
         .protect(&policy.protect)
         .unprotect(sweep::exceptions(&policy))
         .fresh(&given.fresh)
-        .include(&given.include);
+        .include(&given.include)
+        .only_head(given.history == Some(History::Head));
     if given.capsule.is_empty() {
         options
     } else {
@@ -43,6 +45,10 @@ pub(crate) fn refuse_direct(settings: &Settings) -> Result<()> {
         ("fresh", given.fresh.len()),
         ("include", given.include.len()),
         ("capsule", given.capsule.len()),
+        (
+            "history = head",
+            usize::from(given.history == Some(History::Head)),
+        ),
         ("check-fix", given.check_fix.len()),
         ("check-regression", given.check_regression.len()),
         ("check-file", given.check_file.len()),

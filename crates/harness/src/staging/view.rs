@@ -6,7 +6,7 @@ use stockade_changes::{Mounts, Stage};
 use stockade_confine::Root;
 use stockade_sandbox::{ErrorKind, Overlay, Policy, Sandbox};
 
-use crate::error::Result;
+use crate::error::{Result, refuse};
 use crate::settings::Settings;
 
 const SCRATCH: &str = "scratch";
@@ -22,7 +22,7 @@ impl View {
     /// The agent's own tree. What it writes to borrowed folders is there for its next turn.
     pub(crate) fn for_turn(stage: &Stage, policy: &Policy) -> Result<Self> {
         Ok(Self {
-            policy: showing(policy, &stage.mounts()?, &scratch(stage)?, "turn")?,
+            policy: showing(stage, policy, &stage.mounts()?, &scratch(stage)?, "turn")?,
             throwaway: None,
         })
     }
@@ -31,7 +31,7 @@ impl View {
     pub(crate) fn throwaway(stage: &Stage, mounts: &Mounts, policy: &Policy) -> Result<Self> {
         let (scratch, name) = (scratch(stage)?, format!("{:016x}", getrandom::u64()?));
         Ok(Self {
-            policy: showing(policy, mounts, &scratch, &name)?,
+            policy: showing(stage, policy, mounts, &scratch, &name)?,
             throwaway: Some((scratch, name)),
         })
     }
@@ -64,8 +64,44 @@ pub(crate) fn remove_scratch(stage: &Stage) -> Result<()> {
     Ok(Root::open_ambient(stage.records_folder()?)?.remove_all(SCRATCH)?)
 }
 
-fn showing(policy: &Policy, mounts: &Mounts, scratch: &Root, name: &str) -> Result<Policy> {
+/// Refuses a grant through which a stage with only the history of `HEAD` would show the rest.
+fn refuse_whole_history(stage: &Stage, policy: &Policy, is_mounted: bool) -> Result<()> {
+    let workspace = stage.workspace();
+    for (name, grants) in [
+        ("read", &policy.read[..]),
+        ("write", &policy.write),
+        ("home", policy.home.as_slice()),
+    ] {
+        for grant in grants.iter().filter_map(|grant| grant.canonicalize().ok()) {
+            // The copy lies over whatever a wider grant has at the workspace's path.
+            let is_covered = |folder: &Path| {
+                is_mounted && folder.starts_with(workspace) && workspace.starts_with(&grant)
+            };
+            let mut shown = stage
+                .whole_history()
+                .filter(|folder| folder.starts_with(&grant) && folder.exists());
+            if let Some(folder) = shown.find(|folder| !is_covered(folder)) {
+                refuse!(
+                    "setting `{name}` {} would show {}, which has more than setting `history = head` allows; grant a narrower path",
+                    grant.display(),
+                    folder.display()
+                );
+            }
+        }
+    }
+    Ok(())
+}
+
+fn showing(
+    stage: &Stage,
+    policy: &Policy,
+    mounts: &Mounts,
+    scratch: &Root,
+    name: &str,
+) -> Result<Policy> {
+    refuse_whole_history(stage, policy, !mounts.overlays.is_empty())?;
     let mut policy = policy.clone().staged(&mounts.source);
+    policy.hide.extend_from_slice(&mounts.hidden);
     for lent in &mounts.overlays {
         let mut overlay = Overlay::new(&lent.source, &lent.path);
         // Build output is often too large for memory, but only there does --scratch bound it.

@@ -23,6 +23,9 @@ pub struct Run {
     pub plan: Option<Digest>,
     /// The digest of the starting tree.
     pub start_tree: Option<Digest>,
+    /// Whether the agents and the checks had only the git objects that `HEAD` reached.
+    #[serde(default)]
+    pub sealed_history: bool,
     /// When it started, in seconds since 1970 by the signer's clock.
     pub started: u64,
     /// How long it took, in milliseconds.
