@@ -8,6 +8,7 @@ mod agent_permissions;
 mod agent_preflight;
 mod agent_receipts;
 mod agent_secrets;
+mod check_job;
 mod clients;
 mod default_limits;
 mod demo;

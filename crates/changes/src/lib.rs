@@ -67,7 +67,7 @@ pub use progress::{Phase, Progress};
 pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Snapshot, SnapshotOptions};
-pub use stage::{Applied, ApplyOptions, Mounts, Overlay, SetupCopy, Stage, Throwaway};
+pub use stage::{Applied, ApplyOptions, Mounts, Overlay, Restored, SetupCopy, Stage, Throwaway};
 pub use status::Status;
 pub use stockade_confine::{Recovery, Rescued};
 pub use stockade_verdict::{Digest, Outcome};

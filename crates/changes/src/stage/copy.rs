@@ -18,10 +18,10 @@ const SETUP: &str = "setup";
 #[must_use = "dropping this removes the copy"]
 pub struct Throwaway {
     stage: Root,
-    path: String,
+    pub(super) path: String,
     mounts: Mounts,
     /// Its source files, as written.
-    source: Tree,
+    pub(super) source: Tree,
 }
 
 impl Throwaway {

@@ -1,12 +1,12 @@
 //! The operator's checks, each in a fresh sandbox with no network and no credential.
 
+use std::ffi::OsString;
 use std::sync::Arc;
 
 use crate::{Pipeline, StderrTail};
 use serde::Serialize;
-use stockade_changes::{Stage, Throwaway};
 use stockade_envguard::{Environment, Grants, Redactor};
-use stockade_sandbox::{Command, Note, Report, Sandbox};
+use stockade_sandbox::{Command, Note, Policy, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;
@@ -14,7 +14,6 @@ use super::{disk, transcript};
 use crate::error::{ErrorKind, Result, refuse};
 use crate::scope::Scope;
 use crate::settings::Settings;
-use crate::staging::View;
 
 /// How much of the end of a check's output is kept.
 const MAX_LOG: usize = 8 << 20;
@@ -78,53 +77,35 @@ impl<'a> Checker<'a> {
         }
     }
 
-    /// Runs each check on its own copy of the candidate, even after one fails, so that the outcome has every reason.
-    pub(crate) fn on_candidate(&self, stage: &Stage, checks: &[Pipeline]) -> Vec<Checked> {
-        until_interrupted(&self.settings.scope, checks)
-            .map(|check| {
-                self.on_copy(stage, Stage::check_copy, check)
-                    .shown(&self.settings.scope)
-            })
-            .collect()
+    /// What every check may see and do, before its tree is chosen.
+    pub(super) fn policy(&self) -> Policy {
+        self.settings.sandbox.for_check()
     }
 
     /// Runs each check in the checkout itself.
     pub(crate) fn in_place(&mut self, checks: &[Pipeline]) -> Vec<Checked> {
         self.in_checkout = true;
-        let policy = self.settings.sandbox.for_check();
+        let policy = self.policy();
         until_interrupted(&self.settings.scope, checks)
             .map(|check| {
-                self.run(check, || self.settings.start(&policy))
+                self.run(check, &[], || self.settings.start(&policy))
                     .shown(&self.settings.scope)
             })
             .collect()
     }
 
-    /// Runs one check on a copy that `make` gives, such as [`Stage::start_copy`].
-    pub(crate) fn on_copy(
-        &self,
-        stage: &Stage,
-        make: fn(&Stage) -> stockade_changes::Result<Throwaway>,
-        check: &Pipeline,
-    ) -> Checked {
-        // The copy and its view must outlive the sandbox.
-        let mut tree = None;
-        self.run(check, || {
-            let copy = make(stage)?;
-            let view = View::throwaway(stage, copy.mounts(), &self.settings.sandbox.for_check())?;
-            self.settings.start(tree.insert((view, copy)).0.policy())
-        })
-    }
-
+    /// Runs one command in the sandbox that `sandbox` starts, with more `variables`.
     pub(super) fn run(
         &self,
         command: &Pipeline,
+        variables: &[(String, OsString)],
         sandbox: impl FnOnce() -> Result<Sandbox>,
     ) -> Checked {
         let (tail, mut report, mut hints) = (StderrTail::new(MAX_LOG), None, Vec::new());
         let prepare = |command: &mut Command| {
             command
                 .envs(self.environment.iter())
+                .envs(variables.iter().map(|(name, value)| (name, value)))
                 .current_dir(&self.settings.folder);
             crate::redaction::output(command, &self.secrets);
         };

@@ -6,6 +6,7 @@ use stockade_changes::Stage;
 use stockade_verdict::{CheckStatus, Comparison, Digest};
 
 use super::checks::{Checked, Checker};
+use super::job::{Extras, Job};
 use super::transcript;
 
 /// The runs of one differential check.
@@ -32,8 +33,8 @@ pub(crate) fn compare(
             "checking `{check}` before and after, {round} of {}",
             Comparison::RUNS
         ));
-        let before = checker.on_copy(stage, Stage::start_copy, check);
-        let after = checker.on_copy(stage, Stage::check_copy, check);
+        let before = Job::new(checker, stage, &Stage::start_copy).single(check, &Extras::default());
+        let after = Job::new(checker, stage, &Stage::check_copy).single(check, &Extras::default());
         comparison = comparison
             .before(before.status.clone(), environment(checker, &before))
             .after(after.status.clone(), environment(checker, &after));

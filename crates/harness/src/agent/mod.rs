@@ -8,6 +8,7 @@ mod ending;
 pub(crate) mod evidence;
 pub(crate) mod evidence_access;
 pub(crate) mod home;
+pub(crate) mod job;
 pub(crate) mod patterns;
 pub(crate) mod permissions;
 pub(crate) mod setup;

@@ -142,7 +142,9 @@ impl Setup {
             .map(|port| sandbox.listen(port))
             .collect::<Result<Vec<_>, _>>()?;
         let running = egress.start(listeners)?;
-        let result = checker.run(command, || Ok(sandbox)).shown(&settings.scope);
+        let result = checker
+            .run(command, &[], || Ok(sandbox))
+            .shown(&settings.scope);
         for denial in running.finish().denials() {
             settings.scope.note(
                 denial

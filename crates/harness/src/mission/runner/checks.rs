@@ -1,5 +1,6 @@
 //! The operator's side of a mission: the set-up, reading the tree, and the checks.
 
+use stockade_changes::Stage;
 use stockade_envguard::{Recheck, Redactor, Secret};
 use stockade_mission::CheckRun;
 use stockade_verdict::receipt::{Artifact, Confinement};
@@ -7,6 +8,7 @@ use stockade_verdict::{CheckStatus, Code, Digest, Reason};
 
 use super::Runner;
 use crate::agent::checks::{Checked, Checker};
+use crate::agent::job::{Extras, Job};
 use crate::agent::{differential, transcript};
 use crate::error::Result;
 use crate::mission::record::{Record, add_new};
@@ -120,7 +122,8 @@ impl Runner {
             };
         match &self.work_tree {
             WorkTree::Staged(stage) => {
-                seen.checks = checker.on_candidate(stage, checks);
+                seen.checks = Job::new(&checker, stage, &Stage::check_copy)
+                    .run(checks, &mut |_| Extras::default());
                 let names = terms.check_fix.iter().chain(&terms.check_regression);
                 let compare = |(name, check): (&String, _)| {
                     differential::compare(&checker, stage, name, check)
