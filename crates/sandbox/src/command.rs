@@ -269,10 +269,20 @@ impl Command {
                 .map(|folder| folder.join(program))
                 .collect()
         };
+        let mut env = self.env.clone();
+        let policy = &self.shared.policy;
+        let has_proxy = env
+            .keys()
+            .any(|name| name.eq_ignore_ascii_case("https_proxy"));
+        if policy.network == crate::Network::None && policy.forward.is_empty() && !has_proxy {
+            for (name, value) in &self.shared.offline {
+                env.entry(name.into()).or_insert_with(|| value.into());
+            }
+        }
         Ok(Request {
             programs,
             arguments: self.arguments.clone(),
-            env: self.env.clone(),
+            env,
             folder: self.folder.clone(),
             timeout: self.timeout,
             terminal: self.terminal,

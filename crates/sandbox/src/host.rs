@@ -12,7 +12,8 @@ use stockade_git::Environment;
 
 /// The operator's surroundings, from which a policy's view is worked out: the current folder, and
 /// the variables that say where the home folder, toolchains and caches are. No variable reaches a
-/// command through this, other than `PATH` and the locations and versions of toolchains.
+/// command through this, other than `PATH`, the locations and versions of toolchains, and the
+/// settings of package managers without their credentials.
 #[derive(Clone)]
 pub struct Host {
     current_dir: PathBuf,

@@ -47,6 +47,8 @@ mod sandbox;
 mod shared;
 mod stdio;
 mod tap;
+#[cfg(target_os = "linux")]
+mod tools;
 mod unconfined;
 
 use stockade_jail::During;

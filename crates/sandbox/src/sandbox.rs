@@ -2,7 +2,7 @@
 
 use crate::{
     Access, Backend, Command, During, Error, Explanation, HeldReadOnly, Host, Network, Note,
-    Policy, Report, Result, backends, hints::Hints, ports, shared::Shared, unconfined,
+    Policy, Report, Result, backends, ports, shared::Shared, unconfined,
 };
 use std::{
     ffi::OsStr,
@@ -33,17 +33,14 @@ impl Sandbox {
     pub fn start_on(policy: &Policy, host: &Host) -> Result<Self> {
         policy.limits.validate()?;
         ports::validate(policy)?;
-        let (jail, hints) = match policy.backend {
-            Backend::DangerouslyUnconfined => (unconfined::start(policy, host)?, Hints::default()),
+        let shared = match policy.backend {
+            Backend::DangerouslyUnconfined => {
+                Shared::new(unconfined::start(policy, host)?, policy, host)
+            }
             _ => backends::start(policy, host)?,
         };
         let mut sandbox = Self {
-            shared: Arc::new(Shared {
-                jail,
-                hints,
-                host: host.clone(),
-                policy: policy.clone(),
-            }),
+            shared: Arc::new(shared),
             _relays: None,
         };
         // On the host's network every port is already the same on both sides.

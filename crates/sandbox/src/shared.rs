@@ -8,4 +8,18 @@ pub(crate) struct Shared {
     pub(crate) hints: Hints,
     pub(crate) host: Host,
     pub(crate) policy: Policy,
+    /// Variables for a command that can reach no registry.
+    pub(crate) offline: Vec<(&'static str, &'static str)>,
+}
+
+impl Shared {
+    pub(crate) fn new(jail: Jail, policy: &Policy, host: &Host) -> Self {
+        Self {
+            jail,
+            hints: Hints::default(),
+            host: host.clone(),
+            policy: policy.clone(),
+            offline: Vec::new(),
+        }
+    }
 }

@@ -75,6 +75,8 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Jail> {
                 .map(|value| (name.into(), value.to_owned())),
         );
     }
+    #[cfg(target_os = "linux")]
+    env.extend(crate::tools::unconfined_variables(host));
     // The operator's own home is never handed out as a place for settings.
     let mut home = None;
     if let Some(kept) = &policy.home {

@@ -1,8 +1,7 @@
 //! Stands where the confining backends are on Linux.
 
-use crate::{Error, Explanation, Host, Policy, Result, hints::Hints};
+use crate::{Error, Explanation, Host, Policy, Result, shared::Shared};
 use std::path::Path;
-use stockade_jail::Jail;
 
 fn unsupported() -> Error {
     Error::unenforceable(
@@ -10,7 +9,7 @@ fn unsupported() -> Error {
     )
 }
 
-pub(crate) fn start(_: &Policy, _: &Host) -> Result<(Jail, Hints)> {
+pub(crate) fn start(_: &Policy, _: &Host) -> Result<Shared> {
     Err(unsupported())
 }
 

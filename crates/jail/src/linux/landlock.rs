@@ -102,7 +102,7 @@ fn cache_parts(source: &Path, parts: Option<&[&str]>, online: bool) -> Vec<PathB
         .filter(|_| !online)
         .unwrap_or_default()
         .iter()
-        .map(|part| source.join(part));
+        .map(|part| source.join(part).components().collect::<PathBuf>());
     parts
         .filter(|part| part.symlink_metadata().is_ok_and(|found| found.is_dir()))
         .collect()
@@ -252,8 +252,16 @@ fn relocate(plan: &mut ResolvedView, root: &Path) {
         view.source(path)
             .unwrap_or_else(|| root.join(relative(path)))
     };
-    for name in ["HOME", "TMPDIR", "CARGO_HOME", "GIT_CONFIG_SYSTEM"] {
-        if let Some(value) = plan.env.get_mut(std::ffi::OsStr::new(name)) {
+    let is_stand_in = |path: &Path| {
+        view.governing(path).is_some_and(|(top, entry)| {
+            top == path && entry.rule == Rule::Toolchain && matches!(entry.kind, Kind::Scratch)
+        })
+    };
+    for (name, value) in &mut plan.env {
+        let is_ours = ["HOME", "TMPDIR", "GIT_CONFIG_SYSTEM"]
+            .map(std::ffi::OsStr::new)
+            .contains(&name.as_os_str());
+        if is_ours || is_stand_in(value.as_ref()) {
             *value = real(value.as_ref()).into();
         }
     }

@@ -320,6 +320,13 @@ impl<'a> Layout<'a> {
             return self.mounts.push(overlay);
         };
         self.mounts.0.push((When::Try, overlay));
+        // The tool needs a folder that it can write, wherever its cache is.
+        let empty = Step::Bind {
+            source: store.join("upper"),
+            target: target.clone(),
+            mode: Mode::Writable,
+        };
+        self.mounts.0.push((When::Else, empty));
         for part in parts.iter().filter(|part| {
             lower
                 .join(part)
@@ -327,9 +334,10 @@ impl<'a> Layout<'a> {
                 .is_ok_and(|found| found.is_dir())
         }) {
             let target = target.join(part);
-            self.mounts
-                .0
-                .push((When::Else, Step::Dir(target.clone(), 0o755)));
+            if !part.is_empty() {
+                let folder = Step::Dir(target.clone(), 0o755);
+                self.mounts.0.push((When::Else, folder));
+            }
             self.mounts.0.push((
                 When::Else,
                 Step::Bind {

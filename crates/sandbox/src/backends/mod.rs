@@ -4,11 +4,11 @@ mod refusals;
 
 use crate::{
     Backend, During, Error, ErrorKind, Explanation, Host, Note, Policy, Result,
-    hints::Hints,
     plan::{Given, Plan, Settings},
+    shared::Shared,
 };
 use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path};
-use stockade_jail::{Jail, Spec, Starting, Support};
+use stockade_jail::{Spec, Starting, Support};
 
 pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
     let works = |&backend: &Backend| start_with(backend, &bare(policy), host).is_ok();
@@ -31,6 +31,7 @@ pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Expla
             Settings::Masked
         },
         proc: false,
+        mounts,
     };
     let plan = Plan::new(policy, host, given)?;
     check_plan(policy, &plan, mounts)?;
@@ -61,7 +62,7 @@ fn spec<'a>(backend: Backend, policy: &Policy, host: &'a Host) -> Spec<'a> {
     }
 }
 
-fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<(Jail, Hints)> {
+fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Shared> {
     let spec = spec(backend, policy, host);
     let support = Support::of_kernel();
     match backend {
@@ -79,6 +80,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<(Jail, H
             Settings::Masked
         },
         proc: backend == Backend::Native,
+        mounts,
     };
     let mut plan = Plan::new(policy, host, given)?;
     if given.settings == Settings::Ownerless && !plan.fits_ownerless_settings() {
@@ -97,11 +99,16 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<(Jail, H
     let warnings = std::mem::take(&mut plan.warnings);
     let notes = std::mem::take(&mut plan.notes);
     let rootfs_digest = plan.rootfs_digest.take();
+    let offline = std::mem::take(&mut plan.offline);
     let mut jail = starting.enforce(plan.into_resolved())?;
     jail.report.warnings.extend(warnings);
     jail.report.notes.extend(notes);
     jail.report.rootfs_digest = rootfs_digest;
-    Ok((jail, hints))
+    Ok(Shared {
+        hints,
+        offline,
+        ..Shared::new(jail, policy, host)
+    })
 }
 
 /// A policy that grants nothing, with which only the host can keep a backend from starting.
@@ -114,7 +121,7 @@ fn bare(policy: &Policy) -> Policy {
     }
 }
 
-pub(crate) fn start(policy: &Policy, host: &Host) -> Result<(Jail, Hints)> {
+pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Shared> {
     let candidates = match policy.backend {
         Backend::Auto => &[Backend::Native, Backend::Bwrap, Backend::Landlock],
         _ => std::slice::from_ref(&policy.backend),
@@ -122,17 +129,19 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<(Jail, Hints)> {
     let mut unavailable: Vec<(Backend, Error)> = Vec::new();
     for &backend in candidates {
         let error = match start_with(backend, policy, host) {
-            Ok((mut jail, hints)) => {
+            Ok(mut shared) => {
                 if let Some((_, why)) = unavailable.first() {
                     let message = format!(
                         "using the {backend} backend, because native {why}. {}",
                         namespace_advice()
                     );
-                    jail.report
+                    shared
+                        .jail
+                        .report
                         .warnings
                         .insert(0, Note::new("fallback", message));
                 }
-                return Ok((jail, hints));
+                return Ok(shared);
             }
             Err(error) => error,
         };

@@ -47,12 +47,7 @@ impl Plan {
 
     /// Replaces a settings file in view, if it has a line that looks like a credential.
     pub(super) fn scrub(&mut self, path: &Path) {
-        self.drop_lines(path, |line| {
-            has_credential(line)
-                || SUSPECT_WORDS
-                    .iter()
-                    .any(|word| line.to_lowercase().contains(word))
-        });
+        self.drop_lines(path, is_suspect_line);
     }
 
     fn drop_lines(&mut self, path: &Path, suspect: impl Fn(&str) -> bool) {
@@ -75,21 +70,14 @@ impl Plan {
     }
 }
 
-pub(super) fn drop_credentials(table: &mut toml::Table) {
-    table.retain(|key, value| {
-        if let Some(inner) = value.as_table_mut() {
-            drop_credentials(inner);
-            return true;
-        }
-        !["token", "secret", "credential"]
-            .iter()
-            .any(|word| key.contains(word))
-            && !value.as_str().is_some_and(has_credential)
-    });
+/// Whether a line looks like a credential.
+pub(super) fn is_suspect_line(line: &str) -> bool {
+    let lowered = line.to_lowercase();
+    has_credential(line) || SUSPECT_WORDS.iter().any(|word| lowered.contains(word))
 }
 
 /// Whether a URL has a user, a query or a variable in it.
-pub(super) fn has_credential(url: &str) -> bool {
+fn has_credential(url: &str) -> bool {
     url.split_once("://").is_some_and(|(_, rest)| {
         rest.split('/')
             .next()

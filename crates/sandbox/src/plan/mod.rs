@@ -1,6 +1,5 @@
 //! Compiles a policy into a plan. Every backend, and `explain`, reads the same one.
 
-mod caches;
 mod confirm;
 mod credentials;
 mod explain;
@@ -17,6 +16,7 @@ mod ssh;
 mod stand_in;
 mod system;
 mod toolchains;
+mod tools;
 
 use crate::{
     Host, Note, Policy, Result,
@@ -43,6 +43,8 @@ pub(crate) struct Given {
     pub(crate) settings: Settings,
     /// `/proc` is mounted, with [`proc_covers`] on it.
     pub(crate) proc: bool,
+    /// A folder can be shown at a path of the plan's choosing.
+    pub(crate) mounts: bool,
 }
 
 #[derive(Default)]
@@ -53,6 +55,8 @@ pub(crate) struct Plan {
     pub(crate) pins: BTreeMap<PathBuf, bool>,
     /// What every command's environment starts from.
     pub(crate) env: BTreeMap<OsString, OsString>,
+    /// More variables, for a command that can reach no registry.
+    pub(crate) offline: Vec<(&'static str, &'static str)>,
     pub(crate) workspace: Option<PathBuf>,
     pub(crate) home: PathBuf,
     /// Host folders to make, for the operator alone, before the sandbox starts.
@@ -85,7 +89,7 @@ impl Plan {
         plan.add_home(policy, host)?;
         if policy.rootfs.is_none() {
             plan.add_toolchains(policy, host);
-            plan.add_caches(policy, host);
+            plan.add_tools(policy, host);
         }
         plan.add_grants(policy, grants)?;
         plan.mask_private(policy, host)?;

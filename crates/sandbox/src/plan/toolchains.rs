@@ -5,6 +5,7 @@ use crate::{
     Host, Note, Policy,
     files::is_executable,
     files::{Resolved, entries, resolve},
+    tools::table::IN_PREFIX,
 };
 use std::{
     collections::BTreeSet,
@@ -79,13 +80,8 @@ const LOCATIONS: &[&str] = &[
 
 const VERSIONS: &[&str] = &["RUSTUP_TOOLCHAIN", "PYENV_VERSION", "RBENV_VERSION"];
 
-/// What version managers read, and install, in the home folder without `PATH` naming it.
-const HOME_PARTS: &[&str] = &[
-    ".tool-versions",
-    ".python-version",
-    ".local/share/uv/python",
-    ".local/share/uv/tools",
-];
+/// What version managers read in the home folder without `PATH` naming it.
+const HOME_PARTS: &[&str] = &[".tool-versions", ".python-version"];
 
 struct Search<'a> {
     plan: &'a mut Plan,
@@ -333,6 +329,11 @@ impl Search<'_> {
             .flat_map(|prefix| PREFIX_CREDENTIALS.iter().map(|name| prefix.join(name)))
         {
             self.plan.scrub(&credential);
+        }
+        if let Some(prefix) = prefix {
+            for (name, row) in IN_PREFIX {
+                self.plan.filter_in_place(row, &prefix.join(name));
+            }
         }
         found
     }

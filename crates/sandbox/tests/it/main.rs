@@ -21,4 +21,5 @@ mod settings;
 mod skip;
 mod support;
 mod survivors;
+mod tool_settings;
 mod toolchains;
