@@ -388,3 +388,15 @@ fn inconclusive_when_the_cited_evidence_is_missing() {
         .agent([Step::write("log", ""), cite("log")], "true")
         .exits(0);
 }
+
+#[test]
+fn env_allowlist_a_check_gets_a_tools_setting_unless_it_is_a_secret() {
+    let project = Project::new();
+    let check = r#"sh -c 'test "$GOPRIVATE/$GOPROXY" = corp.invalid/'"#;
+    let mut command = project.agent([verdict(true)], check);
+    command.args(["--direct", "--secret", "GOPROXY"]).envs([
+        ("GOPRIVATE", "corp.invalid"),
+        ("GOPROXY", "https://a.invalid/decoy"),
+    ]);
+    command.exits(0);
+}

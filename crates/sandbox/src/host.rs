@@ -46,6 +46,16 @@ impl Host {
         }
     }
 
+    /// The same surroundings without these variables, so that no sandbox passes one on as a tool's setting.
+    #[must_use]
+    pub fn without(&self, names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
+        let mut host = self.clone();
+        for name in names {
+            host.variables.remove(name.as_ref());
+        }
+        host
+    }
+
     /// The current folder.
     pub fn current_dir(&self) -> &Path {
         &self.current_dir

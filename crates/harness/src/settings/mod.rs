@@ -118,7 +118,9 @@ impl Settings {
 
     fn start_guarded(&self, policy: &Policy) -> Result<Sandbox> {
         let guarded = self.guarded(policy);
-        match Sandbox::start_on(&guarded, &self.scope.host) {
+        let secrets = self.options.secret.iter().map(|name| name.as_str());
+        let host = self.scope.host.without(secrets);
+        match Sandbox::start_on(&guarded, &host) {
             Ok(sandbox) => Ok(sandbox),
             // A backend without mounts relies on the sweep, which covers these files.
             Err(error)
@@ -128,7 +130,7 @@ impl Settings {
                         Backend::Auto | Backend::Landlock | Backend::DangerouslyUnconfined
                     ) =>
             {
-                let sandbox = Sandbox::start_on(policy, &self.scope.host)?;
+                let sandbox = Sandbox::start_on(policy, &host)?;
                 if matches!(sandbox.report().backend, Backend::Native | Backend::Bwrap) {
                     return Err(error.into());
                 }

@@ -209,7 +209,12 @@ impl Search<'_> {
             .iter()
             .filter(|part| is_wanted(&part.1))
             .collect();
-        if wanted.is_empty() || is_whole && self.is_shared(&root.path) {
+        let is_unfit = if is_whole {
+            self.is_shared(&root.path)
+        } else {
+            self.host.holds_home(&root.path)
+        };
+        if wanted.is_empty() || is_unfit {
             return;
         }
         let usual = store.at.last().and_then(|place| self.inside(place));

@@ -1,7 +1,7 @@
 //! Each tool's settings and caches are there, wherever they are kept, and no credential is.
 
 use crate::support::*;
-use stockade_sandbox::Network;
+use stockade_sandbox::{Backend, Network};
 
 /// A file, what it holds with `SECRET` for the decoy, and what must be left of it inside.
 const FILES: &[(&str, &str, &str)] = &[
@@ -195,12 +195,14 @@ fn policy_source_nothing_in_the_workspace_chooses_a_cache() {
 #[test]
 fn host_hidden_a_cache_is_never_a_folder_that_holds_more() {
     on(NATIVE, |operator| {
-        let secrets = [".cache/a", ".ssh/a/b", ".m2/a", "other/a"];
+        let secrets = [".cache/a", ".ssh/a/b", ".m2/a", "other/a", "git/a"];
         for name in secrets {
             write(operator.home.join(name), SECRET);
         }
         write(operator.home.join(".m2/settings.xml"), "<settings/>");
         write(operator.home.join("other/.git/HEAD"), "");
+        let home = text(&operator.home);
+        set(operator, "CARGO_HOME", &home);
         for folder in ["", ".cache", ".ssh/a", ".m2", "other"] {
             let folder = text(&operator.home.join(folder));
             set(operator, "GOCACHE", &folder);
@@ -244,5 +246,24 @@ fn uv_trusts_its_cache_only_where_no_index_can_be_reached() {
         assert_eq!(proxied.status().unwrap().code, Some(1));
         operator.policy.network = Network::Host;
         assert_eq!(operator.start().ok("echo $UV_OFFLINE"), "");
+    });
+}
+
+#[test]
+fn without_mounts_pre_commit_can_write_its_index_and_maven_finds_its_home() {
+    on(&[Backend::Landlock], |operator| {
+        for name in [
+            ".cache/pre-commit/db.db",
+            ".cache/pre-commit/repo/hook",
+            ".m2/repository/jar",
+        ] {
+            write(operator.home.join(name), "cached\n");
+        }
+        let read = operator.start().ok(
+            "cd ~/.cache/pre-commit; cat db.db repo/hook; echo used >> db.db
+             . ~/.mavenrc; home=${MAVEN_OPTS#-Duser.home=}; cat ${home% }/.m2/repository/jar",
+        );
+        assert_eq!(read, ["cached"; 3].join("\n"));
+        assert_eq!(operator.outside("cat ~/.cache/pre-commit/db.db"), "cached");
     });
 }
