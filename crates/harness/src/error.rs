@@ -18,7 +18,7 @@ pub enum ErrorKind {
     DiskFull,
     /// The caller cancelled before there was anything to give an outcome.
     Cancelled,
-    /// The time was up before the sandbox had started.
+    /// A session's time was up.
     TimedOut,
     /// A rule refused, or the system failed.
     Refused,

@@ -1,7 +1,7 @@
 //! The starting point: a config, and the surroundings that it is used in.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -14,6 +14,9 @@ use crate::error::Result;
 use crate::event::Observer;
 use crate::scope::Scope;
 
+/// The variable that names the state folder.
+const STATE: &str = "STOCKADE_HOME";
+
 /// Starts runs, and finds those that were kept.
 ///
 /// It is cheap to clone, and any number of threads may use it. Each run that it starts has its own secrets. Every call blocks, so
@@ -25,6 +28,7 @@ pub struct Harness {
     /// No run's. Each takes its own from this.
     scope: Scope,
     pub(crate) default_limits: bool,
+    state_folder: Option<PathBuf>,
 }
 
 impl Harness {
@@ -36,10 +40,12 @@ impl Harness {
             config,
             scope,
             default_limits: true,
+            state_folder: None,
         })
     }
 
     /// Uses these variables in place of this process's, for keys, secrets, `PATH`, and the home and state folders.
+    /// Staging still finds git, and its settings, as this process does.
     pub fn environment<K: AsRef<OsStr>, V: AsRef<OsStr>>(
         mut self,
         variables: impl IntoIterator<Item = (K, V)>,
@@ -50,17 +56,24 @@ impl Harness {
                 OsString::from(value.as_ref()),
             )
         };
-        self.scope.environment = variables.into_iter().map(own).collect();
+        let state = self
+            .state_folder
+            .iter()
+            .map(|folder| (STATE.into(), folder.into()));
+        let others = variables
+            .into_iter()
+            .map(own)
+            .filter(|(name, _)| name != STATE || self.state_folder.is_none());
+        self.scope.environment = others.chain(state).collect();
         self.scope.host = Host::new(self.scope.host.current_dir(), self.scope.environment.iter());
         self
     }
 
     /// Keeps staged work, receipts and the local signing key in this folder, and not in the user's.
-    pub fn state_folder(self, folder: impl AsRef<Path>) -> Self {
-        const NAME: &str = "STOCKADE_HOME";
+    pub fn state_folder(mut self, folder: impl AsRef<Path>) -> Self {
+        self.state_folder = Some(folder.as_ref().to_owned());
         let earlier = self.scope.environment.clone();
-        let others = earlier.iter().filter(|(name, _)| *name != NAME);
-        self.environment(others.chain([(NAME.as_ref(), folder.as_ref().as_os_str())]))
+        self.environment(earlier.iter())
     }
 
     /// Sends events and questions to this observer. Without one, nothing is shown and every question is answered no.
@@ -76,8 +89,10 @@ impl Harness {
     }
 
     /// Gives up a copy or an apply once this flag is set. A signal handler may set it, which it may not do with a [`Cancel`].
+    ///
+    /// The harness never sets it, so a cancellation then waits for the copy or the apply to end.
     pub fn stopped_by(mut self, flag: Arc<AtomicBool>) -> Self {
-        self.scope.stop_flag = Some(flag);
+        self.scope.callers_stop = Some(flag);
         self
     }
 

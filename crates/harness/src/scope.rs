@@ -27,7 +27,9 @@ pub(crate) struct Scope {
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) cancel: Cancel,
     /// Stops a copy or an apply.
-    pub(crate) stop_flag: Option<Arc<AtomicBool>>,
+    own_stop: Arc<AtomicBool>,
+    /// Does that in its place. Other runs may share it.
+    pub(crate) callers_stop: Option<Arc<AtomicBool>>,
     secrets: Arc<RwLock<Option<Redactor>>>,
     warned: Arc<Mutex<BTreeSet<String>>>,
 }
@@ -40,7 +42,8 @@ impl Scope {
             environment,
             observer: Arc::new(|_: Event<'_>| {}),
             cancel: Cancel::new(),
-            stop_flag: None,
+            own_stop: Arc::default(),
+            callers_stop: None,
             secrets: Arc::default(),
             warned: Arc::default(),
         }
@@ -50,7 +53,7 @@ impl Scope {
     pub(crate) fn for_run(&self) -> Self {
         Self {
             cancel: self.cancel.child(),
-            stop_flag: Some(self.stop_flag.clone().unwrap_or_default()),
+            own_stop: Arc::default(),
             secrets: Arc::default(),
             warned: Arc::default(),
             ..self.clone()
@@ -65,16 +68,18 @@ impl Scope {
 
     /// Does work on a tree that a cancellation gives up. At other times, a cancelled run still collects its changes.
     pub(crate) fn stoppable<T>(&self, work: impl FnOnce() -> T) -> T {
-        let flag = self.stop_flag.clone().unwrap_or_default();
+        let flag = self.own_stop.clone();
         let stop = Arc::new(move || flag.store(true, SeqCst));
         self.cancel.stops(&stop);
         work()
     }
 
+    pub(crate) fn stop_flag(&self) -> &Arc<AtomicBool> {
+        self.callers_stop.as_ref().unwrap_or(&self.own_stop)
+    }
+
     pub(crate) fn was_stopped(&self) -> bool {
-        self.stop_flag
-            .as_ref()
-            .is_some_and(|flag| flag.load(SeqCst))
+        self.own_stop.load(SeqCst) || self.stop_flag().load(SeqCst)
     }
 
     /// Redacts all that is said from now on. Text that is cut or streamed must be redacted before that.

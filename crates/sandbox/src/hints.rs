@@ -15,6 +15,8 @@ pub(crate) struct Hints {
     /// Host paths that need no grant, or that none would uncover. Empty if nothing is confined.
     settled: Vec<PathBuf>,
     found: Mutex<Vec<Note>>,
+    /// Each path of the workspace that was to be protected, whether or not it exists.
+    pub(crate) wanted: Vec<PathBuf>,
 }
 
 impl Hints {
@@ -22,7 +24,7 @@ impl Hints {
         Self {
             protected,
             settled,
-            found: Mutex::default(),
+            ..Self::default()
         }
     }
 

@@ -9,7 +9,7 @@ use std::{
     fmt,
     net::{TcpListener, TcpStream},
     os::fd::OwnedFd,
-    path::Path,
+    path::{Path, PathBuf},
     sync::Arc,
 };
 use stockade_jail::Folder;
@@ -118,6 +118,17 @@ impl Sandbox {
     /// [`stop`](Self::stop). A backend without mounts holds none.
     pub fn held_read_only(&self) -> HeldReadOnly {
         self.shared.jail.engine.held_read_only()
+    }
+
+    /// The paths to protect in the workspace, relative to it. Besides what the policy's patterns match, these are the files that
+    /// git's settings would run, even those that do not exist yet.
+    pub fn protected_paths(&self) -> &[PathBuf] {
+        &self.shared.hints.wanted
+    }
+
+    /// Whether the sandbox has outlived its policy's timeout.
+    pub fn timed_out(&self) -> bool {
+        self.shared.jail.engine.timed_out()
     }
 
     /// Ends every process inside, from any thread, and returns when they are gone.

@@ -96,6 +96,11 @@ impl Redactor {
         })
     }
 
+    /// The text that takes a secret's place.
+    pub fn marker(&self) -> &'static str {
+        self.marker
+    }
+
     /// Redacts a whole record.
     pub fn redact(&self, bytes: &[u8]) -> Vec<u8> {
         let mut writer = self.writer(Vec::with_capacity(bytes.len()));

@@ -87,6 +87,23 @@ impl Permits {
         }
     }
 
+    /// For a session's tools. As with an agent, a read needs no answer unless a rule or an authorizer says so.
+    pub(crate) fn reading_freely(&self) -> Self {
+        let mut permits = self.clone();
+        permits
+            .rules
+            .push(Rule::new(Effect::Allow).kinds(["read", "search"]));
+        permits
+    }
+
+    /// Whether anyone has said what is allowed, or could be asked.
+    pub(crate) fn has_a_say(&self) -> bool {
+        self.mode.is_some()
+            || !self.rules.is_empty()
+            || self.authorizer.is_some()
+            || self.scope.observer.can_ask()
+    }
+
     /// The harness's own credential, to be redacted like any other.
     pub(crate) fn secret(&self) -> Option<Secret> {
         self.token.as_ref()?.1.clone()
@@ -223,9 +240,9 @@ pub(crate) fn denials(decisions: &Log) -> Option<Reason> {
                 "setting `permissions = allow-all` allows them, inside the sandbox"
             }
             Ground::UnaskedRule(_) => {
-                "an ask rule needs an answer at a terminal; see your setting `permission-rule` flags"
+                "an ask rule needs an answer at a terminal; see setting `permission-rule`"
             }
-            Ground::Rule(_) => "see your setting `permission-rule` flags",
+            Ground::Rule(_) => "see setting `permission-rule`",
             Ground::Authorizer(_) => "setting `authorizer` said no",
             Ground::AuthorizerFailed(_) => "setting `authorizer` gave no ruling",
             Ground::Uncontained => {

@@ -20,7 +20,7 @@ pub(crate) use self::table::Options;
 pub use self::table::SETTINGS;
 pub use self::values::path as expand_home;
 pub(crate) use self::values::{Bound, History, Profile};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, misuse};
 
 /// What runs may do, and how they are staged and signed. The default is safe: no network, no credential and no host file.
 ///
@@ -34,7 +34,7 @@ use crate::error::{Error, Result};
 /// # Ok::<(), serde_json::Error>(())
 /// ```
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(from = "BTreeMap<String, Json>", into = "BTreeMap<String, Json>")]
+#[serde(try_from = "BTreeMap<String, Json>", into = "BTreeMap<String, Json>")]
 #[must_use]
 pub struct Config(Vec<(String, OsString)>);
 
@@ -69,23 +69,27 @@ fn setting(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.name == name)
 }
 
-impl From<BTreeMap<String, Json>> for Config {
-    fn from(map: BTreeMap<String, Json>) -> Self {
+impl TryFrom<BTreeMap<String, Json>> for Config {
+    type Error = Error;
+
+    /// `null` leaves a setting out.
+    fn try_from(map: BTreeMap<String, Json>) -> Result<Self> {
         let mut config = Self::default();
-        for (name, given) in &map {
+        for (name, given) in map.iter().filter(|(_, given)| !given.is_null()) {
             for value in given
                 .as_array()
                 .map_or(std::slice::from_ref(given), Vec::as_slice)
             {
-                config = config.set(
-                    name,
-                    value
-                        .as_str()
-                        .map_or_else(|| value.to_string(), str::to_owned),
-                );
+                config = match value {
+                    Json::String(text) => config.set(name, text),
+                    Json::Bool(_) | Json::Number(_) => config.set(name, value.to_string()),
+                    _ => misuse!(
+                        "setting `{name}` takes text, a number, true or false, or a list of those"
+                    ),
+                };
             }
         }
-        config
+        Ok(config)
     }
 }
 

@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 
-use stockade_envguard::Redactor;
+use stockade_envguard::{RedactingWriter, Redactor};
 use stockade_sandbox::{Child, Command, Exit};
 
 use crate::error::Result;
@@ -17,7 +17,7 @@ use crate::error::Result;
 pub struct Job {
     child: Child,
     log: Log,
-    reader: Option<JoinHandle<()>>,
+    reader: Option<JoinHandle<RedactingWriter<Log>>>,
 }
 
 /// What a command has printed, and how it ended.
@@ -102,7 +102,17 @@ impl Job {
         if let Some(reader) = self.reader.take_if(|_| exit.is_some()) {
             // What it left running could keep the pipe open for ever.
             self.child.kill();
-            let _ = reader.join();
+            // A job that was killed may have been in the middle of a secret.
+            let is_whole = exit.as_ref().is_some_and(|exit| {
+                exit.code.is_some_and(|code| code < 128) && exit.limit.is_none()
+            });
+            let _ = reader.join().map(|clean| {
+                if is_whole {
+                    clean.finish()
+                } else {
+                    clean.finish_cut()
+                }
+            });
         }
         let mut tail = self.log.lock();
         JobOutput {
@@ -118,11 +128,11 @@ impl Log {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Redacts before it cuts. A job may have been killed in the middle of a secret, so its end counts as cut too.
-    fn fill(self, mut output: PipeReader, secrets: &Redactor) {
+    /// Redacts before it cuts.
+    fn fill(self, mut output: PipeReader, secrets: &Redactor) -> RedactingWriter<Self> {
         let mut clean = secrets.writer(self);
         let _ = io::copy(&mut output, &mut clean);
-        let _ = clean.finish_cut();
+        clean
     }
 }
 

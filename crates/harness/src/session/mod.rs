@@ -3,15 +3,15 @@
 mod job;
 mod search;
 mod standalone;
+mod tools;
 
 use std::ffi::OsStr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use serde_json::json;
-use stockade_acp::permission::{self, Decision, Permissions, Request};
-use stockade_confine::{Metadata, Root, Transaction};
+use stockade_acp::permission;
+use stockade_confine::Root;
 use stockade_envguard::{Grants, Recheck, Secret};
 use stockade_sandbox::{Command, Policy, Sandbox};
 use stockade_verdict::{Code, Fault, FaultKind, Node, Reason, Task, Verdict};
@@ -21,21 +21,19 @@ pub use self::search::Match;
 pub use self::standalone::{Ended, Standalone};
 use crate::agent::permissions::{self, Permits};
 use crate::agent::turn::{Turn, TurnResult};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Error, Result};
 use crate::network::{ActiveNetwork, NetworkPlan, NetworkReport};
 use crate::redaction::{self, Shape, scrubbed};
 use crate::scope::Scope;
 use crate::settings::Settings;
-
-/// The most that [`Session::fetch`] takes, in bytes and in time.
-const FETCH_LIMITS: (usize, Duration) = (16 << 20, Duration::from_secs(120));
 
 /// A framework's turn. It gets the session and the prompt, and gives its report.
 pub(crate) type ModelLoop<'a> = dyn Fn(&Session, &str) -> Result<String> + 'a;
 
 /// A live sandbox with its network, secrets, files and permission questions. Each of a framework's tools is one call on it.
 ///
-/// Any number of threads may use it at once. The text that it returns has none of the run's secrets.
+/// Any number of threads may use it at once. The text that it returns has none of the run's secrets. Each tool asks permission
+/// by itself, if the config has a mode, a rule or an authorizer, or the observer can ask.
 pub struct Session {
     scope: Scope,
     sandbox: Arc<Sandbox>,
@@ -88,7 +86,8 @@ impl Session {
         Ok((self.sandbox, traffic))
     }
 
-    /// A command with the session's environment and folder. Its `output` and `stream` are redacted; pipes of your own are not.
+    /// A command with the session's environment and folder. It asks no permission. Its `output` and `stream` are redacted; pipes
+    /// of your own are not.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.bare_command(program);
         if self.connection.has_secrets() {
@@ -103,128 +102,6 @@ impl Session {
             .envs(self.connection.environment.iter())
             .current_dir(&self.folder);
         command
-    }
-
-    /// Starts a shell script in the background. Its log keeps the last `keep` bytes, and it runs on however much it prints.
-    pub fn start_job(&self, script: &str, keep: usize) -> Result<Job> {
-        Job::start(
-            self.bare_command("sh").args(["-c", script]),
-            &self.connection.redactor,
-            keep,
-        )
-    }
-
-    /// Runs a shell script to its end or its `timeout`, and gives the last `keep` bytes of its output.
-    pub fn shell(&self, script: &str, timeout: Duration, keep: usize) -> Result<JobOutput> {
-        Job::start(
-            self.bare_command("sh")
-                .args(["-c", script])
-                .timeout(timeout),
-            &self.connection.redactor,
-            keep,
-        )?
-        .wait()
-    }
-
-    /// The workspace as commands see it, with the same hidden and protected paths. What you read through it is not redacted.
-    pub fn files(&self) -> Result<Root> {
-        Ok(crate::workspace_root(&self.sandbox)?)
-    }
-
-    /// The text of a file in the workspace.
-    pub fn read(&self, path: impl AsRef<Path>) -> Result<String> {
-        Ok(self.redact(&self.files()?.read_to_string(path)?))
-    }
-
-    /// Writes a file in the workspace, with its folders.
-    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
-        Ok(self.files()?.write_with_parents(path, content)?)
-    }
-
-    /// Writes several files, and removes each that has no content: all of that, or none of it. A file that exists keeps its mode.
-    pub fn patch<P: AsRef<Path>, C: AsRef<[u8]>>(
-        &self,
-        files: impl IntoIterator<Item = (P, Option<C>)>,
-    ) -> Result<()> {
-        let root = self.files()?;
-        crate::staging::store(&self.scope)?.with_temporary_folder(|folder| {
-            let journal = folder.join("journal");
-            std::fs::create_dir(&journal)?;
-            let mut patch =
-                Transaction::begin(&root, &Root::open_ambient(journal)?, Duration::ZERO)?;
-            for (path, content) in files {
-                let mode = root
-                    .symlink_metadata(&path)
-                    .ok()
-                    .filter(Metadata::is_file)
-                    .map_or(0o666, |old| old.mode);
-                match content {
-                    Some(content) => patch.write(path, content.as_ref(), mode)?,
-                    None => patch.remove_file(path)?,
-                }
-            }
-            Ok(patch.commit()?)
-        })?
-    }
-
-    /// The files that match a pattern, such as `*.rs` or `src/**`, less those that the workspace's ignore files leave out.
-    pub fn glob(&self, pattern: &str) -> Result<Vec<PathBuf>> {
-        let found = search::files(&self.files()?, pattern)?.into_iter();
-        Ok(found
-            .filter(|path| {
-                !self
-                    .connection
-                    .redactor
-                    .finds(path.as_os_str().as_encoded_bytes())
-            })
-            .collect())
-    }
-
-    /// The first `most` lines that match a regular expression, in the text files that [`glob`](Self::glob) gives for `pattern`.
-    pub fn search(&self, expression: &str, pattern: &str, most: usize) -> Result<Vec<Match>> {
-        // Secrets go first, or a search could spell one out a letter at a time.
-        search::lines(self.glob(pattern)?, expression, most, |path| {
-            self.read(path).ok()
-        })
-    }
-
-    /// The text at an `http` or `https` URL, up to 16 MiB. The sandbox's own `curl` gets it, so the host rules hold through every redirect.
-    pub fn fetch(&self, url: &str) -> Result<String> {
-        let (most, time) = FETCH_LIMITS;
-        let mut curl = self.bare_command("curl");
-        curl.args(["-qfsSLg", "--proto", "=http,https", "--url", url])
-            .timeout(time);
-        match Job::start(&mut curl, &self.connection.redactor, most)?.wait()? {
-            JobOutput { is_cut: true, .. } => {
-                refuse!("the answer is over the limit of {most} bytes; download it with a command")
-            }
-            JobOutput {
-                exit: Some(exit),
-                text,
-                ..
-            } if exit.success() => Ok(text),
-            JobOutput { text, .. } => refuse!(
-                "cannot fetch it; if its host is not allowed, add setting `allow-host`: {}",
-                text.lines().last().unwrap_or_default()
-            ),
-        }
-    }
-
-    /// Whether a tool may go ahead, by the permission rules, the authorizer or else the [observer](crate::Observer::ask).
-    pub fn is_allowed(&self, request: &Request) -> Result<bool> {
-        let policy = match self.permissions.get() {
-            Some(policy) => policy,
-            None => {
-                let policy = self.permits.policy(
-                    &self.files()?,
-                    self.sandbox.report(),
-                    true,
-                    &self.connection.redactor,
-                )?;
-                self.permissions.get_or_init(|| policy)
-            }
-        };
-        Ok(policy.decide(request) != Decision::Deny)
     }
 
     /// Text without the run's secrets, for whatever else you show a model or a log.
@@ -299,19 +176,20 @@ pub(crate) fn take_turn(
     let ended = lasted
         .err()
         .filter(|error| error.kind() != stockade_sandbox::ErrorKind::NotFound);
-    let fault = submitted
+    let crash = submitted
         .err()
         .map(|error| error.to_string())
         .or(ended.map(|error| error.to_string()));
+    let fault = match sandbox.timed_out() {
+        true => Some(Fault::new(
+            FaultKind::Timeout,
+            "raise setting `timeout` to give it more",
+        )),
+        false => crash.map(|why| Fault::new(FaultKind::Crash, why)),
+    };
     let mut result = TurnResult {
         node: node.end(),
-        faults: Vec::from_iter(
-            settings
-                .scope
-                .cancel
-                .fault()
-                .or(fault.map(|why| Fault::new(FaultKind::Crash, why))),
-        ),
+        faults: Vec::from_iter(settings.scope.cancel.fault().or(fault)),
         objections: Vec::from_iter(decisions.as_ref().and_then(permissions::denials)),
         sandbox: Some(sandbox.report().clone()),
         ..TurnResult::default()

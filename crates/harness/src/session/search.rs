@@ -80,12 +80,16 @@ pub(super) fn lines(
     expression: &str,
     most: usize,
     read: impl Fn(&Path) -> Option<String>,
+    may_show: impl Fn(&Path) -> bool,
 ) -> Result<Vec<Match>> {
     let (expression, mut found) = (Regex::new(expression).map_err(Error::usage)?, Vec::new());
     for path in files {
         let text = read(&path)
             .filter(|text| !text.contains('\0'))
             .unwrap_or_default();
+        if !text.lines().any(|line| expression.is_match(line)) || !may_show(&path) {
+            continue;
+        }
         let lines = text
             .lines()
             .zip(1..)

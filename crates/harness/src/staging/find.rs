@@ -25,13 +25,12 @@ pub(crate) struct CommandRecord {
 
 /// The state folder's staged work. Long operations on it report their progress.
 pub(crate) fn store(scope: &Scope) -> Result<Store> {
-    let mut store = Store::open(scope.state_folder()?)
+    let store = Store::open(scope.state_folder()?)
         .context("cannot use the state folder; set STOCKADE_HOME to one that you can write")?;
-    if let Some(flag) = &scope.stop_flag {
-        store = store.with_stop(flag.clone());
-    }
     let observer = scope.observer.clone();
-    Ok(store.with_progress(move |progress| observer.event(Event::Progress(progress))))
+    Ok(store
+        .with_stop(scope.stop_flag().clone())
+        .with_progress(move |progress| observer.event(Event::Progress(progress))))
 }
 
 /// Whether git takes this folder for the top of a work tree.

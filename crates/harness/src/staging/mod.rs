@@ -133,7 +133,7 @@ pub(crate) fn seal(
         .any(|item| item.reason == WithheldReason::Secret)
     {
         scope.note(
-            "a secret is a key, a login, or the value of setting `secret` or of an setting `env` that looks like a credential",
+            "a secret is a key, a login, or a value from setting `secret`, or one from setting `env` that looks like a credential",
         );
     }
     Ok(candidate)

@@ -6,13 +6,14 @@ mod terms;
 
 use std::cell::RefCell;
 use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
 use stockade_changes::{ApplyOptions, Diff};
 
 use self::attempts::Run;
 pub use self::outcome::{Outcome, Passed, Summary};
 use crate::config::Task;
-use crate::error::{Context, Result};
+use crate::error::{Context, Result, refuse};
 use crate::harness::Harness;
 use crate::review::{self, Applied};
 use crate::scope::Scope;
@@ -84,16 +85,27 @@ impl Work {
     ///
     /// The loop gets a live session on the copy, and the prompt, which after a failed attempt says why. It returns its report. When
     /// it does, every process of the session is ended, and only then do the checks run. Its error makes the turn inconclusive.
+    /// So does its panic, which goes on once the turn has been swept and signed.
     pub fn turn_with(
         &mut self,
         model_loop: impl FnMut(&Session, &str) -> Result<String>,
     ) -> Result<Outcome> {
-        let model_loop = RefCell::new(model_loop);
-        self.with(|run| {
-            run.turn(Some(&|session, prompt| {
-                model_loop.borrow_mut()(session, prompt)
-            }))
-        })
+        let (model_loop, panicked) = (RefCell::new(model_loop), RefCell::new(None));
+        let guarded = |session: &Session, prompt: &str| {
+            if panicked.borrow().is_none() {
+                match catch_unwind(AssertUnwindSafe(|| {
+                    model_loop.borrow_mut()(session, prompt)
+                })) {
+                    Ok(report) => return report,
+                    Err(panic) => *panicked.borrow_mut() = Some(panic),
+                }
+            }
+            refuse!("the model loop panicked")
+        };
+        let outcome = self.with(|run| run.turn(Some(&guarded)));
+        panicked
+            .into_inner()
+            .map_or(outcome, |panic| resume_unwind(panic))
     }
 
     /// Runs only the checks again, and signs. The last turn's verdict and faults still count.

@@ -8,7 +8,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use stockade_envguard::Redactor;
-use stockade_harness::{Answer, Config, ErrorKind, Event, Harness, Observer, Request, ToolKind};
+use stockade_harness::{
+    Answer, Cancel, Config, ErrorKind, Event, Harness, Observer, Request, ToolKind,
+};
 use stockade_sandbox::Limit;
 
 use crate::project::Project;
@@ -46,6 +48,25 @@ fn no_tool_shows_a_secret_or_a_hidden_file() {
     // Output is redacted before it is cut.
     let cut = session.shell("printf %s $TOKEN", PATIENCE, 5).unwrap();
     assert!(cut.is_cut && !SECRET.ends_with(&cut.text), "{cut:?}");
+    // Only a command that was killed can have stopped within a secret.
+    let text = |script| session.shell(script, PATIENCE, 100).unwrap().text;
+    assert_eq!(text("printf good"), "good");
+    assert!(!text("printf decoy-sec; kill -9 $$").contains("decoy"));
+    assert!(
+        !session
+            .read(SECRET)
+            .unwrap_err()
+            .to_string()
+            .contains(SECRET)
+    );
+
+    let edited = session.read("leaked").unwrap() + "\nmore";
+    assert!(
+        session.write("leaked", &edited).is_err()
+            && session.patch([("leaked", Some(&edited))]).is_err()
+    );
+    assert!(project.read("leaked").unwrap().contains(SECRET));
+    session.write("notes", edited).unwrap();
 }
 
 #[test]
@@ -296,4 +317,91 @@ fn a_private_folder_of_the_workspace_stays_out_of_a_copy() {
             .text,
         "shown"
     );
+}
+
+#[test]
+fn each_tool_asks_permission_by_itself() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    ["a.py", "a.txt", "b.key"]
+        .iter()
+        .for_each(|path| project.write(path, "needle"));
+    let rules = [
+        "deny:edit:*.py",
+        "deny:read:*.key",
+        "deny:execute,fetch,delete",
+    ];
+    let config = rules.into_iter().fold(
+        project.config().permissions("allow-all"),
+        Config::permission_rule,
+    );
+    let session = project.harness(config, &[]).0.open().unwrap();
+    let refusals = [
+        session.write("a.py", ""),
+        session.patch([("a.txt", Some("")), ("a.py", Some(""))]),
+        session.patch([("a.txt", None::<&str>)]),
+        session.read("b.key").map(drop),
+        session.shell("true", PATIENCE, 0).map(drop),
+        session.start_job("true", 0).map(drop),
+        session.fetch("http://decoy.invalid/").map(drop),
+    ];
+    for refusal in refusals {
+        assert!(
+            refusal
+                .unwrap_err()
+                .to_string()
+                .contains("permission was denied")
+        );
+    }
+    assert_eq!(session.search("needle", "*", 9).unwrap().len(), 2);
+    session.write("a.txt", "edited").unwrap();
+    drop(session);
+
+    let session = project
+        .harness(project.config().permissions("deny"), &[])
+        .0
+        .open()
+        .unwrap();
+    assert!(session.read("a.txt").is_ok() && session.write("a.txt", "").is_err());
+}
+
+#[test]
+fn file_tools_spare_what_git_would_run_and_keep_to_the_limits() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    project.write("alias.sh", "true");
+    let settings =
+        "git init -q; git config alias.z '!sh alias.sh'; git config core.hooksPath hooks";
+    let mut git = std::process::Command::new("sh");
+    assert!(
+        git.args(["-ec", settings])
+            .current_dir(&project.workspace)
+            .status()
+            .unwrap()
+            .success()
+    );
+    for backend in ["native", "landlock"] {
+        let (config, cancel) = (
+            project.config().backend(backend).file_size("1K"),
+            Cancel::new(),
+        );
+        let session = project
+            .harness(config, &[])
+            .0
+            .cancelled_by(&cancel)
+            .open()
+            .unwrap();
+        for path in ["alias.sh", "hooks/pre-commit"] {
+            assert!(session.write(path, "planted").is_err(), "{backend} {path}");
+        }
+        session.write("small", [0; 1024]).unwrap();
+        session.write("large", [0; 1025]).unwrap_err();
+        cancel.cancel();
+        assert_eq!(
+            session.write("late", "").unwrap_err().kind(),
+            ErrorKind::Cancelled
+        );
+    }
 }

@@ -1,9 +1,10 @@
 //! A task, with a model loop as its agent.
 
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use stockade_harness::{Config, Error, ErrorKind, Harness, Outcome, Session, Task, Work};
-use stockade_verdict::Code;
+use stockade_harness::{Cancel, Config, Error, ErrorKind, Harness, Outcome, Session, Task, Work};
+use stockade_verdict::{Code, FaultKind};
 
 use crate::project::{Project, answer_task};
 
@@ -149,6 +150,96 @@ fn a_bad_setting_is_a_typed_error_with_its_fix() {
         assert_eq!(
             (error.kind(), error.fixes().next().unwrap().setting),
             (ErrorKind::Usage, name)
+        );
+    }
+}
+
+#[test]
+fn a_loop_that_panics_is_still_swept_and_its_work_kept() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    for direct in [true, false] {
+        let (harness, _) = project.harness(project.config().direct(direct), &[]);
+        let mut work = harness.stage(answer_task()).unwrap();
+        let turn = |session: &Session, _: &str| {
+            session.shell(
+                "mkdir -p sub; echo planted > sub/.mcp.json",
+                Duration::from_secs(120),
+                0,
+            )?;
+            panic!("a bug in the framework")
+        };
+        std::panic::catch_unwind(AssertUnwindSafe(|| work.turn_with(turn))).unwrap_err();
+        drop(work);
+        assert_eq!(project.read("sub/.mcp.json"), None);
+        assert_eq!(harness.list(false).unwrap().len(), usize::from(!direct));
+    }
+}
+
+#[test]
+fn a_loop_that_outlives_its_time_has_timed_out() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let mut work = project
+        .harness(project.config().timeout("3s"), &[])
+        .0
+        .stage(answer_task())
+        .unwrap();
+    let outcome = work.turn_with(|session, _| {
+        let _ = session.shell("sleep 600", Duration::from_secs(600), 0);
+        session.write("answer", "42").map(|()| "done".into())
+    });
+    assert!(
+        outcome
+            .unwrap()
+            .reasons
+            .iter()
+            .any(|reason| reason.fault == Some(FaultKind::Timeout))
+    );
+}
+
+#[test]
+fn a_state_folder_outlasts_an_environment_and_a_cancel_spares_a_shared_flag() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let state = project.home.path().join("chosen");
+    let harness = Harness::new(project.config())
+        .unwrap()
+        .state_folder(&state)
+        .stopped_by(Default::default());
+    let harness =
+        harness.environment([("PATH", "/usr/bin:/bin"), ("STOCKADE_HOME", "/nonexistent")]);
+    let cancel = Cancel::new();
+    cancel.cancel();
+    let cancelled = harness.clone().cancelled_by(&cancel).stage(answer_task());
+    assert_eq!(cancelled.unwrap_err().kind(), ErrorKind::Cancelled);
+    assert!(
+        writes(&mut harness.stage(answer_task()).unwrap(), &[])
+            .receipt
+            .starts_with(state)
+    );
+}
+
+#[test]
+fn a_config_takes_only_json_that_a_setting_can_mean() {
+    let read = |text| {
+        serde_json::from_str::<Config>(text).map(|config| serde_json::to_string(&config).unwrap())
+    };
+    assert_eq!(
+        read(r#"{"home": null, "pids": 9, "hide": "a"}"#).unwrap(),
+        r#"{"hide":["a"],"pids":"9"}"#
+    );
+    for text in [
+        r#"{"hide": {"a": true}}"#,
+        r#"{"hide": [["a"]]}"#,
+        r#"{"hide": [null]}"#,
+    ] {
+        assert!(
+            read(text).unwrap_err().to_string().contains("`hide`"),
+            "{text}"
         );
     }
 }

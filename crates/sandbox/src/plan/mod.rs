@@ -146,13 +146,23 @@ impl Plan {
             .view
             .iter()
             .filter(|(_, entry)| entry.kind.source().is_some() && entry.rule != Rule::KeptHome);
-        Hints::new(
+        let mut hints = Hints::new(
             protected.collect(),
             shown
                 .map(|(path, _)| path.to_owned())
                 .chain(self.private.clone())
                 .collect(),
-        )
+        );
+        let wanted = self
+            .wanted
+            .iter()
+            .filter(|(_, rule)| matches!(rule, Rule::Protected(_)));
+        let inside =
+            |path: &Path| Some(path.strip_prefix(self.workspace.as_ref()?).ok()?.to_owned());
+        hints
+            .wanted
+            .extend(wanted.filter_map(|(path, _)| inside(path)));
+        hints
     }
 
     fn set_env(&mut self, name: &str, value: impl Into<OsString>) {

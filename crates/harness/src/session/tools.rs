@@ -1,0 +1,222 @@
+//! What a model can do in a session.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use stockade_acp::permission::{Decision, Permissions, Request};
+use stockade_acp::schema::ToolKind;
+use stockade_confine::{Metadata, Root, Transaction};
+
+use super::{Job, JobOutput, Match, Session, search};
+use crate::error::{Error, ErrorKind, Result, refuse};
+
+/// The most that [`Session::fetch`] takes, in bytes and in time.
+const FETCH_LIMITS: (usize, Duration) = (16 << 20, Duration::from_secs(120));
+
+impl Session {
+    /// Starts a shell script in the background. Its log keeps the last `keep` bytes, and it runs on however much it prints.
+    pub fn start_job(&self, script: &str, keep: usize) -> Result<Job> {
+        self.job(script, None, keep)
+    }
+
+    /// Runs a shell script to its end or its `timeout`, and gives the last `keep` bytes of its output.
+    pub fn shell(&self, script: &str, timeout: Duration, keep: usize) -> Result<JobOutput> {
+        self.job(script, Some(timeout), keep)?.wait()
+    }
+
+    fn job(&self, script: &str, timeout: Option<Duration>, keep: usize) -> Result<Job> {
+        self.tool(
+            Request::new(ToolKind::Execute, script).with_command(script),
+            || {
+                let mut shell = self.bare_command("sh");
+                if let Some(timeout) = timeout {
+                    shell.timeout(timeout);
+                }
+                Job::start(shell.args(["-c", script]), &self.connection.redactor, keep)
+            },
+        )
+    }
+
+    /// The workspace as commands see it, with the same hidden and protected paths. It asks no permission, and redacts nothing.
+    pub fn files(&self) -> Result<Root> {
+        self.require_live()?;
+        Ok(crate::workspace_root(&self.sandbox)?)
+    }
+
+    /// The text of a file in the workspace.
+    pub fn read(&self, path: impl AsRef<Path>) -> Result<String> {
+        self.tool(self.about(ToolKind::Read, [path.as_ref()]), || {
+            Ok(self.redact(&self.files()?.read_to_string(&path)?))
+        })
+    }
+
+    /// Writes a file in the workspace, with its folders.
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
+        let (path, content) = (path.as_ref(), content.as_ref());
+        self.tool(self.about(ToolKind::Edit, [path]), || {
+            let root = self.files()?;
+            self.admit(&root, path, content)?;
+            Ok(root.write_with_parents(path, content)?)
+        })
+    }
+
+    /// Writes several files, and removes each that has no content: all of that, or none of it. A file that exists keeps its mode.
+    pub fn patch<P: AsRef<Path>, C: AsRef<[u8]>>(
+        &self,
+        files: impl IntoIterator<Item = (P, Option<C>)>,
+    ) -> Result<()> {
+        let files = Vec::from_iter(files);
+        let paths = |written| {
+            files
+                .iter()
+                .filter(move |(_, content)| content.is_some() == written)
+                .map(|(path, _)| path.as_ref())
+        };
+        if paths(false).next().is_some() {
+            self.tool(self.about(ToolKind::Delete, paths(false)), || Ok(()))?;
+        }
+        let commit = |folder: &Path| {
+            let (root, journal) = (self.files()?, folder.join("journal"));
+            std::fs::create_dir(&journal)?;
+            let mut patch =
+                Transaction::begin(&root, &Root::open_ambient(journal)?, Duration::ZERO)?;
+            for (path, content) in &files {
+                let Some(content) = content else {
+                    patch.remove_file(path)?;
+                    continue;
+                };
+                self.admit(&root, path.as_ref(), content.as_ref())?;
+                let old = root.symlink_metadata(path).ok().filter(Metadata::is_file);
+                patch.write(path, content.as_ref(), old.map_or(0o666, |old| old.mode))?;
+            }
+            Ok(patch.commit()?)
+        };
+        let request = self.about(ToolKind::Edit, paths(true).chain(paths(false)));
+        self.tool(request, || {
+            crate::staging::store(&self.scope)?.with_temporary_folder(commit)?
+        })
+    }
+
+    /// Refuses content that is over the limit, or that would put the mark of a secret in that secret's place.
+    fn admit(&self, root: &Root, path: &Path, content: &[u8]) -> Result<()> {
+        if self
+            .sandbox
+            .report()
+            .limits
+            .file_size
+            .is_some_and(|most| content.len() as u64 > most)
+        {
+            refuse!("{path:?} would be too large; raise setting `file-size`");
+        }
+        let secrets = &self.connection.redactor;
+        let marks = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes)
+                .matches(secrets.marker())
+                .count()
+        };
+        let old = root.read(path).unwrap_or_default();
+        if secrets.finds(&old) && marks(content) > marks(&old) {
+            refuse!(
+                "{path:?} holds a secret, which {} would overwrite; change only the other lines, with a command such as sed",
+                secrets.marker()
+            );
+        }
+        Ok(())
+    }
+
+    /// The files that match a pattern, such as `*.rs` or `src/**`, less those that the workspace's ignore files leave out.
+    pub fn glob(&self, pattern: &str) -> Result<Vec<PathBuf>> {
+        self.tool(Request::new(ToolKind::Search, pattern), || {
+            let mut found = search::files(&self.files()?, pattern)?;
+            found.retain(|path| {
+                !self
+                    .connection
+                    .redactor
+                    .finds(path.as_os_str().as_encoded_bytes())
+            });
+            Ok(found)
+        })
+    }
+
+    /// The first `most` lines that match a regular expression, in the text files that [`glob`](Self::glob) gives for `pattern`.
+    pub fn search(&self, expression: &str, pattern: &str, most: usize) -> Result<Vec<Match>> {
+        let (root, files) = (self.files()?, self.glob(pattern)?);
+        // Secrets go first, or a search could spell one out a letter at a time.
+        let read = |path: &Path| Some(self.redact(&root.read_to_string(path).ok()?));
+        let may_show = |path: &Path| {
+            self.tool(self.about(ToolKind::Read, [path]), || Ok(()))
+                .is_ok()
+        };
+        self.scope
+            .redacting(|| search::lines(files, expression, most, read, may_show))
+    }
+
+    /// The text at an `http` or `https` URL, up to 16 MiB. The sandbox's own `curl` gets it, so the host rules hold through every redirect.
+    pub fn fetch(&self, url: &str) -> Result<String> {
+        self.tool(Request::new(ToolKind::Fetch, url), || {
+            let ((most, time), mut curl) = (FETCH_LIMITS, self.bare_command("curl"));
+            curl.args(["-qfsSLg", "--proto", "=http,https", "--url", url])
+                .timeout(time);
+            let got = Job::start(&mut curl, &self.connection.redactor, most)?.wait()?;
+            let why = got.text.lines().last().unwrap_or_default();
+            match got.exit.and_then(|exit| exit.code) {
+                _ if got.is_cut => refuse!(
+                    "the answer is over the limit of {most} bytes; download it with a command"
+                ),
+                Some(0) => Ok(got.text),
+                // The server answered. The proxy's own refusal is a 403.
+                Some(22) if !why.contains("403") => refuse!("cannot fetch it: {why}"),
+                _ => refuse!(
+                    "cannot fetch it; if its host is not allowed, add setting `allow-host`: {why}"
+                ),
+            }
+        })
+    }
+
+    /// Whether a tool of your own may go ahead, by the permission rules, the authorizer or else the [observer](crate::Observer::ask).
+    pub fn is_allowed(&self, request: &Request) -> Result<bool> {
+        self.require_live()?;
+        let policy = match self.permissions.get() {
+            Some(policy) => policy,
+            None => {
+                let (permits, report) = (self.permits.reading_freely(), self.sandbox.report());
+                let policy =
+                    permits.policy(&self.files()?, report, true, &self.connection.redactor)?;
+                self.permissions.get_or_init(|| policy)
+            }
+        };
+        Ok(policy.decide(request) != Decision::Deny)
+    }
+
+    /// Does a tool's work, if the session is live and the request is allowed.
+    fn tool<T>(&self, request: Request, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.scope.redacting(|| {
+            self.require_live()?;
+            if self.permits.has_a_say() && !self.is_allowed(&request)? {
+                refuse!(
+                    "permission was denied; see setting `permissions` and setting `permission-rule`"
+                );
+            }
+            work()
+        })
+    }
+
+    fn about<'p>(&self, kind: ToolKind, paths: impl IntoIterator<Item = &'p Path>) -> Request {
+        let top = self.sandbox.workspace().unwrap_or(Path::new("/"));
+        let paths = paths.into_iter().map(|path| top.join(path));
+        paths.fold(Request::new(kind, format!("{kind:?}")), Request::with_path)
+    }
+
+    fn require_live(&self) -> Result<()> {
+        if self.is_cancelled() {
+            Err(Error::new(ErrorKind::Cancelled, "the run was cancelled"))
+        } else if self.sandbox.timed_out() {
+            Err(Error::new(
+                ErrorKind::TimedOut,
+                "the time is up; raise setting `timeout`",
+            ))
+        } else {
+            Ok(())
+        }
+    }
+}
