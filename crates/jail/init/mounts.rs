@@ -88,6 +88,13 @@ impl Root {
         unless_present(unsafe { syscall!(SYMLINKAT, target.as_ptr(), parent.0, name.as_ptr()) })
     }
 
+    pub fn whiteout(&self, parent: &CStr, name: &CStr) -> Result<()> {
+        const CHARACTER_DEVICE: usize = 0o020000;
+        let parent = self.find(parent)?;
+        // SAFETY: the name is a C string.
+        unsafe { syscall!(MKNODAT, parent.0, name.as_ptr(), CHARACTER_DEVICE, 0) }.map(drop)
+    }
+
     pub fn file(
         &self,
         parent: &CStr,

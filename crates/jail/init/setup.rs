@@ -123,7 +123,9 @@ impl Setup {
             step::DROP_PRIVILEGE => drop_privilege(),
             // SAFETY: takes numbers.
             step::LANDLOCK => unsafe { syscall!(LANDLOCK_RESTRICT_SELF, self.extra()) }.map(drop),
-            step::SECCOMP => seccomp(fields.bytes()),
+            step::SECCOMP => seccomp(fields.bytes(), 0).map(drop),
+            step::REPORT_MOVES => report_moves(fields.bytes()),
+            step::WHITEOUT => root.whiteout(fields.string(), fields.string()),
             step::EXEC => self.execute(fields.vector()?, umask),
             _ => Err(sys::EINVAL),
         }
@@ -210,11 +212,20 @@ fn drop_privilege() -> Result<()> {
     sys::prctl(sys::PR_SET_DUMPABLE, 0).map(drop)
 }
 
-fn seccomp(program: &[u8]) -> Result<()> {
+fn report_moves(program: &[u8]) -> Result<()> {
+    const LISTENER: usize = 8;
+    // Since Linux 5.19: only a fatal signal interrupts a call that is being served.
+    const PATIENT: usize = 32;
+    let listener = seccomp(program, LISTENER | PATIENT).or_else(|_| seccomp(program, LISTENER))?;
+    channel::send_with(CONTROL, event::MOVES, &Fd::new(listener));
+    Ok(())
+}
+
+fn seccomp(program: &[u8], flags: usize) -> Result {
     const SET_FILTER: usize = 1;
     // Before Linux 5.16 a filter also turns on a speculation barrier that slows every program.
     const SPECULATE: usize = 4;
     let filter = [program.len() / 8, program.as_ptr() as usize];
     // SAFETY: two words that are a sock_fprog, whose instructions are readable.
-    unsafe { syscall!(SECCOMP, SET_FILTER, SPECULATE, filter.as_ptr()) }.map(drop)
+    unsafe { syscall!(SECCOMP, SET_FILTER, SPECULATE | flags, filter.as_ptr()) }
 }

@@ -16,6 +16,10 @@ pub struct ResolvedView {
     pub view: View,
     /// Paths that cannot be renamed, removed or replaced, and whether each is a folder.
     pub pins: BTreeMap<PathBuf, bool>,
+    /// The overlays in the workspace that commands can remove and rename, as they can a folder.
+    pub removable: BTreeSet<PathBuf>,
+    /// Paths that are absent from the overlay that they lie in, whose store must be new.
+    pub left_out: BTreeSet<PathBuf>,
     /// What every command's environment starts from.
     pub env: BTreeMap<OsString, OsString>,
     /// The workspace's path in the view.

@@ -45,6 +45,8 @@ pub(crate) mod event {
     pub(crate) const FORKED: u64 = 10;
     /// Comes before `READY`. Carries the sandbox's mount namespace.
     pub(crate) const NAMESPACE: u64 = 11;
+    /// Comes before `READY`. Carries the listener of the filter that reports moves.
+    pub(crate) const MOVES: u64 = 30;
 }
 
 /// Where a failure happened, when it was not in a step.
@@ -116,6 +118,10 @@ pub(crate) mod step {
     pub(crate) const COVER: u64 = 19;
     /// Mount the tree that was sent: target.
     pub(crate) const ATTACH: u64 = 20;
+    /// Install a filter, and send its listener: program.
+    pub(crate) const REPORT_MOVES: u64 = 30;
+    /// Make an overlay's whiteout: parent, name.
+    pub(crate) const WHITEOUT: u64 = 31;
 }
 
 /// When a step runs, and what its failure means.

@@ -212,6 +212,10 @@ pub struct Overlay {
     /// Default: the sandbox's scratch space.
     #[serde(default)]
     pub store: Option<PathBuf>,
+    /// Lets commands remove and rename it and all that is in it, as they can a folder. It needs a staged copy,
+    /// and is laid only while that has an empty folder at `path`.
+    #[serde(default)]
+    pub removable: bool,
 }
 
 impl Overlay {
@@ -221,6 +225,7 @@ impl Overlay {
             source: source.into(),
             path: path.into(),
             store: None,
+            removable: false,
         }
     }
 }

@@ -70,7 +70,7 @@ pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Resul
     outside.append(layout.creations.script);
     outside.push(Step::Exec(arguments.list));
     let mut inside = Script::default();
-    let ruleset = native::confine(setup, &plan.view, &mut inside)?;
+    let ruleset = native::confine(setup, plan, &mut inside)?;
 
     let supervisor = &mut setup.running.supervisor;
     let (complaints, their_complaints) = io::pipe().during("make a pipe")?;

@@ -3,6 +3,7 @@
 use super::{
     cgroup::{self, Cgroups},
     monitor::Monitor,
+    mover::Mover,
     scratch::ScratchFolder,
     script::Message,
     supervisor::{Supervisor, receive},
@@ -30,6 +31,7 @@ pub(super) struct Confined {
     // Dropped in this order: the thread, the processes, and then what they used.
     pub(super) monitor: Option<Monitor>,
     pub(super) supervisor: Supervisor,
+    pub(super) mover: Option<Mover>,
     pub(super) cgroups: Cgroups,
     pub(super) scratch: Option<ScratchFolder>,
     /// The sandbox's root, if it has one of its own.
@@ -140,6 +142,9 @@ impl Engine for Confined {
             monitor.finish();
         }
         self.supervisor.stop();
+        if let Some(mover) = &self.mover {
+            mover.finish();
+        }
     }
 
     fn uncovered(&self) -> Option<String> {

@@ -103,6 +103,7 @@ pub(super) struct Layout<'a> {
     pub(super) creations: Creations,
     pub(super) mounts: Script,
     view: &'a View,
+    left_out: &'a BTreeSet<PathBuf>,
     /// Where the content of each empty folder really is.
     backing: BTreeMap<&'a Path, PathBuf>,
     count: usize,
@@ -114,6 +115,7 @@ impl<'a> Layout<'a> {
             creations: Creations::with_masks(),
             mounts: Script::default(),
             view: &plan.view,
+            left_out: &plan.left_out,
             backing: BTreeMap::new(),
             count: 0,
         };
@@ -310,6 +312,11 @@ impl<'a> Layout<'a> {
         let [upper, work] = ["upper", "work"].map(|name| store.join(name));
         self.creations.dir(&upper, 0o755);
         self.creations.dir(&work, 0o700);
+        let left_out = self.left_out.iter().map(|path| relative(path));
+        for path in left_out.filter(|path| path.starts_with(&target)) {
+            let path = rebase(&path, &target, &upper);
+            self.creations.add(&path, Step::Whiteout(path.clone()));
+        }
         let overlay = Step::Overlay {
             lower: lower.to_owned(),
             upper,

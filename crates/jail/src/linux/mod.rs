@@ -7,6 +7,7 @@ mod gauge;
 mod landlock;
 mod layout;
 mod monitor;
+mod mover;
 mod native;
 mod proc_covers;
 mod programs;
@@ -28,6 +29,7 @@ use cgroup::Cgroups;
 use confined::Confined;
 use gauge::{Gauge, ScratchSpace};
 use monitor::Monitor;
+use mover::Mover;
 use programs::system_program;
 use rustix::{
     fs::{Mode, OFlags, openat},
@@ -135,6 +137,7 @@ impl<'a> Starting<'a> {
             scratch,
             root: None,
             monitor: None,
+            mover: None,
             rlimits: spec.limits.rlimits(),
             has_network: backend != Backend::Landlock || spec.network == Network::Host,
         };
@@ -199,6 +202,9 @@ impl<'a> Starting<'a> {
             gauge,
             running.supervisor.lifeline()?,
         )?);
+        if let Some((listener, workspace)) = running.supervisor.moves.take().zip(named.as_ref()) {
+            running.mover = Some(Mover::start(listener, &root, workspace, &plan)?);
+        }
         let open = |path: &Path| -> Result<Folder> {
             Ok(Folder {
                 fd: open_in(&root, &layout::relative(path))

@@ -3,14 +3,15 @@
 use super::{
     Starting,
     layout::Layout,
+    mover,
     ruleset::{self, Rules},
-    script::{Script, Step},
+    script::{Script, Step, When},
     seccomp::{self, Needs},
     user::{HOSTNAME, User},
 };
 use crate::{
     Layer, Network, Note, Result, Spec,
-    view::{Grant, Kind, ResolvedView, View},
+    view::{Grant, Kind, ResolvedView},
 };
 use landlock::AccessFs;
 use rustix::process::{getegid, geteuid};
@@ -67,7 +68,7 @@ pub(super) fn set_up(
     if settings.is_some() {
         setup.report.layers.push(Layer::OwnerlessSettings);
     }
-    let ruleset = confine(setup, &plan.view, &mut script)?;
+    let ruleset = confine(setup, plan, &mut script)?;
     setup
         .running
         .supervisor
@@ -85,7 +86,7 @@ pub(super) fn set_up(
 /// Adds the steps that follow the mounts, and says what they and the namespaces enforce.
 pub(super) fn confine(
     setup: &mut Starting<'_>,
-    view: &View,
+    plan: &ResolvedView,
     script: &mut Script,
 ) -> Result<Option<OwnedFd>> {
     let (spec, abi, for_root) = (&setup.spec, setup.landlock_abi, User::current().for_root);
@@ -93,7 +94,7 @@ pub(super) fn confine(
     let with_files = abi >= ruleset::RENAMES && !spec.nested;
     let mut rules = Rules::new(abi, with_files);
     rules.grant(Path::new("/"), Grant::Read, true);
-    for (path, entry) in view.iter() {
+    for (path, entry) in plan.view.iter() {
         match &entry.kind {
             Kind::Host {
                 grant: Grant::Read, ..
@@ -144,5 +145,11 @@ pub(super) fn confine(
         unix: true,
         truncation_open: false,
     };
-    rules.finish(seccomp::program(needs), script, report)
+    let ruleset = rules.finish(seccomp::program(needs), script, report)?;
+    if !plan.removable.is_empty() {
+        let step = Step::ReportMoves(seccomp::reporting(mover::call::numbers()));
+        // The init takes the main filter for the end of its setup.
+        script.0.insert(script.0.len() - 1, (When::Always, step));
+    }
+    Ok(ruleset)
 }

@@ -122,6 +122,8 @@ pub(super) enum Step {
     DropPrivilege,
     Landlock,
     Seccomp(Vec<u8>),
+    ReportMoves(Vec<u8>),
+    Whiteout(PathBuf),
     Exec(Vec<OsString>),
 }
 
@@ -208,6 +210,8 @@ impl Step {
             Self::Hostname(name) => start(step::HOSTNAME).string(name),
             Self::Allow(path, access) => start(step::ALLOW).string(path).number(*access),
             Self::Seccomp(program) => start(step::SECCOMP).bytes(program),
+            Self::ReportMoves(program) => start(step::REPORT_MOVES).bytes(program),
+            Self::Whiteout(path) => start(step::WHITEOUT).parent_and_name(path),
             Self::Exec(arguments) => start(step::EXEC).strings(arguments),
             Self::Pivot => start(step::PIVOT),
             Self::Loopback => start(step::LOOPBACK),
@@ -243,6 +247,8 @@ impl fmt::Display for Step {
             Self::DropPrivilege => write!(formatter, "drop privileges"),
             Self::Landlock => write!(formatter, "enforce the Landlock rules"),
             Self::Seccomp(_) => write!(formatter, "install the seccomp filter"),
+            Self::ReportMoves(_) => write!(formatter, "make an overlay removable"),
+            Self::Whiteout(path) => write!(formatter, "leave {path:?} out of an overlay"),
             Self::Exec(_) => write!(formatter, "start bubblewrap"),
         }
     }

@@ -364,6 +364,25 @@ pub(super) fn program(needs: Needs) -> Vec<u8> {
         program.extend(body);
     }
     program.push(answer(libc::SECCOMP_RET_ALLOW));
+    encode(program)
+}
+
+/// A second filter, which reports these calls and the removal of a folder. The first refuses other entry points.
+pub(super) fn reporting(calls: impl Iterator<Item = c_long>) -> Vec<u8> {
+    let report = || answer(libc::SECCOMP_RET_USER_NOTIF);
+    let mut program = vec![Instruction(LOAD, 0, 0, 0)];
+    program.extend(calls.flat_map(|call| [Instruction(IF_EQUAL, 0, 1, call as u32), report()]));
+    program.extend([
+        Instruction(IF_EQUAL, 0, 3, libc::SYS_unlinkat as u32),
+        load_argument(2),
+        Instruction(IF_ANY_BIT, 0, 1, libc::AT_REMOVEDIR as u32),
+        report(),
+        answer(libc::SECCOMP_RET_ALLOW),
+    ]);
+    encode(program)
+}
+
+fn encode(program: Vec<Instruction>) -> Vec<u8> {
     let encode = |Instruction(code, yes, no, operand): Instruction| {
         code.to_ne_bytes()
             .into_iter()

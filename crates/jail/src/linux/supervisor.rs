@@ -51,6 +51,8 @@ pub(super) struct Supervisor {
     memory: Option<File>,
     /// The sandbox's mount namespace, once it is ready.
     pub(super) namespace: Option<OwnedFd>,
+    /// The listener of the filter that reports moves, if the sandbox has one.
+    pub(super) moves: Option<OwnedFd>,
 }
 
 struct State {
@@ -124,6 +126,7 @@ impl Supervisor {
             on_disk,
             memory: memory.ok(),
             namespace: None,
+            moves: None,
         };
         // A wrapper opens the init by our descriptor, and moves it to its cgroup, before this comes.
         if wrapper.is_some() && read_event(&supervisor.lifeline).ok().flatten().is_none() {
@@ -221,9 +224,13 @@ impl Supervisor {
             let cause = io::Error::from_raw_os_error(errno as i32);
             match (place, script.0.get(place as usize)) {
                 // A caller can copy the folder instead, or a weaker backend do without.
-                (_, Some((_, step @ Step::Overlay { .. }))) => {
-                    Error::unenforceable(format!("cannot {step}: {cause}"))
-                }
+                (
+                    _,
+                    Some((
+                        _,
+                        step @ (Step::Overlay { .. } | Step::Whiteout(_) | Step::ReportMoves(_)),
+                    )),
+                ) => Error::unenforceable(format!("cannot {step}: {cause}")),
                 (_, Some((_, step))) => Error::io(step, cause),
                 (stage::FORK, _) => Error::io("make namespaces", cause),
                 (stage::CGROUP, _) => Error::io("join the sandbox's cgroup", cause),
@@ -234,6 +241,7 @@ impl Supervisor {
             match receive(&self.control).during("hear from the sandbox's init")? {
                 Some(([event::READY, ..], Some(root))) => return Ok((root, skipped)),
                 Some(([event::NAMESPACE, ..], mounts)) => self.namespace = mounts,
+                Some(([event::MOVES, ..], listener)) => self.moves = listener,
                 Some(([event::SKIPPED, index, errno, _], _)) => skipped.push(failure(index, errno)),
                 Some(([event::FAILED, place, errno, _], _)) => return Err(failure(place, errno)),
                 _ if self.timed_out() => return Err(Error::ended()),

@@ -1,5 +1,7 @@
 //! The calls that have no safe form. With the init, this is all of the crate's `unsafe`.
 
+#[cfg(target_os = "linux")]
+pub(crate) mod notify;
 pub(crate) mod process;
 pub(crate) mod signals;
 

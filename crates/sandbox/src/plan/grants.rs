@@ -290,6 +290,17 @@ impl Plan {
                 .map(|store| existing_folder(store, "the overlay's store"))
                 .transpose()?;
             let path: PathBuf = workspace.join(&overlay.path).components().collect();
+            if overlay.removable {
+                let Some(copy) = &policy.source else {
+                    return Err(Error::refused(
+                        "a removable overlay needs a staged copy; name one",
+                    ));
+                };
+                if !super::removable::is_vacant(&copy.join(&overlay.path)) {
+                    continue;
+                }
+                self.removable.insert(path.clone());
+            }
             self.view.insert(
                 path,
                 Kind::Overlay {

@@ -9,6 +9,7 @@ mod hiding;
 mod home;
 mod pattern;
 mod protect;
+mod removable;
 mod repository;
 mod root_only;
 mod show;
@@ -53,6 +54,10 @@ pub(crate) struct Plan {
     pub(crate) given: Given,
     /// Paths that cannot be renamed, removed or replaced, and whether each is a folder.
     pub(crate) pins: BTreeMap<PathBuf, bool>,
+    /// The overlays that commands can remove and rename.
+    removable: BTreeSet<PathBuf>,
+    /// Hidden paths in those that need no mount.
+    left_out: BTreeSet<PathBuf>,
     /// What every command's environment starts from.
     pub(crate) env: BTreeMap<OsString, OsString>,
     /// More variables, for a command that can reach no registry.
@@ -103,6 +108,7 @@ impl Plan {
         if policy.rootfs.is_some() {
             plan.make_room_in_image()?;
         }
+        plan.settle_removable();
         plan.pin_parents();
         plan.confirm_guards()?;
         plan.hiding = plan.find_hiding(policy)?;
@@ -114,6 +120,8 @@ impl Plan {
         ResolvedView {
             view: self.view,
             pins: self.pins,
+            removable: self.removable,
+            left_out: self.left_out,
             env: self.env,
             workspace: self.workspace,
             home: self.home,

@@ -211,7 +211,10 @@ impl Guards<'_> {
                 .chain(protected.iter().map(|&index| ("protect", index))),
         );
         if let Some(&index) = hidden.first() {
-            self.hide(&path, self.hide.list[index].text.clone());
+            // Packages ship agents' settings, and a mount on one would keep them from being removed.
+            if !(is_protected_name(name) && self.plan.leave_out(&path)) {
+                self.hide(&path, self.hide.list[index].text.clone());
+            }
             return None;
         }
         if is_git && (folder.defaults || !self.defaults) {
