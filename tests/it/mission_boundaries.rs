@@ -202,6 +202,9 @@ fn read_only_roles_a_change_to_the_source_voids_the_verdict_and_is_thrown_away()
             .start_mission()
             .args(["--write", "../outside"])
             .exits(0);
+        project.mission("advance").output().unwrap();
+        let stopped = project.mission("close").exits(4).stdout;
+        assert!(stopped.contains("judging: planted.txt"), "{stopped}");
         let project = seals_nothing(project, "workspace-mutated");
         project.stockade("apply").arg("--unpassed").exits(0);
         assert_eq!(

@@ -147,6 +147,37 @@ impl Snapshot {
         Ok(tree::digest(&self.files))
     }
 
+    /// Its files and links in order, each with the hash of its content.
+    pub fn files(&self) -> impl Iterator<Item = (&TreePath, Digest)> {
+        let files = self.files.iter().filter(|(_, entry)| entry.has_content());
+        files.map(|(path, entry)| (path, entry.digest))
+    }
+
+    /// The paths that are new, gone or touched since the index of the repository at `folder` last saw them.
+    /// It compares sizes and times, so it is a hint and no proof. Without a repository there are none.
+    pub fn unknown_to_git(&self, folder: impl AsRef<Path>) -> Result<Vec<TreePath>> {
+        let root = walk::open_root(folder, Limits::default())?;
+        let Some(repository) = crate::git::Repository::open(&root, &TreePath::default())? else {
+            return Ok(Vec::new());
+        };
+        let index = repository.index()?;
+        let in_submodule = |path: &TreePath| {
+            let mut above = path.folders().filter_map(|folder| index.get(folder));
+            above.any(stockade_git::Entry::is_gitlink)
+        };
+        let touched = self.files.iter().filter(|(path, file)| {
+            let seen = index.get(path.bytes());
+            file.has_content()
+                && !seen.is_some_and(|seen| seen.describes(file.len, file.modified))
+                && !in_submodule(path)
+        });
+        let expected = index.entries().iter().filter(|entry| !entry.is_skipped());
+        let gone = expected
+            .map(|entry| TreePath::from_bytes(&entry.path))
+            .filter(|path| !self.files.contains_key(path));
+        Ok(touched.map(|(path, _)| path.clone()).chain(gone).collect())
+    }
+
     /// The paths whose content, mode, kind or link target differs in `later`, in order.
     pub fn drift(&self, later: &Self) -> Result<Vec<TreePath>> {
         require_complete([self.unreadable(), later.unreadable()].concat())?;

@@ -7,6 +7,8 @@ use stockade_changes::{IgnoreRules, Snapshot, TreePath};
 use stockade_verdict::Digest;
 use stockade_verdict::receipt::{Error, ErrorKind, Verified};
 
+use crate::scope::first_few;
+
 type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 /// A folder, such as a fresh clone, that is read once and compared with any number of receipts.
@@ -42,13 +44,42 @@ impl Checkout {
     pub fn require_tree(&mut self, receipt: &Verified) -> Result<(), Error> {
         let rules: Option<IgnoreRules> = serde_json::from_value(receipt.run().ignore_rules.clone())
             .map_err(|_| ErrorKind::Malformed.error("its ignore rules cannot be read"))?;
-        match self.digest(&rules.unwrap_or_default()) {
-            Ok(Ok(digest)) => receipt.require_tree(digest),
+        let rules = rules.unwrap_or_default();
+        match self.digest(&rules) {
+            Ok(Ok(digest)) => receipt.require_tree(digest).map_err(|error| {
+                match self.where_it_differs(receipt, &rules) {
+                    Ok(place) => ErrorKind::WrongTree.error(format!("{error}; {place}")),
+                    Err(_) => error,
+                }
+            }),
             Ok(Err(path)) => Err(ErrorKind::WrongTree.error(format!(
                 "{path} is part of this tree, and the run ignored it"
             ))),
             Err(cause) => Err(unreadable(&self.folder, cause)),
         }
+    }
+
+    /// A receipt lists only what its run changed. For the rest, git says which files are in doubt.
+    fn where_it_differs(&self, receipt: &Verified, rules: &IgnoreRules) -> Result<String, Cause> {
+        let here = Snapshot::options().rules(rules).cache(&self.own);
+        let here = here.take(&self.folder)?;
+        let files = here.files().map(|(path, it)| (path.to_string(), it));
+        let files: HashMap<_, _> = files.collect();
+        let changed = &receipt.run().changed;
+        let unlike = changed
+            .iter()
+            .filter(|it| files.get(&it.path) != it.sha256.as_ref());
+        let unlike = Vec::from_iter(unlike.map(|it| stockade_text::safe_line(&it.path)));
+        if !unlike.is_empty() {
+            return Ok(format!("not as the run left them: {}", first_few(&unlike)));
+        }
+        let mut loose = here.unknown_to_git(&self.folder)?;
+        loose.retain(|path| changed.iter().all(|it| it.path != path.to_string()));
+        Ok(if loose.is_empty() {
+            "the run may have started from another commit, or with uncommitted files".into()
+        } else {
+            format!("see what is uncommitted here: {}", first_few(&loose))
+        })
     }
 
     /// Its digest under a receipt's rules, since its own could hide a file that was added. The

@@ -4,7 +4,7 @@ use stockade_acp::Error;
 use stockade_acp::schema::StopReason;
 use stockade_changes::{Candidate, Objection, TreePath};
 use stockade_sandbox::{Exit, Limit, Report};
-use stockade_verdict::receipt::{Confinement, Run};
+use stockade_verdict::receipt::{ChangedPath, Confinement, Run};
 use stockade_verdict::{CheckStatus, Code, Fault, FaultKind, Reason};
 
 /// The fault in what `Client::prompt` returned. Only `end_turn` is none: that call also succeeds
@@ -81,5 +81,11 @@ pub fn record_candidate(run: &mut Run, candidate: &Candidate) {
     run.unverified = names(&candidate.borrowed);
     run.test_edits = names(&candidate.test_edits);
     run.runner_edits = names(&candidate.runner_edits);
+    // They only help to explain a mismatch, so a long list or name is left out.
+    let changes = candidate.changes.iter().take(200);
+    run.changed = changes
+        .map(|it| ChangedPath::new(it.path.to_string(), it.new.map(|new| new.digest)))
+        .filter(|it| it.path.len() <= 256)
+        .collect();
     run.withheld = candidate.withheld.iter().map(ToString::to_string).collect();
 }

@@ -173,3 +173,13 @@ impl fmt::Debug for Scope {
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// The first few of some items, and how many more there are.
+pub(crate) fn first_few(items: &[impl std::fmt::Display]) -> String {
+    const SHOWN: usize = 5;
+    let first = Vec::from_iter(items.iter().take(SHOWN).map(ToString::to_string)).join(", ");
+    match items.len().saturating_sub(SHOWN) {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}

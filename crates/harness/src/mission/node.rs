@@ -124,11 +124,12 @@ impl Node<'_> {
         // Its report reaches the workers, so it must not see the files that they may not.
         let copy = stage.review_copy()?;
         let mut turn = self.take(View::throwaway(stage, copy.mounts(), policy)?.policy())?;
-        let what = match stage.changed_in(&copy).map(|changed| changed.len()) {
-            Ok(0) => return Ok(turn),
+        let what = match stage.changed_in(&copy) {
+            Ok(changed) if changed.is_empty() => return Ok(turn),
             Ok(changed) => format!(
-                "it changed {} of the source that it was judging",
-                crate::scope::count(changed, "file")
+                "it changed {} of the source that it was judging: {}",
+                crate::scope::count(changed.len(), "file"),
+                turn.redactor.redact_str(&crate::scope::first_few(&changed))
             ),
             Err(_) => "it left its copy of the source unreadable".to_owned(),
         };

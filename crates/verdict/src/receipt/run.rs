@@ -50,6 +50,9 @@ pub struct Run {
     pub test_edits: Vec<String>,
     /// Changed paths that say what runs the tests.
     pub runner_edits: Vec<String>,
+    /// Some of the paths that the run changed, so that a verifier can say where another tree differs.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<ChangedPath>,
     /// Other files that are bound by hash, such as the patch, the logs and hidden check files.
     pub artifacts: Vec<Artifact>,
 }
@@ -72,6 +75,24 @@ impl Run {
             .as_secs();
         self.duration_ms = duration.as_millis().try_into().unwrap_or(u64::MAX);
         self
+    }
+}
+
+/// A path that a run changed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ChangedPath {
+    /// From the top of the tree.
+    pub path: String,
+    /// The hash of its new content. `None` if it was deleted.
+    pub sha256: Option<Digest>,
+}
+
+impl ChangedPath {
+    /// A path with this content.
+    pub fn new(path: impl Into<String>, sha256: Option<Digest>) -> Self {
+        let path = path.into();
+        Self { path, sha256 }
     }
 }
 

@@ -245,6 +245,10 @@ fn full(text: &str) -> Receipt {
     run.sandboxes
         .push(Confinement::new(text, "native", ["seccomp"]));
     run.artifacts.push(Artifact::new(text, "patch"));
+    run.changed = vec![stockade_verdict::receipt::ChangedPath::new(
+        text,
+        Some(tree()),
+    )];
     run.policy = json!({"status": text, "env": {text: [text]}});
     run.ignore_rules = json!({"folders": {text: text}});
     for field in [
