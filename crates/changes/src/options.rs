@@ -112,7 +112,7 @@ impl StageOptions {
         runner,
         /// Gives the agent and the checks these ignored files, such as `.env`. Changes to them are dropped.
         include,
-        /// Starts these ignored folders absent, with no overlay, so that they can be removed.
+        /// Starts these ignored folders absent, so that they are built from nothing.
         fresh,
     }
 
@@ -174,13 +174,7 @@ impl StageOptions {
             frozen: Matcher::new(&self.frozen)?,
             runner: Matcher::new(&self.runner)?,
             include: Matcher::new(&self.include)?,
-            // Python's caches are many, and each would be a mount of its own.
-            fresh: Matcher::new(
-                self.fresh
-                    .iter()
-                    .map(|pattern| &**pattern)
-                    .chain(["__pycache__"]),
-            )?,
+            fresh: Matcher::new(&self.fresh)?,
             capsule: self.capsule.as_ref().map(Matcher::new).transpose()?,
             allow_runner_edits: self.allow_runner_edits,
         })

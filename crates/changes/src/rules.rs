@@ -129,6 +129,13 @@ pub(crate) fn ignores_everything(text: &str) -> bool {
         .eq(["*"])
 }
 
+/// Like [`ignores_everything`], for any way of saying it. Stored rules are read by that one, so it cannot grow.
+pub(crate) fn disowns_folder(text: &str) -> bool {
+    let mut lines = text.lines().map(str::trim_end);
+    !lines.clone().any(|line| line.starts_with('!'))
+        && lines.any(|line| matches!(line, "*" | "/*" | "**" | "/**" | "**/*"))
+}
+
 /// The folder that some paths are relative to.
 pub(crate) enum Anchor {
     /// Above the workspace, by this way down.

@@ -43,6 +43,8 @@ pub(crate) struct Walker<'a> {
     pub(crate) skips: Option<&'a (dyn Fn(&TreePath) -> bool + Sync)>,
     /// Past a limit, what is left counts as unreadable, and the walk does not fail.
     pub(crate) partial: bool,
+    /// The source that was there before. A folder with none of it can ignore itself, whatever the fixed rules.
+    pub(crate) source: Option<&'a Tree>,
 }
 
 /// Overrides the rules: `Some(true)` leaves an entry out, `Some(false)` takes it.
@@ -104,6 +106,7 @@ impl<'a> Walker<'a> {
             decide: None,
             skips: None,
             partial: false,
+            source: None,
         }
     }
 
@@ -272,12 +275,26 @@ impl<'a> Walker<'a> {
             folder.ignored = false;
         }
         let Some(text) = rules.folders.get(path) else {
-            return Ok(false);
+            return Ok(has(".gitignore") && self.enter_cache(folder));
         };
         folder.scope = std::mem::take(&mut folder.scope).with(text, here());
         Ok(!path.is_top()
             && !rules.repositories.contains_key(path)
             && rules::ignores_everything(text))
+    }
+
+    /// Says whether a new folder ignores itself, as a tool's cache does. No other new rule is followed.
+    fn enter_cache(&self, folder: &mut Folder) -> bool {
+        let path = &folder.path;
+        let is_new = |source: &Tree| {
+            let mut inside = source.range(path.beneath());
+            !path.is_top() && !inside.any(|(_, entry)| entry.has_content())
+        };
+        let is_cache = self.source.is_some_and(is_new)
+            && rules::read_text(self.root, path.join(".gitignore"))
+                .is_ok_and(|text| rules::disowns_folder(&text));
+        folder.ignored |= is_cache;
+        is_cache
     }
 
     fn leaves_out(

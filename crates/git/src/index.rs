@@ -30,6 +30,12 @@ pub struct Entry {
     pub size: u32,
     /// The file's modification time, in seconds and nanoseconds.
     pub modified: [u32; 2],
+    /// The time of its last change of any kind.
+    pub changed: [u32; 2],
+    /// The low 32 bits of its device and its inode.
+    pub inode: [u32; 2],
+    /// Its user and its group.
+    pub owner: [u32; 2],
 }
 
 impl Entry {
@@ -69,6 +75,11 @@ impl Entry {
         self.flags[1] & SKIP_WORKTREE != 0
     }
 
+    /// Has git expect no file for it.
+    pub fn skip(&mut self) {
+        self.flags[1] |= SKIP_WORKTREE;
+    }
+
     /// Whether it is one side of a conflict.
     pub fn is_unmerged(&self) -> bool {
         self.flags[0] & STAGE != 0
@@ -82,7 +93,10 @@ impl Entry {
 
 /// The entries of an index, in git's order.
 #[derive(Clone, Debug, Default)]
-pub struct Index(Vec<Entry>);
+pub struct Index(Vec<Entry>, Extensions);
+
+/// The extensions that still hold after a change to what git saw of the files, as they were stored.
+type Extensions = Vec<u8>;
 
 impl Index {
     /// Reads a work tree's index. One that is not there is empty.
@@ -101,21 +115,47 @@ impl Index {
         };
         let width = hash.width();
         let damaged = || Error::new(own.join("index"), "the index is damaged; `git reset` rebuilds it");
-        let (mut entries, link) = parse(&bytes, width).ok_or_else(damaged)?;
+        let (mut entries, link, extensions) = parse(&bytes, width).ok_or_else(damaged)?;
         if let Some((name, bitmaps)) = link.and_then(|link| link.split_at_checked(width))
             && name.iter().any(|byte| *byte != 0)
         {
             let shared = read(&format!("sharedindex.{}", hex::encode(name)))?.ok_or_else(damaged)?;
-            let (shared, _) = parse(&shared, width).ok_or_else(damaged)?;
+            let (shared, ..) = parse(&shared, width).ok_or_else(damaged)?;
             entries = merge(shared, entries, bitmaps).ok_or_else(damaged)?;
         }
         entries.sort_by(|a, b| (&a.path, a.flags[0] & STAGE).cmp(&(&b.path, b.flags[0] & STAGE)));
-        Ok(Self(entries))
+        Ok(Self(entries, extensions))
     }
 
     /// All of them.
     pub fn entries(&self) -> &[Entry] {
         &self.0
+    }
+
+    /// All of them, to change what git last saw. Their paths, modes and objects must stay as they are.
+    pub fn entries_mut(&mut self) -> &mut [Entry] {
+        &mut self.0
+    }
+
+    /// The file of an index that is not split, up to its checksum. It has no cache of untracked files.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let version = if self.0.iter().any(|entry| entry.flags[1] != 0) { 3 } else { 2 };
+        let mut bytes = [*b"DIRC", u32::to_be_bytes(version), (self.0.len() as u32).to_be_bytes()].concat();
+        for entry in &self.0 {
+            let start = bytes.len();
+            let status = [&entry.changed[..], &entry.modified, &entry.inode, &[entry.mode], &entry.owner, &[entry.size]];
+            bytes.extend(status.into_iter().flatten().flat_map(|number| number.to_be_bytes()));
+            bytes.extend(&entry.object);
+            let flags = entry.flags[0] | entry.path.len().min(0xfff) as u16;
+            match entry.flags[1] {
+                0 => bytes.extend(flags.to_be_bytes()),
+                more => bytes.extend([flags | HAS_MORE_FLAGS, more].map(u16::to_be_bytes).as_flattened()),
+            }
+            bytes.extend(&entry.path);
+            bytes.resize(bytes.len() + 8 - (bytes.len() - start) % 8, 0);
+        }
+        bytes.extend(&self.1);
+        bytes
     }
 
     fn first_from(&self, path: &[u8]) -> Option<&Entry> {
@@ -144,8 +184,8 @@ fn number(bytes: &mut &[u8]) -> Option<u32> {
     take(bytes).map(u32::from_be_bytes)
 }
 
-/// The entries, and the extension that links a split index to its shared part.
-fn parse(file: &[u8], width: usize) -> Option<(Vec<Entry>, Option<&[u8]>)> {
+/// The entries, the extension that links a split index to its shared part, and the lasting extensions.
+fn parse(file: &[u8], width: usize) -> Option<(Vec<Entry>, Option<&[u8]>, Extensions)> {
     let bytes = &mut file
         .get(..file.len().checked_sub(width)?)?
         .strip_prefix(b"DIRC")?;
@@ -185,19 +225,24 @@ fn parse(file: &[u8], width: usize) -> Option<(Vec<Entry>, Option<&[u8]>)> {
             mode: field(6),
             size: field(9),
             modified: [field(2), field(3)],
+            changed: [field(0), field(1)],
+            inode: [field(4), field(5)],
+            owner: [field(7), field(8)],
             object,
             flags: [flags & MEANINGFUL_FLAGS, more],
         });
     }
-    let mut link = None;
+    let (mut link, mut lasting) = (None, Vec::new());
     while !bytes.is_empty() {
         let (name, len) = (take::<4>(bytes)?, number(bytes)?);
         let body = bytes.split_off(..len as usize)?;
         if &name == b"link" {
             link = Some(body);
+        } else if matches!(&name, b"TREE" | b"REUC" | b"sdir") {
+            lasting.extend([&name, &len.to_be_bytes(), body].concat());
         }
     }
-    Some((entries, link))
+    Some((entries, link, lasting))
 }
 
 fn varint(bytes: &mut &[u8]) -> Option<usize> {

@@ -52,10 +52,10 @@ fn moving_a_sparse_checkout_is_no_change() {
     for form in ["--no-sparse-index", "--sparse-index"] {
         let checkout = Checkout::after(&format!("{TWO_FOLDERS}; git sparse-checkout set {form} a"));
         checkout
-            .staged("git status; git sparse-checkout set b; test ! -e a/x -a -e b/y")
+            .staged("git sparse-checkout set b; test ! -e a/x -a -e b/y")
             .says("0 changes");
         checkout
-            .staged("git status; git sparse-checkout set b; echo Y > b/y; git commit -qam edit")
+            .staged("git sparse-checkout set b; echo Y > b/y; git commit -qam edit")
             .says("1 change");
         checkout.apply();
         assert_eq!(checkout.outside("cat a/x b/*"), "x\nY\n");

@@ -3,6 +3,8 @@
 mod filters;
 mod guards;
 mod history;
+mod ignored;
+mod index;
 mod layouts;
 mod secrets;
 

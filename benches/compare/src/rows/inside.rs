@@ -60,14 +60,8 @@ fn cargo_build(bench: &Bench) -> Result<Figures> {
     write_project(&top, crates)?;
     let sandbox = Sandbox::start(&native(&top))?;
     let arguments = ["build", "--offline", "--color=never"];
-    // Only what finds the toolchain, since the sandbox passes on no build setting either.
-    let finds_toolchain = "PATH HOME CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN".split(' ');
-    let mut cargo = Command::new("cargo");
-    cargo
-        .env_clear()
-        .envs(finds_toolchain.filter_map(|name| Some((name, std::env::var_os(name)?))))
-        .current_dir(&top)
-        .args(arguments);
+    let mut cargo = outside("cargo", &top);
+    cargo.args(arguments);
     let turn = |build: &mut dyn FnMut() -> Result<String>| {
         Turn::time(build)?.then(|log| {
             let answer = printed(&mut Command::new(top.join("target/debug/project")))?;
@@ -83,10 +77,21 @@ fn cargo_build(bench: &Bench) -> Result<Figures> {
     )
 }
 
+/// Keeps only the variables that find the toolchain, since the sandbox passes on no build setting either.
+pub(super) fn outside(program: &str, folder: &Path) -> Command {
+    let finds_toolchain = "PATH HOME CARGO_HOME RUSTUP_HOME RUSTUP_TOOLCHAIN".split(' ');
+    let mut command = Command::new(program);
+    command
+        .env_clear()
+        .envs(finds_toolchain.filter_map(|name| Some((name, std::env::var_os(name)?))))
+        .current_dir(folder);
+    command
+}
+
 const FUNCTIONS: usize = 40;
 
 /// A program and its libraries. It prints how many functions it called in them.
-fn write_project(top: &Path, crates: usize) -> Result<()> {
+pub(super) fn write_project(top: &Path, crates: usize) -> Result<()> {
     let package = |name: &str| format!("[package]\nname = \"{name}\"\nedition = \"2021\"\n");
     let mut manifest = package("project") + "[workspace]\n[dependencies]\n";
     let mut sum = String::from("0");

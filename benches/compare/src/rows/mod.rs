@@ -1,6 +1,7 @@
 //! The comparisons, and their targets.
 
 mod acp;
+mod check;
 mod confine;
 mod inside;
 mod redact;
@@ -102,6 +103,7 @@ static ROWS: std::sync::LazyLock<Vec<Row>> = std::sync::LazyLock::new(|| {
         acp::rows(),
         tunnel::rows(),
         inside::rows(),
+        check::rows(),
         tree::rows(),
     ]
     .into_iter()

@@ -137,7 +137,7 @@ impl Stage {
         // The checkout has changed, so an error now would mislead. Applying again finds nothing to do.
         let _ = self.set_status(Status::Applied, candidate.changes.len());
         self.info.status = Status::Applied;
-        let live = self.read_tree(&checkout, &self.start);
+        let live = self.read_tree_from(&tree, &checkout, &self.start);
         Ok(Applied {
             unchecked: live
                 .map(|live| tree::differences(&tree, &live.tree))

@@ -7,12 +7,15 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Root, Timestamp};
 
-use super::{COPIES, Stage, WORK};
+use super::{COPIES, Stage, WORK, survey, times};
 use crate::error::{At, Result, present};
 use crate::options::Policy;
 use crate::tree::{Kind, Tree, to_time};
-use crate::walk::{self, BATCH, Ignore, Walked, Walker, require_complete};
+use crate::walk::{self, BATCH, Ignore, Walker};
 use crate::{Phase, Status, TreePath, stored};
+
+/// Lists the overlays of the agent's tree, once that has its ignored folders.
+const OVERLAID: &str = "overlaid.json";
 
 /// What a sandbox needs in order to show a tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,6 +27,18 @@ pub struct Mounts {
     pub overlays: Vec<Overlay>,
     /// Patterns for what the sandbox must hide in those overlays.
     pub hidden: Vec<String>,
+    /// The ignored folders that it was given, copied or overlaid, relative to the workspace. A build may remove them.
+    pub ignored: Vec<PathBuf>,
+}
+
+impl Mounts {
+    fn lay(&mut self, folder: &Borrowed, hidden: &[TreePath]) {
+        self.hidden.extend(hidden.iter().map(TreePath::to_pattern));
+        self.overlays.push(Overlay {
+            source: folder.host.clone(),
+            path: folder.at.as_path().to_owned(),
+        });
+    }
 }
 
 /// A host folder to lay as a throwaway overlay. Writes must never reach the host folder.
@@ -74,21 +89,72 @@ impl Borrowed {
     }
 }
 
+/// Takes a file that is closed to us for one that is gone.
+fn readable<T>(opened: stockade_confine::Result<T>) -> Result<Option<T>> {
+    match opened {
+        Err(error) if error.io_kind() == io::ErrorKind::PermissionDenied => Ok(None),
+        opened => present(opened),
+    }
+}
+
+pub(super) fn is_in_git(path: &TreePath) -> bool {
+    path.as_path().iter().any(|name| name == ".git")
+}
+
+/// Whether it is Python's cache of the sources beside it.
+pub(super) fn is_bytecode(path: &TreePath) -> bool {
+    path.name() == b"__pycache__"
+}
+
+/// Whether only folders, or nothing, lie on the way to `at`. A file or a link there is the agent's doing,
+/// and must not steer a mount or a copy.
+fn is_clear(tree: &Root, at: &TreePath) -> bool {
+    let mut way = at.folders().chain([at.bytes()]).map(TreePath::from_bytes);
+    !way.any(|step| {
+        tree.symlink_metadata(step)
+            .is_ok_and(|found| !found.is_dir())
+    })
+}
+
 impl Stage {
     /// The agent's tree, ready to mount. Call it before each turn.
     pub fn mounts(&self) -> Result<Mounts> {
         self.require("run an agent without reopening it", |status| {
             status == Status::Open
         })?;
-        let all = self
-            .plan
-            .ignored_folders
-            .iter()
-            .chain(&self.plan.git_stores);
-        self.attach_borrowed(
-            &self.open_tree(WORK)?,
-            all.filter(|folder| self.agent_gets(&folder.at)),
-        )
+        let tree = self.open_tree(WORK)?;
+        let all = self.plan.ignored_folders.iter();
+        let all = all.chain(&self.plan.git_stores);
+        let all = all.filter(|folder| self.agent_gets(&folder.at));
+        if !self.folder.exists(OVERLAID)? {
+            let mounts = self.attach_borrowed(&tree, all)?;
+            let overlaid = mounts.overlays.iter().map(|it| TreePath::new(&it.path));
+            stored::save(&self.folder, OVERLAID, &Vec::from_iter(overlaid))?;
+            return Ok(mounts);
+        }
+        // An ignored folder that an earlier turn removed stays removed.
+        let overlaid: Vec<TreePath> = stored::load(&self.folder, OVERLAID)?;
+        let (stores, ignored): (Vec<_>, Vec<_>) = all.partition(|it| is_in_git(&it.at));
+        let mut mounts = self.attach_borrowed(&tree, stores.into_iter())?;
+        for folder in ignored {
+            mounts.ignored.push(folder.at.as_path().to_owned());
+            if overlaid.contains(&folder.at)
+                && let Some(host) = folder.open()
+                && is_clear(&tree, &folder.at)
+                && tree.exists(&folder.at)?
+            {
+                let histories = self.histories_in(&host, &folder.at)?;
+                if !histories.contains(&folder.at) {
+                    mounts.lay(folder, &histories);
+                }
+            }
+        }
+        Ok(mounts)
+    }
+
+    /// Has the agent's tree get its ignored folders anew.
+    pub(super) fn forget_attached(&self) -> Result<()> {
+        present(self.folder.remove_file(OVERLAID)).map(drop)
     }
 
     /// Makes a mount point in `tree` for each folder, or a copy of it.
@@ -97,52 +163,45 @@ impl Stage {
         tree: &Root,
         folders: impl Iterator<Item = &'a Borrowed>,
     ) -> Result<Mounts> {
-        let (mut overlays, mut hidden) = (Vec::new(), Vec::new());
-        for folder in folders {
-            let Some(host) = folder.open() else { continue };
-            // A file or a link on the way is the agent's doing, and must not steer a mount or a copy.
-            let mut way = folder
-                .at
-                .folders()
-                .map(TreePath::from_bytes)
-                .chain([folder.at.clone()]);
-            if way.any(|step| {
-                tree.symlink_metadata(step)
-                    .is_ok_and(|found| !found.is_dir())
-            }) {
-                continue;
-            }
-            let histories = self.histories_in(&host, &folder.at)?;
-            if histories.contains(&folder.at) {
-                continue;
-            }
-            if !self.plan.options.without_overlays {
-                hidden.extend(histories.iter().map(TreePath::to_pattern));
-                tree.create_dir_all(&folder.at)?;
-                overlays.push(Overlay {
-                    source: folder.host.clone(),
-                    path: folder.at.as_path().to_owned(),
-                });
-            } else if present(tree.symlink_metadata(&folder.at))?.is_none() {
-                tree.create_dir_all(folder.at.parent().or_dot())?;
-                self.copy_folder(&host, tree, &folder.at, &histories)?;
-            }
-        }
-        Ok(Mounts {
+        let mut mounts = Mounts {
             source: tree.path().to_owned(),
-            overlays,
-            hidden,
-        })
+            overlays: Vec::new(),
+            hidden: Vec::new(),
+            ignored: Vec::new(),
+        };
+        for folder in folders {
+            let at = &folder.at;
+            let Some(host) = folder.open().filter(|_| is_clear(tree, at)) else {
+                continue;
+            };
+            let histories = self.histories_in(&host, at)?;
+            if histories.contains(at) {
+                continue;
+            }
+            let (is_store, exists) = (is_in_git(at), tree.exists(at)?);
+            let parent = at.parent();
+            tree.create_dir_all(parent.or_dot())?;
+            let modified = tree.metadata(parent.or_dot())?.modified;
+            let overlaid = !self.plan.options.without_overlays
+                && !is_bytecode(at)
+                && (is_store || exists || survey::suits_overlay(&folder.host));
+            if overlaid {
+                tree.create_dir_all(at)?;
+                mounts.lay(folder, &histories);
+            } else if !exists {
+                self.copy_folder(&host, tree, at, &histories)?;
+            }
+            times::set(tree, &parent, modified)?;
+            mounts
+                .ignored
+                .extend((!is_store).then(|| at.as_path().to_owned()));
+        }
+        Ok(mounts)
     }
 
     /// The repositories in an ignored folder, if the stage may have only what `HEAD` reaches. The folder is live, so this looks each time.
     fn histories_in(&self, host: &Root, at: &TreePath) -> Result<Vec<TreePath>> {
-        let Some(elsewhere) = self
-            .plan
-            .elsewhere
-            .as_ref()
-            .filter(|_| !super::create::is_in_git(at))
-        else {
+        let Some(elsewhere) = self.plan.elsewhere.as_ref().filter(|_| !is_in_git(at)) else {
             return Ok(Vec::new());
         };
         let limits = self.plan.options.limits;
@@ -154,20 +213,35 @@ impl Stage {
         Ok(found.iter().map(|path| at.join(path)).collect())
     }
 
-    fn list_borrowed(&self, host: &Root, at: &TreePath, without: &[TreePath]) -> Result<Walked> {
-        let hidden = |path: &TreePath| {
-            let path = at.join(path);
-            Some(self.policy.guarded.is_hidden(&path) || without.contains(&path))
+    /// What a copy of a folder gets. What we cannot read, no build of ours could use.
+    fn list_borrowed(
+        &self,
+        host: &Root,
+        tree: &Root,
+        at: &TreePath,
+        without: &[TreePath],
+    ) -> Result<Tree> {
+        // Bytecode would give away a source file that the tree is meant to lack.
+        let lacks_source = |path: &TreePath| {
+            let module = path.name().split(|byte| *byte == b'.').next();
+            let source = [module.unwrap_or_default(), b".py"].concat();
+            let source = at.parent().join(TreePath::from_bytes(&source));
+            tree.symlink_metadata(source).is_err()
+        };
+        let left_out = |path: &TreePath| {
+            Some(
+                self.policy.guarded.is_hidden(at.join(path))
+                    || without.contains(&at.join(path))
+                    || (is_bytecode(at) && lacks_source(path)),
+            )
         };
         let limits = self.plan.options.limits;
         let host = host.clone().with_max_entries(limits.entries);
-        let walker = Walker::new(&host, Ignore::Nothing, limits, &self.store.reporter);
-        let mut walked = Walker {
-            decide: Some(&hidden),
-            ..walker
-        }
-        .walk()?;
-        require_complete(std::mem::take(&mut walked.unreadable)).map(|()| walked)
+        let walker = Walker {
+            decide: Some(&left_out),
+            ..Walker::new(&host, Ignore::Nothing, limits, &self.store.reporter)
+        };
+        Ok(walker.walk()?.tree)
     }
 
     /// Copies beside the trees and then renames, so that half a folder is never taken for a whole one.
@@ -178,7 +252,7 @@ impl Stage {
         at: &TreePath,
         without: &[TreePath],
     ) -> Result<()> {
-        let listed = self.list_borrowed(host, at, without)?.tree;
+        let listed = self.list_borrowed(host, tree, at, without)?;
         let partial = format!("{COPIES}/{}", stored::new_id()?);
         self.folder.create_dir_all(&partial)?;
         let to = self.folder.open_dir(&partial)?;
@@ -197,9 +271,9 @@ impl Stage {
                 if entry.kind == Kind::Symlink {
                     to.symlink_unchecked(host.read_link(path)?, path)?;
                 } else if entry.kind == Kind::File
-                    && let Some(mut from) = present(host.open(path))?
+                    && let Some(mut from) = readable(host.open(path))?
                 {
-                    let mut file = to.create_new(path, entry.mode)?;
+                    let mut file = to.create_new(path, entry.mode & 0o777 | 0o400)?;
                     io::copy(&mut from, &mut file)
                         .and_then(|_| file.set_modified(to_time(entry.modified)))
                         .at(to.path())?;
@@ -209,7 +283,9 @@ impl Stage {
             Ok(())
         });
         copied
+            .and_then(|()| times::restore(&to, &listed))
             .and_then(|()| Ok(self.folder.rename(&partial, tree.path().join(at))?))
+            .and_then(|()| times::set(tree, at, host.metadata(".")?.modified))
             .inspect_err(|_| {
                 let _ = self.folder.remove_all(&partial);
             })

@@ -4,7 +4,7 @@ use std::fs::File;
 
 use stockade_confine::{Root, Timestamp};
 
-use super::create::is_in_git;
+use super::borrow::is_in_git;
 use super::{Borrowed, CHECK_TREE, COPIES, Mounts, PLAN, SUPPORT_TREE, Stage, WORK};
 use crate::error::{At, Error, Result, present};
 use crate::tree::{self, Kind, Tree, to_time};
@@ -71,7 +71,7 @@ impl Stage {
 
     /// The source files that whatever ran in `copy` has changed, added or removed.
     pub fn changed_in(&self, copy: &Throwaway) -> Result<Vec<TreePath>> {
-        let now = self.read_tree(&self.open_tree(&copy.path)?, &Tree::new())?;
+        let now = self.read_tree_from(&copy.source, &self.open_tree(&copy.path)?, &Tree::new())?;
         require_complete(now.unreadable)?;
         let mut paths = tree::differences(&copy.source, &now.tree);
         let is_ignored = |path: &TreePath| {
@@ -122,6 +122,7 @@ impl Stage {
             self.pack
                 .unpack_one(&work, path.as_path().as_os_str(), &mut { *entry }, false)?;
         }
+        self.forget_attached()?;
         let mut support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
         support.extend(ignored);
         stored::save_tree(&self.folder, SUPPORT_TREE, &support)?;
@@ -226,6 +227,7 @@ impl Stage {
             source: self.folder.path().join(&path),
             overlays: Vec::new(),
             hidden: Vec::new(),
+            ignored: Vec::new(),
         };
         let mut copy = Throwaway {
             stage: self.folder.clone(),
@@ -236,6 +238,8 @@ impl Stage {
         let root = self.open_tree(&copy.path)?;
         self.pack
             .unpack(&mut all, &root, true, &self.store.reporter)?;
+        super::times::restore(&root, &all)?;
+        self.refresh_indexes(&root, &all)?;
         // An overlay would cover a check file that was put in an ignored folder.
         let uncovered = ignored
             .iter()

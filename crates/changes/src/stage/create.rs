@@ -5,6 +5,7 @@ use std::time::SystemTime;
 use stockade_confine::{DEFAULT_PROTECTED, Lock, Root};
 use stockade_git::Environment;
 
+use super::borrow::is_in_git;
 use super::{
     Borrowed, CHECK_TREE, INFO, PLAN, Plan, START_TREE, SUPPORT_TREE, Stage, WORK, WORK_TREE,
 };
@@ -151,6 +152,7 @@ impl Stage {
             git_stores,
             elsewhere,
             set_up: false,
+            drops_caches: true,
             notes,
         };
         let workspace = workspace.path().to_owned();
@@ -195,12 +197,11 @@ impl Stage {
                 .for_each(|(path, entry)| tree::place(&mut work, &path, entry));
         }
         self.folder.create_dir(WORK)?;
-        self.pack.unpack(
-            &mut work,
-            &self.open_tree(WORK)?,
-            false,
-            &self.store.reporter,
-        )?;
+        let root = self.open_tree(WORK)?;
+        self.pack
+            .unpack(&mut work, &root, false, &self.store.reporter)?;
+        super::times::restore(&root, &work)?;
+        self.refresh_indexes(&root, &work)?;
         let written = SystemTime::now();
 
         // Once the clock has ticked, nothing that the agent writes can share a change time with these.
@@ -219,10 +220,6 @@ impl Stage {
     pub(super) fn agent_gets(&self, path: &TreePath) -> bool {
         self.policy.shows(path) && (self.policy.capsule.is_none() || !is_in_git(path))
     }
-}
-
-pub(super) fn is_in_git(path: &TreePath) -> bool {
-    path.as_path().iter().any(|name| name == ".git")
 }
 
 /// Extends protection, freezing and the list of runners to what they lead to. Says whether that added any.

@@ -5,10 +5,13 @@ mod borrow;
 mod check_files;
 mod copy;
 mod create;
+mod index;
 mod repositories;
 mod restore;
 mod scan;
 mod seal;
+mod survey;
+mod times;
 mod tracked;
 
 use std::path::{Path, PathBuf};
@@ -89,6 +92,9 @@ struct Plan {
     elsewhere: Option<Elsewhere>,
     /// The ignored folders come from a set-up, not from the operator's checkout.
     set_up: bool,
+    /// A new folder that ignores itself is no change. Older stages were sealed with such folders.
+    #[serde(default)]
+    drops_caches: bool,
     notes: Vec<String>,
 }
 
@@ -277,14 +283,18 @@ impl Stage {
         ))
     }
 
-    /// Reads a tree under the starting rules.
+    /// Reads a tree that began as the starting one, under the starting rules.
     fn read_tree(&self, root: &Root, cache: &Tree) -> Result<Walked> {
-        Walker::new(
-            root,
-            Ignore::Fixed(&self.plan.rules),
-            self.plan.options.limits,
-            &self.store.reporter,
-        )
+        self.read_tree_from(&self.start, root, cache)
+    }
+
+    /// Reads a tree that began as `source`, under the starting rules.
+    fn read_tree_from(&self, source: &Tree, root: &Root, cache: &Tree) -> Result<Walked> {
+        let (rules, limits) = (Ignore::Fixed(&self.plan.rules), self.plan.options.limits);
+        Walker {
+            source: self.plan.drops_caches.then_some(source),
+            ..Walker::new(root, rules, limits, &self.store.reporter)
+        }
         .read(cache)
     }
 

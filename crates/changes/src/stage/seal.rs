@@ -112,6 +112,7 @@ impl Stage {
             !given.contains_key(*path)
                 && !is_lent(path)
                 && !self.policy.fresh.has(path)
+                && !super::borrow::is_bytecode(path)
                 && self.scan_path(scanner, path).is_ok()
         });
         Ok(made.cloned().collect())

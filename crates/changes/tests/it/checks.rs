@@ -208,7 +208,9 @@ fn checks_see_the_setups_output_and_not_the_agents() {
 
 #[test]
 fn a_link_in_the_agents_tree_never_steers_a_mount() {
-    let scene = Scene::plain("put .gitignore out/; put a/out/x; put b/out/x; mkdir ../elsewhere");
+    let scene = Scene::plain(
+        "put .gitignore out/; put a/out/x; put b/out/x; truncate -s 9M a/out/x b/out/x; mkdir ../elsewhere",
+    );
     let mut stage = scene.store.stage(&scene.ws, defaults()).unwrap();
     assert_eq!(stage.mounts().unwrap().overlays.len(), 2);
     sh(

@@ -66,7 +66,9 @@ fn overlays_cost_no_copy_and_commits_outlive_them() {
     if !in_mount_namespace("staging::overlays_cost_no_copy_and_commits_outlive_them") {
         return;
     }
-    let scene = Scene::repo("put src/a; put .gitignore target; put target/built");
+    let scene = Scene::repo(
+        "put src/a; put .gitignore target; put target/built; truncate -s 9M target/large",
+    );
     let before = picture(&scene.ws);
     let mut stage = scene.store.stage(&scene.ws, defaults()).unwrap();
     let run = |mounts: Mounts, script: &str| {

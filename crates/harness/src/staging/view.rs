@@ -104,6 +104,7 @@ fn showing(
     policy.hide.extend_from_slice(&mounts.hidden);
     for lent in &mounts.overlays {
         let mut overlay = Overlay::new(&lent.source, &lent.path);
+        overlay.removable = mounts.ignored.contains(&lent.path);
         // Build output is often too large for memory, but only there does --scratch bound it.
         if policy.limits.scratch.is_none() {
             let store = Path::new(name).join(&lent.path);
