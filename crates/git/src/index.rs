@@ -185,7 +185,9 @@ fn number(bytes: &mut &[u8]) -> Option<u32> {
 }
 
 /// The entries, the extension that links a split index to its shared part, and the lasting extensions.
-fn parse(file: &[u8], width: usize) -> Option<(Vec<Entry>, Option<&[u8]>, Extensions)> {
+type Parsed<'a> = (Vec<Entry>, Option<&'a [u8]>, Extensions);
+
+fn parse(file: &[u8], width: usize) -> Option<Parsed<'_>> {
     let bytes = &mut file
         .get(..file.len().checked_sub(width)?)?
         .strip_prefix(b"DIRC")?;
