@@ -39,6 +39,8 @@ struct Pair {
 struct Model {
     sessions: BTreeSet<String>,
     in_bypass: BTreeSet<String>,
+    /// Unknown conversations that reported the forbidden mode.
+    unclaimed: BTreeSet<String>,
     sent: Vec<Sent>,
     served: Vec<Served>,
     asked: u64,
@@ -62,6 +64,15 @@ struct Served {
 }
 
 impl Model {
+    fn is_opening(&self) -> bool {
+        self.sent.iter().any(|sent| sent.method == "session/new")
+    }
+
+    /// No answer is left that could name such a conversation, so it is a subagent's.
+    fn has_forbidden_subagent(&self) -> bool {
+        !self.unclaimed.is_empty() && !self.is_opening()
+    }
+
     fn turn(&mut self, session: &str) -> Option<&mut Sent> {
         let is_turn = |sent: &&mut Sent| sent.method == PROMPT && sent.session == session;
         self.sent.iter_mut().find(is_turn)
@@ -186,6 +197,13 @@ impl Pair {
         } else {
             json!({"id": sent.id, "error": {"code": 1, "message": ""}})
         });
+        if sent.method == "session/new" {
+            self.model.unclaimed.retain(|id| ok && *id != sent.session);
+        }
+        if self.model.has_forbidden_subagent() {
+            assert!(matches!(event, Err(Error::Mode { .. })), "{event:?}");
+            return None;
+        }
         let Ok(Some(Event::Reply(ticket, result))) = event else {
             panic!("{event:?}");
         };
@@ -255,8 +273,12 @@ impl Pair {
         let event = self.receive(json!({"method": "session/update", "params": params}));
         let model = &mut self.model;
         let known = model.sessions.contains(&session);
-        let heard = known || model.sent.iter().any(|sent| sent.method == "session/new");
-        let fatal = heard && mode == "bypass" && model.turn(&session).is_some();
+        let heard = known || model.is_opening();
+        if !known && mode == "bypass" {
+            model.unclaimed.insert(session.clone());
+        }
+        let fatal = model.has_forbidden_subagent()
+            || heard && mode == "bypass" && model.turn(&session).is_some();
         assert_eq!(event.is_err(), fatal, "{event:?}");
         assert_eq!(matches!(event.ok()?, Some(Event::Update(_))), heard);
         if known && mode == "bypass" {
