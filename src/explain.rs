@@ -25,7 +25,7 @@ pub(crate) struct Args {
 }
 
 impl Offer for Args {
-    const TOPICS: &[Topic] = &[Topic::Invocation, Topic::Policy];
+    const TOPICS: &[Topic] = &[Topic::Invocation, Topic::Policy, Topic::Staging];
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {

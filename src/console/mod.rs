@@ -37,6 +37,7 @@ impl Observer for Console {
                     .iter()
                     .for_each(|line| print::styled(PLAIN, format_args!("  | {line}\n")));
             }
+            Event::SetupOutput(line) => print::styled(DIM, format_args!("  | {line}\n")),
             // Behind a margin, an agent's words cannot pass for ours.
             Event::Said { text, starts_line } => {
                 print::styled(

@@ -78,6 +78,8 @@ impl Row {
             ("duration_ms", json!(run.duration_ms)),
             ("agents", json!(run.agents)),
             ("checks", json!(verified.case().checks)),
+            ("check_grants", json!(run.check_grants)),
+            ("setups", json!(run.setups)),
             ("comparisons", json!(verified.case().comparisons)),
             ("sandboxes", json!(run.sandboxes)),
             ("unverified", json!(run.unverified)),
@@ -295,6 +297,29 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
                 .collect::<Vec<_>>()
                 .join(", "),
         );
+    }
+    for setup in &run.setups {
+        let tree = if setup.tree == run.start_tree {
+            "the starting"
+        } else {
+            "a changed"
+        };
+        let ended = if setup.status == CheckStatus::Passed {
+            "succeeded"
+        } else {
+            "failed"
+        };
+        line(
+            "set-up run",
+            format!("`{}` {ended} on {tree} tree", setup.command),
+        );
+    }
+    let granted = &run.check_grants;
+    let ports = granted.forward.iter().map(|port| format!("port {port}"));
+    let variables = granted.env.iter().map(|name| format!("variable {name}"));
+    let secrets = granted.secret.iter().map(|name| format!("secret {name}"));
+    for grant in ports.chain(variables).chain(secrets) {
+        line("check grant", grant);
     }
     for check in &case.checks {
         line(

@@ -47,7 +47,7 @@ fn env_allowlist_the_agent_gets_its_provider_and_a_check_gets_no_credential() {
     );
     let check = &run.says("| COLOUR=blue").stderr;
     assert!(
-        !check.contains("decoy-") && !check.contains("NPM_TOKEN") && !check.contains("API_KEY"),
+        !check.contains("decoy-") && !check.contains("NPM_TOKEN=") && !check.contains("API_KEY"),
         "{check}"
     );
 }

@@ -124,6 +124,17 @@ impl Project {
         serde_json::from_str(&self.read(self.outside.join(name)).unwrap()).unwrap()
     }
 
+    /// `stockade verify` on what `--out ../outside` saved.
+    pub(crate) fn verify_out(&self) -> Command {
+        let mut command = self.stockade("verify");
+        command.args([
+            "../outside",
+            "--key",
+            "../home/.local/state/stockade/signing-key.pub",
+        ]);
+        command
+    }
+
     /// The trace that `--out ../outside` saved.
     #[track_caller]
     pub(crate) fn trace(&self) -> String {

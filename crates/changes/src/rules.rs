@@ -42,6 +42,31 @@ impl IgnoreRules {
         self.any_case.extend(more.any_case);
     }
 
+    /// Whether a new file at `path` would be ignored.
+    pub(crate) fn would_ignore(&self, path: &TreePath) -> bool {
+        let start = |at: &TreePath| {
+            Scope::new(self.any_case.contains(at)).with(&self.user, Anchor::At(at.clone()))
+        };
+        let mut folder = TreePath::default();
+        let mut scope = start(&folder);
+        for (way, text) in &self.outer {
+            scope = scope.with(text, Anchor::Above(way.clone()));
+        }
+        for name in path.as_path() {
+            if let Some(text) = self.repositories.get(&folder) {
+                scope = start(&folder).with(text, Anchor::At(folder.clone()));
+            }
+            if let Some(text) = self.folders.get(&folder) {
+                scope = scope.with(text, Anchor::At(folder.clone()));
+            }
+            folder = folder.join(name);
+            if scope.ignores(&folder, folder != *path) {
+                return true;
+            }
+        }
+        false
+    }
+
     /// Takes the rules that the repository with its top at `at` has outside its work tree.
     pub(crate) fn add_repository(
         &mut self,

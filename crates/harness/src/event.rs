@@ -26,6 +26,8 @@ pub enum Event<'a> {
     List(&'a str, &'a [String]),
     /// A title, and the last lines of a check's or an agent's output.
     Output(&'a str, &'a [String]),
+    /// One line of a set-up's output, as it is written.
+    SetupOutput(&'a str),
     /// A piece of an agent's message, up to the end of a line at most.
     Said {
         /// The piece.

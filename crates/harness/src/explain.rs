@@ -4,9 +4,10 @@ use std::path::Path;
 
 use serde::Serialize;
 use stockade_acp::permission::Authorizer;
+use stockade_changes::Presence;
 use stockade_egress::{Egress, HostRules, Target};
 use stockade_envguard::Secret;
-use stockade_sandbox::Explanation;
+use stockade_sandbox::{Access, Explanation};
 
 use crate::agent::permissions;
 use crate::error::Result;
@@ -35,9 +36,13 @@ impl Harness {
     pub fn explain_path(&self, path: &Path) -> Result<Explanation> {
         self.run(|scope| {
             let settings = Settings::new(&self.config, scope)?;
-            Ok(settings
+            let found = settings
                 .guarded(&settings.sandbox)
-                .explain(&scope.host, path)?)
+                .explain(&scope.host, path)?;
+            match settings.is_staged(false) {
+                true => in_stage(&settings, found),
+                false => Ok(found),
+            }
         })
     }
 
@@ -72,6 +77,76 @@ impl Harness {
                 .collect())
         })
     }
+}
+
+/// Corrects what holds in the checkout for a private copy of it.
+fn in_stage(settings: &Settings, mut found: Explanation) -> Result<Explanation> {
+    let workspace = settings.workspace()?.canonicalize()?;
+    let Ok(inside) = found.path.strip_prefix(&workspace) else {
+        return Ok(found);
+    };
+    let pattern = crate::paths::literal(inside);
+    let pattern = shlex::try_quote(&pattern).unwrap_or_default();
+    let mut unguarded = settings.sandbox.clone();
+    unguarded.default_protections = false;
+    let mounted = unguarded.explain(&settings.scope.host, &found.path)?;
+    let (access, rule, change) = match crate::staging::options(settings)
+        .presence(&workspace, inside)?
+    {
+        Presence::Hidden => (
+            Access::Absent,
+            "a stage leaves out what is hidden",
+            Some("leave it out of setting `hide`".into()),
+        ),
+        Presence::OutsideCapsule => (
+            Access::Absent,
+            "the capsule does not name it",
+            Some(format!("setting `capsule = {pattern}` adds it")),
+        ),
+        Presence::Ignored => (
+            Access::Absent,
+            "git ignores it, so a stage has no copy, and one that is made there is never applied",
+            found
+                .path
+                .exists()
+                .then(|| format!("setting `include = {pattern}` copies it in")),
+        ),
+        Presence::Fresh => (
+            Access::Absent,
+            "its ignored folder starts absent",
+            Some("leave it out of setting `fresh`".into()),
+        ),
+        _ if mounted.access != Access::Write => return Ok(mounted),
+        Presence::Included => (
+            Access::Throwaway,
+            "git ignores it, and setting `include` copies it in",
+            None,
+        ),
+        Presence::Borrowed => (
+            Access::Throwaway,
+            "a stage borrows the folders that git ignores",
+            None,
+        ),
+        Presence::Git => (
+            Access::Throwaway,
+            "a stage has a git folder of its own",
+            None,
+        ),
+        Presence::Protected => (
+            Access::Throwaway,
+            "it is protected, so a change to it is withheld",
+            Some(format!(
+                "setting `unprotect = {pattern}` lets it be applied"
+            )),
+        ),
+        _ => (
+            Access::Write,
+            "it is in the private copy, whose changes `stockade apply` writes to your checkout",
+            None,
+        ),
+    };
+    (found.access, found.rule, found.change) = (access, rule.to_owned(), change);
+    Ok(found)
 }
 
 fn host_access(settings: &Settings, target: &Target) -> Result<HostAccess> {

@@ -171,7 +171,9 @@ impl Child {
             return Err(crate::Error::uncovered(why));
         }
         self.shared.hints.read(&self.meter.tail());
-        Ok(Exit::new(ending, &self.shared, &self.meter))
+        let exit = Exit::new(ending, &self.shared, &self.meter);
+        self.shared.hints.read_exit(&exit);
+        Ok(exit)
     }
 }
 

@@ -1,12 +1,25 @@
 //! Reads a command's last words for a setting that would have helped it.
 
-use crate::{Note, files::is_executable};
+use crate::{Exit, Note, files::is_executable};
 use std::{
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
 };
 
 const MAX_HINTS: usize = 8;
+/// What the system-call filter kills with.
+const SIGSYS: i32 = 31;
+/// What Chromium, Electron, Playwright, bubblewrap and `unshare` say when they are refused a namespace.
+const OWN_SANDBOX: [&str; 8] = [
+    "no usable sandbox",
+    "suid sandbox helper",
+    "setuid sandbox is not running as root",
+    "failed to move to new namespace",
+    "chromium sandboxing failed",
+    "no permissions to create new namespace",
+    "creating new namespace failed",
+    "unshare failed",
+];
 
 #[derive(Default)]
 pub(crate) struct Hints {
@@ -42,17 +55,43 @@ impl Hints {
             let says = |phrases: &[&str]| phrases.iter().any(|phrase| lowered.contains(phrase));
             let hint = if says(&["resource busy", "read-only file system"]) {
                 self.protection(line)
+            } else if says(&OWN_SANDBOX) && self.is_confined() {
+                Some(Note::new(
+                    "own-sandbox",
+                    "a program could not build a sandbox of its own inside this one; start Chromium with `--no-sandbox`, or add setting `nested`",
+                ))
+            } else if says(&["bad system call", "sigsys"]) {
+                self.foreign_calls()
             } else if says(&["no such file", "not found", "permission denied"]) {
                 self.missing_program(line)
             } else {
                 None
             };
-            let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Some(hint) = hint.filter(|hint| found.len() < MAX_HINTS && !found.contains(hint))
-            {
-                found.push(hint);
-            }
+            self.add(hint);
         }
+    }
+
+    /// Reads how the command ended. A shell reports its child's signal as an exit code above 128.
+    pub(crate) fn read_exit(&self, exit: &Exit) {
+        if exit.signal == Some(SIGSYS) || exit.code == Some(128 + SIGSYS) {
+            self.add(self.foreign_calls());
+        }
+    }
+
+    fn add(&self, hint: Option<Note>) {
+        let mut found = self.found.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(hint) = hint.filter(|hint| found.len() < MAX_HINTS && !found.contains(hint)) {
+            found.push(hint);
+        }
+    }
+
+    fn is_confined(&self) -> bool {
+        !self.settled.is_empty()
+    }
+
+    fn foreign_calls(&self) -> Option<Note> {
+        let why = "a program seems to have been ended for a bad system call, as the sandbox ends every 32-bit program; use a 64-bit build of it";
+        self.is_confined().then(|| Note::new("32-bit-program", why))
     }
 
     fn protection(&self, line: &str) -> Option<Note> {
@@ -78,7 +117,7 @@ impl Hints {
 
     fn missing_program(&self, line: &str) -> Option<Note> {
         let mut programs = words(line)
-            .filter(|word| word.starts_with('/') && !self.settled.is_empty())
+            .filter(|word| word.starts_with('/') && self.is_confined())
             .filter_map(|word| Path::new(word).canonicalize().ok());
         let program = programs.find(|path| {
             is_executable(path) && !self.settled.iter().any(|top| path.starts_with(top))

@@ -114,6 +114,16 @@ impl Sandbox {
         self.shared.hints.found()
     }
 
+    /// The variables that make tools trust their caches. A command with no way out gets them by itself.
+    pub fn offline_variables(&self) -> &[(&'static str, &'static str)] {
+        &self.shared.offline
+    }
+
+    /// Looks for [`hints`](Self::hints) in more of a command's output than its last few lines.
+    pub fn read_hints(&self, output: &str) {
+        self.shared.hints.read(output);
+    }
+
     /// The hidden and protected paths that no command could change in the whole run. Take it at any time, and ask it after
     /// [`stop`](Self::stop). A backend without mounts holds none.
     pub fn held_read_only(&self) -> HeldReadOnly {

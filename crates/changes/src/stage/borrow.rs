@@ -292,9 +292,9 @@ impl Stage {
     }
 
     /// The latest modification time in the ignored folders.
-    pub(super) fn newest_borrowed(&self) -> Result<Option<Timestamp>> {
+    pub(super) fn newest_borrowed(&self, folders: &[Borrowed]) -> Result<Option<Timestamp>> {
         let mut newest = None;
-        for host in self.plan.ignored_folders.iter().filter_map(Borrowed::open) {
+        for host in folders.iter().filter_map(Borrowed::open) {
             let limits = self.plan.options.limits;
             // What we cannot list, a check that runs as the same user cannot reuse.
             let walked = Walker::new(

@@ -5,6 +5,7 @@ use std::fs::File;
 use stockade_confine::{Root, Timestamp};
 
 use super::borrow::is_in_git;
+use super::inputs::ReadWatch;
 use super::{Borrowed, CHECK_TREE, COPIES, Mounts, PLAN, SUPPORT_TREE, Stage, WORK};
 use crate::error::{At, Error, Result, present};
 use crate::tree::{self, Kind, Tree, to_time};
@@ -40,7 +41,7 @@ impl Drop for Throwaway {
 
 /// A copy of the starting tree with no ignored folders, in which to install dependencies.
 #[derive(Debug)]
-pub struct SetupCopy(Throwaway);
+pub struct SetupCopy(pub(super) Throwaway, pub(super) Option<ReadWatch>);
 
 impl SetupCopy {
     /// What to give the sandbox.
@@ -56,17 +57,21 @@ impl Stage {
     /// the set-up's, never the agent's. Each path that differs from the operator's checkout is newer
     /// than anything in those folders, so that no build tool can reuse old output for it.
     pub fn check_copy(&self) -> Result<Throwaway> {
-        self.copy_for_check(self.candidate_tree()?.1, self.check_tree()?)
+        self.copy_for_check(
+            self.candidate_tree()?.1,
+            self.check_tree()?,
+            self.installed()?,
+        )
     }
 
     /// Like [`check_copy`](Self::check_copy) without the hidden check files, for an agent that judges the work.
     pub fn review_copy(&self) -> Result<Throwaway> {
-        self.copy_for_check(self.candidate_tree()?.1, Tree::new())
+        self.copy_for_check(self.candidate_tree()?.1, Tree::new(), self.installed()?)
     }
 
     /// Like [`check_copy`](Self::check_copy), of the starting tree, for a check that compares before and after.
     pub fn start_copy(&self) -> Result<Throwaway> {
-        self.copy_for_check(self.start.clone(), self.check_tree()?)
+        self.copy_for_check(self.start.clone(), self.check_tree()?, None)
     }
 
     /// The source files that whatever ran in `copy` has changed, added or removed.
@@ -90,13 +95,16 @@ impl Stage {
         let support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
         let mut source = self.start.clone();
         source.retain(|path, _| !self.policy.guarded.is_hidden(path));
-        self.write_copy(source, support, &[]).map(SetupCopy)
+        let copy = self.write_copy(source, support, &[])?;
+        let watch = self.watch_reads(&copy.mounts.source, &copy.source)?;
+        Ok(SetupCopy(copy, watch))
     }
 
     /// Makes the ignored folders and files in `copy` the ones that the agent and the checks see, in
     /// place of the operator's folders. Returns the source files that the set-up changed, which are dropped.
     pub fn keep_setup(&mut self, copy: SetupCopy) -> Result<Vec<TreePath>> {
         self.require_no_setup()?;
+        self.record_reads(&copy.0.mounts.source, copy.1.as_ref())?;
         let dropped = self.changed_in(&copy.0)?;
         present(self.folder.remove_all(SETUP))?;
         self.folder.rename(&copy.0.path, SETUP)?;
@@ -143,13 +151,24 @@ impl Stage {
         stored::load_tree(&self.folder, CHECK_TREE)
     }
 
-    fn copy_for_check(&self, mut source: Tree, check_files: Tree) -> Result<Throwaway> {
+    fn copy_for_check(
+        &self,
+        mut source: Tree,
+        check_files: Tree,
+        installed: Option<(&Tree, &[Borrowed])>,
+    ) -> Result<Throwaway> {
         source.retain(|path, _| !self.policy.guarded.is_hidden(path));
-        let mut support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let (mut support, ignored_folders) = match installed {
+            Some((support, folders)) => (support.clone(), folders),
+            None => (
+                stored::load_tree(&self.folder, SUPPORT_TREE)?,
+                &self.plan.ignored_folders[..],
+            ),
+        };
         let checkout = self.checkout()?;
         let now = self.read_tree(&checkout, &self.start)?;
         let newest = self
-            .newest_borrowed()?
+            .newest_borrowed(ignored_folders)?
             .map(|(seconds, nanos)| (seconds.saturating_add(1), nanos));
         let fresh = tree::now().max(newest.unwrap_or_default());
 
@@ -206,12 +225,17 @@ impl Stage {
             );
             differing.push(path);
         }
-        let copy = self.write_copy(source, support, &self.plan.ignored_folders)?;
+        let copy = self.write_copy(source, support, ignored_folders)?;
         touch_folders(&copy, &differing, fresh)?;
         Ok(copy)
     }
 
-    fn write_copy(&self, source: Tree, support: Tree, ignored: &[Borrowed]) -> Result<Throwaway> {
+    pub(super) fn write_copy(
+        &self,
+        source: Tree,
+        support: Tree,
+        ignored: &[Borrowed],
+    ) -> Result<Throwaway> {
         let mut all = source.clone();
         for (path, entry) in support {
             let in_the_way = path

@@ -171,6 +171,7 @@ impl Stage {
             policy,
             start,
             pack,
+            installed: None,
             _lock: lock,
         };
         stage.write_out(&support, &check_files).map(|()| stage)

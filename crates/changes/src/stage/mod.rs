@@ -6,6 +6,8 @@ mod check_files;
 mod copy;
 mod create;
 mod index;
+mod inputs;
+mod installed;
 mod repositories;
 mod restore;
 mod scan;
@@ -68,6 +70,7 @@ pub struct Stage {
     policy: Policy,
     pub(crate) start: Tree,
     pub(crate) pack: Pack,
+    installed: Option<installed::Installed>,
     _lock: Lock,
 }
 
@@ -144,6 +147,7 @@ impl Stage {
             folder,
             info,
             plan,
+            installed: None,
             _lock: lock,
         })
     }

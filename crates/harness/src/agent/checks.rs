@@ -1,6 +1,7 @@
-//! The operator's checks, each in a fresh sandbox with no network and no credential.
+//! The operator's checks, each in a fresh sandbox with no network and no credential but what is granted to them.
 
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use crate::{Pipeline, StderrTail};
@@ -10,6 +11,8 @@ use stockade_sandbox::{Command, Note, Policy, Report, Sandbox};
 use stockade_verdict::{CheckStatus, Fault, FaultKind};
 
 use super::adapter::find_program;
+use super::check_grants::CheckGrants;
+use super::progress::Tee;
 use super::{disk, transcript};
 use crate::error::{ErrorKind, Result, refuse};
 use crate::scope::Scope;
@@ -17,6 +20,8 @@ use crate::settings::Settings;
 
 /// How much of the end of a check's output is kept.
 const MAX_LOG: usize = 8 << 20;
+/// How much of that is read for hints. A test runner's summary follows the error by far.
+const HINTED: usize = 256 << 10;
 
 /// One run of one check, and what its sandbox enforced if that started.
 #[derive(Debug, Serialize)]
@@ -29,20 +34,25 @@ pub(crate) struct Checked {
     pub(crate) log: String,
     /// Settings that may help, going by what it printed.
     #[serde(skip)]
-    hints: Vec<Note>,
+    pub(super) hints: Vec<Note>,
 }
 
 /// Runs checks on whatever tree it is given.
 pub(crate) struct Checker<'a> {
     pub(super) settings: &'a Settings,
     pub(super) environment: Environment,
+    pub(super) granted: &'a CheckGrants,
     secrets: Redactor,
     in_checkout: bool,
 }
 
 impl<'a> Checker<'a> {
-    /// No check gets one of `grants`, and none is left in what a check prints.
-    pub(crate) fn new(settings: &'a Settings, grants: &Grants) -> Result<Self> {
+    /// No check gets one of `grants` unless it is `granted`, and none is left in what a check prints.
+    pub(crate) fn new(
+        settings: &'a Settings,
+        grants: &Grants,
+        granted: &'a CheckGrants,
+    ) -> Result<Self> {
         let mut environment = settings
             .env
             .clone()
@@ -52,8 +62,12 @@ impl<'a> Checker<'a> {
         grants
             .iter()
             .for_each(|secret| _ = environment.withhold(secret));
+        for (name, value) in &granted.variables {
+            environment.set(name, value);
+        }
         Ok(Self {
             settings,
+            granted,
             environment,
             secrets: grants.redactor()?,
             in_checkout: false,
@@ -79,7 +93,13 @@ impl<'a> Checker<'a> {
 
     /// What every check may see and do, before its tree is chosen.
     pub(super) fn policy(&self) -> Policy {
-        self.settings.sandbox.for_check()
+        let mut policy = self.settings.sandbox.for_check();
+        policy.forward.clone_from(&self.granted.forward);
+        // The agent's code could leave the credential there, for its next turn.
+        if self.granted.has_credential {
+            policy.read.append(&mut policy.write);
+        }
+        policy
     }
 
     /// Runs each check in the checkout itself.
@@ -101,18 +121,40 @@ impl<'a> Checker<'a> {
         variables: &[(String, OsString)],
         sandbox: impl FnOnce() -> Result<Sandbox>,
     ) -> Checked {
+        self.run_echoing(command, variables, &mut io::sink(), sandbox)
+    }
+
+    /// Also writes its redacted output to `echo`, as that comes.
+    pub(super) fn run_echoing(
+        &self,
+        command: &Pipeline,
+        variables: &[(String, OsString)],
+        echo: &mut dyn Write,
+        sandbox: impl FnOnce() -> Result<Sandbox>,
+    ) -> Checked {
         let (tail, mut report, mut hints) = (StderrTail::new(MAX_LOG), None, Vec::new());
-        let prepare = |command: &mut Command| {
-            command
-                .envs(self.environment.iter())
-                .envs(variables.iter().map(|(name, value)| (name, value)))
-                .current_dir(&self.settings.folder);
-            crate::redaction::output(command, &self.secrets);
-        };
         let ran = sandbox().map(Arc::new).and_then(|sandbox| {
             self.settings.scope.cancel.stops(&sandbox);
             report = Some(sandbox.report().clone());
-            let ran = command.run(&sandbox, None, prepare, &mut tail.clone());
+            // A forwarded port could be a registry's, but a check's is a service's.
+            let offline = match self.granted.forward.is_empty() {
+                true => &[][..],
+                false => sandbox.offline_variables(),
+            };
+            let prepare = |command: &mut Command| {
+                command
+                    .envs(offline.iter().copied())
+                    .envs(self.environment.iter())
+                    .envs(variables.iter().map(|(name, value)| (name, value)))
+                    .current_dir(&self.settings.folder);
+                crate::redaction::output(command, &self.secrets);
+            };
+            let ran = command.run(&sandbox, None, prepare, &mut Tee(tail.clone(), echo));
+            if !ran.as_ref().is_ok_and(|ran| ran.success()) {
+                let log = tail.text();
+                sandbox
+                    .read_hints(&log[log.floor_char_boundary(log.len().saturating_sub(HINTED))..]);
+            }
             hints = sandbox.hints();
             Ok(ran?)
         });
@@ -173,9 +215,44 @@ impl Checked {
     pub(super) fn shown(self, scope: &Scope) -> Self {
         if self.status != CheckStatus::Passed {
             transcript::tail(scope, "its output ends", &self.log);
+        }
+        self.hinted(scope)
+    }
+
+    /// If it did not pass, gives the settings that may help.
+    pub(super) fn hinted(self, scope: &Scope) -> Self {
+        if self.status != CheckStatus::Passed {
             self.hints.iter().for_each(|hint| scope.note(hint));
         }
         self
+    }
+
+    /// The fix for a check that failed, if its last words say that it missed the network.
+    pub(crate) fn missed_network(&self) -> Option<&'static str> {
+        let last = transcript::last_lines(&self.log).join("\n").to_lowercase();
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| last.contains(phrase));
+        if says(&[
+            "eai_again",
+            "name resolution",
+            "could not resolve host",
+            "network is unreachable",
+            "unknownhostexception",
+            "dns error",
+        ]) {
+            Some(
+                "a check seems to have needed the network, and has none; fetch what it needs first, or with setting `setup`",
+            )
+        } else if says(&[
+            "connection refused",
+            "econnrefused",
+            "couldn't connect to server",
+        ]) {
+            Some(
+                "a check was refused a connection; if it needs a service of this machine, add setting `check-forward = PORT`",
+            )
+        } else {
+            None
+        }
     }
 }
 

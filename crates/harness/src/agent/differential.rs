@@ -56,6 +56,9 @@ pub(crate) fn compare(
             "on the new tree its output ends",
             &last.log,
         );
+        last.hints
+            .iter()
+            .for_each(|hint| checker.settings.scope.note(hint));
     }
     Compared {
         comparison,
@@ -75,7 +78,11 @@ fn environment(checker: &Checker<'_>, run: &Checked) -> Digest {
             &report.rootfs_digest,
         )
     });
-    let variables: Vec<_> = checker.environment.iter().collect();
+    // A receipt shows this digest, against which a short secret could be guessed.
+    let scope = &checker.settings.scope;
+    let variables = checker.environment.iter();
+    let variables =
+        Vec::from_iter(variables.map(|(name, value)| (name, scope.redacted(value.display()))));
     Digest::of(format!(
         "{:?}",
         (&run.name, &checker.settings.folder, variables, confinement)

@@ -1,6 +1,7 @@
 //! One agent's turn, the set-up and the checks. Each runs on whatever tree it is given.
 
 pub(crate) mod adapter;
+pub(crate) mod check_grants;
 pub(crate) mod checks;
 pub(crate) mod differential;
 pub(crate) mod disk;
@@ -11,6 +12,8 @@ pub(crate) mod home;
 pub(crate) mod job;
 pub(crate) mod patterns;
 pub(crate) mod permissions;
+mod preflight;
+mod progress;
 pub(crate) mod setup;
 mod trace;
 pub(crate) mod transcript;

@@ -70,7 +70,8 @@ impl SavedConfig {
                 continue;
             }
             let text = given.to_string_lossy();
-            let value = match text.parse::<EnvSpec>().ok().filter(|_| name == "env") {
+            let is_variable = name == "env" || name == "check-env";
+            let value = match text.parse::<EnvSpec>().ok().filter(|_| is_variable) {
                 Some(spec)
                     if spec
                         .value()
@@ -78,10 +79,11 @@ impl SavedConfig {
                 {
                     spec.name().to_owned()
                 }
-                Some(spec) => spec.to_string(),
+                Some(spec) if name == "env" => spec.to_string(),
+                Some(_) => text.to_string(),
                 None => secrets.redact_str(&text),
             };
-            if given.to_str().is_none() || name != "env" && value != text {
+            if given.to_str().is_none() || !is_variable && value != text {
                 saved.lost.push(name.clone());
             }
             let name = if name == "agent" { STORED_AGENT } else { name }.to_owned();

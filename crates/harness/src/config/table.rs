@@ -249,13 +249,19 @@ settings! {
             check_program: Vec<String> = "check-program", "NAME", Text, text(parsed);
             /// A file or folder that checks see and the agent does not, and where in the workspace they see it
             check_file: Vec<String> = "check-file", "SOURCE[=PATH]", Text, text(parsed);
+            /// A port of the host's loopback that checks can reach, and the agent cannot
+            check_forward: Vec<u16> = "check-forward", "PORT", Text, text(port);
+            /// Pass a variable to checks alone, or set one
+            check_env: Vec<EnvSpec> = "check-env", "NAME[=VALUE]", Unquoted, text(parsed);
+            /// Pass a variable to checks alone, and redact its value from all output
+            check_secret: Vec<VarName> = "check-secret", "NAME", Unquoted, text(parsed);
             /// Paths that the agent must not change, create or delete; with a /, from the workspace's top
             frozen: Vec<String> = "frozen", "GLOB", Text, text(parsed);
             /// More files that decide how the checks run, such as one that a check's script reads
             runner: Vec<String> = "runner", "GLOB", Text, text(parsed);
             /// Let a run pass although it edits what runs the tests
             allow_runner_edits: Option<bool> = "allow-runner-edits", "", Switch, text(parsed);
-            /// A command that installs dependencies first; the ignored folders that it makes replace yours
+            /// A command that installs dependencies first, and again if the work changes what it reads; the ignored folders that it makes replace yours
             setup: Vec<String> = "setup", "CMD", Text, text(parsed);
             /// A host that setting `setup` may reach, as for setting `allow-host`; the agent and the checks may not
             setup_host: Vec<HostRule> = "setup-host", "HOST[:PORT]", Text, text(parsed);

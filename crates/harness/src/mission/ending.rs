@@ -73,6 +73,7 @@ pub(crate) fn conclude(
             run.artifacts.push(Artifact::hashed(name, digest));
         }
     }
+    add_new(&mut run.unverified, record.writable);
     run.artifacts.extend(signature.files);
 
     // Work whose receipt could not be signed has no outcome, and so cannot be applied as passed.

@@ -26,6 +26,9 @@ pub(crate) struct Record {
     pub(crate) run: Run,
     /// What held for the latest run of the checks.
     pub(super) checked: Vec<Confinement>,
+    /// The paths outside the workspace that some turn could write.
+    #[serde(default)]
+    pub(super) writable: Vec<String>,
     /// The files of the logs folder, in the order of their writing.
     pub(super) logs: Vec<Artifact>,
     /// Stands for a plan's secrets at its start.

@@ -8,10 +8,11 @@ use std::time::Duration;
 use crate::Pipeline;
 use stockade_agents::Provider;
 use stockade_confine::Root;
-use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Secret};
+use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Redactor, Secret};
 use stockade_mission::{Source, Terms};
 
 use crate::agent::adapter::Agent;
+use crate::agent::check_grants::CheckGrants;
 use crate::agent::checks::Checker;
 use crate::agent::permissions::Permits;
 use crate::agent::setup::Setup;
@@ -34,6 +35,7 @@ pub(crate) struct RunContext {
     /// Those that must show a fix, then those that must show a regression.
     pub(crate) differentials: Vec<Pipeline>,
     pub(crate) setup: Setup,
+    pub(crate) check_grants: CheckGrants,
     /// Every agent's secrets, which apply to every record.
     pub(crate) grants: Grants,
     /// Those that no change may hold. The words of an upstream's URL are not among them: no sandbox is
@@ -51,6 +53,7 @@ impl RunContext {
         setup: Setup,
     ) -> Result<Self> {
         let permits = Permits::new(&mut settings)?;
+        let check_grants = CheckGrants::new(&mut settings, &terms)?;
         let mut readable = Grants::from_iter(settings.env.build(&settings.parent)?.secrets());
         let (mut grants, mut upstream) = (Grants::from_iter(permits.secret()), Vec::new());
         let mut own_providers = agents
@@ -72,9 +75,14 @@ impl RunContext {
                     .unwrap_or_default(),
             );
         }
-        let forbidden = grants.iter().filter(|secret| !upstream.contains(secret));
+        let forbidden =
+            Vec::from_iter(grants.iter().filter(|secret| !upstream.contains(secret))).into_iter();
+        let outside = forbidden
+            .clone()
+            .filter(|secret| !readable.iter().any(|it| it == *secret));
+        check_grants.refuse_keys(&Redactor::new(outside)?)?;
         let forbidden = forbidden.chain(readable.iter()).cloned().collect();
-        grants.extend(readable.iter().cloned());
+        grants.extend(readable.iter().chain(check_grants.secrets.iter()).cloned());
         settings.scope.redact_with(&grants.redactor()?);
         let mut differentials = parsed("check-fix", &terms.check_fix, None)?;
         differentials.append(&mut parsed(
@@ -90,6 +98,7 @@ impl RunContext {
             differentials,
             terms,
             setup,
+            check_grants,
             grants,
             forbidden,
             readable,
@@ -143,9 +152,28 @@ impl RunContext {
         Self::new(settings, agents, terms.clone(), setup)
     }
 
+    pub(crate) fn checker(&self) -> Result<Checker<'_>> {
+        Checker::new(&self.settings, &self.grants, &self.check_grants)
+    }
+
+    /// Refuses a check that cannot work, and names what the checks lack. Call it before a first turn.
+    pub(crate) fn preflight(&self) -> Result<()> {
+        let checks = Vec::from_iter(self.checks.iter().chain(&self.differentials));
+        let checker = self.checker()?;
+        checker.require_reachable(&checks, !self.setup.commands.is_empty())?;
+        checker.review_grants()
+    }
+
+    /// The paths outside the workspace that an agent can write, and that the checks then read.
+    pub(crate) fn write_grants(&self) -> Vec<String> {
+        let real = |path: &PathBuf| path.canonicalize().unwrap_or_else(|_| path.clone());
+        let paths = self.settings.sandbox.write.iter().map(real);
+        paths.map(|path| path.display().to_string()).collect()
+    }
+
     /// Refuses unless the program of every check and of the set-up is there.
     pub(crate) fn require_programs(&self) -> Result<()> {
-        let checker = Checker::new(&self.settings, &self.grants)?;
+        let checker = self.checker()?;
         checker.find_programs("a check", &self.checks)?;
         checker.find_programs("a check", &self.differentials)?;
         checker.find_programs("the set-up", &self.setup.commands)

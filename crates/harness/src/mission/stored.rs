@@ -76,6 +76,7 @@ impl StoredMission {
         )?;
         run_context.require_programs()?;
         run_context.require_agents()?;
+        run_context.preflight()?;
         run_context.signing()?.probe()?;
         let saved = SavedConfig::of(config, &run_context.grants.redactor()?);
         // Each later step reads them back.

@@ -76,6 +76,7 @@ impl Run {
             staging::refuse_direct(&run_context.settings)?;
         }
         run_context.require_agents()?;
+        run_context.preflight()?;
         let (outputs, plan) = (
             Outputs::new(&run_context, direct)?,
             plan(&run_context, &task)?,
@@ -185,6 +186,7 @@ impl Run {
                 misuse!("{id} has passed; say what more to do with setting `prompt`");
             }
             self.runner.run_context.require_agents()?;
+            self.runner.run_context.checker()?.review_grants()?;
         }
         let earlier = self.runner.stored.store.read()?;
         self.runner.seen.took_turn = false;

@@ -4,6 +4,7 @@ use crate::Pipeline;
 use stockade_mission::{Plan, Terms};
 
 use crate::agent::adapter::Agent;
+use crate::agent::check_grants::in_full;
 use crate::agent::setup::Setup;
 use crate::config::{Config, Options};
 use crate::error::{Error, Result, misuse};
@@ -54,6 +55,9 @@ fn terms(given: &Options, setup: &Setup) -> Result<Terms> {
         misuse!("only a check can pass a run; add one, such as setting `check = 'cargo test'`");
     }
     terms.check_files.clone_from(&given.check_file);
+    terms.check_forward.clone_from(&given.check_forward);
+    terms.check_env = given.check_env.iter().map(in_full).collect();
+    terms.check_secret = given.check_secret.iter().map(ToString::to_string).collect();
     terms.frozen.clone_from(&given.frozen);
     terms.runner.clone_from(&given.runner);
     terms.allow_runner_edits = given.allow_runner_edits == Some(true);
@@ -69,6 +73,7 @@ pub(super) fn plan(run_context: &RunContext, task: &str) -> Result<Plan> {
         &mut terms.check_fix,
         &mut terms.check_regression,
         &mut terms.check_files,
+        &mut terms.check_env,
         &mut terms.frozen,
         &mut terms.runner,
         &mut terms.setup,

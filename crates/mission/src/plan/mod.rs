@@ -86,6 +86,15 @@ pub struct Terms {
     /// The files that checks see and no agent does, each as `SOURCE[=PATH]`. With any, no agent is
     /// told what a check printed.
     pub check_files: Vec<String>,
+    /// The ports of the host's loopback that checks can reach, and no agent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub check_forward: Vec<u16>,
+    /// The variables that checks get and no agent does, each as `NAME[=VALUE]`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub check_env: Vec<String>,
+    /// The names of more such variables, whose values are secret.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub check_secret: Vec<String>,
     /// The commands that install dependencies on the starting tree.
     pub setup: Vec<String>,
     /// The hosts that they may reach.
@@ -131,6 +140,10 @@ struct PlanFile {
     check_fix: Option<Vec<String>>,
     check_regression: Option<Vec<String>>,
     check_files: Option<Vec<String>>,
+    check_forward: Option<Vec<u16>>,
+    check_env: Option<Vec<String>>,
+    #[serde(alias = "check-secrets")]
+    check_secret: Option<Vec<String>>,
     runner: Option<Vec<String>>,
     setup: Option<Vec<String>>,
     setup_hosts: Option<Vec<String>>,
@@ -173,6 +186,9 @@ impl Terms {
             check_fix: written.check_fix.unwrap_or_default(),
             check_regression: written.check_regression.unwrap_or_default(),
             check_files: written.check_files.unwrap_or_default(),
+            check_forward: written.check_forward.unwrap_or_default(),
+            check_env: written.check_env.unwrap_or_default(),
+            check_secret: written.check_secret.unwrap_or_default(),
             runner: written.runner.unwrap_or_default(),
             setup: written.setup.unwrap_or_default(),
             setup_hosts: written.setup_hosts.unwrap_or_default(),
@@ -279,6 +295,9 @@ impl Plan {
             ("check-fix", written.check_fix.is_some()),
             ("check-regression", written.check_regression.is_some()),
             ("check-files", written.check_files.is_some()),
+            ("check-forward", written.check_forward.is_some()),
+            ("check-env", written.check_env.is_some()),
+            ("check-secret", written.check_secret.is_some()),
             ("runner", written.runner.is_some()),
             ("setup", written.setup.is_some()),
             ("setup-hosts", written.setup_hosts.is_some()),

@@ -44,7 +44,7 @@ pub use key::{PublicKey, Signer, SigningKey};
 pub use labels::{LabelReport, Labels};
 #[cfg(feature = "trust-file")]
 pub use review::{Action, Authority};
-pub use run::{Agent, Artifact, ChangedPath, Confinement, Run};
+pub use run::{Agent, Artifact, ChangedPath, CheckGrants, Confinement, Run, SetupRun};
 pub use statement::Receipt;
 pub use trust::{Level, Requirements, Trust, Verified};
 

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Digest;
+use crate::{CheckStatus, Digest};
 
 /// The circumstances of a run. Start from [`Run::new`] and set the fields that you know.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -38,12 +38,18 @@ pub struct Run {
     pub sandboxes: Vec<Confinement>,
     /// The ignore rules under which the trees were digested, in the digester's own form.
     pub ignore_rules: Value,
-    /// The ignored folders that checks saw. No digest covers them.
+    /// The ignored folders that checks saw, and the paths outside that an agent could write. No digest covers them.
     pub unverified: Vec<String>,
     /// The patterns of the paths that had to stay unchanged.
     pub frozen: Vec<String>,
     /// The operator's set-up commands.
     pub setup: Vec<String>,
+    /// Each run of one of them, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub setups: Vec<SetupRun>,
+    /// What the checks were granted, and no agent.
+    #[serde(default, skip_serializing_if = "CheckGrants::is_empty")]
+    pub check_grants: CheckGrants,
     /// Paths that the agent changed, and that are left out of the tree.
     pub withheld: Vec<String>,
     /// Changed paths that are tests.
@@ -93,6 +99,49 @@ impl ChangedPath {
     pub fn new(path: impl Into<String>, sha256: Option<Digest>) -> Self {
         let path = path.into();
         Self { path, sha256 }
+    }
+}
+
+/// One run of a set-up command.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SetupRun {
+    /// The command.
+    pub command: String,
+    /// The digest of the tree that it ran on.
+    pub tree: Option<Digest>,
+    /// How it ended.
+    pub status: CheckStatus,
+}
+
+impl SetupRun {
+    /// A command that ran on `tree`.
+    pub fn new(command: impl Into<String>, tree: Option<Digest>, status: CheckStatus) -> Self {
+        let command = command.into();
+        Self {
+            command,
+            tree,
+            status,
+        }
+    }
+}
+
+/// What the checks of a run were granted.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct CheckGrants {
+    /// Ports of the host's loopback.
+    pub forward: Vec<u16>,
+    /// The names of variables.
+    pub env: Vec<String>,
+    /// The names of secret variables.
+    pub secret: Vec<String>,
+}
+
+impl CheckGrants {
+    /// Whether nothing was granted.
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
     }
 }
 

@@ -3,13 +3,13 @@
 use stockade_changes::Stage;
 use stockade_envguard::{Recheck, Redactor, Secret};
 use stockade_mission::CheckRun;
-use stockade_verdict::receipt::{Artifact, Confinement};
+use stockade_verdict::receipt::{Artifact, Confinement, SetupRun};
 use stockade_verdict::{CheckStatus, Code, Digest, Reason};
 
 use super::Runner;
-use crate::agent::checks::{Checked, Checker};
+use crate::agent::checks::Checked;
 use crate::agent::job::{Extras, Job};
-use crate::agent::{differential, transcript};
+use crate::agent::{differential, setup, transcript};
 use crate::error::Result;
 use crate::mission::record::{Record, add_new};
 use crate::mission::work_tree::{self, WorkTree};
@@ -30,8 +30,10 @@ impl Runner {
                 .setup
                 .run(&run_context.settings, &run_context.grants, stage)?;
         let (logs, sandboxes) = self.keep(&record, &self.seen.logs()[..1])?;
+        let runs = self.setup_runs(&self.seen.setup, record.run.start_tree);
         self.stored.note(|record| {
             record.logs.extend(logs);
+            record.run.setups.extend(runs);
             // What a failed set-up made is thrown away.
             if failure.is_none() {
                 record.is_set_up = true;
@@ -39,6 +41,43 @@ impl Runner {
             }
         })?;
         Ok(failure.map(|reason| redacted(&self.stored.scope, reason)))
+    }
+
+    /// Runs the set-up on the candidate, if that changes what it read. One that fails gives a reason.
+    pub(super) fn set_up_again(&mut self) -> Result<Option<Reason>> {
+        let (run_context, record) = (&self.run_context, self.stored.record()?);
+        let is_ready = record.is_set_up && !self.work_tree.is_uncollected();
+        let (WorkTree::Staged(stage), true) = (&mut self.work_tree, is_ready) else {
+            return Ok(None);
+        };
+        let (ran, failure) =
+            run_context
+                .setup
+                .run_again(&run_context.settings, &run_context.grants, stage)?;
+        if ran.is_empty() {
+            return Ok(None);
+        }
+        let tree = stage.candidate()?.digest;
+        let (logs, sandboxes) = self.keep(&record, &[("setup", ran.iter().collect())])?;
+        let runs = self.setup_runs(&ran, Some(tree));
+        self.stored.note(|record| {
+            record.logs.extend(logs);
+            record.run.setups.extend(runs);
+            add_new(&mut record.run.sandboxes, sandboxes);
+        })?;
+        self.seen.setup.extend(ran);
+        Ok(failure.map(|reason| redacted(&self.stored.scope, reason)))
+    }
+
+    fn setup_runs(&self, ran: &[Checked], tree: Option<Digest>) -> Vec<SetupRun> {
+        let run = |it: &Checked| {
+            SetupRun::new(
+                self.stored.scope.redacted(&it.name),
+                tree,
+                it.status.clone(),
+            )
+        };
+        ran.iter().map(run).collect()
     }
 
     /// Writes the logs of commands, and gives them and what confined each, for the receipt.
@@ -107,6 +146,12 @@ impl Runner {
 
     /// Runs the checks on the tree that was last observed, against which stand `objections`.
     pub(super) fn check(&mut self, mut objections: Vec<Reason>) -> Result<()> {
+        let setup_failure = match self.seen.faulted {
+            true => None,
+            false => self.set_up_again()?,
+        };
+        let is_installed = setup_failure.is_none();
+        objections.extend(setup_failure);
         let mission = self.stored.store.read()?;
         let (tree, terms, record) = (
             mission.tree(),
@@ -114,12 +159,15 @@ impl Runner {
             Record::of(&mission)?,
         );
         let (run_context, seen) = (&self.run_context, &mut self.seen);
-        let mut checker = Checker::new(&run_context.settings, &run_context.grants)?;
-        let (checks, differentials) =
-            match record.is_set_up && !seen.faulted && !self.work_tree.is_uncollected() {
-                true => (&run_context.checks[..], &run_context.differentials[..]),
-                false => Default::default(),
-            };
+        let mut checker = run_context.checker()?;
+        let (checks, differentials) = match record.is_set_up
+            && is_installed
+            && !seen.faulted
+            && !self.work_tree.is_uncollected()
+        {
+            true => (&run_context.checks[..], &run_context.differentials[..]),
+            false => Default::default(),
+        };
         match &self.work_tree {
             WorkTree::Staged(stage) => {
                 seen.checks = Job::new(&checker, stage, &Stage::check_copy)
@@ -173,11 +221,33 @@ impl Runner {
         }
 
         let last_runs = seen.compared.iter().filter_map(|runs| runs.after.last());
-        let mut run = CheckRun::on(tree).output(
-            self.stored
-                .scope
-                .redacted(failures(seen.checks.iter().chain(last_runs))),
+        let failed_setup = seen.setup.last().filter(|_| !is_installed);
+        let output = failures(seen.checks.iter().chain(last_runs).chain(failed_setup));
+        let output = run_context
+            .check_grants
+            .for_agent(&self.stored.scope.redacted(output))?;
+        let mut run = CheckRun::on(tree).output(output);
+        let failed = Vec::from_iter(
+            seen.checks
+                .iter()
+                .chain(
+                    seen.compared
+                        .iter()
+                        .take(terms.check_fix.len())
+                        .filter_map(|runs| runs.after.last()),
+                )
+                .filter(|check| check.status != CheckStatus::Passed),
         );
+        if let Some(hint) = failed.iter().find_map(|check| check.missed_network()) {
+            self.stored.scope.note(hint);
+        }
+        if let Some(candidate) = &seen.candidate
+            && terms.setup.is_empty()
+            && !failed.is_empty()
+        {
+            setup::suggest(&self.stored.scope, candidate);
+        }
+        let granted = run_context.check_grants.for_receipt();
         for (name, check) in terms.checks.iter().zip(&seen.checks) {
             run = run.check(name, check.status.clone());
         }
@@ -197,6 +267,7 @@ impl Runner {
             Record::change(mission, |record| {
                 record.logs.extend(logs);
                 record.checked = sandboxes;
+                record.run.check_grants = granted;
             })
         })?)
     }

@@ -186,6 +186,7 @@ impl Runner {
             let now = Record::of(mission)?;
             Record::change(&mut earlier, |record| {
                 (record.is_set_up, record.run.sandboxes) = (now.is_set_up, now.run.sandboxes);
+                record.run.setups = now.run.setups;
             })?;
             *mission = earlier;
             Ok(())

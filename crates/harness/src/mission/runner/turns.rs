@@ -56,7 +56,11 @@ impl Runner {
                 [worker] if worker.task().kind == Role::Work => {
                     self.work(&mission, worker, follow_up)?
                 }
-                _ => self.examine(&mission, &batch)?,
+                _ => {
+                    // A set-up that fails counts when the checks run.
+                    self.set_up_again()?;
+                    self.examine(&mission, &batch)?
+                }
             }
         }
         Ok(())
@@ -122,6 +126,7 @@ impl Runner {
             record.run.sandboxes.push(unknown);
             record.login_in_doubt = run_context.settings.options.login == Some(true);
             record.readable = readable;
+            add_new(&mut record.writable, run_context.write_grants());
         })?;
         let node = Node {
             run_context,
