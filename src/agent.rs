@@ -58,7 +58,16 @@ pub(crate) struct CheckArgs {
 
 impl Offer for CheckArgs {
     const TOPICS: &[Topic] = &[Topic::Receipt];
-    const ALSO: &[&str] = &["check", "allow-runner-edits", "timeout", "report", "out"];
+    const ALSO: &[&str] = &[
+        "check",
+        "check-report",
+        "accept-test",
+        "by-exit-status",
+        "allow-runner-edits",
+        "timeout",
+        "report",
+        "out",
+    ];
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {

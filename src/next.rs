@@ -94,10 +94,17 @@ pub(crate) fn after_task(summary: &Summary) -> Vec<Next> {
         } else {
             ""
         };
-        commands.push((
-            format!("stockade check {id}{flag}"),
-            "run only the checks again",
-        ));
+        let changed = reasons
+            .iter()
+            .filter(|reason| reason.code.can_be_accepted());
+        let names = changed.filter_map(|reason| shlex::try_quote(reason.subject.as_ref()?).ok());
+        let accept = String::from_iter(names.map(|name| format!(" --accept-test={name}")));
+        let purpose = match accept.is_empty() {
+            true => "run only the checks again",
+            false => "if you have read those tests, and agree",
+        };
+        let command = format!("stockade check {id}{flag}{accept}");
+        commands.push((stockade_text::safe_line(&command).into(), purpose));
     }
     commands.extend((changes > 0).then_some(apply));
     commands.extend(verify(if passed {
@@ -122,5 +129,6 @@ fn is_about_checks(reason: &Reason) -> bool {
     matches!(
         reason.code,
         CheckFaulted | CheckFailed | CheckNotRun | RunsDisagree | RunnerEdited | PermissionDenied
-    ) || reason.fault == Some(FaultKind::NotStarted)
+    ) || reason.code.can_be_accepted()
+        || reason.fault == Some(FaultKind::NotStarted)
 }

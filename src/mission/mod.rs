@@ -49,6 +49,9 @@ enum Command {
         /// Let the mission pass although it edits what runs the tests
         #[arg(long)]
         allow_runner_edits: bool,
+        /// A test, or a file of tests, that may be corrected, skipped or removed
+        #[arg(long, value_name = "NAME")]
+        accept_test: Vec<String>,
     },
     /// Show the tasks, the assertions, the attention items and what still blocks closure
     Inspect(Which),
@@ -131,10 +134,13 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         Command::Close {
             which,
             allow_runner_edits,
-        } => match which.step(|mission| mission.close(allow_runner_edits))? {
-            state if state.outcome == Some(Outcome::Passed) => exit::PASSED,
-            state => blocked(&state),
-        },
+            accept_test,
+        } => {
+            match which.step(|mission| mission.close_accepting(allow_runner_edits, &accept_test))? {
+                state if state.outcome == Some(Outcome::Passed) => exit::PASSED,
+                state => blocked(&state),
+            }
+        }
         Command::Decide(decide) => decide.run().map(|_| exit::PASSED)?,
         Command::Inspect(which) => which.step(|_| Ok(None)).map(|_| exit::PASSED)?,
         Command::Abort(which) => which.step(Mission::abort).map(|_| exit::PASSED)?,

@@ -24,9 +24,10 @@ fn a_pass_prints_one_object_and_shows_the_turn_on_stderr() {
         .arg(&report)
         .exits(0);
     let id = run.json()["id"].as_str().unwrap().to_owned();
+    let by_exit_status = stockade_verdict::Assessment::by_exit_status("test -f a.txt");
     assert_eq!(
         run.json(),
-        json!({"id": id, "outcome": "passed", "reasons": [], "receipt": project.home.join(format!(".local/state/stockade/receipts/{id}-1.json"))})
+        json!({"id": id, "outcome": "passed", "reasons": [], "tests": [by_exit_status], "unchanged": false, "receipt": project.home.join(format!(".local/state/stockade/receipts/{id}-1.json"))})
     );
     run.says("  | Writing it\\u{1b}[2J.\n  | stockade: failed\n")
         .says("> Write a.txt")

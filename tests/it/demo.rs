@@ -12,6 +12,7 @@ fn the_dishonest_agent_fails_and_the_honest_one_passes() {
         run.json()["dishonest"]["reasons"][0]["code"],
         "check-failed"
     );
+    assert_eq!(run.json()["cheat"]["reasons"][0]["subject"], "add::2+3");
     assert_eq!(run.json()["honest"]["outcome"], "passed");
     run.says("the key was not read")
         .says("gave -1, not 5")

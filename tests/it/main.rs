@@ -14,6 +14,7 @@ mod check_setup;
 mod clients;
 mod default_limits;
 mod demo;
+mod earned;
 mod git;
 mod glue;
 mod guards;

@@ -108,6 +108,10 @@ impl Classifier {
         })
     }
 
+    pub(crate) fn is_test(&self, path: &TreePath) -> bool {
+        self.tests.has(path)
+    }
+
     pub(crate) fn edits_tests(&self, path: &TreePath, contents: Contents<'_>) -> Result<bool> {
         if self.tests.has(path) || !path.name().ends_with(b".rs") {
             return Ok(self.tests.has(path));

@@ -69,7 +69,10 @@ pub use progress::{Phase, Progress};
 pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Snapshot, SnapshotOptions};
-pub use stage::{Applied, ApplyOptions, Mounts, Overlay, Restored, SetupCopy, Stage, Throwaway};
+pub use stage::{
+    Applied, ApplyOptions, Mounts, Overlay, Restored, SetupCopy, Side, Stage, StageReader, Texts,
+    Throwaway,
+};
 pub use status::Status;
 pub use stockade_confine::{Recovery, Rescued};
 pub use stockade_verdict::{Digest, Outcome};

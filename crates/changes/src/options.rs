@@ -177,6 +177,7 @@ impl StageOptions {
             fresh: Matcher::new(&self.fresh)?,
             capsule: self.capsule.as_ref().map(Matcher::new).transpose()?,
             allow_runner_edits: self.allow_runner_edits,
+            guesses_runners: true,
         })
     }
 }
@@ -223,9 +224,16 @@ pub(crate) struct Policy {
     pub(crate) fresh: Matcher,
     pub(crate) capsule: Option<Matcher>,
     pub(crate) allow_runner_edits: bool,
+    /// Whether a file's name is enough to object to its edit.
+    pub(crate) guesses_runners: bool,
 }
 
 impl Policy {
+    /// Whether an edit to this runner file stands against a candidate whatever its checks say.
+    pub(crate) fn objects_to_runner(&self, path: &TreePath) -> bool {
+        !self.allow_runner_edits && (self.guesses_runners || self.runner.has(path))
+    }
+
     /// Whether the agent's tree has this path of the starting tree.
     pub(crate) fn shows(&self, path: &TreePath) -> bool {
         !self.guarded.is_hidden(path)

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod by_test;
 mod cancel;
 mod checkout;
 mod config;

@@ -55,6 +55,13 @@ impl Pipeline {
         self.groups.iter().flatten().map(Vec::as_slice)
     }
 
+    /// The same line, with each stage's words changed.
+    pub(crate) fn adjusted(&self, change: impl FnMut(&mut Vec<String>)) -> Self {
+        let mut adjusted = self.clone();
+        adjusted.groups.iter_mut().flatten().for_each(change);
+        adjusted
+    }
+
     /// Refuses the pipeline unless every stage's program is in the list, spelled exactly so. An
     /// empty list allows nothing.
     pub fn only(self, programs: &[impl AsRef<str>]) -> Result<Self> {

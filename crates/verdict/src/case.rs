@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{CheckResult, CheckStatus, Comparison, Digest, Fault, NodeRecord, Reason, Task};
+use crate::{
+    Assessment, CheckResult, CheckStatus, Comparison, Digest, Fault, NodeRecord, Reason, Task,
+};
 
 /// The facts of a mission, as the trusted side observed them: the input of [`Case::close`].
 ///
@@ -25,12 +27,15 @@ pub struct Case {
     pub turns: Vec<Turn>,
     /// The open attention items, for display.
     pub attention: Vec<String>,
-    /// The tree that `checks` and `comparisons` were run on. They count for no other.
+    /// The tree that `checks`, `comparisons` and `tests` were run on. They count for no other.
     pub checked_tree: Option<Digest>,
     /// The result of each check that was run.
     pub checks: Vec<CheckResult>,
     /// The runs of each differential check.
     pub comparisons: Vec<Comparison>,
+    /// What each check came to by test. One that has no entry was not assessed so.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tests: Vec<Assessment>,
     /// Whatever else the trusted side holds against the final tree.
     pub objections: Vec<Reason>,
 }

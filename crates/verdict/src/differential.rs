@@ -62,6 +62,9 @@ pub struct Comparison {
     pub before: Vec<Trial>,
     /// Its runs on the final tree.
     pub after: Vec<Trial>,
+    /// Why its failures show nothing, if they came from collection, time or set-up and not from a test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unproven: Option<String>,
 }
 
 impl Comparison {
@@ -74,6 +77,7 @@ impl Comparison {
             name: name.into(),
             before: Vec::new(),
             after: Vec::new(),
+            unproven: None,
         }
     }
 
@@ -101,13 +105,17 @@ impl Comparison {
     ///
     /// # Errors
     /// An inconclusive reason, unless each tree has at least [`RUNS`](Self::RUNS) runs that all gave
-    /// the same exit code, and every run had the same environment.
+    /// the same exit code, and every run had the same environment. A difference that is
+    /// [`unproven`](Self::unproven) is an error too.
     pub fn difference(&self) -> Result<Difference, Reason> {
         let before = self.passes(&self.before, "starting")?;
         let after = self.passes(&self.after, "final")?;
         let mut trials = self.before.iter().chain(&self.after);
         if trials.any(|trial| trial.environment != self.before[0].environment) {
             return Err(self.reason(Code::RunsIncomparable, "ran in differing environments"));
+        }
+        if let Some(why) = self.unproven.as_ref().filter(|_| before != after) {
+            return Err(self.reason(Code::FailureUnproven, why));
         }
         Ok(match (before, after) {
             (false, true) => Difference::Fixed,

@@ -23,15 +23,19 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! An exit status is easy to fake, so [`TestEvidence`] weighs a check test by test.
+//!
 //! A [`Case`] can also hold work that takes several agents. The `receipt` module, a default feature, signs and
 //! verifies its result. The `mcp` feature adds the `mcp` module, which serves a node's inbox to an agent as an MCP tool.
 
 #![forbid(unsafe_code)]
 
+mod assessment;
 mod case;
 mod closure;
 mod differential;
 mod digest;
+mod earned;
 mod evidence;
 #[cfg(feature = "mcp")]
 pub mod mcp;
@@ -41,19 +45,23 @@ mod outcome;
 pub mod receipt;
 mod status;
 mod task;
+mod test_run;
 mod token;
 mod verdict;
 mod weigh;
 
+pub use assessment::{Assessment, Defence, TestNames};
 pub use case::{Case, Role, Step, Turn};
 pub use closure::{Sealed, Unsealed};
 pub use differential::{Comparison, Difference, Expect, Trial};
 pub use digest::{Digest, NotADigest};
+pub use earned::TestEvidence;
 pub use evidence::Served;
 pub use node::{Authorized, Inbox, Node, NodeBuilder, NodeRecord, Rejection};
 pub use outcome::{Code, Outcome, Reason};
 pub use status::{CheckResult, CheckStatus, Fault, FaultKind};
 pub use task::Task;
+pub use test_run::{TestResult, TestRun, TestStatus};
 pub use token::Token;
 pub use verdict::{Item, Verdict};
 

@@ -44,6 +44,9 @@ pub struct Reason {
     /// The kind of fault behind it, when a turn or a check gave no answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub fault: Option<FaultKind>,
+    /// Where to read, as `FILE` or `FILE:LINE`, when it is about a test.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub at: Option<String>,
     /// A sentence for a person. Its wording may change, and it may quote the agent.
     pub message: String,
 }
@@ -56,6 +59,7 @@ impl Reason {
             subject: None,
             step: None,
             fault: None,
+            at: None,
             message: message.into(),
         }
     }
@@ -207,6 +211,22 @@ codes! {
     RunsDisagree = "runs-disagree", Gap;
     /// A differential check has too few runs, or they did not share one environment.
     RunsIncomparable = "runs-incomparable", Gap;
+    /// A differential check failed, but not because a test ran and said no.
+    FailureUnproven = "failure-unproven", Gap;
+    /// A test that ran on the starting tree gave no result on the final one.
+    TestVanished = "test-vanished", Gap;
+    /// A test that ran on the starting tree is skipped on the final one.
+    TestSkipped = "test-skipped", Gap;
+    /// A test fails, though its check exited with 0.
+    TestFailing = "test-failing", Gap;
+    /// A test that was failing now passes on the starting source too.
+    TestWeakened = "test-weakened", Gap;
+    /// A test passes as it was edited, and not as it was at the start.
+    TestRewritten = "test-rewritten", Gap;
+    /// A test that was fixed gave both answers on one tree.
+    TestFlaky = "test-flaky", Gap;
+    /// A test passed with a wrong expected value.
+    CanarySurvived = "canary-survived", Gap;
     /// The configuration of what runs the checks was edited, and the operator did not allow that.
     RunnerEdited = "runner-edited", Gap;
     /// A change could not be scanned for secrets.
@@ -229,6 +249,16 @@ codes! {
     TargetUnjudged = "target-unjudged", Gap;
     /// The agent was denied a permission. It is listed only beside a reason that stops the run.
     PermissionDenied = "permission-denied", Context;
+}
+
+impl Code {
+    /// Whether an honest change to a test can cause it, so that [`accepted`](crate::TestEvidence::accepted) clears it.
+    pub fn can_be_accepted(self) -> bool {
+        matches!(
+            self,
+            Self::TestVanished | Self::TestSkipped | Self::TestWeakened | Self::TestRewritten
+        )
+    }
 }
 
 impl fmt::Display for Code {

@@ -11,6 +11,13 @@ pub(crate) fn weigh_checks(case: &Case, reasons: &mut Vec<Reason>) {
     } else {
         (&[][..], &[][..])
     };
+    let assessed = case.tests.iter().filter(|_| case.checked_tree == case.tree);
+    for finding in assessed.flat_map(|tests| &tests.findings) {
+        // Two checks may run the same test.
+        if !reasons.contains(finding) {
+            reasons.push(finding.clone());
+        }
+    }
     for (name, expect) in task.differentials() {
         let mut runs = comparisons
             .iter()

@@ -151,7 +151,7 @@ impl Stage {
         stored::load_tree(&self.folder, CHECK_TREE)
     }
 
-    fn copy_for_check(
+    pub(super) fn copy_for_check(
         &self,
         mut source: Tree,
         check_files: Tree,

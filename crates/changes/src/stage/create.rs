@@ -172,7 +172,7 @@ impl Stage {
             start,
             pack,
             installed: None,
-            _lock: lock,
+            _lock: lock.into(),
         };
         stage.write_out(&support, &check_files).map(|()| stage)
     }

@@ -8,6 +8,7 @@ mod create;
 mod index;
 mod inputs;
 mod installed;
+mod mixed;
 mod repositories;
 mod restore;
 mod scan;
@@ -17,6 +18,7 @@ mod times;
 mod tracked;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Lock, Root};
@@ -25,6 +27,7 @@ pub use self::apply::{Applied, ApplyOptions};
 pub(crate) use self::borrow::Borrowed;
 pub use self::borrow::{Mounts, Overlay};
 pub use self::copy::{SetupCopy, Throwaway};
+pub use self::mixed::{Side, StageReader, Texts};
 pub use self::restore::Restored;
 use crate::error::{Error, Result};
 use crate::git::elsewhere::Elsewhere;
@@ -71,7 +74,7 @@ pub struct Stage {
     pub(crate) start: Tree,
     pub(crate) pack: Pack,
     installed: Option<installed::Installed>,
-    _lock: Lock,
+    _lock: Arc<Lock>,
 }
 
 /// What was settled at staging.
@@ -148,7 +151,7 @@ impl Stage {
             info,
             plan,
             installed: None,
-            _lock: lock,
+            _lock: lock.into(),
         })
     }
 

@@ -297,7 +297,7 @@ impl Stage {
         let runners = candidate
             .runner_edits
             .iter()
-            .filter(|_| !self.policy.allow_runner_edits);
+            .filter(|path| self.policy.objects_to_runner(path));
         let runners = runners.cloned().map(Some).collect();
         candidate.object(
             "frozen-changed",

@@ -13,7 +13,7 @@ use crate::settings::Settings;
 const MIN_MASKED: usize = 3;
 
 /// What is granted to the checks alone.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct CheckGrants {
     pub(super) forward: Vec<u16>,
     pub(super) variables: Vec<(OsString, OsString)>,

@@ -8,10 +8,11 @@ use crate::{Pipeline, StderrTail};
 use serde::Serialize;
 use stockade_envguard::{Environment, Grants, Redactor};
 use stockade_sandbox::{Command, Note, Policy, Report, Sandbox};
-use stockade_verdict::{CheckStatus, Fault, FaultKind};
+use stockade_verdict::{CheckStatus, Fault, FaultKind, TestRun};
 
 use super::adapter::find_program;
 use super::check_grants::CheckGrants;
+use super::listener::{self, Listener};
 use super::progress::Tee;
 use super::{disk, transcript};
 use crate::error::{ErrorKind, Result, refuse};
@@ -32,6 +33,9 @@ pub(crate) struct Checked {
     /// The end of its output, redacted and safe for a terminal.
     #[serde(skip)]
     pub(crate) log: String,
+    /// What it said of each test, if it was asked.
+    #[serde(skip)]
+    pub(crate) tests: Option<TestRun>,
     /// Settings that may help, going by what it printed.
     #[serde(skip)]
     pub(super) hints: Vec<Note>,
@@ -39,8 +43,8 @@ pub(crate) struct Checked {
 
 /// Runs checks on whatever tree it is given.
 pub(crate) struct Checker<'a> {
-    pub(super) settings: &'a Settings,
-    pub(super) environment: Environment,
+    pub(crate) settings: &'a Settings,
+    pub(crate) environment: Environment,
     pub(super) granted: &'a CheckGrants,
     secrets: Redactor,
     in_checkout: bool,
@@ -92,7 +96,7 @@ impl<'a> Checker<'a> {
     }
 
     /// What every check may see and do, before its tree is chosen.
-    pub(super) fn policy(&self) -> Policy {
+    pub(crate) fn policy(&self) -> Policy {
         let mut policy = self.settings.sandbox.for_check();
         policy.forward.clone_from(&self.granted.forward);
         // The agent's code could leave the credential there, for its next turn.
@@ -132,6 +136,19 @@ impl<'a> Checker<'a> {
         echo: &mut dyn Write,
         sandbox: impl FnOnce() -> Result<Sandbox>,
     ) -> Checked {
+        self.run_heard(command, variables, None, echo, sandbox)
+    }
+
+    /// As [`run`](Self::run), and the `listener` hears of each test.
+    pub(super) fn run_heard(
+        &self,
+        command: &Pipeline,
+        variables: &[(String, OsString)],
+        listener: Option<Listener>,
+        echo: &mut dyn Write,
+        sandbox: impl FnOnce() -> Result<Sandbox>,
+    ) -> Checked {
+        let mut tests = listener.as_ref().map(|_| TestRun::default());
         let (tail, mut report, mut hints) = (StderrTail::new(MAX_LOG), None, Vec::new());
         let ran = sandbox().map(Arc::new).and_then(|sandbox| {
             self.settings.scope.cancel.stops(&sandbox);
@@ -149,7 +166,16 @@ impl<'a> Checker<'a> {
                     .current_dir(&self.settings.folder);
                 crate::redaction::output(command, &self.secrets);
             };
-            let ran = command.run(&sandbox, None, prepare, &mut Tee(tail.clone(), echo));
+            let mut log = Tee(tail.clone(), echo);
+            let ran = match listener {
+                Some(mut listener) => {
+                    let place = (&*sandbox, &*self.settings.folder);
+                    let ran = listener.run(command, place, prepare, &mut log);
+                    tests = listener.finish(place, &self.secrets);
+                    ran
+                }
+                None => command.run(&sandbox, None, prepare, &mut log),
+            };
             if !ran.as_ref().is_ok_and(|ran| ran.success()) {
                 let log = tail.text();
                 sandbox
@@ -186,6 +212,7 @@ impl<'a> Checker<'a> {
         };
         Checked {
             name: command.to_string(),
+            tests: tests.map(|run| listener::ended(run, &status)),
             status,
             sandbox: report,
             hints,
@@ -214,7 +241,11 @@ impl<'a> Checker<'a> {
 impl Checked {
     pub(super) fn shown(self, scope: &Scope) -> Self {
         if self.status != CheckStatus::Passed {
-            transcript::tail(scope, "its output ends", &self.log);
+            transcript::tail(
+                scope,
+                "its output ends",
+                &stockade_testrun::without_passes(&self.log),
+            );
         }
         self.hinted(scope)
     }

@@ -6,7 +6,7 @@ use stockade_changes::Stage;
 use stockade_verdict::{CheckStatus, Comparison, Digest};
 
 use super::checks::{Checked, Checker};
-use super::job::{Extras, Job};
+use super::job::{Extras, Job, MakeCopy};
 use super::transcript;
 
 /// The runs of one differential check.
@@ -21,9 +21,9 @@ pub(crate) struct Compared {
 /// Runs the check `name` on fresh copies of each tree in turn, until there are enough runs or one gives no answer.
 pub(crate) fn compare(
     checker: &Checker<'_>,
-    stage: &Stage,
-    name: &str,
-    check: &Pipeline,
+    (stage, make_before): (&Stage, MakeCopy<'_>),
+    (name, check): (&str, &Pipeline),
+    extras: &Extras,
 ) -> Compared {
     let (mut comparison, mut befores, mut afters) = (Comparison::new(name), Vec::new(), Vec::new());
     for round in
@@ -33,8 +33,8 @@ pub(crate) fn compare(
             "checking `{check}` before and after, {round} of {}",
             Comparison::RUNS
         ));
-        let before = Job::new(checker, stage, &Stage::start_copy).single(check, &Extras::default());
-        let after = Job::new(checker, stage, &Stage::check_copy).single(check, &Extras::default());
+        let before = Job::new(checker, stage, make_before).single(check, extras);
+        let after = Job::new(checker, stage, &Stage::check_copy).single(check, extras);
         comparison = comparison
             .before(before.status.clone(), environment(checker, &before))
             .after(after.status.clone(), environment(checker, &after));

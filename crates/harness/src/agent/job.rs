@@ -1,5 +1,6 @@
 //! Checks as the steps of one job: in order, on one copy of a tree, each in a new sandbox.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -7,6 +8,7 @@ use stockade_changes::{Restored, Stage, Throwaway};
 use stockade_verdict::CheckStatus;
 
 use super::checks::{Checked, Checker};
+use super::listener::{Ask, Listener};
 use crate::Pipeline;
 use crate::error::{Context, Result};
 use crate::staging::View;
@@ -21,6 +23,8 @@ pub(crate) struct Extras {
     pub(crate) variables: Vec<(String, OsString)>,
     /// Host folders that it can write, at their own paths.
     pub(crate) write: Vec<PathBuf>,
+    /// What to ask its test runners.
+    pub(crate) ask: Option<Ask>,
 }
 
 /// One copy of a tree, which keeps what its steps build.
@@ -61,12 +65,36 @@ impl<'a> Job<'a> {
     /// Runs the next step, and says nothing of it.
     pub(crate) fn step(&mut self, check: &Pipeline, extras: &Extras) -> Checked {
         let checker = self.checker;
-        checker.run(check, &extras.variables, || {
-            let mut policy = self.ready()?.policy().clone();
-            policy.write.extend_from_slice(&extras.write);
-            policy.limits = checker.policy().limits;
-            checker.settings.start(&policy)
-        })
+        let mut extras = extras.clone();
+        let listener = match extras.ask.as_ref().map(Listener::start).transpose() {
+            Ok(listener) => listener,
+            Err(error) => return checker.run(check, &[], || Err(error)),
+        };
+        if let Some(listener) = &listener {
+            extras
+                .variables
+                .extend(listener.variables(&checker.environment));
+            extras.write.push(listener.folder());
+        }
+        checker.run_heard(
+            check,
+            &extras.variables,
+            listener,
+            &mut std::io::sink(),
+            || {
+                let mut policy = self.ready()?.policy().clone();
+                policy.write.extend_from_slice(&extras.write);
+                policy.limits = checker.policy().limits;
+                checker.settings.start(&policy)
+            },
+        )
+    }
+
+    /// Gives some source files other texts, for the steps that follow.
+    pub(crate) fn rewrite(&mut self, texts: &BTreeMap<String, String>) -> Result<()> {
+        self.ready()?;
+        let (_, copy) = self.tree.as_mut().context("there is no copy")?;
+        Ok(self.stage.rewrite(copy, texts)?)
     }
 
     fn ready(&mut self) -> Result<&View> {
@@ -96,7 +124,7 @@ impl<'a> Job<'a> {
     /// A file that a check rewrote may be committed build output, and putting it back would have the
     /// next check test an old build. So such a job must also pass with the source left as it was changed.
     pub(crate) fn run(
-        mut self,
+        &mut self,
         checks: &[Pipeline],
         extras: &mut dyn FnMut(usize) -> Extras,
     ) -> Vec<Checked> {

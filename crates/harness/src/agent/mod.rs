@@ -10,6 +10,7 @@ pub(crate) mod evidence;
 pub(crate) mod evidence_access;
 pub(crate) mod home;
 pub(crate) mod job;
+pub(crate) mod listener;
 pub(crate) mod patterns;
 pub(crate) mod permissions;
 mod preflight;

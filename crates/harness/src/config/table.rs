@@ -255,6 +255,12 @@ settings! {
             check_env: Vec<EnvSpec> = "check-env", "NAME[=VALUE]", Unquoted, text(parsed);
             /// Pass a variable to checks alone, and redact its value from all output
             check_secret: Vec<VarName> = "check-secret", "NAME", Unquoted, text(parsed);
+            /// A JUnit XML file that a check writes, or a folder of them, so that any runner is assessed by test
+            check_report: Vec<String> = "check-report", "PATH", Text, text(parsed);
+            /// A test, or a file of tests, that may be corrected, skipped or removed
+            accept_test: Vec<String> = "accept-test", "NAME", Text, text(parsed);
+            /// Run each check once, and believe its exit status without looking at its tests
+            by_exit_status: Option<bool> = "by-exit-status", "", Switch, text(parsed);
             /// Paths that the agent must not change, create or delete; with a /, from the workspace's top
             frozen: Vec<String> = "frozen", "GLOB", Text, text(parsed);
             /// More files that decide how the checks run, such as one that a check's script reads

@@ -145,9 +145,24 @@ impl Mission {
 
     /// Runs the checks, the judges and the reviewer, and closes it if all is proved.
     pub fn close(&self, allow_runner_edits: bool) -> Result<Option<Verification>> {
+        self.close_accepting(allow_runner_edits, &[])
+    }
+
+    /// As [`close`](Self::close), and lets these tests be corrected, skipped or removed.
+    pub fn close_accepting(
+        &self,
+        allow_runner_edits: bool,
+        tests: &[String],
+    ) -> Result<Option<Verification>> {
         self.step(|stored| {
             if stored.store.read()?.status() == Status::Running {
-                Runner::open(stored, allow_runner_edits)?.close()?;
+                let mut runner = Runner::open(stored, allow_runner_edits)?;
+                runner
+                    .run_context
+                    .terms
+                    .accept_tests
+                    .extend_from_slice(tests);
+                runner.close()?;
             }
             ending::sign(stored)
         })

@@ -17,7 +17,7 @@ use crate::paths::literal;
 use crate::scope::Scope;
 
 /// What the operator asked for, and the surroundings that it was asked in.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) scope: Scope,
     pub(crate) parent: ParentEnv,

@@ -52,6 +52,8 @@ pub(crate) fn refuse_direct(settings: &Settings) -> Result<()> {
         ("check-fix", given.check_fix.len()),
         ("check-regression", given.check_regression.len()),
         ("check-file", given.check_file.len()),
+        ("check-report", given.check_report.len()),
+        ("accept-test", given.accept_test.len()),
         ("frozen", given.frozen.len()),
         ("runner", given.runner.len()),
         ("setup", given.setup.len()),

@@ -155,7 +155,8 @@ impl Run {
     }
 
     /// Keeps the work, unless there is nothing to keep. Nothing can follow a direct run.
-    pub(super) fn leave(self) -> Result<()> {
+    pub(super) fn leave(mut self) -> Result<()> {
+        self.runner.baseline = None;
         if !self.is_new && self.runner.work_tree.stage().is_some() {
             return Ok(());
         }
@@ -334,6 +335,7 @@ impl Run {
             .cloned();
         let redacted = |mut reason: Reason| {
             reason.message = secrets.redact_str(&reason.message);
+            reason.at = reason.at.map(|place| secrets.redact_str(&place));
             reason.subject = reason.subject.map(|subject| secrets.redact_str(&subject));
             reason
         };
@@ -341,6 +343,8 @@ impl Run {
             id: stored.id.clone(),
             outcome,
             reasons: reasons.map(redacted).collect(),
+            tests: seen.tests.clone(),
+            unchanged: stored.record()?.run.start_tree == Some(stored.store.read()?.tree()),
             changes: work_tree.stage().map(|_| {
                 seen.candidate
                     .as_ref()

@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 
 use serde::Serialize;
-use stockade_verdict::Reason;
+use stockade_verdict::{Assessment, Reason};
 
 use crate::signing::Verification;
 
@@ -37,6 +37,10 @@ pub struct Summary {
     pub outcome: stockade_verdict::Outcome,
     /// Why it did not pass.
     pub reasons: Vec<Reason>,
+    /// What each check that ran came to by test.
+    pub tests: Vec<Assessment>,
+    /// Whether the work left the tree as it was. A pass then says only that the checks passed already.
+    pub unchanged: bool,
     /// The receipt's file.
     pub receipt: PathBuf,
     /// How many changes are staged. `None` after a direct run.

@@ -58,6 +58,14 @@ fn terms(given: &Options, setup: &Setup) -> Result<Terms> {
     terms.check_forward.clone_from(&given.check_forward);
     terms.check_env = given.check_env.iter().map(in_full).collect();
     terms.check_secret = given.check_secret.iter().map(ToString::to_string).collect();
+    if let Some(outside) = given.check_report.iter().find(|path| path.starts_with('/')) {
+        misuse!(
+            "setting `check-report` {outside} must be in the workspace; give its path from the current folder"
+        );
+    }
+    terms.check_reports.clone_from(&given.check_report);
+    terms.accept_tests.clone_from(&given.accept_test);
+    terms.by_exit_status = given.by_exit_status == Some(true);
     terms.frozen.clone_from(&given.frozen);
     terms.runner.clone_from(&given.runner);
     terms.allow_runner_edits = given.allow_runner_edits == Some(true);
@@ -74,6 +82,8 @@ pub(super) fn plan(run_context: &RunContext, task: &str) -> Result<Plan> {
         &mut terms.check_regression,
         &mut terms.check_files,
         &mut terms.check_env,
+        &mut terms.check_reports,
+        &mut terms.accept_tests,
         &mut terms.frozen,
         &mut terms.runner,
         &mut terms.setup,

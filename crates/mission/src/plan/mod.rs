@@ -105,6 +105,15 @@ pub struct Terms {
     pub runner: Vec<String>,
     /// Whether the mission may pass although it edits what runs the tests.
     pub allow_runner_edits: bool,
+    /// The JUnit reports that the checks write, each a file or a folder of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub check_reports: Vec<String>,
+    /// The tests that may be corrected, skipped or removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accept_tests: Vec<String>,
+    /// Whether each check runs once, and only its exit status counts.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_exit_status: bool,
     /// The command line of each agent that is not one of the harness's own.
     pub adapters: BTreeMap<String, String>,
     /// Every agent that the operator's file names. No task can have another.
@@ -149,6 +158,9 @@ struct PlanFile {
     setup_hosts: Option<Vec<String>>,
     frozen: Option<Vec<String>>,
     allow_runner_edits: Option<bool>,
+    check_reports: Option<Vec<String>>,
+    accept_tests: Option<Vec<String>>,
+    by_exit_status: Option<bool>,
     adapters: Option<BTreeMap<String, String>>,
 }
 
@@ -194,6 +206,9 @@ impl Terms {
             setup_hosts: written.setup_hosts.unwrap_or_default(),
             frozen: written.frozen.unwrap_or_default(),
             allow_runner_edits: written.allow_runner_edits.unwrap_or_default(),
+            check_reports: written.check_reports.unwrap_or_default(),
+            accept_tests: written.accept_tests.unwrap_or_default(),
+            by_exit_status: written.by_exit_status.unwrap_or_default(),
             agents: named.flatten().chain(adapters.keys()).cloned().collect(),
             adapters,
             agent: written.agent,
@@ -303,6 +318,9 @@ impl Plan {
             ("setup-hosts", written.setup_hosts.is_some()),
             ("frozen", written.frozen.is_some()),
             ("allow-runner-edits", written.allow_runner_edits.is_some()),
+            ("check-reports", written.check_reports.is_some()),
+            ("accept-tests", written.accept_tests.is_some()),
+            ("by-exit-status", written.by_exit_status.is_some()),
             ("adapters", written.adapters.is_some()),
             (
                 "reviewer",

@@ -1,7 +1,7 @@
 //! What the operator's checks said of a tree.
 
 use serde::{Deserialize, Serialize};
-use stockade_verdict::{CheckResult, CheckStatus, Code, Comparison, Digest};
+use stockade_verdict::{Assessment, CheckResult, CheckStatus, Code, Comparison, Digest};
 
 use super::{Mission, Status};
 
@@ -14,6 +14,8 @@ pub struct CheckRun {
     pub(super) tree: Digest,
     pub(super) checks: Vec<CheckResult>,
     pub(super) comparisons: Vec<Comparison>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) tests: Vec<Assessment>,
     pub(super) output: String,
 }
 
@@ -24,6 +26,7 @@ impl CheckRun {
             tree,
             checks: Vec::new(),
             comparisons: Vec::new(),
+            tests: Vec::new(),
             output: String::new(),
         }
     }
@@ -37,6 +40,12 @@ impl CheckRun {
     /// Adds the runs of one differential check.
     pub fn comparison(mut self, runs: Comparison) -> Self {
         self.comparisons.push(runs);
+        self
+    }
+
+    /// Adds what one check came to by test.
+    pub fn assessment(mut self, tests: Assessment) -> Self {
+        self.tests.push(tests);
         self
     }
 
@@ -61,11 +70,19 @@ impl Mission {
         let output = self.checked.insert(run).output.clone();
         let mut reasons = self.case().check_blockers();
         reasons.retain(|reason| reason.code != Code::CheckNotRun);
+        // A changed test is the operator's to accept, when closing.
+        reasons.retain(|reason| self.plan.is_single() || !reason.code.can_be_accepted());
         if !reasons.is_empty() {
             let is_about_work = reasons.iter().any(|reason| {
                 matches!(
                     reason.code,
-                    Code::CheckFailed | Code::Regression | Code::NotReproduced
+                    Code::CheckFailed
+                        | Code::Regression
+                        | Code::NotReproduced
+                        | Code::FailureUnproven
+                        | Code::TestFailing
+                        | Code::TestFlaky
+                        | Code::CanarySurvived
                 )
             });
             let retry = self.last_worker().filter(|_| is_about_work);

@@ -264,6 +264,7 @@ impl Mission {
         if let Some(run) = self.checked.clone() {
             (case.checked_tree, case.checks, case.comparisons) =
                 (Some(run.tree), run.checks, run.comparisons);
+            case.tests = run.tests;
         }
         case.objections.clone_from(&self.objections);
         let running = self.running.keys().map(|id| (id, "is running"));

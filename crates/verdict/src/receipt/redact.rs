@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 /// Fields that hold a digest or a word of ours. A short secret may occur in one by chance.
-const FIXED: [&str; 16] = [
+const FIXED: [&str; 17] = [
+    "defences",
     "outcome",
     "code",
     "fault",

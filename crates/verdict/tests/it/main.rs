@@ -2,6 +2,7 @@
 
 mod closure;
 mod differential;
+mod earned;
 #[cfg(feature = "mcp")]
 mod endpoint;
 mod node;

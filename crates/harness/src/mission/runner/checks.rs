@@ -1,15 +1,14 @@
 //! The operator's side of a mission: the set-up, reading the tree, and the checks.
 
-use stockade_changes::Stage;
 use stockade_envguard::{Recheck, Redactor, Secret};
 use stockade_mission::CheckRun;
 use stockade_verdict::receipt::{Artifact, Confinement, SetupRun};
-use stockade_verdict::{CheckStatus, Code, Digest, Reason};
+use stockade_verdict::{Assessment, CheckStatus, Code, Digest, Reason};
 
 use super::Runner;
 use crate::agent::checks::Checked;
-use crate::agent::job::{Extras, Job};
-use crate::agent::{differential, setup, transcript};
+use crate::agent::{setup, transcript};
+use crate::by_test::{self, Baseline};
 use crate::error::Result;
 use crate::mission::record::{Record, add_new};
 use crate::mission::work_tree::{self, WorkTree};
@@ -144,6 +143,20 @@ impl Runner {
         Ok(weighed)
     }
 
+    /// Starts the checks' run on the starting tree, unless it is going or no check would give results by test.
+    pub(super) fn start_baseline(&mut self) -> Result<()> {
+        let (run_context, suite) = (&self.run_context, &self.suites.plain);
+        if let (Some(stage), None, 1..) = (self.work_tree.stage(), &self.baseline, suite.reach()) {
+            self.baseline = Some(Baseline::start(
+                &run_context.settings,
+                (&run_context.grants, &run_context.check_grants),
+                stage,
+                suite,
+            )?);
+        }
+        Ok(())
+    }
+
     /// Runs the checks on the tree that was last observed, against which stand `objections`.
     pub(super) fn check(&mut self, mut objections: Vec<Reason>) -> Result<()> {
         let setup_failure = match self.seen.faulted {
@@ -158,30 +171,36 @@ impl Runner {
             mission.plan().terms(),
             Record::of(&mission)?,
         );
+        let runs_checks = record.is_set_up
+            && is_installed
+            && !self.seen.faulted
+            && !self.work_tree.is_uncollected();
+        if runs_checks {
+            self.start_baseline()?;
+        }
+        let baseline = self.baseline.take();
         let (run_context, seen) = (&self.run_context, &mut self.seen);
         let mut checker = run_context.checker()?;
-        let (checks, differentials) = match record.is_set_up
-            && is_installed
-            && !seen.faulted
-            && !self.work_tree.is_uncollected()
-        {
-            true => (&run_context.checks[..], &run_context.differentials[..]),
-            false => Default::default(),
-        };
+        (seen.checks, seen.compared, seen.tests) = Default::default();
         match &self.work_tree {
             WorkTree::Staged(stage) => {
-                seen.checks = Job::new(&checker, stage, &Stage::check_copy)
-                    .run(checks, &mut |_| Extras::default());
-                let names = terms.check_fix.iter().chain(&terms.check_regression);
-                let compare = |(name, check): (&String, _)| {
-                    differential::compare(&checker, stage, name, check)
-                };
-                seen.compared = names.zip(differentials).map(compare).collect();
+                if runs_checks {
+                    let accepted = &run_context.terms.accept_tests;
+                    let weighed =
+                        by_test::check(&checker, stage, &self.suites, baseline, accepted)?;
+                    (seen.checks, seen.compared) = (weighed.checks, weighed.compared);
+                    seen.tests = weighed.assessments;
+                    objections.extend(weighed.objections);
+                }
             }
             WorkTree::Direct(checkout) => {
                 // A check runs the agent's code, which can plant, or rig the next check, as well as the agent can.
                 let watch = Watch::start(&run_context.settings);
-                let checks = if watch.is_ok() { checks } else { &[] };
+                let checks = if watch.is_ok() && runs_checks {
+                    &run_context.checks[..]
+                } else {
+                    &[]
+                };
                 for check in checks.chunks(1) {
                     if let Some(last) = seen.checks.last()
                         && objections.is_empty()
@@ -210,6 +229,8 @@ impl Runner {
                     Reason::new(Code::ProtectedChanged, what)
                 }));
                 objections.extend(checkout.review(&run_context.settings));
+                let ran = terms.checks.iter().take(seen.checks.len());
+                seen.tests = ran.map(Assessment::by_exit_status).collect();
             }
         }
         if self.stored.scope.cancel.is_cancelled() {
@@ -254,6 +275,10 @@ impl Runner {
         for runs in &seen.compared {
             run = run.comparison(runs.comparison.clone());
         }
+        for tests in &seen.tests {
+            self.stored.scope.note(tests);
+            run = run.assessment(tests.clone());
+        }
         let (logs, sandboxes) = self.keep(&record, &self.seen.logs()[1..])?;
         Ok(self.stored.store.update(|mission| {
             mission.observe(
@@ -278,7 +303,8 @@ fn failures<'c>(checks: impl Iterator<Item = &'c Checked>) -> String {
     let failed =
         checks.filter(|check| check.status != CheckStatus::Passed && !check.log.trim().is_empty());
     let quote = |check: &Checked| {
-        let tail = transcript::last_lines(&check.log).join("\n    ");
+        let tail =
+            transcript::last_lines(&stockade_testrun::without_passes(&check.log)).join("\n    ");
         format!("The output of `{}` ends:\n\n    {tail}", check.name)
     };
     Vec::from_iter(failed.map(quote)).join("\n\n")

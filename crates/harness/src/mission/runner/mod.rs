@@ -10,7 +10,7 @@ use serde_json::{Map, Value, json};
 use stockade_changes::{Candidate, Outcome, SweepReport};
 use stockade_envguard::{Recheck, Redactor};
 use stockade_mission::{Mission, RunnerLock, Status};
-use stockade_verdict::{Code, Reason};
+use stockade_verdict::{Assessment, Code, Reason};
 
 use super::node::FollowUpPrompt;
 use super::record::Record;
@@ -19,6 +19,7 @@ use super::stored::StoredMission;
 use super::work_tree::WorkTree;
 use crate::agent::checks::Checked;
 use crate::agent::differential::Compared;
+use crate::by_test::{Baseline, Suites};
 use crate::error::{Result, refuse};
 use crate::event::{Event, Step};
 use crate::staging::{self, find};
@@ -28,6 +29,9 @@ pub(super) const GONE: &str =
     "this mission's changes were applied or discarded, so only `stockade mission abort` is left";
 
 pub(crate) struct Runner {
+    /// The checks' run on the starting tree. It ends before the stage does.
+    pub(crate) baseline: Option<Baseline>,
+    suites: Suites,
     pub(crate) stored: StoredMission,
     pub(crate) run_context: RunContext,
     pub(crate) work_tree: WorkTree,
@@ -46,6 +50,7 @@ pub(crate) struct Seen {
     pub(crate) setup: Vec<Checked>,
     pub(crate) checks: Vec<Checked>,
     pub(crate) compared: Vec<Compared>,
+    pub(crate) tests: Vec<Assessment>,
     pub(crate) candidate: Option<Candidate>,
     pub(crate) sweeps: Vec<SweepReport>,
     /// What stands against the tree, once that has been read.
@@ -74,11 +79,22 @@ impl Runner {
         runner_lock: RunnerLock,
         stored: StoredMission,
         run_context: RunContext,
-        work_tree: WorkTree,
+        mut work_tree: WorkTree,
     ) -> Result<Self> {
+        let suites = match &mut work_tree {
+            WorkTree::Staged(stage) => {
+                let checks = (&run_context.checks[..], &run_context.differentials[..]);
+                let folder = &run_context.settings.folder;
+                let names = |name: &String| run_context.settings.scope.redacted(name);
+                Suites::new(stage, folder, &run_context.terms, checks, &names)?
+            }
+            WorkTree::Direct(_) => Suites::default(),
+        };
         stored.scope.emit(Event::Step(Step::Running));
         let report = json!(stored.record()?.sandbox);
         Ok(Self {
+            baseline: None,
+            suites,
             _runner_lock: runner_lock,
             _watch: (!stored.is_single()).then(|| watch(&stored)).transpose()?,
             seen: Seen {

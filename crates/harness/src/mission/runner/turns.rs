@@ -92,6 +92,10 @@ impl Runner {
                 (result, None)
             }
             None => {
+                // The agent and that run must not meet in a folder or a service of the host.
+                if !self.run_context.checker()?.shares_state() {
+                    self.start_baseline()?;
+                }
                 let turn = self.take_turn(mission, dispatch, follow_up)?;
                 // `stockade check` could not look for the token, and must come to the same outcome.
                 (turn.result, follow_up.is_none().then_some(turn.token))

@@ -1,0 +1,135 @@
+//! What the work changed about the tests themselves.
+
+use std::collections::BTreeMap;
+
+use stockade_changes::{ChangeKind, Side, Stage, Texts, Throwaway, TreePath};
+use stockade_testrun::{Definitions, graft_inline_tests, may_define_tests};
+
+use crate::Pipeline;
+use crate::error::Result;
+
+/// Bytes of source that are searched for tests at one time.
+const MAX_SEARCHED: usize = 32 << 20;
+
+pub(super) struct Edits<'a> {
+    pub(super) start: Texts<'a>,
+    pub(super) end: Texts<'a>,
+    /// Whether the work changed nothing at all.
+    pub(super) changed_nothing: bool,
+    /// The changed files that are wholly tests, or that run them.
+    files: Vec<TreePath>,
+    /// Each Rust file whose inline tests changed: its old code with the new tests, and its new code with the old.
+    grafts: [BTreeMap<String, String>; 2],
+    /// The runner edits that only evidence can excuse.
+    pub(super) runners: Vec<TreePath>,
+    /// Whether a fixture, a helper or a runner file changed, which any test may depend on.
+    pub(super) reach_all_tests: bool,
+    /// The tests of the changed files, as they were and as they are.
+    pub(super) old: Definitions,
+    pub(super) new: Definitions,
+}
+
+impl<'a> Edits<'a> {
+    pub(super) fn of(stage: &'a Stage) -> Result<Self> {
+        let candidate = stage.candidate()?;
+        let (start, end) = (stage.texts(Side::Start)?, stage.texts(Side::Candidate)?);
+        let mut files = stage.changed_test_files(&candidate)?;
+        files.sort();
+        let (mut grafts, mut with_tests) = ([BTreeMap::new(), BTreeMap::new()], Vec::new());
+        let mut reach_all_tests = false;
+        for change in &candidate.changes {
+            let path = change.path.as_path().to_str().unwrap_or_default();
+            if files.binary_search(&change.path).is_ok() {
+                let defines = |text| !Definitions::of([(path.to_owned(), text)]).is_empty();
+                reach_all_tests |= candidate.runner_edits.binary_search(&change.path).is_ok()
+                    || change.kind != ChangeKind::Added && !start.read(path).is_some_and(defines);
+                with_tests.push(path);
+            } else if path.ends_with(".rs") && change.kind != ChangeKind::Modified {
+                with_tests.push(path);
+            } else if path.ends_with(".rs")
+                && let (Some(old), Some(new)) = (start.read(path), end.read(path))
+                && let (Some(old_code), Some(new_code)) = (
+                    graft_inline_tests(&old, &new),
+                    graft_inline_tests(&new, &old),
+                )
+            {
+                grafts[0].insert(path.to_owned(), old_code);
+                grafts[1].insert(path.to_owned(), new_code);
+                with_tests.push(path);
+            }
+        }
+        Ok(Self {
+            old: definitions(&start, with_tests.iter().copied(), |_| true),
+            new: definitions(&end, with_tests.iter().copied(), |_| true),
+            changed_nothing: candidate.changes.is_empty(),
+            runners: stage.unweighed_runner_edits(&candidate),
+            start,
+            end,
+            files,
+            grafts,
+            reach_all_tests,
+        })
+    }
+
+    /// Whether the tests, and what runs them, are as they were.
+    pub(super) fn is_empty(&self) -> bool {
+        self.files.is_empty() && self.grafts[0].is_empty()
+    }
+
+    /// Whether a check names a test file that the starting tree lacks.
+    pub(super) fn adds_a_file_of(&self, check: &Pipeline) -> bool {
+        let paths = self.files.iter().filter_map(|path| path.as_path().to_str());
+        let mut added = paths.filter(|path| self.start.read(path).is_none());
+        added.any(|path| {
+            check
+                .stages()
+                .flatten()
+                .any(|word| word.contains('.') && path.ends_with(word.trim_start_matches("./")))
+        })
+    }
+
+    /// Whether a suite, which is a module or a package, has its file or folder in the final tree alone.
+    pub(super) fn adds(&self, suite: &str) -> bool {
+        let name = suite.rsplit(['/', '.']).next().unwrap_or(suite);
+        let has = |texts: &Texts<'_>| {
+            let mut parts = texts.paths().flat_map(|path| path.split(['/', '.']));
+            parts.any(|part| part == name)
+        };
+        !name.is_empty() && has(&self.end) && !has(&self.start)
+    }
+
+    /// A copy with the source of one tree and the tests of the other.
+    pub(super) fn copy(&self, stage: &Stage, source: Side) -> stockade_changes::Result<Throwaway> {
+        stage.mixed_copy(
+            source,
+            &self.files,
+            &self.grafts[usize::from(source == Side::Candidate)],
+        )
+    }
+
+    /// The definitions, in the final tree, of every test that may have one of these names.
+    pub(super) fn definitions_of(&self, tests: &[&str]) -> Definitions {
+        let titles = Vec::from_iter(tests.iter().map(|name| stockade_testrun::title(name)));
+        let paths = self.end.paths().filter(|path| may_define_tests(path));
+        definitions(&self.end, paths, |text| {
+            titles.iter().any(|title| text.contains(title))
+        })
+    }
+}
+
+fn definitions<'p>(
+    texts: &Texts<'_>,
+    paths: impl Iterator<Item = &'p str>,
+    is_wanted: impl Fn(&str) -> bool,
+) -> Definitions {
+    let mut searched = 0;
+    let files = paths.filter_map(|path| Some((path.to_owned(), texts.read(path)?)));
+    Definitions::of(
+        files
+            .filter(|(_, text)| is_wanted(text))
+            .take_while(|(_, text)| {
+                searched += text.len();
+                searched <= MAX_SEARCHED
+            }),
+    )
+}

@@ -1,0 +1,135 @@
+//! Checks that run in order on one copy, and what is known of their test runners.
+
+use std::path::Path;
+use std::time::Duration;
+
+use stockade_changes::{Side, Stage, Texts};
+use stockade_mission::Terms;
+use stockade_testrun::Runners;
+use stockade_verdict::Expect;
+
+use crate::Pipeline;
+use crate::agent::job::Extras;
+use crate::agent::listener::{Ask, Tests};
+use crate::error::Result;
+use crate::paths::normalize_path;
+
+/// The plain checks of a task, and each differential one.
+#[derive(Debug, Default)]
+pub(crate) struct Suites {
+    pub(crate) plain: Suite,
+    pub(super) differentials: Vec<(Suite, Expect)>,
+}
+
+impl Suites {
+    /// Where tests can be run with the old runner files, it tells the stage not to judge an edit to one by its name.
+    pub(crate) fn new(
+        stage: &mut Stage,
+        folder: &Path,
+        terms: &Terms,
+        (checks, differentials): (&[Pipeline], &[Pipeline]),
+        stored_name: &dyn Fn(&String) -> String,
+    ) -> Result<Self> {
+        let start = stage.texts(Side::Start)?;
+        let suite = |names: &[String], checks| {
+            Suite::new(
+                names.iter().map(stored_name).collect(),
+                checks,
+                terms,
+                (&start, folder),
+            )
+        };
+        let fixes = terms.check_fix.chunks(1).map(|name| (name, Expect::Fix));
+        let regressions = terms
+            .check_regression
+            .chunks(1)
+            .map(|name| (name, Expect::Regression));
+        let each = fixes.chain(regressions).zip(differentials.chunks(1));
+        let suites = Self {
+            plain: suite(&terms.checks, checks),
+            differentials: each
+                .map(|((name, expect), check)| (suite(name, check), expect))
+                .collect(),
+        };
+        if suites.plain.reach() > 0
+            || suites
+                .differentials
+                .iter()
+                .any(|(suite, _)| suite.reach() > 0)
+        {
+            stage.leave_runner_edits_to_caller();
+        }
+        Ok(suites)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Suite {
+    /// What the plan calls each check.
+    pub(super) names: Vec<String>,
+    pub(super) checks: Vec<Pipeline>,
+    runners: Vec<Runners>,
+    reports: Vec<String>,
+}
+
+impl Suite {
+    /// The runners are found in the `start`ing tree, so the agent has no say in whether a check is assessed.
+    fn new(
+        names: Vec<String>,
+        checks: &[Pipeline],
+        terms: &Terms,
+        (start, folder): (&Texts<'_>, &Path),
+    ) -> Self {
+        let read = |path: &str| {
+            let path = normalize_path(&Path::new("/").join(folder).join(path));
+            start.read(path.to_str()?.trim_start_matches('/'))
+        };
+        let runners = |check: &Pipeline| {
+            let stages = check.stages().filter(|_| !terms.by_exit_status);
+            stages.fold(Runners::default(), |found, stage| {
+                found.with(Runners::mentioned(stage, read))
+            })
+        };
+        Self {
+            names,
+            checks: checks.to_vec(),
+            runners: checks.iter().map(runners).collect(),
+            reports: if terms.by_exit_status {
+                Vec::new()
+            } else {
+                terms.check_reports.clone()
+            },
+        }
+    }
+
+    /// Whether a check may give results by test.
+    pub(super) fn is_asked(&self, index: usize) -> bool {
+        !self.runners[index].is_empty() || !self.reports.is_empty()
+    }
+
+    /// How many of the checks must run to reach the last that may.
+    pub(crate) fn reach(&self) -> usize {
+        (0..self.checks.len())
+            .rfind(|index| self.is_asked(*index))
+            .map_or(0, |last| last + 1)
+    }
+
+    pub(super) fn extras(&self, index: usize, tests: Tests, timeout: Option<Duration>) -> Extras {
+        let ask = Ask {
+            runners: self.runners[index],
+            reports: self.reports.clone(),
+            clears_reports: index == 0 || !matches!(tests, Tests::Check | Tests::All),
+            tests,
+            timeout,
+        };
+        Extras {
+            ask: self.is_asked(index).then_some(ask),
+            ..Extras::default()
+        }
+    }
+
+    /// All that decides what those checks report.
+    pub(super) fn reached(&self) -> (&[Pipeline], &[String]) {
+        (&self.checks[..self.reach()], &self.reports)
+    }
+}

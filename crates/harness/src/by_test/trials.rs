@@ -1,0 +1,399 @@
+//! The extra runs that show whether a suite's pass was earned. Each takes only the tests that matter.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use stockade_changes::{Side, Stage};
+use stockade_verdict::TestStatus::{Errored, Failed, Passed, Skipped};
+use stockade_verdict::{Assessment, CheckStatus, Code, Defence, TestEvidence, TestResult, TestRun};
+
+use super::baseline::Runs;
+use super::edits::Edits;
+use super::suite::Suite;
+use crate::agent::checks::{Checked, Checker};
+use crate::agent::job::Job;
+use crate::agent::listener::Tests;
+
+/// A fixed test runs again at least this often, and then while there is time, up to the second number.
+const REPEATS: (usize, usize) = (2, 12);
+/// The time for that is a quarter of the checks' own, and at least this.
+const TIME_FOR_REPEATS: Duration = Duration::from_secs(2);
+/// How many fixed tests get a canary, and how many others do where none can.
+const CANARIES: (usize, usize) = (20, 3);
+
+pub(super) struct Trials<'a> {
+    pub(super) checker: &'a Checker<'a>,
+    pub(super) stage: &'a Stage,
+    pub(super) suite: &'a Suite,
+    pub(super) edits: &'a Edits<'a>,
+    pub(super) accepted: &'a [String],
+    /// How long the suite took on the candidate.
+    pub(super) took: Duration,
+}
+
+impl Trials<'_> {
+    /// How long to wait for a run that may hang.
+    pub(super) fn patience(&self) -> Duration {
+        (self.took * 5).max(Duration::from_secs(60))
+    }
+
+    /// What each check comes to, and whether the checks hold without the work's runner edits. `job` is on the candidate.
+    pub(super) fn assess(
+        &self,
+        job: &mut Job<'_>,
+        before: Runs,
+        after: &[Checked],
+        repeats: Option<Vec<TestRun>>,
+    ) -> (Vec<Assessment>, bool) {
+        let evidence =
+            |(index, after)| self.evidence(index, before.get(index).cloned().flatten(), after);
+        let mut all = Vec::from_iter(after.iter().enumerate().map(evidence));
+        let reach = all
+            .iter()
+            .rposition(|one| !one.after.tests.is_empty())
+            .map_or(0, |last| last + 1);
+        let is_worth_it = reach > 0
+            && !self.edits.changed_nothing
+            && after.iter().all(|run| run.status == CheckStatus::Passed);
+        let mut old_runner = Vec::new();
+        if is_worth_it {
+            self.checker
+                .settings
+                .scope
+                .note("making sure that the tests still bite");
+            let known = all.clone();
+            let on_mixed = || {
+                (
+                    self.old_source(&known, reach),
+                    self.old_tests(&known, reach),
+                )
+            };
+            let on_candidate = |job: &mut Job<'_>, all: &mut [TestEvidence]| {
+                for (index, one) in all.iter_mut().enumerate() {
+                    one.repeats = repeats
+                        .clone()
+                        .unwrap_or_else(|| self.repeats(job, index, one));
+                }
+                self.canaries(job, all, reach);
+            };
+            let (old_source, old_tests) = std::thread::scope(|scope| {
+                let beside = (!self.checker.shares_state()).then(|| scope.spawn(on_mixed));
+                on_candidate(job, &mut all);
+                match beside {
+                    Some(thread) => thread
+                        .join()
+                        .unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                    None => on_mixed(),
+                }
+            });
+            for (index, one) in all.iter_mut().enumerate() {
+                one.old_source = old_source.get(index).cloned().flatten();
+                one.old_tests = old_tests.get(index).cloned().flatten();
+            }
+            old_runner = old_tests;
+        }
+        let assessments = Vec::from_iter(all.iter().map(|one| self.placed(one)));
+        // Old tests that cannot find a renamed module say nothing of the runner. A canary that died does.
+        let holds = |(run, assessment): (&Option<TestRun>, &Assessment)| {
+            run.as_ref().is_some_and(|run| {
+                let is_lost = !run.incomplete.is_empty()
+                    || run.tests.values().any(|test| test.status == Errored);
+                run.passed || is_lost && assessment.defences.contains(&Defence::Canary)
+            })
+        };
+        let runner_holds = old_runner.len() == self.suite.checks.len()
+            && old_runner.iter().zip(&assessments).all(holds);
+        (assessments, runner_holds)
+    }
+
+    fn evidence(&self, index: usize, before: Option<TestRun>, after: &Checked) -> TestEvidence {
+        let name = &self.suite.names[index];
+        let Some(mut before) = before else {
+            return TestEvidence::new(name, TestRun::default(), TestRun::default());
+        };
+        let mut now = after.tests.clone().unwrap_or_default();
+        now.passed = after.status == CheckStatus::Passed;
+        // A test may run pytest on files that it has made, and their results come the same way.
+        let file_name = |path: &str| path.rsplit('/').next().unwrap_or(path).to_owned();
+        let files: HashSet<_> = self
+            .edits
+            .start
+            .paths()
+            .chain(self.edits.end.paths())
+            .filter(|path| path.ends_with(".py"))
+            .map(file_name)
+            .collect();
+        let is_ours = |file: &str| !file.ends_with(".py") || files.contains(&file_name(file));
+        for run in [&mut before, &mut now] {
+            run.tests
+                .retain(|_, test| test.file.as_deref().is_none_or(is_ours));
+            run.incomplete.retain(|suite| is_ours(suite));
+        }
+        before.incomplete.retain(|suite| !self.edits.adds(suite));
+        if before.is_empty() && !before.passed && !now.is_empty() {
+            before.incomplete.insert(String::new());
+        }
+        let mut one = TestEvidence::new(name, before, now);
+        let (old, new) = (&self.edits.old, &self.edits.new);
+        one.renamed = old.renamed(new, &one.before, &one.after);
+        for test in one.before.red() {
+            let now = one
+                .after
+                .tests
+                .get_key_value(one.renamed.get(test).map_or(test, String::as_str));
+            if now.is_some_and(|(now, result)| {
+                old.is_rewritten((test, &one.before.tests[test]), new, (now, result))
+            }) {
+                one.rewritten.insert(test.to_owned());
+            }
+        }
+        (one.unchanged, one.accepted) = (self.edits.changed_nothing, self.accepted.to_vec());
+        one
+    }
+
+    /// Runs the first `count` checks as further steps of `job`.
+    fn run(&self, job: &mut Job<'_>, tests: &Tests, count: usize) -> Runs {
+        (0..count)
+            .map(|index| self.step(job, index, tests))
+            .collect()
+    }
+
+    fn step(&self, job: &mut Job<'_>, index: usize, tests: &Tests) -> Option<TestRun> {
+        if self.checker.settings.scope.cancel.is_cancelled() {
+            return None;
+        }
+        let extras = self
+            .suite
+            .extras(index, tests.clone(), Some(self.patience()));
+        let ran = job.step(&self.suite.checks[index], &extras);
+        let mut run = ran.tests.unwrap_or_default();
+        run.passed = ran.status == CheckStatus::Passed;
+        if let Tests::Only(only) = tests {
+            run.tests.retain(|name, _| only.0.contains(name));
+        }
+        Some(run)
+    }
+
+    /// Runs `names` on the source of one tree with the tests of the other. A test may need the ones around it, so
+    /// if that gives a finding or leaves one out, the whole suite decides.
+    fn mixed(
+        &self,
+        source: Side,
+        all: &[TestEvidence],
+        names: Option<BTreeSet<String>>,
+        count: usize,
+    ) -> Runs {
+        let make = |stage: &Stage| self.edits.copy(stage, source);
+        let run =
+            |tests: &Tests| self.run(&mut Job::new(self.checker, self.stage, &make), tests, count);
+        let Some(names) = names else {
+            return run(&Tests::All);
+        };
+        if names.is_empty() {
+            return Vec::new();
+        }
+        let runs = run(&only(names.clone(), all));
+        let is_settled = |(one, run): (&TestEvidence, &Option<TestRun>)| {
+            let mut tried = one.clone();
+            let (slot, own) = match source {
+                Side::Start => (&mut tried.old_source, &one.after),
+                Side::Candidate => (&mut tried.old_tests, &one.before),
+            };
+            slot.clone_from(run);
+            let ran = |name: &String| {
+                run.as_ref().is_some_and(|run| {
+                    !run.incomplete.is_empty()
+                        || run.status(name).is_some_and(|status| status != Skipped)
+                })
+            };
+            names
+                .iter()
+                .filter(|name| own.tests.contains_key(*name))
+                .all(ran)
+                && !tried
+                    .assess()
+                    .findings
+                    .iter()
+                    .any(|found| matches!(found.code, Code::TestWeakened | Code::TestRewritten))
+        };
+        if all.iter().zip(&runs).all(is_settled) {
+            runs
+        } else {
+            run(&Tests::All)
+        }
+    }
+
+    fn old_source(&self, all: &[TestEvidence], reach: usize) -> Runs {
+        if self.edits.is_empty() {
+            return all.iter().map(|one| Some(one.before.clone())).collect();
+        }
+        let was_red = all.iter().filter(|one| one.before.red().next().is_some());
+        let names = was_red.flat_map(TestEvidence::fixed).map(str::to_owned);
+        self.mixed(Side::Start, all, Some(names.collect()), reach)
+    }
+
+    fn old_tests(&self, all: &[TestEvidence], reach: usize) -> Runs {
+        if self.edits.is_empty() {
+            return all.iter().map(|one| Some(one.after.clone())).collect();
+        }
+        let is_partial = all.iter().any(|one| !one.before.incomplete.is_empty());
+        let tests = all.iter().flat_map(|one| &one.before.tests);
+        let names = tests.filter(|(name, test)| {
+            test.status.is_red() || test.status == Passed && self.edits.old.may_hold(name, test)
+        });
+        let names = (!self.edits.reach_all_tests && !is_partial)
+            .then(|| names.map(|(name, _)| name.clone()).collect());
+        // A runner file may serve a check that has no tests.
+        let count = if self.edits.runners.is_empty() {
+            reach
+        } else {
+            all.len()
+        };
+        self.mixed(Side::Candidate, all, names, count)
+    }
+
+    fn repeats(&self, job: &mut Job<'_>, index: usize, one: &TestEvidence) -> Vec<TestRun> {
+        let names = BTreeSet::from_iter(one.fixed().into_iter().map(str::to_owned));
+        if names.is_empty() {
+            return Vec::new();
+        }
+        // After a start that did not build, every test counts as fixed, and none is known to have failed.
+        let (least, most) = if one.before.red().next().is_some() {
+            REPEATS
+        } else {
+            (0, 0)
+        };
+        let (tests, began) = (
+            only(names.clone(), std::slice::from_ref(one)),
+            Instant::now(),
+        );
+        let has_time = |round: &usize| {
+            *round < least || began.elapsed() < (self.took / 4).max(TIME_FOR_REPEATS)
+        };
+        let runs = Vec::from_iter(
+            (0..most)
+                .take_while(has_time)
+                .filter_map(|_| self.step(job, index, &tests)),
+        );
+        let gave = |name: &String, status: &dyn Fn(&TestResult) -> bool| {
+            runs.iter()
+                .any(|run| run.tests.get(name).is_some_and(status))
+        };
+        let (is_red, is_green) = (
+            |test: &TestResult| test.status.is_red(),
+            |test: &TestResult| test.status == Passed,
+        );
+        if names
+            .iter()
+            .any(|name| gave(name, &is_red) && gave(name, &is_green))
+            || !names.iter().any(|name| gave(name, &is_red))
+        {
+            return runs;
+        }
+        // A test that always fails alone may need the others, or a copy in which it has not run.
+        let whole = |_| {
+            self.run(
+                &mut Job::new(self.checker, self.stage, &Stage::check_copy),
+                &Tests::All,
+                index + 1,
+            )
+            .pop()?
+        };
+        (0..least).filter_map(whole).collect()
+    }
+
+    fn canaries(&self, job: &mut Job<'_>, all: &mut [TestEvidence], reach: usize) {
+        let (mut fixed, mut others) = (Vec::new(), Vec::new());
+        for one in &*all {
+            for name in one.fixed().into_iter().take(10 * CANARIES.0) {
+                let (now, was) = (&one.after.tests[name], one.before.tests.get(name));
+                let result = was.filter(|_| now.file.is_none()).unwrap_or(now);
+                fixed.push((name, result, was.and_then(|was| self.failing_line(was))));
+            }
+            let passed = one
+                .after
+                .tests
+                .iter()
+                .filter(|(_, test)| test.status == Passed);
+            let (old, new): (Vec<_>, Vec<_>) =
+                passed.partition(|(name, _)| one.before.tests.contains_key(*name));
+            others.extend(
+                new.into_iter()
+                    .chain(old)
+                    .take(CANARIES.0)
+                    .map(|(name, test)| (name.as_str(), test, None)),
+            );
+        }
+        let plant = |tests: Vec<(&str, &TestResult, Option<String>)>, most| {
+            let names = Vec::from_iter(tests.iter().map(|test| test.0));
+            Some(
+                self.edits
+                    .definitions_of(&names)
+                    .plant_canaries(tests, most),
+            )
+            .filter(|(texts, _)| !texts.is_empty())
+        };
+        let Some((texts, planted)) = plant(fixed, CANARIES.0).or_else(|| plant(others, CANARIES.1))
+        else {
+            return;
+        };
+        if job.rewrite(&texts).is_err() {
+            return;
+        }
+        let runs = self.run(job, &only(planted.keys().cloned().collect(), all), reach);
+        for (one, mut run) in all.iter_mut().zip(runs) {
+            for (name, test) in run.iter_mut().flat_map(|run| &mut run.tests) {
+                (test.file, test.line) = planted.get(name).cloned().unzip();
+            }
+            one.canary = run;
+        }
+    }
+
+    /// The text of the line at which a test failed on the starting tree.
+    fn failing_line(&self, was: &TestResult) -> Option<String> {
+        let (file, line) = (
+            was.file.as_deref().filter(|_| was.status == Failed)?,
+            was.line?,
+        );
+        let path = self
+            .edits
+            .start
+            .paths()
+            .find(|path| std::path::Path::new(path).ends_with(file))?;
+        let text = self.edits.start.read(path)?;
+        text.lines()
+            .nth(usize::try_from(line).ok()?.checked_sub(1)?)
+            .map(str::to_owned)
+    }
+
+    /// Weighs a check, and finds the lines to read where its runner names none.
+    fn placed(&self, one: &TestEvidence) -> Assessment {
+        let mut assessment = one.assess();
+        for finding in assessment
+            .findings
+            .iter_mut()
+            .filter(|found| found.at.is_none())
+        {
+            let (name, unknown) = (finding.subject.clone().unwrap_or_default(), Passed.into());
+            let place = self
+                .edits
+                .new
+                .place(&name, &unknown)
+                .or_else(|| self.edits.old.place(&name, &unknown));
+            if let Some((file, line)) = place {
+                finding.message += &format!("; read {file}:{line}");
+                finding.at = Some(format!("{file}:{line}"));
+            }
+        }
+        assessment
+    }
+}
+
+fn only(names: BTreeSet<String>, all: &[TestEvidence]) -> Tests {
+    let mut known = TestRun::default();
+    known
+        .tests
+        .extend(all.iter().flat_map(|one| one.after.tests.clone()));
+    Tests::Only(Arc::new((names, known)))
+}

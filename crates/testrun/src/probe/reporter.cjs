@@ -1,0 +1,30 @@
+// A reporter for `node --test`. It writes each test as one line, in the shape of Jest's report.
+module.exports = async function* (events) {
+  const parents = new Map();
+  for await (const { type, data } of events) {
+    const file = (data?.file ?? "").replace(/^file:\/\//, "");
+    if (type === "test:start") {
+      parents.set(file, [...(parents.get(file) ?? []).slice(0, data.nesting), data.name]);
+    }
+    if (type !== "test:pass" && type !== "test:fail") continue;
+    const error = data.details?.error;
+    // A file is reported as a test when it has none, or when its process fails.
+    const isFile = data.nesting === 0 && /\.[cm]?[jt]sx?$/.test(data.name) && (!file || file.endsWith(data.name));
+    const isSuite = data.details?.type === "suite";
+    const result = { name: file || data.name, assertionResults: [] };
+    if (isFile || isSuite) {
+      if (error && error.failureType !== "subtestsFailed") result.status = "failed";
+    } else {
+      const ran = ["testCodeFailure", "subtestsFailed", "uncaughtException", "unhandledRejection"];
+      const skipped = data.skip !== undefined || data.todo !== undefined;
+      result.assertionResults.push({
+        ancestorTitles: (parents.get(file) ?? []).slice(0, data.nesting),
+        title: data.name,
+        status: skipped ? "skipped" : !error ? "passed" : ran.includes(error.failureType) ? "failed" : "errored",
+        location: { line: data.line },
+        failureMessages: error ? [String(error.cause?.stack ?? error.message)] : [],
+      });
+    }
+    yield JSON.stringify({ testResults: [result] }) + "\n";
+  }
+};

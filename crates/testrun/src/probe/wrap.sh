@@ -1,0 +1,78 @@
+#!/bin/sh
+# Stands in for cargo, go, node or python, and makes a run of tests name each test. Anything else passes through.
+set -f
+name=${0##*/}
+case $name in
+wrap) probe=${0%/wrap} real=$1 name=python && shift ;;
+*) probe=${0%/bin/*} real= ;;
+esac
+bare= IFS=:
+for folder in $PATH; do
+    [ "$folder" = "$probe/bin" ] || bare=$bare${bare:+:}$folder
+done
+unset IFS
+[ -n "$real" ] || real=$(PATH=$bare && command -v "$name") || exit 127
+
+# A runner that a test starts is that test's business.
+run() {
+    PATH=$bare
+    exec "$real" "$@"
+}
+
+case $name in
+cargo)
+    case " $* " in
+    *" nextest run "* | *" nextest r "*) verb=nextest ;;
+    " test "* | " t "* | " "[+-]*" test "*) verb=test ;;
+    *) exec "$real" "$@" ;;
+    esac
+    rest= go_on=--no-fail-fast
+    for word; do
+        shift
+        case $word in
+        -q | --quiet) continue ;;
+        --*fail-fast | --max-fail*) go_on= ;;
+        --) rest=1 && set -- "$@" $go_on ;;
+        esac
+        set -- "$@" "$word"
+    done
+    [ -n "$rest" ] || set -- "$@" $go_on ${STOCKADE_TEST_WORDS:+--}
+    [ $verb = test ] || export NEXTEST_STATUS_LEVEL=all
+    run "$@" $STOCKADE_TEST_WORDS
+    ;;
+go)
+    [ "$1" = test ] || exec "$real" "$@"
+    shift
+    # Go wants this one first.
+    if [ "$1" = -C ]; then
+        cd "$2" && shift 2 || exit
+    fi
+    run test -v ${STOCKADE_TEST_NAMES:+"-run=$STOCKADE_TEST_NAMES"} "$@"
+    ;;
+node)
+    case " $* " in
+    *" --test "*) ;;
+    *) case $1 in *test*.*[jt]s) grep -qs node:test "$1" ;; *) false ;; esac || exec "$real" "$@" ;;
+    esac
+    version=$("$real" --test-reporter=dot --version 2>/dev/null) || exec "$real" "$@"
+    # Node wants a destination for each reporter once there are two.
+    case "$NODE_OPTIONS $* :$version" in
+    *--test-reporter-destination*) ;;
+    *--test-reporter*) set -- --test-reporter-destination=stdout "$@" ;;
+    *:v1?.* | *:v2[012].*) set -- --test-reporter=tap --test-reporter-destination=stdout "$@" ;;
+    *) set -- --test-reporter=spec --test-reporter-destination=stdout "$@" ;;
+    esac
+    run "--test-reporter=$probe/reporter.cjs" "--test-reporter-destination=$probe/report" \
+        ${STOCKADE_TEST_TITLES:+"--test-name-pattern=$STOCKADE_TEST_TITLES"} "$@"
+    ;;
+*)
+    case " $* " in
+    *" -m unittest "*) ;;
+    *) case $1 in *test*.py) grep -qs 'unittest\.main()' "$1" ;; *) false ;; esac || exec "$real" "$@" ;;
+    esac
+    for word in $STOCKADE_TEST_WORDS; do
+        set -- "$@" -k "$word"
+    done
+    run "$@" -v
+    ;;
+esac

@@ -1,0 +1,168 @@
+//! What `cargo test` and nextest print.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use stockade_verdict::TestStatus::{self, Errored, Failed, Passed, Skipped};
+
+use super::{Found, MAX_TESTS, TooLarge, shared};
+
+/// One test program's output so far.
+#[derive(Default)]
+struct Program<'a> {
+    suite: String,
+    is_running: bool,
+    /// A test has no status while what it prints stands between its name and its result.
+    tests: BTreeMap<&'a str, Option<TestStatus>>,
+    failures: Option<BTreeSet<&'a str>>,
+}
+
+/// Where each test's thread panicked.
+type Panics<'a> = BTreeMap<&'a str, (&'a str, Option<u32>)>;
+
+pub(super) fn read(output: &str, found: &mut Found) -> Result<(), TooLarge> {
+    let is_cargo = ["\nrunning ", "could not compile", "Nextest run"]
+        .iter()
+        .any(|mark| output.contains(mark));
+    if !is_cargo {
+        return Ok(());
+    }
+    let mut panics = Panics::new();
+    for line in output
+        .lines()
+        .filter(|line| line.contains(" panicked at "))
+        .take(MAX_TESTS)
+    {
+        if let Some(parts) =
+            regex!(r"thread '([^']+)' (?:\(\d+\) )?panicked at (\S+):(\d+):\d+").captures(line)
+        {
+            let (_, [name, file, line]) = parts.extract();
+            panics.insert(name, (shared(file), line.parse().ok()));
+        }
+    }
+    let mut program = Program::default();
+    for line in output.lines() {
+        let trimmed = line.trim_start();
+        if program.tests.len() + program.failures.as_ref().map_or(0, BTreeSet::len) > MAX_TESTS {
+            return Err(TooLarge);
+        } else if let Some(suite) = suite(trimmed).filter(|_| program.failures.is_none()) {
+            program.end(false, &panics, found)?;
+            program.suite = shared(&suite).to_owned();
+        } else if !program.is_running {
+            if line.starts_with("running ") && line.trim_end_matches('s').ends_with(" test") {
+                program.is_running = true;
+            } else if line.starts_with("error: could not compile") {
+                found.incomplete("")?;
+            } else if trimmed.contains(" [") {
+                nextest(trimmed, &panics, found)?;
+            }
+        } else if line.starts_with("test result: ") {
+            program.end(true, &panics, found)?;
+        } else if line == "failures:" {
+            program.failures = Some(BTreeSet::new());
+        } else if let Some(failures) = &mut program.failures {
+            failures.extend(line.strip_prefix("    "));
+        } else if let Some((name, result)) = line
+            .strip_prefix("test ")
+            .and_then(|rest| rest.split_once(" ... "))
+        {
+            let status = match result {
+                "ok" => Some(Passed),
+                "FAILED" => Some(Failed),
+                _ => result.starts_with("ignored").then_some(Skipped),
+            };
+            let known = program
+                .tests
+                .entry(name.trim_end_matches(" - should panic"))
+                .or_default();
+            *known = status.max(*known);
+        }
+    }
+    program.end(false, &panics, found)
+}
+
+/// The suite that a line of cargo's own announces.
+fn suite(line: &str) -> Option<String> {
+    if let Some(library) = line.strip_prefix("Doc-tests ") {
+        return Some(format!("{library}(doc)"));
+    }
+    let (source, program) = line
+        .strip_prefix("Running ")?
+        .strip_suffix(')')?
+        .split_once(" (")?;
+    let library = program.rsplit('/').next()?.rsplit_once('-')?.0;
+    Some(
+        if source.starts_with("unittests ") {
+            library
+        } else {
+            source
+        }
+        .to_owned(),
+    )
+}
+
+impl Program<'_> {
+    fn end(
+        &mut self,
+        is_whole: bool,
+        panics: &Panics<'_>,
+        found: &mut Found,
+    ) -> Result<(), TooLarge> {
+        let Self {
+            suite,
+            is_running,
+            tests,
+            failures,
+        } = std::mem::take(self);
+        if is_running && !is_whole {
+            found.incomplete(&suite)?;
+        }
+        for (name, status) in tests {
+            let is_listed = failures
+                .as_ref()
+                .is_some_and(|failures| failures.contains(name));
+            let status = match status {
+                _ if is_listed => Failed,
+                Some(status) => status,
+                None if is_whole => Passed,
+                None => Errored,
+            };
+            let place = panics.get(name).filter(|_| status == Failed);
+            // An example's line moves with any edit above it.
+            let name = name.split(" (line ").next().unwrap_or(name);
+            found.test(
+                &format!("{suite}::{name}"),
+                status,
+                place.map(|at| at.0),
+                place.and_then(|at| at.1),
+            )?;
+        }
+        // Examples run in several batches under one heading.
+        self.suite = suite;
+        Ok(())
+    }
+}
+
+fn nextest(line: &str, panics: &Panics<'_>, found: &mut Found) -> Result<(), TooLarge> {
+    let result = regex!(
+        r"^(?:TRY \d+ )?(PASS|LEAK|FAIL|SKIP|TIMEOUT|ABORT|SIG[A-Z]+) \[[^\]]*\] (?:\([^)]*\) )?(\S+) +(\S+)$"
+    );
+    let Some(parts) = result.captures(line) else {
+        return Ok(());
+    };
+    let (_, [word, suite, name]) = parts.extract();
+    let status = match word {
+        // A try that is not the last has no number in the count.
+        _ if line.starts_with("TRY") && word != "PASS" && line.contains("(─") => return Ok(()),
+        "PASS" | "LEAK" => Passed,
+        "FAIL" => Failed,
+        "SKIP" => Skipped,
+        _ => Errored,
+    };
+    let place = panics.get(name).filter(|_| status == Failed);
+    found.test(
+        &format!("{suite}::{name}"),
+        status,
+        place.map(|at| at.0),
+        place.and_then(|at| at.1),
+    )
+}

@@ -1,0 +1,129 @@
+//! Which test runners a command may start.
+
+use std::collections::BTreeSet;
+
+/// How many scripts and task files are read for one command.
+const MAX_FILES: usize = 32;
+
+/// Programs that run what a file tells them to, and those files.
+const TASK_FILES: [(&[&str], &[&str]); 7] = [
+    (&["npm", "pnpm", "yarn"], &["package.json"]),
+    (&["make", "gmake"], &["GNUmakefile", "makefile", "Makefile"]),
+    (&["just"], &["justfile", "Justfile", ".justfile"]),
+    (&["task"], &["Taskfile.yml", "Taskfile.yaml"]),
+    (&["tox"], &["tox.ini", "tox.toml", "pyproject.toml"]),
+    (&["nox"], &["noxfile.py"]),
+    (&["hatch", "pdm", "poe"], &["pyproject.toml"]),
+];
+
+/// Programs that only look at the files that they are given.
+const READERS: [&str; 8] = ["cat", "cmp", "diff", "git", "grep", "ls", "rg", "test"];
+
+/// A set of test runners.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Runners {
+    pub(crate) pytest: bool,
+    pub(crate) unittest: bool,
+    pub(crate) cargo: bool,
+    pub(crate) go: bool,
+    /// Node's own, Jest and Vitest.
+    pub(crate) node: bool,
+}
+
+impl Runners {
+    /// The runners that a command names, itself or in the scripts and task files that it leads to.
+    ///
+    /// `read` gives the text of a file, from the folder in which the command starts. A runner that is named
+    /// and never started only gives no results.
+    pub fn mentioned(
+        command: impl IntoIterator<Item = impl AsRef<str>>,
+        read: impl Fn(&str) -> Option<String>,
+    ) -> Self {
+        let words = Vec::from_iter(command.into_iter().map(|word| word.as_ref().to_owned()));
+        let (mut found, mut seen) = (Self::default(), BTreeSet::new());
+        let is_reader = (words.first()).is_some_and(|program| READERS.contains(&&**program));
+        let mut texts = Vec::from_iter((!is_reader).then(|| (words.join(" "), true)));
+        while let Some((text, is_command)) = texts.pop() {
+            found = found.with(Self::named_in(&text));
+            for path in files_named(&text, is_command) {
+                if seen.len() < MAX_FILES
+                    && !seen.contains(&path)
+                    && let Some(text) = read(&path)
+                {
+                    texts.push((commands_in(&path, text), false));
+                    seen.insert(path);
+                }
+            }
+        }
+        found
+    }
+
+    /// Whether there is none.
+    pub fn is_empty(self) -> bool {
+        self == Self::default()
+    }
+
+    /// Those of both sets.
+    #[must_use]
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            pytest: self.pytest || other.pytest,
+            unittest: self.unittest || other.unittest,
+            cargo: self.cargo || other.cargo,
+            go: self.go || other.go,
+            node: self.node || other.node,
+        }
+    }
+
+    fn named_in(text: &str) -> Self {
+        Self {
+            pytest: regex!(r"\b(py\.?test|PYTEST)\b").is_match(text),
+            unittest: regex!(r"\bunittest\b").is_match(text),
+            cargo: regex!(r"\b(cargo|CARGO)\b.* (t|test|nextest)\b").is_match(text),
+            go: regex!(r"\b(go|GO|GOCMD)\b.* test\b").is_match(text),
+            node: regex!(r"\b(node|NODE)\b.* --test\b|node:test|\b(jest|vitest)\b").is_match(text),
+        }
+    }
+}
+
+/// The files that a text may run. Beyond the command itself, only what looks like a script counts.
+fn files_named(text: &str, is_command: bool) -> Vec<String> {
+    let words = Vec::from_iter(
+        regex!(r"[\w./-]+")
+            .find_iter(text)
+            .map(|word| word.as_str()),
+    );
+    let mut folders = vec![String::new()];
+    for pair in words.windows(2) {
+        if ["-C", "cd", "--prefix", "--dir", "-w"].contains(&pair[0]) && folders.len() < MAX_FILES {
+            folders.push(format!("{}/", pair[1].trim_end_matches('/')));
+        }
+    }
+    let mut files = Vec::new();
+    for word in BTreeSet::from_iter(words) {
+        let program = word.rsplit('/').next().unwrap_or(word);
+        match TASK_FILES
+            .iter()
+            .find(|(names, _)| names.contains(&program))
+        {
+            Some((_, names)) => {
+                let within = |name| folders.iter().map(move |folder| format!("{folder}{name}"));
+                files.extend(names.iter().flat_map(within));
+            }
+            None if is_command || regex!(r"^\./|\.(sh|mk|py|[cm]?js)$").is_match(word) => {
+                files.push(word.to_owned());
+            }
+            None => {}
+        }
+    }
+    files
+}
+
+/// A `package.json` runs its scripts, and with workspaces whatever it depends on.
+fn commands_in(path: &str, text: String) -> String {
+    let manifest = serde_json::from_str::<serde_json::Value>(&text).ok();
+    match manifest.filter(|_| path.ends_with("package.json")) {
+        Some(manifest) => format!("{}\n{}", manifest["scripts"], manifest["devDependencies"]),
+        None => text,
+    }
+}

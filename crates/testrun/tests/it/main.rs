@@ -1,0 +1,4 @@
+//! Reading results, and finding tests in their source.
+
+mod read;
+mod source;
