@@ -117,12 +117,8 @@ impl Proxy {
         let reader = shared.clone();
         let reading = spawn("acp-editor-read", move || {
             let panicked = |_| Err(Error::Usage("the launcher panicked".into()));
-            drop(
-                over.send(
-                    catch_unwind(AssertUnwindSafe(|| reader.read_editor(from_editor)))
-                        .unwrap_or_else(panicked),
-                ),
-            );
+            let read = catch_unwind(AssertUnwindSafe(|| reader.read_editor(from_editor)));
+            let _ = over.send(read.unwrap_or_else(panicked));
         });
         let result = reading
             .map_err(Error::from)
@@ -132,10 +128,9 @@ impl Proxy {
         let supervisors = {
             let mut state = lock(&shared.state);
             state.closed = true;
-            state
-                .agents
-                .values()
-                .for_each(|line| drop(line.news.send(News::Stop)));
+            for line in state.agents.values() {
+                let _ = line.news.send(News::Stop);
+            }
             std::mem::take(&mut state.supervisors)
         };
         shared.editor.close(limits.grace);
@@ -192,17 +187,12 @@ impl Shared {
             Action::ToEditor(bytes) => _ = self.editor.push(bytes),
             Action::ToAgent(agent, bytes) => {
                 let limit = self.limits.backlog();
-                if state
-                    .agents
-                    .get(&agent)
-                    .is_some_and(|line| line.outbox.push(bytes) > limit)
+                if let Some(line) = state.agents.get(&agent)
+                    && line.outbox.push(bytes) > limit
                 {
                     return Err((
                         agent,
-                        Error::Limit {
-                            what: "bytes that the agent has not read",
-                            limit,
-                        },
+                        Error::limit("bytes that the agent has not read", limit),
                     ));
                 }
             }
@@ -228,8 +218,8 @@ impl Shared {
             Action::Run(job) => {
                 let (shared, agent, line) = (
                     self.clone(),
-                    job.agent(),
-                    state.agents.get(&job.agent()).cloned(),
+                    job.agent,
+                    state.agents.get(&job.agent).cloned(),
                 );
                 spawn("acp-serve", move || shared.run(job, line.as_deref()))
                     .map_err(|error| (agent, error.into()))?;
@@ -238,17 +228,17 @@ impl Shared {
                 self.launcher
                     .greeted(&site, outcome.as_ref().copied().map_err(String::as_str));
             }
-            Action::Stop(agent) => state
-                .agents
-                .remove(&agent)
-                .iter()
-                .for_each(|line| drop(line.news.send(News::Stop))),
+            Action::Stop(agent) => {
+                if let Some(line) = state.agents.remove(&agent) {
+                    let _ = line.news.send(News::Stop);
+                }
+            }
         }
         Ok(())
     }
 
     fn run(self: &Arc<Self>, job: Job, line: Option<&Line>) {
-        let _one_at_a_time = line.filter(|_| job.is_bulky()).map(|line| {
+        let _one_at_a_time = line.filter(|_| job.bulky).map(|line| {
             let turn = lock(&line.bulky);
             line.outbox.wait_for_room(self.limits.frame / 2);
             turn
@@ -284,10 +274,8 @@ impl Shared {
                 .launcher
                 .fixed_workspace()
                 .map_or_else(|| self.launcher.workspace(&cwd), Ok);
-            Ok(Placement::new(
-                workspace.map_err(|error| describe(&error))?,
-                cwd,
-            ))
+            let workspace = workspace.map_err(|error| describe(&error))?;
+            Ok(Placement { workspace, cwd })
         };
         read_frames(from_editor, self.limits.frame, |frame| {
             self.with(|relay| relay.editor_sent(frame, place));
@@ -305,10 +293,9 @@ impl Shared {
     ) {
         let shared = Arc::downgrade(self);
         let notify = move |text: &str| {
-            shared
-                .upgrade()
-                .iter()
-                .for_each(|shared| shared.with(|relay| relay.notify(agent, text)))
+            if let Some(shared) = shared.upgrade() {
+                shared.with(|relay| relay.notify(agent, text));
+            }
         };
         let launched = catch_unwind(AssertUnwindSafe(|| {
             self.launcher.launch(site, Notifier(Arc::new(notify)))
@@ -365,10 +352,8 @@ impl Shared {
                     Err(Error::Closed)
                 }
             });
-            drop(
-                line.news
-                    .send(News::OutputEnded(ended.err().unwrap_or(Error::Closed))),
-            );
+            let why = ended.err().unwrap_or(Error::Closed);
+            let _ = line.news.send(News::OutputEnded(why));
         })?;
         Ok(())
     }

@@ -34,7 +34,7 @@
 //! | `session/list` | Only conversations in the workspace itself, or in a folder of it that the editor has named, are listed, so an agent cannot name the next `cwd` |
 //! | A change of mode | The editor is refused a forbidden one (see [`Profile::permissions`] too). An agent that enters one is ended |
 //! | `fs/read_text_file` | Checked by the profile's [`Files`](stockade_acp::Files), then served from the editor's buffer if the file's path stayed the same throughout, else from disk |
-//! | `fs/write_text_file` | Written by the profile's `Files`. See [`Profile::dangerously_write_through_editor`] |
+//! | `fs/write_text_file` | Written by the profile's `Files`, never by the editor, which would open the path outside the sandbox |
 //! | `terminal/*` | Served by the profile's [`Terminals`](stockade_acp::Terminals), never by the editor. Output is shown as text |
 //! | Other `fs/` and `terminal/` methods | Refused |
 //! | `session/request_permission` | Goes to the editor, unless the profile's policy decides it |

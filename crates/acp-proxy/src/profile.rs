@@ -11,33 +11,17 @@ use stockade_acp::service::Services;
 use stockade_acp::{Files, SessionConfig, Terminals};
 
 /// The rules for one agent behind the proxy. By default it gets no files and no terminals, and its mode is its own.
+#[derive(Default)]
 #[must_use]
 pub struct Profile {
     pub(crate) services: Services,
     pub(crate) policy: Option<Policy>,
     pub(crate) config: SessionConfig,
     pub(crate) instructions: String,
-    pub(crate) editor_writes: bool,
     pub(crate) closed_ports: Vec<u16>,
     unrestricted: bool,
     pub(crate) buffers: Buffers,
     pub(crate) secrets: Option<Redactor>,
-}
-
-impl Default for Profile {
-    fn default() -> Self {
-        Self {
-            services: Services::default(),
-            policy: None,
-            config: SessionConfig::new("/"),
-            instructions: String::new(),
-            editor_writes: false,
-            closed_ports: Vec::new(),
-            unrestricted: false,
-            buffers: Buffers::default(),
-            secrets: None,
-        }
-    }
 }
 
 impl Profile {
@@ -108,15 +92,6 @@ impl Profile {
     /// servers there, nor given their tokens.
     pub fn closed_ports(mut self, ports: impl IntoIterator<Item = u16>) -> Self {
         self.closed_ports.extend(ports);
-        self
-    }
-
-    /// Has the editor carry out the writes that the policy allows, so that they land in its buffers.
-    ///
-    /// The editor opens the path outside the sandbox, after the check. An agent that swaps in a link at the right
-    /// moment can thus have it write any file of the operator's.
-    pub fn dangerously_write_through_editor(mut self) -> Self {
-        self.editor_writes = true;
         self
     }
 

@@ -25,6 +25,17 @@ pub(crate) fn remove(value: &mut Value, parent: &str, key: &str) {
     }
 }
 
+/// The items of a list. Anything else has none.
+pub(crate) fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().map_or(&[][..], Vec::as_slice).iter()
+}
+
+/// The items of the list at a JSON pointer.
+pub(crate) fn items_mut<'a>(holder: &'a mut Value, pointer: &str) -> &'a mut [Value] {
+    let list = holder.pointer_mut(pointer).and_then(Value::as_array_mut);
+    list.map(Vec::as_mut_slice).unwrap_or_default()
+}
+
 fn retain(list: Option<&mut Value>, keep: impl FnMut(&Value) -> bool) {
     if let Some(Value::Array(list)) = list {
         list.retain(keep);
@@ -73,10 +84,7 @@ pub(crate) fn remove_editor_commands(value: &mut Value) {
 
 /// The first config option of `holder` that is in `category`, or has that as its id.
 pub(crate) fn selector<'a>(holder: &'a Value, category: &str) -> Option<&'a Value> {
-    holder["configOptions"]
-        .as_array()?
-        .iter()
-        .find(|option| is_selector(option, category))
+    items(&holder["configOptions"]).find(|option| is_selector(option, category))
 }
 
 fn is_selector(option: &Value, category: &str) -> bool {
@@ -85,8 +93,7 @@ fn is_selector(option: &Value, category: &str) -> bool {
 
 /// The forbidden mode that a result or an update says the agent is in.
 pub(crate) fn forbidden_mode(holder: &Value, profile: &Profile) -> Option<String> {
-    let options = holder["configOptions"].as_array().into_iter().flatten();
-    let selected = options
+    let selected = items(&holder["configOptions"])
         .filter(|option| is_selector(option, "mode"))
         .map(|option| &option["currentValue"]);
     let current = selected.chain([&holder["modes"]["currentModeId"], &holder["currentModeId"]]);
@@ -102,21 +109,12 @@ pub(crate) fn hide_forbidden_modes(holder: &mut Value, profile: &Profile) {
     retain(holder.pointer_mut("/modes/availableModes"), |mode| {
         allowed(&mode["id"])
     });
-    let options = holder
-        .get_mut("configOptions")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten();
+    let options = items_mut(holder, "/configOptions").iter_mut();
     for option in options.filter(|option| is_selector(option, "mode")) {
         retain(option.get_mut("options"), |choice| {
             allowed(&choice["value"])
         });
-        for group in option
-            .get_mut("options")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
+        for group in items_mut(option, "/options") {
             retain(group.get_mut("options"), |choice| allowed(&choice["value"]));
         }
     }
@@ -139,12 +137,7 @@ pub(crate) fn keep_listed_inside(
 
 /// Notes what the editor's MCP servers need, and points those on loopback at the address that is forwarded.
 pub(crate) fn mcp_servers(params: &mut Value, site: &mut Site) {
-    for server in params
-        .get_mut("mcpServers")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    for server in items_mut(params, "/mcpServers") {
         site.programs
             .extend(server["command"].as_str().map(Into::into));
         if let Some((url, port)) = server["url"].as_str().and_then(on_loopback) {
@@ -171,14 +164,8 @@ fn on_loopback(url: &str) -> Option<(String, u16)> {
         .filter(|(_, port)| !port.ends_with(']'))
     {
         Some((host, port)) => (host, port.parse().ok().filter(|&port| port != 0)?),
-        None => (
-            address,
-            if scheme.eq_ignore_ascii_case("https") {
-                443
-            } else {
-                80
-            },
-        ),
+        None if scheme.eq_ignore_ascii_case("https") => (address, 443),
+        None => (address, 80),
     };
     if host.eq_ignore_ascii_case("localhost") {
         return Some((url.to_owned(), port));

@@ -70,6 +70,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// An [`Error::Limit`].
+    pub fn limit(what: &'static str, limit: usize) -> Self {
+        Self::Limit { what, limit }
+    }
+
     /// Whether a limit or a mode refused the agent, as opposed to the agent or the connection failing.
     pub fn is_refusal(&self) -> bool {
         matches!(self, Self::Limit { .. } | Self::Mode { .. })
@@ -88,15 +93,7 @@ impl From<std::io::Error> for Error {
 }
 
 fn describe(error: &schema::Error) -> String {
-    let data = error
-        .data
-        .as_ref()
-        .map(|data| format!(" {data}"))
-        .unwrap_or_default();
-    safe_line(&format!(
-        "{}: {}{data}",
-        i32::from(error.code),
-        error.message
-    ))
-    .into_owned()
+    let mut text = format!("{}: {}", i32::from(error.code), error.message);
+    text.extend(error.data.iter().map(|data| format!(" {data}")));
+    safe_line(&text).into_owned()
 }

@@ -50,10 +50,7 @@ impl Framer {
             self.overflowed |= line.len() > self.limit - self.partial.len();
             if self.overflowed {
                 self.partial = Vec::new();
-                return Err(Error::Limit {
-                    what: "bytes in one frame",
-                    limit: self.limit,
-                });
+                return Err(Error::limit("bytes in one frame", self.limit));
             }
             let Some(end) = end else {
                 self.partial.extend_from_slice(line);
@@ -122,10 +119,7 @@ pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<usize> {
                 depth += 1;
                 values += 1;
                 if depth > limits.depth {
-                    return Err(Error::Limit {
-                        what: "levels of JSON nesting",
-                        limit: limits.depth,
-                    });
+                    return Err(Error::limit("levels of JSON nesting", limits.depth));
                 }
             }
             b'}' | b']' => depth = depth.saturating_sub(1),
@@ -134,10 +128,7 @@ pub(crate) fn check_shape(json: &[u8], limits: &Limits) -> Result<usize> {
         }
     }
     if values > limits.values {
-        return Err(Error::Limit {
-            what: "JSON values in one frame",
-            limit: limits.values,
-        });
+        return Err(Error::limit("JSON values in one frame", limits.values));
     }
     Ok(values)
 }

@@ -2,7 +2,8 @@
 
 use std::borrow::Cow;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -75,10 +76,7 @@ impl<'a> Checked<'a> {
     /// `None` for a line that does not even start as an object.
     pub fn new(frame: &'a [u8], limits: &Limits) -> Result<Option<Self>> {
         if frame.len() > limits.frame {
-            return Err(Error::Limit {
-                what: "bytes in one frame",
-                limit: limits.frame,
-            });
+            return Err(Error::limit("bytes in one frame", limits.frame));
         }
         if frame.first() != Some(&b'{') {
             return Ok(None);
@@ -120,18 +118,11 @@ impl<'a> Checked<'a> {
             None => return Ok(Message::Stray),
         }
         if matches!(&envelope.id, Some(RequestId::Str(id)) if id.len() > MAX_ID) {
-            return Err(Error::Limit {
-                what: "bytes in a request id",
-                limit: MAX_ID,
-            });
+            return Err(Error::limit("bytes in a request id", MAX_ID));
         }
         let params = envelope.params.unwrap_or(RawValue::NULL);
-        match (
-            envelope.id,
-            envelope.method,
-            envelope.result,
-            envelope.error,
-        ) {
+        let Envelope { id, method, .. } = envelope;
+        match (id, method, envelope.result, envelope.error) {
             (Some(id), Some(method), None, None) => Ok(Message::Request { id, method, params }),
             (None, Some(method), None, None) => Ok(Message::Notification { method, params }),
             (Some(id), None, _, Some(error)) => Ok(Message::Response {
@@ -163,12 +154,12 @@ pub fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> serde_json::Result<T> {
 
 /// Parses a request's parameters, or gives the error to answer it with.
 pub(crate) fn params<'a, T: Deserialize<'a>>(params: &'a RawValue) -> Result<T, schema::Error> {
-    parse(params.get()).map_err(|error| {
-        rpc_error(
-            schema::ErrorCode::InvalidParams,
-            whole_or_size(&error.to_string()),
-        )
-    })
+    parse(params.get()).map_err(invalid_params)
+}
+
+pub(crate) fn invalid_params(error: serde_json::Error) -> schema::Error {
+    let why = whole_or_size(&error.to_string());
+    rpc_error(schema::ErrorCode::InvalidParams, why)
 }
 
 pub(crate) fn rpc_error(code: schema::ErrorCode, message: impl Into<String>) -> schema::Error {
@@ -194,41 +185,28 @@ impl Strays {
     }
 }
 
-#[derive(Serialize)]
-struct Outgoing<'a, T: ?Sized> {
-    jsonrpc: &'static str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    id: Option<&'a RequestId>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    method: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    params: Option<&'a T>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    result: Option<&'a T>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    error: Option<&'a T>,
-}
-
-impl<T: Serialize + ?Sized> Outgoing<'_, T> {
-    const EMPTY: Self = Self {
-        jsonrpc: "2.0",
-        id: None,
-        method: None,
-        params: None,
-        result: None,
-        error: None,
-    };
-
-    fn encode(&self) -> Result<Vec<u8>> {
-        let mut frame = serde_json::to_vec(self)
-            .map_err(|error| Error::Usage(format!("cannot encode a message: {error}")))?;
-        // Only a raw value can hold a line break, and only as white space.
-        if memchr::memchr2(b'\n', b'\r', &frame).is_some() {
-            frame.retain(|byte| !matches!(byte, b'\n' | b'\r'));
-        }
-        frame.push(b'\n');
-        Ok(frame)
+/// A message as a line. The payload is its `params`, `result` or `error`, with that name.
+fn encode<T: Serialize + ?Sized>(
+    id: Option<&RequestId>,
+    method: Option<&str>,
+    payload: Option<(&str, &T)>,
+) -> Result<Vec<u8>> {
+    let mut frame = Vec::with_capacity(128);
+    let mut json = serde_json::Serializer::new(&mut frame);
+    let written = json.serialize_map(None).and_then(|mut members| {
+        members.serialize_entry("jsonrpc", "2.0")?;
+        id.map_or(Ok(()), |id| members.serialize_entry("id", id))?;
+        method.map_or(Ok(()), |name| members.serialize_entry("method", name))?;
+        payload.map_or(Ok(()), |(name, value)| members.serialize_entry(name, value))?;
+        members.end()
+    });
+    written.map_err(|error| Error::Usage(format!("cannot encode a message: {error}")))?;
+    // Only a raw value can hold a line break, and only as white space.
+    if memchr::memchr2(b'\n', b'\r', &frame).is_some() {
+        frame.retain(|byte| !matches!(byte, b'\n' | b'\r'));
     }
+    frame.push(b'\n');
+    Ok(frame)
 }
 
 /// Encodes a request, or without `id` a notification, as a line.
@@ -237,31 +215,7 @@ pub fn request<T: Serialize + ?Sized>(
     method: &str,
     params: &T,
 ) -> Result<Vec<u8>> {
-    Outgoing {
-        id,
-        method: Some(method),
-        params: Some(params),
-        ..Outgoing::EMPTY
-    }
-    .encode()
-}
-
-pub(crate) fn success<T: Serialize + ?Sized>(id: &RequestId, result: &T) -> Result<Vec<u8>> {
-    Outgoing {
-        id: Some(id),
-        result: Some(result),
-        ..Outgoing::EMPTY
-    }
-    .encode()
-}
-
-pub(crate) fn failure<T: Serialize + ?Sized>(id: &RequestId, error: &T) -> Result<Vec<u8>> {
-    Outgoing {
-        id: Some(id),
-        error: Some(error),
-        ..Outgoing::EMPTY
-    }
-    .encode()
+    encode(id, Some(method), Some(("params", params)))
 }
 
 /// Encodes an answer. One that does not fit in a frame becomes an error.
@@ -271,8 +225,8 @@ pub(crate) fn answer(
     limits: &Limits,
 ) -> Result<Vec<u8>> {
     let frame = match result {
-        Ok(result) => success(id, result)?,
-        Err(error) => failure(id, error)?,
+        Ok(result) => encode(Some(id), None, Some(("result", result)))?,
+        Err(error) => encode(Some(id), None, Some(("error", error)))?,
     };
     if frame.len() - 1 <= limits.frame {
         return Ok(frame);
@@ -281,23 +235,14 @@ pub(crate) fn answer(
         "the answer is larger than the frame limit of {} bytes; ask for less",
         limits.frame
     );
-    failure(id, &rpc_error(schema::ErrorCode::InternalError, message))
+    let error = rpc_error(schema::ErrorCode::InternalError, message);
+    encode(Some(id), None, Some(("error", &error)))
 }
 
 /// Encodes a request or notification on its way through the proxy. `null` parameters stay absent.
 pub fn relayed(id: Option<i64>, method: &str, params: &Value) -> Vec<u8> {
-    let (id, params) = (
-        id.map(RequestId::Number),
-        Some(params).filter(|params| !params.is_null()),
-    );
-    Outgoing {
-        id: id.as_ref(),
-        method: Some(method),
-        params,
-        ..Outgoing::EMPTY
-    }
-    .encode()
-    .expect(VALUES_ENCODE)
+    let params = (!params.is_null()).then_some(("params", params));
+    encode(id.map(RequestId::Number).as_ref(), Some(method), params).expect(VALUES_ENCODE)
 }
 
 /// Encodes an answer on its way through a proxy. One that does not fit in a frame becomes an error.

@@ -6,7 +6,7 @@ use super::conversations::opens_conversation;
 use super::{Action, AgentId, Asked, Outcome, Purpose, Relay};
 use crate::Ending;
 use crate::rewrite;
-use stockade_acp::schema::{RawValue, RequestId};
+use stockade_acp::schema::{ErrorCode, RawValue, RequestId};
 use stockade_acp::wire::{Checked, Message, parse};
 use stockade_acp::{Error, Result};
 
@@ -65,13 +65,10 @@ impl Relay {
                 let purpose = peer.sent.remove(&id).ok_or(Error::Closed)?.purpose;
                 let waiting = purpose.asked().map(|asked| asked.id.clone());
                 self.answered(agent, purpose, outcome).inspect_err(|why| {
-                    let failure = Err(super::error(
-                        stockade_acp::schema::ErrorCode::InternalError,
-                        &why.to_string(),
-                    ));
-                    waiting
-                        .iter()
-                        .for_each(|id| self.answer_editor(id, &failure));
+                    let failure = Err(super::error(ErrorCode::InternalError, &why.to_string()));
+                    if let Some(id) = &waiting {
+                        self.answer_editor(id, &failure);
+                    }
                 })
             }
             Message::Response { .. } | Message::Stray => peer.strays.count(frame, &self.limits),
@@ -108,11 +105,9 @@ impl Relay {
             // If it failed, the agent says so again when the editor opens a conversation.
             Purpose::Login => {}
         }
-        peer.waiting
-            .take()
-            .into_iter()
-            .flatten()
-            .for_each(|message| self.deliver(agent, message));
+        for message in peer.waiting.take().unwrap_or_default() {
+            self.deliver(agent, message);
+        }
         Ok(())
     }
 

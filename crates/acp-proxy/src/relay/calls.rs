@@ -12,17 +12,28 @@ use super::task::{Next, Task, Then};
 use super::{Action, AgentId, Outcome, Relay, error};
 use stockade_acp::connection::Call;
 use stockade_acp::schema::{ErrorCode, RawValue, RequestId};
-use stockade_acp::{Error, Result, wire};
+use stockade_acp::{Error, Limits, Result, wire};
 
 /// A request of an agent's that has not been dealt with.
 pub(super) struct Served {
-    pub(super) id: RequestId,
+    id: RequestId,
     weight: usize,
     /// It was answered as cancelled. Its job goes on, and still counts against the limits.
     pub(super) cancelled: bool,
     /// For a permission request that a policy decides: the editor's id of its conversation, and the flag that tells
     /// the policy that it is withdrawn.
     pub(super) permission: Option<(String, Arc<AtomicBool>)>,
+}
+
+impl Served {
+    /// Gives it up, and gives the frame that answers it early.
+    pub(super) fn withdraw(&mut self, outcome: &Outcome, limits: &Limits) -> Vec<u8> {
+        self.cancelled = true;
+        if let Some((_, withdrawn)) = &self.permission {
+            withdrawn.store(true, Ordering::Relaxed);
+        }
+        wire::relayed_answer(&self.id, outcome, limits)
+    }
 }
 
 /// A request that the editor has yet to answer.
@@ -33,9 +44,11 @@ pub(super) struct AtEditor {
 
 /// Work that may block: on a file, a terminal or an authorizer.
 pub(crate) struct Job {
-    agent: AgentId,
+    pub(crate) agent: AgentId,
     key: i64,
-    bulky: bool,
+    /// Whether its answer can be as large as a frame. To bound memory, run an agent's bulky jobs one at a time, and
+    /// only while that agent reads what it is sent.
+    pub(crate) bulky: bool,
     work: Box<dyn FnOnce() -> Next + Send>,
 }
 
@@ -48,31 +61,6 @@ pub(crate) struct Finished {
 }
 
 impl Job {
-    /// A job that answers nothing.
-    pub(super) fn chore(agent: AgentId, work: impl FnOnce() + Send + 'static) -> Self {
-        let work = Box::new(|| {
-            work();
-            Next::Nothing
-        });
-        Self {
-            agent,
-            key: 0,
-            bulky: false,
-            work,
-        }
-    }
-
-    /// The agent that it is for.
-    pub(crate) fn agent(&self) -> AgentId {
-        self.agent
-    }
-
-    /// Whether its answer can be as large as a frame. To bound memory, run an agent's bulky jobs one at a time, and
-    /// only while that agent reads what it is sent.
-    pub(crate) fn is_bulky(&self) -> bool {
-        self.bulky
-    }
-
     /// Does the work. A panic in it becomes an error for the agent.
     pub(crate) fn run(self) -> Finished {
         let failed = |_| Next::Answer(Err(error(ErrorCode::InternalError, "the proxy failed")));
@@ -103,12 +91,8 @@ impl Relay {
         let profile = peer.profile.clone();
         profile.redact(&mut params);
         let screened = method == "session/request_permission" && profile.policy.is_some();
-        let load = weight
-            + peer
-                .served
-                .values()
-                .map(|served| served.weight)
-                .sum::<usize>();
+        let open = peer.served.values().map(|served| served.weight);
+        let load = weight + open.sum::<usize>();
         let call = if peer.served.len() >= self.limits.calls || load > self.limits.backlog() {
             Err(error(
                 ErrorCode::InternalError,
@@ -137,58 +121,56 @@ impl Relay {
             _ => None,
         };
         let is_late = permission.is_some() && self.is_cancelled(agent, session);
-        self.peers
-            .get_mut(&agent)
-            .ok_or(Error::Closed)?
-            .served
-            .insert(
-                key,
-                Served {
-                    id,
-                    weight,
-                    cancelled: false,
-                    permission,
-                },
-            );
-        match call {
-            Ok(_) if is_late => self.finish(Finished {
-                agent,
-                key,
-                next: Next::Answer(permission_cancelled()),
-            }),
-            Err(refusal) => self.finish(Finished {
-                agent,
-                key,
-                next: Next::Answer(Err(refusal)),
-            }),
-            Ok(None) => self.finish(Finished {
-                agent,
-                key,
-                next: Next::Editor(method.to_owned(), params, None),
-            }),
+        let served = Served {
+            id,
+            weight,
+            cancelled: false,
+            permission,
+        };
+        let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
+        peer.served.insert(key, served);
+        let next = match call {
+            Ok(_) if is_late => Next::Answer(permission_cancelled()),
+            Err(refusal) => Next::Answer(Err(refusal)),
+            Ok(None) => Next::Editor(method.to_owned(), params, None),
             Ok(Some(call)) => {
-                let offers = |name| {
-                    self.greeting
-                        .as_ref()
-                        .is_some_and(|hello| hello["clientCapabilities"]["fs"][name] == true)
-                };
+                let reads =
+                    |hello: &Value| hello["clientCapabilities"]["fs"]["readTextFile"] == true;
                 let task = Task {
-                    editor_reads: offers("readTextFile"),
-                    editor_writes: offers("writeTextFile") && profile.editor_writes,
+                    editor_reads: self.greeting.as_ref().is_some_and(reads),
                     max_terminals: self.limits.terminals,
                     profile,
                     params,
                 };
-                let bulky = call.is_bulky();
-                self.actions.push(Action::Run(Job {
-                    agent,
-                    key,
-                    bulky,
-                    work: Box::new(|| task.run(call)),
-                }));
+                self.start_job(agent, key, call.is_bulky(), || task.run(call));
+                return Ok(());
             }
-        }
+        };
+        self.finish(Finished { agent, key, next });
         Ok(())
+    }
+
+    fn start_job(
+        &mut self,
+        agent: AgentId,
+        key: i64,
+        bulky: bool,
+        work: impl FnOnce() -> Next + Send + 'static,
+    ) {
+        self.actions.push(Action::Run(Job {
+            agent,
+            key,
+            bulky,
+            work: Box::new(work),
+        }));
+    }
+
+    /// Starts a job that answers nothing.
+    pub(super) fn start_chore(&mut self, agent: AgentId, work: impl FnOnce() + Send + 'static) {
+        self.start_job(agent, 0, false, || {
+            work();
+            Next::Nothing
+        });
     }
 
     /// Takes the result of an [`Action::Run`].
@@ -202,11 +184,8 @@ impl Relay {
         let outcome = match next {
             Next::Editor(method, params, then) if !cancelled => {
                 self.at_editor.insert(key, AtEditor { agent, then });
-                return self.actions.push(Action::ToEditor(wire::relayed(
-                    Some(key),
-                    &method,
-                    &params,
-                )));
+                let frame = wire::relayed(Some(key), &method, &params);
+                return self.actions.push(Action::ToEditor(frame));
             }
             Next::Editor(..) | Next::Nothing => Ok(Value::Null),
             Next::Answer(outcome) => outcome,
@@ -222,16 +201,12 @@ impl Relay {
                 outcome
             }
         };
-        if let Some(served) = self
-            .peers
-            .get_mut(&agent)
-            .and_then(|peer| peer.served.remove(&key))
+        let peer = self.peers.get_mut(&agent);
+        if let Some(served) = peer.and_then(|peer| peer.served.remove(&key))
             && !cancelled
         {
-            self.actions.push(Action::ToAgent(
-                agent,
-                wire::relayed_answer(&served.id, &outcome, &self.limits),
-            ));
+            let answer = wire::relayed_answer(&served.id, &outcome, &self.limits);
+            self.actions.push(Action::ToAgent(agent, answer));
         }
     }
 
@@ -241,12 +216,7 @@ impl Relay {
             return;
         };
         match then {
-            Some(then) => self.actions.push(Action::Run(Job {
-                agent,
-                key,
-                bulky: true,
-                work: Box::new(|| then(outcome)),
-            })),
+            Some(then) => self.start_job(agent, key, true, || then(outcome)),
             None => self.finish(Finished {
                 agent,
                 key,
@@ -270,30 +240,8 @@ impl Relay {
             let params = json!({ "requestId": key });
             return self.tell_editor("$/cancel_request", &params);
         }
-        served.cancelled = true;
-        if let Some((_, withdrawn)) = &served.permission {
-            withdrawn.store(true, Ordering::Relaxed);
-        }
         let outcome = Err(error(ErrorCode::RequestCancelled, "cancelled"));
-        self.actions.push(Action::ToAgent(
-            agent,
-            wire::relayed_answer(&served.id, &outcome, &self.limits),
-        ));
-    }
-}
-
-impl std::fmt::Debug for Job {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Job")
-            .field("agent", &self.agent)
-            .finish_non_exhaustive()
-    }
-}
-
-impl std::fmt::Debug for Finished {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Finished")
-            .field("agent", &self.agent)
-            .finish_non_exhaustive()
+        let answer = served.withdraw(&outcome, &self.limits);
+        self.actions.push(Action::ToAgent(agent, answer));
     }
 }

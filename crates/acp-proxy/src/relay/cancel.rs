@@ -1,11 +1,8 @@
 //! A turn that the editor has cancelled is allowed nothing more, whoever was still deciding.
 
-use std::sync::atomic::Ordering;
-
 use serde_json::json;
 
 use super::{Action, AgentId, Outcome, Purpose, Relay};
-use stockade_acp::wire;
 
 /// The answer to a permission request in such a turn.
 pub(super) fn permission_cancelled() -> Outcome {
@@ -29,17 +26,14 @@ impl Relay {
             }
         }
         for (key, served) in &mut peer.served {
-            let Some((asker, withdrawn)) = &served.permission else {
+            let Some((asker, _)) = &served.permission else {
                 continue;
             };
             // Nothing says whose subagent an unknown id is.
             let is_affected =
                 asker == session || ends_turn && !self.conversations.contains_key(asker);
             if is_affected && !served.cancelled && !self.at_editor.contains_key(key) {
-                served.cancelled = true;
-                withdrawn.store(true, Ordering::Relaxed);
-                let answer =
-                    wire::relayed_answer(&served.id, &permission_cancelled(), &self.limits);
+                let answer = served.withdraw(&permission_cancelled(), &self.limits);
                 self.actions.push(Action::ToAgent(agent, answer));
             }
         }

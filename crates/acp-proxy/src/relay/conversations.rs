@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde_json::{Value, json};
 
-use super::{Action, AgentId, Asked, Job, Outcome, Peer, Purpose, Relay, error};
+use super::{Action, AgentId, Asked, Outcome, Peer, Purpose, Relay, error};
 use crate::rewrite::{self, merge, selector};
 use stockade_acp::schema::ErrorCode;
 use stockade_acp::wire::MAX_ID;
@@ -174,9 +174,9 @@ impl Relay {
         let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
         let Ok(mut result) = outcome else {
             peer.unclaimed.forget();
-            reopened
-                .iter()
-                .for_each(|session| self.close_conversation(session));
+            if let Some(session) = &reopened {
+                self.close_conversation(session);
+            }
             self.answer_editor(&asked.id, &outcome);
             return Ok(());
         };
@@ -205,24 +205,18 @@ impl Relay {
         };
         self.register(agent, &session, &id, Stage::Pinning(Vec::new()));
         let config = &self.peers.get(&agent).ok_or(Error::Closed)?.profile.config;
-        let settings = (config.model.clone().map(Setting::Model).into_iter())
-            .chain(
-                config
-                    .options
-                    .iter()
-                    .map(|(id, value)| Setting::Option(id.clone(), json!(value))),
-            )
-            .chain(config.mode.clone().map(Setting::Mode))
-            .collect();
-        self.pin(
-            agent,
-            Opening {
-                asked,
-                session,
-                result,
-                settings,
-            },
-        )
+        let mut settings = VecDeque::from_iter(config.model.clone().map(Setting::Model));
+        for (id, value) in &config.options {
+            settings.push_back(Setting::Option(id.clone(), json!(value)));
+        }
+        settings.extend(config.mode.clone().map(Setting::Mode));
+        let opening = Opening {
+            asked,
+            session,
+            result,
+            settings,
+        };
+        self.pin(agent, opening)
     }
 
     /// Makes the next setting, or with none left, tells the editor of the conversation.
@@ -265,7 +259,7 @@ impl Relay {
         let (method, params) = setting.request(&opening.result)?;
         let answer = outcome.map_err(|error| setting.failed(&error.to_string()))?;
         if method == "session/set_config_option" {
-            let mut options = answer["configOptions"].as_array().into_iter().flatten();
+            let mut options = rewrite::items(&answer["configOptions"]);
             if !options.any(|option| {
                 option["id"] == params["configId"] && option["currentValue"] == params["value"]
             }) {
@@ -291,12 +285,11 @@ impl Relay {
         let Some(profile) = self.peers.get(&agent).map(|peer| peer.profile.clone()) else {
             return;
         };
-        let release = move || {
+        self.start_chore(agent, move || {
             profile
                 .services
                 .release_terminals(|owner, _| *owner.0 == *id)
-        };
-        self.actions.push(Action::Run(Job::chore(agent, release)));
+        });
     }
 }
 
@@ -309,10 +302,7 @@ impl Setting {
                 json!({ "configId": option["id"], "value": value }),
             )
         };
-        let mut modes = offered["modes"]["availableModes"]
-            .as_array()
-            .into_iter()
-            .flatten();
+        let mut modes = rewrite::items(&offered["modes"]["availableModes"]);
         let request = match self {
             Self::Model(model) => selector(offered, "model").map(|option| select(option, model)),
             Self::Option(id, value) => {

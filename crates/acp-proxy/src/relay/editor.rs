@@ -36,18 +36,8 @@ impl Relay {
                 };
                 return self.editor_answered(&id, outcome);
             }
-            Ok(Message::Stray) => {
-                return self.refuse(
-                    Some(&RequestId::Null),
-                    error(ErrorCode::ParseError, "not JSON-RPC"),
-                );
-            }
-            Err(why) => {
-                return self.refuse(
-                    Some(&RequestId::Null),
-                    error(ErrorCode::ParseError, &why.to_string()),
-                );
-            }
+            Ok(Message::Stray) => return self.refuse_frame("not JSON-RPC"),
+            Err(why) => return self.refuse_frame(&why.to_string()),
         };
         let mut message = match value(params) {
             Ok(params) => FromEditor {
@@ -64,6 +54,10 @@ impl Relay {
             Ok(agent) => self.deliver(agent, message),
             Err(refusal) => self.refuse(message.id.as_ref(), refusal),
         }
+    }
+
+    fn refuse_frame(&mut self, why: &str) {
+        self.refuse(Some(&RequestId::Null), error(ErrorCode::ParseError, why));
     }
 
     fn refuse(&mut self, id: Option<&RequestId>, refusal: Value) {
@@ -161,23 +155,19 @@ impl Relay {
         } = message;
         if method == "initialize" {
             let introduction = Ok(peer.introduction.clone());
-            return id
-                .iter()
-                .for_each(|id| self.answer_editor(id, &introduction));
+            if let Some(id) = &id {
+                self.answer_editor(id, &introduction);
+            }
+            return;
         }
         let session = params["sessionId"].as_str().map(str::to_owned);
         if let Err(refusal) = self.prepare(agent, &method, session.as_deref(), &mut params) {
             return self.refuse(id.as_ref(), refusal);
         }
         if let Some(session) = &session {
-            let known = self
-                .conversations
-                .get(session)
-                .map(|conversation| conversation.id.as_str());
-            rewrite::merge(
-                &mut params,
-                json!({ "sessionId": known.unwrap_or(agent_side(session)) }),
-            );
+            let known = self.conversations.get(session);
+            let id = known.map_or(agent_side(session), |conversation| &conversation.id);
+            rewrite::merge(&mut params, json!({ "sessionId": id }));
         }
         let ended = session.clone().filter(|_| {
             matches!(
@@ -186,7 +176,15 @@ impl Relay {
             )
         });
         if let Some(id) = id {
-            self.forward(agent, id, method, session, &params);
+            let asked = Asked {
+                id,
+                method: method.clone(),
+                session,
+                login: (method == "authenticate").then(|| params.clone()),
+                cancelled: false,
+            };
+            self.ask_agent(agent, &method, &params, Purpose::Editor(asked));
+            self.show_notices(agent);
         } else {
             let frame = wire::relayed(None, &method, &params);
             self.actions.push(Action::ToAgent(agent, frame));
@@ -194,30 +192,6 @@ impl Relay {
         if let Some(session) = ended {
             self.cancel_turn(agent, &session);
         }
-    }
-
-    fn forward(
-        &mut self,
-        agent: AgentId,
-        id: RequestId,
-        method: String,
-        session: Option<String>,
-        params: &Value,
-    ) {
-        let login = (method == "authenticate").then(|| params.clone());
-        self.ask_agent(
-            agent,
-            &method.clone(),
-            params,
-            Purpose::Editor(Asked {
-                id,
-                method,
-                session,
-                login,
-                cancelled: false,
-            }),
-        );
-        self.show_notices(agent);
     }
 
     fn editor_cancelled(&mut self, mut params: Value) {

@@ -42,7 +42,6 @@ type Outcome = Result<Value, Value>;
 pub(crate) struct AgentId(i64);
 
 /// What the driver must do.
-#[derive(Debug)]
 pub(crate) enum Action {
     /// Write these bytes to the editor.
     ToEditor(Vec<u8>),
@@ -58,21 +57,16 @@ pub(crate) enum Action {
     Greeted(Site, Result<(), String>),
 }
 
-/// Where a conversation takes place.
+/// Where a conversation takes place. Both paths are canonical.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Placement {
-    workspace: PathBuf,
-    cwd: PathBuf,
-}
-
-impl Placement {
-    /// The workspace, and the folder that the editor named. Both are canonical.
-    pub(crate) fn new(workspace: PathBuf, cwd: PathBuf) -> Self {
-        Self { workspace, cwd }
-    }
+    pub(crate) workspace: PathBuf,
+    /// The folder that the editor named.
+    pub(crate) cwd: PathBuf,
 }
 
 /// The state of one editor and its agents.
+#[derive(Default)]
 pub(crate) struct Relay {
     limits: Limits,
     now: Duration,
@@ -176,18 +170,8 @@ impl Relay {
     pub(crate) fn new(limits: Limits, fixed_workspace: Option<PathBuf>) -> Self {
         Self {
             limits,
-            now: Duration::ZERO,
-            serial: 0,
-            actions: Vec::new(),
             fixed_workspace,
-            greeting: None,
-            login: None,
-            peers: BTreeMap::new(),
-            latest: None,
-            conversations: HashMap::new(),
-            workspaces: Vec::new(),
-            folders: HashSet::new(),
-            at_editor: HashMap::new(),
+            ..Self::default()
         }
     }
 
@@ -241,9 +225,7 @@ impl Relay {
         if self.latest == Some(agent) {
             self.latest = self.peers.keys().next_back().copied();
         }
-        self.actions.push(Action::Run(Job::chore(agent, move || {
-            peer.profile.services.close_terminals()
-        })));
+        self.start_chore(agent, move || peer.profile.services.close_terminals());
         self.actions.push(Action::Stop(agent));
     }
 
@@ -262,22 +244,10 @@ impl Relay {
     /// [`Limits::control`] is ended. The editor's requests have no deadline: a person is watching them.
     pub(crate) fn tick(&mut self, now: Duration) {
         self.now = now;
-        let late = |peer: &Peer| {
-            peer.sent
-                .values()
-                .any(|sent| sent.deadline.is_some_and(|deadline| deadline <= now))
-        };
-        let late: Vec<_> = self
-            .peers
-            .iter()
-            .filter(|(_, peer)| late(peer))
-            .map(|(&agent, _)| agent)
-            .collect();
-        for agent in late {
-            self.ended(
-                agent,
-                &format!("the agent did not answer within {:?}", self.limits.control),
-            );
+        let is_late = |sent: &Sent| sent.deadline.is_some_and(|deadline| deadline <= now);
+        for agent in self.agents_where(|_, peer| peer.sent.values().any(is_late)) {
+            let why = format!("the agent did not answer within {:?}", self.limits.control);
+            self.ended(agent, &why);
         }
     }
 
@@ -288,6 +258,11 @@ impl Relay {
             .any(|peer| peer.waiting.is_some() || peer.asked().next().is_some())
     }
 
+    fn agents_where(&self, is_wanted: impl Fn(&AgentId, &Peer) -> bool) -> Vec<AgentId> {
+        let agents = self.peers.keys().copied();
+        agents.filter(|id| is_wanted(id, &self.peers[id])).collect()
+    }
+
     fn next_serial(&mut self) -> i64 {
         self.serial += 1;
         self.serial
@@ -295,11 +270,8 @@ impl Relay {
 
     /// An agent that has what `site` needs, started if need be.
     fn agent_for(&mut self, site: Site) -> Result<AgentId, Value> {
-        let running = self
-            .peers
-            .iter()
-            .find(|(_, peer)| peer.site.covers(&site))
-            .map(|(&agent, _)| agent);
+        let covering = self.agents_where(|_, peer| peer.site.covers(&site));
+        let running = covering.first().copied();
         let in_use = |agent: &AgentId, peer: &Peer| {
             Some(*agent) == running
                 || peer.waiting.is_some()
@@ -309,14 +281,9 @@ impl Relay {
                     .values()
                     .any(|conversation| conversation.agent == *agent)
         };
-        let idle: Vec<_> = self
-            .peers
-            .iter()
-            .filter(|(agent, peer)| !in_use(agent, peer))
-            .map(|(&agent, _)| agent)
-            .collect();
-        idle.into_iter()
-            .for_each(|agent| self.ended(agent, "the agent was idle"));
+        for agent in self.agents_where(|agent, peer| !in_use(agent, peer)) {
+            self.ended(agent, "the agent was idle");
+        }
         if running.is_none() && self.peers.len() >= MAX_AGENTS {
             return Err(error(
                 ErrorCode::InternalError,
@@ -325,19 +292,17 @@ impl Relay {
         }
         let agent = running.unwrap_or_else(|| {
             let agent = AgentId(self.next_serial());
-            self.workspaces.extend(
-                site.workspace
-                    .clone()
-                    .filter(|workspace| !self.workspaces.contains(workspace)),
-            );
-            self.peers.insert(
-                agent,
-                Peer {
-                    site: site.clone(),
-                    waiting: Some(Vec::new()),
-                    ..Peer::default()
-                },
-            );
+            if let Some(workspace) = &site.workspace
+                && !self.workspaces.contains(workspace)
+            {
+                self.workspaces.push(workspace.clone());
+            }
+            let peer = Peer {
+                site: site.clone(),
+                waiting: Some(Vec::new()),
+                ..Peer::default()
+            };
+            self.peers.insert(agent, peer);
             self.actions.push(Action::Launch(agent, site));
             agent
         });
@@ -353,10 +318,8 @@ impl Relay {
             return;
         };
         peer.sent.insert(id, Sent { purpose, deadline });
-        self.actions.push(Action::ToAgent(
-            agent,
-            wire::relayed(Some(id), method, params),
-        ));
+        let frame = wire::relayed(Some(id), method, params);
+        self.actions.push(Action::ToAgent(agent, frame));
     }
 
     fn tell_editor(&mut self, method: &str, params: &Value) {
@@ -365,18 +328,7 @@ impl Relay {
     }
 
     fn answer_editor(&mut self, id: &RequestId, outcome: &Outcome) {
-        self.actions.push(Action::ToEditor(wire::relayed_answer(
-            id,
-            outcome,
-            &self.limits,
-        )));
-    }
-}
-
-impl std::fmt::Debug for Relay {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Relay")
-            .field("agents", &self.peers.len())
-            .finish_non_exhaustive()
+        let frame = wire::relayed_answer(id, outcome, &self.limits);
+        self.actions.push(Action::ToEditor(frame));
     }
 }

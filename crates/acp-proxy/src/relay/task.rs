@@ -34,27 +34,22 @@ pub(super) struct Task {
     /// For the editor: a permission request's parameters, or else just the conversation's id.
     pub(super) params: Value,
     pub(super) editor_reads: bool,
-    pub(super) editor_writes: bool,
     pub(super) max_terminals: usize,
 }
 
 impl Task {
     pub(super) fn run(self, call: Call) -> Next {
-        let (session, terminal) = match call {
+        let terminal = match call {
             Call::Permission(request) => return self.permission(*request),
             Call::Read(request) => return self.read(request),
             Call::Write(request) => return self.write(request),
             Call::CreateTerminal(_) => return Next::Created(self.serve(call)),
-            Call::TerminalOutput(ref request) => (&request.session_id, request.terminal_id.clone()),
-            Call::WaitForTerminal(ref request) => {
-                (&request.session_id, request.terminal_id.clone())
-            }
-            Call::ReleaseTerminal(ref request) => {
-                (&request.session_id, request.terminal_id.clone())
-            }
+            Call::TerminalOutput(ref request) => request.terminal_id.clone(),
+            Call::WaitForTerminal(ref request) => request.terminal_id.clone(),
+            Call::ReleaseTerminal(ref request) => request.terminal_id.clone(),
             _ => return Next::Answer(self.serve(call)),
         };
-        let open = self.profile.services.terminal(session, &terminal);
+        let open = self.profile.services.terminal(call.session(), &terminal);
         let outcome = self.serve(call);
         let Ok(kept) = open.map(|open| open.output()) else {
             return Next::Answer(outcome);
@@ -85,11 +80,8 @@ impl Task {
     }
 
     fn permission(self, request: Request) -> Next {
-        let Self {
-            profile,
-            mut params,
-            ..
-        } = self;
+        let profile = self.profile;
+        let mut params = self.params;
         if let Some(decision) = profile
             .policy
             .as_ref()
@@ -174,19 +166,15 @@ impl Task {
                 Ok(target) => target,
                 Err(why) => return refused(why),
             };
-        if let Some(path) = target.as_ref().filter(|_| self.editor_writes) {
-            let params = json!({ "sessionId": self.params["sessionId"], "path": path, "content": request.content });
-            return Next::Editor("fs/write_text_file".into(), params, None);
-        }
         if let Some(saved) = self.saved(&request.path) {
             request.content = layout::like(&saved, &request.content);
         }
         if let Err(why) = files.write(&request.path, &request.content) {
             return refused(why);
         }
-        target
-            .iter()
-            .for_each(|path| self.profile.buffers.wrote(path, &request.content));
+        if let Some(path) = target {
+            self.profile.buffers.wrote(&path, &request.content);
+        }
         Next::Answer(Ok(json!({})))
     }
 }

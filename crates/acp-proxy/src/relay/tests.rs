@@ -104,7 +104,10 @@ fn opening(profile: Profile) -> (Relay, AgentId, Value) {
 fn from_editor(relay: &mut Relay, mut message: Value) {
     message["jsonrpc"] = json!("2.0");
     relay.editor_sent(message.to_string().as_bytes(), |cwd| {
-        Ok(Placement::new(cwd.into(), cwd.into()))
+        Ok(Placement {
+            workspace: cwd.into(),
+            cwd: cwd.into(),
+        })
     });
 }
 

@@ -49,6 +49,11 @@ impl Screens {
         });
     }
 
+    fn find(&mut self, terminal: Option<&str>) -> Option<&mut Screen> {
+        let terminal = terminal?;
+        self.0.iter_mut().find(|screen| screen.terminal == terminal)
+    }
+
     fn embed(&mut self, params: &mut Value) {
         let ids = (
             params["sessionId"].clone(),
@@ -56,17 +61,8 @@ impl Screens {
         );
         let small = ids.1.as_str().is_some_and(|id| id.len() <= MAX_ID);
         let mut embedded = Vec::new();
-        for item in params
-            .pointer_mut("/update/content")
-            .and_then(Value::as_array_mut)
-            .into_iter()
-            .flatten()
-        {
-            if let Some(screen) = self
-                .0
-                .iter_mut()
-                .find(|screen| item["terminalId"] == screen.terminal)
-            {
+        for item in rewrite::items_mut(params, "/update/content") {
+            if let Some(screen) = self.find(item["terminalId"].as_str()) {
                 screen.shown_in = small.then(|| ids.clone());
                 // Once each, or a frame that names one terminal many times would grow as many times.
                 if embedded.contains(&screen.terminal) {
@@ -200,11 +196,7 @@ impl Relay {
     /// Gives `params` the editor's id of its conversation. False if that is not this agent's to name.
     pub(super) fn rename_session(&self, agent: AgentId, params: &mut Value) -> bool {
         // serde reads a struct from an array too, so one could name a conversation by position.
-        let mut by_position = params
-            .as_array()
-            .into_iter()
-            .flatten()
-            .filter_map(Value::as_str);
+        let mut by_position = rewrite::items(params).filter_map(Value::as_str);
         if by_position.any(|id| self.editor_side(agent, id) != Some(id)) {
             return false;
         }
@@ -224,10 +216,10 @@ impl Relay {
             .map(|conversation| &mut conversation.stage)
         {
             Some(Stage::Pinning(held)) if held.len() + frame.len() > self.limits.frame => {
-                return Err(Error::Limit {
-                    what: "bytes of updates before the mode was set",
-                    limit: self.limits.frame,
-                });
+                return Err(Error::limit(
+                    "bytes of updates before the mode was set",
+                    self.limits.frame,
+                ));
             }
             Some(Stage::Pinning(held)) => held.extend(frame),
             _ => self.actions.push(Action::ToEditor(frame)),
@@ -239,12 +231,7 @@ impl Relay {
         let Some(peer) = self.peers.get_mut(&agent) else {
             return;
         };
-        let Some(screen) = peer
-            .screens
-            .0
-            .iter_mut()
-            .find(|screen| screen.terminal == terminal)
-        else {
+        let Some(screen) = peer.screens.find(Some(terminal)) else {
             return;
         };
         screen.text = text;

@@ -7,7 +7,7 @@ use tokio::sync::{mpsc, watch};
 use super::link::{Hooks, Link, Owner, Signal, Waiter};
 use super::methods::client_methods;
 use super::ops::{Mailbox, Ops};
-use super::{ClientBuilder, Listeners, Session, SessionConfig};
+use super::{ClientBuilder, OnUpdate, Session, SessionConfig};
 use crate::frame::CHUNK;
 use crate::{Error, Framer, Result, schema};
 
@@ -66,11 +66,11 @@ impl ClientBuilder {
             },
         };
         let owner = Owner(Link::new(self.limits, self.services, self.canceller, hooks));
-        let (reading, listeners) = (Owner(owner.0.clone()), self.listeners);
+        let (reading, on_update) = (Owner(owner.0.clone()), self.on_update);
         tokio::spawn(async move {
             let link = &reading.0;
             tokio::select! {
-                ended = read(link, from_agent, listeners) => link.fail(ended.err().unwrap_or(Error::Closed)),
+                ended = read(link, from_agent, on_update) => link.fail(ended.err().unwrap_or(Error::Closed)),
                 () = async { tokio::join!(write(link, to_agent, woken.clone()), over(link, woken.clone())); } => {}
                 () = async { over(link, woken.clone()).await; tokio::time::sleep(link.limits.grace).await } => {}
             }
@@ -82,13 +82,13 @@ impl ClientBuilder {
 async fn read(
     link: &Arc<Link>,
     mut from_agent: impl AsyncRead + Unpin,
-    mut listeners: Listeners,
+    mut on_update: OnUpdate,
 ) -> Result<()> {
     let mut framer = Framer::new(link.limits.frame);
     let mut chunk = vec![0; CHUNK];
     loop {
         let count = from_agent.read(&mut chunk).await?;
-        let each = |frame: &[u8]| link.receive(frame, &mut listeners);
+        let each = |frame: &[u8]| link.receive(frame, &mut on_update);
         if count == 0 {
             return framer.finish(each);
         }
@@ -102,13 +102,10 @@ async fn write(link: &Link, mut to_agent: impl AsyncWrite + Unpin, mut woken: wa
     while let Some(output) = link.take_output() {
         if output.is_empty() {
             let _ = woken.changed().await;
-        } else if let Err(error) = async {
-            to_agent
-                .write_all(&output)
-                .await
-                .and(to_agent.flush().await)
-        }
-        .await
+        } else if let Err(error) = to_agent
+            .write_all(&output)
+            .await
+            .and(to_agent.flush().await)
         {
             return link.write_failed(error);
         }

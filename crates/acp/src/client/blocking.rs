@@ -81,10 +81,10 @@ impl ClientBuilder {
         thread::Builder::new()
             .name("acp-write".into())
             .spawn(move || write(&link, to_agent, &woken))?;
-        let (link, mut listeners) = (owner.0.clone(), self.listeners);
+        let (link, mut on_update) = (owner.0.clone(), self.on_update);
         let read = move || {
             let ended = read_frames(from_agent, link.limits.frame, |frame| {
-                link.receive(frame, &mut listeners)
+                link.receive(frame, &mut on_update)
             });
             link.fail(ended.err().unwrap_or(Error::Closed));
         };

@@ -1,4 +1,4 @@
-//! Opening, listing and closing conversations.
+//! Opening conversations.
 
 use serde_json::{Value, json};
 
@@ -21,34 +21,26 @@ impl<M: Mailbox> Ops<M> {
     ) -> Result<Session> {
         let offers = &self.agent.agent_capabilities;
         let mut params = self.session_params(config)?;
-        config
-            .forbidden_modes
-            .iter()
-            .for_each(|mode| self.link().forbid_mode(mode));
-        let mut session = if let Some((id, replay)) = earlier {
+        for mode in &config.forbidden_modes {
+            self.link().forbid_mode(mode);
+        }
+        let (id, modes, options) = if let Some((id, replay)) = earlier {
             require(self.can_load(), "loading an earlier conversation")?;
-            let load =
-                offers.load_session && (replay || offers.session_capabilities.resume.is_none());
+            let can_resume = offers.session_capabilities.resume.is_some();
             params["sessionId"] = json!(id);
-            let method = if load {
+            let method = if offers.load_session && (replay || !can_resume) {
                 "session/load"
             } else {
                 "session/resume"
             };
             let answer: schema::LoadSessionResponse = self.call(method, &params).await?;
-            Session {
-                id: id.clone(),
-                modes: answer.modes,
-                options: answer.config_options.unwrap_or_default(),
-            }
+            (id.clone(), answer.modes, answer.config_options)
         } else {
             let answer: schema::NewSessionResponse = self.call("session/new", &params).await?;
-            Session {
-                id: answer.session_id,
-                modes: answer.modes,
-                options: answer.config_options.unwrap_or_default(),
-            }
+            (answer.session_id, answer.modes, answer.config_options)
         };
+        let options = options.unwrap_or_default();
+        let mut session = Session { id, modes, options };
         // A change of model can reset the mode, so the mode comes last.
         if let Some(model) = &config.model {
             self.set_model(&mut session, model).await?;
@@ -65,79 +57,21 @@ impl<M: Mailbox> Ops<M> {
 
     fn session_params(&self, config: &SessionConfig) -> Result<Value> {
         let offers = &self.agent.agent_capabilities;
-        let mut folders = std::iter::once(&config.cwd).chain(&config.directories);
-        if let Some(path) = folders.find(|path| !path.is_absolute() || path.to_str().is_none()) {
+        if !config.cwd.is_absolute() || config.cwd.to_str().is_none() {
             return Err(Error::Usage(format!(
                 "ACP needs an absolute UTF-8 path, and {} is not one",
-                path.display()
+                config.cwd.display()
             )));
         }
-        let takes_folders = offers.session_capabilities.additional_directories.is_some();
-        require(
-            config.directories.is_empty() || takes_folders,
-            "additional directories",
-        )?;
         config.servers.iter().try_for_each(|server| match server {
             McpServer::Http(_) => require(offers.mcp_capabilities.http, "MCP servers over HTTP"),
             McpServer::Sse(_) => require(offers.mcp_capabilities.sse, "MCP servers over SSE"),
             _ => Ok(()),
         })?;
         let request = schema::NewSessionRequest::new(config.cwd.clone())
-            .additional_directories(config.directories.clone())
             .mcp_servers(config.servers.clone())
             .meta(Some(config.meta.clone()).filter(|meta| !meta.is_empty()));
         serde_json::to_value(request)
             .map_err(|error| Error::Usage(format!("cannot encode the conversation: {error}")))
-    }
-
-    pub(super) async fn list(
-        &self,
-        request: &schema::ListSessionsRequest,
-    ) -> Result<schema::ListSessionsResponse> {
-        require(
-            self.agent
-                .agent_capabilities
-                .session_capabilities
-                .list
-                .is_some(),
-            "listing conversations",
-        )?;
-        self.call("session/list", request).await
-    }
-
-    pub(super) async fn close(&self, session: Session) -> Result<()> {
-        self.link().cancel_turn(&session.id);
-        self.link()
-            .services
-            .release_terminals(|owner, _| *owner == session.id);
-        require(
-            self.agent
-                .agent_capabilities
-                .session_capabilities
-                .close
-                .is_some(),
-            "closing a conversation",
-        )?;
-        self.command(
-            "session/close",
-            &schema::CloseSessionRequest::new(session.id),
-        )
-        .await
-    }
-
-    pub(super) async fn delete(&self, id: &SessionId) -> Result<()> {
-        require(
-            self.agent
-                .agent_capabilities
-                .session_capabilities
-                .delete
-                .is_some(),
-            "deleting a conversation",
-        )?;
-        self.command(
-            "session/delete",
-            &schema::DeleteSessionRequest::new(id.clone()),
-        )
-        .await
     }
 }

@@ -1,11 +1,11 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, Weak};
+use std::sync::{Arc, Condvar, Mutex, Weak};
 
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::Listeners;
+use super::OnUpdate;
 use crate::connection::{Call, Connection, Event, Responder, Ticket};
 use crate::schema::SessionId;
 use crate::service::Services;
@@ -36,10 +36,9 @@ impl Canceller {
         registry.cancelled = true;
         let links = std::mem::take(&mut registry.links);
         drop(registry);
-        links
-            .iter()
-            .filter_map(Weak::upgrade)
-            .for_each(|link| link.cancel_all());
+        for link in links.iter().filter_map(Weak::upgrade) {
+            link.cancel_all();
+        }
     }
 
     /// Whether [`cancel`](Self::cancel) has been called.
@@ -108,13 +107,12 @@ impl Link {
             waiters: HashMap::new(),
             failure: None,
         };
-        let (state, drained, bulky) = (Mutex::new(state), Condvar::new(), Mutex::new(()));
         let link = Arc::new(Self {
             limits,
             services,
-            state,
-            drained,
-            bulky,
+            state: Mutex::new(state),
+            drained: Condvar::new(),
+            bulky: Mutex::new(()),
             canceller,
             hooks,
         });
@@ -239,13 +237,11 @@ impl Link {
         }
     }
 
-    pub(super) fn receive(self: &Arc<Self>, frame: &[u8], listeners: &mut Listeners) -> Result<()> {
+    pub(super) fn receive(self: &Arc<Self>, frame: &[u8], on_update: &mut OnUpdate) -> Result<()> {
         match self.with(|state| state.connection.receive(frame))? {
-            None => Ok(()),
-            Some(Event::Update(note)) => guarded(|| (listeners.update)(note)),
-            Some(Event::Notification(method, params)) => {
-                guarded(|| (listeners.notification)(&method, &params))
-            }
+            None | Some(Event::Notification(..)) => Ok(()),
+            Some(Event::Update(note)) => catch_unwind(AssertUnwindSafe(|| on_update(note)))
+                .map_err(|_| Error::Usage("a callback of the client panicked".into())),
             Some(Event::Reply(ticket, result)) => {
                 if let Some(waiter) = lock(&self.state).waiters.remove(&ticket) {
                     waiter(Signal::Reply(result));
@@ -267,11 +263,7 @@ impl Link {
             let full = |state: &mut State| {
                 state.failure.is_none() && state.connection.backlog() > self.limits.frame / 2
             };
-            drop(
-                self.drained
-                    .wait_while(lock(&self.state), full)
-                    .unwrap_or_else(PoisonError::into_inner),
-            );
+            drop(self.drained.wait_while(lock(&self.state), full));
             turn
         });
         if !self.is_over() {
@@ -279,9 +271,4 @@ impl Link {
             self.must(|state| state.connection.respond(responder, result));
         }
     }
-}
-
-fn guarded(callback: impl FnOnce()) -> Result<()> {
-    catch_unwind(AssertUnwindSafe(callback))
-        .map_err(|_| Error::Usage("a callback of the client panicked".into()))
 }

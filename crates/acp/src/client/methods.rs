@@ -25,11 +25,6 @@ macro_rules! client_methods {
             $run!(self.0.authenticate(method))
         }
 
-        /// Ends the agent's login.
-        pub $($async)? fn logout(&self) -> Result<()> {
-            $run!(self.0.logout())
-        }
-
         /// Opens a new conversation, and sets its model, options and mode.
         pub $($async)? fn open_session(&self, config: &SessionConfig) -> Result<Session> {
             $run!(self.0.open(config, None))
@@ -49,21 +44,6 @@ macro_rules! client_methods {
         /// Like [`load_session`](Self::load_session), but without the replay if the agent can leave it out.
         pub $($async)? fn resume_session(&self, id: &schema::SessionId, config: &SessionConfig) -> Result<Session> {
             $run!(self.0.open(config, Some((id, false))))
-        }
-
-        /// One page of the agent's conversations.
-        pub $($async)? fn list_sessions(&self, page: &schema::ListSessionsRequest) -> Result<schema::ListSessionsResponse> {
-            $run!(self.0.list(page))
-        }
-
-        /// Cancels a conversation's turn, kills its terminals, and has the agent free it.
-        pub $($async)? fn close_session(&self, session: Session) -> Result<()> {
-            $run!(self.0.close(session))
-        }
-
-        /// Removes a conversation from the agent's history.
-        pub $($async)? fn delete_session(&self, id: &schema::SessionId) -> Result<()> {
-            $run!(self.0.delete(id))
         }
 
         /// Changes the agent's mode. If that fails, the connection ends with [`Error::Mode`].
@@ -115,7 +95,6 @@ macro_rules! client_methods {
         pub $($async)? fn request(&self, method: &str, params: &serde_json::Value) -> Result<serde_json::Value> {
             $run!(self.0.call(super::methods::extension(method)?, params))
         }
-
 
         /// Closes the agent's input, kills its terminals and fails open requests. Dropping the last clone does too.
         pub fn close(&self) {

@@ -12,8 +12,6 @@ mod settings;
 
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
-
 #[cfg(feature = "tokio")]
 pub use self::asynchronous::AsyncClient;
 pub use self::blocking::Client;
@@ -30,15 +28,10 @@ pub struct ClientBuilder {
     info: Implementation,
     services: Services,
     canceller: Canceller,
-    listeners: Listeners,
+    on_update: OnUpdate,
 }
 
-type OnNotification = Box<dyn FnMut(&str, &RawValue) + Send>;
-
-struct Listeners {
-    update: Box<dyn FnMut(SessionNotification) + Send>,
-    notification: OnNotification,
-}
+type OnUpdate = Box<dyn FnMut(SessionNotification) + Send>;
 
 impl Default for ClientBuilder {
     fn default() -> Self {
@@ -47,10 +40,7 @@ impl Default for ClientBuilder {
             info: Implementation::new("stockade", env!("CARGO_PKG_VERSION")),
             services: Services::default(),
             canceller: Canceller::default(),
-            listeners: Listeners {
-                update: Box::new(drop),
-                notification: Box::new(|_, _| {}),
-            },
+            on_update: Box::new(drop),
         }
     }
 }
@@ -97,17 +87,7 @@ impl ClientBuilder {
     /// It runs where the agent is read, so a slow callback slows the agent, and one that waits for the agent's
     /// answer waits in vain. It may cancel.
     pub fn on_update(mut self, callback: impl FnMut(SessionNotification) + Send + 'static) -> Self {
-        self.listeners.update = Box::new(callback);
-        self
-    }
-
-    /// Receives the method and parameters of notifications that the client would ignore: those of extensions, and
-    /// updates that the schema does not know.
-    pub fn on_notification(
-        mut self,
-        callback: impl FnMut(&str, &RawValue) + Send + 'static,
-    ) -> Self {
-        self.listeners.notification = Box::new(callback);
+        self.on_update = Box::new(callback);
         self
     }
 }

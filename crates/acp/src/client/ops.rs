@@ -7,7 +7,7 @@ use std::time::Duration;
 use agent_client_protocol_schema::ProtocolVersion;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::Session;
 use super::link::{Link, Owner, Signal, Waiter};
@@ -41,12 +41,9 @@ impl Drop for Open<'_> {
 fn decode<T: DeserializeOwned>(method: &str, result: &schema::RawValue) -> Result<T> {
     // Agents answer `null` where the schema has an empty object.
     parse(result.get())
-        .or_else(|error| {
-            if result.get() == "null" {
-                parse("{}").map_err(|_| error)
-            } else {
-                Err(error)
-            }
+        .or_else(|error| match result.get() {
+            "null" => parse("{}").map_err(|_| error),
+            _ => Err(error),
         })
         .map_err(|error| Error::Protocol(format!("the answer to {method} is malformed: {error}")))
 }
@@ -131,12 +128,10 @@ impl<M: Mailbox> Ops<M> {
             }
             _ => Ok(()),
         })?;
-        let (link, (waiter, mut mailbox)) = (self.link(), M::new());
-        let ticket = link.request(
-            METHOD,
-            &schema::PromptRequest::new(session.id.clone(), blocks),
-            waiter,
-        )?;
+        let link = self.link();
+        let (waiter, mut mailbox) = M::new();
+        let request = schema::PromptRequest::new(session.id.clone(), blocks);
+        let ticket = link.request(METHOD, &request, waiter)?;
         let _open = Open(link, ticket);
         let timed_out = match mailbox.wait(link.limits.turn).await {
             Some(Signal::Reply(result)) => return decode(METHOD, &result?),
@@ -176,25 +171,10 @@ impl<M: Mailbox> Ops<M> {
             .filter(|method| matches!(method, schema::AuthMethod::Agent(_)))
             .map(|method| &*method.id().0)
             .collect();
-        require(
-            usable.contains(&method),
-            &format!(
-                "the login method `{method}`; it offers [{}]",
-                usable.join(", ")
-            ),
-        )?;
-        self.command(
-            "authenticate",
-            &schema::AuthenticateRequest::new(method.to_owned()),
-        )
-        .await
-    }
-
-    pub(super) async fn logout(&self) -> Result<()> {
-        require(
-            self.agent.agent_capabilities.auth.logout.is_some(),
-            "logging out",
-        )?;
-        self.command("logout", &json!({})).await
+        let offered = usable.join(", ");
+        let what = format!("the login method `{method}`; it offers [{offered}]");
+        require(usable.contains(&method), &what)?;
+        let request = schema::AuthenticateRequest::new(method.to_owned());
+        self.command("authenticate", &request).await
     }
 }

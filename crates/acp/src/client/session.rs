@@ -8,11 +8,10 @@ use crate::schema::{
 };
 
 /// How to open a conversation. Its `Debug` form leaves out the MCP servers and `_meta`, which hold tokens.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 #[must_use]
 pub struct SessionConfig {
     pub(super) cwd: PathBuf,
-    pub(super) directories: Vec<PathBuf>,
     pub(super) servers: Vec<McpServer>,
     /// The request's `_meta`.
     pub meta: Map<String, Value>,
@@ -31,20 +30,8 @@ impl SessionConfig {
     pub fn new(cwd: impl Into<PathBuf>) -> Self {
         Self {
             cwd: cwd.into(),
-            directories: Vec::new(),
-            servers: Vec::new(),
-            meta: Map::new(),
-            mode: None,
-            forbidden_modes: Vec::new(),
-            model: None,
-            options: Vec::new(),
+            ..Self::default()
         }
-    }
-
-    /// One more folder for the agent to work in. It is an error if the agent takes none.
-    pub fn additional_directory(mut self, path: impl Into<PathBuf>) -> Self {
-        self.directories.push(path.into());
-        self
     }
 
     /// Offers an MCP server. It is an error if the agent lacks its transport.

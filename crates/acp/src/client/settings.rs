@@ -4,20 +4,21 @@ use serde_json::json;
 
 use super::Session;
 use super::ops::{Mailbox, Ops, require};
-use crate::connection::modes::{choices, mode_selectors, selectors};
+use crate::connection::modes::{choices, forbidden, mode_selectors, selectors};
 use crate::schema::{
     self, SessionConfigKind, SessionConfigOptionCategory, SessionConfigOptionValue,
 };
 use crate::{Error, Result};
 
 impl<M: Mailbox> Ops<M> {
-    fn end_over_mode(&self, mode: &str, reason: String) -> Error {
-        let error = Error::Mode {
-            mode: mode.to_owned(),
-            reason,
-        };
+    fn end_with(&self, error: Error) -> Error {
         self.link().fail(error.clone());
         error
+    }
+
+    fn end_over_mode(&self, mode: &str, reason: String) -> Error {
+        let mode = mode.to_owned();
+        self.end_with(Error::Mode { mode, reason })
     }
 
     pub(super) fn check_mode(&self, session: &Session) -> Result<()> {
@@ -25,9 +26,7 @@ impl<M: Mailbox> Ops<M> {
         let mut current =
             selected.chain(session.modes.iter().map(|modes| &*modes.current_mode_id.0));
         match current.find(|mode| self.link().forbids(mode)) {
-            Some(mode) => {
-                Err(self.end_over_mode(mode, "the agent is in it, and it is forbidden".into()))
-            }
+            Some(mode) => Err(self.end_with(forbidden(mode))),
             None => Ok(()),
         }
     }
@@ -62,31 +61,22 @@ impl<M: Mailbox> Ops<M> {
         };
         match result {
             Ok(()) => {
-                session
-                    .modes
-                    .iter_mut()
-                    .for_each(|modes| modes.current_mode_id = mode.to_owned().into());
+                if let Some(modes) = &mut session.modes {
+                    modes.current_mode_id = mode.to_owned().into();
+                }
                 Ok(())
             }
-            Err(error @ (Error::Cancelled | Error::Closed)) => {
-                self.link().fail(error.clone());
-                Err(error)
-            }
+            Err(error @ (Error::Cancelled | Error::Closed)) => Err(self.end_with(error)),
             Err(error) => Err(self.end_over_mode(mode, format!("it could not be set: {error}"))),
         }
     }
 
     pub(super) async fn set_model(&self, session: &mut Session, model: &str) -> Result<()> {
-        let selector = selectors(
-            &session.options,
-            SessionConfigOptionCategory::Model,
-            "model",
-        )
-        .next();
-        let id = selector
-            .ok_or_else(|| Error::Unsupported("choosing a model through ACP".into()))?
-            .0
-            .to_owned();
+        let category = SessionConfigOptionCategory::Model;
+        let Some((id, _)) = selectors(&session.options, category, "model").next() else {
+            return Err(Error::Unsupported("choosing a model through ACP".into()));
+        };
+        let id = id.to_owned();
         self.set_option(session, &id, model.into()).await
     }
 

@@ -49,6 +49,7 @@ pub enum Event {
 }
 
 /// One client's view of one agent: open requests both ways, conversations, and unsent output.
+#[derive(Default)]
 pub struct Connection {
     limits: Limits,
     output: Vec<u8>,
@@ -103,16 +104,7 @@ impl Connection {
     pub fn new(limits: Limits) -> Self {
         Self {
             limits,
-            output: Vec::new(),
-            writing: 0,
-            serial: 0,
-            sent: HashMap::new(),
-            served: HashMap::new(),
-            sessions: HashMap::new(),
-            forbidden_modes: Vec::new(),
-            unclaimed: modes::Unclaimed::default(),
-            tool_calls: ToolCalls::default(),
-            strays: Strays::default(),
+            ..Self::default()
         }
     }
 
@@ -150,23 +142,18 @@ impl Connection {
         self.serial += 1;
         let frame = message::request(Some(&RequestId::Number(self.serial)), method, &params)?;
         if frame.len() - 1 > self.limits.frame {
-            return Err(Error::Limit {
-                what: "bytes in one frame",
-                limit: self.limits.frame,
-            });
+            return Err(Error::limit("bytes in one frame", self.limits.frame));
         }
         self.queue(frame)?;
         if let ("session/load" | "session/resume", Some(session)) = (method, &session) {
             self.sessions.entry(session.clone()).or_default();
         }
-        self.sent.insert(
-            self.serial,
-            Sent {
-                method: method.to_owned(),
-                session,
-                cancelled: false,
-            },
-        );
+        let sent = Sent {
+            method: method.to_owned(),
+            session,
+            cancelled: false,
+        };
+        self.sent.insert(self.serial, sent);
         Ok(Ticket(self.serial))
     }
 
@@ -202,10 +189,8 @@ impl Connection {
             .filter(|session| sent.is_turn_of(session))
         {
             Some(session) => {
-                self.notify(
-                    "session/cancel",
-                    &schema::CancelNotification::new(session.clone()),
-                )?;
+                let note = schema::CancelNotification::new(session.clone());
+                self.notify("session/cancel", &note)?;
                 self.withdraw(|served| served.session.as_ref() == Some(&session))
             }
             None => self.notify("$/cancel_request", &json!({ "requestId": ticket.0 })),
@@ -341,10 +326,7 @@ impl Connection {
             ("session/new", Ok(result), _) => {
                 if let Ok(InSession { session_id }) = parse(result.get()) {
                     if session_id.0.len() > MAX_ID {
-                        return Err(Error::Limit {
-                            what: "bytes in a session id",
-                            limit: MAX_ID,
-                        });
+                        return Err(Error::limit("bytes in a session id", MAX_ID));
                     }
                     self.unclaimed.claim(&session_id.0);
                     self.sessions.entry(session_id).or_default();
@@ -381,10 +363,10 @@ impl Connection {
 
     fn queue(&mut self, frame: Vec<u8>) -> Result<()> {
         if self.backlog() + frame.len() > self.limits.backlog() {
-            return Err(Error::Limit {
-                what: "bytes that the agent has not read",
-                limit: self.limits.backlog(),
-            });
+            return Err(Error::limit(
+                "bytes that the agent has not read",
+                self.limits.backlog(),
+            ));
         }
         if self.output.is_empty() {
             self.output = frame

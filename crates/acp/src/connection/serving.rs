@@ -37,15 +37,13 @@ impl Connection {
         }
         self.serial += 1;
         let (key, weight) = (self.serial.unsigned_abs(), weight + call.joined_weight());
-        self.served.insert(
-            key,
-            Served {
-                id,
-                session,
-                weight,
-                answered,
-            },
-        );
+        let served = Served {
+            id,
+            session,
+            weight,
+            answered,
+        };
+        self.served.insert(key, served);
         Ok(Some(Event::Call(Responder(key), call)))
     }
 

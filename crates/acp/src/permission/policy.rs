@@ -1,5 +1,6 @@
 use std::sync::Mutex;
 
+use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
 use super::authorizer::Governor;
@@ -26,40 +27,21 @@ pub enum Mode {
     AllowAll,
 }
 
-impl Mode {
-    const NAMES: [(Self, &str); 4] = [
-        (Self::Deny, "deny"),
-        (Self::Ask, "ask"),
-        (Self::AllowRead, "allow-read"),
-        (Self::AllowAll, "allow-all"),
-    ];
-}
-
 impl std::str::FromStr for Mode {
     type Err = crate::Error;
 
     fn from_str(name: &str) -> crate::Result<Self> {
-        Self::NAMES
-            .iter()
-            .find(|known| known.1 == name)
-            .map(|known| known.0)
-            .ok_or_else(|| {
-                let names = Self::NAMES.map(|known| known.1).join(", ");
-                crate::Error::Usage(format!(
-                    "`{name}` is not a permission mode; use one of {names}"
-                ))
-            })
+        Self::deserialize(name.into_deserializer()).map_err(|_: serde::de::value::Error| {
+            crate::Error::Usage(format!(
+                "`{name}` is not a permission mode; use one of deny, ask, allow-read, allow-all"
+            ))
+        })
     }
 }
 
 impl std::fmt::Display for Mode {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(
-            Self::NAMES
-                .iter()
-                .find(|known| known.0 == *self)
-                .map_or("", |known| known.1),
-        )
+        self.serialize(f)
     }
 }
 

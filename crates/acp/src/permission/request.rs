@@ -7,9 +7,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::Decision;
-use crate::message::{params, rpc_error};
+use crate::message::{invalid_params, params};
 use crate::schema::{
-    self, ErrorCode, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
+    self, PermissionOption, PermissionOptionKind, RequestPermissionOutcome,
     RequestPermissionRequest, RequestPermissionResponse, SelectedPermissionOutcome, SessionId,
     ToolCall, ToolCallContent, ToolCallLocation, ToolCallUpdateFields, ToolKind,
 };
@@ -65,12 +65,7 @@ impl Request {
 
     pub(crate) fn parse(raw: &RawValue, tool_calls: &ToolCalls) -> Result<Self, schema::Error> {
         let json: Value = params(raw)?;
-        let request = RequestPermissionRequest::deserialize(&json).map_err(|error| {
-            rpc_error(
-                ErrorCode::InvalidParams,
-                crate::text::whole_or_size(&error.to_string()),
-            )
-        })?;
+        let request = RequestPermissionRequest::deserialize(&json).map_err(invalid_params)?;
         let id = request.tool_call.tool_call_id;
         let (earlier, joined_weight) = tool_calls.get(&request.session_id, &id).unzip();
         let readable = nothing_was_dropped(&json["toolCall"], &request.tool_call.fields);
@@ -102,13 +97,8 @@ impl Request {
     ///
     /// A call whose input has a `command` is `Execute`: agents label a shell command by what it seems to do.
     pub fn kind(&self) -> Option<ToolKind> {
-        self.readable.then(|| {
-            if self.command().is_some() {
-                ToolKind::Execute
-            } else {
-                self.call.kind
-            }
-        })
+        let kind = self.command().map_or(self.call.kind, |_| ToolKind::Execute);
+        self.readable.then_some(kind)
     }
 
     /// The `command` in the call's input: a line, or a list of words.
@@ -177,29 +167,20 @@ impl Request {
             .flatten()
             .or_else(|| self.option(PermissionOptionKind::RejectOnce))
             .or_else(|| self.option(PermissionOptionKind::RejectAlways));
-        RequestPermissionResponse::new(option.map_or(
+        let chosen = option.map(|option| SelectedPermissionOutcome::new(option.option_id.clone()));
+        RequestPermissionResponse::new(chosen.map_or(
             RequestPermissionOutcome::Cancelled,
-            |option| {
-                RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(
-                    option.option_id.clone(),
-                ))
-            },
+            RequestPermissionOutcome::Selected,
         ))
     }
 
     /// What choosing the option with this id amounts to.
     pub fn meaning(&self, chosen: Option<&str>) -> Decision {
-        let mut options = self
-            .options
-            .iter()
-            .filter(|option| Some(&*option.option_id.0) == chosen);
-        let allows = options.any(|option| {
-            matches!(
-                option.kind,
-                PermissionOptionKind::AllowOnce | PermissionOptionKind::AllowAlways
-            )
-        });
-        if allows {
+        use PermissionOptionKind::{AllowAlways, AllowOnce};
+        let allows = |option: &PermissionOption| {
+            Some(&*option.option_id.0) == chosen && matches!(option.kind, AllowOnce | AllowAlways)
+        };
+        if self.options.iter().any(allows) {
             Decision::Allow
         } else {
             Decision::Deny

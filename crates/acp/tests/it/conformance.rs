@@ -1,4 +1,4 @@
-//! The whole of version 1, with everything that we send checked against the protocol's JSON schema.
+//! The client, with everything that we send checked against the protocol's JSON schema.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Read, Write};
@@ -146,7 +146,6 @@ fn everything_that_the_client_sends_fits_the_schema() {
         .unwrap();
     client.authenticate("key").unwrap();
     let config = SessionConfig::new(folder.path())
-        .additional_directory("/more")
         .mcp_http("s", "http://127.0.0.1:1", [("a", "b")])
         .mcp_server(McpServer::Stdio(McpServerStdio::new("t", "/bin/t")))
         .meta("k", json!(1))
@@ -162,10 +161,6 @@ fn everything_that_the_client_sends_fits_the_schema() {
     });
     client.load_session(session.id(), &config).unwrap();
     client.resume_session(session.id(), &config).unwrap();
-    client.list_sessions(&ListSessionsRequest::new()).unwrap();
-    client.close_session(session.clone()).unwrap();
-    client.delete_session(session.id()).unwrap();
-    client.logout().unwrap();
 
     let method = |message: &Value| message["method"].as_str().map(str::to_owned);
     let asked: HashMap<_, _> = messages(&heard)
@@ -189,7 +184,7 @@ fn everything_that_the_client_sends_fits_the_schema() {
         );
         checked.insert(method);
     }
-    assert_eq!(checked.len(), 22, "{checked:?}");
+    assert_eq!(checked.len(), 18, "{checked:?}");
     messages(&heard)
         .iter()
         .filter(|note| note["method"] == "session/update")
@@ -207,15 +202,9 @@ fn what_the_agent_does_not_offer_is_not_sent() {
     let mut session = client.open_session(&config).unwrap();
     for result in [
         client.authenticate("tui"),
-        client.logout(),
         client.load_session(session.id(), &config).map(drop),
-        client.list_sessions(&ListSessionsRequest::new()).map(drop),
-        client.delete_session(session.id()),
         client.set_model(&mut session, "small"),
         client.set_option(&mut session, "fast", true),
-        client
-            .open_session(&config.clone().additional_directory("/more"))
-            .map(drop),
         client
             .prompt_blocks(
                 &session,
@@ -233,17 +222,13 @@ fn what_the_agent_does_not_offer_is_not_sent() {
 
 #[test]
 fn unknown_updates_and_notifications_are_passed_over() {
-    let (notes, seen) = std::sync::mpsc::channel();
-    let builder =
-        builder().on_notification(move |method, _| notes.send(method.to_owned()).unwrap());
     let reordered = r#"{"params":{"update":{"title":"","toolCallId":"t","status":"completed","rawOutput":7,"sessionUpdate":"tool_call"},"sessionId":"scripted-1"},"extra":1,"method":"session\/update","jsonrpc":"2.0"}"#;
     let steps = [
         Step::Update(json!({ "sessionUpdate": "from_the_future" })),
         Step::Raw("{\"jsonrpc\":\"2.0\",\"method\":\"auth/status_update\"}\n".into()),
         Step::Raw(format!("{reordered}\r\n")),
     ];
-    assert_eq!(turn(builder, "/ws".as_ref(), steps), [Ok(json!(7))]);
-    assert!(seen.try_iter().eq(["session/update", "auth/status_update"]));
+    assert_eq!(turn(builder(), "/ws".as_ref(), steps), [Ok(json!(7))]);
 }
 
 #[test]

@@ -89,11 +89,11 @@ fn acp_files_are_checked_before_the_editor_hears_of_them() {
     let steps = [paths.map(read), paths.map(|path| write(path, ""))].concat();
     let steps = [steps, vec![write("locked", ""), write("new", "text")]].concat();
 
-    let mut editor = editor(root(&ws), steps, Profile::dangerously_write_through_editor);
+    let mut editor = editor(root(&ws), steps, |profile| profile);
     let results = editor.turn(&ws);
     assert!(results[..7].iter().all(Result::is_err) && results[7].is_ok());
-    assert_eq!(editor.asked(), ["fs/write_text_file"]);
-    assert!(!ws.join("new").exists());
+    assert!(editor.asked().is_empty());
+    assert_eq!(fs::read_to_string(ws.join("new")).unwrap(), "text");
 }
 
 #[test]
@@ -127,11 +127,9 @@ fn the_editor_is_left_out_when_the_agent_works_on_a_copy() {
     fs::write(ws.join("a"), "checkout").unwrap();
     fs::write(stage.join("a"), "staged").unwrap();
     let staged = Root::from_fd(fs::File::open(&stage).unwrap(), &ws).unwrap();
-    let mut editor = editor(
-        staged,
-        vec![read("a"), write("a", "new")],
-        Profile::dangerously_write_through_editor,
-    );
+    let mut editor = editor(staged, vec![read("a"), write("a", "new")], |profile| {
+        profile
+    });
     assert_eq!(texts(&editor.turn(&ws)), ["staged"]);
     assert!(editor.asked().is_empty());
     assert_eq!(
