@@ -39,11 +39,10 @@ impl HttpAuthorizer {
         let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
         if url.scheme_str() == Some("https") {
             let roots = rustls_native_certs::load_native_certs().certs;
-            tls = tls.root_certs(RootCerts::from(
-                roots
-                    .iter()
-                    .map(|root| Certificate::from_der(root).to_owned()),
-            ));
+            let roots = roots
+                .iter()
+                .map(|root| Certificate::from_der(root).to_owned());
+            tls = tls.root_certs(RootCerts::from(roots));
         }
         let config = ureq::Agent::config_builder()
             .proxy(None)
@@ -114,14 +113,10 @@ impl Authorizer for HttpAuthorizer {
             .read_to_vec()
             .map_err(failed)?;
         // serde would also read a struct from an array.
-        (answer
-            .trim_ascii_start()
-            .starts_with(b"{")
-            .then(|| serde_json::from_slice(&answer).ok())
-            .flatten())
-        .ok_or_else(|| {
-            AuthorizerError::Failed(r#"its answer is not {"decision": "allow" or "deny"}"#.into())
-        })
+        let is_object = answer.trim_ascii_start().starts_with(b"{");
+        let ruling = serde_json::from_slice(&answer).ok().filter(|_| is_object);
+        let why = r#"its answer is not {"decision": "allow" or "deny"}"#;
+        ruling.ok_or_else(|| AuthorizerError::Failed(why.into()))
     }
 }
 
@@ -151,11 +146,8 @@ fn failed(error: ureq::Error) -> AuthorizerError {
 
 fn parse(url: &str) -> Result<Uri, AuthorizerError> {
     let invalid = |why: &str| Err(AuthorizerError::Invalid(why.into()));
-    let Some(url) = url
-        .parse::<Uri>()
-        .ok()
-        .filter(|url| url.host().is_some_and(|host| !host.is_empty()))
-    else {
+    let has_host = |url: &Uri| url.host().is_some_and(|host| !host.is_empty());
+    let Some(url) = url.parse().ok().filter(has_host) else {
         return invalid("its URL is malformed");
     };
     if url

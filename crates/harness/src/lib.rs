@@ -15,6 +15,7 @@ pub mod facts;
 mod harness;
 mod http_authorizer;
 mod join;
+mod lock;
 mod mission;
 mod network;
 mod paths;

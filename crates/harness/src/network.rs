@@ -66,12 +66,9 @@ impl NetworkPlan {
         }
         let mut egress =
             Egress::new(HostRules::from_iter(keys.allow_host.iter().cloned())).host_network(shared);
-        egress = settings
-            .sandbox
-            .forward
-            .iter()
-            .copied()
-            .fold(egress, Egress::forwarded_elsewhere);
+        for &port in &settings.sandbox.forward {
+            egress = egress.forwarded_elsewhere(port);
+        }
 
         let capped = |broker: Broker| {
             keys.max_requests
@@ -169,20 +166,13 @@ impl ActiveNetwork {
         let login = self.lent.map(|lent| lent.recheck(&mut self.grants));
         if login == Some(Recheck::Unreadable) {
             // The child chose these names, and there is no telling what to redact from them.
-            egress.omitted += egress
-                .decisions
-                .drain(..)
-                .map(|decision| decision.count)
-                .sum::<u64>();
+            for decision in egress.decisions.drain(..) {
+                egress.omitted += decision.count;
+            }
         }
         if login.is_some() || !egress.decisions.is_empty() {
-            // The proxy records a host's name in lower case.
-            let lowered: Vec<_> = self
-                .grants
-                .iter()
-                .map(|secret| Secret::new(secret.expose().to_ascii_lowercase()))
-                .collect();
-            self.grants.extend(lowered);
+            let lowered = as_host_names(&self.grants);
+            self.grants.extend(lowered.iter().cloned());
             self.redactor = self.grants.redactor()?;
         }
         Ok(NetworkReport {
@@ -197,12 +187,11 @@ impl NetworkReport {
     /// Gives a note for each host that was denied or could not be reached, and for other trouble.
     pub(crate) fn show(&self, scope: &Scope) {
         let say = |line: String| scope.note(self.redactor.redact_str(&line));
-        let failed = self
-            .egress
-            .decisions
-            .iter()
-            .filter(|decision| decision.outcome != Outcome::Allowed);
-        failed.for_each(|decision| say(decision.to_string()));
+        for decision in &self.egress.decisions {
+            if decision.outcome != Outcome::Allowed {
+                say(decision.to_string());
+            }
+        }
         if self.egress.omitted > 0 {
             say(format!(
                 "{} more decisions of the proxy are not listed",
@@ -210,12 +199,12 @@ impl NetworkReport {
             ));
         }
         for broker in &self.egress.brokers {
-            broker.problems.iter().for_each(|problem| {
+            let api = &broker.api;
+            for problem in &broker.problems {
                 say(format!(
-                    "the {} broker did not deliver a request: {problem}",
-                    broker.api
-                ))
-            });
+                    "the {api} broker did not deliver a request: {problem}"
+                ));
+            }
         }
         match self.login {
             None | Some(Recheck::Unchanged) => {}
@@ -230,24 +219,22 @@ impl NetworkReport {
 
     /// A record with every string in it redacted.
     pub(crate) fn redacted(&self, record: impl Serialize) -> Result<Value> {
-        Ok(scrubbed(
-            serde_json::to_value(record)?,
-            &self.redactor,
-            Shape::Ours,
-        ))
+        let record = serde_json::to_value(record)?;
+        Ok(scrubbed(record, &self.redactor, Shape::Ours))
     }
+}
+
+/// The secrets as they would stand in a host's name, which the proxy records in lower case.
+pub(crate) fn as_host_names(grants: &Grants) -> Grants {
+    let lowered = |secret: &Secret| Secret::new(secret.expose().to_ascii_lowercase());
+    grants.iter().map(lowered).collect()
 }
 
 /// A variable that was named exactly is never left out in silence.
 fn warn_of_unmet(settings: &Settings, environment: &Environment) {
     for (name, why) in environment.dropped() {
-        if settings
-            .options
-            .secret
-            .iter()
-            .any(|secret| name == secret.as_str())
-            && why == DropReason::Never
-        {
+        let mut secrets = settings.options.secret.iter();
+        if why == DropReason::Never && secrets.any(|secret| name == secret.as_str()) {
             settings.scope.warning(format_args!(
                 "setting `secret` {} is not passed: {why}",
                 name.display()
@@ -256,10 +243,7 @@ fn warn_of_unmet(settings: &Settings, environment: &Environment) {
     }
     for spec in &settings.named.env {
         let name = spec.name();
-        let given = environment
-            .iter()
-            .find(|(passed, _)| *passed == name)
-            .map(|(_, value)| value);
+        let given = environment.get(name);
         if let Some((_, why)) = environment
             .dropped()
             .find(|(dropped, _)| *dropped == name && given.is_none())

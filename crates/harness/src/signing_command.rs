@@ -104,11 +104,8 @@ impl Signer for SigningCommand {
 }
 
 fn signature(printed: &[u8]) -> Option<[u8; 64]> {
-    let text: Vec<u8> = printed
-        .iter()
-        .copied()
-        .filter(|byte| !byte.is_ascii_whitespace())
-        .collect();
+    let mut text = printed.to_vec();
+    text.retain(|byte| !byte.is_ascii_whitespace());
     let readings = [
         Some(printed.to_vec()),
         hex::decode(&text).ok(),

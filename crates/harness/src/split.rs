@@ -99,12 +99,7 @@ fn expands(rest: &str) -> bool {
 }
 
 fn arguments(line: &str, stage: &str) -> Result<Vec<String>> {
-    let malformed = |why| {
-        Error::refused(format!(
-            "cannot run `{}`: {why}",
-            stockade_text::safe_line(line)
-        ))
-    };
+    let malformed = |why| cannot_run(line, why);
     let words = shlex::split(stage)
         .ok_or_else(|| malformed("a quote is not closed, or it ends in a backslash"))?;
     let is_name = |name: &str| {
@@ -127,8 +122,11 @@ fn arguments(line: &str, stage: &str) -> Result<Vec<String>> {
 }
 
 fn refusal(line: &str, why: &str) -> Error {
-    Error::refused(format!(
-        "cannot run `{}`: {why}. Commands are never given to a shell: quote the character, put the line in a script, or write sh -c '...'",
-        stockade_text::safe_line(line)
-    ))
+    let fix = "Commands are never given to a shell: quote the character, put the line in a script, or write sh -c '...'";
+    cannot_run(line, &format!("{why}. {fix}"))
+}
+
+fn cannot_run(line: &str, why: &str) -> Error {
+    let line = stockade_text::safe_line(line);
+    Error::refused(format!("cannot run `{line}`: {why}"))
 }

@@ -1,93 +1,95 @@
+//! The end of a command's output.
+
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex};
 use std::time::Duration;
 
+use stockade_envguard::Redactor;
 use stockade_text::safe_text;
+
+use crate::lock::lock;
 
 /// The last bytes of an agent's stderr. An agent blocks once nobody reads that pipe, so always drain it.
 ///
-/// Clones share one buffer. To redact before the cut, put your redactor around a clone, which is a [`Write`], and
-/// use [`drain_through`](Self::drain_through).
+/// Clones share one buffer, and each is a [`Write`] to it.
 #[derive(Clone)]
 pub struct StderrTail(Arc<(Mutex<Tail>, Condvar)>);
 
-struct Tail {
-    bytes: VecDeque<u8>,
-    limit: usize,
-    readers: usize,
+/// The last `limit` bytes of a stream.
+#[derive(Default)]
+pub(crate) struct Tail {
+    pub(crate) bytes: VecDeque<u8>,
+    pub(crate) limit: usize,
+    /// Whether there were more.
+    pub(crate) is_cut: bool,
+    /// Whether a thread is still reading the stream.
+    pub(crate) is_open: bool,
+}
+
+impl Tail {
+    pub(crate) fn new(limit: usize) -> Self {
+        Self {
+            limit,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn keep(&mut self, bytes: &[u8]) {
+        self.is_cut |= self.bytes.len() + bytes.len() > self.limit;
+        let bytes = &bytes[bytes.len().saturating_sub(self.limit)..];
+        let excess = (self.bytes.len() + bytes.len()).saturating_sub(self.limit);
+        self.bytes.drain(..excess);
+        self.bytes.extend(bytes);
+    }
 }
 
 impl StderrTail {
     /// An empty tail that keeps `limit` bytes. The default keeps 64 KiB.
     pub fn new(limit: usize) -> Self {
-        Self(Arc::new((
-            Mutex::new(Tail {
-                bytes: VecDeque::new(),
-                limit,
-                readers: 0,
-            }),
-            Condvar::new(),
-        )))
+        Self(Arc::new((Mutex::new(Tail::new(limit)), Condvar::new())))
     }
 
-    /// Reads `stderr` to its end on a thread, into a tail of the default size. Fails if no thread can start.
-    pub fn drain(stderr: impl Read + Send + 'static) -> io::Result<Self> {
-        let tail = Self::default();
-        tail.drain_through(stderr, tail.clone())?;
-        Ok(tail)
-    }
-
-    /// Copies `stderr` on a thread to `filter`, a writer that leads to this tail, and then drops `filter`.
-    pub fn drain_through(
-        &self,
+    /// Reads `stderr` to its end on a thread. Fails if no thread can start.
+    ///
+    /// It redacts before it cuts. The writer may have been killed in the middle of a secret, so the end counts as cut too.
+    pub fn drain(
+        self,
         mut stderr: impl Read + Send + 'static,
-        mut filter: impl Write + Send + 'static,
-    ) -> io::Result<()> {
-        let reading = Reading::new(self);
+        secrets: &Redactor,
+    ) -> io::Result<Self> {
+        lock(&self.0.0).is_open = true;
+        let shared = self.0.clone();
+        let mut clean = secrets.writer(self.clone());
+        let read = move || {
+            let _ = io::copy(&mut stderr, &mut clean);
+            let _ = clean.finish_cut();
+            lock(&shared.0).is_open = false;
+            shared.1.notify_all();
+        };
         std::thread::Builder::new()
-            .name("acp-stderr".into())
-            .spawn(move || {
-                if io::copy(&mut stderr, &mut filter)
-                    .and_then(|_| filter.flush())
-                    .is_err()
-                {
-                    let _ = io::copy(&mut stderr, &mut io::sink());
-                }
-                drop(filter);
-                drop(reading);
-            })?;
-        Ok(())
+            .name("tail".into())
+            .spawn(read)?;
+        Ok(self)
     }
 
     /// What has been kept so far, safe for a terminal.
     pub fn text(&self) -> String {
-        safe_text(&String::from_utf8_lossy(
-            self.tail().bytes.make_contiguous(),
-        ))
-        .into_owned()
+        self.finish(Duration::ZERO)
     }
 
     /// Waits up to `patience` for stderr to end, so that a crash's last words are in, then gives [`text`](Self::text).
     pub fn finish(&self, patience: Duration) -> String {
-        let waited = self
-            .0
-            .1
-            .wait_timeout_while(self.tail(), patience, |tail| tail.readers > 0);
-        drop(waited.unwrap_or_else(PoisonError::into_inner));
-        self.text()
+        safe_text(&self.unescaped(patience).0).into_owned()
     }
 
-    fn tail(&self) -> MutexGuard<'_, Tail> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn keep(&self, bytes: &[u8]) {
-        let mut tail = self.tail();
-        let bytes = &bytes[bytes.len().saturating_sub(tail.limit)..];
-        let excess = (tail.bytes.len() + bytes.len()).saturating_sub(tail.limit);
-        tail.bytes.drain(..excess);
-        tail.bytes.extend(bytes);
+    /// As [`finish`](Self::finish), with the text as it was written, and whether there was more.
+    pub(crate) fn unescaped(&self, patience: Duration) -> (String, bool) {
+        let (tail, ended) = &*self.0;
+        drop(ended.wait_timeout_while(lock(tail), patience, |tail| tail.is_open));
+        let mut tail = lock(tail);
+        let text = String::from_utf8_lossy(tail.bytes.make_contiguous()).into_owned();
+        (text, tail.is_cut)
     }
 }
 
@@ -99,7 +101,7 @@ impl Default for StderrTail {
 
 impl Write for StderrTail {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.keep(bytes);
+        lock(&self.0.0).keep(bytes);
         Ok(bytes.len())
     }
 
@@ -111,22 +113,5 @@ impl Write for StderrTail {
 impl std::fmt::Debug for StderrTail {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("StderrTail").finish_non_exhaustive()
-    }
-}
-
-/// Marks the tail as unfinished while it lives.
-struct Reading(StderrTail);
-
-impl Reading {
-    fn new(tail: &StderrTail) -> Self {
-        tail.tail().readers += 1;
-        Self(tail.clone())
-    }
-}
-
-impl Drop for Reading {
-    fn drop(&mut self) {
-        self.0.tail().readers -= 1;
-        self.0.0.1.notify_all();
     }
 }

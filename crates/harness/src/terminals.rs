@@ -1,4 +1,3 @@
-use std::collections::VecDeque;
 use std::io::{self, PipeReader, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError, Weak};
@@ -12,6 +11,8 @@ use stockade_confine::Root;
 use stockade_envguard::{Environment, RedactingWriter, Redactor};
 use stockade_sandbox::{Child, ErrorKind, Exit, Sandbox};
 
+use crate::lock::lock;
+use crate::stderr_tail::Tail;
 use crate::workspace_files::file_error;
 
 /// Serves `terminal/*` in the agent's own live sandbox.
@@ -103,12 +104,7 @@ impl Terminals for SandboxTerminals {
         let child = (sandbox.command(program).args(words).args(&request.args))
             .current_dir(self.folder(request)?)
             .envs(self.environment.iter())
-            .envs(
-                request
-                    .env
-                    .iter()
-                    .map(|variable| (&variable.name, &variable.value)),
-            )
+            .envs(request.env.iter().map(|set| (&set.name, &set.value)))
             .stdout(writer.try_clone().map_err(failed)?)
             .stderr(writer)
             .spawn()
@@ -117,27 +113,22 @@ impl Terminals for SandboxTerminals {
             .output_byte_limit
             .and_then(|limit| usize::try_from(limit).ok());
         let limit = asked.unwrap_or(usize::MAX).min(self.max_output);
-        let state = State {
+        let secrets = self.secrets.as_ref();
+        let mut state = State {
             child: Some(child),
-            limit,
-            redacting: self
-                .secrets
-                .as_ref()
-                .map(|secrets| secrets.writer(Vec::new())),
-            ..State::default()
+            redacting: secrets.map(|secrets| secrets.writer(Vec::new())),
+            output: Tail::new(limit),
+            status: None,
         };
+        state.output.is_open = true;
         let running = Running(Arc::new((Mutex::new(state), Condvar::new())));
         let (reading, watching) = (running.clone(), running.clone());
-        (thread::Builder::new()
-            .name("acp-terminal".into())
-            .spawn(move || reading.read(reader)))
-        .and_then(|_| {
-            thread::Builder::new()
-                .name("acp-terminal".into())
-                .spawn(move || watching.watch())
-        })
-        .inspect_err(|_| running.kill())
-        .map_err(failed)?;
+        let thread = || thread::Builder::new().name("acp-terminal".into());
+        thread()
+            .spawn(move || reading.read(reader))
+            .and_then(|_| thread().spawn(move || watching.watch()))
+            .inspect_err(|_| running.kill())
+            .map_err(failed)?;
         Ok(Box::new(running))
     }
 }
@@ -145,34 +136,21 @@ impl Terminals for SandboxTerminals {
 #[derive(Clone)]
 struct Running(Arc<(Mutex<State>, Condvar)>);
 
-#[derive(Default)]
 struct State {
     child: Option<Child>,
     redacting: Option<RedactingWriter<Vec<u8>>>,
-    output: VecDeque<u8>,
-    limit: usize,
-    truncated: bool,
-    output_ended: bool,
+    output: Tail,
     status: Option<TerminalExitStatus>,
-}
-
-impl State {
-    fn keep(&mut self, bytes: &[u8]) {
-        self.output.extend(bytes);
-        let excess = self.output.len().saturating_sub(self.limit);
-        self.output.drain(..excess);
-        self.truncated |= excess > 0;
-    }
 }
 
 impl Running {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.0)
     }
 
     fn read(mut self, mut reader: PipeReader) {
         let _ = io::copy(&mut reader, &mut self);
-        self.state().output_ended = true;
+        self.state().output.is_open = false;
         self.0.1.notify_all();
     }
 
@@ -198,14 +176,14 @@ impl Running {
         };
         // Another command of the sandbox can hold the pipe open, so the rest of the output gets only so long.
         let rest =
-            changed.wait_timeout_while(state, Duration::from_secs(5), |state| !state.output_ended);
+            changed.wait_timeout_while(state, Duration::from_secs(5), |state| state.output.is_open);
         let mut state = rest.unwrap_or_else(PoisonError::into_inner).0;
         if let Some(redacting) = state.redacting.take() {
             let rest = match exit {
-                Some(exit) if exit.ended_by_itself() && state.output_ended => redacting.finish(),
+                Some(exit) if exit.ended_by_itself() && !state.output.is_open => redacting.finish(),
                 _ => redacting.finish_cut(),
             };
-            state.keep(&rest.unwrap_or_default());
+            state.output.keep(&rest.unwrap_or_default());
         }
         (state.child, state.status) = (None, Some(status(exit)));
         changed.notify_all();
@@ -222,9 +200,9 @@ impl Write for Running {
             Some(redacting) => {
                 redacting.write_all(bytes)?;
                 let clean = std::mem::take(redacting.get_mut());
-                state.keep(&clean);
+                state.output.keep(&clean);
             }
-            None => state.keep(bytes),
+            None => state.output.keep(bytes),
         }
         Ok(bytes.len())
     }
@@ -237,27 +215,26 @@ impl Write for Running {
 impl Terminal for Running {
     fn output(&self) -> TerminalOutputResponse {
         let state = &mut *self.state();
-        let bytes = &*state.output.make_contiguous();
-        let is_continuation = |byte: &&u8| state.truncated && **byte & 0xc0 == 0x80;
-        let text = String::from_utf8_lossy(
-            &bytes[bytes.iter().take(3).take_while(is_continuation).count()..],
-        );
+        let Tail {
+            bytes,
+            limit,
+            is_cut,
+            ..
+        } = &mut state.output;
+        let bytes = &*bytes.make_contiguous();
+        let is_continuation = |byte: &&u8| *is_cut && **byte & 0xc0 == 0x80;
+        let partial = bytes.iter().take(3).take_while(is_continuation).count();
+        let text = String::from_utf8_lossy(&bytes[partial..]);
         // A replacement character is longer than the byte that it stands for.
-        let start = text.ceil_char_boundary(text.len().saturating_sub(state.limit));
-        TerminalOutputResponse::new(&text[start..], state.truncated || start > 0)
+        let start = text.ceil_char_boundary(text.len().saturating_sub(*limit));
+        TerminalOutputResponse::new(&text[start..], *is_cut || start > 0)
             .exit_status(state.status.clone())
     }
 
     fn wait(&self) -> TerminalExitStatus {
-        let ended = self
-            .0
-            .1
-            .wait_while(self.state(), |state| state.status.is_none());
-        ended
-            .unwrap_or_else(PoisonError::into_inner)
-            .status
-            .clone()
-            .unwrap_or_default()
+        let changed = &self.0.1;
+        drop(changed.wait_while(self.state(), |state| state.status.is_none()));
+        self.state().status.clone().unwrap_or_default()
     }
 
     fn kill(&self) {

@@ -14,6 +14,7 @@ pub(crate) mod listener;
 pub(crate) mod patterns;
 pub(crate) mod permissions;
 mod preflight;
+pub(crate) mod process;
 mod progress;
 pub(crate) mod setup;
 mod trace;

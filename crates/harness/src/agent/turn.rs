@@ -1,16 +1,16 @@
 //! One agent's turn on one tree: its sandbox, its ways out, its verdict endpoint and the conversation.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::{SandboxTerminals, StderrTail, WorkspaceFiles};
 use serde_json::{Value, json};
+use stockade_acp::permission::Log;
 use stockade_acp::schema::{SessionId, StopReason};
-use stockade_acp::{Client, Limits, SessionConfig};
+use stockade_acp::{Client, Error, Limits, SessionConfig};
 use stockade_acp_proxy::Ending;
-use stockade_confine::Root;
 use stockade_envguard::{Grants, Recheck, Redactor, Secret};
-use stockade_sandbox::{Policy, Report, Stdio};
+use stockade_sandbox::{Policy, Report};
 use stockade_verdict::mcp::{self, Endpoint, SERVER_NAME};
 use stockade_verdict::{Code, Fault, NodeRecord, Reason, Task};
 
@@ -18,9 +18,12 @@ use super::adapter::Agent;
 use super::ending::{PATIENCE, end, first_fault};
 use super::evidence_access::{EvidenceAccess, OnVerdict, Witnessed};
 use super::permissions::{self, Permits};
+use super::process;
 use super::trace::Trace;
 use super::transcript::{self, Transcript};
-use crate::error::{Context, Result};
+use crate::error::Result;
+use crate::lock::lock;
+use crate::network::NetworkReport;
 use crate::redaction::{Shape, scrubbed};
 use crate::scope::Scope;
 use crate::settings::Settings;
@@ -92,18 +95,11 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let (mut policy, mut limits) = (work.policy.clone(), Limits::default());
     limits.turn = *policy.limits.timeout.get_or_insert(limits.turn);
     let (sandbox, _) = ready.start(settings, &policy)?;
-    let (sandbox, launch, inside) = (
-        Arc::new(sandbox),
-        ready.launch,
-        ready.network_plan.egress.inside_host(),
-    );
+    let sandbox = Arc::new(sandbox);
+    let launch = ready.launch;
+    let inside = ready.network_plan.egress.inside_host();
     let mut connection = ready.network_plan.connect(&sandbox, scope)?;
-    if !launch.home_files().is_empty() {
-        let home = sandbox.home().context(
-            "this agent needs a home folder for its settings; give setting `home = DIR`",
-        )?;
-        launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
-    }
+    process::write_home(&launch, &sandbox)?;
     let files = crate::workspace_root(&sandbox)?;
     let folder: PathBuf = files.path().join(&settings.folder).components().collect();
     let instructions = launch.instructions(&WorkspaceFiles(files.clone()), files.path())?;
@@ -116,14 +112,10 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
         .start()?;
     let token = Secret::new(node.token().expose());
     let endpoint = Endpoint::new(sandbox.listen(0)?, node.inbox())?;
-    let (url, bearer) = (
-        endpoint.url().replacen("127.0.0.1", inside, 1),
-        format!("Bearer {}", token.expose()),
-    );
-    let config =
-        launch
-            .session_config(&folder)
-            .mcp_http(SERVER_NAME, url, [("Authorization", bearer)]);
+    let url = endpoint.url().replacen("127.0.0.1", inside, 1);
+    let bearer = [("Authorization", format!("Bearer {}", token.expose()))];
+    let config = launch.session_config(&folder);
+    let config = config.mcp_http(SERVER_NAME, url, bearer);
     let _serving = endpoint.spawn()?;
     connection
         .grants
@@ -168,33 +160,15 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
         client = client.terminals(terminals.redactor(secrets.clone()));
     }
 
-    let mut command = sandbox.command(&launch.command()[0]);
-    command
-        .args(&launch.command()[1..])
-        .envs(connection.environment.iter())
-        .current_dir(&folder);
-    let mut child = command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()?;
+    let mut agent = process::spawn(&launch, &sandbox, &connection, &folder)?;
     *started = true;
     scope.cancel.stops(&sandbox);
-    let stderr = StderrTail::default();
-    stderr.drain_through(
-        child.stderr.take().context("the agent has no stderr")?,
-        secrets.writer(stderr.clone()),
-    )?;
-    let (from_agent, to_agent) = child
-        .stdout
-        .take()
-        .zip(child.stdin.take())
-        .context("the agent has no pipes")?;
     let mut result = TurnResult {
         sandbox: Some(sandbox.report().clone()),
         ..TurnResult::default()
     };
-    let ended = client.connect(from_agent, to_agent).and_then(|client| {
+    let client = client.connect(agent.stdout, agent.stdin);
+    let ended = client.and_then(|client| {
         converse(
             &client,
             work,
@@ -206,13 +180,8 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     });
 
     result.node = node.end();
-    let exit = end(
-        &mut child,
-        matches!(
-            ended,
-            Err(stockade_acp::Error::Closed | stockade_acp::Error::Io(_))
-        ),
-    )?;
+    let hung_up = matches!(ended, Err(Error::Closed | Error::Io(_)));
+    let exit = end(&mut agent.child, hung_up)?;
     sandbox.stop();
     let traffic = connection.finish()?;
     let secrets = traffic.redactor.clone();
@@ -220,16 +189,6 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     result
         .faults
         .extend(first_fault(ended, &exit, &traffic, &scope.cancel));
-    result.objections.extend(permissions::denials(&decisions));
-    if traffic
-        .login
-        .is_some_and(|login| login != Recheck::Unchanged)
-    {
-        result.objections.push(Reason::new(
-            Code::LoginChanged,
-            "the lent login was changed or removed inside the sandbox",
-        ));
-    }
 
     let mut listener = lock(&listener);
     let ending = match result.faults.is_empty() {
@@ -239,41 +198,53 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     if let Some(live) = &mut listener.live {
         live.finish(ending);
     }
-    let (mut trace, mut decided) = (Vec::new(), Vec::new());
-    if traffic.login == Some(Recheck::Unreadable) {
-        result.rewrite(|_| "(not kept)".into());
-    } else {
-        result.rewrite(|text| secrets.redact_str(text));
+    let mut turn = Turn::new(result, &traffic, Some(&decisions), token)?;
+    if traffic.login != Some(Recheck::Unreadable) {
         if held {
             Transcript::new(scope, &secrets).replay(&listener.trace, ending);
         }
-        show_ending(scope, &result, &stderr, &secrets);
-        decided = decisions
-            .records()
-            .iter()
-            .map(|record| scrubbed(json!(record), &secrets, Shape::Theirs))
-            .collect();
-        trace = listener.trace.redacted(&secrets, ending);
-        trace.extend(
-            decided
-                .iter()
-                .map(|record| json!({"type": "permission", "data": record})),
-        );
+        show_ending(scope, &turn.result, &agent.stderr, &secrets);
+        let said = listener.trace.redacted(&secrets, ending);
+        turn.trace.splice(..0, said);
     }
     traffic.show(scope);
-    let report = json!({"egress": traffic.redacted(&traffic.egress)?, "login": traffic.login, "permissions": decided});
-    Ok(Turn {
-        result,
-        trace,
-        report,
-        login: traffic.login,
-        redactor: secrets,
-        token,
-    })
+    Ok(turn)
 }
 
-fn lock(listener: &Mutex<Listener>) -> MutexGuard<'_, Listener> {
-    listener.lock().unwrap_or_else(PoisonError::into_inner)
+impl Turn {
+    /// Adds what the permissions and the login object to, and redacts it all. The trace has only the decisions so far.
+    pub(crate) fn new(
+        mut result: TurnResult,
+        traffic: &NetworkReport,
+        decisions: Option<&Log>,
+        token: Secret,
+    ) -> Result<Self> {
+        let login = traffic.login;
+        let redactor = traffic.redactor.clone();
+        let denials = decisions.and_then(permissions::denials);
+        result.objections.extend(denials);
+        if login.is_some_and(|login| login != Recheck::Unchanged) {
+            let why = "the lent login was changed or removed inside the sandbox";
+            result.objections.push(Reason::new(Code::LoginChanged, why));
+        }
+        let mut decided = Vec::new();
+        if login == Some(Recheck::Unreadable) {
+            result.rewrite(|_| "(not kept)".into());
+        } else {
+            result.rewrite(|text| redactor.redact_str(text));
+            let records = decisions.into_iter().flat_map(Log::records);
+            decided.extend(records.map(|record| scrubbed(json!(record), &redactor, Shape::Theirs)));
+        }
+        let entry = |record: &Value| json!({"type": "permission", "data": record});
+        Ok(Self {
+            result,
+            trace: decided.iter().map(entry).collect(),
+            report: json!({"egress": traffic.redacted(&traffic.egress)?, "login": login, "permissions": decided}),
+            login,
+            redactor,
+            token,
+        })
+    }
 }
 
 fn converse(
@@ -283,32 +254,25 @@ fn converse(
     instructions: &str,
     listener: &Mutex<Listener>,
     result: &mut TurnResult,
-) -> Result<StopReason, stockade_acp::Error> {
-    result.agent = client
-        .agent()
-        .agent_info
-        .as_ref()
-        .map(|info| (info.name.clone(), info.version.clone()));
+) -> Result<StopReason, Error> {
+    let info = client.agent().agent_info.clone();
+    result.agent = info.map(|info| (info.name, info.version));
     let earlier = work.resume.filter(|_| client.can_load_session());
     let reloaded = earlier.map(|(id, prompt)| {
-        Ok((
-            client.resume_session(&SessionId::new(id), config)?,
-            prompt.to_owned(),
-        ))
+        let session = client.resume_session(&SessionId::new(id), config)?;
+        Ok((session, prompt.to_owned()))
     });
     let (session, prompt) = match reloaded {
         Some(Ok(reloaded)) => reloaded,
-        Some(Err(error @ stockade_acp::Error::Mode { .. })) => return Err(error),
+        Some(Err(error @ Error::Mode { .. })) => return Err(error),
         _ => {
             if work.resume.is_some() {
                 work.settings.scope.note(
                     "the agent cannot reload its conversation, so it is told the whole task again",
                 );
             }
-            (
-                client.open_session(config)?,
-                format!("{}{instructions}", work.prompt),
-            )
+            let prompt = format!("{}{instructions}", work.prompt);
+            (client.open_session(config)?, prompt)
         }
     };
     result.session = Some(session.id().to_string());
@@ -342,21 +306,12 @@ impl TurnResult {
 
 fn show_ending(scope: &Scope, result: &TurnResult, stderr: &StderrTail, secrets: &Redactor) {
     if let Some(verdict) = &result.node.verdict {
-        transcript::tail(
-            scope,
-            if verdict.done {
-                "the agent says that it is done"
-            } else {
-                "the agent says that it is not done"
-            },
-            &verdict.report,
-        );
+        let done = if verdict.done { "done" } else { "not done" };
+        let title = format!("the agent says that it is {done}");
+        transcript::tail(scope, &title, &verdict.report);
     }
     if !result.faults.is_empty() && !scope.cancel.is_cancelled() {
-        transcript::tail(
-            scope,
-            "the agent's stderr",
-            &secrets.redact_str(&stderr.finish(PATIENCE)),
-        );
+        let words = secrets.redact_str(&stderr.finish(PATIENCE));
+        transcript::tail(scope, "the agent's stderr", &words);
     }
 }

@@ -6,22 +6,23 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crate::{SandboxTerminals, StderrTail, WorkspaceFiles, proxy_profile};
+use crate::{SandboxTerminals, WorkspaceFiles, proxy_profile};
 use serde_json::json;
 use stockade_acp::permission::Log;
 use stockade_acp_proxy::{Agent, LaunchError, Launcher, Notifier, Site};
-use stockade_confine::Root;
-use stockade_envguard::{Grants, Recheck, Secret};
-use stockade_sandbox::{Backend, Child, Host, Policy, Sandbox, Stdio};
+use stockade_envguard::{Grants, Recheck};
+use stockade_sandbox::{Backend, Child, Host, Policy, Sandbox};
 
 use super::choice::EditorAgent;
 use super::project::{Projects, Visit};
-use super::record::{Record, lock};
+use super::record::Record;
 use crate::agent::adapter::is_program;
 use crate::agent::permissions::Permits;
+use crate::agent::process;
 use crate::config::Config;
 use crate::error::{Context, Result};
-use crate::network::{ActiveNetwork, NetworkPlan};
+use crate::lock::lock;
+use crate::network::{ActiveNetwork, NetworkPlan, as_host_names};
 use crate::scope::Scope;
 use crate::settings::{Named, Settings, shares_network};
 
@@ -160,13 +161,10 @@ impl Sandboxes {
         let (launch, grants) = (ready.launch, secrets(&ready.network_plan, &permits));
         let connection = connect(ready.network_plan, &sandbox, grants, notifier, scope)?;
         let redactor = connection.redactor.clone();
-        visit.iter_mut().for_each(|visit| visit.keep_out(&redactor));
-        if !launch.home_files().is_empty() {
-            let home = sandbox.home().context(
-                "this agent needs a home folder for its settings; give setting `home = DIR`",
-            )?;
-            launch.write_home(&Root::from_fd(sandbox.home_fd()?, home)?)?;
+        if let Some(visit) = &mut visit {
+            visit.keep_out(&redactor);
         }
+        process::write_home(&launch, &sandbox)?;
 
         let files = crate::workspace_root(&sandbox)?;
         let permissions = permits.policy(
@@ -185,29 +183,14 @@ impl Sandboxes {
             profile = profile.terminals(terminals.redactor(redactor.clone()));
         }
 
-        let mut command = sandbox.command(&launch.command()[0]);
-        command
-            .args(&launch.command()[1..])
-            .envs(connection.environment.iter());
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        let pipes = child
-            .stdin
-            .take()
-            .zip(child.stdout.take())
-            .zip(child.stderr.take());
-        let ((stdin, stdout), stderr) = pipes.context("the agent has no pipes")?;
-        let tail = StderrTail::default();
-        tail.drain_through(stderr, redactor.writer(tail.clone()))?;
+        let agent = process::spawn(&launch, &sandbox, &connection, Path::new(""))?;
 
-        let (child, record) = (Arc::new(Mutex::new(child)), self.record.clone());
+        let child = Arc::new(Mutex::new(agent.child));
+        let record = self.record.clone();
         let scope = scope.clone();
         let output = Output {
             scope: scope.clone(),
-            stdout,
+            stdout: agent.stdout,
             child: child.clone(),
         };
         let running = Running {
@@ -217,8 +200,8 @@ impl Sandboxes {
             decisions,
             visit,
         };
-        Ok(Agent::new(output, stdin, profile)
-            .stderr(move |patience| tail.finish(patience))
+        Ok(Agent::new(output, agent.stdin, profile)
+            .stderr(move |patience| agent.stderr.finish(patience))
             .on_end(move || {
                 let ended = running.end(&scope);
                 drop((child, empty));
@@ -244,12 +227,9 @@ fn closed_ports(site: &Site, policy: &Policy, notifier: &Notifier, scope: &Scope
 
 /// The secrets of a sandbox, and the harness's own.
 fn secrets(network_plan: &NetworkPlan, permits: &Permits) -> Grants {
-    network_plan
-        .grants
-        .iter()
-        .cloned()
-        .chain(permits.secret())
-        .collect()
+    let mut grants = network_plan.grants.clone();
+    grants.extend(permits.secret());
+    grants
 }
 
 /// Serves the sandbox's ways out, and has each denial shown in the conversation.
@@ -260,11 +240,8 @@ fn connect(
     notifier: &Notifier,
     scope: &Scope,
 ) -> Result<ActiveNetwork> {
-    // The proxy gives a host's name in lower case.
-    let lowered = grants
-        .iter()
-        .map(|secret| Secret::new(secret.expose().to_ascii_lowercase()));
-    let (in_hosts, notifier) = (Grants::from_iter(lowered).redactor()?, notifier.clone());
+    let in_hosts = as_host_names(&grants).redactor()?;
+    let notifier = notifier.clone();
     let observer = scope.observer.clone();
     network_plan.egress = network_plan.egress.on_denial(move |denial| {
         notifier.notify(&observer.word(&in_hosts.redact_str(&denial.to_string())))

@@ -14,10 +14,11 @@ use stockade_acp_proxy::Proxy;
 
 pub use self::choice::EditorAgent;
 use self::launcher::Sandboxes;
-use self::record::{Record, lock};
+use self::record::Record;
 use crate::error::{Context, Result};
 use crate::event::{Event, Step};
 use crate::harness::Harness;
+use crate::lock::lock;
 use crate::report_file::ReportFile;
 
 impl Harness {

@@ -13,9 +13,10 @@ use stockade_acp_proxy::Notifier;
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
 
-use super::record::{Record, lock};
+use super::record::Record;
 use crate::agent::home;
 use crate::error::{Context, Result};
+use crate::lock::lock;
 use crate::redaction::{Shape, scrubbed};
 use crate::scope::Scope;
 use crate::settings::Settings;
@@ -101,12 +102,9 @@ impl Project {
         let kept = kept.transpose()?;
 
         let mut findings = unseen(&folder)?;
-        findings.extend(
-            store
-                .interrupted_sweeps(workspace)?
-                .iter()
-                .map(ToString::to_string),
-        );
+        for sweep in store.interrupted_sweeps(workspace)? {
+            findings += &sweep.to_string();
+        }
         for line in findings.replace(":\n ", ":").lines() {
             settings.scope.warning(line);
             notifier.notify(&settings.scope.worded(line));

@@ -1,7 +1,5 @@
 //! What has happened behind an editor so far.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use serde::Serialize;
 use serde_json::Value;
 
@@ -23,8 +21,4 @@ impl Record {
         scope.error(error);
         self.broke = true;
     }
-}
-
-pub(super) fn lock<T>(shared: &Mutex<T>) -> MutexGuard<'_, T> {
-    shared.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -9,21 +9,20 @@ use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use serde_json::json;
 use stockade_acp::permission;
 use stockade_confine::Root;
-use stockade_envguard::{Grants, Recheck, Secret};
+use stockade_envguard::{Grants, Secret};
 use stockade_sandbox::{Command, Policy, Sandbox};
-use stockade_verdict::{Code, Fault, FaultKind, Node, Reason, Task, Verdict};
+use stockade_verdict::{Fault, FaultKind, Node, Task, Verdict};
 
 pub use self::job::{Job, JobOutput};
 pub use self::search::Match;
 pub use self::standalone::{Ended, Standalone};
-use crate::agent::permissions::{self, Permits};
+use crate::agent::permissions::Permits;
 use crate::agent::turn::{Turn, TurnResult};
 use crate::error::{Error, Result};
 use crate::network::{ActiveNetwork, NetworkPlan, NetworkReport};
-use crate::redaction::{self, Shape, scrubbed};
+use crate::redaction;
 use crate::scope::Scope;
 use crate::settings::Settings;
 
@@ -56,11 +55,9 @@ impl Session {
         settings.warn_of(&sandbox)?;
         let mut connection = network_plan.connect(&sandbox, scope)?;
         // A kept home is the operator's to set up.
-        if let (Some(provider), Some(path), None) = (
-            settings.options.provider,
-            sandbox.home(),
-            &settings.sandbox.home,
-        ) {
+        if let (Some(provider), Some(path)) = (settings.options.provider, sandbox.home())
+            && settings.sandbox.home.is_none()
+        {
             let (home, lends_login) = (
                 Root::from_fd(sandbox.home_fd()?, path)?,
                 settings.options.login == Some(true),
@@ -187,41 +184,11 @@ pub(crate) fn take_turn(
         )),
         false => crash.map(|why| Fault::new(FaultKind::Crash, why)),
     };
-    let mut result = TurnResult {
+    let result = TurnResult {
         node: node.end(),
         faults: Vec::from_iter(settings.scope.cancel.fault().or(fault)),
-        objections: Vec::from_iter(decisions.as_ref().and_then(permissions::denials)),
         sandbox: Some(sandbox.report().clone()),
         ..TurnResult::default()
     };
-    if traffic
-        .login
-        .is_some_and(|login| login != Recheck::Unchanged)
-    {
-        result.objections.push(Reason::new(
-            Code::LoginChanged,
-            "the lent login was changed or removed inside the sandbox",
-        ));
-    }
-    let mut decided = Vec::new();
-    if traffic.login == Some(Recheck::Unreadable) {
-        result.rewrite(|_| "(not kept)".into());
-    } else {
-        result.rewrite(|text| traffic.redactor.redact_str(text));
-        let records = decisions.iter().flat_map(|log| log.records());
-        decided.extend(
-            records.map(|record| scrubbed(json!(record), &traffic.redactor, Shape::Theirs)),
-        );
-    }
-    Ok(Turn {
-        result,
-        trace: decided
-            .iter()
-            .map(|record| json!({"type": "permission", "data": record}))
-            .collect(),
-        report: json!({"egress": traffic.redacted(&traffic.egress)?, "login": traffic.login, "permissions": decided}),
-        login: traffic.login,
-        redactor: traffic.redactor,
-        token,
-    })
+    Turn::new(result, &traffic, decisions.as_ref(), token)
 }

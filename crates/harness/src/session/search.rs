@@ -30,21 +30,13 @@ pub(super) fn files(root: &Root, pattern: &str) -> Result<Vec<PathBuf>> {
         .build()
         .map_err(Error::usage)?;
     let rules_in = |folder: &Path, file: &str| {
-        Some((
-            folder.to_owned(),
-            Patterns::parse(&root.read(folder.join(file)).ok()?, false),
-        ))
+        let text = root.read(folder.join(file)).ok()?;
+        Some((folder.to_owned(), Patterns::parse(&text, false)))
     };
     // Weakest first. The walk goes depth first, so those of the folders above an entry are the ones that still apply.
     let top = Path::new("");
-    let mut rules = Vec::from_iter(
-        [
-            rules_in(top, ".git/info/exclude"),
-            rules_in(top, ".gitignore"),
-        ]
-        .into_iter()
-        .flatten(),
-    );
+    let mut rules = Vec::from_iter(rules_in(top, ".git/info/exclude"));
+    rules.extend(rules_in(top, ".gitignore"));
     let (mut walk, mut found) = (root.walk(".")?, Vec::new());
     while let Some(entry) = walk.next() {
         let entry = match entry {
@@ -57,10 +49,8 @@ pub(super) fn files(root: &Root, pattern: &str) -> Result<Vec<PathBuf>> {
         let (path, is_folder) = (entry.path(), entry.metadata().is_dir());
         rules.retain(|(folder, _)| path.starts_with(folder));
         let decide = |(folder, rules): &(PathBuf, Patterns)| {
-            rules.ignore(
-                path.strip_prefix(folder).ok()?.as_os_str().as_bytes(),
-                is_folder,
-            )
+            let beneath = path.strip_prefix(folder).ok()?;
+            rules.ignore(beneath.as_os_str().as_bytes(), is_folder)
         };
         if entry.name() == ".git" || rules.iter().rev().find_map(decide) == Some(true) {
             if is_folder {

@@ -7,7 +7,8 @@ use super::support::*;
 #[test]
 fn stderr_is_drained_and_only_its_tail_is_kept() {
     let (reader, mut writer) = std::io::pipe().unwrap();
-    let tail = StderrTail::drain(reader).unwrap();
+    let secrets = stockade_envguard::Redactor::new([]).unwrap();
+    let tail = StderrTail::default().drain(reader, &secrets).unwrap();
     writer.write_all(&vec![b'x'; 4 << 20]).unwrap();
     writer.write_all(b"last words").unwrap();
     drop(writer);
