@@ -1,9 +1,8 @@
 //! `stockade completions`.
 
-use std::io::{self, Write};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
@@ -20,14 +19,8 @@ pub(crate) struct Args {
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
     // The generator panics when a write fails, as one to a closed pipe does.
     let mut script = Vec::new();
-    clap_complete::generate(
-        args.shell,
-        &mut crate::Command::command(),
-        "stockade",
-        &mut script,
-    );
-    io::stdout()
-        .write_all(&script)
-        .context("cannot write to stdout")?;
+    let mut command = crate::Command::command();
+    clap_complete::generate(args.shell, &mut command, "stockade", &mut script);
+    crate::print::out(String::from_utf8(script)?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,10 +1,9 @@
 //! `stockade digest`.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 use stockade_sandbox::Rootfs;
 
@@ -26,7 +25,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     if args.json {
         print::json(&json!({"digest": digest}))?;
     } else {
-        writeln!(io::stdout(), "{digest}").context("cannot write to stdout")?;
+        print::out(digest + "\n")?;
     }
     Ok(ExitCode::SUCCESS)
 }

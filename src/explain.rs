@@ -1,11 +1,10 @@
 //! `stockade explain`: what the policy means for one path or host. It starts nothing, and looks up
 //! no name.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde_json::json;
 use stockade_egress::Target;
 use stockade_harness::Topic;
@@ -45,7 +44,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     if args.flags.json {
         print::json(&object)?;
     } else {
-        writeln!(io::stdout(), "{}", safe_text(&text)).context("cannot write to stdout")?;
+        print::out(safe_text(&text) + "\n")?;
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -119,6 +119,7 @@ fn flag(setting: &'static Setting) -> Arg {
         };
         arg.value_name(setting.value_name).action(action)
     };
+    let hinted = |arg, hint| takes(arg).value_parser(checked).value_hint(hint);
     match setting.form {
         Form::Switch => arg.action(ArgAction::SetTrue),
         Form::Bool => takes(arg)
@@ -129,16 +130,10 @@ fn flag(setting: &'static Setting) -> Arg {
             .hide_possible_values(true),
         Form::Word(words) => takes(arg).value_parser(PossibleValuesParser::new(words())),
         Form::Unquoted => takes(arg).value_parser(Unquoted(setting)),
-        Form::Text => takes(arg).value_parser(checked),
-        Form::Path => takes(arg)
-            .value_parser(checked)
-            .value_hint(ValueHint::AnyPath),
-        Form::Folder => takes(arg)
-            .value_parser(checked)
-            .value_hint(ValueHint::DirPath),
-        Form::File => takes(arg)
-            .value_parser(checked)
-            .value_hint(ValueHint::FilePath),
+        Form::Text => hinted(arg, ValueHint::Unknown),
+        Form::Path => hinted(arg, ValueHint::AnyPath),
+        Form::Folder => hinted(arg, ValueHint::DirPath),
+        Form::File => hinted(arg, ValueHint::FilePath),
     }
 }
 

@@ -21,19 +21,13 @@ pub(crate) fn show(commands: impl IntoIterator<Item = Next>) {
 
 /// `diff`, `apply` and `discard`.
 pub(crate) fn review(id: &str, passed: bool) -> [Next; 3] {
-    let apply = match passed {
-        true => (
-            format!("stockade apply {id}"),
-            "write them to your checkout",
-        ),
-        false => (
-            format!("stockade apply {id} --unpassed"),
-            "take them as they are",
-        ),
+    let (flag, purpose) = match passed {
+        true => ("", "write them to your checkout"),
+        false => (" --unpassed", "take them as they are"),
     };
     [
         (format!("stockade diff {id}"), "review the changes"),
-        apply,
+        (format!("stockade apply {id}{flag}"), purpose),
         (format!("stockade discard {id}"), "throw them away"),
     ]
 }
@@ -77,23 +71,15 @@ pub(crate) fn after_task(summary: &Summary) -> Vec<Next> {
     let has = |code| reasons.iter().any(|reason| reason.code == code);
     let [diff, apply, discard] = review(id, passed);
     let mut commands = Vec::from_iter((changes > 0).then_some(diff));
+    let with = |flag, is_needed| if is_needed { flag } else { "" };
     if !passed && !has(Code::LoginChanged) {
-        let flag = if reasons.iter().any(needs_permissions) {
-            " --permissions allow-all"
-        } else {
-            ""
-        };
-        commands.push((
-            format!("stockade agent --continue {id}{flag}"),
-            "give the agent another turn",
-        ));
+        let was_denied = reasons.iter().any(needs_permissions);
+        let flag = with(" --permissions allow-all", was_denied);
+        let command = format!("stockade agent --continue {id}{flag}");
+        commands.push((command, "give the agent another turn"));
     }
     if !passed && reasons.iter().all(is_about_checks) {
-        let flag = if has(Code::RunnerEdited) {
-            " --allow-runner-edits"
-        } else {
-            ""
-        };
+        let flag = with(" --allow-runner-edits", has(Code::RunnerEdited));
         let changed = reasons
             .iter()
             .filter(|reason| reason.code.can_be_accepted());

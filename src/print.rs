@@ -81,6 +81,11 @@ pub(crate) fn error(text: impl Display) {
     styled(PLAIN, format_args!("{}\n", worded(text)));
 }
 
+/// Writes a command's result to stdout.
+pub(crate) fn out(text: impl Display) -> Result<()> {
+    write!(io::stdout(), "{text}").context("cannot write to stdout")
+}
+
 /// Writes the one object that `--json` promises to stdout.
 pub(crate) fn json(value: &impl Serialize) -> Result<()> {
     clear_status();
@@ -91,13 +96,10 @@ pub(crate) fn json(value: &impl Serialize) -> Result<()> {
         if !is_unsafe {
             text.push(character);
         } else {
-            text.extend(
-                character
-                    .encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}")),
-            );
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                text += &format!("\\u{unit:04x}");
+            }
         }
     }
-    writeln!(io::stdout(), "{text}").context("cannot write to stdout")
+    out(text + "\n")
 }

@@ -5,13 +5,14 @@
 
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::{SigId, flag, low_level};
 use stockade_harness::{Cancel, Harness, Step};
+use stockade_jail::lock;
 
 use crate::{exit, print};
 
@@ -30,10 +31,6 @@ struct State {
     is_listening: bool,
     /// The actions for each signal that nothing else in this process had ignored or caught.
     deferring: Option<Vec<(i32, [SigId; 3])>>,
-}
-
-fn state() -> MutexGuard<'static, State> {
-    STATE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 pub(crate) fn heeded_by(harness: Harness) -> Harness {
@@ -77,7 +74,7 @@ pub(crate) fn end_after(clean_up: impl Fn() + Send + 'static) -> Result<()> {
 
 /// Gives these signals to `handler`, unless there is one already.
 fn listen(signals: &[i32], handler: impl Fn(i32) + Send + 'static) -> Result<()> {
-    let mut state = state();
+    let mut state = lock(&STATE);
     if std::mem::replace(&mut state.is_listening, true) {
         return Ok(());
     }
@@ -96,7 +93,7 @@ fn listen(signals: &[i32], handler: impl Fn(i32) + Send + 'static) -> Result<()>
 
 /// From now on, a signal only stops a copy or an apply.
 pub(crate) fn defer() -> Result<()> {
-    let mut state = state();
+    let mut state = lock(&STATE);
     FATAL.store(false, SeqCst);
     if state.deferring.is_none() {
         let taken = ignored_or_caught();

@@ -1,8 +1,5 @@
 //! Text in aligned columns, for stdout.
 
-use std::io::Write;
-
-use anyhow::{Context, Result};
 use stockade_text::safe_line;
 
 /// Lines whose cells are aligned. A cell may be an agent's text.
@@ -35,10 +32,4 @@ pub(crate) fn columns<const N: usize>(lines: &[[String; N]]) -> String {
 /// Escaped and on one line, so that it can neither drive a terminal nor pose as another row.
 pub(crate) fn inline(text: &str) -> String {
     safe_line(text).into_owned()
-}
-
-pub(crate) fn out(text: &str) -> Result<()> {
-    std::io::stdout()
-        .write_all(text.as_bytes())
-        .context("cannot write to stdout")
 }

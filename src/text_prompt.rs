@@ -3,9 +3,10 @@
 use std::io::{self, BufRead, Read, Write};
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use stockade_acp::permission::{Answer, Prompt, Request};
 use stockade_acp::schema::{ContentBlock, ToolCallContent};
+use stockade_envguard::Redactor;
 use stockade_text::{safe_line, safe_text};
 
 /// Text beyond these would scroll its own start off the screen. The prompt says what it leaves out.
@@ -17,34 +18,13 @@ const MAX_CHARACTERS: usize = 40_000;
 /// It shows the command, the diff or the input, with a bar before each line that the agent wrote. `y` allows the
 /// call, and `a` its kind for the whole run. Anything else, the end of the input or an error denies.
 pub(crate) struct TextPrompt<R, W> {
-    input: R,
-    output: W,
-    redact: Box<Redact>,
+    pub(crate) input: R,
+    pub(crate) output: W,
+    /// Taken out of what the agent wrote before it is escaped or cut short. A writer that redacts comes too late for that.
+    pub(crate) secrets: Redactor,
 }
 
-type Redact = dyn Fn(&str) -> String + Send + Sync;
-
 impl<R: BufRead, W: Write> TextPrompt<R, W> {
-    /// A prompt that reads answers from `input` and writes questions to `output`.
-    pub(crate) fn new(input: R, output: W) -> Self {
-        Self {
-            input,
-            output,
-            redact: Box::new(str::to_owned),
-        }
-    }
-
-    /// Passes what the agent wrote through `redact` before it is escaped or cut short. A writer that
-    /// redacts comes too late for that.
-    #[must_use]
-    pub(crate) fn redact(
-        mut self,
-        redact: impl Fn(&str) -> String + Send + Sync + 'static,
-    ) -> Self {
-        self.redact = Box::new(redact);
-        self
-    }
-
     fn converse(&mut self, request: &Request) -> io::Result<Answer> {
         let kind = request
             .kind()
@@ -58,7 +38,7 @@ impl<R: BufRead, W: Write> TextPrompt<R, W> {
             .unwrap_or_default();
         let question = format!(
             "\nThe agent asks permission ({label}):\n{}Allow? [y]es / [N]o{all}: ",
-            quote(&(self.redact)(&details(request)))
+            quote(&self.secrets.redact_str(&details(request)))
         );
         self.output.write_all(question.as_bytes())?;
         self.output.flush()?;
@@ -90,12 +70,9 @@ fn details(request: &Request) -> String {
         parts.push(call.title.clone());
     }
     parts.extend(command.iter().map(|command| format!("$ {command}")));
-    parts.extend(
-        request
-            .paths()
-            .iter()
-            .map(|path| format!("path: {}", safe_line(&path.to_string_lossy()))),
-    );
+    for path in request.paths() {
+        parts.push(format!("path: {}", safe_line(&path.to_string_lossy())));
+    }
     let mut has_diff = false;
     for content in &call.content {
         match content {
@@ -119,11 +96,7 @@ fn details(request: &Request) -> String {
         }
     }
     if command.is_none() && !has_diff {
-        parts.extend(
-            call.raw_input
-                .iter()
-                .map(|input: &Value| format!("{input:#}")),
-        );
+        parts.extend(call.raw_input.iter().map(|input| format!("{input:#}")));
     }
     parts.retain(|part| !part.is_empty());
     parts.join("\n")
@@ -156,6 +129,7 @@ mod tests {
     use std::io::Cursor;
     use std::sync::{Arc, Mutex};
 
+    use serde_json::Value;
     use stockade_acp::permission::{Decision, Ground, Mode, Permissions, Policy};
     use stockade_acp::schema::ToolCall;
 
@@ -197,7 +171,11 @@ mod tests {
         calls: impl IntoIterator<Item = Value>,
     ) -> (Vec<bool>, String) {
         let screen = Screen::default();
-        let policy = policy.prompt(TextPrompt::new(Cursor::new(typed), screen.clone()));
+        let policy = policy.prompt(TextPrompt {
+            input: Cursor::new(typed),
+            output: screen.clone(),
+            secrets: Redactor::new([]).unwrap(),
+        });
         let allows = |call| policy.decide(&request(call)) == Decision::Allow;
         let decisions = calls.into_iter().map(allows).collect();
         let shown = screen.0.lock().unwrap().clone();

@@ -18,10 +18,12 @@ pub(super) fn ask(request: &Request, secrets: &Redactor) -> Answer {
     if request.is_withdrawn() || tcflush(io::stdin(), QueueSelector::IFlush).is_err() {
         return Answer::Deny;
     }
-    let secrets = secrets.clone();
-    let answer = TextPrompt::new(BufReader::new(Typed(request)), io::stderr())
-        .redact(move |text| secrets.redact_str(text))
-        .ask(request);
+    let mut prompt = TextPrompt {
+        input: BufReader::new(Typed(request)),
+        output: io::stderr(),
+        secrets: secrets.clone(),
+    };
+    let answer = prompt.ask(request);
     if request.is_withdrawn() {
         let _ = writeln!(io::stderr(), "withdrawn");
     }

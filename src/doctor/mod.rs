@@ -92,12 +92,10 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     } else {
         show(&diagnosis).context("cannot write to stdout")?;
     }
-    Ok(if diagnosis.ok {
-        exit::PASSED
-    } else {
-        exit::FAILED
-    }
-    .into())
+    Ok(ExitCode::from(match diagnosis.ok {
+        true => exit::PASSED,
+        false => exit::FAILED,
+    }))
 }
 
 fn diagnose(host: &Host) -> Result<Diagnosis> {
@@ -126,17 +124,11 @@ fn diagnose(host: &Host) -> Result<Diagnosis> {
     }
     let backend = best.map(|report| report.backend);
     let usable = || backend.context(NEEDS_A_BACKEND);
-    checks.push(Check::new(
-        "feature",
-        "overlay",
-        &usable().and_then(|backend| bench.overlay(backend)),
-    ));
+    let outcome = usable().and_then(|backend| bench.overlay(backend));
+    checks.push(Check::new("feature", "overlay", &outcome));
     for trial in trials::LIMITS {
-        checks.push(Check::new(
-            "limit",
-            trial.name,
-            &usable().and_then(|backend| bench.limit(backend, trial)),
-        ));
+        let outcome = usable().and_then(|backend| bench.limit(backend, trial));
+        checks.push(Check::new("limit", trial.name, &outcome));
     }
     let tried = Harness::new(Config::default())?
         .check_user_config()?

@@ -4,10 +4,9 @@ mod terminal;
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    fs::{FileType, SeekFrom, fstat},
+    fs::{FileType, SeekFrom},
     io::{Errno, ioctl_fionbio, ioctl_fionread, retry_on_intr},
     process::{Signal, getpid, kill_current_process_group, kill_process},
-    stdio,
     termios::isatty,
 };
 use signal_hook::consts::{
@@ -15,14 +14,15 @@ use signal_hook::consts::{
 };
 use std::{
     io::{self, Write},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, OwnedFd},
     sync::{
-        Arc, Mutex, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
 };
-use stockade_jail::CaughtSignals;
+use stockade_jail::files::{file_type, pipe, same_file, standard};
+use stockade_jail::{CaughtSignals, During, lock};
 use stockade_sandbox::{Blocking, Child, Command, Error, Exit, Result, Tap};
 use terminal::{Modes, Terminal};
 
@@ -45,32 +45,6 @@ pub(crate) fn pass_on_interrupt() {
     }
 }
 
-fn standard(number: usize) -> BorrowedFd<'static> {
-    [stdio::stdin(), stdio::stdout(), stdio::stderr()][number]
-}
-
-fn file_type(fd: impl AsFd) -> FileType {
-    fstat(fd).map_or(FileType::Unknown, |found| {
-        FileType::from_raw_mode(found.st_mode)
-    })
-}
-
-/// Whether our output and our errors go to one place, where the order of their writes shows.
-fn outputs_are_one() -> bool {
-    let identity = |number| fstat(standard(number)).map(|found| (found.st_dev, found.st_ino));
-    identity(1).is_ok_and(|output| identity(2) == Ok(output))
-}
-
-/// The reading end, then the writing end.
-fn pipe() -> Result<(OwnedFd, OwnedFd)> {
-    let (reader, writer) = io::pipe().map_err(during("make a pipe"))?;
-    Ok((reader.into(), writer.into()))
-}
-
-fn during<E: Into<io::Error>>(step: &str) -> impl Fn(E) -> Error {
-    move |cause| Error::io(step, cause)
-}
-
 /// Runs the command to its end on this process's standard streams.
 ///
 /// At a terminal it gets a terminal of its own, with resizing, Ctrl-C and job control; the
@@ -78,7 +52,7 @@ fn during<E: Into<io::Error>>(step: &str) -> impl Fn(E) -> Error {
 /// which is killed if it outlasts `SIGTERM` or `SIGHUP` by ten seconds. One command can be in
 /// the foreground at a time.
 pub(crate) fn run(command: &Command) -> Result<Exit> {
-    let signals = CaughtSignals::new(&RELAYED).map_err(during("catch signals"))?;
+    let signals = CaughtSignals::new(&RELAYED).during("catch signals")?;
     let terminal = Terminal::find();
     let (mut outputs, modes) = (Vec::new(), Arc::default());
     let mut sinks = Vec::<Box<dyn Write + Send>>::new();
@@ -89,36 +63,28 @@ pub(crate) fn run(command: &Command) -> Result<Exit> {
         terminal
             .prepare(&theirs)
             .and_then(|()| Ok(ioctl_fionbio(&ours, true)?))
-            .map_err(during(step))?;
-        outputs.push(ours.try_clone().map_err(during(step))?);
+            .during(step)?;
+        outputs.push(ours.try_clone().during(step)?);
         sinks.push(Box::new(Screen(Arc::clone(&modes))));
         pty = Some((ours, theirs));
     }
-    let share = |fd: &OwnedFd| fd.try_clone().map_err(during("share a descriptor"));
+    let share = |fd: &OwnedFd| fd.try_clone().during("share a descriptor");
     let on_terminal = |number| pty.as_ref().filter(|_| isatty(standard(number)));
 
     let mut input = None;
     let stdin = if let Some((ours, theirs)) = on_terminal(0) {
-        input = Some(Input {
-            to: share(ours)?,
-            pending: Vec::new(),
-            saw_interrupt: false,
-        });
+        input = Some(Input::new(share(ours)?));
         share(theirs)?
     } else if file_type(standard(0)) == FileType::RegularFile {
         // Through /dev/stdin a file could be opened again, for writing.
         let (theirs, ours) = pipe()?;
-        ioctl_fionbio(&ours, true).map_err(during("prepare a pipe"))?;
-        input = Some(Input {
-            to: ours,
-            pending: Vec::new(),
-            saw_interrupt: false,
-        });
+        ioctl_fionbio(&ours, true).during("prepare a pipe")?;
+        input = Some(Input::new(ours));
         theirs
     } else {
         standard(0)
             .try_clone_to_owned()
-            .map_err(during("open a standard stream"))?
+            .during("open a standard stream")?
     };
     let unread = (file_type(standard(0)) == FileType::RegularFile)
         .then(|| share(&stdin))
@@ -136,7 +102,7 @@ pub(crate) fn run(command: &Command) -> Result<Exit> {
         }
     };
     let stdout = relay(1)?;
-    let stderr = if outputs_are_one() {
+    let stderr = if same_file(standard(1), standard(2)) {
         share(&stdout)?
     } else {
         relay(2)?
@@ -173,24 +139,19 @@ pub(crate) fn run(command: &Command) -> Result<Exit> {
 
     let exit = session.child.wait()?;
     session.child.finish_output(&exit, &mut session.sinks);
-    let undo = modes.lock().unwrap_or_else(PoisonError::into_inner).undo();
+    let undo = lock(&modes).undo();
     let _ = Screen(Arc::default()).write_all(undo.as_bytes());
+    let input = session.input.as_ref();
     if let Some(unread) = unread {
         // Leave the file where the command left off, for whoever reads it next.
-        let ahead = ioctl_fionread(unread).unwrap_or(0)
-            + session
-                .input
-                .as_ref()
-                .map_or(0, |input| input.pending.len() as u64);
+        let pending = input.map_or(0, |input| input.pending.len() as u64);
+        let ahead = ioctl_fionread(unread).unwrap_or(0) + pending;
         let _ = rustix::fs::seek(standard(0), SeekFrom::Current(-(ahead as i64)));
     }
     let typed = session.terminal.as_ref().is_some_and(Terminal::is_taken)
-        && session
-            .input
-            .as_ref()
-            .is_some_and(|input| input.saw_interrupt);
+        && input.is_some_and(|input| input.saw_interrupt);
     INTERRUPTED.store(typed && exit.signal == Some(SIGINT), Ordering::SeqCst);
-    let lost = lost.lock().unwrap_or_else(PoisonError::into_inner).take();
+    let lost = lock(&lost).take();
     lost.map_or(Ok(exit), |cause| {
         Err(Error::io("write the command's output", cause))
     })
@@ -205,21 +166,16 @@ struct Stream {
 
 impl Write for Stream {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Blocking(standard(self.number))
-            .write(bytes)
-            .map_err(|cause| {
-                let kind = cause.kind();
-                // A reader that has had enough is no loss.
-                if !matches!(
-                    kind,
-                    io::ErrorKind::BrokenPipe
-                        | io::ErrorKind::ConnectionReset
-                        | io::ErrorKind::Interrupted
-                ) {
-                    *self.lost.lock().unwrap_or_else(PoisonError::into_inner) = Some(cause);
-                }
-                kind.into()
-            })
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, Interrupted};
+        let written = Blocking(standard(self.number)).write(bytes);
+        written.map_err(|cause| {
+            let kind = cause.kind();
+            // A reader that has had enough is no loss.
+            if !matches!(kind, BrokenPipe | ConnectionReset | Interrupted) {
+                *lock(&self.lost) = Some(cause);
+            }
+            kind.into()
+        })
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -237,10 +193,7 @@ impl Write for Screen {
             .find(|&number| isatty(standard(number)))
             .unwrap_or(0);
         let written = Blocking(standard(stream)).write(bytes)?;
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .observe(&bytes[..written]);
+        lock(&self.0).observe(&bytes[..written]);
         Ok(written)
     }
 
@@ -258,6 +211,14 @@ struct Input {
 }
 
 impl Input {
+    fn new(to: OwnedFd) -> Self {
+        Self {
+            to,
+            pending: Vec::new(),
+            saw_interrupt: false,
+        }
+    }
+
     /// Reads if nothing is pending, and writes. Returns false at the end.
     fn advance(&mut self) -> bool {
         if self.pending.is_empty() {
@@ -301,10 +262,8 @@ impl Session {
         while !self.child.has_ended() {
             // `fg` sends no signal to a job that is running, so a background one looks again.
             let mut in_background = false;
-            if let Some(terminal) = self
-                .terminal
-                .as_mut()
-                .filter(|terminal| terminal.stream == 0)
+            if let Some(terminal) = &mut self.terminal
+                && terminal.stream == 0
             {
                 in_background = !terminal.is_foreground();
                 if !terminal.is_taken() {
@@ -328,8 +287,7 @@ impl Session {
                 tv_sec: 0,
                 tv_nsec: 100_000_000,
             });
-            retry_on_intr(|| poll(&mut fds, tick.as_ref()))
-                .map_err(during("wait for the command"))?;
+            retry_on_intr(|| poll(&mut fds, tick.as_ref())).during("wait for the command")?;
             let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
 
             let mut rest = ready[2..].iter().copied();
@@ -341,19 +299,14 @@ impl Session {
                 self.input.take_if(|input| !input.advance());
             }
             if ready[1] {
-                self.signals
-                    .take()
-                    .into_iter()
-                    .for_each(|signal| self.relay(signal));
+                for signal in self.signals.take() {
+                    self.relay(signal);
+                }
             }
             if ready[0] && self.child.next_event()? {
                 self.suspend(true);
             }
-            if self
-                .kill_at
-                .take_if(|moment| *moment <= Instant::now())
-                .is_some()
-            {
+            if self.kill_at.take_if(|at| *at <= Instant::now()).is_some() {
                 self.child.kill();
             }
         }

@@ -7,7 +7,7 @@ use rustix::fs::FileType;
 use rustix::process::getpgrp;
 use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, Termios};
 
-use super::{file_type, standard};
+use stockade_jail::files::{file_type, standard};
 
 /// The operator's terminal. Its settings are restored on drop.
 pub(super) struct Terminal {
@@ -141,15 +141,11 @@ impl Modes {
 
     /// What undoes the modes that are still changed.
     pub(super) fn undo(&self) -> String {
-        self.changed
-            .iter()
-            .map(|&mode| {
-                format!(
-                    "\x1b[?{mode}{}",
-                    if mode == Self::CURSOR { 'h' } else { 'l' }
-                )
-            })
-            .collect()
+        let undo = |&mode: &u16| match mode {
+            Self::CURSOR => format!("\x1b[?{mode}h"),
+            _ => format!("\x1b[?{mode}l"),
+        };
+        self.changed.iter().map(undo).collect()
     }
 }
 

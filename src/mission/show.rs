@@ -5,8 +5,8 @@ use stockade_harness::{MissionState, NextStep};
 use stockade_verdict::{Outcome, Reason};
 
 use crate::next::{self, Next};
-use crate::print::worded;
-use crate::table::{columns, inline, out};
+use crate::print::{out, worded};
+use crate::table::{columns, inline};
 
 pub(super) fn table(state: &MissionState) -> Result<()> {
     let outcome = state
@@ -24,12 +24,9 @@ pub(super) fn table(state: &MissionState) -> Result<()> {
         ]
     }));
     let mut assertions = vec![["ASSERTION", "STATE", "TEXT"].map(String::from)];
-    assertions.extend(
-        state
-            .assertions
-            .iter()
-            .map(|assertion| [&*assertion.id, assertion.state, &assertion.text].map(String::from)),
-    );
+    for assertion in &state.assertions {
+        assertions.push([&*assertion.id, assertion.state, &assertion.text].map(String::from));
+    }
     let list = |reasons: &[Reason]| -> String {
         reasons
             .iter()
@@ -50,12 +47,9 @@ pub(super) fn table(state: &MissionState) -> Result<()> {
             item.task.as_deref().unwrap_or("the checks"),
             list(&item.reasons)
         );
-        text.extend(
-            item.detail
-                .lines()
-                .take(20)
-                .map(|line| format!("  | {}\n", inline(line))),
-        );
+        for line in item.detail.lines().take(20) {
+            text += &format!("  | {}\n", inline(line));
+        }
         if !item.retry.is_empty() {
             text += &format!("  a retry runs: {}\n", item.retry.join(", "));
         }
@@ -63,13 +57,10 @@ pub(super) fn table(state: &MissionState) -> Result<()> {
     if !state.reasons.is_empty() {
         text += &format!("\nblocking closure:\n{}", list(&state.reasons));
     }
-    text.extend(
-        state
-            .receipt
-            .iter()
-            .map(|receipt| format!("\nreceipt: {}\n", inline(receipt))),
-    );
-    out(&text)
+    if let Some(receipt) = &state.receipt {
+        text += &format!("\nreceipt: {}\n", inline(receipt));
+    }
+    out(text)
 }
 
 pub(super) fn next(state: &MissionState) -> Vec<Next> {

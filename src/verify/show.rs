@@ -12,8 +12,8 @@ use stockade_verdict::receipt::{LabelReport, Verified};
 use stockade_verdict::{CheckStatus, Difference, Outcome};
 
 use super::{Args, Flaw};
-use crate::print;
-use crate::table::{self, inline, out};
+use crate::print::{self, out};
+use crate::table::{self, inline};
 
 const COLUMNS: [&str; 12] = [
     "receipt",

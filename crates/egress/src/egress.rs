@@ -21,6 +21,7 @@ const LOOPBACK_SPELLINGS: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 /// 2. Give the child [`variables`](Self::variables) or, with the `broker` feature, call `prepare`.
 /// 3. Have the sandbox bind each of [`ports`](Self::ports) on its own 127.0.0.1.
 /// 4. Pass those listeners to [`start`](Self::start), or to [`server`](Self::server) under tokio.
+#[derive(Default)]
 pub struct Egress {
     pub(crate) rules: HostRules,
     forwarded_elsewhere: Vec<u16>,
@@ -45,19 +46,7 @@ impl Egress {
     pub fn new(rules: HostRules) -> Self {
         Self {
             rules,
-            forwarded_elsewhere: Vec::new(),
-            host_network: false,
-            always_proxy: false,
-            host_ports: None,
-            limits: Limits::default(),
-            connector: Connector::default(),
-            on_denial: None,
-            #[cfg(feature = "broker")]
-            brokers: Vec::new(),
-            #[cfg(feature = "broker")]
-            unprepared: false.into(),
-            #[cfg(all(feature = "broker", unix))]
-            login: None,
+            ..Self::default()
         }
     }
 

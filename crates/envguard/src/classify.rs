@@ -121,7 +121,7 @@ pub(crate) fn runs_code(name: &str, value: &[u8]) -> bool {
     }
     if is_base(name) {
         return match name {
-            "TZ" => contains(value, b".."),
+            "TZ" => value.windows(2).any(|pair| pair == b".."),
             _ => listed(BASE_WORDS, name) && value.iter().any(|b| b"/%".contains(b)),
         };
     }
@@ -180,8 +180,4 @@ pub(crate) fn url_userinfo(text: &str) -> Option<&str> {
         .filter_map(|url| url.login)
         .find(|login| *login != b"git")?;
     str::from_utf8(login).ok()
-}
-
-fn contains(text: &[u8], part: &[u8]) -> bool {
-    text.windows(part.len()).any(|window| window == part)
 }

@@ -57,20 +57,13 @@ struct Variable {
 
 /// A child's whole environment, from [`EnvPolicy::build`](crate::EnvPolicy::build). `Debug` shows
 /// names only.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Environment {
     vars: BTreeMap<OsString, Variable>,
     dropped: BTreeMap<OsString, DropReason>,
 }
 
 impl Environment {
-    pub(crate) fn empty() -> Self {
-        Self {
-            vars: BTreeMap::new(),
-            dropped: BTreeMap::new(),
-        }
-    }
-
     pub(crate) fn insert(&mut self, name: &OsStr, value: OsString, origin: Origin) {
         self.dropped.remove(name);
         self.vars.insert(name.into(), Variable { value, origin });
@@ -185,15 +178,6 @@ impl Environment {
             .extract_if(.., |name, var| unwanted(&name.to_string_lossy(), var));
         self.dropped
             .extend(removed.map(|(name, _)| (name, DropReason::Credential)));
-    }
-}
-
-impl<'e> IntoIterator for &'e Environment {
-    type Item = (&'e OsStr, &'e OsStr);
-    type IntoIter = Box<dyn Iterator<Item = Self::Item> + 'e>;
-
-    fn into_iter(self) -> Self::IntoIter {
-        Box::new(self.iter())
     }
 }
 

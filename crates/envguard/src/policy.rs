@@ -106,7 +106,7 @@ impl EnvPolicy {
             None | Some(Err(Error::MissingKey { .. })) => None,
             Some(key) => Some(key?),
         };
-        let mut child = Environment::empty();
+        let mut child = Environment::default();
         for (name, value) in parent.iter() {
             let verdict = match name.to_str() {
                 Some(name) => self.judge(name, value.as_encoded_bytes(), key.as_ref()),

@@ -1,6 +1,9 @@
 //! Small questions about the host's files.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use crate::{During, Result};
+use rustix::fs::{FileType, fstat};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
 
 /// The entries of a folder. One that cannot be listed has none.
 pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
@@ -11,4 +14,28 @@ pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
 pub fn is_executable(path: &Path) -> bool {
     path.metadata()
         .is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+}
+
+/// This process's standard stream 0, 1 or 2.
+pub fn standard(number: usize) -> BorrowedFd<'static> {
+    use rustix::stdio::{stderr, stdin, stdout};
+    [stdin(), stdout(), stderr()][number]
+}
+
+/// What a descriptor leads to.
+pub fn file_type(fd: impl AsFd) -> FileType {
+    fstat(fd).map_or(FileType::Unknown, |found| {
+        FileType::from_raw_mode(found.st_mode)
+    })
+}
+
+/// Whether two descriptors write to one place, where the order of their writes shows.
+pub fn same_file(one: impl AsFd, other: impl AsFd) -> bool {
+    matches!((fstat(one), fstat(other)), (Ok(one), Ok(other)) if (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
+}
+
+/// The reading end, then the writing end.
+pub fn pipe() -> Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = io::pipe().during("make a pipe")?;
+    Ok((reader.into(), writer.into()))
 }

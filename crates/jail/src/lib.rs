@@ -34,3 +34,10 @@ pub use report::{Layer, Note, Report};
 pub use spec::Spec;
 pub use sys::signals::CaughtSignals;
 pub use unconfined::unconfined;
+
+/// Locks a mutex whose data stays consistent when a thread panics under it.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
+}

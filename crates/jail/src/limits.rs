@@ -61,16 +61,7 @@ pub enum Limit {
 impl fmt::Display for Limit {
     /// The name of the policy's key.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.pad(match self {
-            Self::Timeout => "timeout",
-            Self::Memory => "memory",
-            Self::Pids => "pids",
-            Self::CpuTime => "cpu-time",
-            Self::FileSize => "file-size",
-            Self::OpenFiles => "open-files",
-            Self::Scratch => "scratch",
-            Self::Output => "output",
-        })
+        self.serialize(formatter)
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{
     engine::{Counters, Engine, Jail, Request},
     error::During,
     files::is_executable,
-    sys, terminal,
+    lock, sys, terminal,
     wire::{encode_event, event, stage},
 };
 use rustix::{
@@ -22,7 +22,7 @@ use std::{
     },
     path::Path,
     process,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -37,9 +37,7 @@ pub fn unconfined(limits: Limits) -> Jail {
     ));
     Jail {
         engine: Box::new(Unconfined {
-            deadline: limits
-                .timeout
-                .and_then(|timeout| Instant::now().checked_add(timeout)),
+            deadline: after(limits.timeout),
             rlimits: limits.rlimits(),
             jobs: Mutex::new(Some(Vec::new())),
         }),
@@ -48,6 +46,10 @@ pub fn unconfined(limits: Limits) -> Jail {
         workspace: None,
         home: None,
     }
+}
+
+fn after(timeout: Option<Duration>) -> Option<Instant> {
+    Instant::now().checked_add(timeout?)
 }
 
 struct Unconfined {
@@ -73,7 +75,7 @@ impl Engine for Unconfined {
         request: &Request,
         [stdin, stdout, stderr]: [OwnedFd; 3],
     ) -> Result<UnixStream> {
-        let mut jobs = self.jobs.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut jobs = lock(&self.jobs);
         let jobs = jobs
             .as_mut()
             .filter(|_| !self.timed_out())
@@ -114,37 +116,25 @@ impl Engine for Unconfined {
                 } else {
                     stage::CHDIR
                 };
-                job.send([
-                    event::FAILED,
-                    stage,
-                    cause.raw_os_error().unwrap_or(libc::EINVAL) as u64,
-                    0,
-                ]);
+                let errno = cause.raw_os_error().unwrap_or(libc::EINVAL);
+                job.send([event::FAILED, stage, errno as u64, 0]);
                 return Ok(ours);
             }
         };
-        *job.group.lock().unwrap_or_else(PoisonError::into_inner) = Some(pid);
+        *lock(&job.group) = Some(pid);
         job.send([event::STARTED, 0, 0, 0]);
 
         let deadline = self
             .deadline
             .into_iter()
-            .chain(
-                request
-                    .timeout
-                    .and_then(|timeout| Instant::now().checked_add(timeout)),
-            )
+            .chain(after(request.timeout))
             .min();
         let (controlled, reaped) = (Arc::clone(&job), Arc::clone(&job));
         let threads = thread::Builder::new()
             .spawn(move || controlled.control(deadline))
             .and_then(|_| thread::Builder::new().spawn(move || reaped.reap(pid)));
-        jobs.push((
-            Arc::clone(&job),
-            threads
-                .inspect_err(|_| job.signal(Signal::KILL))
-                .during("start a thread")?,
-        ));
+        let reaper = threads.inspect_err(|_| job.signal(Signal::KILL));
+        jobs.push((job, reaper.during("start a thread")?));
         Ok(ours)
     }
 
@@ -174,11 +164,7 @@ impl Engine for Unconfined {
     }
 
     fn stop(&self) {
-        let jobs = self
-            .jobs
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        let jobs = lock(&self.jobs).take();
         for (job, thread) in jobs.into_iter().flatten() {
             job.signal(Signal::KILL);
             let _ = thread.join();
@@ -192,12 +178,13 @@ impl Job {
     }
 
     fn signal(&self, signal: Signal) {
-        if let Some(group) = *self.group.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(group) = *lock(&self.group) {
             let _ = kill_process_group(group, signal);
         }
     }
 
     fn control(&self, deadline: Option<Instant>) {
+        use io::ErrorKind::{Interrupted, WouldBlock};
         loop {
             let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
             if left == Some(Duration::ZERO) {
@@ -215,11 +202,7 @@ impl Job {
                         self.signal(signal);
                     }
                 }
-                Err(cause)
-                    if matches!(
-                        cause.kind(),
-                        io::ErrorKind::WouldBlock | io::ErrorKind::Interrupted
-                    ) => {}
+                Err(cause) if matches!(cause.kind(), WouldBlock | Interrupted) => {}
                 _ => break,
             }
         }
@@ -228,17 +211,10 @@ impl Job {
 
     fn reap(&self, pid: Pid) {
         // Until it is reaped, the leader keeps its group's id from being reused.
-        let _ = rustix::io::retry_on_intr(|| {
-            waitid(
-                WaitId::Pid(pid),
-                WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
-            )
-        });
+        let unreaped = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let _ = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(pid), unreaped));
         self.signal(Signal::KILL);
-        self.group
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .take();
+        lock(&self.group).take();
         if let Ok([status, cpu, peak]) = sys::process::reap(pid.as_raw_nonzero().get()) {
             self.send([event::EXITED, status, cpu, peak]);
         }

@@ -1,11 +1,8 @@
 //! Waiting and I/O on a tokio runtime.
 
-use crate::{Child, Command, During, Exit, Output, Result, stdio::pipe};
-use std::{io, sync::Arc, time::Duration};
-use tokio::{
-    io::AsyncReadExt,
-    net::unix::pipe::{Receiver, Sender},
-};
+use crate::{Child, Command, During, Exit, Output, Result};
+use std::{io, os::unix::net::UnixStream, time::Duration};
+use tokio::net::unix::pipe::{Receiver, Sender};
 
 /// A [`Child`] whose streams and end can be awaited.
 #[derive(Debug)]
@@ -95,54 +92,20 @@ impl AsyncChild {
 }
 
 impl Command {
-    /// As [`output`](Self::output). Dropping the future ends the command.
+    /// As [`output`](Self::output), on the runtime's blocking pool. Dropping the future ends the command.
     pub async fn output_async(&mut self) -> Result<Output> {
-        let ((our_stdout, stdout), (our_stderr, stderr)) = (pipe()?, pipe()?);
-        let mut child = self.launch([self.streams[0].open(0)?.0, stdout, stderr])?;
-        let meter = Arc::new(self.meter(Some(self.output_cap())));
-        child.meter = Arc::clone(&meter);
-        let mut child = child.into_async()?;
-        let mut pipes = [
-            Receiver::from_owned_fd(our_stdout).during(REGISTER)?,
-            Receiver::from_owned_fd(our_stderr).during(REGISTER)?,
-        ];
-        let ([mut out, mut err], mut open) = ([Vec::new(), Vec::new()], [true; 2]);
-        let (mut out_buffer, mut err_buffer) = (vec![0; 32 << 10], vec![0; 32 << 10]);
-        while !meter.exceeded() {
-            let [out_pipe, err_pipe] = &mut pipes;
-            let (index, read) = tokio::select! {
-                read = out_pipe.read(&mut out_buffer), if open[0] => (0, read),
-                read = err_pipe.read(&mut err_buffer), if open[1] => (1, read),
-                exit = child.wait() => {
-                    exit?;
-                    break;
-                }
-            };
-            let count = read.during("read the command's output")?;
-            open[index] = count > 0;
-            let (kept, buffer) = if index == 0 {
-                (&mut out, &out_buffer)
-            } else {
-                (&mut err, &err_buffer)
-            };
-            kept.extend_from_slice(&meter.admit(index, &buffer[..count]));
-        }
-        child.kill();
-        // The runtime may not have seen yet that the last bytes are there.
-        for (index, (pipe, kept)) in pipes.iter().zip([&mut out, &mut err]).enumerate() {
-            while let Some(count @ 1..) = rustix::io::read(pipe, &mut out_buffer[..])
-                .ok()
-                .filter(|_| !meter.exceeded())
-            {
-                kept.extend_from_slice(&meter.admit(index, &out_buffer[..count]));
-            }
-        }
-        let exit = child.wait().await?;
-        meter.finish(exit.ended_by_itself(), &mut [&mut out, &mut err]);
-        Ok(Output {
-            exit,
-            stdout: out,
-            stderr: err,
-        })
+        let tapped = self.start_tapped(Some(self.output_cap()))?;
+        let socket = tapped.child.socket.try_clone();
+        let _kill = KillOnDrop(socket.during("watch the command")?);
+        let read = tokio::task::spawn_blocking(|| tapped.output()).await;
+        read.during("read the command's output")?
+    }
+}
+
+struct KillOnDrop(UnixStream);
+
+impl Drop for KillOnDrop {
+    fn drop(&mut self) {
+        stockade_jail::send_signal(&self.0, libc::SIGKILL);
     }
 }

@@ -5,7 +5,6 @@ use crate::{
     hints::install_folder,
     meter::{Filter, Meter, NewFilter},
     shared::Shared,
-    stdio::{pipe, same_file},
     tap::{Blocking, Tap},
 };
 use std::{
@@ -18,6 +17,7 @@ use std::{
     sync::Arc,
     time::Duration,
 };
+use stockade_jail::files::{pipe, same_file};
 use stockade_jail::{Event, Request, Stage};
 
 /// Another command in the sandbox can stop one that is starting. This bounds the wait for it.
@@ -67,11 +67,9 @@ impl Command {
 
     /// Adds arguments.
     pub fn args(&mut self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> &mut Self {
-        self.arguments.extend(
-            arguments
-                .into_iter()
-                .map(|argument| argument.as_ref().to_owned()),
-        );
+        for argument in arguments {
+            self.arguments.push(argument.as_ref().to_owned());
+        }
         self
     }
 
@@ -85,11 +83,9 @@ impl Command {
         &mut self,
         variables: impl IntoIterator<Item = (impl AsRef<OsStr>, impl AsRef<OsStr>)>,
     ) -> &mut Self {
-        self.env.extend(
-            variables
-                .into_iter()
-                .map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned())),
-        );
+        for (name, value) in variables {
+            self.env.insert(name.as_ref().into(), value.as_ref().into());
+        }
         self
     }
 
@@ -322,53 +318,40 @@ impl Command {
         let on_host = on_host
             .filter(|path| crate::files::is_executable(path))
             .and_then(|path| path.canonicalize().ok());
-        let in_workspace = |path: &Path| {
-            self.shared
-                .jail
-                .workspace
-                .as_ref()
-                .is_some_and(|workspace| path.starts_with(&workspace.folder.path))
-        };
+        let workspace = self.shared.jail.workspace.as_ref();
+        let in_workspace =
+            |path: &Path| workspace.is_some_and(|it| path.starts_with(&it.folder.path));
         // Landlock denies what a mount namespace would not show.
         let out_of_view = missing || cause.kind() == io::ErrorKind::PermissionDenied;
-        match on_host.filter(|_| out_of_view) {
-            Some(path) => {
-                let interpreter = interpreter(&path)
-                    .filter(|interpreter| in_workspace(&path) || !interpreter.exists());
-                Error::new(
-                    ErrorKind::NotFound,
-                    match interpreter {
-                        Some(interpreter) if interpreter.exists() => {
-                            format!(
-                                "{name} needs {interpreter:?}, which is on the host but not in the sandbox; add setting `read = {:?}`",
-                                install_folder(&interpreter)
-                            )
-                        }
-                        Some(interpreter) => {
-                            format!("{name} needs {interpreter:?}, which is not installed")
-                        }
-                        None => format!(
-                            "{name} is on the host, at {}, but it or its interpreter is not in the sandbox; add setting `read = {}`",
-                            path.display(),
-                            install_folder(&path).display()
-                        ),
-                    },
-                )
-            }
-            None if missing => {
-                Error::new(ErrorKind::NotFound, format!("{name}: command not found"))
-            }
-            None if cause.raw_os_error() == Some(libc::ENOEXEC) => Error::new(
-                ErrorKind::NotExecutable,
-                format!(
-                    "{name} is not a program; a script must start with a line such as #!/bin/sh"
+        if let Some(path) = on_host.filter(|_| out_of_view) {
+            let interpreter = interpreter(&path)
+                .filter(|interpreter| in_workspace(&path) || !interpreter.exists());
+            let why = match interpreter {
+                Some(interpreter) if interpreter.exists() => format!(
+                    "{name} needs {interpreter:?}, which is on the host but not in the sandbox; add setting `read = {:?}`",
+                    install_folder(&interpreter)
                 ),
-            ),
-            None => Error::new(
-                ErrorKind::NotExecutable,
-                format!("{name} cannot be executed: {cause}"),
-            ),
+                Some(interpreter) => {
+                    format!("{name} needs {interpreter:?}, which is not installed")
+                }
+                None => format!(
+                    "{name} is on the host, at {}, but it or its interpreter is not in the sandbox; add setting `read = {}`",
+                    path.display(),
+                    install_folder(&path).display()
+                ),
+            };
+            return Error::new(ErrorKind::NotFound, why);
         }
+        if missing {
+            return Error::new(ErrorKind::NotFound, format!("{name}: command not found"));
+        }
+        let why = match cause.raw_os_error() {
+            Some(libc::ENOEXEC) => {
+                "is not a program; a script must start with a line such as #!/bin/sh"
+            }
+            _ => &format!("cannot be executed: {cause}"),
+        };
+        Error::new(ErrorKind::NotExecutable, format!("{name} {why}"))
     }
 }
 

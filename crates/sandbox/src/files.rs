@@ -1,14 +1,17 @@
 //! Careful reads of the host's files.
 
 use std::{
-    collections::VecDeque,
-    ffi::OsString,
     fs::{self, File},
-    io::{self, Read},
+    io::{
+        self,
+        ErrorKind::{NotADirectory, NotFound},
+        Read,
+    },
     os::unix::fs::OpenOptionsExt,
     path::{Path, PathBuf},
 };
 
+use stockade_git::Route;
 pub(crate) use stockade_jail::files::{entries, is_executable};
 
 /// Reads a regular file of at most `max` bytes. Never blocks on a FIFO.
@@ -63,47 +66,30 @@ pub(crate) fn resolve(path: &Path) -> Resolved {
 
 /// Resolves an absolute path, looking each part up where `locate` says that it is on the host.
 pub(crate) fn resolve_through(path: &Path, locate: impl Fn(&Path) -> PathBuf) -> Resolved {
-    const MAX_LINKS: usize = 40;
-    let mut pending: VecDeque<OsString> = path.iter().map(OsString::from).collect();
-    let mut resolved = Resolved {
-        path: PathBuf::from("/"),
-        links: Vec::new(),
-        found: None,
-        obstacle: None,
+    let mut links = Vec::new();
+    // Nothing is looked up beyond a part that is missing, even after a `..`.
+    let mut failure = None;
+    let route = Route::through(&Path::new("/").join(path), |step| {
+        match failure.is_none().then(|| locate(step).read_link())? {
+            Ok(target) => {
+                links.push((step.to_owned(), target.clone()));
+                return Some(target);
+            }
+            Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => {}
+            Err(cause) => failure = Some(cause),
+        }
+        None
+    });
+    let looked = failure.map_or_else(|| locate(&route.end).symlink_metadata(), Err);
+    let (found, obstacle) = match looked {
+        Ok(found) => ((!found.is_symlink()).then_some(found), None),
+        Err(cause) if matches!(cause.kind(), NotFound | NotADirectory) => (None, None),
+        Err(cause) => (None, Some(cause)),
     };
-    let mut missing = false;
-    while let Some(part) = pending.pop_front() {
-        resolved.found = None;
-        if part == ".." {
-            resolved.path.pop();
-        } else if part != "." {
-            resolved.path.push(&part);
-        }
-        if missing || (part == "/" && !pending.is_empty()) {
-            continue;
-        }
-        let place = locate(&resolved.path);
-        match place.symlink_metadata() {
-            Ok(found) if !found.is_symlink() => resolved.found = Some(found),
-            Ok(_) if resolved.links.len() < MAX_LINKS => {
-                let target = place.read_link().unwrap_or_default();
-                target
-                    .iter()
-                    .rev()
-                    .for_each(|part| pending.push_front(part.to_owned()));
-                resolved.links.push((resolved.path.clone(), target));
-                resolved.path.pop();
-            }
-            outcome => {
-                missing = true;
-                resolved.obstacle = outcome.err().filter(|cause| {
-                    !matches!(
-                        cause.kind(),
-                        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
-                    )
-                });
-            }
-        }
+    Resolved {
+        path: route.end,
+        links,
+        found,
+        obstacle,
     }
-    resolved
 }

@@ -4,8 +4,10 @@ use std::{
     borrow::Cow,
     collections::BTreeMap,
     io::Write,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
 };
+
+use stockade_jail::lock;
 
 const TAIL_BYTES: usize = 4096;
 
@@ -48,17 +50,13 @@ impl Meter {
         }
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Returns what may be passed on of a chunk for this writer.
     pub(crate) fn admit<'a>(&self, sink: usize, chunk: &'a [u8]) -> Cow<'a, [u8]> {
         let State {
             count,
             tail,
             filters,
-        } = &mut *self.state();
+        } = &mut *lock(&self.state);
         let room = usize::try_from(self.cap.saturating_sub(*count)).unwrap_or(usize::MAX);
         *count += chunk.len() as u64;
         tail.extend(&chunk[chunk.len().saturating_sub(TAIL_BYTES)..]);
@@ -75,7 +73,7 @@ impl Meter {
 
     /// Writes what the filters held back. Unless it is `whole`, the output counts as cut.
     pub(crate) fn finish(&self, whole: bool, sinks: &mut [impl Write]) {
-        let filters = std::mem::take(&mut self.state().filters);
+        let filters = std::mem::take(&mut lock(&self.state).filters);
         for (index, filter) in filters {
             let rest = if whole {
                 filter.finish()
@@ -89,10 +87,10 @@ impl Meter {
     }
 
     pub(crate) fn exceeded(&self) -> bool {
-        self.state().count > self.cap
+        lock(&self.state).count > self.cap
     }
 
     pub(crate) fn tail(&self) -> String {
-        String::from_utf8_lossy(&self.state().tail).into_owned()
+        String::from_utf8_lossy(&lock(&self.state).tail).into_owned()
     }
 }

@@ -1,7 +1,8 @@
 //! Runs a command to its end, and keeps or streams its output.
 
-use crate::{Command, Exit, Result, Tap, stdio::pipe};
+use crate::{Child, Command, Exit, Result, Tap};
 use std::{io::Write, sync::Arc};
+use stockade_jail::files::pipe;
 
 /// What [`Command::output`] keeps when the policy sets no limit.
 const DEFAULT_CAP: u64 = 16 << 20;
@@ -24,8 +25,40 @@ impl Command {
     /// Past the policy's output limit, or 16 MiB if there is none, the command is ended and the
     /// result names [`Limit::Output`](crate::Limit::Output).
     pub fn output(&mut self) -> Result<Output> {
+        self.start_tapped(Some(self.output_cap()))?.output()
+    }
+
+    /// Runs the command to its end, and passes on what it writes as it comes. If a writer fails,
+    /// the command finds that stream closed.
+    pub fn stream(&mut self, stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<Exit> {
+        let tapped = self.start_tapped(self.shared.jail.report.limits.output)?;
+        tapped.stream(&mut [stdout, stderr])
+    }
+
+    pub(crate) fn output_cap(&self) -> u64 {
+        self.shared.jail.report.limits.output.unwrap_or(DEFAULT_CAP)
+    }
+
+    pub(crate) fn start_tapped(&self, cap: Option<u64>) -> Result<Tapped> {
+        let (our_stdout, stdout) = pipe()?;
+        let (our_stderr, stderr) = pipe()?;
+        let mut child = self.launch([self.streams[0].open(0)?.0, stdout, stderr])?;
+        child.meter = Arc::new(self.meter(cap));
+        let taps = vec![child.tap(our_stdout, 0)?, child.tap(our_stderr, 1)?];
+        Ok(Tapped { child, taps })
+    }
+}
+
+/// A running command whose output waits to be read.
+pub(crate) struct Tapped {
+    pub(crate) child: Child,
+    taps: Vec<Tap>,
+}
+
+impl Tapped {
+    pub(crate) fn output(self) -> Result<Output> {
         let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
-        let exit = self.stream_capped(&mut [&mut stdout, &mut stderr], Some(self.output_cap()))?;
+        let exit = self.stream(&mut [&mut stdout, &mut stderr])?;
         Ok(Output {
             exit,
             stdout,
@@ -33,26 +66,10 @@ impl Command {
         })
     }
 
-    /// Runs the command to its end, and passes on what it writes as it comes. If a writer fails,
-    /// the command finds that stream closed.
-    pub fn stream(&mut self, stdout: &mut dyn Write, stderr: &mut dyn Write) -> Result<Exit> {
-        self.stream_capped(&mut [stdout, stderr], self.shared.jail.report.limits.output)
-    }
-
-    pub(crate) fn output_cap(&self) -> u64 {
-        self.shared.jail.report.limits.output.unwrap_or(DEFAULT_CAP)
-    }
-
-    fn stream_capped(&mut self, sinks: &mut [&mut dyn Write; 2], cap: Option<u64>) -> Result<Exit> {
-        let ((our_stdout, stdout), (our_stderr, stderr)) = (pipe()?, pipe()?);
-        let mut child = self.launch([self.streams[0].open(0)?.0, stdout, stderr])?;
-        child.meter = Arc::new(self.meter(cap));
-        Tap::pump(
-            vec![child.tap(our_stdout, 0)?, child.tap(our_stderr, 1)?],
-            sinks,
-        )?;
-        let exit = child.wait()?;
-        child.finish_output(&exit, sinks);
+    fn stream(mut self, sinks: &mut [&mut dyn Write; 2]) -> Result<Exit> {
+        Tap::pump(self.taps, sinks)?;
+        let exit = self.child.wait()?;
+        self.child.finish_output(&exit, sinks);
         Ok(exit)
     }
 }

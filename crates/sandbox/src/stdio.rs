@@ -1,13 +1,14 @@
 //! A command's standard streams.
 
 use crate::{During, Error, Result};
-use rustix::fs::{FileType, fstat};
+use rustix::fs::FileType;
 use std::{
     fs::File,
-    io::{self, PipeReader, PipeWriter},
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    io::{PipeReader, PipeWriter},
+    os::fd::OwnedFd,
     sync::Arc,
 };
+use stockade_jail::files::{file_type, pipe, standard};
 
 /// What a standard stream is connected to. Files, pipes and descriptors convert into it.
 #[derive(Clone, Debug)]
@@ -51,11 +52,10 @@ impl Stdio {
             Kind::Inherit => standard(number).try_clone_to_owned().during(step)?,
             Kind::Given(fd) => fd.try_clone().during(step)?,
             Kind::Piped => {
-                let (reader, writer) = io::pipe().during(step)?;
-                return Ok(if number == 0 {
-                    (reader.into(), Some(writer.into()))
-                } else {
-                    (writer.into(), Some(reader.into()))
+                let (reader, writer) = pipe()?;
+                return Ok(match number {
+                    0 => (reader, Some(writer)),
+                    _ => (writer, Some(reader)),
                 });
             }
         };
@@ -78,30 +78,3 @@ macro_rules! given {
     )*};
 }
 given!(OwnedFd, File, PipeReader, PipeWriter);
-
-/// One of this process's standard streams.
-pub(crate) fn standard(number: usize) -> BorrowedFd<'static> {
-    [
-        rustix::stdio::stdin(),
-        rustix::stdio::stdout(),
-        rustix::stdio::stderr(),
-    ][number]
-}
-
-pub(crate) fn file_type(fd: impl AsFd) -> FileType {
-    fstat(fd).map_or(FileType::Unknown, |found| {
-        FileType::from_raw_mode(found.st_mode)
-    })
-}
-
-/// Whether two descriptors write to one place, where the order of their writes shows.
-pub(crate) fn same_file(one: impl AsFd, other: impl AsFd) -> bool {
-    matches!((fstat(one), fstat(other)), (Ok(one), Ok(other)) if (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino))
-}
-
-/// The reading end, then the writing end.
-pub(crate) fn pipe() -> Result<(OwnedFd, OwnedFd)> {
-    io::pipe()
-        .map(|(reader, writer)| (reader.into(), writer.into()))
-        .during("make a pipe")
-}

@@ -233,7 +233,7 @@ fn values_need_not_be_unicode() {
     let odd = OsStr::from_bytes(b"\xff");
     let host = ParentEnv::from_iter([(OsStr::new("A"), odd), (odd, odd)]);
     let env = passing(&["*"]).build(&host).unwrap();
-    assert_eq!(Vec::from_iter(&env), [(OsStr::new("A"), odd)]);
+    assert_eq!(Vec::from_iter(env.iter()), [(OsStr::new("A"), odd)]);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::{
     Error, Note, Result, Spec,
     engine::read_event,
     error::During,
+    lock,
     wire::{self, EVENT_BYTES, MAX_FDS, event, request, stage},
 };
 use rustix::{
@@ -33,7 +34,7 @@ use std::{
     },
     path::{Path, PathBuf},
     process::{self, Command, Stdio},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::Mutex,
     thread,
     time::Duration,
 };
@@ -136,7 +137,7 @@ impl Supervisor {
     }
 
     pub(super) fn id(&self) -> u32 {
-        self.state().process.id()
+        lock(&self.state).process.id()
     }
 
     /// Where the init's program can be started from, for as long as this lives.
@@ -162,10 +163,6 @@ impl Supervisor {
                 "this host does not execute a memfd, so the init ran from a temporary file",
             )
         })
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Has the supervisor start the init in new namespaces. Call [`Self::await_fork`] next.
@@ -277,7 +274,7 @@ impl Supervisor {
 
     /// See `Engine::timed_out`. The supervisor says so before it kills anything.
     pub(super) fn timed_out(&self) -> bool {
-        let mut state = self.state();
+        let mut state = lock(&self.state);
         let mut bytes = [0; EVENT_BYTES];
         while let Ok((EVENT_BYTES, _)) = net::recv(&self.lifeline, &mut bytes, RecvFlags::DONTWAIT)
         {
@@ -292,7 +289,7 @@ impl Supervisor {
     /// Ends every process and returns when they are gone, but removes nothing yet.
     pub(super) fn end_processes(&self) {
         let _ = (&self.lifeline).write(&[0]);
-        self.await_end(&mut self.state());
+        self.await_end(&mut lock(&self.state));
     }
 
     fn await_end(&self, state: &mut State) {
@@ -306,7 +303,7 @@ impl Supervisor {
 
     pub(super) fn stop(&self) {
         let _ = self.lifeline.shutdown(Shutdown::Write);
-        let _ = self.state().process.wait();
+        let _ = lock(&self.state).process.wait();
     }
 }
 

@@ -1,7 +1,6 @@
 //! Starting and reaping an unconfined command.
 
 use rustix::process::{Rlimit, ioctl_tiocsctty, setrlimit, setsid};
-use rustix::stdio::{stderr, stdin, stdout};
 use std::{io, os::unix::process::CommandExt, process::Command};
 
 /// Has a command start in a session of its own, under rlimits.
@@ -13,16 +12,11 @@ pub(crate) fn isolate(
     let prepare = move || {
         setsid()?;
         if let Some(terminal) = terminal {
-            ioctl_tiocsctty([stdin(), stdout(), stderr()][terminal])?;
+            ioctl_tiocsctty(crate::files::standard(terminal))?;
         }
         for &(resource, [soft, hard]) in &rlimits {
-            setrlimit(
-                resource,
-                Rlimit {
-                    current: Some(soft),
-                    maximum: Some(hard),
-                },
-            )?;
+            let (current, maximum) = (Some(soft), Some(hard));
+            setrlimit(resource, Rlimit { current, maximum })?;
         }
         Ok(())
     };

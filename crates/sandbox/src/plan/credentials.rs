@@ -9,6 +9,7 @@ use crate::{
     files::{entries, read_text, resolve},
 };
 use std::path::Path;
+use stockade_text::UrlParts;
 
 /// Any line of these may be a credential.
 const BLANKED: &[&str] = &[
@@ -78,10 +79,7 @@ pub(super) fn is_suspect_line(line: &str) -> bool {
 
 /// Whether a URL has a user, a query or a variable in it.
 fn has_credential(url: &str) -> bool {
-    url.split_once("://").is_some_and(|(_, rest)| {
-        rest.split('/')
-            .next()
-            .is_some_and(|host| host.contains('@'))
-            || rest.contains(['?', '$'])
-    })
+    let is_variable_or_query = |byte: &u8| b"?$".contains(byte);
+    UrlParts::find(url.as_bytes())
+        .is_some_and(|url| url.login.is_some() || url.rest.iter().any(is_variable_or_query))
 }
