@@ -71,11 +71,9 @@ impl Offer for CheckArgs {
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let (harness, prompt, flags) = (
-        console::harness(Config::default())?,
-        args.prompt()?,
-        &args.flags,
-    );
+    let harness = console::harness(Config::default())?;
+    let prompt = args.prompt()?;
+    let flags = &args.flags;
     let mut work = match &args.resume {
         Some(id) => harness.resume(id.as_deref(), flags.task(prompt))?,
         None if prompt.is_none() => bail!(Usage(

@@ -33,11 +33,9 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     }
     let key = SigningKey::generate()?;
     key.write(&args.out)?;
-    let (id, private, public) = (
-        key.public_key().id(),
-        args.out.to_string_lossy(),
-        public.to_string_lossy(),
-    );
+    let id = key.public_key().id();
+    let private = args.out.to_string_lossy();
+    let public = public.to_string_lossy();
     if args.json {
         print::json(&json!({"key": private, "public_key": public, "keyid": id}))?;
     } else {

@@ -55,11 +55,9 @@ pub(crate) fn verify(signed: &Verification) -> Option<String> {
 }
 
 pub(crate) fn after_task(summary: &Summary) -> Vec<Next> {
-    let (id, reasons, passed) = (
-        &summary.id,
-        &summary.reasons,
-        summary.outcome == Outcome::Passed,
-    );
+    let id = &summary.id;
+    let reasons = &summary.reasons;
+    let passed = summary.outcome == Outcome::Passed;
     let verify = |purpose| verify(&summary.verification).map(|command| (command, purpose));
     let Some(changes) = summary.changes else {
         let status = ("git status".to_owned(), "the changes are in your checkout");

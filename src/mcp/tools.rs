@@ -64,10 +64,8 @@ fn object(properties: Value, required: &[&str]) -> JsonObject {
 }
 
 pub(super) fn list(terms: &Terms) -> Vec<Tool> {
-    let (text, ids) = (
-        json!({"type": "string"}),
-        json!({"type": "array", "items": {"type": "string"}}),
-    );
+    let text = json!({"type": "string"});
+    let ids = json!({"type": "array", "items": {"type": "string"}});
     let agent = json!({"type": "string", "enum": terms.agents});
     let task = json!({"id": text, "kind": {"type": "string", "enum": ["work", "validate", "gate"]}, "agent": agent, "prompt": text, "targets": ids, "depends": ids, "skills": ids});
     let tasks = json!({"type": "array", "items": object(task, &["id", "kind"])});

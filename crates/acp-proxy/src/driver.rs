@@ -216,11 +216,9 @@ impl Shared {
                     .push(supervisor.map_err(|error| (agent, error.into()))?);
             }
             Action::Run(job) => {
-                let (shared, agent, line) = (
-                    self.clone(),
-                    job.agent,
-                    state.agents.get(&job.agent).cloned(),
-                );
+                let shared = self.clone();
+                let agent = job.agent;
+                let line = state.agents.get(&job.agent).cloned();
                 spawn("acp-serve", move || shared.run(job, line.as_deref()))
                     .map_err(|error| (agent, error.into()))?;
             }

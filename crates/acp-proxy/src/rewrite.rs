@@ -44,10 +44,8 @@ fn retain(list: Option<&mut Value>, keep: impl FnMut(&Value) -> bool) {
 
 /// The editor's `initialize`, as an agent gets it.
 pub(crate) fn greeting(mut params: Value, profile: &Profile) -> Value {
-    let (files, terminal) = (
-        profile.services.files.is_some(),
-        profile.services.terminals.is_some(),
-    );
+    let files = profile.services.files.is_some();
+    let terminal = profile.services.terminals.is_some();
     remove(&mut params, "/clientCapabilities", "fs");
     remove(&mut params, "/clientCapabilities/auth", "terminal");
     remove(&mut params, "/clientCapabilities/_meta", "terminal-auth");

@@ -79,18 +79,17 @@ impl Setup {
                 self.unless_skipping(|| root.dir(parent, name, mode))
             }
             step::FILE => {
-                let (parent, name, mode, content) = (
-                    fields.string(),
-                    fields.string(),
-                    fields.number(),
-                    fields.bytes(),
-                );
+                let parent = fields.string();
+                let name = fields.string();
+                let mode = fields.number();
+                let content = fields.bytes();
                 let numbers = [mode, fields.number(), fields.number(), fields.number()];
                 self.unless_skipping(|| root.file(parent, name, content, numbers))
             }
             step::BIND => {
-                let (source, target, attributes) =
-                    (fields.string(), fields.string(), fields.number());
+                let source = fields.string();
+                let target = fields.string();
+                let attributes = fields.number();
                 self.unless_skipping(|| root.bind(source, target, attributes))
             }
             _ if self.skipping => Err(sys::EINVAL),

@@ -177,10 +177,8 @@ impl Policy {
     pub fn explain(&self, host: &Host, path: impl AsRef<Path>) -> Result<Explanation> {
         let path = host.current_dir().join(path);
         if self.backend == Backend::DangerouslyUnconfined {
-            let (rule, change) = (
-                "the `none` backend confines nothing".into(),
-                Some("setting `backend = auto` confines it".into()),
-            );
+            let rule = "the `none` backend confines nothing".into();
+            let change = Some("setting `backend = auto` confines it".into());
             return Ok(Explanation {
                 path,
                 access: Access::Write,

@@ -38,10 +38,8 @@ impl Relay {
 
     fn receive(&mut self, agent: AgentId, frame: &[u8]) -> Result<()> {
         let checked = Checked::new(frame, &self.limits)?;
-        let (message, weight) = (
-            checked.map_or(Ok(Message::Stray), Checked::message)?,
-            checked.map_or(0, Checked::weight),
-        );
+        let message = checked.map_or(Ok(Message::Stray), Checked::message)?;
+        let weight = checked.map_or(0, Checked::weight);
         let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
         match message {
             Message::Request { id, method, params } => {

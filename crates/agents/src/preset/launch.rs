@@ -107,10 +107,8 @@ impl Preset {
             .as_ref()
             .or(key.and_then(|key| key.base_url.as_ref()))
             .map(|url| {
-                let (url, path) = (
-                    url.trim_end_matches('/'),
-                    key.map_or("", |key| &key.api_path),
-                );
+                let url = url.trim_end_matches('/');
+                let path = key.map_or("", |key| &key.api_path);
                 format!("{}{path}", url.strip_suffix(path).unwrap_or(url))
             });
         let vendor = key.and_then(|key| key.vendor.as_deref());

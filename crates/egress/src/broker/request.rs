@@ -162,10 +162,8 @@ async fn pass(
         })?;
 
     rewrite(broker, &mut parts.headers)?;
-    let (target, tls) = (
-        broker.target().map_err(Problem::upstream)?,
-        broker.upstream.is_tls(),
-    );
+    let target = broker.target().map_err(Problem::upstream)?;
+    let tls = broker.upstream.is_tls();
     let payload = if tls { Payload::Https } else { Payload::Http };
     let link = shared
         .connector

@@ -58,10 +58,8 @@ impl Session {
         if let (Some(provider), Some(path)) = (settings.options.provider, sandbox.home())
             && settings.sandbox.home.is_none()
         {
-            let (home, lends_login) = (
-                Root::from_fd(sandbox.home_fd()?, path)?,
-                settings.options.login == Some(true),
-            );
+            let home = Root::from_fd(sandbox.home_fd()?, path)?;
+            let lends_login = settings.options.login == Some(true);
             provider.prepare_home(&home, &mut connection.environment, lends_login)?;
         }
         Ok(Self {
@@ -151,10 +149,8 @@ pub(crate) fn take_turn(
         .limits
         .timeout
         .get_or_insert(stockade_acp::Limits::default().turn);
-    let (node, network_plan) = (
-        Node::builder(task).start()?,
-        network_plan(settings, grants.iter().cloned())?,
-    );
+    let node = Node::builder(task).start()?;
+    let network_plan = network_plan(settings, grants.iter().cloned())?;
     let session = Session::start(settings, permits, settings.start(&policy)?, network_plan)?;
     let reported = model_loop(&session);
 

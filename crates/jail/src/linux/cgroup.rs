@@ -316,10 +316,8 @@ fn write(path: &Path, value: &str) -> io::Result<()> {
 
 /// A process's cgroup in the hierarchy that has a controller.
 fn find(controller: &str, pid: u32) -> io::Result<(PathBuf, Layer)> {
-    let (memberships, mounts) = (
-        fs::read_to_string(format!("/proc/{pid}/cgroup"))?,
-        fs::read("/proc/self/mountinfo")?,
-    );
+    let memberships = fs::read_to_string(format!("/proc/{pid}/cgroup"))?;
+    let mounts = fs::read("/proc/self/mountinfo")?;
     locate(controller, &memberships, &String::from_utf8_lossy(&mounts)).ok_or_else(|| {
         io::Error::other(format!(
             "no mounted hierarchy has the {controller} controller"

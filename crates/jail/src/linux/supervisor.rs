@@ -315,10 +315,8 @@ impl Drop for Supervisor {
 
 /// Receives an event and the descriptor that it may carry. `None` when the sender has gone.
 pub(super) fn receive(socket: &UnixStream) -> io::Result<Option<([u64; 4], Option<OwnedFd>)>> {
-    let (mut bytes, mut space) = (
-        [0; EVENT_BYTES],
-        [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))],
-    );
+    let mut bytes = [0; EVENT_BYTES];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut rights = RecvAncillaryBuffer::new(&mut space);
     match retry_on_intr(|| {
         net::recvmsg(

@@ -19,10 +19,8 @@ pub struct User {
 impl User {
     /// The one that stands for this process's user.
     pub fn current() -> Self {
-        let (uid, gid) = (
-            rustix::process::geteuid().as_raw(),
-            rustix::process::getegid().as_raw(),
-        );
+        let uid = rustix::process::geteuid().as_raw();
+        let gid = rustix::process::getegid().as_raw();
         let or_ordinary = |id| if id == 0 { 1000 } else { id };
         // In a user namespace root can go by another number, and still owns /proc/sys.
         let for_root = uid == 0

@@ -173,11 +173,9 @@ impl Plan {
             "setting `write = {}` makes it writable",
             quoted(subject.folder())
         ));
-        let (at, in_proc, leave_out) = (
-            top.display(),
-            path.starts_with("/proc"),
-            Some("leave that out".to_owned()),
-        );
+        let at = top.display();
+        let in_proc = path.starts_with("/proc");
+        let leave_out = Some("leave that out".to_owned());
         match &entry.rule {
             Rule::System | Rule::Ownerless => (format!("{at} is a system tree"), writable),
             Rule::Image => (

@@ -200,10 +200,8 @@ impl Guards<'_> {
         }
         let relative = folder.relative.join(name);
         let path = self.workspace.join(&relative);
-        let (hidden, protected) = (
-            self.hide.matching(&relative),
-            self.protect.matching(&relative),
-        );
+        let hidden = self.hide.matching(&relative);
+        let protected = self.protect.matching(&relative);
         self.matched.extend(
             hidden
                 .iter()

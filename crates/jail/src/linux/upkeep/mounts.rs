@@ -32,10 +32,8 @@ pub(in super::super) struct Mounts {
 
 impl Mounts {
     pub(super) fn look(&self, path: &Path) -> Seen {
-        let (path, flags) = (
-            path.strip_prefix("/").unwrap_or(path),
-            AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT,
-        );
+        let path = path.strip_prefix("/").unwrap_or(path);
+        let flags = AtFlags::SYMLINK_NOFOLLOW | AtFlags::NO_AUTOMOUNT;
         match statx(
             &self.root,
             path,
