@@ -157,18 +157,13 @@ fn is_tracked(file: &Path) -> bool {
 }
 
 fn journal(host: &Host, workspace: &Path) -> Result<Root> {
-    use std::os::unix::fs::DirBuilderExt;
     let state = host
         .state_dir()
         .context("there is no folder for stockade's state; set STOCKADE_HOME")?;
     let folder = state
         .join("init")
         .join(Digest::of(workspace.as_os_str().as_encoded_bytes()).to_string());
-    std::fs::DirBuilder::new()
-        .recursive(true)
-        .mode(0o700)
-        .create(&folder)
-        .with_context(|| format!("cannot create {}", folder.display()))?;
+    stockade_jail::files::make_private_folder(&folder)?;
     Ok(Root::open_ambient(folder)?)
 }
 

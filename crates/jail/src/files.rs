@@ -3,11 +3,29 @@
 use crate::{During, Result};
 use rustix::fs::{FileType, fstat};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::{fs, io, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    fs, io,
+    os::unix::fs::{DirBuilderExt, MetadataExt},
+    path::Path,
+};
 
 /// The entries of a folder. One that cannot be listed has none.
 pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = fs::DirEntry> {
     fs::read_dir(folder).into_iter().flatten().flatten()
+}
+
+/// Whether a path is a folder, and no link to one.
+pub fn is_real_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|found| found.is_dir())
+}
+
+/// Makes a folder and its missing parents, for this user alone.
+pub fn make_private_folder(path: &Path) -> Result<()> {
+    let made = fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path);
+    made.during(format_args!("make {}", path.display()))
 }
 
 /// Whether a path leads to a file with an executable bit.

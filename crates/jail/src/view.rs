@@ -282,6 +282,17 @@ impl View {
             .map(|(top, entry)| (top.as_path(), entry))
     }
 
+    /// Whether the entry that holds for a path is there by this rule.
+    pub fn is_under(&self, path: &Path, rule: Rule) -> bool {
+        self.governing(path)
+            .is_some_and(|(_, entry)| entry.rule == rule)
+    }
+
+    /// Whether a path has an entry of its own.
+    pub fn has_entry(&self, path: &Path) -> bool {
+        self.0.contains_key(path)
+    }
+
     /// Where on the host a path's content is, if it is there.
     pub fn source(&self, path: &Path) -> Option<PathBuf> {
         let (top, entry) = self.governing(path)?;
@@ -310,8 +321,7 @@ impl View {
 
     /// Whether a path lies in the kept home, so that the host's own file there is out of sight.
     pub fn in_kept_home(&self, path: &Path) -> bool {
-        self.governing(path)
-            .is_some_and(|(_, entry)| entry.rule == Rule::KeptHome)
+        self.is_under(path, Rule::KeptHome)
     }
 
     /// Whether a write to a path changes the host.

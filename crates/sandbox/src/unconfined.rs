@@ -1,14 +1,8 @@
 //! The explicit opt-out, which has no view to work out.
 
 use crate::{During, Error, Host, Note, Policy, Result};
-use std::{
-    collections::BTreeMap,
-    env,
-    fs::{DirBuilder, File},
-    os::unix::fs::DirBuilderExt,
-    path::Path,
-};
-use stockade_jail::{Folder, Jail, Workspace};
+use std::{collections::BTreeMap, env, fs::File, path::Path};
+use stockade_jail::{Folder, Jail, Workspace, files::make_private_folder};
 
 pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Jail> {
     let limits = &policy.limits;
@@ -33,17 +27,10 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Jail> {
         )));
     }
     let open = |path: &Path| -> Result<Folder> {
-        let path = host
-            .current_dir()
-            .join(path)
-            .canonicalize()
-            .during(format_args!("open {}", path.display()))?;
-        Ok(Folder {
-            fd: File::open(path.join("."))
-                .during(format_args!("open {}", path.display()))?
-                .into(),
-            path,
-        })
+        let step = format_args!("open {}", path.display());
+        let path = host.current_dir().join(path).canonicalize().during(step)?;
+        let fd = File::open(path.join(".")).during(step)?.into();
+        Ok(Folder { fd, path })
     };
     let mut workspace = None;
     if let Some(path) = &policy.workspace {
@@ -80,11 +67,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Jail> {
     // The operator's own home is never handed out as a place for settings.
     let mut home = None;
     if let Some(kept) = &policy.home {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(host.current_dir().join(kept))
-            .during(format_args!("make {}", kept.display()))?;
+        make_private_folder(&host.current_dir().join(kept))?;
         env.insert("HOME".into(), home.insert(open(kept)?).path.clone().into());
     }
     let mut jail = Jail {

@@ -13,10 +13,10 @@ use super::{
 };
 use crate::{
     Error, Network, Note, Result,
-    files::entries,
+    files::{entries, is_real_folder},
     view::{Entry, Grant, Kind, OWN_FOLDER, ResolvedView, Rule, rebase},
 };
-use landlock::AccessFs;
+use landlock::{AccessFs, make_bitflags};
 use std::{
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -98,14 +98,11 @@ fn losses(abi: u32, online: bool) -> String {
 
 /// A read-only cache would break downloads, so it is shown only where there can be none.
 fn cache_parts(source: &Path, parts: Option<&[&str]>, online: bool) -> Vec<PathBuf> {
-    let parts = parts
-        .filter(|_| !online)
-        .unwrap_or_default()
+    let parts = parts.filter(|_| !online).unwrap_or_default();
+    let paths = parts
         .iter()
         .map(|part| source.join(part).components().collect::<PathBuf>());
-    parts
-        .filter(|part| part.symlink_metadata().is_ok_and(|found| found.is_dir()))
-        .collect()
+    paths.filter(|path| is_real_folder(path)).collect()
 }
 
 /// Builds the view's empty folders, with links where it has mounts.
@@ -145,13 +142,13 @@ fn stand_ins(plan: &ResolvedView, online: bool) -> Script {
 }
 
 fn allow_view(plan: &ResolvedView, online: bool, rules: &mut Rules) -> Result<()> {
+    let is_in_writable = |path: &Path| {
+        path.parent()
+            .is_some_and(|parent| plan.view.writes_in_place(parent))
+    };
     // The copy is elsewhere, so nothing covers the checkout.
-    if plan.workspace.as_ref().is_some_and(|path| {
-        !plan.view.shows(path)
-            && path
-                .parent()
-                .is_some_and(|parent| plan.view.writes_in_place(parent))
-    }) {
+    let is_exposed = |path: &Path| !plan.view.shows(path) && is_in_writable(path);
+    if plan.workspace.as_deref().is_some_and(is_exposed) {
         return Err(cannot(
             "keep a staged run from the checkout inside a setting `write`",
             "grant less",
@@ -162,9 +159,7 @@ fn allow_view(plan: &ResolvedView, online: bool, rules: &mut Rules) -> Result<()
             Kind::Host { source, grant, dir } => {
                 if *grant == Grant::Read
                     && matches!(entry.rule, Rule::Granted(_))
-                    && path
-                        .parent()
-                        .is_some_and(|parent| plan.view.writes_in_place(parent))
+                    && is_in_writable(path)
                 {
                     return Err(cannot(
                         &format!("keep {} read-only inside a writable folder", path.display()),
@@ -208,16 +203,10 @@ fn allow_view(plan: &ResolvedView, online: bool, rules: &mut Rules) -> Result<()
         .iter()
         .chain(&plan.workspace)
         .any(|path| path.starts_with(shared));
-    if shared.symlink_metadata().is_ok_and(|found| found.is_dir()) && !holds_ours {
-        rules.allow(
-            shared,
-            true,
-            AccessFs::MakeReg
-                | AccessFs::ReadFile
-                | AccessFs::WriteFile
-                | AccessFs::Truncate
-                | AccessFs::RemoveFile,
-        );
+    if is_real_folder(shared) && !holds_ours {
+        let access =
+            make_bitflags!(AccessFs::{MakeReg | ReadFile | WriteFile | Truncate | RemoveFile});
+        rules.allow(shared, true, access);
     }
     Ok(())
 }

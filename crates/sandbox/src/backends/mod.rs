@@ -3,12 +3,12 @@
 mod refusals;
 
 use crate::{
-    Backend, During, Error, ErrorKind, Explanation, Host, Note, Policy, Result,
+    Backend, Error, ErrorKind, Explanation, Host, Note, Policy, Result,
     plan::{Given, Plan, Settings},
     shared::Shared,
 };
-use std::{fs::DirBuilder, os::unix::fs::DirBuilderExt, path::Path};
-use stockade_jail::{Spec, Starting, Support};
+use std::path::Path;
+use stockade_jail::{Spec, Starting, Support, files::make_private_folder};
 
 pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
     let works = |&backend: &Backend| start_with(backend, &bare(policy), host).is_ok();
@@ -89,11 +89,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Shared> 
     }
     check_plan(policy, &plan, mounts)?;
     for folder in &plan.missing_folders {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)
-            .during(format_args!("make {}", folder.display()))?;
+        make_private_folder(folder)?;
     }
     let hints = plan.hints(mounts);
     let warnings = std::mem::take(&mut plan.warnings);

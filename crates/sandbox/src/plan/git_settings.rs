@@ -211,8 +211,7 @@ impl Plan {
             {
                 return Err(Error::refused(format!("{:?} {why}", real.path)));
             }
-            self.warnings
-                .push(Note::about("git-file-withheld", &real.path, why));
+            self.warn("git-file-withheld", &real.path, &why);
         }
         Ok(None)
     }

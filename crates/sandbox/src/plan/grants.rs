@@ -6,7 +6,7 @@ use super::{
     view::{Grant, Kind, Rule, rebase},
 };
 use crate::{
-    Error, Host, Note, Policy, Result,
+    Error, Host, Policy, Result,
     files::{Resolved, resolve},
 };
 use std::{
@@ -31,11 +31,7 @@ impl Plan {
     /// decides what can be believed.
     pub(super) fn resolve_grants(&mut self, policy: &Policy, host: &Host) -> Result<Vec<Granted>> {
         let mut granted = Vec::new();
-        let in_workspace = if policy.read_only {
-            Grant::Read
-        } else {
-            Grant::Write
-        };
+        let in_workspace = workspace_grant(policy);
         if let Some(workspace) = &policy.workspace {
             let resolved = self.resolve_named("workspace", workspace, host)?;
             host.check_workspace(&resolved.path)?;
@@ -92,11 +88,11 @@ impl Plan {
                     && !policy.read_only
                     && self.workspace.as_ref() == Some(&resolved.path)
                 {
-                    self.warnings.push(Note::about(
+                    self.warn(
                         "grant-ignored",
                         &resolved.path,
                         "is the workspace, which setting `read` leaves writable; use setting `read-only`",
-                    ));
+                    );
                 }
                 granted.push(Granted {
                     resolved,
@@ -116,12 +112,7 @@ impl Plan {
         setting: &str,
         path: &Path,
     ) -> Result<()> {
-        if policy.source.is_some()
-            && self
-                .workspace
-                .as_ref()
-                .is_some_and(|workspace| path.starts_with(workspace))
-        {
+        if policy.source.is_some() && self.is_in_workspace(path) {
             return Err(Error::refused(format!(
                 "setting `{setting} = {}` is in the workspace, which is staged; leave it out, or work in place with setting `direct`",
                 path.display()
@@ -140,8 +131,7 @@ impl Plan {
             return Some(resolve(&folders.common));
         }
         let why = "is named by the workspace's .git, but does not name the workspace in turn, so git cannot reach it; grant it with setting `write` if it is yours";
-        self.warnings
-            .push(Note::about("git-folder-unreachable", &folders.common, why));
+        self.warn("git-folder-unreachable", &folders.common, why);
         None
     }
 
@@ -224,8 +214,7 @@ impl Plan {
             }
             Grant::Write if !kind.is_dir() => {
                 let why = "is granted alone, so a program that saves by renaming another file over it will fail; grant its folder for that";
-                self.warnings
-                    .push(Note::about("single-file-grant", &resolved.path, why));
+                self.warn("single-file-grant", &resolved.path, why);
                 return Ok(());
             }
             _ => return Ok(()),
@@ -264,11 +253,7 @@ impl Plan {
         };
         if let Some(copy) = &policy.source {
             let source = existing_folder(copy, "the staged copy")?;
-            let grant = if policy.read_only {
-                Grant::Read
-            } else {
-                Grant::Write
-            };
+            let grant = workspace_grant(policy);
             self.view
                 .insert(&workspace, Kind::host(source, grant, true), Rule::Workspace);
         }
@@ -326,8 +311,7 @@ impl Plan {
             && found.is_some_and(|found| found.uid() != 0 && found.mode() & 0o002 == 0)
         {
             let why = "belongs to another user, and the sandbox has none of root's power over it; run as its owner";
-            self.warnings
-                .push(Note::about("foreign-workspace", workspace, why));
+            self.warn("foreign-workspace", workspace, why);
         }
     }
 
@@ -337,11 +321,7 @@ impl Plan {
             .private
             .iter()
             .map(|path| host.current_dir().join(path));
-        let in_workspace = |path: &PathBuf| {
-            self.workspace
-                .as_ref()
-                .is_some_and(|workspace| resolve(path).path.starts_with(workspace))
-        };
+        let in_workspace = |path: &PathBuf| self.is_in_workspace(&resolve(path).path);
         if let Some(missing) = named
             .clone()
             .find(|path| !path.exists() && in_workspace(path))
@@ -412,8 +392,7 @@ impl Plan {
             let socket = resolve(Path::new(OsStr::from_bytes(&line[start + 1..])));
             let granted = self
                 .view
-                .governing(&socket.path)
-                .is_some_and(|(_, entry)| entry.rule == Rule::Granted(Grant::Socket));
+                .is_under(&socket.path, Rule::Granted(Grant::Socket));
             if socket
                 .found
                 .is_some_and(|found| found.file_type().is_socket())
@@ -423,6 +402,13 @@ impl Plan {
                 self.view.insert(socket.path, Kind::Mask, Rule::HostSocket);
             }
         }
+    }
+}
+
+fn workspace_grant(policy: &Policy) -> Grant {
+    match policy.read_only {
+        true => Grant::Read,
+        false => Grant::Write,
     }
 }
 

@@ -94,11 +94,7 @@ impl Plan {
     /// Gives the sandbox's own home a file. A kept home that has one by that name keeps it.
     pub(super) fn add_home_file(&mut self, name: &str, content: impl Into<Vec<u8>>) {
         let path = self.home.join(name);
-        if self
-            .view
-            .governing(&path)
-            .is_some_and(|(_, entry)| matches!(entry.rule, Rule::Home | Rule::KeptHome))
-        {
+        if self.view.is_under(&path, Rule::Home) || self.view.in_kept_home(&path) {
             self.view.insert(path, Kind::file(content), Rule::Home);
         }
     }

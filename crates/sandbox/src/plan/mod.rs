@@ -135,7 +135,7 @@ impl Plan {
     /// sandbox's home has no say: a kept one holds whatever an earlier run left there.
     fn resolve(&self, path: &Path) -> Resolved {
         resolve_through(path, |part| {
-            let in_workspace = self.workspace.iter().any(|top| part.starts_with(top));
+            let in_workspace = self.is_in_workspace(part);
             let source = in_workspace.then(|| self.view.source(part)).flatten();
             source.unwrap_or_else(|| part.to_owned())
         })
@@ -175,6 +175,14 @@ impl Plan {
 
     fn set_env(&mut self, name: &str, value: impl Into<OsString>) {
         self.env.insert(name.into(), value.into());
+    }
+
+    fn warn(&mut self, code: &str, subject: impl AsRef<std::ffi::OsStr>, why: &str) {
+        self.warnings.push(Note::about(code, subject, why));
+    }
+
+    fn is_in_workspace(&self, path: &Path) -> bool {
+        self.workspace.iter().any(|top| path.starts_with(top))
     }
 
     fn is_untrusted(&self, path: &Path) -> bool {

@@ -279,9 +279,7 @@ impl Guards<'_> {
                         let why = format!(
                             "matches nothing in the workspace yet, so check that setting `{setting}` pattern; patterns start at the workspace's top"
                         );
-                        self.plan
-                            .warnings
-                            .push(Note::about("unmatched-pattern", text, why));
+                        self.plan.warn("unmatched-pattern", text, &why);
                     }
                 }
             }
@@ -340,9 +338,7 @@ impl Guards<'_> {
                 "is a guarded link to {:?}, which does not exist; nothing can be written through it, but that path can be created",
                 resolved.path
             );
-            self.plan
-                .warnings
-                .push(Note::about("dangling-link", path, why));
+            self.plan.warn("dangling-link", path, &why);
         }
         None
     }
@@ -363,9 +359,7 @@ impl Guards<'_> {
         if view.in_kept_home(&target.path) {
             return;
         }
-        let in_overlay = view
-            .governing(&target.path)
-            .is_some_and(|(_, entry)| entry.rule == Rule::Overlay);
+        let in_overlay = view.is_under(&target.path, Rule::Overlay);
         if let Some(source) = view
             .source(&target.path)
             .filter(|_| in_overlay || view.writes_through(&target.path))

@@ -2,7 +2,7 @@
 
 use super::{protect::Guards, view::rebase};
 use crate::{
-    Error, Note, Result,
+    Error, Result,
     files::{entries, resolve},
 };
 use std::{
@@ -45,9 +45,7 @@ impl Guards<'_> {
         {
             if self.plan.view.source(&self.inside(&store)).is_none() {
                 let why = "holds objects that this repository borrows, and git cannot reach it; grant it with setting `read` if it is yours";
-                self.plan
-                    .warnings
-                    .push(Note::about("git-alternates-unreachable", &store, why));
+                self.plan.warn("git-alternates-unreachable", &store, why);
             }
         }
     }

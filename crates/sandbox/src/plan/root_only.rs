@@ -53,10 +53,7 @@ impl Plan {
             let mut above = path.ancestors().skip(1).take_while(|folder| *folder != top);
             harmless && above.all(can_enter)
         };
-        let ungranted = self
-            .view
-            .governing(top)
-            .is_some_and(|(_, entry)| entry.rule == Rule::Ownerless);
+        let ungranted = self.view.is_under(top, Rule::Ownerless);
         ungranted && can_enter(top) && self.view.beneath(top).all(fits)
     }
 

@@ -38,7 +38,7 @@ impl Show for View {
 
     fn link(&mut self, resolved: &Resolved, rule: &Rule) {
         for (link, target) in &resolved.links {
-            let is_taken = self.governing(link).is_some_and(|(top, _)| top == link);
+            let is_taken = self.has_entry(link);
             if !is_taken && !self.shows(link) {
                 self.insert(link, Kind::Link(target.clone()), rule.clone());
             }

@@ -9,7 +9,7 @@ use super::{
     protect::Guards,
     view::{Generated, Kind, Rule},
 };
-use crate::{Note, files::read_small};
+use crate::files::read_small;
 use std::{
     collections::BTreeMap,
     os::unix::ffi::OsStrExt,
@@ -103,8 +103,7 @@ impl Guards<'_> {
         {
             let why = "is hidden, but git tracks it, so its committed versions can be read in the repository; a staged run leaves them out";
             self.plan
-                .warnings
-                .push(Note::about("hidden-in-history", work_tree.join(path), why));
+                .warn("hidden-in-history", work_tree.join(path), why);
         }
         for (relative, tracked) in tracked {
             let Some((rule, in_folder)) =

@@ -193,11 +193,7 @@ impl Plan {
             .flatten()
         {
             let (source, target) = (entry.path(), path.join(entry.file_name()));
-            if self
-                .view
-                .governing(&target)
-                .is_some_and(|(top, _)| top == target)
-            {
+            if self.view.has_entry(&target) {
                 continue;
             }
             let kind = match source.read_link() {
