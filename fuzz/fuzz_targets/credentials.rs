@@ -1,4 +1,4 @@
-//! Endpoints against the `url` crate, and references to credentials by round trips.
+//! Endpoints against the `url` crate, and references to credentials against their spellings.
 #![no_main]
 
 use stockade_envguard::{CredentialRef, Endpoint, EnvSpec, ParentEnv};
@@ -47,7 +47,6 @@ fn segments(path: &str) -> Vec<&str> {
 }
 
 fn never_expanded(reference: &CredentialRef, text: &str) {
-    let stored = serde_json::to_value(reference);
     match reference {
         CredentialRef::Variable(name) => {
             let spellings = [
@@ -59,13 +58,11 @@ fn never_expanded(reference: &CredentialRef, text: &str) {
             let parent = ParentEnv::from_iter([(name.as_str(), "$OTHER")]);
             let value = reference.resolve(&parent).unwrap();
             assert_eq!(value.expose(), "$OTHER");
-            assert_eq!(*reference, serde_json::from_value(stored.unwrap()).unwrap());
         }
         CredentialRef::Literal(secret) => {
             assert_eq!(secret.expose(), text);
             assert!(!text.is_empty() && !text.starts_with('!'));
             assert!(!text.contains(['$', '`', '{', '}', ' ', '\r', '\n', '\0']));
-            assert!(stored.is_err(), "a literal was stored");
             assert_eq!(format!("{reference:?}"), "Literal(Secret([REDACTED]))");
             if text.contains("://") {
                 same_place(&text.parse().unwrap(), text);

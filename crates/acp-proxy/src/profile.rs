@@ -150,11 +150,17 @@ mod tests {
 
     #[test]
     fn a_later_option_replaces_its_namesake_alone() {
-        let config = || SessionConfig::new("/");
+        let config = |options: &[(&str, &'static str)]| {
+            let mut config = SessionConfig::new("/");
+            for &(id, value) in options {
+                config.options.push((id.into(), value.into()));
+            }
+            config
+        };
         let profile = Profile::new()
-            .conversations(config().option("effort", "low").option("style", "plain"))
-            .conversations(config().option("effort", "high"));
-        let expected = config().option("style", "plain").option("effort", "high");
+            .conversations(config(&[("effort", "low"), ("style", "plain")]))
+            .conversations(config(&[("effort", "high")]));
+        let expected = config(&[("style", "plain"), ("effort", "high")]);
         assert_eq!(profile.config.options, expected.options);
     }
 }

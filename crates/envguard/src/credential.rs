@@ -1,14 +1,12 @@
 use std::str::FromStr;
 
-use serde::{Deserialize, Serialize, Serializer};
-
 use crate::{Endpoint, Error, ParentEnv, Secret, VarName};
 
 /// Where a credential comes from: a literal, or one exact variable.
 ///
 /// `$NAME`, `${NAME}` and `{env:NAME}` name a variable. Text that another tool would run, read or
 /// expand (`$(cmd)`, `!cmd`, `{file:path}`, `key-${NAME}`) is refused, and so is a URL that
-/// [`Endpoint`] refuses. Serializing a literal is an error, so it cannot end up in stored state.
+/// [`Endpoint`] refuses. It cannot be serialized, so no literal ends up in stored state.
 ///
 /// ```
 /// use stockade_envguard::{CredentialRef, ParentEnv};
@@ -19,8 +17,7 @@ use crate::{Endpoint, Error, ParentEnv, Secret, VarName};
 /// assert!("$(cat key)".parse::<CredentialRef>().is_err());
 /// # Ok::<(), stockade_envguard::Error>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum CredentialRef {
     /// The value itself.
@@ -70,24 +67,5 @@ impl FromStr for CredentialRef {
             return Ok(Self::Literal(Secret::new(text)));
         };
         Err(Error::InvalidCredential(problem))
-    }
-}
-
-impl TryFrom<String> for CredentialRef {
-    type Error = Error;
-
-    fn try_from(text: String) -> Result<Self, Error> {
-        Secret::new(text).expose().parse()
-    }
-}
-
-impl Serialize for CredentialRef {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self {
-            Self::Variable(name) => serializer.collect_str(&format_args!("${{{name}}}")),
-            Self::Literal(_) => Err(serde::ser::Error::custom(
-                "a literal credential is never stored: export it and write $NAME",
-            )),
-        }
     }
 }

@@ -119,7 +119,8 @@ fn from_agent(relay: &mut Relay, agent: AgentId, mut message: Value) -> bool {
 #[test]
 fn agent_mode_an_unknown_id_is_a_subagents_unless_it_is_the_conversation_being_opened() {
     for (opened, goes_on) in [("early", true), ("other", false)] {
-        let config = stockade_acp::SessionConfig::new("/ws").forbid_mode("auto");
+        let mut config = stockade_acp::SessionConfig::new("/ws");
+        config.forbidden_modes.push("auto".into());
         let (mut relay, agent, id) = opening(Profile::new().conversations(config));
         let update = json!({ "sessionUpdate": "current_mode_update", "currentModeId": "auto" });
         let params = json!({ "sessionId": "early", "update": update });

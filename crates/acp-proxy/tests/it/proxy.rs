@@ -188,7 +188,10 @@ fn a_conversation_gets_its_profile_a_login_and_forwarded_mcp_ports() {
     let mut editor = Editor::start(|_| {
         let steps = json!([{ "received": "session/new" }, { "received": "authenticate" }, { "received": "session/prompt" },
             { "stop": "end_turn" }, { "received": "session/prompt" }]);
-        let config = SessionConfig::new("/").meta("pinned", json!({ "hooks": false }));
+        let mut config = SessionConfig::new("/");
+        config
+            .meta
+            .insert("pinned".into(), json!({ "hooks": false }));
         let agent = script(json!({ "answers": { "authenticate": {} }, "steps": steps }));
         (
             agent,
@@ -244,7 +247,8 @@ fn a_conversation_gets_its_profile_a_login_and_forwarded_mcp_ports() {
 fn agent_mode_is_pinned_behind_the_proxy() {
     let (_scratch, [ws]) = folders(["ws"]);
     let pinned = |agent: Value| {
-        let config = SessionConfig::new("/").mode("default").forbid_mode("yolo");
+        let mut config = SessionConfig::new("/").mode("default");
+        config.forbidden_modes.push("yolo".into());
         Editor::start(move |_| {
             (
                 script(agent.clone()),

@@ -32,9 +32,9 @@ fn from_subagent(update: &Value) -> Script {
 fn agent_mode_a_subagent_in_a_forbidden_mode_ends_the_turn() {
     let (_scratch, [ws]) = folders(["ws"]);
     let config = || {
-        SessionConfig::new("/ws")
-            .mode("default")
-            .forbid_mode("bypassPermissions")
+        let mut config = SessionConfig::new("/ws").mode("default");
+        config.forbidden_modes.push("bypassPermissions".into());
+        config
     };
     for (mode, is_forbidden) in [("bypassPermissions", true), ("plan", false)] {
         for update in reports(mode) {
@@ -99,7 +99,11 @@ fn a_turn_that_is_cancelled_while_an_authorizer_decides_is_allowed_nothing() {
         let call = json!({ "toolCallId": "t", "kind": "edit" });
         let params = json!({ "sessionId": asker, "toolCall": call, "options": options });
         let mut editor = Editor::start(move |_| {
-            let contained = Containment::default().limited(true).restricted_egress(true);
+            let contained = Containment {
+                limited: true,
+                restricted_egress: true,
+                asks_before_commands: false,
+            };
             let policy = Policy::default().governed(Slow(asks.clone(), allowed.clone()), contained);
             let step = request("session/request_permission", params.clone());
             (

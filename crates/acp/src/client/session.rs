@@ -17,11 +17,11 @@ pub struct SessionConfig {
     pub meta: Map<String, Value>,
     /// The mode to set before the first turn.
     pub mode: Option<String>,
-    /// The modes in which no turn may start or go on.
+    /// The modes in which no turn may start or go on, by the agent's own report, in any conversation.
     pub forbidden_modes: Vec<String>,
-    /// The model to choose.
+    /// The model to choose through the agent's config options. It is an error if the agent does not confirm it.
     pub model: Option<String>,
-    /// The config options to set, by id.
+    /// The config options to set before the first turn, by id. It is an error if the agent does not confirm one.
     pub options: Vec<(String, SessionConfigOptionValue)>,
 }
 
@@ -56,38 +56,10 @@ impl SessionConfig {
         ))
     }
 
-    /// Sets one key of the request's `_meta`.
-    pub fn meta(mut self, key: impl Into<String>, value: Value) -> Self {
-        self.meta.insert(key.into(), value);
-        self
-    }
-
     /// Sets the agent's mode before the first turn. If that fails, the connection ends with
     /// [`Error::Mode`](crate::Error::Mode).
     pub fn mode(mut self, mode: impl Into<String>) -> Self {
         self.mode = Some(mode.into());
-        self
-    }
-
-    /// Lets no turn start or go on while the agent, by its own report, is in `mode`, in any conversation.
-    pub fn forbid_mode(mut self, mode: impl Into<String>) -> Self {
-        self.forbidden_modes.push(mode.into());
-        self
-    }
-
-    /// Chooses the model through the agent's config options. It is an error if the agent does not confirm it.
-    pub fn model(mut self, model: impl Into<String>) -> Self {
-        self.model = Some(model.into());
-        self
-    }
-
-    /// Sets a config option before the first turn. It is an error if the agent does not confirm it.
-    pub fn option(
-        mut self,
-        id: impl Into<String>,
-        value: impl Into<SessionConfigOptionValue>,
-    ) -> Self {
-        self.options.push((id.into(), value.into()));
         self
     }
 }

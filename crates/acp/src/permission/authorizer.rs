@@ -56,33 +56,15 @@ pub enum AuthorizerError {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Containment {
-    limited: bool,
-    restricted_egress: bool,
-    asks_before_commands: bool,
+    /// Whether limits on memory and processes are enforced.
+    pub limited: bool,
+    /// Whether the agent reaches only listed hosts.
+    pub restricted_egress: bool,
+    /// Whether the agent asks permission for its commands: its mode does, and `terminal/*` is off.
+    pub asks_before_commands: bool,
 }
 
 impl Containment {
-    /// Whether limits on memory and processes are enforced.
-    pub fn limited(self, limited: bool) -> Self {
-        Self { limited, ..self }
-    }
-
-    /// Whether the agent reaches only listed hosts.
-    pub fn restricted_egress(self, restricted_egress: bool) -> Self {
-        Self {
-            restricted_egress,
-            ..self
-        }
-    }
-
-    /// Whether the agent asks permission for its commands: its mode does, and `terminal/*` is off.
-    pub fn asks_before_commands(self, asks_before_commands: bool) -> Self {
-        Self {
-            asks_before_commands,
-            ..self
-        }
-    }
-
     fn fit_for_a_shell(self) -> bool {
         self.limited && self.restricted_egress
     }

@@ -145,13 +145,13 @@ fn everything_that_the_client_sends_fits_the_schema() {
         )
         .unwrap();
     client.authenticate("key").unwrap();
-    let config = SessionConfig::new(folder.path())
+    let mut config = SessionConfig::new(folder.path())
         .mcp_http("s", "http://127.0.0.1:1", [("a", "b")])
         .mcp_server(McpServer::Stdio(McpServerStdio::new("t", "/bin/t")))
-        .meta("k", json!(1))
-        .model("small")
-        .option("fast", true)
         .mode("default");
+    config.meta.insert("k".into(), json!(1));
+    config.model = Some("small".into());
+    config.options.push(("fast".into(), true.into()));
     let session = client.open_session(&config).unwrap();
     std::thread::scope(|scope| {
         let turn = scope.spawn(|| client.prompt(&session, "go"));

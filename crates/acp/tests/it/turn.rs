@@ -39,10 +39,12 @@ fn a_whole_turn_reaches_the_mcp_server_with_its_headers() {
     let updates = Updates::default();
     let policy = Policy::default().trust_tool("stockade", "submit_verdict");
     let client = connect(updates.watch(builder().permissions(policy)), steps).unwrap();
-    let config = SessionConfig::new(folder.path())
+    let mut config = SessionConfig::new(folder.path())
         .mcp_http("stockade", url, [("Authorization", "Bearer decoy")])
-        .meta("vendor", json!({ "quiet": true }))
         .mode("default");
+    config
+        .meta
+        .insert("vendor".into(), json!({ "quiet": true }));
     assert!(!format!("{config:?}").contains("decoy"));
     assert_eq!(
         client
@@ -112,7 +114,8 @@ fn agent_mode_that_cannot_be_set_ends_the_run() {
 
 #[test]
 fn agent_mode_that_is_forbidden_ends_the_run() {
-    let config = SessionConfig::new("/ws").forbid_mode("yolo");
+    let mut config = SessionConfig::new("/ws");
+    config.forbidden_modes.push("yolo".into());
     let client = connect(builder(), script(json!({ "modes": ["yolo"] }))).unwrap();
     assert!(matches!(
         client.open_session(&config),

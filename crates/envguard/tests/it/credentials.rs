@@ -137,11 +137,8 @@ fn redaction_a_value_given_in_place_of_its_name_is_not_quoted() {
 
 #[test]
 fn no_secret_at_rest_in_references_or_fingerprints() {
-    let literal: CredentialRef = serde_json::from_str("\"decoy\"").unwrap();
-    assert!(serde_json::to_string(&literal).is_err());
+    let literal: CredentialRef = "decoy".parse().unwrap();
     assert!(!format!("{literal:?}").contains("decoy"));
-    let variable: CredentialRef = "$KEY".parse().unwrap();
-    assert_eq!(serde_json::to_string(&variable).unwrap(), "\"${KEY}\"");
 
     let print = |key: u8, values: &[&str]| {
         Grants::from_iter(values.iter().copied().map(Secret::new))

@@ -194,10 +194,11 @@ impl Permits {
         let Some(authorizer) = self.authorizer()? else {
             return Ok(policy);
         };
-        let containment = Containment::default()
-            .limited(report.limits.memory.is_some() && report.limits.pids.is_some())
-            .restricted_egress(report.network == Network::None)
-            .asks_before_commands(asks_before_commands && !self.allow_terminal);
+        let containment = Containment {
+            limited: report.limits.memory.is_some() && report.limits.pids.is_some(),
+            restricted_egress: report.network == Network::None,
+            asks_before_commands: asks_before_commands && !self.allow_terminal,
+        };
         policy.governed(authorizer, containment).context("cannot run under setting `authorizer`, where a shell needs setting `memory` and setting `pids`, whose defaults do not count, and no setting `network = host`")
     }
 }

@@ -10,7 +10,11 @@ use super::support::*;
 const ALLOW: &str = r#"{"decision":"allow"}"#;
 
 fn contained() -> Containment {
-    Containment::default().limited(true).restricted_egress(true)
+    Containment {
+        limited: true,
+        restricted_egress: true,
+        asks_before_commands: false,
+    }
 }
 
 fn at(url: &str) -> HttpAuthorizer {
@@ -120,15 +124,27 @@ fn authorizer_must_be_healthy() {
 fn authorizer_allows_no_shell_without_limits_and_restricted_egress() {
     let (url, _requests) = http_server(|_, _| ("200 OK", ALLOW.into()));
     for weak in [
-        contained().limited(false),
-        contained().restricted_egress(false),
+        Containment {
+            limited: false,
+            ..contained()
+        },
+        Containment {
+            restricted_egress: false,
+            ..contained()
+        },
     ] {
         assert_eq!(
             Policy::default().governed(at(&url), weak).unwrap_err(),
             AuthorizerError::Uncontained
         );
         let policy = Policy::default()
-            .governed(at(&url), weak.asks_before_commands(true))
+            .governed(
+                at(&url),
+                Containment {
+                    asks_before_commands: true,
+                    ..weak
+                },
+            )
             .unwrap();
         let steps = ["edit", "execute", "other", "shell"].map(|kind| Step::permission(kind, "a"));
         assert_eq!(
