@@ -1,12 +1,12 @@
 //! Limits on memory, processes and CPU, in cgroups beneath our own.
 
 use super::scratch::unique_name;
-use crate::{Error, Layer, Limits, Result, engine::Counters};
+use crate::{Error, Layer, Limits, Result, engine::Counters, lock};
 use std::{
     fs, io,
     path::{Path, PathBuf},
     process,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -82,7 +82,7 @@ impl Cgroups {
     ) -> Result<Self> {
         let (mut cgroups, name) = (Self::default(), unique_name());
         // Released before `cgroups` is dropped, which takes it too.
-        let mut vacated = VACATED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut vacated = lock(&VACATED);
         for setting in settings(limits, own_processes) {
             cgroups.apply(&setting, pid, &name, nested, &mut vacated).map_err(|cause| {
                 let name = if setting.controller == "cpu" { "cpus" } else { setting.controller };
@@ -194,7 +194,7 @@ impl Drop for Cgroups {
         for folder in &self.made {
             let _ = fs::remove_dir(folder);
         }
-        let mut vacated = VACATED.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut vacated = lock(&VACATED);
         vacated.take_if(|parent| go_back(parent).is_ok());
     }
 }

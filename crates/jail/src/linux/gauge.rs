@@ -10,7 +10,7 @@ use rustix::{
     fs::{StatVfs, fstatvfs, statvfs},
     process::{Resource, getrlimit},
 };
-use std::{os::fd::OwnedFd, path::PathBuf};
+use std::{cell::LazyCell, os::fd::OwnedFd, path::PathBuf};
 
 /// The processes that start the sandbox's commands and end them: an init and a keeper, and bubblewrap.
 const OWN_PROCESSES: u64 = 3;
@@ -130,37 +130,26 @@ impl Gauge {
     /// The first limit that has been reached. A sandbox uses no more than the whole machine does, so
     /// its own processes and files are counted only when the machine's figures are high enough.
     pub(super) fn reached(&self) -> Option<Limit> {
-        let (mut family, mut counters) = (None, None);
+        let family = LazyCell::new(|| Family::of(self.supervisor));
+        let counters = LazyCell::new(|| cgroup::counters(&self.cgroups));
         let space = fstatvfs(&self.scratch.file_system).ok();
-        let mut is_reached = |&&DefaultLimit { limit, value, by }: &&DefaultLimit| match (limit, by)
-        {
-            (_, Enforcer::Cgroup) => {
-                let counters = counters.get_or_insert_with(|| cgroup::counters(&self.cgroups));
-                0 < if limit == Limit::Memory {
-                    counters.memory_kills
-                } else {
-                    counters.refused_forks
-                }
-            }
+        let taken = space
+            .as_ref()
+            .map(|space| self.free_at_start.saturating_sub(free(space)));
+        let is_reached = |&&DefaultLimit { limit, value, by }: &&DefaultLimit| match (limit, by) {
+            (Limit::Memory, Enforcer::Cgroup) => counters.memory_kills > 0,
+            (_, Enforcer::Cgroup) => counters.refused_forks > 0,
             (_, Enforcer::Tmpfs) => space
                 .iter()
                 .any(|space| space.f_bavail == 0 || space.f_favail == 0),
             (Limit::Pids, _) => {
                 usage::machine_tasks().is_none_or(|tasks| tasks > value)
-                    && family
-                        .get_or_insert_with(|| Family::of(self.supervisor))
-                        .tasks
-                        > value.saturating_add(OWN_PROCESSES)
+                    && family.tasks > value.saturating_add(OWN_PROCESSES)
             }
             (Limit::Memory, _) => {
-                let in_files = space
-                    .as_ref()
-                    .filter(|_| self.scratch.folder.is_none())
-                    .map_or(0, |space| self.free_at_start.saturating_sub(free(space)));
+                let in_files = taken.filter(|_| self.scratch.folder.is_none()).unwrap_or(0);
                 usage::machine_memory().is_none_or(|used| used > value)
-                    && family
-                        .get_or_insert_with(|| Family::of(self.supervisor))
-                        .holds_over(value.saturating_sub(in_files))
+                    && family.holds_over(value.saturating_sub(in_files))
             }
             _ => {
                 let shared = self
@@ -177,9 +166,6 @@ impl Gauge {
                     return true;
                 };
                 // Half, since the host may free some space meanwhile.
-                let taken = space
-                    .as_ref()
-                    .map(|space| self.free_at_start.saturating_sub(free(space)));
                 taken.is_none_or(|taken| taken > value / 2)
                     && self
                         .scratch
@@ -188,9 +174,6 @@ impl Gauge {
                         .any(|folder| usage::space_taken(folder, value) > value)
             }
         };
-        self.limits
-            .iter()
-            .find(|limit| is_reached(limit))
-            .map(|it| it.limit)
+        self.limits.iter().find(is_reached).map(|it| it.limit)
     }
 }

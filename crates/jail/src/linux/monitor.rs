@@ -1,13 +1,13 @@
 //! The thread that minds a running sandbox, and stops it when it may not go on.
 
 use super::{gauge::Gauge, upkeep::Upkeep};
-use crate::{HeldReadOnly, Limit, Result, error::During};
+use crate::{HeldReadOnly, Limit, Result, error::During, lock};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
     io::Write,
     net::Shutdown,
     os::{fd::AsFd, unix::net::UnixStream},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
 };
@@ -50,10 +50,6 @@ impl State {
             self.uncovered = Some(why);
         }
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Monitor {
