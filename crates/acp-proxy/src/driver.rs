@@ -20,7 +20,9 @@ const TICK: Duration = Duration::from_millis(50);
 const FAREWELL: Duration = Duration::from_secs(2);
 
 /// The blocking driver of the proxy.
+#[derive(derive_more::Debug)]
 #[must_use]
+#[debug("Proxy {{ limits: {limits:?}, .. }}")]
 pub struct Proxy {
     launcher: Box<dyn Launcher>,
     limits: Limits,
@@ -354,13 +356,5 @@ impl Shared {
             let _ = line.news.send(News::OutputEnded(why));
         })?;
         Ok(())
-    }
-}
-
-impl std::fmt::Debug for Proxy {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Proxy")
-            .field("limits", &self.limits)
-            .finish_non_exhaustive()
     }
 }

@@ -65,7 +65,9 @@ impl Site {
 }
 
 /// A running agent, as a [`Launcher`] hands it over.
+#[derive(derive_more::Debug)]
 #[must_use]
+#[debug("Agent {{ profile: {profile:?}, .. }}")]
 pub struct Agent {
     pub(crate) stdout: Box<dyn Read + Send>,
     pub(crate) stdin: Box<dyn Write + Send>,
@@ -114,7 +116,8 @@ impl Drop for OnEnd {
 }
 
 /// Puts a line of the harness's own in one agent's conversations: a denied host, say.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Notifier {{ .. }}")]
 pub struct Notifier(pub(crate) Arc<dyn Fn(&str) + Send + Sync>);
 
 impl Notifier {
@@ -122,19 +125,5 @@ impl Notifier {
     /// once, and at most 32 texts. The profile's redactor applies once [`Launcher::launch`] has returned.
     pub fn notify(&self, text: &str) {
         (self.0)(text);
-    }
-}
-
-impl std::fmt::Debug for Agent {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Agent")
-            .field("profile", &self.profile)
-            .finish_non_exhaustive()
-    }
-}
-
-impl std::fmt::Debug for Notifier {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Notifier").finish_non_exhaustive()
     }
 }

@@ -11,8 +11,9 @@ use stockade_acp::service::Services;
 use stockade_acp::{Files, SessionConfig, Terminals};
 
 /// The rules for one agent behind the proxy. By default it gets no files and no terminals, and its mode is its own.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
 #[must_use]
+#[debug("Profile {{ policy: {policy:?}, config: {config:?}, .. }}")]
 pub struct Profile {
     pub(crate) services: Services,
     pub(crate) policy: Option<Policy>,
@@ -132,15 +133,6 @@ impl Profile {
             .forbidden_modes
             .iter()
             .any(|forbidden| forbidden == mode)
-    }
-}
-
-impl std::fmt::Debug for Profile {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Profile")
-            .field("policy", &self.policy)
-            .field("config", &self.config)
-            .finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,6 @@
+use std::io;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
-use std::{fmt, io};
 
 use crate::connect::Connector;
 use crate::rules::Host;
@@ -21,7 +21,8 @@ const LOOPBACK_SPELLINGS: [&str; 3] = ["127.0.0.1", "localhost", "::1"];
 /// 2. Give the child [`variables`](Self::variables) or, with the `broker` feature, call `prepare`.
 /// 3. Have the sandbox bind each of [`ports`](Self::ports) on its own 127.0.0.1.
 /// 4. Pass those listeners to [`start`](Self::start), or to [`server`](Self::server) under tokio.
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("Egress {{ rules: {rules:?}, ports: {:?}, .. }}", self.ports())]
 pub struct Egress {
     pub(crate) rules: HostRules,
     forwarded_elsewhere: Vec<u16>,
@@ -319,14 +320,5 @@ impl Egress {
             *port = *bound;
         }
         services
-    }
-}
-
-impl fmt::Debug for Egress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Egress")
-            .field("rules", &self.rules)
-            .field("ports", &self.ports())
-            .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,4 @@
 use std::convert::Infallible;
-use std::fmt;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread::JoinHandle;
@@ -21,6 +20,8 @@ pub(crate) enum Service {
 }
 
 /// An [`Egress`](crate::Egress) with its listeners, ready for a tokio runtime.
+#[derive(derive_more::Debug)]
+#[debug("Server {{ .. }}")]
 pub struct Server {
     shared: Arc<Shared>,
     listeners: Vec<(TcpListener, Service)>,
@@ -124,12 +125,6 @@ async fn dispatch(shared: Arc<Shared>, service: Service, client: Client) {
         Service::Broker(index, broker) => {
             crate::broker::serve(&shared, index, &broker, client).await
         }
-    }
-}
-
-impl fmt::Debug for Server {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").finish_non_exhaustive()
     }
 }
 

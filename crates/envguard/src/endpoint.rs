@@ -1,4 +1,3 @@
-use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
@@ -15,7 +14,8 @@ const COMMON_SEGMENTS: &str = "anthropic beta chat claude codex compat completio
 ///
 /// It is `http` or `https`, with no user, password, query or fragment. Percent escapes must be well
 /// formed, at most three layers deep, and hide no control byte or `..` segment.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, derive_more::Debug)]
+#[debug("Endpoint([REDACTED])")]
 pub struct Endpoint {
     tls: bool,
     host: String,
@@ -180,12 +180,6 @@ fn decode(text: &str) -> Option<String> {
         bytes.extend(rest.bytes());
     }
     String::from_utf8(bytes).ok()
-}
-
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Endpoint([REDACTED])")
-    }
 }
 
 fn is_plain_word(text: &str) -> bool {

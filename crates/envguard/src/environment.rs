@@ -1,6 +1,5 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::process::Command;
 
 use serde::{Deserialize, Serialize};
@@ -9,35 +8,28 @@ use crate::secret::DISTINCTIVE_LEN;
 use crate::{Secret, classify};
 
 /// Why a variable did not reach the child.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum DropReason {
     /// No rule passes it.
+    #[display("it is not listed")]
     NotListed,
     /// It is on the `never` list.
+    #[display("it is on the never list")]
     Never,
     /// It can make a program run code, and was not named exactly.
+    #[display("it can run code, so it passes only by its exact name")]
     RunsCode,
     /// It describes the host's folders or session, and was not named exactly.
+    #[display("it describes the host, so it passes only by its exact name")]
     HostState,
     /// It is a proxy setting, and the child is not on the host's network.
+    #[display("proxy settings pass only with the host's network")]
     NoHostNetwork,
     /// It is a credential, holds one, or configures the provider that one is for.
+    #[display("it belongs to a credential")]
     Credential,
-}
-
-impl fmt::Display for DropReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::NotListed => "it is not listed",
-            Self::Never => "it is on the never list",
-            Self::RunsCode => "it can run code, so it passes only by its exact name",
-            Self::HostState => "it describes the host, so it passes only by its exact name",
-            Self::NoHostNetwork => "proxy settings pass only with the host's network",
-            Self::Credential => "it belongs to a credential",
-        })
-    }
 }
 
 /// The rule that let a variable in.
@@ -57,7 +49,8 @@ struct Variable {
 
 /// A child's whole environment, from [`EnvPolicy::build`](crate::EnvPolicy::build). `Debug` shows
 /// names only.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("{:?}", vars.keys())]
 pub struct Environment {
     vars: BTreeMap<OsString, Variable>,
     dropped: BTreeMap<OsString, DropReason>,
@@ -178,11 +171,5 @@ impl Environment {
             .extract_if(.., |name, var| unwanted(&name.to_string_lossy(), var));
         self.dropped
             .extend(removed.map(|(name, _)| (name, DropReason::Credential)));
-    }
-}
-
-impl fmt::Debug for Environment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.vars.keys()).finish()
     }
 }

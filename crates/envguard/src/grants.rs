@@ -1,5 +1,3 @@
-use std::fmt;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
@@ -95,7 +93,8 @@ impl FromIterator<Secret> for Grants {
 }
 
 /// The key that stops a fingerprint's reader from testing guesses. Keep it apart from them.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("FingerprintKey([REDACTED])")]
 pub struct FingerprintKey([u8; 32]);
 
 impl FingerprintKey {
@@ -123,14 +122,8 @@ impl FingerprintKey {
     }
 }
 
-impl fmt::Debug for FingerprintKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("FingerprintKey([REDACTED])")
-    }
-}
-
 /// A keyed digest of [`Grants`] that is safe to store. It compares in constant time.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, derive_more::Display)]
 #[serde(transparent)]
 pub struct Fingerprint(String);
 
@@ -141,9 +134,3 @@ impl PartialEq for Fingerprint {
 }
 
 impl Eq for Fingerprint {}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}

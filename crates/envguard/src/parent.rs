@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 
 use crate::{EnvSpec, Error, Secret};
 
 /// The parent's variables, read once. `Debug` shows names only.
 ///
 /// Collect one from name and value pairs, or call [`ParentEnv::ambient`].
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("{:?}", _0.keys())]
 pub struct ParentEnv(BTreeMap<OsString, OsString>);
 
 impl ParentEnv {
@@ -55,11 +55,5 @@ impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for ParentEnv {
             vars.entry(name.into()).or_insert_with(|| value.into());
         }
         Self(vars)
-    }
-}
-
-impl fmt::Debug for ParentEnv {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_set().entries(self.0.keys()).finish()
     }
 }

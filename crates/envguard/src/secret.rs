@@ -1,5 +1,3 @@
-use std::fmt;
-
 use secrecy::{ExposeSecret, SecretString};
 use subtle::ConstantTimeEq;
 
@@ -13,7 +11,8 @@ pub(crate) const DISTINCTIVE_LEN: usize = 8;
 /// assert_eq!(format!("{key:?}"), "Secret([REDACTED])");
 /// assert_eq!(key.expose(), "hunter2");
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Secret([REDACTED])")]
 pub struct Secret(SecretString);
 
 impl Secret {
@@ -34,12 +33,6 @@ impl Secret {
             return !secret.is_empty() && value == secret;
         }
         value.windows(secret.len()).any(|window| window == secret)
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Secret([REDACTED])")
     }
 }
 

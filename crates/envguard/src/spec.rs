@@ -20,7 +20,9 @@ fn check_name(name: &str, wildcards: bool) -> Result<(), Error> {
 }
 
 /// The exact name of one variable: letters, digits and `_`, not starting with a digit.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, derive_more::Display,
+)]
 #[serde(try_from = "String")]
 pub struct VarName(String);
 
@@ -47,18 +49,13 @@ impl TryFrom<String> for VarName {
     }
 }
 
-impl fmt::Display for VarName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
 /// One entry of an operator's list: `NAME`, `NAME=VALUE`, or a pattern with `*` such as `CARGO_*`.
 ///
 /// A `NAME=VALUE` that looks like a credential prints and serializes as `NAME` alone, so a stored
 /// policy holds no secret and takes that value from the parent when it is loaded again.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(try_from = "String", into = "String")]
+#[debug("EnvSpec({self})")]
 pub struct EnvSpec {
     name: String,
     value: Option<String>,
@@ -128,11 +125,5 @@ impl fmt::Display for EnvSpec {
             }
             _ => f.write_str(&self.name),
         }
-    }
-}
-
-impl fmt::Debug for EnvSpec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "EnvSpec({self})")
     }
 }

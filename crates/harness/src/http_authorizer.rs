@@ -17,6 +17,8 @@ const MAX_ANSWER: u64 = 64 << 10;
 /// Each request is a `POST` of `{"version": 1, "sessionId", "kind", "paths", "toolCall"}`, where `kind` is
 /// [`Request::kind`] and `toolCall` is ACP's. The answer is status 200 with
 /// `{"decision": "allow" | "deny", "reason"?}`. The health check is a `GET` that must give a 2xx status.
+#[derive(derive_more::Debug)]
+#[debug("HttpAuthorizer {{ timeout: {timeout:?}, .. }}")]
 pub struct HttpAuthorizer {
     http: ureq::Agent,
     url: Uri,
@@ -163,13 +165,5 @@ fn parse(url: &str) -> Result<Uri, AuthorizerError> {
         Some("https") => Ok(url),
         Some("http") if loopback => Ok(url),
         _ => invalid("its URL must be https, or http on loopback"),
-    }
-}
-
-impl std::fmt::Debug for HttpAuthorizer {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("HttpAuthorizer")
-            .field("timeout", &self.timeout)
-            .finish_non_exhaustive()
     }
 }

@@ -13,7 +13,8 @@ use crate::lock::lock;
 /// The last bytes of an agent's stderr. An agent blocks once nobody reads that pipe, so always drain it.
 ///
 /// Clones share one buffer, and each is a [`Write`] to it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("StderrTail {{ .. }}")]
 pub struct StderrTail(Arc<(Mutex<Tail>, Condvar)>);
 
 /// The last `limit` bytes of a stream.
@@ -107,11 +108,5 @@ impl Write for StderrTail {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-impl std::fmt::Debug for StderrTail {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("StderrTail").finish_non_exhaustive()
     }
 }

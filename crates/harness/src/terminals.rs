@@ -22,6 +22,8 @@ use crate::workspace_files::file_error;
 ///
 /// It shares the sandbox with the agent, so it is as trusted as the agent: where the kernel lets it read another
 /// process's environment, it can read the agent's. Broker the key, and there is none to find.
+#[derive(derive_more::Debug)]
+#[debug("SandboxTerminals {{ workspace: {:?}, .. }}", workspace.path())]
 pub struct SandboxTerminals {
     sandbox: Weak<Sandbox>,
     workspace: Root,
@@ -262,14 +264,6 @@ fn status(exit: Option<Exit>) -> TerminalExitStatus {
     TerminalExitStatus::new()
         .exit_code(code.map(i32::unsigned_abs))
         .signal(signal.map(name))
-}
-
-impl std::fmt::Debug for SandboxTerminals {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("SandboxTerminals")
-            .field("workspace", &self.workspace.path())
-            .finish_non_exhaustive()
-    }
 }
 
 fn sandbox_error(error: stockade_sandbox::Error) -> ServiceError {

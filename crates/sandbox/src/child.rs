@@ -3,7 +3,6 @@
 use crate::{During, Exit, Result, Tap, exit::Ending, meter::Meter, shared::Shared};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
-    fmt,
     io::{PipeReader, PipeWriter, Write},
     os::{
         fd::{AsFd, BorrowedFd, OwnedFd},
@@ -19,7 +18,9 @@ use stockade_jail::{Counters, Event, send_signal};
 ///
 /// When the command ends, so do its descendants, whatever session they moved to. Dropping this
 /// ends them all, and leaves the sandbox's other commands alone.
+#[derive(derive_more::Debug)]
 #[must_use = "dropping this ends the command"]
+#[debug("Child {{ ended: {:?}, .. }}", self.has_ended())]
 pub struct Child {
     /// Writes to the command's input, if that is piped.
     pub stdin: Option<PipeWriter>,
@@ -192,14 +193,5 @@ impl Drop for Child {
             self.kill();
             while self.ending.is_none() && self.has_event(PATIENCE) && self.next_event().is_ok() {}
         }
-    }
-}
-
-impl fmt::Debug for Child {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Child")
-            .field("ended", &self.has_ended())
-            .finish_non_exhaustive()
     }
 }

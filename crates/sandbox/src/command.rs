@@ -11,7 +11,7 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    fmt, io,
+    io,
     os::{fd::OwnedFd, unix::ffi::OsStrExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -27,8 +27,9 @@ const START_TIMEOUT: Duration = Duration::from_secs(120);
 ///
 /// It inherits no variable and no descriptor. Its environment starts with the sandbox's own: `PATH`,
 /// `HOME`, `TMPDIR`, the user's name, and where toolchains are. Its input is empty by default, and
-/// its output goes to this process's.
-#[derive(Clone)]
+/// its output goes to this process's. `Debug` shows the variables' names only, since a value may be a credential.
+#[derive(Clone, derive_more::Debug)]
+#[debug("Command {{ arguments: {arguments:?}, env: {:?}, .. }}", env.keys())]
 pub struct Command {
     pub(crate) shared: Arc<Shared>,
     arguments: Vec<OsString>,
@@ -370,16 +371,4 @@ fn interpreter(script: &Path) -> Option<PathBuf> {
         .split(|byte| b" \t\n".contains(byte))
         .next()?;
     Some(OsStr::from_bytes(word).into())
-}
-
-impl fmt::Debug for Command {
-    /// Shows the variables' names only, since a value may be a credential.
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let names: Vec<_> = self.env.keys().collect();
-        formatter
-            .debug_struct("Command")
-            .field("arguments", &self.arguments)
-            .field("env", &names)
-            .finish_non_exhaustive()
-    }
 }

@@ -5,7 +5,6 @@ use std::{
     collections::BTreeMap,
     env,
     ffi::{OsStr, OsString},
-    fmt,
     path::{Path, PathBuf},
 };
 use stockade_git::Environment;
@@ -14,7 +13,10 @@ use stockade_git::Environment;
 /// the variables that say where the home folder, toolchains and caches are. No variable reaches a
 /// command through this, other than `PATH`, the locations and versions of toolchains, and the
 /// settings of package managers without their credentials.
-#[derive(Clone)]
+///
+/// `Debug` leaves the variables out, since some are credentials.
+#[derive(Clone, derive_more::Debug)]
+#[debug("Host {{ current_dir: {current_dir:?}, .. }}")]
 pub struct Host {
     current_dir: PathBuf,
     variables: BTreeMap<OsString, OsString>,
@@ -176,13 +178,3 @@ impl Host {
 /// `PATH` where the operator has none, and in an image.
 pub(crate) const DEFAULT_PATH: &str =
     "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
-
-impl fmt::Debug for Host {
-    /// Leaves the variables out, since some are credentials.
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Host")
-            .field("current_dir", &self.current_dir)
-            .finish_non_exhaustive()
-    }
-}

@@ -6,7 +6,6 @@ use crate::{
 };
 use std::{
     ffi::OsStr,
-    fmt,
     net::{TcpListener, TcpStream},
     os::fd::OwnedFd,
     path::{Path, PathBuf},
@@ -18,6 +17,8 @@ use stockade_jail::Folder;
 ///
 /// Its commands share files, a network and limits, and can signal each other. Dropping it ends
 /// every process inside, and returns when they are gone.
+#[derive(derive_more::Debug)]
+#[debug("Sandbox {{ workspace: {:?}, report: {:?}, .. }}", self.workspace(), self.report())]
 pub struct Sandbox {
     shared: Arc<Shared>,
     _relays: Option<ports::Relays>,
@@ -158,16 +159,6 @@ fn duplicate(folder: Option<&Folder>, what: &str) -> Result<OwnedFd> {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         self.stop();
-    }
-}
-
-impl fmt::Debug for Sandbox {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter
-            .debug_struct("Sandbox")
-            .field("workspace", &self.workspace())
-            .field("report", self.report())
-            .finish_non_exhaustive()
     }
 }
 

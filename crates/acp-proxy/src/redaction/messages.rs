@@ -8,6 +8,8 @@ use stockade_acp::schema::SessionUpdate;
 ///
 /// Each message is one stream, so a secret is found across its chunks, whatever comes between them. Where something
 /// else comes between, or the turn is cut, at most the first two bytes of a secret are shown.
+#[derive(derive_more::Debug)]
+#[debug("MessageRedactor {{ .. }}")]
 pub struct MessageRedactor {
     secrets: Redactor,
     streams: Streams,
@@ -54,12 +56,6 @@ impl MessageRedactor {
     /// Gives the rest of each text, at the end of a turn.
     pub fn finish(&mut self, ending: Ending) -> Vec<Said> {
         said(self.streams.finish(|_| true, ending))
-    }
-}
-
-impl std::fmt::Debug for MessageRedactor {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("MessageRedactor").finish_non_exhaustive()
     }
 }
 

@@ -12,7 +12,8 @@ use crate::frame::CHUNK;
 use crate::{Error, Framer, Result, schema};
 
 /// A connection to one agent on a tokio runtime. Clones share it. Dropping a request's future cancels the request.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("AsyncClient {{ agent: {:?}, .. }}", self.agent().agent_info)]
 pub struct AsyncClient(Arc<Ops<Async>>);
 
 struct Async(mpsc::UnboundedReceiver<Signal>);
@@ -115,12 +116,4 @@ async fn write(link: &Link, mut to_agent: impl AsyncWrite + Unpin, mut woken: wa
 
 async fn over(link: &Link, mut woken: watch::Receiver<()>) {
     while !link.is_over() && woken.changed().await.is_ok() {}
-}
-
-impl std::fmt::Debug for AsyncClient {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("AsyncClient")
-            .field("agent", &self.agent().agent_info)
-            .finish_non_exhaustive()
-    }
 }

@@ -12,7 +12,8 @@ use crate::frame::read_frames;
 use crate::{Error, Result, schema};
 
 /// A blocking connection to one agent. Clones share it, so threads can prompt and cancel side by side.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Client {{ agent: {:?}, .. }}", self.agent().agent_info)]
 pub struct Client(Arc<Ops<Blocking>>);
 
 struct Blocking(mpsc::Receiver<Signal>);
@@ -103,13 +104,5 @@ fn write(link: &Link, mut to_agent: impl Write, woken: &mpsc::Receiver<()>) {
         } else if let Err(error) = to_agent.write_all(&output).and_then(|()| to_agent.flush()) {
             return link.write_failed(error);
         }
-    }
-}
-
-impl std::fmt::Debug for Client {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Client")
-            .field("agent", &self.agent().agent_info)
-            .finish_non_exhaustive()
     }
 }

@@ -15,7 +15,8 @@ use crate::{Error, Limits, Result, lock};
 ///
 /// A running turn is cancelled as the protocol asks, and has [`Limits::grace`] to end. Every other request, now or
 /// later, fails with [`Error::Cancelled`]. To cancel one turn and go on, use the client's own `cancel`.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Canceller {{ cancelled: {:?}, .. }}", self.is_cancelled())]
 pub struct Canceller(Arc<Mutex<Registry>>);
 
 #[derive(Default)]
@@ -44,14 +45,6 @@ impl Canceller {
     /// Whether [`cancel`](Self::cancel) has been called.
     pub fn is_cancelled(&self) -> bool {
         lock(&self.0).cancelled
-    }
-}
-
-impl std::fmt::Debug for Canceller {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Canceller")
-            .field("cancelled", &self.is_cancelled())
-            .finish()
     }
 }
 

@@ -22,7 +22,9 @@ use crate::service::Services;
 use crate::{Files, Limits, Permissions, Terminals};
 
 /// Sets up a client. Begin with [`Client::builder`], and end with [`connect`](Self::connect).
+#[derive(derive_more::Debug)]
 #[must_use]
+#[debug("ClientBuilder {{ limits: {limits:?}, .. }}")]
 pub struct ClientBuilder {
     limits: Limits,
     info: Implementation,
@@ -89,13 +91,5 @@ impl ClientBuilder {
     pub fn on_update(mut self, callback: impl FnMut(SessionNotification) + Send + 'static) -> Self {
         self.on_update = Box::new(callback);
         self
-    }
-}
-
-impl std::fmt::Debug for ClientBuilder {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("ClientBuilder")
-            .field("limits", &self.limits)
-            .finish_non_exhaustive()
     }
 }

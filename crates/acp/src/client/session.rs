@@ -8,8 +8,9 @@ use crate::schema::{
 };
 
 /// How to open a conversation. Its `Debug` form leaves out the MCP servers and `_meta`, which hold tokens.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 #[must_use]
+#[debug("SessionConfig {{ cwd: {cwd:?}, mode: {mode:?}, .. }}")]
 pub struct SessionConfig {
     pub(super) cwd: PathBuf,
     pub(super) servers: Vec<McpServer>,
@@ -61,15 +62,6 @@ impl SessionConfig {
     pub fn mode(mut self, mode: impl Into<String>) -> Self {
         self.mode = Some(mode.into());
         self
-    }
-}
-
-impl std::fmt::Debug for SessionConfig {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("SessionConfig")
-            .field("cwd", &self.cwd)
-            .field("mode", &self.mode)
-            .finish_non_exhaustive()
     }
 }
 

@@ -49,7 +49,10 @@ pub enum Event {
 }
 
 /// One client's view of one agent: open requests both ways, conversations, and unsent output.
-#[derive(Default)]
+///
+/// That output holds tokens, so `Debug` leaves it out.
+#[derive(Default, derive_more::Debug)]
+#[debug("Connection {{ limits: {limits:?}, .. }}")]
 pub struct Connection {
     limits: Limits,
     output: Vec<u8>,
@@ -374,14 +377,5 @@ impl Connection {
             self.output.extend_from_slice(&frame)
         }
         Ok(())
-    }
-}
-
-/// Unsent output holds tokens, so it stays out.
-impl std::fmt::Debug for Connection {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Connection")
-            .field("limits", &self.limits)
-            .finish_non_exhaustive()
     }
 }

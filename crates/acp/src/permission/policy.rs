@@ -70,7 +70,8 @@ pub enum Answer {
 /// 3. The authorizer, if there is one. What it allows still goes to a person if a rule asks.
 /// 4. A rule that asks or allows.
 /// 5. The [`Mode`].
-#[derive(Default)]
+#[derive(Default, derive_more::Debug)]
+#[debug("Policy {{ mode: {mode:?}, trusted: {trusted:?}, .. }}")]
 pub struct Policy {
     mode: Mode,
     trusted: Vec<(String, String)>,
@@ -256,14 +257,5 @@ impl Permissions for Policy {
             .judge(request)
             .unwrap_or_else(|why| self.ask(request, &why));
         self.record(request, decision, ground)
-    }
-}
-
-impl std::fmt::Debug for Policy {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Policy")
-            .field("mode", &self.mode)
-            .field("trusted", &self.trusted)
-            .finish_non_exhaustive()
     }
 }

@@ -8,8 +8,9 @@ use stockade_acp::{Files, ServiceError, SessionConfig};
 const MAX_INSTRUCTIONS: usize = 1 << 20;
 
 /// The choices of one run. The default has no key, for an agent that needs none.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
 #[must_use]
+#[debug("Route {{ model: {model:?}, .. }}")]
 pub struct Route {
     key_variable: Option<String>,
     base_url: Option<String>,
@@ -61,7 +62,8 @@ impl Route {
 }
 
 /// A preset, filled in for one run. Its `Debug` form leaves out what may hold a private URL.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Launch {{ preset: {:?}, mode: {mode:?}, .. }}", preset.name)]
 pub struct Launch {
     preset: Preset,
     unrestricted: bool,
@@ -270,22 +272,5 @@ impl Launch {
             }
         }
         Ok(text)
-    }
-}
-
-impl std::fmt::Debug for Route {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Route")
-            .field("model", &self.model)
-            .finish_non_exhaustive()
-    }
-}
-
-impl std::fmt::Debug for Launch {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Launch")
-            .field("preset", &self.preset.name)
-            .field("mode", &self.mode)
-            .finish_non_exhaustive()
     }
 }

@@ -17,8 +17,9 @@ use crate::{Broker, Error};
 /// prefix = "Bearer "                       # optional
 /// routes = ["GET /search", "POST /docs/*"] # optional; every route if left out
 /// ```
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, derive_more::Debug)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[debug("CustomApi {{ variable: {variable:?}, .. }}")]
 pub struct CustomApi {
     #[serde(deserialize_with = "checked_upstream")]
     upstream: String,
@@ -91,13 +92,5 @@ impl CustomApi {
             &prefix,
             upstream,
         )
-    }
-}
-
-impl std::fmt::Debug for CustomApi {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("CustomApi")
-            .field("variable", &self.variable)
-            .finish_non_exhaustive()
     }
 }

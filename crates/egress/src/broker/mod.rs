@@ -4,7 +4,6 @@ mod request;
 mod response;
 mod wiring;
 
-use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicU64;
 
@@ -27,6 +26,8 @@ const BUFFERED_BODIES: usize = 8;
 /// It passes only the API's inference routes, streams answers as they come, passes errors and
 /// `Retry-After` through, follows no redirect, and redacts the key from what comes back. `Debug`
 /// shows neither key nor upstream. Add it with [`Egress::broker`](crate::Egress::broker).
+#[derive(derive_more::Debug)]
+#[debug("Broker {{ api: {:?}, .. }}", name)]
 pub struct Broker {
     name: String,
     api: Api,
@@ -202,13 +203,5 @@ impl Broker {
             api: self.name.clone(),
             ..BrokerReport::default()
         }
-    }
-}
-
-impl fmt::Debug for Broker {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Broker")
-            .field("api", &self.name)
-            .finish_non_exhaustive()
     }
 }

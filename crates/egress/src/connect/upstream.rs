@@ -1,5 +1,4 @@
 use std::ffi::OsStr;
-use std::fmt;
 use std::sync::Arc;
 
 use hyper::Uri;
@@ -14,7 +13,8 @@ use crate::{Error, Target};
 /// Loopback is always dialled directly. A name is given to the proxy as a name. If it also resolves
 /// here, all of its addresses must be public or listed; where it leads from there is that proxy's
 /// decision.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("UpstreamProxy {{ .. }}")]
 pub struct UpstreamProxy(Arc<Matcher>);
 
 /// One proxy on the way.
@@ -88,10 +88,4 @@ fn hop(proxy: Intercept) -> Option<Hop> {
         tls,
         authorization: proxy.basic_auth().cloned(),
     })
-}
-
-impl fmt::Debug for UpstreamProxy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("UpstreamProxy").finish_non_exhaustive()
-    }
 }

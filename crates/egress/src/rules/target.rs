@@ -105,7 +105,8 @@ pub(super) fn trim_and_bracket(text: &str) -> String {
 
 /// A host and port that a child asks for. It parses from `HOST[:PORT]` or from a URL; the port is
 /// 443 unless given, or 80 after `http://`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{host}:{port}")]
 pub struct Target {
     pub(crate) host: Host,
     pub(crate) port: u16,
@@ -161,11 +162,5 @@ impl FromStr for Target {
             (Some("http"), Some(authority)) => Self::from_authority(authority.as_str(), Some(80)),
             _ => Self::from_authority(&text, Some(443)),
         }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.host, self.port)
     }
 }

@@ -4,8 +4,8 @@ mod spellings;
 mod writer;
 
 use std::collections::BTreeSet;
+use std::io;
 use std::sync::Arc;
-use std::{fmt, io};
 
 use aho_corasick::automaton::StateID;
 
@@ -37,7 +37,8 @@ const MAX_SECRET_BYTES: usize = 1 << 20;
 /// assert_eq!(log.finish()?, b"key=[REDACTED] hex=[REDACTED]");
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Redactor {{ .. }}")]
 pub struct Redactor {
     matcher: Arc<Matcher>,
     /// Knows only what is certain to be secret.
@@ -139,13 +140,9 @@ impl Redactor {
     }
 }
 
-impl fmt::Debug for Redactor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Redactor").finish_non_exhaustive()
-    }
-}
-
 /// Tells whether a stream holds a secret. It is also a [`Write`](io::Write), for [`io::copy`].
+#[derive(derive_more::Debug)]
+#[debug("Scanner {{ found: {found:?}, .. }}")]
 pub struct Scanner {
     matcher: Arc<Matcher>,
     state: StateID,
@@ -176,13 +173,5 @@ impl io::Write for Scanner {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
-    }
-}
-
-impl fmt::Debug for Scanner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scanner")
-            .field("found", &self.found)
-            .finish_non_exhaustive()
     }
 }

@@ -1,5 +1,4 @@
 use std::collections::VecDeque;
-use std::fmt;
 use std::io::{self, Write};
 use std::ops::Range;
 
@@ -21,6 +20,8 @@ const HARMLESS_START: usize = 2;
 ///
 /// After an error from the inner writer, every call fails. For asynchronous output, wrap a `Vec` and
 /// empty it through [`get_mut`](Self::get_mut) after each write.
+#[derive(derive_more::Debug)]
+#[debug("RedactingWriter {{ .. }}")]
 pub struct RedactingWriter<W: Write> {
     redactor: Redactor,
     inner: Option<W>,
@@ -180,12 +181,6 @@ impl<W: Write> Drop for RedactingWriter<W> {
     fn drop(&mut self) {
         self.mask_held();
         let _ = self.end();
-    }
-}
-
-impl<W: Write> fmt::Debug for RedactingWriter<W> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("RedactingWriter").finish_non_exhaustive()
     }
 }
 

@@ -33,6 +33,8 @@ pub(crate) type ModelLoop<'a> = dyn Fn(&Session, &str) -> Result<String> + 'a;
 ///
 /// Any number of threads may use it at once. The text that it returns has none of the run's secrets. Each tool asks permission
 /// by itself, if the config has a mode, a rule or an authorizer, or the observer can ask.
+#[derive(derive_more::Debug)]
+#[debug("Session {{ sandbox: {sandbox:?}, .. }}")]
 pub struct Session {
     scope: Scope,
     sandbox: Arc<Sandbox>,
@@ -112,14 +114,6 @@ impl Session {
     /// The sandbox itself, for its report and its ports.
     pub fn sandbox(&self) -> &Sandbox {
         &self.sandbox
-    }
-}
-
-impl std::fmt::Debug for Session {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Session")
-            .field("sandbox", &self.sandbox)
-            .finish_non_exhaustive()
     }
 }
 
