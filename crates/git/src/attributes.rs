@@ -17,9 +17,17 @@ pub struct Attributes {
 
 impl Attributes {
     /// Reads the files that are not in the work tree: the system's, the user's and `info/attributes`.
-    pub fn outside(work_tree: &Path, folders: &Folders, config: &Config, environment: &Environment) -> Result<Self> {
+    pub fn outside(
+        work_tree: &Path,
+        folders: &Folders,
+        config: &Config,
+        environment: &Environment,
+    ) -> Result<Self> {
         let mut attributes = Self {
-            converts: config.is_on("core.autocrlf") || config.get("core.autocrlf").is_some_and(|value| value.eq_ignore_ascii_case(b"input")),
+            converts: config.is_on("core.autocrlf")
+                || config
+                    .get("core.autocrlf")
+                    .is_some_and(|value| value.eq_ignore_ascii_case(b"input")),
             ..Self::default()
         };
         let files = [
@@ -36,22 +44,40 @@ impl Attributes {
     /// Adds the text of the `.gitattributes` in `folder`, which is empty for the top.
     pub fn add(&mut self, folder: &[u8], text: &[u8]) {
         let mut patterns = Vec::new();
-        for line in text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).split(|byte| *byte == b'\n') {
-            let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-            let Some(pattern) = words.next().filter(|word| !word.starts_with(b"#")) else { continue };
+        for line in text
+            .strip_prefix(b"\xef\xbb\xbf")
+            .unwrap_or(text)
+            .split(|byte| *byte == b'\n')
+        {
+            let mut words = line
+                .split(u8::is_ascii_whitespace)
+                .filter(|word| !word.is_empty());
+            let Some(pattern) = words.next().filter(|word| !word.starts_with(b"#")) else {
+                continue;
+            };
             for word in words {
-                let names = ["filter", "text", "eol", "crlf", "ident", "working-tree-encoding"];
+                let names = [
+                    "filter",
+                    "text",
+                    "eol",
+                    "crlf",
+                    "ident",
+                    "working-tree-encoding",
+                ];
                 self.converts |= names.iter().any(|name| word.starts_with(name.as_bytes()));
                 if word.starts_with(b"filter=") {
                     // A macro or a quoted pattern may reach any file.
-                    let is_plain = !pattern.starts_with(b"[attr]") && !pattern.starts_with(b"\"") && !pattern.starts_with(b"!");
+                    let is_plain = !pattern.starts_with(b"[attr]")
+                        && !pattern.starts_with(b"\"")
+                        && !pattern.starts_with(b"!");
                     patterns.push(if is_plain { pattern } else { b"*" });
                 }
             }
         }
         if !patterns.is_empty() {
             let folder = [folder, if folder.is_empty() { b"" } else { b"/" }].concat();
-            self.filtered.push((folder, Patterns::parse(&patterns.join(&b'\n'), true)));
+            self.filtered
+                .push((folder, Patterns::parse(&patterns.join(&b'\n'), true)));
         }
     }
 
@@ -62,6 +88,9 @@ impl Attributes {
 
     /// Whether the file at `path` may have a filter.
     pub fn may_filter(&self, path: &[u8]) -> bool {
-        self.filtered.iter().any(|(folder, patterns)| path.strip_prefix(&**folder).is_some_and(|rest| patterns.ignore(rest, false).is_some()))
+        self.filtered.iter().any(|(folder, patterns)| {
+            path.strip_prefix(&**folder)
+                .is_some_and(|rest| patterns.ignore(rest, false).is_some())
+        })
     }
 }

@@ -24,14 +24,22 @@ impl Environment {
     }
 
     /// Takes the variables that git reads from these.
-    pub fn new<K: AsRef<OsStr>, V: AsRef<OsStr>>(variables: impl IntoIterator<Item = (K, V)>) -> Self {
+    pub fn new<K: AsRef<OsStr>, V: AsRef<OsStr>>(
+        variables: impl IntoIterator<Item = (K, V)>,
+    ) -> Self {
         let is_read = |name: &OsStr| {
             name.as_bytes().starts_with(b"GIT_")
-                || ["EMAIL", "HOME", "PATH", "PWD", "XDG_CONFIG_HOME"].iter().any(|known| name == *known)
+                || ["EMAIL", "HOME", "PATH", "PWD", "XDG_CONFIG_HOME"]
+                    .iter()
+                    .any(|known| name == *known)
         };
-        let read = variables.into_iter().filter(|(name, _)| is_read(name.as_ref()));
+        let read = variables
+            .into_iter()
+            .filter(|(name, _)| is_read(name.as_ref()));
         Self {
-            variables: read.map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned())).collect(),
+            variables: read
+                .map(|(name, value)| (name.as_ref().to_owned(), value.as_ref().to_owned()))
+                .collect(),
             prefix: OnceLock::new(),
         }
     }
@@ -42,28 +50,43 @@ impl Environment {
     }
 
     pub(crate) fn get(&self, name: &str) -> Option<&OsStr> {
-        self.variables.get(OsStr::new(name)).map(OsString::as_os_str)
+        self.variables
+            .get(OsStr::new(name))
+            .map(OsString::as_os_str)
     }
 
     pub(crate) fn folder(&self, name: &str) -> Option<&Path> {
-        self.get(name).filter(|value| !value.is_empty()).map(Path::new)
+        self.get(name)
+            .filter(|value| !value.is_empty())
+            .map(Path::new)
     }
 
     pub(crate) fn is_on(&self, name: &str) -> bool {
-        self.get(name).is_some_and(|value| files::is_true(Some(value.as_bytes())))
+        self.get(name)
+            .is_some_and(|value| files::is_true(Some(value.as_bytes())))
     }
 
     /// The first `git` on `PATH` that is not in `untrusted`, nor reached through it.
     pub fn git(&self, untrusted: Option<&Path>) -> Option<PathBuf> {
         let is_trusted = |path: &Path| {
-            let inside = |top| path.ancestors().filter_map(|step| step.canonicalize().ok()).any(|real| real.starts_with(top));
+            let inside = |top| {
+                path.ancestors()
+                    .filter_map(|step| step.canonicalize().ok())
+                    .any(|real| real.starts_with(top))
+            };
             !untrusted.is_some_and(inside)
         };
-        std::env::split_paths(self.get("PATH").unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()))
-            .filter(|folder| folder.is_absolute())
-            .map(|folder| folder.join("git"))
-            .filter(|git| git.metadata().is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0))
-            .find(|git| is_trusted(git))
+        std::env::split_paths(
+            self.get("PATH")
+                .unwrap_or("/usr/local/bin:/usr/bin:/bin".as_ref()),
+        )
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join("git"))
+        .filter(|git| {
+            git.metadata()
+                .is_ok_and(|found| found.is_file() && found.mode() & 0o111 != 0)
+        })
+        .find(|git| is_trusted(git))
     }
 
     /// Where the host's git is installed.
@@ -72,8 +95,15 @@ impl Environment {
             let real = self.git(None).and_then(|git| git.canonicalize().ok());
             // A wrapper script is not in a prefix, and most often starts the system's git.
             let prefix = real.as_deref().and_then(|git| git.ancestors().nth(2));
-            let installed = |prefix: &&Path| ["libexec/git-core", "lib/git-core"].iter().any(|core| prefix.join(core).is_dir());
-            prefix.filter(installed).unwrap_or(Path::new("/usr")).to_owned()
+            let installed = |prefix: &&Path| {
+                ["libexec/git-core", "lib/git-core"]
+                    .iter()
+                    .any(|core| prefix.join(core).is_dir())
+            };
+            prefix
+                .filter(installed)
+                .unwrap_or(Path::new("/usr"))
+                .to_owned()
         })
     }
 
@@ -88,7 +118,8 @@ impl Environment {
     /// The file of settings for all users, unless it is turned off.
     pub fn system_file(&self) -> Option<PathBuf> {
         let named = self.get("GIT_CONFIG_SYSTEM").map(PathBuf::from);
-        (!self.is_on("GIT_CONFIG_NOSYSTEM")).then(|| named.unwrap_or_else(|| self.system_folder().join("gitconfig")))
+        (!self.is_on("GIT_CONFIG_NOSYSTEM"))
+            .then(|| named.unwrap_or_else(|| self.system_folder().join("gitconfig")))
     }
 
     /// The user's own files of settings, weakest first.
@@ -97,7 +128,10 @@ impl Environment {
             Some(named) => vec![named.into()],
             None => {
                 let in_home = self.folder("HOME").map(|home| home.join(".gitconfig"));
-                self.user_file("config").into_iter().chain(in_home).collect()
+                self.user_file("config")
+                    .into_iter()
+                    .chain(in_home)
+                    .collect()
             }
         }
     }
@@ -118,7 +152,11 @@ impl Environment {
         let Some(rest) = value.strip_prefix(b"~") else {
             return Some(as_path(value).to_owned());
         };
-        let (user, rest) = rest.split_at(rest.iter().position(|byte| *byte == b'/').unwrap_or(rest.len()));
+        let (user, rest) = rest.split_at(
+            rest.iter()
+                .position(|byte| *byte == b'/')
+                .unwrap_or(rest.len()),
+        );
         let mut path = match user {
             b"" => self.get("HOME")?.to_owned(),
             _ => home_of(user)?,
@@ -132,13 +170,19 @@ fn home_of(user: &[u8]) -> Option<OsString> {
     let users = files::read(Path::new("/etc/passwd"), 16 << 20).ok()??;
     users.split(|byte| *byte == b'\n').find_map(|line| {
         let mut fields = line.split(|byte| *byte == b':');
-        (fields.next() == Some(user)).then(|| fields.nth(4)).flatten().map(|home| as_path(home).into())
+        (fields.next() == Some(user))
+            .then(|| fields.nth(4))
+            .flatten()
+            .map(|home| as_path(home).into())
     })
 }
 
 impl fmt::Debug for Environment {
     /// Leaves the values out, since a setting can be a credential.
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.debug_set().entries(self.variables.keys()).finish()
+        formatter
+            .debug_set()
+            .entries(self.variables.keys())
+            .finish()
     }
 }

@@ -16,7 +16,10 @@ pub(crate) fn read(path: &Path, max: u64) -> Result<Option<Vec<u8>>> {
         return Ok(None);
     };
     if found.len() > max {
-        return Err(Error::new(path, format!("it is over the limit of {max} bytes; shorten it")));
+        return Err(Error::new(
+            path,
+            format!("it is over the limit of {max} bytes; shorten it"),
+        ));
     }
     let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
     let file = match File::options().read(true).custom_flags(flags).open(path) {
@@ -41,6 +44,7 @@ pub(crate) fn as_path(bytes: &[u8]) -> &Path {
 pub(crate) fn is_true(value: Option<&[u8]>) -> bool {
     value.is_none_or(|value| {
         let text = String::from_utf8_lossy(value).to_ascii_lowercase();
-        matches!(&*text, "true" | "yes" | "on") || text.parse::<i64>().is_ok_and(|number| number != 0)
+        matches!(&*text, "true" | "yes" | "on")
+            || text.parse::<i64>().is_ok_and(|number| number != 0)
     })
 }

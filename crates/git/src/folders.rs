@@ -23,11 +23,25 @@ pub struct Folders {
 
 /// The top of the work tree that git finds from the folder `start`, whose path has no link in it.
 pub fn discover(start: &Path, environment: &Environment) -> Option<PathBuf> {
-    let ceilings = environment.get("GIT_CEILING_DIRECTORIES").map(std::env::split_paths);
-    let ceilings: Vec<_> = ceilings.into_iter().flatten().filter(|path| path.is_absolute()).filter_map(|path| path.canonicalize().ok()).collect();
+    let ceilings = environment
+        .get("GIT_CEILING_DIRECTORIES")
+        .map(std::env::split_paths);
+    let ceilings: Vec<_> = ceilings
+        .into_iter()
+        .flatten()
+        .filter(|path| path.is_absolute())
+        .filter_map(|path| path.canonicalize().ok())
+        .collect();
     let device = |folder: &Path| folder.metadata().ok().map(|found| found.dev());
-    let (first, crosses) = (device(start), environment.is_on("GIT_DISCOVERY_ACROSS_FILESYSTEM"));
-    let in_reach = |folder: &&Path| *folder == start || !ceilings.iter().any(|ceiling| ceiling == folder) && (crosses || device(folder) == first);
+    let (first, crosses) = (
+        device(start),
+        environment.is_on("GIT_DISCOVERY_ACROSS_FILESYSTEM"),
+    );
+    let in_reach = |folder: &&Path| {
+        *folder == start
+            || !ceilings.iter().any(|ceiling| ceiling == folder)
+                && (crosses || device(folder) == first)
+    };
     for folder in start.ancestors().take_while(in_reach) {
         match Folders::of(folder) {
             Ok(Some(folders)) => return folders.has_work_tree(folder).then(|| folder.to_owned()),
@@ -41,14 +55,22 @@ pub fn discover(start: &Path, environment: &Environment) -> Option<PathBuf> {
 
 /// Reads the path in a pointer file. Git drops line breaks at the end, and takes blanks for part of the name.
 fn pointer(file: &Path) -> Result<Option<Vec<u8>>> {
-    if file.metadata().is_ok_and(|found| found.is_file() && found.len() > POINTER_BYTES) {
-        let why = format!("it is over the limit of {POINTER_BYTES} bytes for a git pointer; leave only its path in it, or remove it");
+    if file
+        .metadata()
+        .is_ok_and(|found| found.is_file() && found.len() > POINTER_BYTES)
+    {
+        let why = format!(
+            "it is over the limit of {POINTER_BYTES} bytes for a git pointer; leave only its path in it, or remove it"
+        );
         return Err(Error::new(file, why));
     }
-    Ok(files::read(file, POINTER_BYTES).ok().flatten().map(|mut text| {
-        while text.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
-        before_nul(&text).to_vec()
-    }))
+    Ok(files::read(file, POINTER_BYTES)
+        .ok()
+        .flatten()
+        .map(|mut text| {
+            while text.pop_if(|byte| b"\r\n".contains(byte)).is_some() {}
+            before_nul(&text).to_vec()
+        }))
 }
 
 impl Folders {
@@ -64,7 +86,9 @@ impl Folders {
             return Self::at(&entry);
         }
         let text = pointer(&entry)?.unwrap_or_default();
-        let named = text.strip_prefix(b"gitdir: ").filter(|path| !path.is_empty());
+        let named = text
+            .strip_prefix(b"gitdir: ")
+            .filter(|path| !path.is_empty());
         named.map_or(Ok(None), |path| Self::at(&work_tree.join(as_path(path))))
     }
 
@@ -73,8 +97,12 @@ impl Folders {
         let Some(own) = own.canonicalize().ok().filter(|own| own.is_dir()) else {
             return Ok(None);
         };
-        let named = pointer(&own.join("commondir"))?.and_then(|path| own.join(as_path(&path)).canonicalize().ok());
-        Ok(Some(Self { common: named.unwrap_or_else(|| own.clone()), own }))
+        let named = pointer(&own.join("commondir"))?
+            .and_then(|path| own.join(as_path(&path)).canonicalize().ok());
+        Ok(Some(Self {
+            common: named.unwrap_or_else(|| own.clone()),
+            own,
+        }))
     }
 
     fn head(&self) -> Vec<u8> {
@@ -89,14 +117,25 @@ impl Folders {
         let head = self.head();
         let is_head = match head.strip_prefix(b"ref:") {
             Some(name) => name.trim_ascii_start().starts_with(b"refs/"),
-            None => head.get(..40).is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit)),
+            None => head
+                .get(..40)
+                .is_some_and(|id| id.iter().all(u8::is_ascii_hexdigit)),
         };
-        is_head && ["objects", "refs"].iter().all(|name| self.common.join(name).is_dir())
+        is_head
+            && ["objects", "refs"]
+                .iter()
+                .all(|name| self.common.join(name).is_dir())
     }
 
     /// The branch that `HEAD` names. In a reftable repository that is always `.invalid`.
     pub(crate) fn branch(&self) -> Option<Vec<u8>> {
-        Some(self.head().strip_prefix(b"ref:")?.trim_ascii().strip_prefix(b"refs/heads/")?.to_vec())
+        Some(
+            self.head()
+                .strip_prefix(b"ref:")?
+                .trim_ascii()
+                .strip_prefix(b"refs/heads/")?
+                .to_vec(),
+        )
     }
 
     /// Whether the work tree is one that `git worktree add` made.
@@ -122,14 +161,24 @@ impl Folders {
     /// The settings that say where its work tree is. A linked one does not take the main one's.
     fn layout(&self) -> Config {
         let shared = self.format();
-        let own = shared.is_on("extensions.worktreeconfig").then(|| Config::of_file(&self.own.join("config.worktree")));
-        let files = (!self.is_linked()).then_some(&shared).into_iter().chain(&own);
+        let own = shared
+            .is_on("extensions.worktreeconfig")
+            .then(|| Config::of_file(&self.own.join("config.worktree")));
+        let files = (!self.is_linked())
+            .then_some(&shared)
+            .into_iter()
+            .chain(&own);
         files.flat_map(Config::settings).cloned().collect()
     }
 
     fn has_work_tree(&self, top: &Path) -> bool {
         let layout = self.layout();
-        let is_here = |path| self.own.join(as_path(path)).canonicalize().is_ok_and(|real| real == top);
+        let is_here = |path| {
+            self.own
+                .join(as_path(path))
+                .canonicalize()
+                .is_ok_and(|real| real == top)
+        };
         !layout.is_on("core.bare") && layout.get("core.worktree").is_none_or(is_here)
     }
 
@@ -139,19 +188,26 @@ impl Folders {
             return Some(self.own.join(as_path(self.layout().get("core.worktree")?)));
         }
         // The entry itself is not resolved: that would follow a link that the work tree made.
-        let back = self.own.join(as_path(&pointer(&self.own.join("gitdir")).ok()??));
-        back.parent().filter(|_| back.ends_with(".git")).map(Path::to_owned)
+        let back = self
+            .own
+            .join(as_path(&pointer(&self.own.join("gitdir")).ok()??));
+        back.parent()
+            .filter(|_| back.ends_with(".git"))
+            .map(Path::to_owned)
     }
 
     /// Whether these folders are the own ones of `work_tree`, although whoever can write `workspace` chose them. A folder
     /// outside that must name the work tree in turn, or a pointer could claim any other project.
     pub fn belong_to(&self, work_tree: &Path, workspace: &Path) -> bool {
-        let in_order = !self.is_linked() || self.own.parent() == Some(&self.common.join("worktrees"));
+        let in_order =
+            !self.is_linked() || self.own.parent() == Some(&self.common.join("worktrees"));
         in_order
             && if self.own.starts_with(workspace) {
                 self.common.starts_with(workspace)
             } else {
-                self.named_work_tree().and_then(|top| top.canonicalize().ok()).is_some_and(|top| top == work_tree)
+                self.named_work_tree()
+                    .and_then(|top| top.canonicalize().ok())
+                    .is_some_and(|top| top == work_tree)
             }
     }
 

@@ -2,9 +2,9 @@
 
 use std::path::{Component, Path};
 
-use crate::{Folders, Hash};
 use crate::error::{Error, Result};
 use crate::files::{self, as_path};
+use crate::{Folders, Hash};
 
 const MAX_BYTES: u64 = 1 << 30;
 const KIND: u32 = 0o170000;
@@ -42,7 +42,9 @@ impl Entry {
     /// Its path, unless that is absolute or climbs out of the work tree.
     pub fn plain_path(&self) -> Option<&Path> {
         let path = as_path(&self.path);
-        path.components().all(|part| matches!(part, Component::Normal(_))).then_some(path)
+        path.components()
+            .all(|part| matches!(part, Component::Normal(_)))
+            .then_some(path)
     }
 
     /// The name of its object, in hex.
@@ -101,7 +103,9 @@ type Extensions = Vec<u8>;
 impl Index {
     /// Reads a work tree's index. One that is not there is empty.
     pub fn read(folders: &Folders) -> Result<Self> {
-        Self::read_with(&folders.own, folders.hash(), |name| files::read(&folders.own.join(name), MAX_BYTES))
+        Self::read_with(&folders.own, folders.hash(), |name| {
+            files::read(&folders.own.join(name), MAX_BYTES)
+        })
     }
 
     /// Reads the index of the git folder `own` through `read`, which gives one of its files by name.
@@ -114,12 +118,18 @@ impl Index {
             return Ok(Self::default());
         };
         let width = hash.width();
-        let damaged = || Error::new(own.join("index"), "the index is damaged; `git reset` rebuilds it");
+        let damaged = || {
+            Error::new(
+                own.join("index"),
+                "the index is damaged; `git reset` rebuilds it",
+            )
+        };
         let (mut entries, link, extensions) = parse(&bytes, width).ok_or_else(damaged)?;
         if let Some((name, bitmaps)) = link.and_then(|link| link.split_at_checked(width))
             && name.iter().any(|byte| *byte != 0)
         {
-            let shared = read(&format!("sharedindex.{}", hex::encode(name)))?.ok_or_else(damaged)?;
+            let shared =
+                read(&format!("sharedindex.{}", hex::encode(name)))?.ok_or_else(damaged)?;
             let (shared, ..) = parse(&shared, width).ok_or_else(damaged)?;
             entries = merge(shared, entries, bitmaps).ok_or_else(damaged)?;
         }
@@ -139,17 +149,42 @@ impl Index {
 
     /// The file of an index that is not split, up to its checksum. It has no cache of untracked files.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let version = if self.0.iter().any(|entry| entry.flags[1] != 0) { 3 } else { 2 };
-        let mut bytes = [*b"DIRC", u32::to_be_bytes(version), (self.0.len() as u32).to_be_bytes()].concat();
+        let version = if self.0.iter().any(|entry| entry.flags[1] != 0) {
+            3
+        } else {
+            2
+        };
+        let mut bytes = [
+            *b"DIRC",
+            u32::to_be_bytes(version),
+            (self.0.len() as u32).to_be_bytes(),
+        ]
+        .concat();
         for entry in &self.0 {
             let start = bytes.len();
-            let status = [&entry.changed[..], &entry.modified, &entry.inode, &[entry.mode], &entry.owner, &[entry.size]];
-            bytes.extend(status.into_iter().flatten().flat_map(|number| number.to_be_bytes()));
+            let status = [
+                &entry.changed[..],
+                &entry.modified,
+                &entry.inode,
+                &[entry.mode],
+                &entry.owner,
+                &[entry.size],
+            ];
+            bytes.extend(
+                status
+                    .into_iter()
+                    .flatten()
+                    .flat_map(|number| number.to_be_bytes()),
+            );
             bytes.extend(&entry.object);
             let flags = entry.flags[0] | entry.path.len().min(0xfff) as u16;
             match entry.flags[1] {
                 0 => bytes.extend(flags.to_be_bytes()),
-                more => bytes.extend([flags | HAS_MORE_FLAGS, more].map(u16::to_be_bytes).as_flattened()),
+                more => bytes.extend(
+                    [flags | HAS_MORE_FLAGS, more]
+                        .map(u16::to_be_bytes)
+                        .as_flattened(),
+                ),
             }
             bytes.extend(&entry.path);
             bytes.resize(bytes.len() + 8 - (bytes.len() - start) % 8, 0);
@@ -159,20 +194,29 @@ impl Index {
     }
 
     fn first_from(&self, path: &[u8]) -> Option<&Entry> {
-        self.0.get(self.0.partition_point(|entry| *entry.path < *path))
+        self.0
+            .get(self.0.partition_point(|entry| *entry.path < *path))
     }
 
     /// The entry for `path`, or for the folder above it that a sparse index leaves out.
     pub fn get(&self, path: &[u8]) -> Option<&Entry> {
-        let folders = (0..path.len()).filter(|at| path[*at] == b'/').map(|at| &path[..=at]);
-        [path].into_iter().chain(folders).find_map(|name| self.first_from(name).filter(|entry| entry.path == name))
+        let folders = (0..path.len())
+            .filter(|at| path[*at] == b'/')
+            .map(|at| &path[..=at]);
+        [path]
+            .into_iter()
+            .chain(folders)
+            .find_map(|name| self.first_from(name).filter(|entry| entry.path == name))
     }
 
     /// Whether `path` is an entry, or a folder above one.
     pub fn tracks(&self, path: &[u8]) -> bool {
         let folder = [path, b"/"].concat();
-        self.first_from(path).is_some_and(|entry| entry.path == path)
-            || self.first_from(&folder).is_some_and(|entry| entry.path.starts_with(&folder))
+        self.first_from(path)
+            .is_some_and(|entry| entry.path == path)
+            || self
+                .first_from(&folder)
+                .is_some_and(|entry| entry.path.starts_with(&folder))
     }
 }
 

@@ -11,34 +11,52 @@ mod route;
 pub use protected::{PROTECTED, control_files, is_instructions, is_protected_name};
 pub use route::Route;
 
-macro_rules! reading {
-    ($($item:item)*) => {$(#[cfg(feature = "read")] $item)*};
-}
+#[cfg(feature = "read")]
+mod attributes;
+#[cfg(feature = "read")]
+mod command;
+#[cfg(feature = "read")]
+mod config;
+#[cfg(feature = "read")]
+mod environment;
+#[cfg(feature = "read")]
+mod error;
+#[cfg(feature = "read")]
+mod files;
+#[cfg(feature = "read")]
+mod folders;
+#[cfg(feature = "read")]
+mod hash;
+#[cfg(feature = "read")]
+mod ignore;
+#[cfg(feature = "read")]
+mod index;
+#[cfg(feature = "read")]
+mod inspect;
+#[cfg(feature = "read")]
+mod programs;
+#[cfg(feature = "read")]
+mod url;
 
-reading! {
-    mod attributes;
-    mod command;
-    mod config;
-    mod environment;
-    mod error;
-    mod files;
-    mod folders;
-    mod hash;
-    mod ignore;
-    mod index;
-    mod inspect;
-    mod programs;
-    mod url;
-
-    pub use attributes::Attributes;
-    pub use config::{Config, Filter, Origin, Scope, Setting};
-    pub use environment::Environment;
-    pub use error::{Error, Result};
-    pub use folders::{Folders, discover, is_dot_git, is_git_folder};
-    pub use hash::Hash;
-    pub use ignore::{Patterns, literal_pattern, read_rules, rules_text};
-    pub use index::{Entry, Index};
-    pub use inspect::Inspector;
-    pub use programs::code_paths;
-    pub use url::without_logins;
-}
+#[cfg(feature = "read")]
+pub use attributes::Attributes;
+#[cfg(feature = "read")]
+pub use config::{Config, Filter, Origin, Scope, Setting};
+#[cfg(feature = "read")]
+pub use environment::Environment;
+#[cfg(feature = "read")]
+pub use error::{Error, Result};
+#[cfg(feature = "read")]
+pub use folders::{Folders, discover, is_dot_git, is_git_folder};
+#[cfg(feature = "read")]
+pub use hash::Hash;
+#[cfg(feature = "read")]
+pub use ignore::{Patterns, literal_pattern, read_rules, rules_text};
+#[cfg(feature = "read")]
+pub use index::{Entry, Index};
+#[cfg(feature = "read")]
+pub use inspect::Inspector;
+#[cfg(feature = "read")]
+pub use programs::code_paths;
+#[cfg(feature = "read")]
+pub use url::without_logins;

@@ -7,10 +7,17 @@ pub(crate) fn is_network_url(url: &[u8]) -> bool {
     let url = String::from_utf8_lossy(url);
     let rest = match url.split_once("://") {
         Some(("https" | "http" | "ssh" | "git", rest)) => rest,
-        None if url.split_once(':').is_some_and(|(host, _)| !host.contains('/')) => &url,
+        None if url
+            .split_once(':')
+            .is_some_and(|(host, _)| !host.contains('/')) =>
+        {
+            &url
+        }
         _ => return false,
     };
-    rest.starts_with(|c: char| c.is_ascii_alphanumeric()) && !rest.contains("::") && !rest.contains("@-")
+    rest.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && !rest.contains("::")
+        && !rest.contains("@-")
 }
 
 /// Takes the places where tokens are kept out of each URL in `text`: its user, password and query. The user of an ssh URL stays,
@@ -24,7 +31,9 @@ pub fn without_logins(text: &[u8]) -> Vec<u8> {
         };
         let (place, blank) = rest.split_at(rest.trim_ascii_end().len());
         clean.extend(start);
-        if let Some(login) = login.filter(|_| start.ends_with(b"ssh://") || start.ends_with(b"ssh+git://")) {
+        if let Some(login) =
+            login.filter(|_| start.ends_with(b"ssh://") || start.ends_with(b"ssh+git://"))
+        {
             clean.extend(until(login, b':'));
             clean.push(b'@');
         }

@@ -33,7 +33,10 @@ const INERT: &[(&str, &[&str])] = &[
     (
         "extensions",
         &[
-            "compatobjectformat", "noop", "objectformat", "preciousobjects",
+            "compatobjectformat",
+            "noop",
+            "objectformat",
+            "preciousobjects",
             "refstorage",
             "relativeworktrees",
             "worktreeconfig",
@@ -59,7 +62,10 @@ const INERT: &[(&str, &[&str])] = &[
     ("pull", &["ff", "rebase"]),
     ("push", &["autosetupremote", "default"]),
     ("rebase", &["autosquash", "autostash"]),
-    ("remote", &["fetch", "partialclonefilter", "promisor", "prune", "tagopt"]),
+    (
+        "remote",
+        &["fetch", "partialclonefilter", "promisor", "prune", "tagopt"],
+    ),
     ("rerere", &["enabled"]),
     ("submodule", &["active"]),
     ("tag", &["gpgsign"]),
@@ -75,9 +81,14 @@ impl Setting {
             ("remote" | "submodule", "url" | "pushurl") => is_network_url(value),
             // What is no remote's name is taken for an address.
             ("branch", "remote" | "pushremote") | ("extensions", "partialclone") => {
-                value == b"." || value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
+                value == b"."
+                    || value
+                        .iter()
+                        .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte))
             }
-            (section, key) => INERT.iter().any(|(known, keys)| *known == section && keys.contains(&key)),
+            (section, key) => INERT
+                .iter()
+                .any(|(known, keys)| *known == section && keys.contains(&key)),
         }
     }
 }

@@ -8,9 +8,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Environment, Hash};
 use crate::error::{Error, Result};
 use crate::files::is_true;
+use crate::{Environment, Hash};
 
 /// Who a setting comes from, weakest first.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,7 +64,10 @@ impl Setting {
         let (first, last) = (name.iter().position(is_dot), name.iter().rposition(is_dot));
         Self {
             section: lower(&name[..first.unwrap_or(0)]),
-            subsection: first.zip(last).and_then(|(first, last)| name.get(first + 1..last)).map(Vec::from),
+            subsection: first
+                .zip(last)
+                .and_then(|(first, last)| name.get(first + 1..last))
+                .map(Vec::from),
             key: lower(&name[last.map_or(0, |dot| dot + 1)..]),
             value,
             origin: Origin::default(),
@@ -97,14 +100,26 @@ pub struct Filter {
 impl Filter {
     /// The settings for a driver of this name that runs these commands, and makes git fail if one does.
     pub fn required(&self, name: &[u8]) -> Vec<Setting> {
-        let or_copy = |command: &Option<Vec<u8>>| Some(command.clone().filter(|command| !command.is_empty()).unwrap_or("cat".into()));
+        let or_copy = |command: &Option<Vec<u8>>| {
+            Some(
+                command
+                    .clone()
+                    .filter(|command| !command.is_empty())
+                    .unwrap_or("cat".into()),
+            )
+        };
         let values = [
             ("clean", or_copy(&self.clean)),
             ("smudge", or_copy(&self.smudge)),
             ("process", self.process.clone()),
             ("required", Some("true".into())),
         ];
-        let setting = |(key, value): (&str, Option<Vec<u8>>)| Some(Setting::new([b"filter.", name, b".", key.as_bytes()].concat(), value?));
+        let setting = |(key, value): (&str, Option<Vec<u8>>)| {
+            Some(Setting::new(
+                [b"filter.", name, b".", key.as_bytes()].concat(),
+                value?,
+            ))
+        };
         values.into_iter().filter_map(setting).collect()
     }
 }
@@ -153,7 +168,8 @@ impl Config {
 
     /// Whether such a name is set to true.
     pub fn is_on(&self, name: &str) -> bool {
-        self.last(name).is_some_and(|setting| is_true(setting.value.as_deref()))
+        self.last(name)
+            .is_some_and(|setting| is_true(setting.value.as_deref()))
     }
 
     /// The hash that names the objects of a repository with these settings.
@@ -174,12 +190,24 @@ impl Config {
         self.user_file("core.attributesfile", "attributes", work_tree, environment)
     }
 
-    fn user_file(&self, name: &str, default: &str, work_tree: &Path, environment: &Environment) -> Option<PathBuf> {
+    fn user_file(
+        &self,
+        name: &str,
+        default: &str,
+        work_tree: &Path,
+        environment: &Environment,
+    ) -> Option<PathBuf> {
         let place = |setting: &Setting| Some(work_tree.join(environment.expand(setting.text())?));
         let counts = |setting: &&Setting| {
-            !setting.text().starts_with(b":(optional)") || place(setting).is_some_and(|file| file.exists())
+            !setting.text().starts_with(b":(optional)")
+                || place(setting).is_some_and(|file| file.exists())
         };
-        match self.settings.iter().filter(|setting| setting.is(name)).rfind(counts) {
+        match self
+            .settings
+            .iter()
+            .filter(|setting| setting.is(name))
+            .rfind(counts)
+        {
             Some(setting) => place(setting).filter(|_| !setting.text().is_empty()),
             None => environment.user_file(default),
         }
@@ -188,8 +216,14 @@ impl Config {
     /// The filter drivers, by name.
     pub fn filters(&self) -> BTreeMap<Vec<u8>, Filter> {
         let mut filters = BTreeMap::<_, Filter>::new();
-        for setting in self.settings.iter().filter(|setting| setting.section == "filter") {
-            let Some(name) = &setting.subsection else { continue };
+        for setting in self
+            .settings
+            .iter()
+            .filter(|setting| setting.section == "filter")
+        {
+            let Some(name) = &setting.subsection else {
+                continue;
+            };
             let filter = filters.entry(name.clone()).or_default();
             match &*setting.key {
                 "clean" => filter.clean = setting.value.clone(),
@@ -199,7 +233,8 @@ impl Config {
             }
         }
         // An empty `process` turns the driver off.
-        filters.retain(|_, filter| *filter != Filter::default() && filter.process != Some(Vec::new()));
+        filters
+            .retain(|_, filter| *filter != Filter::default() && filter.process != Some(Vec::new()));
         filters
     }
 }

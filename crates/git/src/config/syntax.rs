@@ -36,7 +36,9 @@ impl Config {
             if read.is_none() {
                 skip_line(input);
                 let why = "its syntax is wrong; `git config --list` shows where";
-                config.malformed.get_or_insert_with(|| Error::new(file, why));
+                config
+                    .malformed
+                    .get_or_insert_with(|| Error::new(file, why));
             }
         }
         config
@@ -48,15 +50,25 @@ impl Config {
         let writable = self.settings.iter().filter(|setting| {
             is_word(&setting.section)
                 && is_word(&setting.key)
-                && setting.key.starts_with(|first: char| first.is_ascii_alphabetic())
-                && !setting.subsection.as_ref().is_some_and(|name| name.contains(&b'\n'))
+                && setting
+                    .key
+                    .starts_with(|first: char| first.is_ascii_alphabetic())
+                && !setting
+                    .subsection
+                    .as_ref()
+                    .is_some_and(|name| name.contains(&b'\n'))
         });
         let (mut text, mut open) = (Vec::new(), None);
         for setting in writable {
             let header = Some((&setting.section, &setting.subsection));
             if std::mem::replace(&mut open, header) != header {
                 text.extend(format!("[{}", setting.section).bytes());
-                text.extend(setting.subsection.iter().flat_map(|name| quoted(b" ", name)));
+                text.extend(
+                    setting
+                        .subsection
+                        .iter()
+                        .flat_map(|name| quoted(b" ", name)),
+                );
                 text.extend(b"]\n");
             }
             text.extend(format!("\t{}", setting.key).bytes());
@@ -116,7 +128,11 @@ fn header(input: &mut Peekable<impl Iterator<Item = u8>>) -> Option<Vec<u8>> {
     Some(name)
 }
 
-fn setting(input: &mut Peekable<impl Iterator<Item = u8>>, section: &[u8], first: u8) -> Option<Setting> {
+fn setting(
+    input: &mut Peekable<impl Iterator<Item = u8>>,
+    section: &[u8],
+    first: u8,
+) -> Option<Setting> {
     let mut name = [section, &[first]].concat();
     name.extend(std::iter::from_fn(|| input.next_if(is_name)));
     while input.next_if(|byte| b" \t".contains(byte)).is_some() {}

@@ -14,12 +14,18 @@ impl Inspector {
             let branch = named.next().transpose()?.unwrap_or_default();
             files.insert(b"HEAD".to_vec(), [b"ref: ", &*branch, b"\n"].concat());
         }
-        let listing = ["for-each-ref", "--include-root-refs", "--format=%(objectname) %(refname) %(symref)"];
+        let listing = [
+            "for-each-ref",
+            "--include-root-refs",
+            "--format=%(objectname) %(refname) %(symref)",
+        ];
         let mut names = Vec::new();
         for line in self.records(&listing, b"", b'\n')? {
             let line = line?;
             let [id, name, target] = fields(&line, b' ');
-            let is_shared = ["refs/heads/", "refs/tags/", "refs/remotes/"].iter().any(|start| name.starts_with(start.as_bytes()));
+            let is_shared = ["refs/heads/", "refs/tags/", "refs/remotes/"]
+                .iter()
+                .any(|start| name.starts_with(start.as_bytes()));
             if !target.is_empty() {
                 files.insert(name.to_vec(), [b"ref: ", target, b"\n"].concat());
             } else if is_shared {
@@ -39,17 +45,37 @@ impl Inspector {
     }
 
     fn add_logs(&self, names: &[u8], files: &mut BTreeMap<Vec<u8>, Vec<u8>>) -> Result<()> {
-        let listing = ["log", "--walk-reflogs", "--date=raw", "--format=%H%x09%gD%x09%gn <%ge>%x09%gs", "--stdin"];
-        let newest_first = self.records(&listing, names, b'\n')?.collect::<Result<Vec<_>>>()?;
+        let listing = [
+            "log",
+            "--walk-reflogs",
+            "--date=raw",
+            "--format=%H%x09%gD%x09%gn <%ge>%x09%gs",
+            "--stdin",
+        ];
+        let newest_first = self
+            .records(&listing, names, b'\n')?
+            .collect::<Result<Vec<_>>>()?;
         let mut last = BTreeMap::new();
         for line in newest_first.iter().rev() {
             let [id, selector, who, message] = fields(line, b'\t');
             // No ref's name has `@{` in it.
-            let Some(at) = selector.windows(2).position(|mark| mark == b"@{") else { continue };
-            let (name, when) = (&selector[..at], selector[at + 2..].strip_suffix(b"}").unwrap_or_default());
-            let before = last.insert(name, id).map_or_else(|| vec![b'0'; id.len()], Vec::from);
+            let Some(at) = selector.windows(2).position(|mark| mark == b"@{") else {
+                continue;
+            };
+            let (name, when) = (
+                &selector[..at],
+                selector[at + 2..].strip_suffix(b"}").unwrap_or_default(),
+            );
+            let before = last
+                .insert(name, id)
+                .map_or_else(|| vec![b'0'; id.len()], Vec::from);
             let log = files.entry([b"logs/", name].concat()).or_default();
-            log.extend([&*before, b" ", id, b" ", who, b" ", when, b"\t", message, b"\n"].concat());
+            log.extend(
+                [
+                    &*before, b" ", id, b" ", who, b" ", when, b"\t", message, b"\n",
+                ]
+                .concat(),
+            );
         }
         Ok(())
     }
