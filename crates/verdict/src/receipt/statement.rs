@@ -26,7 +26,9 @@ struct Subject {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct DigestSet {
-    sha256: Digest,
+    /// It is no hash of a file's bytes, so in-toto wants it under a name of its own. 0.1.0 used `sha256`.
+    #[serde(rename = "stockadeTreeV1", alias = "sha256")]
+    tree: Digest,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -50,7 +52,7 @@ impl Statement {
     }
 
     pub(super) fn tree(&self) -> Digest {
-        self.subject[0].digest.sha256
+        self.subject[0].digest.tree
     }
 
     /// A statement must follow from its own facts.
@@ -87,14 +89,14 @@ impl Receipt {
                 unsealed.case(),
             ),
         };
-        let sha256 = case.tree.ok_or_else(|| {
+        let tree = case.tree.ok_or_else(|| {
             ErrorKind::WrongTree.error("nothing says which tree was checked; set `Case::tree`")
         })?;
         let statement = Statement {
             kind: STATEMENT_TYPE.to_owned(),
             subject: [Subject {
                 name: "stockade-tree-v1".to_owned(),
-                digest: DigestSet { sha256 },
+                digest: DigestSet { tree },
             }],
             predicate_type: PREDICATE_TYPE.to_owned(),
             predicate: Predicate {

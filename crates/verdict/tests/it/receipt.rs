@@ -322,3 +322,13 @@ fn the_limit_on_signing_can_be_set() {
     let error = receipt.sign_up_to(&key, size - 1).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::TooLarge);
 }
+
+#[test]
+fn the_subjects_digest_has_a_name_of_its_own() {
+    let receipt = receipt(CheckStatus::Passed, Run::new("run"));
+    let envelope = receipt.sign(&SigningKey::generate().unwrap()).unwrap();
+    assert_eq!(
+        statement(&envelope)["subject"],
+        json!([{"name": "stockade-tree-v1", "digest": {"stockadeTreeV1": tree()}}])
+    );
+}
