@@ -63,6 +63,8 @@ impl Offer for CheckArgs {
         "check-report",
         "accept-test",
         "by-exit-status",
+        "profile",
+        "rootfs",
         "allow-runner-edits",
         "timeout",
         "report",

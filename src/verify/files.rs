@@ -7,16 +7,24 @@ use stockade_confine::{ErrorKind, Root};
 use stockade_verdict::Digest;
 use stockade_verdict::receipt::Run;
 
-use stockade_harness::{RECEIPT_FILE, is_evidence_file};
+use stockade_harness::{RECEIPT_FILE, TRACE_FILE, is_evidence_file, kept_trace};
 
 /// Compares them with the hashes that `run` binds. A folder must have every one. Beside a
 /// `receipt.json` that was named itself, those that are there must match.
 pub(super) fn compare(named: &Path, run: &Run) -> Result<()> {
     let is_whole = named.is_dir();
+    let absolute = std::path::absolute(named)?;
     if !is_whole && !named.ends_with(RECEIPT_FILE) {
+        let bound = run.artifacts.iter().find(|bound| bound.name == TRACE_FILE);
+        if let Some((trace, bound)) = kept_trace(&absolute)
+            .filter(|trace| trace.is_file())
+            .zip(bound)
+            && Digest::of_reader(std::fs::File::open(&trace)?)? != bound.sha256
+        {
+            bail!("{} is not the file that was signed", trace.display());
+        }
         return Ok(());
     }
-    let absolute = std::path::absolute(named)?;
     let folder = absolute.parent().filter(|_| !is_whole).unwrap_or(&absolute);
     let folder = Root::open_ambient(folder)?.with_max_file_size(u64::MAX);
     // A mission keeps its logs in a folder of their own.

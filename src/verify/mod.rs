@@ -1,6 +1,7 @@
 //! `stockade verify`: receipts, offline, against your own list of keys.
 
 mod files;
+mod required;
 mod show;
 
 use std::path::{Path, PathBuf};
@@ -8,11 +9,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use stockade_harness::Checkout;
-use stockade_sandbox::{Backend, Layer};
 use stockade_verdict::Outcome;
 use stockade_verdict::receipt::{
-    Action, Error, ErrorKind, Exposed, LabelReport, Labels, Level, PublicKey, Requirements, Trust,
-    Verified,
+    Action, Error, ErrorKind, Exposed, LabelReport, Labels, Level, PublicKey, Trust, Verified,
 };
 
 use crate::exit::{self, Usage};
@@ -37,15 +36,8 @@ pub(crate) struct Args {
     /// Require the receipt to be for this tree, such as a fresh clone
     #[arg(long, value_name = "DIR")]
     tree: Option<PathBuf>,
-    /// Require a signer of at least this level
-    #[arg(long, value_name = "same-user|separate-user|ci")]
-    require_level: Option<Level>,
-    /// Require every sandbox to have had this backend, or another that you name too [default: any but none]
-    #[arg(long, value_name = "native|bwrap|landlock|none", value_delimiter = ',')]
-    require_backend: Vec<Backend>,
-    /// Require every sandbox to have had this layer, such as seccomp
-    #[arg(long, value_name = "LAYER", value_delimiter = ',', value_parser = layer)]
-    require_layer: Vec<Layer>,
+    #[command(flatten)]
+    required: required::Flags,
     /// Require a differential result that an external signer and your review allow acting on
     #[arg(
         long,
@@ -62,10 +54,6 @@ pub(crate) struct Args {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
-}
-
-fn layer(name: &str) -> Result<Layer, serde_json::Error> {
-    serde_json::from_value(name.into())
 }
 
 /// Why a receipt is invalid: a stable code, and a sentence.
@@ -106,6 +94,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let mut verifier = Verifier {
         args: &args,
         trust,
+        required: required::Required::new(&args.required)?,
         tree: args
             .tree
             .as_deref()
@@ -161,6 +150,7 @@ fn trust(args: &Args) -> Result<Trust, Error> {
 struct Verifier<'a> {
     args: &'a Args,
     trust: Trust,
+    required: required::Required<'a>,
     tree: Option<Checkout>,
 }
 
@@ -180,20 +170,6 @@ impl Verifier<'_> {
         if let Err(why) = files::compare(path, verified.run()) {
             return Ok(Err(Flaw("wrong-file".into(), format!("{why:#}"))));
         }
-        let mut required = args
-            .require_level
-            .into_iter()
-            .fold(Requirements::new().any_outcome(), Requirements::level);
-        required = args
-            .require_backend
-            .iter()
-            .map(Backend::to_string)
-            .fold(required, Requirements::backend);
-        required = args
-            .require_layer
-            .iter()
-            .map(Layer::to_string)
-            .fold(required, Requirements::layer);
         let matched = match self
             .tree
             .as_mut()
@@ -205,7 +181,7 @@ impl Verifier<'_> {
             matched => matched,
         };
         let met = matched
-            .and_then(|()| verified.require(&required))
+            .and_then(|()| self.required.of(&verified))
             .and_then(|()| match args.action {
                 Some(action) => self
                     .trust
@@ -215,7 +191,7 @@ impl Verifier<'_> {
             });
         Ok(met.map(|()| verified).map_err(|error| {
             let is_unconfined =
-                error.kind() == ErrorKind::Backend && args.require_backend.is_empty();
+                error.kind() == ErrorKind::Backend && args.required.require_backend.is_empty();
             let mut flaw = Flaw::from(error);
             if is_unconfined {
                 flaw.1 += "; to accept that, name none in --require-backend";

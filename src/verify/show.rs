@@ -71,6 +71,13 @@ impl Row {
             ("keyid", json!(verified.key_id())),
             ("level", json!(verified.level())),
             ("tree", json!(verified.tree())),
+            ("start_tree", json!(run.start_tree)),
+            (
+                "check_files",
+                Value::from_iter(run.artifacts.iter().filter_map(|file| {
+                    Some(json!({"path": file.check_file_path()?, "sha256": file.sha256}))
+                })),
+            ),
             ("sealed_history", json!(run.sealed_history)),
             ("tree_matched", json!(args.tree.is_some())),
             ("authorized", json!(args.action)),
@@ -279,6 +286,19 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
             None => format!("{}, not compared (add --tree DIR)", verified.tree()),
         },
     );
+    if let Some(start) = run.start_tree {
+        line("started from", start.to_string());
+    }
+    if !run.folder.is_empty() {
+        line("folder", run.folder.clone());
+    }
+    for path in run
+        .artifacts
+        .iter()
+        .filter_map(|file| file.check_file_path())
+    {
+        line("hidden test", path.to_owned());
+    }
     if run.sealed_history {
         line("history", "only what HEAD reached".into());
     }
@@ -364,7 +384,10 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
     }
     let mut earlier = None;
     for sandbox in &run.sandboxes {
-        let network = sandbox.network.as_deref().unwrap_or("unknown");
+        let network = match (sandbox.network.as_deref(), &sandbox.hosts[..]) {
+            (Some("none"), hosts @ [_, ..]) => format!("only to {}", hosts.join(" ")),
+            (network, _) => network.unwrap_or("unknown").to_owned(),
+        };
         let layers = match &sandbox.layers[..] {
             [] => "no layers".to_owned(),
             _ if earlier == Some(&sandbox.layers) => "the same layers".to_owned(),
@@ -383,7 +406,18 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
             .for_each(|code| line("warning", code.clone()));
         earlier = Some(&sandbox.layers);
     }
+    // A receipt of 0.1.0 names the agent's hosts only in its policy.
+    let mut asked: Vec<String> =
+        serde_json::from_value(run.policy["allow-host"].clone()).unwrap_or_default();
+    asked.retain(|host| {
+        !run.sandboxes
+            .iter()
+            .any(|sandbox| sandbox.hosts.contains(host))
+    });
     let lists = [
+        ("allowed hosts", &asked),
+        ("set-up", &run.setup),
+        ("only", &run.only),
         ("frozen", &run.frozen),
         ("unverified", &run.unverified),
         ("withheld", &run.withheld),

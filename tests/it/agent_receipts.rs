@@ -165,8 +165,8 @@ fn fail_closed_an_earlier_unconfined_turn_shows_in_the_last_receipt() {
         .args(["--require-backend", "native"])
         .exits(1);
     assert_eq!(
-        predicate(&project, &last)["run"]["artifacts"],
-        json!([{"name": "follow-up-1", "sha256": Digest::of("Again")}])
+        predicate(&project, &last)["run"]["artifacts"][0],
+        json!({"name": "follow-up-1", "sha256": Digest::of("Again")})
     );
 }
 

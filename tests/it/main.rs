@@ -34,6 +34,7 @@ mod origin;
 mod outcomes;
 mod policy;
 mod released_data;
+mod required;
 mod run;
 mod scripted;
 mod staged_checks;

@@ -153,7 +153,7 @@ impl fmt::Display for Withheld {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Objection {
-    /// Stable: `frozen-changed`, `secret-in-change`, `change-unscanned` or `runner-edited`.
+    /// Stable: `frozen-changed`, `out-of-scope`, `secret-in-change`, `change-unscanned` or `runner-edited`.
     pub code: String,
     /// The best that the run can now be: failed or inconclusive.
     pub outcome: Outcome,

@@ -39,6 +39,7 @@ mod error;
 mod git;
 mod guard;
 mod hashing;
+mod only;
 mod options;
 mod pack;
 mod path;
@@ -71,7 +72,7 @@ pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Snapshot, SnapshotOptions};
 pub use stage::{
     Applied, ApplyOptions, Mounts, Overlay, Restored, SetupCopy, Side, Stage, StageReader, Texts,
-    Throwaway,
+    Throwaway, check_file_digests,
 };
 pub use status::Status;
 pub use stockade_confine::{Recovery, Rescued};

@@ -7,6 +7,7 @@ use stockade_confine::{DEFAULT_PROTECTED, Patterns};
 
 use crate::TreePath;
 use crate::error::{Error, Result};
+use crate::only::Only;
 
 /// Bounds on a tree. Past one, the work stops with an error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +48,7 @@ pub struct StageOptions {
     pub(crate) protect: Vec<String>,
     pub(crate) unprotect: Vec<String>,
     pub(crate) frozen: Vec<String>,
+    pub(crate) only: Vec<String>,
     pub(crate) runner: Vec<String>,
     pub(crate) include: Vec<String>,
     pub(crate) fresh: Vec<String>,
@@ -66,6 +68,7 @@ impl Default for StageOptions {
             protect: Vec::new(),
             unprotect: Vec::new(),
             frozen: Vec::new(),
+            only: Vec::new(),
             runner: Vec::new(),
             include: Vec::new(),
             fresh: Vec::new(),
@@ -108,6 +111,8 @@ impl StageOptions {
         unprotect,
         /// Fails the run if one of these paths is changed, created or deleted.
         frozen,
+        /// Fails the run if any other path is changed. A name with no wildcard starts at the top.
+        only,
         /// Treats more files as a test runner's configuration, such as a script that a check starts.
         runner,
         /// Gives the agent and the checks these ignored files, such as `.env`. Changes to them are dropped.
@@ -172,6 +177,7 @@ impl StageOptions {
         Ok(Policy {
             guarded: guarded(&self.hide, &self.protect, &self.unprotect)?,
             frozen: Matcher::new(&self.frozen)?,
+            only: Only::new(&self.only)?,
             runner: Matcher::new(&self.runner)?,
             include: Matcher::new(&self.include)?,
             fresh: Matcher::new(&self.fresh)?,
@@ -219,6 +225,7 @@ impl Matcher {
 pub(crate) struct Policy {
     pub(crate) guarded: Patterns,
     pub(crate) frozen: Matcher,
+    pub(crate) only: Only,
     pub(crate) runner: Matcher,
     pub(crate) include: Matcher,
     pub(crate) fresh: Matcher,

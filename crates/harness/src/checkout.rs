@@ -42,16 +42,22 @@ impl Checkout {
     /// # Errors
     /// [`ErrorKind::WrongTree`] or [`ErrorKind::Malformed`] about the receipt; [`ErrorKind::Io`] about the folder.
     pub fn require_tree(&mut self, receipt: &Verified) -> Result<(), Error> {
-        let rules: Option<IgnoreRules> = serde_json::from_value(receipt.run().ignore_rules.clone())
-            .map_err(|_| ErrorKind::Malformed.error("its ignore rules cannot be read"))?;
-        let rules = rules.unwrap_or_default();
-        match self.digest(&rules) {
-            Ok(Ok(digest)) => receipt.require_tree(digest).map_err(|error| {
-                match self.where_it_differs(receipt, &rules) {
-                    Ok(place) => ErrorKind::WrongTree.error(format!("{error}; {place}")),
-                    Err(_) => error,
-                }
-            }),
+        let (digest, rules) = (self.digest_for(receipt)?, rules(receipt)?);
+        receipt
+            .require_tree(digest)
+            .map_err(|error| match self.where_it_differs(receipt, &rules) {
+                Ok(place) => ErrorKind::WrongTree.error(format!("{error}; {place}")),
+                Err(_) => error,
+            })
+    }
+
+    /// The folder's digest under the receipt's ignore rules, such as for [`Requirements::start_tree`](stockade_verdict::receipt::Requirements::start_tree).
+    ///
+    /// # Errors
+    /// As [`require_tree`](Self::require_tree).
+    pub fn digest_for(&mut self, receipt: &Verified) -> Result<Digest, Error> {
+        match self.digest(&rules(receipt)?) {
+            Ok(Ok(digest)) => Ok(digest),
             Ok(Err(path)) => Err(ErrorKind::WrongTree.error(format!(
                 "{path} is part of this tree, and the run ignored it"
             ))),
@@ -112,6 +118,32 @@ impl Checkout {
         self.known.insert(key, answer.clone());
         Ok(answer)
     }
+}
+
+/// Reads `SOURCE[=PATH]` as the setting `check-file` does, and gives each file's path and hash for
+/// [`Requirements::check_file`](stockade_verdict::receipt::Requirements::check_file). Without `PATH`, the source's own relative path counts.
+///
+/// # Errors
+/// When it cannot be read or holds no file.
+pub fn hidden_tests(text: &str) -> Result<Vec<(String, Digest)>, Error> {
+    let (source, at) = text.rsplit_once('=').unwrap_or((text, text));
+    let files = stockade_changes::check_file_digests(source, at)
+        .map_err(|error| unreadable(source.as_ref(), error.into()))?;
+    if files.is_empty() {
+        return Err(ErrorKind::Malformed.error(format!(
+            "{source:?} holds no file, so there is nothing to require"
+        )));
+    }
+    Ok(files
+        .into_iter()
+        .map(|(path, digest)| (path.to_string(), digest))
+        .collect())
+}
+
+fn rules(receipt: &Verified) -> Result<IgnoreRules, Error> {
+    let rules: Option<IgnoreRules> = serde_json::from_value(receipt.run().ignore_rules.clone())
+        .map_err(|_| ErrorKind::Malformed.error("its ignore rules cannot be read"))?;
+    Ok(rules.unwrap_or_default())
 }
 
 fn unreadable(folder: &Path, cause: Cause) -> Error {

@@ -90,7 +90,7 @@ fn in_stage(settings: &Settings, mut found: Explanation) -> Result<Explanation> 
     let mut unguarded = settings.sandbox.clone();
     unguarded.default_protections = false;
     let mounted = unguarded.explain(&settings.scope.host, &found.path)?;
-    let (access, rule, change) = match crate::staging::options(settings)
+    let (access, rule, change) = match crate::staging::options(settings)?
         .presence(&workspace, inside)?
     {
         Presence::Hidden => (

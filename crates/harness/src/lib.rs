@@ -37,9 +37,9 @@ mod work;
 mod workspace_files;
 mod workspace_root;
 
-pub use agent::evidence::{RECEIPT_FILE, is_evidence_file};
+pub use agent::evidence::{RECEIPT_FILE, TRACE_FILE, is_evidence_file, kept_trace};
 pub use cancel::Cancel;
-pub use checkout::Checkout;
+pub use checkout::{Checkout, hidden_tests};
 pub use config::{Config, Form, SETTINGS, Setting, Task, Topic, Value, expand_home};
 pub use editor::EditorAgent;
 pub use error::{Error, ErrorKind, Result};

@@ -154,6 +154,26 @@ impl NetworkPlan {
     }
 }
 
+/// Names all that a sandbox can reach beyond its own network, for a receipt. `provider` is the agent's own, if it has one.
+pub(crate) fn reachable(settings: &Settings, provider: Option<Provider>) -> Vec<String> {
+    let given = &settings.options;
+    let hosts = given.allow_host.iter().map(ToString::to_string);
+    let ports = settings
+        .sandbox
+        .forward
+        .iter()
+        .map(|port| format!("localhost:{port}"));
+    let provider = provider
+        .or(given.provider)
+        .map(|provider| format!("provider:{}", provider.name()));
+    // An upstream's address may be a secret.
+    let brokers = given
+        .broker
+        .iter()
+        .map(|api| format!("broker:{}", api.base_url_variable()));
+    hosts.chain(ports).chain(provider).chain(brokers).collect()
+}
+
 impl ActiveNetwork {
     /// Whether the redactor has anything to look for.
     pub(crate) fn has_secrets(&self) -> bool {

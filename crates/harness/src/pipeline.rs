@@ -62,6 +62,11 @@ impl Pipeline {
         adjusted
     }
 
+    /// Whether the two differ at most in their quotes and spaces.
+    pub fn has_same_words(&self, other: &Self) -> bool {
+        self.groups == other.groups
+    }
+
     /// Refuses the pipeline unless every stage's program is in the list, spelled exactly so. An
     /// empty list allows nothing.
     pub fn only(self, programs: &[impl AsRef<str>]) -> Result<Self> {

@@ -164,6 +164,7 @@ pub(crate) fn policy(settings: &Settings, staged: bool) -> Value {
     let names = |items: &mut dyn Iterator<Item = String>| Value::from_iter(items);
     let rest = [
         ("staged", json!(staged)),
+        ("profile", json!(keys.profile.map(|_| "generated-tests"))),
         (
             "allow-host",
             names(&mut keys.allow_host.iter().map(ToString::to_string)),

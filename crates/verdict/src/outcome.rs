@@ -153,6 +153,8 @@ macro_rules! codes {
 codes! {
     /// A frozen path was changed, created or removed.
     FrozenChanged = "frozen-changed", Violation;
+    /// A path was changed outside those that the run was kept to.
+    OutOfScope = "out-of-scope", Violation;
     /// A change holds a granted secret in its path or content.
     SecretInChange = "secret-in-change", Violation;
     /// The model's provider ended the turn, as with 401, 429 or 5xx.

@@ -1,12 +1,15 @@
 //! Hidden check files: where they may go, and what they keep a check from seeing.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::{CHECK_TREE, Stage};
-use crate::error::{Error, Result};
-use crate::options::guarded;
+use crate::error::{At, Error, Result};
+use crate::options::{guarded, inside};
+use crate::progress::Reporter;
 use crate::tree::{Kind, Tree, content};
-use crate::{StageOptions, TreePath, stored};
+use crate::walk::{Ignore, Walker, open_root, require_complete};
+use crate::{Digest, Limits, StageOptions, TreePath, stored};
 
 /// Refuses a check file that git, an editor or an agent would obey.
 pub(super) fn refuse_protected(options: &StageOptions, files: &Tree) -> Result<()> {
@@ -27,6 +30,26 @@ pub(super) fn refuse_protected(options: &StageOptions, files: &Tree) -> Result<(
         }
     }
     Ok(())
+}
+
+/// What [`Stage::check_files`] would give for the host's file or folder `source` at the path `at`.
+pub fn check_file_digests(
+    source: impl AsRef<Path>,
+    at: impl AsRef<Path>,
+) -> Result<Vec<(TreePath, Digest)>> {
+    let (source, at) = (source.as_ref(), inside(at.as_ref())?);
+    if !source.is_dir() {
+        let digest = std::fs::File::open(source).and_then(Digest::of_reader);
+        return Ok(vec![(at, digest.at(source)?)]);
+    }
+    let (limits, reporter) = (Limits::default(), Reporter::default());
+    let walked = Walker::new(&open_root(source, limits)?, Ignore::Git, limits, &reporter)
+        .read(&Tree::new())?;
+    require_complete(walked.unreadable)?;
+    let files = walked.tree.iter().filter(|(_, entry)| entry.has_content());
+    Ok(files
+        .map(|(path, entry)| (at.join(path), entry.digest))
+        .collect())
 }
 
 impl Stage {

@@ -26,6 +26,7 @@ use stockade_confine::{Lock, Root};
 pub use self::apply::{Applied, ApplyOptions};
 pub(crate) use self::borrow::Borrowed;
 pub use self::borrow::{Mounts, Overlay};
+pub use self::check_files::check_file_digests;
 pub use self::copy::{SetupCopy, Throwaway};
 pub use self::mixed::{Side, StageReader, Texts};
 pub use self::restore::Restored;
@@ -233,6 +234,13 @@ impl Stage {
     /// operator who has reviewed such an edit. It is not stored.
     pub fn allow_runner_edits(&mut self, yes: bool) {
         self.policy.allow_runner_edits = yes;
+    }
+
+    /// Adds to [`StageOptions::runner`] for each [`seal`](Self::seal) through this handle, such as the script of a check that came later.
+    pub fn add_runners(&mut self, patterns: Vec<String>) -> Result<()> {
+        self.policy.runner =
+            crate::options::Matcher::new(self.plan.options.runner.iter().chain(&patterns))?;
+        Ok(())
     }
 
     /// Drops the candidate and its outcome, for another turn on the agent's tree as it was left.

@@ -87,6 +87,14 @@ impl Stage {
             })
             .collect();
         let mut candidate = self.describe(&tree, withheld, frozen)?;
+        let outside = touched.iter().filter(|path| !self.policy.only.allows(path));
+        let what = "paths outside the allowed ones were changed";
+        candidate.object(
+            "out-of-scope",
+            Outcome::Failed,
+            what,
+            outside.map(shown).collect(),
+        );
         candidate.ignored = self.newly_ignored(scanner, &work)?;
 
         stored::save_tree(&self.folder, CANDIDATE_TREE, &tree)?;

@@ -40,6 +40,11 @@ fn checked_upstream<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result
 }
 
 impl CustomApi {
+    /// The variable in which the sandbox finds the broker's address.
+    pub fn base_url_variable(&self) -> &VarName {
+        &self.base_url_variable
+    }
+
     /// Reads the key and makes the broker.
     ///
     /// # Errors

@@ -80,6 +80,10 @@ impl<'a> Checker<'a> {
 
     /// Refuses a command whose program is not installed. One given by its path may be the agent's to write.
     pub(crate) fn find_programs(&self, what: &str, commands: &[Pipeline]) -> Result<()> {
+        // They are the image's, and not the host's.
+        if self.settings.check_profile.is_some() {
+            return Ok(());
+        }
         let mut programs = commands
             .iter()
             .flat_map(Pipeline::stages)
@@ -97,8 +101,10 @@ impl<'a> Checker<'a> {
 
     /// What every check may see and do, before its tree is chosen.
     pub(crate) fn policy(&self) -> Policy {
-        let mut policy = self.settings.sandbox.for_check();
-        policy.forward.clone_from(&self.granted.forward);
+        let mut policy = self.settings.check_policy();
+        if self.settings.check_profile.is_none() {
+            policy.forward.clone_from(&self.granted.forward);
+        }
         // The agent's code could leave the credential there, for its next turn.
         if self.granted.has_credential {
             policy.read.append(&mut policy.write);

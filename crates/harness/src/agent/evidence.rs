@@ -1,6 +1,8 @@
 //! The folder for the receipt, the patch, the trace and the checks' logs.
 
+use std::fs::DirBuilder;
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
@@ -19,7 +21,8 @@ use crate::settings::Settings;
 /// The name of the receipt in the folder that the setting `out` names.
 pub const RECEIPT_FILE: &str = "receipt.json";
 const PATCH: &str = "changes.patch";
-const TRACE: &str = "trace.jsonl";
+/// The name under which a receipt binds the trace.
+pub const TRACE_FILE: &str = "trace.jsonl";
 const FORMAT_VERSION: u32 = 1;
 
 /// A folder that no sandbox of this run can write, opened without following a link that one made.
@@ -97,11 +100,7 @@ impl Out {
         secrets: &Redactor,
     ) -> Result<Vec<Artifact>> {
         self.clear()?;
-        self.write(TRACE, |file| {
-            let header = json!({"type": "trace", "data": {"version": FORMAT_VERSION}});
-            writeln!(file, "{header}")?;
-            Ok(file.write_all(trace)?)
-        })?;
+        self.write(TRACE_FILE, |file| Ok(file.write_all(&trace_file(trace))?))?;
         for (kind, ran) in logs {
             for (index, check) in ran.iter().enumerate() {
                 self.write(&format!("{kind}-{}.log", index + 1), |file| {
@@ -162,6 +161,34 @@ impl Out {
     }
 }
 
+fn trace_file(events: &[u8]) -> Vec<u8> {
+    let header = json!({"type": "trace", "data": {"version": FORMAT_VERSION}});
+    [format!("{header}\n").as_bytes(), events].concat()
+}
+
+/// Where the trace is of a receipt in the state folder, if its run had no folder for its evidence.
+pub fn kept_trace(receipt: &Path) -> Option<PathBuf> {
+    let folder = receipt
+        .parent()
+        .filter(|folder| folder.ends_with("receipts"))?;
+    Some(
+        folder
+            .with_file_name("traces")
+            .join(receipt.file_name()?)
+            .with_extension("jsonl"),
+    )
+}
+
+/// Saves the trace there, and gives its hash for the receipt.
+pub(crate) fn keep_trace(receipt: &Path, events: &[u8]) -> Result<Artifact> {
+    let path = kept_trace(receipt).context("the receipt is not in the state folder")?;
+    let (folder, trace) = (path.parent().unwrap_or(&path), trace_file(events));
+    let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
+    made.and_then(|()| std::fs::write(&path, &trace))
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(Artifact::new(TRACE_FILE, trace))
+}
+
 /// An absolute path with no `..`. Only a link in `/`, which no sandbox can have made, is followed.
 fn spelled_out(path: &Path) -> Result<PathBuf> {
     let path = normalize_path(&std::path::absolute(path)?);
@@ -182,7 +209,7 @@ pub fn is_evidence_file(name: &std::ffi::OsStr) -> bool {
             .and_then(|rest| rest.strip_suffix(".log"))
             .is_some_and(|number| number.parse::<u32>().is_ok())
     };
-    [RECEIPT_FILE, PATCH, TRACE].contains(&&*name)
+    [RECEIPT_FILE, PATCH, TRACE_FILE].contains(&&*name)
         || ["setup-", "check-", "before-", "after-"]
             .into_iter()
             .any(is_log)

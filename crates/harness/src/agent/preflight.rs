@@ -123,7 +123,7 @@ impl Checker<'_> {
     /// The fix, if nothing that an agent does can put this path in the checks' copy.
     fn never_there(&self, workspace: &Path, inside: &Path) -> Option<&'static str> {
         match staging::options(self.settings)
-            .presence(workspace, inside)
+            .and_then(|options| Ok(options.presence(workspace, inside)?))
             .ok()?
         {
             Presence::Ignored if workspace.join(inside).exists() => {

@@ -141,7 +141,7 @@ impl Setup {
         copy: &SetupCopy,
         network: Network,
     ) -> Result<Ran> {
-        let mut policy = settings.sandbox.for_check();
+        let mut policy = settings.check_policy();
         (policy.network, policy.read_only) = (network, false);
         let (view, mut ran) = (View::throwaway(stage, copy.mounts(), &policy)?, Vec::new());
         for command in &self.commands {

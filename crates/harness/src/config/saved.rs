@@ -23,6 +23,7 @@ const SETTLED: &[&str] = &[
     "include",
     "capsule",
     "history",
+    "only",
     "hide",
     "protect",
     "unprotect",

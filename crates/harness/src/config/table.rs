@@ -99,7 +99,7 @@ settings! {
             report: Option<PathBuf> = "report", "FILE", File, path;
         }
         Policy "Policy" {
-            /// Start from a set of defaults: `generated-tests` has a pinned image, read-only source, no network, limits and a deadline
+            /// Start from a set of defaults: `generated-tests` gives a command, or an agent's checks, a pinned image, read-only source, no network and limits
             profile: Option<Profile> = "profile", "NAME", Word(|| vec!["generated-tests"]), text(parsed);
             /// What enforces the policy; `none` confines nothing [default: auto]
             backend: Option<Backend> = "backend", "NAME", Word(|| vec!["auto", "native", "bwrap", "landlock", "none"]), text(parsed);
@@ -215,6 +215,8 @@ settings! {
             include: Vec<String> = "include", "GLOB", Text, text(parsed);
             /// Put only these paths in the copy, with no history
             capsule: Vec<String> = "capsule", "GLOB", Text, text(parsed);
+            /// The only paths that may change; a change elsewhere fails the run
+            only: Vec<String> = "only", "GLOB", Text, text(pattern);
             /// The git history in the copy; with `head`, no other branch, stash or lost commit can be read [default: all]
             history: Option<History> = "history", "NAME", Word(|| vec!["all", "head"]), text(parsed);
         }

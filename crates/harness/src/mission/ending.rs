@@ -47,6 +47,8 @@ pub(crate) fn conclude(
         run_context.terms.frozen.clone(),
         run_context.terms.setup.clone(),
     );
+    run.only.clone_from(&run_context.settings.options.only);
+    run.folder = record.folder.to_string_lossy().into_owned();
     run.policy = signing::policy(
         &run_context.settings,
         !matches!(work_tree, Some(WorkTree::Direct(_))),
@@ -69,8 +71,7 @@ pub(crate) fn conclude(
         }
         bounds::describe(&mut run, candidate);
         for (path, digest) in stage.check_files()? {
-            let name = format!("check-file:{path}");
-            run.artifacts.push(Artifact::hashed(name, digest));
+            run.artifacts.push(Artifact::check_file(path, digest));
         }
     }
     add_new(&mut run.unverified, record.writable);

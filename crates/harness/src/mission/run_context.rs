@@ -9,7 +9,7 @@ use crate::Pipeline;
 use stockade_agents::Provider;
 use stockade_confine::Root;
 use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Redactor, Secret};
-use stockade_mission::{Source, Terms};
+use stockade_mission::{PlanTask, Source, Terms};
 
 use crate::agent::adapter::Agent;
 use crate::agent::check_grants::CheckGrants;
@@ -112,7 +112,7 @@ impl RunContext {
         terms: &Terms,
         source: Option<&Source>,
     ) -> Result<Self> {
-        let mut settings = Settings::new(config, scope)?;
+        let mut settings = Settings::with_checks(config, scope)?;
         if !settings.is_staged(true) || settings.options.report.is_some() {
             misuse!(
                 "a mission is always staged, and its receipt is its report; leave out setting `direct` and setting `report`"
@@ -190,6 +190,15 @@ impl RunContext {
             self.permits.require_choice(&self.settings)?;
         }
         self.permits.verify(&self.settings)
+    }
+
+    /// What the agent of a task can reach, for the receipt.
+    pub(crate) fn reachable(&self, task: &PlanTask) -> Vec<String> {
+        let agent = task.agent.as_ref().and_then(|name| self.agents.get(name));
+        crate::network::reachable(
+            &self.settings,
+            agent.and_then(|agent| agent.provider().ok()?),
+        )
     }
 
     /// What a mission keeps is not redacted, so it may hold no secret.

@@ -98,42 +98,53 @@ impl StoredMission {
         run_context: &RunContext,
         work_tree: WorkTree,
         author: Author,
-        mut record: Record,
+        record: Record,
         plan: Plan,
         source: &Source,
     ) -> Result<(Self, WorkTree)> {
-        let scope = &run_context.settings.scope;
-        let create = || {
-            if author != Author::Task {
-                record.credentials = run_context.fingerprint(&run_context.grants)?;
-            }
-            let mut mission = Mission::new(plan, work_tree.introduce(&mut record.run)?);
-            let origin = Origin {
-                version: 1,
-                workspace: run_context.settings.workspace()?.canonicalize()?,
-                author,
-                started: SystemTime::now(),
-            };
-            let (state, path) = (
-                scope.state_folder()?,
-                Path::new(MISSIONS).join(&record.run.id),
-            );
-            let _missions = lock_missions(scope)?;
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(state.join(&path))?;
-            let folder = Root::open_ambient(state)?.no_follow().open_dir(path)?;
-            mission.record = serde_json::to_value(&record)?;
-            Store::open(folder.clone())?.create(&mission, source)?;
-            // It is written last, since a mission is found by it.
-            folder.write(ORIGIN, serde_json::to_vec(&origin)?)?;
-            Self::of(scope, &record.run.id)?.context("the mission's folder is gone")
-        };
-        match create() {
+        match Self::store(run_context, &work_tree, author, record, plan, source) {
             Ok(stored) => Ok((stored, work_tree)),
-            Err(error) => work_tree.discard(scope).and(Err(error)),
+            Err(error) => work_tree
+                .discard(&run_context.settings.scope)
+                .and(Err(error)),
         }
+    }
+
+    /// Stores a new mission, and leaves its stage alone.
+    pub(crate) fn store(
+        run_context: &RunContext,
+        work_tree: &WorkTree,
+        author: Author,
+        mut record: Record,
+        plan: Plan,
+        source: &Source,
+    ) -> Result<Self> {
+        let scope = &run_context.settings.scope;
+        if author != Author::Task {
+            record.credentials = run_context.fingerprint(&run_context.grants)?;
+        }
+        let mut mission = Mission::new(plan, work_tree.introduce(&mut record.run)?);
+        let origin = Origin {
+            version: 1,
+            workspace: run_context.settings.workspace()?.canonicalize()?,
+            author,
+            started: SystemTime::now(),
+        };
+        let (state, path) = (
+            scope.state_folder()?,
+            Path::new(MISSIONS).join(&record.run.id),
+        );
+        let _missions = lock_missions(scope)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(state.join(&path))?;
+        let folder = Root::open_ambient(state)?.no_follow().open_dir(path)?;
+        mission.record = serde_json::to_value(&record)?;
+        Store::open(folder.clone())?.create(&mission, source)?;
+        // It is written last, since a mission is found by it.
+        folder.write(ORIGIN, serde_json::to_vec(&origin)?)?;
+        Self::of(scope, &record.run.id)?.context("the mission's folder is gone")
     }
 
     /// The mission that has exactly this id.

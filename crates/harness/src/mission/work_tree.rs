@@ -11,7 +11,7 @@ use super::bounds;
 use super::direct::Checkout;
 use super::run_context::RunContext;
 use crate::agent::patterns;
-use crate::error::{ErrorKind, Result};
+use crate::error::{ErrorKind, Result, misuse};
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::staging;
@@ -35,7 +35,7 @@ impl WorkTree {
                 .map(|pattern| patterns::anchored(name, pattern, settings))
                 .collect()
         };
-        let mut options = staging::options(settings)
+        let mut options = staging::options(settings)?
             .frozen(anchored("frozen", &terms.frozen)?)
             .runner(anchored("runner", &terms.runner)?)
             .runner(patterns::scripts(
@@ -61,6 +61,15 @@ impl WorkTree {
         match self {
             Self::Staged(stage) => Some(stage),
             Self::Direct(_) => None,
+        }
+    }
+
+    pub(crate) fn staged_mut(&mut self) -> Result<&mut Stage> {
+        match self {
+            Self::Staged(stage) => Ok(stage),
+            Self::Direct(_) => {
+                misuse!("the run is direct, so its changes are in the checkout already")
+            }
         }
     }
 

@@ -9,6 +9,7 @@ use stockade_sandbox::{Exit, Sandbox};
 
 use super::{Session, network_plan};
 use crate::agent::permissions::Permits;
+use crate::config::SavedConfig;
 use crate::error::{Error, ErrorKind, Result};
 use crate::harness::Harness;
 use crate::join::join;
@@ -60,8 +61,9 @@ impl Harness {
             permits.require_authorizer()?;
             let report_file = ReportFile::create(settings.options.report.as_deref(), scope)?;
             let has_timeout = settings.sandbox.limits.timeout.is_some();
+            let config = SavedConfig::of(&self.config, &network_plan.redactor);
             let (place, sandbox) =
-                SessionTree::start(&settings).map_err(|error| match error.cause() {
+                SessionTree::start(&settings, config).map_err(|error| match error.cause() {
                     Some(cause) if has_timeout && has_ended(cause) => Error::new(
                         ErrorKind::TimedOut,
                         "the time was up before the sandbox had started; raise setting `timeout`",
@@ -174,7 +176,7 @@ enum Kind {
 
 impl SessionTree {
     /// Stages the workspace, or starts to watch it, and starts a sandbox there.
-    fn start(settings: &Settings) -> Result<(Self, Sandbox)> {
+    fn start(settings: &Settings, config: SavedConfig) -> Result<(Self, Sandbox)> {
         let place = |kind| Self {
             scope: settings.scope.clone(),
             kind: Some(kind),
@@ -188,11 +190,19 @@ impl SessionTree {
         // A command's own status decides, so there is no check for an edit to rig.
         let stage = staging::stage(
             settings,
-            staging::options(settings).allow_runner_edits(true),
+            staging::options(settings)?.allow_runner_edits(true),
         )?;
-        let sandbox = find::record_command(&stage, settings)
-            .and_then(|()| View::for_turn(&stage, &settings.sandbox))
-            .and_then(|view| settings.start(view.policy()));
+        let sandbox = View::for_turn(&stage, &settings.sandbox).and_then(|view| {
+            let sandbox = settings.start(view.policy())?;
+            let mut confinement = crate::facts::confinement("command", sandbox.report());
+            confinement.hosts = crate::network::reachable(settings, None);
+            let origin = find::CommandOrigin {
+                config,
+                folder: settings.folder.clone().into(),
+                sandbox: confinement,
+            };
+            find::record_command(&stage, settings, origin).map(|()| sandbox)
+        });
         Ok((place(Kind::Staged(Box::new(stage))), sandbox?))
     }
 

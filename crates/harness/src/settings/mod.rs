@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
-use stockade_sandbox::{Backend, DefaultLimits, HeldReadOnly, Network, Policy, Sandbox};
+use stockade_sandbox::{Backend, DefaultLimits, HeldReadOnly, Network, Policy, Rootfs, Sandbox};
 
 use self::sources::Sources;
 pub(crate) use self::sources::{Named, config_file, read_config};
@@ -22,6 +22,8 @@ pub(crate) struct Settings {
     pub(crate) scope: Scope,
     pub(crate) parent: ParentEnv,
     pub(crate) sandbox: Policy,
+    /// What a profile asks of the checks, where it does not bind the agent.
+    pub(crate) check_profile: Option<Policy>,
     /// The variables that were asked for. A child that may use the network gets a `NetworkPlan`'s.
     pub(crate) env: EnvPolicy,
     /// Where commands start, relative to the workspace: the operator's folder, if that is inside.
@@ -41,17 +43,26 @@ pub(crate) struct Settings {
 impl Settings {
     /// With the default limits.
     pub(crate) fn new(config: &Config, scope: &Scope) -> Result<Self> {
+        Self::of(config, scope, false)
+    }
+
+    /// For a run with checks. A profile binds those, and leaves the agent free to write what they will run.
+    pub(crate) fn with_checks(config: &Config, scope: &Scope) -> Result<Self> {
+        Self::of(config, scope, true)
+    }
+
+    fn of(config: &Config, scope: &Scope, has_checks: bool) -> Result<Self> {
         let named = Named::read(config)?;
         let workspace = match named.workspace(&scope.host) {
             Some(folder) => folder,
             None => scope.host.default_workspace()?,
         };
-        Self::in_workspace(&named, workspace, scope)
+        Self::read(&named, workspace, scope, has_checks).map(Self::with_default_limits)
     }
 
     /// As [`new`](Self::new), in a workspace that an editor has chosen.
     pub(crate) fn in_workspace(named: &Named, workspace: PathBuf, scope: &Scope) -> Result<Self> {
-        Self::read(named, workspace, scope).map(Self::with_default_limits)
+        Self::read(named, workspace, scope, false).map(Self::with_default_limits)
     }
 
     pub(crate) fn workspace(&self) -> Result<&Path> {
@@ -75,7 +86,7 @@ impl Settings {
         self
     }
 
-    fn read(named: &Named, workspace: PathBuf, scope: &Scope) -> Result<Self> {
+    fn read(named: &Named, workspace: PathBuf, scope: &Scope, has_checks: bool) -> Result<Self> {
         let host = &scope.host;
         let Sources {
             workspace,
@@ -85,7 +96,14 @@ impl Settings {
         } = Sources::read(named, workspace, host)?;
         let in_workspace = remembered::patterns(host, &workspace, &named.policy, &in_workspace);
         let folder = starting_folder(&workspace, host.current_dir());
-        let mut sandbox = sandbox_policy(workspace, options.clone())?;
+        let (mut own, mut check_profile) = (options.clone(), None);
+        if has_checks && own.profile.take().is_some() {
+            let image = pinned_image(own.rootfs.take())?;
+            let mut profile = Policy::generated_tests(&workspace, image)?;
+            set_limits(&mut profile, &options);
+            check_profile = Some(profile);
+        }
+        let mut sandbox = sandbox_policy(workspace, own)?;
         sandbox.hide.extend(private_in_workspace(&sandbox));
 
         let env = EnvPolicy::new().host_network(shares_network(&sandbox));
@@ -96,6 +114,7 @@ impl Settings {
             scope: scope.clone(),
             parent,
             sandbox,
+            check_profile,
             env,
             folder,
             options,
@@ -104,6 +123,18 @@ impl Settings {
             policy_files: in_workspace,
             held: Arc::default(),
         })
+    }
+
+    /// The policy of a check.
+    pub(crate) fn check_policy(&self) -> Policy {
+        let mut policy = self.sandbox.for_check();
+        if let Some(profile) = &self.check_profile {
+            policy.read.append(&mut policy.write);
+            policy.device.clear();
+            policy.rootfs.clone_from(&profile.rootfs);
+            (policy.read_only, policy.nested, policy.limits) = (true, false, profile.limits);
+        }
+        policy
     }
 
     /// Starts a sandbox in which the policy's own files are [guarded](Self::guarded).
@@ -176,6 +207,7 @@ fn sandbox_policy(workspace: PathBuf, options: Options) -> Result<Policy> {
         Some(Profile::GeneratedTests) => generated_tests(workspace, &options)?,
         None => Policy::new(workspace),
     };
+    set_limits(&mut policy, &options);
     // Every run in place has a `staging::Watch`.
     policy.swept = true;
     policy.read = options.read;
@@ -200,7 +232,10 @@ fn sandbox_policy(workspace: PathBuf, options: Options) -> Result<Policy> {
     policy.network = options.network.unwrap_or(policy.network);
     policy.backend = options.backend.unwrap_or(policy.backend);
     policy.nested = options.nested.unwrap_or(policy.nested);
+    Ok(policy)
+}
 
+fn set_limits(policy: &mut Policy, options: &Options) {
     let limits = &mut policy.limits;
     limits.timeout = options.timeout.or(limits.timeout);
     limits.cpus = options.cpus.or(limits.cpus);
@@ -219,7 +254,6 @@ fn sandbox_policy(workspace: PathBuf, options: Options) -> Result<Policy> {
             None => {}
         }
     }
-    Ok(policy)
 }
 
 fn generated_tests(workspace: PathBuf, options: &Options) -> Result<Policy> {
@@ -251,8 +285,14 @@ fn generated_tests(workspace: PathBuf, options: &Options) -> Result<Policy> {
             "setting `profile = generated-tests` has no network and read-only source, so it refuses setting `{flag}`; leave that out, with setting `no-config` if your config folder sets it"
         );
     }
-    let image = options.rootfs.clone().context("setting `profile = generated-tests` needs an image; add setting `rootfs = DIR@DIGEST`, with the digest that `stockade digest DIR` prints")?;
-    Ok(Policy::generated_tests(workspace, image)?)
+    Ok(Policy::generated_tests(
+        workspace,
+        pinned_image(options.rootfs.clone())?,
+    )?)
+}
+
+fn pinned_image(image: Option<Rootfs>) -> Result<Rootfs> {
+    image.context("setting `profile = generated-tests` needs an image; add setting `rootfs = DIR@DIGEST`, with the digest that `stockade digest DIR` prints")
 }
 
 /// A pattern for each private folder of the workspace. Only what is hidden stays out of a private copy.

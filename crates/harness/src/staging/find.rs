@@ -1,12 +1,15 @@
 //! Finding kept work, and mending what a killed command left.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stockade_changes::{Error as Staging, Recovery, Stage, StageInfo, Status, Store};
 use stockade_confine::Root;
+use stockade_verdict::receipt::Confinement;
 
+use crate::config::SavedConfig;
 use crate::error::{Context, Error, Result, refuse};
 use crate::event::Event;
 use crate::scope::Scope;
@@ -21,6 +24,17 @@ const COMMAND: &str = "command.json";
 pub(crate) struct CommandRecord {
     format: u32,
     pub(crate) had_secrets: bool,
+    /// Format 1 began without it.
+    #[serde(default)]
+    pub(crate) origin: Option<CommandOrigin>,
+}
+
+/// How a command made its stage, for a receipt that later checks may earn.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CommandOrigin {
+    pub(crate) config: SavedConfig,
+    pub(crate) folder: OsString,
+    pub(crate) sandbox: Confinement,
 }
 
 /// The state folder's staged work. Long operations on it report their progress.
@@ -90,8 +104,12 @@ pub(crate) fn has_no_agent(stage: &Stage) -> Error {
             "the run that staged {id} was cut short before it recorded what to run; `stockade discard {id}` removes it"
         ));
     }
+    let hint = match command_record(stage).and_then(|record| record.origin) {
+        Some(_) => format!("; give `stockade check {id}` a setting `check`"),
+        None => String::new(),
+    };
     Error::refused(format!(
-        "{id} was not staged by `stockade agent`, so it has no agent and no checks"
+        "{id} was not staged by `stockade agent`, so it has no agent and no checks{hint}"
     ))
 }
 
@@ -142,7 +160,11 @@ pub(crate) fn open(scope: &Scope, id: Option<&str>) -> Result<Stage> {
 }
 
 /// Keeps what a later call must know if this command is killed.
-pub(crate) fn record_command(stage: &Stage, settings: &Settings) -> Result<()> {
+pub(crate) fn record_command(
+    stage: &Stage,
+    settings: &Settings,
+    origin: CommandOrigin,
+) -> Result<()> {
     // Only a run with a provider can be lent a login.
     let had_secrets = settings.options.provider.is_some()
         || !settings
@@ -154,6 +176,7 @@ pub(crate) fn record_command(stage: &Stage, settings: &Settings) -> Result<()> {
     let record = serde_json::to_vec(&CommandRecord {
         format: 1,
         had_secrets,
+        origin: Some(origin),
     })?;
     Ok(Root::open_ambient(stage.records_folder()?)?.write(COMMAND, record)?)
 }

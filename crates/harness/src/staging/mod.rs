@@ -22,20 +22,25 @@ use crate::scope::{Scope, count};
 use crate::settings::Settings;
 
 /// What the settings ask of a stage.
-pub(crate) fn options(settings: &Settings) -> StageOptions {
+pub(crate) fn options(settings: &Settings) -> Result<StageOptions> {
     let (policy, given) = (settings.guarded(&settings.sandbox), &settings.options);
+    let only = given
+        .only
+        .iter()
+        .map(|pattern| crate::agent::patterns::anchored("only", pattern, settings));
     let options = StageOptions::new()
+        .only(only.collect::<Result<Vec<_>>>()?)
         .hide(&policy.hide)
         .protect(&policy.protect)
         .unprotect(sweep::exceptions(&policy))
         .fresh(&given.fresh)
         .include(&given.include)
         .only_head(given.history == Some(History::Head));
-    if given.capsule.is_empty() {
+    Ok(if given.capsule.is_empty() {
         options
     } else {
         options.capsule(&given.capsule)
-    }
+    })
 }
 
 /// Refuses a direct run that was given a setting which only a private copy can honour.
@@ -49,6 +54,7 @@ pub(crate) fn refuse_direct(settings: &Settings) -> Result<()> {
             "history = head",
             usize::from(given.history == Some(History::Head)),
         ),
+        ("only", given.only.len()),
         ("check-fix", given.check_fix.len()),
         ("check-regression", given.check_regression.len()),
         ("check-file", given.check_file.len()),

@@ -10,8 +10,8 @@ use stockade_verdict::{Digest, Outcome as Ending, Reason};
 
 use super::outcome::{Outcome, Passed, Summary};
 use super::terms::{plan, run_context};
-use crate::agent::evidence::Out;
-use crate::agent::home;
+use crate::agent::evidence::{Out, keep_trace};
+use crate::agent::{home, patterns};
 use crate::config::{Config, SavedConfig, Task};
 use crate::error::{Result, misuse, refuse};
 use crate::event::Event;
@@ -104,7 +104,8 @@ impl Run {
 
     /// Takes up staged work again, with its settings and then those of `later`.
     pub(super) fn resume(id: Option<&str>, later: Task, scope: &Scope) -> Result<Self> {
-        let mut stage = find::open(scope, id)?;
+        let mut work_tree = WorkTree::Staged(Box::new(find::open(scope, id)?));
+        let stage = work_tree.staged_mut()?;
         let id = stage.id().to_owned();
         if stage.info().status == Status::Applied {
             refuse!("{id} has been applied; start a new run");
@@ -114,19 +115,24 @@ impl Run {
             Some(_) => refuse!(
                 "{id} is a mission with a plan; `stockade mission inspect {id}` says what comes next"
             ),
-            None => return Err(find::has_no_agent(&stage)),
+            None => super::adopt::adopt(&work_tree, &later.settings, scope)?,
         };
+        let stage = work_tree.staged_mut()?;
         let (runner_lock, mission) = (stored.lock_runner()?, stored.store.read()?);
         let record = Record::of(&mission)?;
         let config = record.config.resume(stage.workspace(), &later.settings)?;
         let mut run_context = run_context(&config, scope)?;
         run_context.settings.folder = record.folder.clone().into();
-        record.require_known_secrets(&stage, &run_context)?;
+        record.require_known_secrets(stage, &run_context)?;
         let outputs = Outputs::new(&run_context, false)?;
         if stage.info().status == Status::Open {
-            home::scrub(scope, &stage, &run_context.forbidden.redactor()?)?;
+            home::scrub(scope, stage, &run_context.forbidden.redactor()?)?;
         }
         stage.allow_runner_edits(run_context.terms.allow_runner_edits);
+        stage.add_runners(patterns::scripts(
+            &run_context.settings,
+            &run_context.checks,
+        )?)?;
         Ok(Self {
             task: record
                 .brief_as_told
@@ -134,24 +140,14 @@ impl Run {
             more: later.prompt,
             config: SavedConfig::of(&config, &run_context.grants.redactor()?),
             is_new: false,
-            runner: Runner::new(
-                runner_lock,
-                stored,
-                run_context,
-                WorkTree::Staged(Box::new(stage)),
-            )?,
+            runner: Runner::new(runner_lock, stored, run_context, work_tree)?,
             outputs,
             clock: Instant::now(),
         })
     }
 
     pub(super) fn stage(&mut self) -> Result<&mut Stage> {
-        match &mut self.runner.work_tree {
-            WorkTree::Staged(stage) => Ok(stage),
-            WorkTree::Direct(_) => {
-                misuse!("the run is direct, so its changes are in the checkout already")
-            }
-        }
+        self.runner.work_tree.staged_mut()
     }
 
     /// Keeps the work, unless there is nothing to keep. Nothing can follow a direct run.
@@ -310,11 +306,17 @@ impl Run {
             (record.spent, record.receipts) = (duration, record.receipts + 1);
         })?;
         let collected = work_tree.stage().filter(|_| !work_tree.is_uncollected());
-        let saved = out.map(|out| out.save(collected, &stored.trace()?, &seen.logs(), &secrets));
+        let files = match out {
+            Some(out) => out.save(collected, &stored.trace()?, &seen.logs(), &secrets)?,
+            None => vec![keep_trace(
+                &stored.receipt(&stored.store.read()?)?,
+                &stored.trace()?,
+            )?],
+        };
         let signature = Signature {
             signing: &self.outputs.signing,
             duration,
-            files: saved.transpose()?.unwrap_or_default(),
+            files,
             secrets: &secrets,
         };
         let (mut receipt, closed) = conclude(stored, run_context, Some(work_tree), signature)?;

@@ -1,5 +1,6 @@
 //! One task, from staging it to applying it.
 
+mod adopt;
 mod attempts;
 mod outcome;
 mod terms;

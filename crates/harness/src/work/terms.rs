@@ -19,7 +19,10 @@ const MODEL_LOOP: &str = "model-loop";
 pub(super) fn run_context(config: &Config, scope: &Scope) -> Result<RunContext> {
     let given = config.options()?;
     let setup = Setup::new(&given)?;
-    let (terms, settings) = (terms(&given, &setup)?, Settings::new(config, scope)?);
+    let (terms, settings) = (
+        terms(&given, &setup)?,
+        Settings::with_checks(config, scope)?,
+    );
     let agents = Agent::chosen(&settings)?.map(|agent| (agent.preset.name().to_owned(), agent));
     let run_context = RunContext::new(settings, agents.into_iter().collect(), terms, setup)?;
     plan(&run_context, "")?;

@@ -43,6 +43,12 @@ pub enum ErrorKind {
     Backend,
     /// A sandbox lacked a layer.
     Layer,
+    /// A required check did not decide the run.
+    MissingCheck,
+    /// The run started from another tree.
+    WrongStart,
+    /// The checks lacked a hidden file, or had other content there.
+    MissingCheckFile,
     /// It shows no difference that would justify the action.
     NoDifference,
     /// The operator's review is missing, or does not allow the action.

@@ -29,6 +29,7 @@ mod exposed;
 mod key;
 mod labels;
 mod redact;
+mod requirements;
 #[cfg(feature = "trust-file")]
 mod review;
 mod run;
@@ -42,11 +43,12 @@ pub use error::{Error, ErrorKind};
 pub use exposed::Exposed;
 pub use key::{PublicKey, Signer, SigningKey};
 pub use labels::{LabelReport, Labels};
+pub use requirements::Requirements;
 #[cfg(feature = "trust-file")]
 pub use review::{Action, Authority};
 pub use run::{Agent, Artifact, ChangedPath, CheckGrants, Confinement, Run, SetupRun};
 pub use statement::Receipt;
-pub use trust::{Level, Requirements, Trust, Verified};
+pub use trust::{Level, Trust, Verified};
 
 /// The `predicateType` of a receipt's statement.
 pub const PREDICATE_TYPE: &str = "urn:stockade:receipt:v1";

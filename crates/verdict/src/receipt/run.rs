@@ -7,6 +7,9 @@ use serde_json::Value;
 
 use crate::{CheckStatus, Digest};
 
+/// How the name of a hidden check file's artifact starts.
+const CHECK_FILE: &str = "check-file:";
+
 /// The circumstances of a run. Start from [`Run::new`] and set the fields that you know.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -42,6 +45,12 @@ pub struct Run {
     pub unverified: Vec<String>,
     /// The patterns of the paths that had to stay unchanged.
     pub frozen: Vec<String>,
+    /// The patterns of the only paths that could change. With none, any could.
+    #[serde(default)]
+    pub only: Vec<String>,
+    /// The folder in which the checks started, from the tree's top.
+    #[serde(default)]
+    pub folder: String,
     /// The operator's set-up commands.
     pub setup: Vec<String>,
     /// Each run of one of them, in order.
@@ -180,6 +189,9 @@ pub struct Confinement {
     pub layers: Vec<String>,
     /// The network that it was on.
     pub network: Option<String>,
+    /// What it could reach from there, through a proxy, a broker or a forwarded port.
+    #[serde(default)]
+    pub hosts: Vec<String>,
     /// The digest of its system image, if that was pinned.
     pub image: Option<String>,
     /// The codes of what was weaker than the policy suggests.
@@ -198,6 +210,7 @@ impl Confinement {
             backend: backend.to_string(),
             layers: layers.into_iter().map(|layer| layer.to_string()).collect(),
             network: None,
+            hosts: Vec::new(),
             image: None,
             warnings: Vec::new(),
         }
@@ -218,6 +231,16 @@ impl Artifact {
     /// Hashes a file's content.
     pub fn new(name: impl Into<String>, content: impl AsRef<[u8]>) -> Self {
         Self::hashed(name, Digest::of(content))
+    }
+
+    /// A hidden check file, which the checks saw at `path`.
+    pub fn check_file(path: impl std::fmt::Display, sha256: Digest) -> Self {
+        Self::hashed(format!("{CHECK_FILE}{path}"), sha256)
+    }
+
+    /// Where the checks saw it, if it is a hidden check file.
+    pub fn check_file_path(&self) -> Option<&str> {
+        self.name.strip_prefix(CHECK_FILE)
     }
 
     /// A file whose content has this hash.

@@ -1,4 +1,4 @@
-//! Verification: the verifier's keys, and what it may require of a receipt.
+//! Verification against the verifier's own keys.
 
 use std::path::Path;
 use std::{fmt, str::FromStr};
@@ -8,9 +8,6 @@ use serde::{Deserialize, Serialize};
 use super::statement::Statement;
 use super::{Error, ErrorKind, MAX_BYTES, PublicKey, Run, envelope, read_bounded};
 use crate::{Case, Digest, Outcome, Reason};
-
-/// The backend that confines nothing.
-const UNCONFINED: &str = "none";
 
 /// How far a key is from the user that ran the agent, as the verifier knows it. Later is further.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -248,104 +245,5 @@ impl Verified {
             )));
         }
         Ok(())
-    }
-
-    /// Holds the receipt to some requirements.
-    ///
-    /// # Errors
-    /// The first that it does not meet.
-    pub fn require(&self, required: &Requirements) -> Result<(), Error> {
-        if let Some(tree) = required.tree {
-            self.require_tree(tree)?;
-        }
-        if let Some(level) = required.level {
-            self.require_level(level)?;
-        }
-        let sandboxes = &self.run().sandboxes;
-        if sandboxes.is_empty() && !(required.backends.is_empty() && required.layers.is_empty()) {
-            let kind = if required.backends.is_empty() {
-                ErrorKind::Layer
-            } else {
-                ErrorKind::Backend
-            };
-            return Err(kind.error("it records no sandbox"));
-        }
-        for sandbox in sandboxes {
-            if required.backends.is_empty() && sandbox.backend == UNCONFINED {
-                return Err(ErrorKind::Backend.error(format!(
-                    "`{}` ran under the backend {UNCONFINED}, where an agent can reach the signer and the checks",
-                    sandbox.ran
-                )));
-            }
-            if !required.backends.is_empty() && !required.backends.contains(&sandbox.backend) {
-                let ran = &sandbox.ran;
-                let backend = &sandbox.backend;
-                let wanted = required.backends.join(" or ");
-                return Err(ErrorKind::Backend.error(format!(
-                    "`{ran}` ran under the backend {backend}, and {wanted} is required"
-                )));
-            }
-            if let Some(layer) = required
-                .layers
-                .iter()
-                .find(|layer| !sandbox.layers.contains(layer))
-            {
-                return Err(ErrorKind::Layer
-                    .error(format!("`{}` ran without the layer {layer}", sandbox.ran)));
-            }
-        }
-        if !required.any_outcome && self.outcome() != Outcome::Passed {
-            return Err(ErrorKind::NotPassed.error(format!("its outcome is {}", self.outcome())));
-        }
-        Ok(())
-    }
-}
-
-/// What a verifier asks of a receipt besides its signature.
-#[derive(Debug, Clone, Default)]
-#[must_use]
-pub struct Requirements {
-    any_outcome: bool,
-    tree: Option<Digest>,
-    level: Option<Level>,
-    backends: Vec<String>,
-    layers: Vec<String>,
-}
-
-impl Requirements {
-    /// Asks only that the run passed, and that nothing ran under the backend `none`.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// The run may also have failed, or been inconclusive.
-    pub fn any_outcome(mut self) -> Self {
-        self.any_outcome = true;
-        self
-    }
-
-    /// It must be for this tree.
-    pub fn tree(mut self, tree: Digest) -> Self {
-        self.tree = Some(tree);
-        self
-    }
-
-    /// Its signer must have at least this level.
-    pub fn level(mut self, level: Level) -> Self {
-        self.level = Some(level);
-        self
-    }
-
-    /// Every sandbox must have had this backend, or another that is given in the same way. `none` is
-    /// accepted only where it is given.
-    pub fn backend(mut self, backend: impl ToString) -> Self {
-        self.backends.push(backend.to_string());
-        self
-    }
-
-    /// Every sandbox must have had this layer.
-    pub fn layer(mut self, layer: impl ToString) -> Self {
-        self.layers.push(layer.to_string());
-        self
     }
 }

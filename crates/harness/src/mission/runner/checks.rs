@@ -95,8 +95,16 @@ impl Runner {
                 } else {
                     &command.name
                 };
-                let confinement =
-                    |report| crate::facts::confinement(self.stored.scope.redacted(ran), report);
+                let confinement = |report| {
+                    let mut confinement =
+                        crate::facts::confinement(self.stored.scope.redacted(ran), report);
+                    if *kind == "setup" {
+                        confinement
+                            .hosts
+                            .extend(self.run_context.setup.hosts.iter().map(ToString::to_string));
+                    }
+                    confinement
+                };
                 add_new(&mut sandboxes, command.sandbox.as_ref().map(confinement));
             }
         }

@@ -126,6 +126,7 @@ impl Runner {
         );
         let mut unknown = Confinement::new(name, policy.backend, [""; 0]);
         unknown.network = Some(policy.network.to_string());
+        unknown.hosts = run_context.reachable(dispatch.task());
         self.stored.note(|record| {
             record.run.sandboxes.push(unknown);
             record.login_in_doubt = run_context.settings.options.login == Some(true);
@@ -255,10 +256,11 @@ impl Runner {
                 .and_then(|agent| agent.model.clone())
                 .or(result.model.clone()),
         );
-        let sandbox = result
-            .sandbox
-            .as_ref()
-            .map(|report| crate::facts::confinement(&task.id, report));
+        let sandbox = result.sandbox.as_ref().map(|report| {
+            let mut confinement = crate::facts::confinement(&task.id, report);
+            confinement.hosts = self.run_context.reachable(task);
+            confinement
+        });
         Ok(self.stored.store.update(|mission| {
             if self.counts(result) {
                 mission.hold(
