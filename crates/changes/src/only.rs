@@ -1,14 +1,15 @@
 //! The paths that a run may change.
 
+use stockade_confine::Patterns;
+
 use crate::TreePath;
 use crate::error::Result;
-use crate::options::Matcher;
 
 const WILDCARDS: [char; 5] = ['*', '?', '[', '{', '\\'];
 
 /// Patterns that allow, and so are read narrowly: a bare name starts at the top, and letter case counts up to the first wildcard.
 #[derive(Debug)]
-pub(crate) struct Only(Vec<(String, Matcher)>);
+pub(crate) struct Only(Vec<(String, Patterns)>);
 
 impl Only {
     pub(crate) fn new(patterns: &[String]) -> Result<Self> {
@@ -23,7 +24,7 @@ impl Only {
                     format!("/{rest}"),
                 ),
             };
-            Ok((start.to_owned(), Matcher::new([pattern])?))
+            Ok((start.to_owned(), Patterns::builder().hide([pattern]).build()?))
         };
         patterns
             .iter()
@@ -34,8 +35,8 @@ impl Only {
 
     /// With no pattern, every path is allowed.
     pub(crate) fn allows(&self, path: &TreePath) -> bool {
-        let matches = |(start, matcher): &(String, Matcher)| {
-            path.bytes().starts_with(start.as_bytes()) && matcher.has(path)
+        let matches = |(start, matcher): &(String, Patterns)| {
+            path.bytes().starts_with(start.as_bytes()) && matcher.is_hidden(path)
         };
         self.0.is_empty() || self.0.iter().any(matches)
     }
