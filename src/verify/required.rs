@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use stockade_harness::{Checkout, Pipeline, hidden_tests};
 use stockade_sandbox::{Backend, Layer};
 use stockade_verdict::receipt::{Error, Level, Requirements, Verified};
-use stockade_verdict::{Digest, Expect};
+use stockade_verdict::{Defence, Digest, Expect};
 
 use crate::exit::Usage;
 
@@ -39,6 +39,22 @@ pub(super) struct Flags {
     /// Require the run to have started from this tree, such as a clone without the change
     #[arg(long, value_name = "DIR|DIGEST")]
     require_start: Option<PathBuf>,
+    /// Require one check to have had all of these defences
+    #[arg(long, alias = "require-defense", value_name = "NAME", value_delimiter = ',', value_parser = defence)]
+    require_defence: Vec<String>,
+    /// Require this test to have failed at the start, and to pass now
+    #[arg(long, value_name = "TEST")]
+    require_fixed: Vec<String>,
+}
+
+/// It is a defence of the whole run, and not of one check.
+const SEALED_HISTORY: &str = "sealed-history";
+
+fn defence(name: &str) -> Result<String, String> {
+    let names = Defence::ALL.iter().map(Defence::to_string);
+    let names = Vec::from_iter(names.chain([SEALED_HISTORY.into()]));
+    let known = names.iter().find(|known| *known == name).cloned();
+    known.ok_or_else(|| format!("use one of {}", names.join(", ")))
 }
 
 fn layer(name: &str) -> Result<Layer, serde_json::Error> {
@@ -66,6 +82,13 @@ impl<'a> Required<'a> {
             .iter()
             .fold(common, Requirements::backend);
         common = flags.require_layer.iter().fold(common, Requirements::layer);
+        common = flags.require_fixed.iter().fold(common, Requirements::fixed);
+        for name in &flags.require_defence {
+            common = match &**name {
+                SEALED_HISTORY => common.sealed_history(),
+                name => common.defence(serde_json::from_value(name.into())?),
+            };
+        }
         for text in &flags.require_check_file {
             let files = hidden_tests(text)
                 .with_context(|| Usage(format!("cannot use --require-check-file {text}")))?;

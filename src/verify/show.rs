@@ -87,6 +87,7 @@ impl Row {
             ("checks", json!(verified.case().checks)),
             ("check_grants", json!(run.check_grants)),
             ("setups", json!(run.setups)),
+            ("tests", json!(verified.tests())),
             ("comparisons", json!(verified.case().comparisons)),
             ("sandboxes", json!(run.sandboxes)),
             ("unverified", json!(run.unverified)),
@@ -350,6 +351,9 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
                 _ => format!("`{}` gave no answer", check.name),
             },
         );
+    }
+    for tests in verified.tests() {
+        line("tests", tests.to_string());
     }
     for runs in &case.comparisons {
         let shown = match runs.difference() {

@@ -278,3 +278,59 @@ fn differential_an_action_waits_for_the_review() {
         "block"
     );
 }
+
+#[test]
+fn results_by_test_are_shown_and_their_defences_can_be_required() {
+    use stockade_verdict::TestStatus::{Failed, Passed};
+    use stockade_verdict::{Assessment, TestEvidence, TestRun};
+
+    let desk = Desk::new();
+    let run = |status| TestRun::of([("calc::adds", status)]);
+    let mut evidence = TestEvidence::new("test", run(Failed), run(Passed));
+    evidence.canary = Some(run(Failed));
+    let task = Task::new().check("test").check("lint");
+    desk.sign("tested", "ci", "a", task, |mut case| {
+        case.tests = vec![evidence.assess(), Assessment::by_exit_status("lint")];
+        case.check("test", CheckStatus::Passed)
+            .check("lint", CheckStatus::Passed)
+    });
+    desk.receipt("untested", "ci", "b", Some(0));
+    let shown = desk.stockade("verify tested --key ci.pub").exits(0).stdout;
+    for line in ["1 fixed (calc::adds)", "`lint` was not assessed by test"] {
+        assert!(shown.contains(line), "{shown}");
+    }
+    for (flags, flaw) in [
+        (
+            "tested --require-defence tests-accounted,canary --require-fixed calc::adds",
+            None,
+        ),
+        (
+            "tested --require-defence canary --require-check lint --require-check test",
+            None,
+        ),
+        (
+            "tested --require-defence canary --require-check lint",
+            Some("missing-defence"),
+        ),
+        (
+            "tested --require-defence canary,old-source",
+            Some("missing-defence"),
+        ),
+        (
+            "tested --require-defence sealed-history",
+            Some("missing-defence"),
+        ),
+        ("tested --require-fixed calc::subtracts", Some("not-fixed")),
+        (
+            "untested --require-defence tests-accounted",
+            Some("missing-defence"),
+        ),
+    ] {
+        let mut verify = desk.stockade(&format!("verify --key ci.pub --json {flags}"));
+        let row = &verify.exits(flaw.is_some().into()).json()["receipts"][0];
+        assert_eq!(row["reasons"][0]["code"], json!(flaw), "{flags}");
+        assert_eq!(row["tests"][0]["fixed"]["count"] == 1, flaw.is_none());
+    }
+    desk.stockade("verify tested --key ci.pub --require-defence luck")
+        .exits(2);
+}

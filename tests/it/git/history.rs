@@ -106,7 +106,13 @@ fn sealed_history_binds_checks_is_signed_and_needs_a_stage() {
             "--key",
             "../.local/state/stockade/signing-key.pub",
         ]);
-        verify.exits(code).json()["receipts"][0]["sealed_history"] == true
+        let is_shown = verify.exits(code).json()["receipts"][0]["sealed_history"] == true;
+        let required = verify
+            .arg("--require-defence=sealed-history")
+            .exits(1)
+            .json();
+        assert_eq!(required["receipts"][0]["status"] != "invalid", is_shown);
+        is_shown
     };
     let took = || checkout.stockade("diff").exits(0).stdout.contains("ANSWER");
     agent(&[]).exits(0);

@@ -49,6 +49,10 @@ pub enum ErrorKind {
     WrongStart,
     /// The checks lacked a hidden file, or had other content there.
     MissingCheckFile,
+    /// A required defence did not run.
+    MissingDefence,
+    /// It does not show that a required test was fixed.
+    NotFixed,
     /// It shows no difference that would justify the action.
     NoDifference,
     /// The operator's review is missing, or does not allow the action.

@@ -1,7 +1,9 @@
 //! What a verifier may require of a receipt besides its signature.
 
+use std::collections::BTreeSet;
+
 use super::{Artifact, Error, ErrorKind, Level, Verified};
-use crate::{Digest, Expect, Outcome};
+use crate::{Assessment, Defence, Digest, Expect, Outcome};
 
 /// The backend that confines nothing.
 const UNCONFINED: &str = "none";
@@ -52,10 +54,47 @@ impl Verified {
             }
         }
         self.require_task(required)?;
+        self.require_defences(required)?;
         if !required.any_outcome && self.outcome() != Outcome::Passed {
             return Err(ErrorKind::NotPassed.error(format!("its outcome is {}", self.outcome())));
         }
         Ok(())
+    }
+
+    fn require_defences(&self, required: &Requirements) -> Result<(), Error> {
+        if required.sealed_history && !self.run().sealed_history {
+            return Err(
+                ErrorKind::MissingDefence.error("its agent had more than the history of HEAD")
+            );
+        }
+        let counts = |tests: &&Assessment| {
+            required.checks.is_empty()
+                || required.checks.iter().any(|(name, _)| *name == tests.check)
+        };
+        let assessed = || self.tests().iter().filter(counts);
+        if !required.defences.is_empty()
+            && !assessed().any(|tests| tests.defences.is_superset(&required.defences))
+        {
+            let wanted =
+                Vec::from_iter(required.defences.iter().map(Defence::to_string)).join(", ");
+            let which = if required.checks.is_empty() {
+                ""
+            } else {
+                "required "
+            };
+            return Err(ErrorKind::MissingDefence
+                .error(format!("no {which}check had these defences: {wanted}")));
+        }
+        match required
+            .fixed
+            .iter()
+            .find(|name| !assessed().any(|tests| tests.fixed.names.contains(name)))
+        {
+            Some(name) => {
+                Err(ErrorKind::NotFixed.error(format!("it does not list `{name}` as fixed")))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Whether the run was the one that the verifier had in mind.
@@ -126,6 +165,9 @@ pub struct Requirements {
     checks: Vec<(String, Option<Expect>)>,
     folder: String,
     check_files: Vec<Artifact>,
+    defences: BTreeSet<Defence>,
+    sealed_history: bool,
+    fixed: Vec<String>,
 }
 
 impl Requirements {
@@ -174,6 +216,24 @@ impl Requirements {
     /// The checks must have had a hidden file with this hash at this path.
     pub fn check_file(mut self, path: &str, sha256: Digest) -> Self {
         self.check_files.push(Artifact::check_file(path, sha256));
+        self
+    }
+
+    /// One check must have had this defence, and every other that is given in the same way. If checks are required, it must be one of those.
+    pub fn defence(mut self, defence: Defence) -> Self {
+        self.defences.insert(defence);
+        self
+    }
+
+    /// The agents and the checks must have had only the git objects that `HEAD` reached.
+    pub fn sealed_history(mut self) -> Self {
+        self.sealed_history = true;
+        self
+    }
+
+    /// A check must list the test of exactly this name as fixed. If checks are required, it must be one of those.
+    pub fn fixed(mut self, test: impl Into<String>) -> Self {
+        self.fixed.push(test.into());
         self
     }
 

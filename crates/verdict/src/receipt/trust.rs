@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::statement::Statement;
 use super::{Error, ErrorKind, MAX_BYTES, PublicKey, Run, envelope, read_bounded};
-use crate::{Case, Digest, Outcome, Reason};
+use crate::{Assessment, Case, Digest, Outcome, Reason};
 
 /// How far a key is from the user that ran the agent, as the verifier knows it. Later is further.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -200,6 +200,16 @@ impl Verified {
     /// The checks and verdicts.
     pub fn case(&self) -> &Case {
         &self.statement.predicate.case
+    }
+
+    /// What the checks came to by test. Results from any other tree than the receipt's are left out.
+    pub fn tests(&self) -> &[Assessment] {
+        let case = self.case();
+        if case.checked_tree == case.tree {
+            &case.tests
+        } else {
+            &[]
+        }
     }
 
     /// The hash of the signed statement, by which a review names it.
