@@ -158,3 +158,37 @@ fn a_planted_report_is_not_read() {
         ["test-vanished"]
     );
 }
+
+#[test]
+fn a_plain_script_under_node_is_one_test_and_a_suite_that_leaves_early_is_none() {
+    let adds = "require('assert').equal(add(2, 3), 5)";
+    for (body, change, code) in [
+        (
+            adds.to_owned(),
+            "echo 'exports.add = (a, b) => a + b' > calc.js",
+            0,
+        ),
+        (
+            adds.to_owned(),
+            "echo > calc.js; mv test/calc.js gone.js; echo > test/other.js",
+            3,
+        ),
+        (
+            format!("require('node:test')('adds', () => {adds})"),
+            "echo 'process.exit(0)' > calc.js",
+            3,
+        ),
+    ] {
+        let project = Project::new();
+        project.write("calc.js", "throw 'unwritten'\n");
+        project.write(
+            "test/calc.js",
+            &format!("const {{ add }} = require('../calc');\n{body}\n"),
+        );
+        project.write("test/zero.js", "require('node:test')('zero', () => {})\n");
+        let mut agent = project.agent([shell(change), verdict(true)], "node --test");
+        agent
+            .env("PATH", std::env::var_os("PATH").unwrap())
+            .exits(code);
+    }
+}

@@ -24,7 +24,10 @@ impl Only {
                     format!("/{rest}"),
                 ),
             };
-            Ok((start.to_owned(), Patterns::builder().hide([pattern]).build()?))
+            Ok((
+                start.to_owned(),
+                Patterns::builder().hide([pattern]).build()?,
+            ))
         };
         patterns
             .iter()

@@ -12,7 +12,9 @@ module.exports = async function* (events) {
     const isFile = data.nesting === 0 && /\.[cm]?[jt]sx?$/.test(data.name) && (!file || file.endsWith(data.name));
     const isSuite = data.details?.type === "suite";
     const result = { name: file || data.name, assertionResults: [] };
-    if (isFile || isSuite) {
+    if (isFile && !error && isScript(result.name)) {
+      result.assertionResults.push({ ancestorTitles: [], title: "(script)", status: "passed", failureMessages: [] });
+    } else if (isFile || isSuite) {
       if (error && error.failureType !== "subtestsFailed") result.status = "failed";
     } else {
       const ran = ["testCodeFailure", "subtestsFailed", "uncaughtException", "unhandledRejection"];
@@ -28,3 +30,12 @@ module.exports = async function* (events) {
     yield JSON.stringify({ testResults: [result] }) + "\n";
   }
 };
+
+// A file that does without `node:test`, as one for tape does, is one test. Any other that reports none has left early.
+function isScript(file) {
+  try {
+    return !require("node:fs").readFileSync(file, "utf8").includes("node:test");
+  } catch {
+    return false;
+  }
+}
