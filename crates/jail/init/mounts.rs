@@ -156,13 +156,17 @@ impl Root {
         mount(kind, c"/proc/self/fd/23", flags as usize, options)
     }
 
-    pub fn overlay(&self, [lower, upper, work, target]: [&CStr; 4]) -> Result<()> {
+    pub fn overlay(&self, [lower, middle, upper, work, target]: [&CStr; 5]) -> Result<()> {
         let _layers = (
             self.hold(lower, 20)?,
             self.hold(upper, 21)?,
             self.hold(work, 22)?,
         );
-        let options = c"lowerdir=/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr";
+        let (_middle, options) = if middle.is_empty() {
+            (None, c"lowerdir=/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr")
+        } else {
+            (Some(self.hold(middle, 24)?), c"lowerdir=/proc/self/fd/24:/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr")
+        };
         self.mount(c"overlay", target, NOSUID_NODEV as u64, options)
     }
 

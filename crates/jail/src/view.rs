@@ -104,6 +104,8 @@ pub enum Kind {
     Overlay {
         /// Where it is on the host.
         source: PathBuf,
+        /// The `store` of an earlier overlay, whose writes are shown over `source`.
+        earlier: Option<PathBuf>,
         /// The host folder that takes the writes. Default: the scratch space.
         store: Option<PathBuf>,
         /// The folders in it that still serve when they are read-only.

@@ -63,7 +63,7 @@ pub use host::Host;
 pub use image::Rootfs;
 pub use meter::Filter;
 pub use output::Output;
-pub use policy::{Overlay, Policy};
+pub use policy::{Downloads, Overlay, Policy};
 pub use sandbox::Sandbox;
 pub use stdio::Stdio;
 pub use stockade_jail::{

@@ -47,6 +47,9 @@ pub struct Policy {
     pub toolchains: bool,
     /// Whether package caches are shown, under throwaway overlays. Default: yes.
     pub caches: bool,
+    /// Carries what one sandbox downloads into those caches over to later ones. It needs overlays.
+    #[serde(skip)]
+    pub downloads: Option<Downloads>,
     /// Folders that stay masked whatever is granted, beside Stockade's own state and config.
     pub private: Vec<PathBuf>,
     /// A host folder to keep as the home folder, in place of a throwaway one. Made if absent.
@@ -90,6 +93,7 @@ impl Default for Policy {
             swept: false,
             toolchains: true,
             caches: true,
+            downloads: None,
             private: Vec::new(),
             home: None,
             rootfs: None,
@@ -196,6 +200,15 @@ impl Policy {
         self.protect.push(pattern.into());
         self
     }
+}
+
+/// A host folder for what is written to package caches. The user's own caches never change.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Downloads {
+    /// Keeps the writes there. One sandbox at a time may do so.
+    Keep(PathBuf),
+    /// Shows those that were kept there, and throws new ones away.
+    Show(PathBuf),
 }
 
 /// A host folder shown inside the workspace. The host's folder never changes.

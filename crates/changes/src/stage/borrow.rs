@@ -29,6 +29,8 @@ pub struct Mounts {
     pub hidden: Vec<String>,
     /// The ignored folders that it was given, copied or overlaid, relative to the workspace. A build may remove them.
     pub ignored: Vec<PathBuf>,
+    /// Whether those come from the candidate's own set-up.
+    pub is_set_up_anew: bool,
 }
 
 impl Mounts {
@@ -168,6 +170,7 @@ impl Stage {
             overlays: Vec::new(),
             hidden: Vec::new(),
             ignored: Vec::new(),
+            is_set_up_anew: false,
         };
         for folder in folders {
             let at = &folder.at;

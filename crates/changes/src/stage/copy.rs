@@ -225,7 +225,8 @@ impl Stage {
             );
             differing.push(path);
         }
-        let copy = self.write_copy(source, support, ignored_folders)?;
+        let mut copy = self.write_copy(source, support, ignored_folders)?;
+        copy.mounts.is_set_up_anew = installed.is_some();
         touch_folders(&copy, &differing, fresh)?;
         Ok(copy)
     }
@@ -252,6 +253,7 @@ impl Stage {
             overlays: Vec::new(),
             hidden: Vec::new(),
             ignored: Vec::new(),
+            is_set_up_anew: false,
         };
         let mut copy = Throwaway {
             stage: self.folder.clone(),

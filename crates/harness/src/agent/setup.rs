@@ -71,7 +71,7 @@ impl Setup {
             return Ok(Ran::default());
         }
         let copy = stage.setup_copy()?;
-        let ran = self.run_on(settings, grants, stage, &copy, self.network)?;
+        let ran = self.run_on(settings, grants, stage, (&copy, false), self.network)?;
         if ran.1.is_none() {
             list_dropped(&settings.scope, &stage.keep_setup(copy)?);
         }
@@ -118,7 +118,7 @@ impl Setup {
             false => Network::None,
         };
         let copy = stage.candidate_setup_copy()?;
-        let (ran, mut failure) = self.run_on(settings, grants, stage, &copy, network)?;
+        let (ran, mut failure) = self.run_on(settings, grants, stage, (&copy, true), network)?;
         match &mut failure {
             Some(reason) => reason.message.insert_str(0, "on the changed tree, "),
             None => list_dropped(&settings.scope, &stage.keep_candidate_setup(copy)?),
@@ -138,12 +138,15 @@ impl Setup {
         settings: &Settings,
         grants: &Grants,
         stage: &Stage,
-        copy: &SetupCopy,
+        (copy, on_candidate): (&SetupCopy, bool),
         network: Network,
     ) -> Result<Ran> {
         let mut policy = settings.check_policy();
         (policy.network, policy.read_only) = (network, false);
-        let (view, mut ran) = (View::throwaway(stage, copy.mounts(), &policy)?, Vec::new());
+        let (view, mut ran) = (
+            View::for_setup(stage, copy.mounts(), &policy, on_candidate)?,
+            Vec::new(),
+        );
         for command in &self.commands {
             settings
                 .scope

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use stockade_changes::{Mounts, Stage};
 use stockade_confine::Root;
-use stockade_sandbox::{ErrorKind, Overlay, Policy, Sandbox};
+use stockade_sandbox::{Downloads, ErrorKind, Overlay, Policy, Sandbox};
 
 use crate::error::{Result, refuse};
 use crate::settings::Settings;
@@ -36,6 +36,24 @@ impl View {
         })
     }
 
+    /// A copy for a set-up. What that downloads is kept, in place of what an earlier one on the same tree did.
+    pub(crate) fn for_setup(
+        stage: &Stage,
+        mounts: &Mounts,
+        policy: &Policy,
+        on_candidate: bool,
+    ) -> Result<Self> {
+        let (mut view, scratch, name) = (
+            Self::throwaway(stage, mounts, policy)?,
+            scratch(stage)?,
+            downloads(on_candidate),
+        );
+        scratch.create_dir_all(name)?;
+        scratch.remove_all(name)?;
+        view.policy.downloads = Some(Downloads::Keep(scratch.path().join(name)));
+        Ok(view)
+    }
+
     pub(crate) fn policy(&self) -> &Policy {
         &self.policy
     }
@@ -48,6 +66,15 @@ impl Drop for View {
             .throwaway
             .as_ref()
             .map(|(scratch, name)| scratch.remove_all(name));
+    }
+}
+
+/// A set-up on the candidate may run the agent's code, so only that candidate's checks see its downloads.
+fn downloads(on_candidate: bool) -> &'static str {
+    if on_candidate {
+        "candidate-downloads"
+    } else {
+        "downloads"
     }
 }
 
@@ -102,6 +129,8 @@ fn showing(
     refuse_whole_history(stage, policy, !mounts.overlays.is_empty())?;
     let mut policy = policy.clone().staged(&mounts.source);
     policy.hide.extend_from_slice(&mounts.hidden);
+    let kept = scratch.path().join(downloads(mounts.is_set_up_anew));
+    policy.downloads = kept.is_dir().then_some(Downloads::Show(kept));
     for lent in &mounts.overlays {
         let mut overlay = Overlay::new(&lent.source, &lent.path);
         overlay.removable = mounts.ignored.contains(&lent.path);

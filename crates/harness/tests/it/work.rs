@@ -243,3 +243,47 @@ fn a_config_takes_only_json_that_a_setting_can_mean() {
         );
     }
 }
+
+#[test]
+fn what_a_set_up_downloads_into_a_cache_reaches_the_runs_on_its_own_tree() {
+    for (cache, exists) in [
+        (".cache/pip", true),
+        (".cache/pip", false),
+        ("go/pkg/mod", false),
+        (".npm/_cacache", true),
+    ] {
+        let Some(project) = Project::new() else {
+            return;
+        };
+        let host = project.home.path().join(cache);
+        if exists {
+            std::fs::create_dir_all(&host).unwrap();
+            std::fs::write(host.join("mine"), "").unwrap();
+        }
+        project.write("requirements.txt", "old");
+        let task = Task::new("Add a dependency")
+            .setup(format!(
+                "sh -c 'mkdir -p ~/{cache}; cp requirements.txt ~/{cache}/got'"
+            ))
+            .check(format!(
+                "sh -c 'cd ~/{cache}; test ! -e planted && (test -e mine || ! {exists})'"
+            ))
+            .check_fix(format!("sh -c 'grep -qx new ~/{cache}/got'"));
+        let mut work = project
+            .harness(project.config(), &[])
+            .0
+            .stage(task)
+            .unwrap();
+        let outcome = work.turn_with(|session, _| {
+            let script =
+                format!("echo new > requirements.txt; cd ~/{cache}; touch planted; cat got");
+            assert_eq!(
+                session.shell(&script, Duration::from_secs(120), 100)?.text,
+                "old"
+            );
+            Ok("done".into())
+        });
+        assert_eq!(codes(&outcome.unwrap()), [], "{cache}");
+        assert_eq!((host.exists(), host.join("got").exists()), (exists, false));
+    }
+}

@@ -185,13 +185,15 @@ impl Arguments<'_> {
                 _ if *when == When::Else && overlays_work => {}
                 Step::Overlay {
                     lower,
+                    middle,
                     upper,
                     work,
                     target,
                 } if overlays_work => {
+                    for layer in [lower].into_iter().chain(middle) {
+                        self.add([Path::new("--overlay-src"), layer]);
+                    }
                     self.add([
-                        Path::new("--overlay-src"),
-                        lower,
                         Path::new("--overlay"),
                         &root.join(upper),
                         &root.join(work),

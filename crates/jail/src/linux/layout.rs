@@ -232,13 +232,19 @@ impl<'a> Layout<'a> {
             (
                 Kind::Overlay {
                     source,
+                    earlier,
                     store,
                     parts,
                 },
                 _,
             ) => {
                 self.create(&point, true);
-                self.place_overlay(source, store.as_deref(), *parts, target);
+                self.place_overlay(
+                    (source, earlier.as_deref()),
+                    store.as_deref(),
+                    *parts,
+                    target,
+                );
             }
             (Kind::Proc, _) => {
                 self.create(&point, true);
@@ -297,7 +303,7 @@ impl<'a> Layout<'a> {
 
     fn place_overlay(
         &mut self,
-        lower: &Path,
+        (lower, earlier): (&Path, Option<&Path>),
         store: Option<&Path>,
         parts: Option<&[&str]>,
         target: PathBuf,
@@ -319,6 +325,7 @@ impl<'a> Layout<'a> {
         }
         let overlay = Step::Overlay {
             lower: lower.to_owned(),
+            middle: earlier.map(|store| store.join("upper")),
             upper,
             work,
             target: target.clone(),

@@ -108,6 +108,7 @@ pub(super) enum Step {
     },
     Overlay {
         lower: PathBuf,
+        middle: Option<PathBuf>,
         upper: PathBuf,
         work: PathBuf,
         target: PathBuf,
@@ -198,11 +199,13 @@ impl Step {
                 .string(options),
             Self::Overlay {
                 lower,
+                middle,
                 upper,
                 work,
                 target,
             } => start(step::OVERLAY)
                 .string(lower)
+                .string(middle.clone().unwrap_or_default())
                 .string(upper)
                 .string(work)
                 .string(target),

@@ -290,6 +290,7 @@ impl Plan {
                 path,
                 Kind::Overlay {
                     source,
+                    earlier: None,
                     store,
                     parts: None,
                 },

@@ -7,6 +7,7 @@ use super::{
     show::Show,
     view::{Grant, Kind, Rule},
 };
+use crate::Downloads;
 use crate::{
     Host, Network, Policy,
     files::{Resolved, entries, read_small, read_text},
@@ -17,6 +18,7 @@ use crate::{
         variables,
     },
 };
+use sha2::{Digest, Sha256};
 use std::{
     ffi::OsStr,
     path::{Path, PathBuf},
@@ -197,6 +199,12 @@ impl Search<'_> {
             }
         }
         let Some((place, path, root)) = found else {
+            if let Some(usual) = store.at.last().and_then(|place| self.inside(place)) {
+                store
+                    .shown
+                    .iter()
+                    .for_each(|(name, shown)| self.show_new(beneath(&usual, name), shown));
+            }
             return;
         };
         let is_whole = matches!(store.shown, [("", _)]);
@@ -262,24 +270,73 @@ impl Search<'_> {
             {
                 self.plan.view.link(&part, &Rule::Cache);
                 self.show(&part, part.path.clone(), shown);
+            } else {
+                self.show_new(root.path.join(name), shown);
             }
         }
     }
 
     fn show(&mut self, folder: &Resolved, inside: PathBuf, shown: &Shown) {
         if let Shown::Cache(parts) = shown {
-            let layer = Kind::Overlay {
-                source: folder.path.clone(),
-                store: None,
-                parts: Some(*parts),
-            };
-            return self.plan.view.insert(inside, layer, Rule::Cache);
+            return self.lay(folder.path.clone(), inside, parts);
         }
         self.plan.view.offer(folder, Rule::Toolchain);
         if matches!(shown, Shown::Versions) {
             for version in entries(&folder.path) {
                 self.plan.scrub(&version.path().join("pip.conf"));
             }
+        }
+    }
+
+    /// Lays a cache, with the downloads that are kept for its path.
+    fn lay(&mut self, source: PathBuf, inside: PathBuf, parts: &'static [&'static str]) {
+        let (store, earlier) = self.downloads(&inside);
+        self.plan.missing_folders.extend(store.clone());
+        let layer = Kind::Overlay {
+            source,
+            earlier,
+            store,
+            parts: Some(parts),
+        };
+        self.plan.view.insert(inside, layer, Rule::Cache);
+    }
+
+    /// Lays a cache that the user lacks, if downloads are to be kept or shown there.
+    fn show_new(&mut self, inside: PathBuf, shown: &Shown) {
+        let (Shown::Cache(parts), (store, earlier)) = (shown, self.downloads(&inside)) else {
+            return;
+        };
+        let view = &self.plan.view;
+        let is_free = self.policy.caches && (view.source(&inside).is_none() || view.in_kept_home(&inside));
+        if let Some(empty) = store
+            .or(earlier)
+            .filter(|_| is_free)
+            .map(|store| store.join("empty"))
+        {
+            self.plan.missing_folders.insert(empty.clone());
+            self.lay(empty, inside, parts);
+        }
+    }
+
+    /// The folder that is to keep the writes to the cache at `inside`, and the one that has earlier writes.
+    fn downloads(&self, inside: &Path) -> (Option<PathBuf>, Option<PathBuf>) {
+        let own = |folder: &Path| {
+            folder.join(hex::encode(Sha256::digest(
+                inside.as_os_str().as_encoded_bytes(),
+            )))
+        };
+        match self
+            .policy
+            .downloads
+            .as_ref()
+            .filter(|_| self.plan.given.mounts)
+        {
+            Some(Downloads::Keep(folder)) => (Some(own(folder)), None),
+            Some(Downloads::Show(folder)) => (
+                None,
+                Some(own(folder)).filter(|store| entries(&store.join("upper")).next().is_some()),
+            ),
+            None => (None, None),
         }
     }
 
