@@ -307,7 +307,8 @@ impl Search<'_> {
             return;
         };
         let view = &self.plan.view;
-        let is_free = self.policy.caches && (view.source(&inside).is_none() || view.in_kept_home(&inside));
+        let is_free =
+            self.policy.caches && (view.source(&inside).is_none() || view.in_kept_home(&inside));
         if let Some(empty) = store
             .or(earlier)
             .filter(|_| is_free)
