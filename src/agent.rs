@@ -64,6 +64,8 @@ impl Offer for CheckArgs {
         "accept-test",
         "by-exit-status",
         "profile",
+        "image",
+        "image-size",
         "rootfs",
         "allow-runner-edits",
         "timeout",

@@ -405,6 +405,10 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
             ),
         );
         sandbox
+            .image
+            .iter()
+            .for_each(|digest| line("image", digest.clone()));
+        sandbox
             .warnings
             .iter()
             .for_each(|code| line("warning", code.clone()));

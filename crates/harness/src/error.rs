@@ -166,6 +166,7 @@ caused_by! {
     stockade_confine::Error,
     stockade_egress::Error,
     stockade_envguard::Error,
+    stockade_image::Error,
     stockade_mission::Error,
     stockade_sandbox::Error,
 }

@@ -14,6 +14,7 @@ mod exposure;
 pub mod facts;
 mod harness;
 mod http_authorizer;
+mod image;
 mod join;
 mod lock;
 mod mission;

@@ -164,6 +164,15 @@ pub(crate) fn policy(settings: &Settings, staged: bool) -> Value {
     let names = |items: &mut dyn Iterator<Item = String>| Value::from_iter(items);
     let rest = [
         ("staged", json!(staged)),
+        (
+            "image",
+            json!(
+                settings
+                    .image
+                    .as_ref()
+                    .map(|image| image.source.to_string())
+            ),
+        ),
         ("profile", json!(keys.profile.map(|_| "generated-tests"))),
         (
             "allow-host",

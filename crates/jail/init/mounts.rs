@@ -175,13 +175,19 @@ impl Root {
         sys::duplicate(self.find(path)?.0, number).map(Fd::new)
     }
 
-    pub fn pivot(&self) -> Result<()> {
+    /// Makes the mount at `top` the root. With an empty path, that is this folder, read-only.
+    pub fn pivot(&self, top: &CStr) -> Result<()> {
         const DETACH: usize = 2;
-        restrict(self.fd(), 0, READ_ONLY)?;
+        let top = if top.is_empty() {
+            restrict(self.fd(), 0, READ_ONLY)?;
+            None
+        } else {
+            Some(self.find(top)?)
+        };
         let here = c".".as_ptr();
         // SAFETY: these take numbers and C strings.
         unsafe {
-            syscall!(FCHDIR, self.fd())?;
+            syscall!(FCHDIR, top.as_ref().map_or(self.fd(), |top| top.0))?;
             syscall!(PIVOT_ROOT, here, here)?;
             syscall!(UMOUNT2, here, DETACH).map(drop)
         }

@@ -102,7 +102,7 @@ impl Setup {
             ),
             step::OVERLAY => root.overlay(core::array::from_fn(|_| fields.string())),
             step::COVER => root.cover(fields.string(), fields.strings()),
-            step::PIVOT => root.pivot(),
+            step::PIVOT => root.pivot(fields.string()),
             step::NEW_ROOT => Root::fresh(fields.string()).map(|root| self.root = root),
             step::USE_ROOT => Root::at(fields.string()).map(|root| self.root = root),
             step::WRITE => sys::write_file(fields.string(), fields.bytes()),

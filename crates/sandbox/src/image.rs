@@ -4,6 +4,7 @@ use crate::{During, Error, Result};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::{
+    collections::BTreeMap,
     fs::{self, File},
     io::{self, Read},
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
@@ -21,6 +22,18 @@ pub struct Rootfs {
     /// What [`Rootfs::measure`] must give, or the sandbox does not start.
     #[serde(default)]
     pub digest: Option<String>,
+    /// Set by [`Rootfs::layered`]. No file can set it.
+    #[serde(skip)]
+    pub layered: Option<Layered>,
+}
+
+/// What a container image asks of a sandbox.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layered {
+    /// Variables for every command. Those that the sandbox sets by itself win, except `PATH`.
+    pub env: BTreeMap<String, String>,
+    /// The home folder, which starts with the image's files. Another is used if the sandbox shows something else there.
+    pub home: PathBuf,
 }
 
 impl Rootfs {
@@ -29,6 +42,18 @@ impl Rootfs {
         Self {
             path: path.into(),
             digest: None,
+            layered: None,
+        }
+    }
+
+    /// An image beneath a writable layer that is thrown away with the sandbox. The folder itself never changes.
+    ///
+    /// The caller has verified it. So `digest` is only reported, and may be of another kind than [`Rootfs::measure`] gives.
+    pub fn layered(path: impl Into<PathBuf>, digest: String, layered: Layered) -> Self {
+        Self {
+            path: path.into(),
+            digest: Some(digest),
+            layered: Some(layered),
         }
     }
 
@@ -75,8 +100,8 @@ impl FromStr for Rootfs {
             None => Ok(Self::new(text)),
             Some((_, rest)) if rest.contains('/') => Ok(Self::new(text)),
             Some((path, hex)) if is_hex(hex) => Ok(Self {
-                path: path.into(),
                 digest: Some(format!("sha256:{}", hex.to_ascii_lowercase())),
+                ..Self::new(path)
             }),
             Some(_) => Err(Error::refused(format!(
                 "the digest in `{text}` is not `sha256:` and 64 hex digits; if the `@` is part of the folder's name, end it with `/`"

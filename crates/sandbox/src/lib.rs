@@ -60,7 +60,7 @@ pub use command::Command;
 pub use exit::Exit;
 pub use explanation::{Access, Explanation};
 pub use host::Host;
-pub use image::Rootfs;
+pub use image::{Layered, Rootfs};
 pub use meter::Filter;
 pub use output::Output;
 pub use policy::{Downloads, Overlay, Policy};

@@ -173,6 +173,11 @@ impl Policy {
         }
     }
 
+    /// What its image asks, if that is [layered](Rootfs::layered).
+    pub fn layered(&self) -> Option<&crate::Layered> {
+        self.rootfs.as_ref()?.layered.as_ref()
+    }
+
     /// Adds a path that can be read.
     #[must_use]
     pub fn read(mut self, path: impl Into<PathBuf>) -> Self {

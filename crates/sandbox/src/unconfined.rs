@@ -13,6 +13,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Jail> {
             !policy.hide.is_empty() && policy.source.is_none(),
         ),
         ("setting `protect`", !policy.protect.is_empty()),
+        ("setting `image`", policy.layered().is_some()),
         ("setting `rootfs`", policy.rootfs.is_some()),
         ("overlays", !policy.overlays.is_empty()),
         (

@@ -66,6 +66,11 @@ impl<'a> Checker<'a> {
         grants
             .iter()
             .for_each(|secret| _ = environment.withhold(secret));
+        crate::image::add_variables(
+            &mut environment,
+            &settings.check_policy(),
+            &settings.options,
+        );
         for (name, value) in &granted.variables {
             environment.set(name, value);
         }

@@ -210,6 +210,7 @@ impl Setup {
             grants
                 .iter()
                 .for_each(|secret| _ = checker.environment.withhold(secret));
+            crate::image::add_variables(&mut checker.environment, view.policy(), &settings.options);
         }
         egress
             .variables()

@@ -132,6 +132,7 @@ impl Checker<'_> {
             &policy.read,
             &policy.write,
             &policy.forward,
+            &policy.rootfs,
         );
         Digest::of(format!(
             "{:?}",

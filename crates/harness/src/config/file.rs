@@ -195,7 +195,8 @@ impl Reader<'_> {
         if text.is_empty() {
             return Err(format!("`{name}` is empty; give a value, or remove it"));
         }
-        let is_path = setting.is_path();
+        let is_local = |image: stockade_image::Source| image.path().is_some();
+        let is_path = setting.is_path() || name == "image" && text.parse().is_ok_and(is_local);
         if is_path && text.starts_with('$') {
             return Err(format!(
                 "bad value for `{name}`: variables are not expanded; write `~` for the home folder"

@@ -13,6 +13,7 @@ use stockade_acp::permission::{Mode, Rule};
 use stockade_agents::Provider;
 use stockade_egress::{CustomApi, HostRule};
 use stockade_envguard::{EnvSpec, VarName};
+use stockade_image::Source;
 use stockade_sandbox::{Backend, Network, Rootfs};
 
 use super::setting::Form::{Bool, File, Folder, Path, Switch, Text, Unquoted, Word};
@@ -137,6 +138,10 @@ settings! {
             caches: Option<bool> = "caches", "BOOL", Bool, text(parsed);
             /// A folder to keep as the home folder [default: a throwaway one]
             home: Option<PathBuf> = "home", "DIR", Folder, path;
+            /// An OCI image to use as the system, with writes thrown away: NAME[:TAG] in a registry, or the ./path of a layout or an archive
+            image: Option<Source> = "image", "IMAGE[@DIGEST]", Text, text(parsed);
+            /// The most that an image may take when it is unpacked [default: 32G]
+            image_size: Option<u64> = "image-size", "SIZE", Text, text(size);
             /// An unpacked image to use as the system; `stockade digest DIR` prints its digest
             rootfs: Option<Rootfs> = "rootfs", "DIR[@DIGEST]", Folder, text(rootfs);
         }

@@ -78,7 +78,10 @@ impl StoredMission {
         run_context.require_agents()?;
         run_context.preflight()?;
         run_context.signing()?.probe()?;
-        let saved = SavedConfig::of(config, &run_context.grants.redactor()?);
+        let saved = SavedConfig::of(
+            &run_context.settings.pinned(config),
+            &run_context.grants.redactor()?,
+        );
         // Each later step reads them back.
         saved
             .resume(run_context.settings.workspace()?, &Config::default())

@@ -13,6 +13,7 @@ use self::sources::Sources;
 pub(crate) use self::sources::{Named, config_file, read_config};
 use crate::config::{Bound, Config, Options, Profile};
 use crate::error::{Context, Result, refuse};
+use crate::image::{self, Fetched};
 use crate::paths::literal;
 use crate::scope::Scope;
 
@@ -24,6 +25,8 @@ pub(crate) struct Settings {
     pub(crate) sandbox: Policy,
     /// What a profile asks of the checks, where it does not bind the agent.
     pub(crate) check_profile: Option<Policy>,
+    /// What the setting `image` came to. The policies have it as their `rootfs`.
+    pub(crate) image: Option<Fetched>,
     /// The variables that were asked for. A child that may use the network gets a `NetworkPlan`'s.
     pub(crate) env: EnvPolicy,
     /// Where commands start, relative to the workspace: the operator's folder, if that is inside.
@@ -91,10 +94,18 @@ impl Settings {
         let Sources {
             workspace,
             named,
-            all: options,
+            all: mut options,
             in_workspace,
         } = Sources::read(named, workspace, host)?;
-        let in_workspace = remembered::patterns(host, &workspace, &named.policy, &in_workspace);
+        let image = image::fetch(&mut options, scope)?;
+        let files = Vec::from_iter(
+            named
+                .policy
+                .iter()
+                .cloned()
+                .chain(image.as_ref().and_then(Fetched::unpinned_file)),
+        );
+        let in_workspace = remembered::patterns(host, &workspace, &files, &in_workspace);
         let folder = starting_folder(&workspace, host.current_dir());
         let (mut own, mut check_profile) = (options.clone(), None);
         if has_checks && own.profile.take().is_some() {
@@ -110,11 +121,13 @@ impl Settings {
         let env = options.env.iter().cloned().fold(env, EnvPolicy::pass);
         let env = options.secret.iter().cloned().fold(env, EnvPolicy::secret);
         let parent = scope.environment.clone().with_values(&options.env);
+        let env = image::without_hosts(env, &sandbox, &options, &parent)?;
         Ok(Self {
             scope: scope.clone(),
             parent,
             sandbox,
             check_profile,
+            image,
             env,
             folder,
             options,
@@ -123,6 +136,12 @@ impl Settings {
             policy_files: in_workspace,
             held: Arc::default(),
         })
+    }
+
+    /// A config to store, in which the image stays the one that it is now.
+    pub(crate) fn pinned(&self, config: &Config) -> Config {
+        let pin = |config: Config, image: &Fetched| config.image(image.source.to_string());
+        self.image.iter().fold(config.clone(), pin)
     }
 
     /// The policy of a check.
@@ -292,7 +311,7 @@ fn generated_tests(workspace: PathBuf, options: &Options) -> Result<Policy> {
 }
 
 fn pinned_image(image: Option<Rootfs>) -> Result<Rootfs> {
-    image.context("setting `profile = generated-tests` needs an image; add setting `rootfs = DIR@DIGEST`, with the digest that `stockade digest DIR` prints")
+    image.context("setting `profile = generated-tests` needs an image; add setting `image = NAME@DIGEST`, or setting `rootfs = DIR@DIGEST`, with the digest that `stockade digest DIR` prints")
 }
 
 /// A pattern for each private folder of the workspace. Only what is hidden stays out of a private copy.

@@ -81,7 +81,10 @@ impl Run {
             Outputs::new(&run_context, direct)?,
             plan(&run_context, &task)?,
         );
-        let config = SavedConfig::of(config, &run_context.grants.redactor()?);
+        let config = SavedConfig::of(
+            &run_context.settings.pinned(config),
+            &run_context.grants.redactor()?,
+        );
         let mut record = Record::new(&run_context, config.clone());
         record.run.prompt = Some(Digest::of(&task));
         let work_tree = match direct {
@@ -138,7 +141,10 @@ impl Run {
                 .brief_as_told
                 .unwrap_or_else(|| mission.plan().brief().to_owned()),
             more: later.prompt,
-            config: SavedConfig::of(&config, &run_context.grants.redactor()?),
+            config: SavedConfig::of(
+                &run_context.settings.pinned(&config),
+                &run_context.grants.redactor()?,
+            ),
             is_new: false,
             runner: Runner::new(runner_lock, stored, run_context, work_tree)?,
             outputs,

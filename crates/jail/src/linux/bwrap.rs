@@ -172,13 +172,12 @@ impl Arguments<'_> {
     fn mounts(&mut self, mounts: &Script, overlays_work: bool) -> Result<()> {
         let root = self.root;
         // Only its own /dev can have terminals.
-        self.add([
-            Path::new("--ro-bind"),
-            root,
-            Path::new("/"),
-            Path::new("--dev"),
-            Path::new("/dev"),
-        ]);
+        let devices = ["--dev", "/dev"];
+        let is_root = |step: &Step| matches!(step, Step::Overlay { target, .. } if target.as_os_str().is_empty());
+        if !mounts.0.iter().any(|(_, step)| is_root(step)) {
+            self.add([Path::new("--ro-bind"), root, Path::new("/")]);
+            self.add(devices);
+        }
         let inside = |target: &Path| Path::new("/").join(target);
         for (when, step) in &mounts.0 {
             match step {
@@ -191,7 +190,7 @@ impl Arguments<'_> {
                     target,
                 } if overlays_work => {
                     for layer in [lower].into_iter().chain(middle) {
-                        self.add([Path::new("--overlay-src"), layer]);
+                        self.add([Path::new("--overlay-src"), &root.join(layer)]);
                     }
                     self.add([
                         Path::new("--overlay"),
@@ -199,10 +198,13 @@ impl Arguments<'_> {
                         &root.join(work),
                         &inside(target),
                     ]);
+                    if is_root(step) {
+                        self.add(devices);
+                    }
                 }
                 Step::Overlay { .. } if *when == When::Always => {
                     return Err(Error::unenforceable(format!(
-                        "cannot {step}: this bubblewrap has no overlays; 0.11 does"
+                        "cannot {step}: this bubblewrap has no overlays; install 0.11, or use setting `backend = native`"
                     )));
                 }
                 Step::Bind {

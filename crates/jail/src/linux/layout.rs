@@ -17,6 +17,16 @@ fn backstage() -> PathBuf {
     relative(Path::new(OWN_FOLDER)).join("mounts")
 }
 
+/// With an image as the root, this folder lies between it and the writable layer, and has what we create.
+///
+/// A mount point there covers any link that the image has on its way. And an overlay renames no folder of a lower layer, so the
+/// way to each mount stays as it is.
+const ADDITIONS: &str = "additions";
+
+fn addition(path: &Path) -> PathBuf {
+    Path::new(ADDITIONS).join(relative(path))
+}
+
 /// What is mounted over a folder or a file to mask it.
 fn masking(dir: bool) -> PathBuf {
     backstage().join(if dir { "blank" } else { "mask" })
@@ -93,7 +103,7 @@ impl Creations {
 enum MountPoint {
     /// We create it in the new root's own file system. The boolean says whether that part is writable.
     Ours(PathBuf, bool),
-    /// We create it in a host folder that is the sandbox's alone: a kept home, a staged copy.
+    /// We create it in a host folder that is the sandbox's alone: a kept home, a staged copy. Or among an image's additions.
     Lent(PathBuf),
     /// It is there already.
     Existing,
@@ -102,6 +112,9 @@ enum MountPoint {
 pub(super) struct Layout<'a> {
     pub(super) creations: Creations,
     pub(super) mounts: Script,
+    /// Where the sandbox's root is mounted, if that is an image. Otherwise it is empty, for the new root itself.
+    pub(super) top: PathBuf,
+    is_layered: bool,
     view: &'a View,
     left_out: &'a BTreeSet<PathBuf>,
     /// Where the content of each empty folder really is.
@@ -110,23 +123,68 @@ pub(super) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
+    /// The native backend `has_proc` in the new root already.
     pub(super) fn new(plan: &'a ResolvedView, has_proc: bool) -> Self {
+        let is_layered = plan.view.has_entry(Path::new("/"));
         let mut layout = Self {
             creations: Creations::with_masks(),
             mounts: Script::default(),
+            top: PathBuf::from(if is_layered && has_proc { "image" } else { "" }),
+            is_layered,
             view: &plan.view,
             left_out: &plan.left_out,
             backing: BTreeMap::new(),
             count: 0,
         };
         for (path, entry) in plan.view.iter() {
-            if !(has_proc && matches!(entry.kind, Kind::Proc)) {
-                layout.place(path, entry);
+            match &entry.kind {
+                Kind::Overlay { source, .. } if path.parent().is_none() => layout.lay_root(source),
+                Kind::Proc if has_proc && is_layered => {
+                    let target = layout.mount_point(&relative(path));
+                    layout.bind(relative(path), target, Mode::Writable);
+                }
+                Kind::Proc if has_proc => {}
+                _ => layout.place(path, entry),
             }
         }
         layout.pin(plan);
-        layout.bind(masking(true), backstage(), Mode::ReadOnly);
+        let cover = layout.mount_point(&backstage());
+        layout.bind(masking(true), cover, Mode::ReadOnly);
+        if is_layered {
+            let wanted =
+                [("/tmp", 0o1777), ("/var/tmp", 0o1777)].map(|(at, mode)| (Path::new(at), mode));
+            for (path, mode) in wanted.into_iter().chain([(&*plan.home, 0o700)]) {
+                layout.creations.dir(&addition(path), mode);
+            }
+        }
         layout
+    }
+
+    fn lay_root(&mut self, image: &Path) {
+        let [middle, upper, work] = [ADDITIONS, "upper", "work"].map(PathBuf::from);
+        for folder in [&middle, &upper, &work, &self.top] {
+            self.creations.dir(folder, 0o755);
+        }
+        self.mounts.push(Step::Overlay {
+            lower: image.to_owned(),
+            middle: Some(middle),
+            upper,
+            work,
+            target: self.top.clone(),
+        });
+    }
+
+    /// Where to mount on a folder that the new root has. Over an image, that takes a folder of the same name.
+    fn mount_point(&mut self, folder: &Path) -> PathBuf {
+        if self.is_layered {
+            self.creations.dir(&addition(folder), 0o755);
+        }
+        self.top.join(folder)
+    }
+
+    /// Where a path of the view is while the mounts are made.
+    fn target(&self, path: &Path) -> PathBuf {
+        self.top.join(relative(path))
     }
 
     fn spare(&mut self) -> PathBuf {
@@ -153,6 +211,7 @@ impl<'a> Layout<'a> {
             return MountPoint::Ours(relative(path), false);
         };
         match (&ground.kind, self.backing.get(top)) {
+            _ if top.parent().is_none() => MountPoint::Lent(addition(path)),
             (kind, Some(backing)) => {
                 MountPoint::Ours(rebase(path, top, backing), matches!(kind, Kind::Scratch))
             }
@@ -186,7 +245,7 @@ impl<'a> Layout<'a> {
     }
 
     fn place(&mut self, path: &'a Path, entry: &Entry) {
-        let (point, target) = (self.locate(path, entry), relative(path));
+        let (point, target) = (self.locate(path, entry), self.target(path));
         // A convenience needs something to stand on. A guard without it must fail the start.
         let optional = matches!(entry.rule, Rule::Own | Rule::Home | Rule::Toolchain);
         if optional
@@ -198,7 +257,14 @@ impl<'a> Layout<'a> {
         {
             return;
         }
+        // The host's /bin is a link where an image's can be a folder.
+        let is_in_image = |path: &Path| {
+            let over_image = matches!(&point, MountPoint::Lent(at) if at.starts_with(ADDITIONS));
+            let covered = self.view.covered(path).filter(|_| over_image);
+            covered.is_some_and(|covered| covered.symlink_metadata().is_ok())
+        };
         match (&entry.kind, &point) {
+            (Kind::Link(_), _) if entry.rule != Rule::Own && is_in_image(path) => {}
             (Kind::Link(to), MountPoint::Ours(at, _) | MountPoint::Lent(at)) => {
                 self.creations.link(at, to)
             }
@@ -290,7 +356,7 @@ impl<'a> Layout<'a> {
         if !matches!(point, MountPoint::Ours(_, in_writable) if *in_writable == writable) {
             self.bind(
                 backing.clone(),
-                relative(path),
+                self.target(path),
                 if writable {
                     Mode::Writable
                 } else {
@@ -318,9 +384,9 @@ impl<'a> Layout<'a> {
         let [upper, work] = ["upper", "work"].map(|name| store.join(name));
         self.creations.dir(&upper, 0o755);
         self.creations.dir(&work, 0o700);
-        let left_out = self.left_out.iter().map(|path| relative(path));
-        for path in left_out.filter(|path| path.starts_with(&target)) {
-            let path = rebase(&path, &target, &upper);
+        let left_out = Vec::from_iter(self.left_out.iter().map(|path| self.target(path)));
+        for path in left_out.iter().filter(|path| path.starts_with(&target)) {
+            let path = rebase(path, &target, &upper);
             self.creations.add(&path, Step::Whiteout(path.clone()));
         }
         let overlay = Step::Overlay {
@@ -377,7 +443,8 @@ impl<'a> Layout<'a> {
                 continue;
             };
             let copy = copies.entry(top).or_insert_with(|| {
-                let copy = self.spare_dir();
+                let spare = self.spare_dir();
+                let copy = self.mount_point(&spare);
                 self.bind(source.clone(), copy.clone(), Mode::ReadOnly);
                 copy
             });

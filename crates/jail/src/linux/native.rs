@@ -64,7 +64,7 @@ pub(super) fn set_up(
     let layout = Layout::new(plan, true);
     script.append(layout.creations.script);
     script.append(layout.mounts);
-    script.push(Step::Pivot);
+    script.push(Step::Pivot(layout.top));
     if settings.is_some() {
         setup.report.layers.push(Layer::OwnerlessSettings);
     }

@@ -116,7 +116,8 @@ pub(super) enum Step {
     /// A mount point, and pairs of source and target.
     Cover(PathBuf, Vec<PathBuf>),
     Attach(PathBuf),
-    Pivot,
+    /// To the mount at this path, or with an empty path to the new root itself, which becomes read-only.
+    Pivot(PathBuf),
     Loopback,
     Hostname(&'static str),
     Allow(PathBuf, u64),
@@ -216,7 +217,7 @@ impl Step {
             Self::ReportMoves(program) => start(step::REPORT_MOVES).bytes(program),
             Self::Whiteout(path) => start(step::WHITEOUT).parent_and_name(path),
             Self::Exec(arguments) => start(step::EXEC).strings(arguments),
-            Self::Pivot => start(step::PIVOT),
+            Self::Pivot(top) => start(step::PIVOT).string(top),
             Self::Loopback => start(step::LOOPBACK),
             Self::DropPrivilege => start(step::DROP_PRIVILEGE),
             Self::Landlock => start(step::LANDLOCK),
@@ -239,11 +240,17 @@ impl fmt::Display for Step {
             Self::Bind { target, .. } | Self::Mount { target, .. } | Self::Attach(target) => {
                 write!(formatter, "mount {:?}", shown(target))
             }
+            Self::Overlay {
+                middle: Some(middle),
+                ..
+            } if middle.is_relative() => {
+                write!(formatter, "lay a writable overlay on the image")
+            }
             Self::Overlay { target, .. } => {
                 write!(formatter, "lay an overlay on {:?}", shown(target))
             }
             Self::Cover(top, _) => write!(formatter, "cover the entries of {:?}", shown(top)),
-            Self::Pivot => write!(formatter, "change to the new root"),
+            Self::Pivot(_) => write!(formatter, "change to the new root"),
             Self::Loopback => write!(formatter, "bring up the loopback interface"),
             Self::Hostname(_) => write!(formatter, "set the host name"),
             Self::Allow(path, _) => write!(formatter, "add a Landlock rule for {path:?}"),

@@ -38,6 +38,11 @@ pub(super) fn check_landlock(policy: &Policy, support: Support) -> Result<()> {
             "add setting `staged`",
         ),
         (
+            policy.layered().is_some(),
+            "use setting `image`, which needs mounts",
+            "use setting `backend = native`; `stockade doctor` says how to get that",
+        ),
+        (
             policy.rootfs.is_some(),
             "use setting `rootfs`",
             "leave it out",

@@ -121,6 +121,7 @@ impl Plan {
             (_, Rule::Protected(_)) if !mounts => {
                 (Access::Write, "the landlock backend cannot protect it; a change is only swept afterwards".into(), Some("setting `staged` keeps the checkout out of reach".into()))
             }
+            (Kind::Overlay { .. }, Rule::Image) if subject.kind.is_none() && !leads_in => (absent, "the image lacks it; if it is made, it is thrown away".into(), change),
             (Kind::Overlay { .. }, _) if !mounts => (Access::Read, format!("{rule}, which the landlock backend shows in part, and only offline"), change),
             (Kind::Host { .. } | Kind::Proc | Kind::ProcReadOnly, _) if access != Access::Write || subject.kind.is_some() => (access, rule, change),
             (Kind::File(_), Rule::Own) if !mounts => (access, "it is a system file".into(), None),
@@ -178,6 +179,9 @@ impl Plan {
         let leave_out = Some("leave that out".to_owned());
         match &entry.rule {
             Rule::System | Rule::Ownerless => (format!("{at} is a system tree"), writable),
+            Rule::Image if policy.layered().is_some() => {
+                ("it comes from the image".into(), subject.grant())
+            }
             Rule::Image => (
                 format!("{at} comes from the setting `rootfs` image"),
                 subject.grant(),

@@ -222,7 +222,7 @@ impl Plan {
         let is_free = self.view.governing(path).is_none_or(|(top, entry)| {
             top != path && (matches!(entry.kind, Kind::Scratch) || entry.rule == Rule::KeptHome)
         });
-        if is_free && self.view.beneath(path).next().is_none() {
+        if (is_free || self.is_free_in_layer(path)) && self.view.beneath(path).next().is_none() {
             self.view.link(file, &Rule::Home);
             self.view.insert(path, Kind::file(content), Rule::Home);
             // Without mounts, git reads the real one.

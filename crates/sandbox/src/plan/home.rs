@@ -18,10 +18,14 @@ impl Plan {
         self.home = usual
             .as_ref()
             .map_or_else(|| "/home/sandbox".into(), |home| home.path.clone());
+        if let Some(home) = self.home_in_layer(policy, host) {
+            self.home = home;
+        }
         if let Some(home) = usual.filter(|_| policy.rootfs.is_none()) {
             self.view.link(&home, &Rule::Home);
         }
         match &policy.home {
+            None if policy.layered().is_some() => {}
             None => self.view.insert(&self.home, Kind::Scratch, Rule::Home),
             Some(kept) => {
                 let kept = self.resolve_outside_links("home", kept, host)?;
@@ -94,7 +98,10 @@ impl Plan {
     /// Gives the sandbox's own home a file. A kept home that has one by that name keeps it.
     pub(super) fn add_home_file(&mut self, name: &str, content: impl Into<Vec<u8>>) {
         let path = self.home.join(name);
-        if self.view.is_under(&path, Rule::Home) || self.view.in_kept_home(&path) {
+        if self.view.is_under(&path, Rule::Home)
+            || self.view.in_kept_home(&path)
+            || self.is_free_in_layer(&path)
+        {
             self.view.insert(path, Kind::file(content), Rule::Home);
         }
     }

@@ -7,6 +7,7 @@ mod git_settings;
 mod grants;
 mod hiding;
 mod home;
+mod layered;
 mod pattern;
 mod protect;
 mod removable;
@@ -105,7 +106,7 @@ impl Plan {
             plan.mask_host_sockets();
         }
         plan.add_git_config(policy, host);
-        if policy.rootfs.is_some() {
+        if policy.rootfs.is_some() && policy.layered().is_none() {
             plan.make_room_in_image()?;
         }
         plan.settle_removable();

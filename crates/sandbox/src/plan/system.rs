@@ -68,7 +68,9 @@ impl Plan {
         }
         self.add_devices();
         for path in ["/tmp", "/var/tmp", "/dev/shm"] {
-            self.view.insert(path, Kind::Scratch, Rule::Own);
+            if policy.layered().is_none() || path == "/dev/shm" {
+                self.view.insert(path, Kind::Scratch, Rule::Own);
+            }
         }
         self.set_env("TMPDIR", "/tmp");
 
@@ -156,6 +158,9 @@ impl Plan {
     }
 
     fn add_image(&mut self, rootfs: &Rootfs, host: &Host) -> Result<()> {
+        if let Some(layered) = &rootfs.layered {
+            return self.add_layered(rootfs, layered, host);
+        }
         let image = self.resolve_named("rootfs", &rootfs.path, host)?.path;
         if self.is_untrusted(&image)
             || self

@@ -192,7 +192,7 @@ pub struct Confinement {
     /// What it could reach from there, through a proxy, a broker or a forwarded port.
     #[serde(default)]
     pub hosts: Vec<String>,
-    /// The digest of its system image, if that was pinned.
+    /// The digest of its system image: an OCI image's, or a folder's if that was pinned.
     pub image: Option<String>,
     /// The codes of what was weaker than the policy suggests.
     pub warnings: Vec<String>,

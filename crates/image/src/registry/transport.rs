@@ -1,0 +1,251 @@
+//! HTTP for one registry: where a request may go, and where its login may.
+
+use std::ffi::OsStr;
+use std::net::IpAddr;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use ureq::http::{Method, Request, Response, Uri};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+use ureq::{Agent, Body, Proxy};
+
+use super::{Variables, header};
+use crate::error::{Error, ErrorKind, Result, fail};
+
+const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
+    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json, */*";
+const MAX_REDIRECTS: usize = 5;
+/// For a connection, and for each silence on it.
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
+
+pub(super) struct Transport {
+    /// Whether the registry is on loopback.
+    pub(super) is_local: bool,
+    proxy: Option<Proxy>,
+    /// The hosts and domains that are reached without it.
+    no_proxy: Vec<String>,
+    /// For HTTP and for HTTPS, which must first read the system's certificates.
+    agents: [OnceLock<Agent>; 2],
+}
+
+impl Transport {
+    pub(super) fn new(host: &str, variables: &Variables) -> Result<Self> {
+        let variable = |name: &str| {
+            let values =
+                [name.to_lowercase(), name.into()].map(|it| variables.get(OsStr::new(&it)));
+            let mut values = values.into_iter().flatten().filter_map(|it| it.to_str());
+            values.find(|value| !value.is_empty())
+        };
+        let Ok(proxy) = variable("HTTPS_PROXY").map(Proxy::new).transpose() else {
+            fail!(
+                Invalid,
+                "HTTPS_PROXY is not a proxy's URL; correct it, or unset it"
+            );
+        };
+        let no_proxy = variable("NO_PROXY").unwrap_or_default().split(',');
+        Ok(Self {
+            is_local: format!("http://{host}")
+                .parse()
+                .is_ok_and(|url| is_loopback(&url)),
+            proxy,
+            no_proxy: no_proxy.map(|it| it.trim().to_lowercase()).collect(),
+            agents: Default::default(),
+        })
+    }
+
+    /// Follows redirects. The authorization goes only to the first URL's own scheme, host and port.
+    pub(super) fn send(
+        &self,
+        method: &Method,
+        url: &str,
+        authorization: Option<&str>,
+    ) -> Result<Response<Body>> {
+        let first = self.permitted(url)?;
+        let mut url = first.clone();
+        for _ in 0..=MAX_REDIRECTS {
+            let is_home = origin(&url) == origin(&first);
+            let response = self.send_once(method, &url, authorization.filter(|_| is_home))?;
+            let location = header(&response, "location");
+            url = match location.filter(|_| response.status().is_redirection()) {
+                Some(path) if path.starts_with('/') => self.permitted(&(origin(&url) + path))?,
+                Some(elsewhere) => self.permitted(elsewhere)?,
+                // Another server's challenge must not get this registry's login.
+                None if !is_home && response.status() == 401 => {
+                    fail!(
+                        Denied,
+                        "the registry sent the request on to a server that denies it; try again later"
+                    )
+                }
+                None => return Ok(response),
+            };
+        }
+        fail!(
+            Invalid,
+            "the registry redirected over {MAX_REDIRECTS} times; check that it is a registry"
+        )
+    }
+
+    /// Plain HTTP stays on loopback, and only a registry there can lead there.
+    fn permitted(&self, url: &str) -> Result<Uri> {
+        let is_permitted = |url: &Uri| match (url.scheme_str(), is_loopback(url)) {
+            (Some("http" | "https"), true) => self.is_local,
+            (scheme, _) => scheme == Some("https"),
+        };
+        // A signed URL is a secret, so none is quoted.
+        url.parse().ok().filter(is_permitted).ok_or_else(|| {
+            ErrorKind::Invalid.error(
+                "the registry leads to an address that is malformed, lacks TLS or is on this machine; use another registry",
+            )
+        })
+    }
+
+    fn send_once(
+        &self,
+        method: &Method,
+        url: &Uri,
+        authorization: Option<&str>,
+    ) -> Result<Response<Body>> {
+        let mut request = Request::builder()
+            .method(method)
+            .uri(url)
+            .header("Accept", ACCEPT);
+        if let Some(authorization) = authorization {
+            request = request.header("Authorization", authorization);
+        }
+        let Ok(request) = request.body(()) else {
+            fail!(Denied, "the login holds a control character; log in again");
+        };
+        let has_tls = url.scheme_str() == Some("https");
+        let agent = self.agents[usize::from(has_tls)].get_or_init(|| agent(has_tls));
+        let request = agent
+            .configure_request(request)
+            .proxy(self.proxy_for(url))
+            .build();
+        agent.run(request).map_err(|cause| failed(url, &cause))
+    }
+
+    fn proxy_for(&self, url: &Uri) -> Option<Proxy> {
+        let host = url.host().unwrap_or_default().to_lowercase();
+        let covers = |entry: &String| {
+            let domain = entry.trim_start_matches(['*', '.']);
+            entry == "*"
+                || url.authority().is_some_and(|it| it == domain)
+                || !domain.is_empty() && format!(".{host}").ends_with(&format!(".{domain}"))
+        };
+        let is_direct = is_loopback(url) || self.no_proxy.iter().any(covers);
+        self.proxy.clone().filter(|_| !is_direct)
+    }
+}
+
+fn agent(has_tls: bool) -> Agent {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but needs no CMake"
+    )]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let roots = has_tls.then(|| rustls_native_certs::load_native_certs().certs);
+    let roots = roots.iter().flatten();
+    let tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(provider)
+        .root_certs(RootCerts::from(
+            roots.map(|it| Certificate::from_der(it).to_owned()),
+        ));
+    Agent::config_builder()
+        .tls_config(tls.build())
+        .proxy(None)
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .user_agent(concat!("stockade/", env!("CARGO_PKG_VERSION")))
+        .timeout_resolve(PATIENCE)
+        .timeout_connect(PATIENCE)
+        .timeout_recv_response(PATIENCE)
+        .timeout_per_read(PATIENCE)
+        .build()
+        .new_agent()
+}
+
+fn origin(url: &Uri) -> String {
+    let authority = url.authority().map(|it| it.as_str()).unwrap_or_default();
+    format!("{}://{authority}", url.scheme_str().unwrap_or_default())
+}
+
+fn is_loopback(url: &Uri) -> bool {
+    let host = url.host().unwrap_or_default().trim_matches(['[', ']']);
+    host.eq_ignore_ascii_case("localhost")
+        || host
+            .parse()
+            .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
+}
+
+fn failed(url: &Uri, cause: &ureq::Error) -> Error {
+    let host = url.host().unwrap_or_default();
+    let tls = match cause {
+        ureq::Error::Rustls(cause) => Some(cause),
+        ureq::Error::Io(cause) => cause.get_ref().and_then(|inner| inner.downcast_ref()),
+        _ => None,
+    };
+    let why = match cause {
+        _ if matches!(tls, Some(rustls::Error::InvalidCertificate(_))) => {
+            return ErrorKind::Invalid.error(format_args!(
+                "the certificate of {host} is not trusted; add its CA to the system's store or SSL_CERT_FILE"
+            ));
+        }
+        _ if tls.is_some() => "TLS failed, and only a registry on loopback can do without".into(),
+        ureq::Error::Timeout(_) => "it did not answer in time".into(),
+        ureq::Error::HostNotFound => "its name was not found".into(),
+        ureq::Error::Io(cause) => format!("{cause}"),
+        _ => "it did not answer in HTTP".into(),
+    };
+    ErrorKind::Unreachable.error(format_args!(
+        "cannot reach {host}: {why}; check the name, the network and HTTPS_PROXY"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_local_registry_leads_to_loopback_and_nothing_else_is_plain() {
+        let [local, remote] = ["127.0.0.1:5000", "registry.test"]
+            .map(|host| Transport::new(host, &Variables::new()).unwrap());
+        for (url, from_local, from_remote) in [
+            ("https://cdn.test/a", true, true),
+            ("http://cdn.test/a", false, false),
+            ("http://localhost:1/a", true, false),
+            ("https://[::1]/a", true, false),
+            ("https://[::ffff:127.0.0.1]/a", true, false),
+            ("http://localhost@cdn.test/a", false, false),
+            ("file:///a", false, false),
+            ("a", false, false),
+        ] {
+            let found = [&local, &remote].map(|it| it.permitted(url).is_ok());
+            assert_eq!(found, [from_local, from_remote], "{url}");
+        }
+    }
+
+    #[test]
+    fn the_proxy_is_left_out_for_loopback_and_named_domains() {
+        let variables = [
+            ("HTTPS_PROXY", "proxy.test:1"),
+            ("no_proxy", "a.test, .b.test,c.test:5,"),
+        ];
+        let variables = variables
+            .map(|(name, value)| (name.into(), value.into()))
+            .into();
+        let transport = Transport::new("registry.test", &variables).unwrap();
+        let is_proxied = |host| {
+            transport
+                .proxy_for(&format!("https://{host}/").parse().unwrap())
+                .is_some()
+        };
+        assert_eq!(
+            ["a.test", "x.b.test", "c.test:5", "localhost"].map(is_proxied),
+            [false; 4]
+        );
+        assert_eq!(
+            ["xa.test", "c.test:6", "d.test."].map(is_proxied),
+            [true; 3]
+        );
+    }
+}
