@@ -19,6 +19,7 @@ mod git;
 mod glue;
 mod guards;
 mod host;
+mod image;
 mod init;
 mod inspect;
 mod landing;
