@@ -466,7 +466,7 @@ impl Registry {
             fs::write(&file, body).unwrap();
             let mut curl = Command::new("curl");
             curl.env_clear()
-                .args(["-qfsS", "-X", method, "-w", "%header{location}"])
+                .args(["-qfsS", "-X", method, "-D", "-"])
                 .args(&self.client);
             curl.args([
                 "-H",
@@ -475,7 +475,12 @@ impl Registry {
                 &format!("@{}", file.display()),
                 url,
             ]);
-            curl.exits(0).stdout
+            let head = curl.exits(0).stdout;
+            let location = head
+                .lines()
+                .filter_map(|line| line.split_once(": "))
+                .find(|(name, _)| name.eq_ignore_ascii_case("location"));
+            location.unwrap().1.to_owned()
         };
         let (top, bytes) = (
             format!("{}/v2/team/task", self.address),

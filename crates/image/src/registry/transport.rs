@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ureq::http::{Method, Request, Response, Uri};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy};
+use ureq::{Agent, Body, Proxy, ProxyProtocol};
 
 use super::{Variables, header};
 use crate::error::{Error, ErrorKind, Result, fail};
@@ -36,18 +36,23 @@ impl Transport {
             let mut values = values.into_iter().flatten().filter_map(|it| it.to_str());
             values.find(|value| !value.is_empty())
         };
-        let Ok(proxy) = variable("HTTPS_PROXY").map(Proxy::new).transpose() else {
+        let is_local = format!("http://{host}")
+            .parse()
+            .is_ok_and(|url| is_loopback(&url));
+        // The HTTP library panics at a SOCKS proxy.
+        let is_http =
+            |it: &Proxy| matches!(it.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
+        let proxy = variable("HTTPS_PROXY").map(|url| Proxy::new(url).ok().filter(is_http));
+        if matches!(proxy, Some(None)) && !is_local {
             fail!(
                 Invalid,
-                "HTTPS_PROXY is not a proxy's URL; correct it, or unset it"
+                "HTTPS_PROXY is not an HTTP proxy's URL; correct it, or unset it"
             );
-        };
+        }
         let no_proxy = variable("NO_PROXY").unwrap_or_default().split(',');
         Ok(Self {
-            is_local: format!("http://{host}")
-                .parse()
-                .is_ok_and(|url| is_loopback(&url)),
-            proxy,
+            is_local,
+            proxy: proxy.flatten(),
             no_proxy: no_proxy.map(|it| it.trim().to_lowercase()).collect(),
             agents: Default::default(),
         })
@@ -192,6 +197,7 @@ fn failed(url: &Uri, cause: &ureq::Error) -> Error {
         }
         _ if tls.is_some() => "TLS failed, and only a registry on loopback can do without".into(),
         ureq::Error::Timeout(_) => "it did not answer in time".into(),
+        ureq::Error::ConnectProxyFailed(_) => "the proxy refused".into(),
         ureq::Error::HostNotFound => "its name was not found".into(),
         ureq::Error::Io(cause) => format!("{cause}"),
         _ => "it did not answer in HTTP".into(),
@@ -247,5 +253,19 @@ mod tests {
             ["xa.test", "c.test:6", "d.test."].map(is_proxied),
             [true; 3]
         );
+    }
+
+    #[test]
+    fn a_proxy_that_cannot_be_used_is_refused_unless_the_registry_is_local() {
+        for url in ["socks5://proxy.test:1", "not a url"] {
+            let variables = [("https_proxy".into(), url.into())].into();
+            assert!(Transport::new("registry.test", &variables).is_err());
+            assert!(
+                Transport::new("localhost:1", &variables)
+                    .unwrap()
+                    .proxy
+                    .is_none()
+            );
+        }
     }
 }

@@ -58,7 +58,12 @@ impl Plan {
             "/sys/devices/system/cpu",
             "/sys/kernel/mm/transparent_hugepage",
         ] {
-            self.view.offer(&resolve(Path::new(path)), Rule::System);
+            match resolve(Path::new(path)) {
+                found if policy.layered().is_some() && found.is_dir() => {
+                    self.view.show(&found, Grant::Read, Rule::System)
+                }
+                found => self.view.offer(&found, Rule::System),
+            }
         }
         self.view.insert("/proc", Kind::Proc, Rule::Own);
         if !self.given.proc {
