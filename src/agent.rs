@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
-use stockade_harness::{Config, Summary, Topic};
+use stockade_harness::{Config, Summary, Task, Topic};
 
 use crate::exit::{self, Usage};
 use crate::flags::{self, Flags, Offer};
@@ -19,6 +19,11 @@ const EXITS: &str = "Exits 0 passed, 1 failed, 2 usage, 3 inconclusive, 125 refu
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXITS)]
 pub(crate) struct Args {
+    /// claude, codex, gemini, opencode, hermes, or one from agents.toml in your config folder [default: the one that your settings name]
+    agent: Option<String>,
+    /// The task, in quotes
+    #[arg(conflicts_with_all = ["prompt", "prompt_file"])]
+    task: Option<String>,
     /// The task; with --continue, what more to tell the agent
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     prompt: Option<String>,
@@ -40,6 +45,7 @@ impl Offer for Args {
         Topic::Staging,
         Topic::Receipt,
     ];
+    const EXCEPT: &[&str] = &["agent"];
 }
 
 /// Run the checks of staged work again, with no agent
@@ -60,6 +66,7 @@ impl Offer for CheckArgs {
     const TOPICS: &[Topic] = &[Topic::Receipt];
     const ALSO: &[&str] = &[
         "check",
+        "drop-check",
         "check-report",
         "accept-test",
         "by-exit-status",
@@ -74,21 +81,24 @@ impl Offer for CheckArgs {
     ];
 }
 
-pub(crate) fn main(args: Args) -> Result<ExitCode> {
+pub(crate) fn main(mut args: Args) -> Result<ExitCode> {
+    // No name and no id has a space, so such words are the task.
+    let is_task = |words: &mut String| words.trim().contains(char::is_whitespace);
+    if args.task.is_none() && args.prompt.is_none() && args.prompt_file.is_none() {
+        let id = args.resume.as_mut();
+        args.task = (args.agent.take_if(is_task)).or_else(|| id?.take_if(is_task));
+    }
     let harness = console::harness(Config::default())?;
     let prompt = args.prompt()?;
     let flags = &args.flags;
+    let has_prompt = prompt.is_some();
+    let task = args.agent.iter().fold(flags.task(prompt), Task::agent);
     let mut work = match &args.resume {
-        Some(id) => harness.resume(id.as_deref(), flags.task(prompt))?,
-        None if prompt.is_none() => bail!(Usage(
-            "say what the agent should do, with --prompt or --prompt-file".into()
+        Some(id) => harness.resume(id.as_deref(), task)?,
+        None if !has_prompt => bail!(Usage(
+            "say what the agent should do, in quotes after its name, or with --prompt or --prompt-file".into()
         )),
-        None if !flags.has("agent") && !flags.has("adapter") => {
-            bail!(Usage(
-                "name an agent, such as claude, or give --adapter 'CMD'".into()
-            ))
-        }
-        None => harness.stage(flags.task(prompt))?,
+        None => harness.stage(task.with_an_agent())?,
     };
     let ended = work.turn();
     if ended.is_err() && work.has_staged_turn() {
@@ -107,6 +117,13 @@ pub(crate) fn check(CheckArgs { id, flags }: CheckArgs) -> Result<ExitCode> {
 }
 
 fn end(summary: &Summary, json: bool) -> Result<ExitCode> {
+    if !summary.rivals.is_empty() {
+        let rivals = summary.rivals.iter();
+        print::list(
+            "also tried, and kept",
+            rivals.map(|it| format!("{} {}", it.id, it.outcome)),
+        );
+    }
     console::show_outcome(summary.outcome, &summary.reasons);
     next::show(next::after_task(summary));
     if json {
@@ -123,7 +140,10 @@ impl Args {
                 let unread = || Usage(format!("cannot read --prompt-file {}", path.display()));
                 ("--prompt-file", read_prompt(path).with_context(unread)?)
             }
-            _ => return Ok(None),
+            _ => match &self.task {
+                Some(text) => ("the task", text.clone()),
+                None => return Ok(None),
+            },
         };
         if prompt.trim().is_empty() {
             bail!(Usage(format!(

@@ -13,8 +13,7 @@ use stockade_harness::{Config, Form, SETTINGS, Setting, Task, Topic, expand_home
 use crate::print::worded;
 
 /// Settings that say opposite things.
-const CONFLICTS: [(&str, &str); 4] = [
-    ("adapter", "agent"),
+const CONFLICTS: [(&str, &str); 3] = [
     ("direct", "staged"),
     ("signing-key", "signing-command"),
     ("setup-network", "setup-host"),
@@ -27,6 +26,8 @@ pub(crate) trait Offer {
     const TOPICS: &[Topic];
     /// Those of other topics.
     const ALSO: &[&str] = &[];
+    /// Those of its topics that it takes in another way, or not at all.
+    const EXCEPT: &[&str] = &[];
 }
 
 /// The settings that were typed, and `--json`.
@@ -40,13 +41,10 @@ pub(crate) struct Flags<O> {
 impl<O: Offer> Flags<O> {
     fn offered() -> impl Iterator<Item = &'static Setting> {
         let is_offered = |setting: &&Setting| {
-            O::TOPICS.contains(&setting.topic) || O::ALSO.contains(&setting.name)
+            O::TOPICS.contains(&setting.topic) && !O::EXCEPT.contains(&setting.name)
+                || O::ALSO.contains(&setting.name)
         };
         SETTINGS.iter().filter(is_offered)
-    }
-
-    pub(crate) fn has(&self, name: &str) -> bool {
-        self.given.iter().any(|(given, _)| *given == name)
     }
 
     pub(crate) fn config(&self) -> Config {
@@ -101,10 +99,8 @@ impl<O: Offer> clap::FromArgMatches for Flags<O> {
 
 fn flag(setting: &'static Setting) -> Arg {
     let name = setting.name;
-    let mut arg = Arg::new(name).help(worded(setting.help));
-    if name != "agent" {
-        arg = arg.long(name).help_heading(setting.heading);
-    }
+    let mut arg = Arg::new(name).long(name).help(worded(setting.help));
+    arg = arg.help_heading(setting.heading);
     let rivals = CONFLICTS.iter().filter(|(one, _)| *one == name);
     arg = arg.conflicts_with_all(rivals.map(|(_, other)| other));
     if let Some(at) = PAIR.iter().position(|one| *one == name) {

@@ -21,6 +21,7 @@ mod flags;
 mod foreground;
 mod init;
 mod keygen;
+mod logs;
 mod mcp;
 mod mission;
 mod next;
@@ -28,9 +29,11 @@ mod print;
 mod review;
 mod run;
 mod scripted_agent;
+mod shell;
 mod signals;
 mod table;
 mod text_prompt;
+mod trust;
 mod verify;
 
 use std::process::ExitCode;
@@ -51,9 +54,12 @@ enum Command {
     Mission(mission::Args),
     Mcp(mcp::Args),
     Init(init::Args),
+    Trust(trust::Args),
     Keygen(keygen::Args),
     Verify(verify::Args),
     Check(agent::CheckArgs),
+    Shell(shell::Args),
+    Logs(logs::Args),
     Diff(review::Diff),
     Apply(review::Apply),
     List(review::List),
@@ -90,9 +96,12 @@ impl Command {
             Self::Mission(args) => mission::main(args),
             Self::Mcp(args) => mcp::main(args),
             Self::Init(args) => init::main(args),
+            Self::Trust(args) => trust::main(args),
             Self::Keygen(args) => keygen::main(args),
             Self::Verify(args) => verify::main(args),
             Self::Check(args) => agent::check(args),
+            Self::Shell(args) => shell::main(args),
+            Self::Logs(args) => logs::main(args),
             Self::Diff(args) => args.main(),
             Self::Apply(args) => args.main(),
             Self::List(args) => args.main(),
@@ -138,8 +147,8 @@ fn fail(message: &str, usage: bool) -> ExitCode {
         .skip(1)
         .take_while(|word| word != "--")
         .collect();
-    // A child of `run` may well exit 2 itself, so there every error of ours is a refusal.
-    let usage = usage && ours.first().is_none_or(|command| command != "run");
+    // A child of `run` or `shell` may well exit 2 itself, so there every error of ours is a refusal.
+    let usage = usage && ours.first().is_none_or(|it| it != "run" && it != "shell");
     if ours.iter().any(|word| word == "--json") {
         let _ = print::json(
             &json!({"error": {"kind": if usage { "usage" } else { "refused" }, "message": message}}),

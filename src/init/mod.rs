@@ -1,4 +1,4 @@
-//! `stockade init`: an example plan, and a host agent's config for `stockade mcp`.
+//! `stockade init`: the project's settings, an example plan, and a host agent's config for `stockade mcp`.
 
 mod hosts;
 
@@ -12,6 +12,7 @@ use clap::ValueEnum;
 use serde_json::json;
 use stockade_confine::{Root, Transaction};
 use stockade_git::{Environment, Folders, Index};
+use stockade_harness::{PROJECT_FILE, Proposal};
 use stockade_sandbox::Host;
 use stockade_verdict::Digest;
 
@@ -19,16 +20,17 @@ use self::hosts::HostAgent;
 use crate::print;
 
 const PLAN: &str = "stockade-plan.toml";
+const EXAMPLE_CHECKS: &str = r#"["cargo test"]"#;
 const SHARED_SKILLS: &str = ".agents/skills";
 const SKILL: &str = "stockade-mission/SKILL.md";
 
-/// Write an example plan, and a host agent's config for `stockade mcp`
+/// Propose the project's stockade.toml, and write an example plan and a host agent's config for `stockade mcp`
 #[derive(Debug, clap::Args)]
 pub(crate) struct Args {
     /// The host agent to configure; it can be repeated
     #[arg(long, value_name = "NAME", default_value = "claude")]
     host: Vec<HostAgent>,
-    /// The answer when an agent of the host's missions asks to edit or run something [default: none is written]
+    /// The answer when an agent asks to edit or run something [default: none is written]
     #[arg(long, value_name = "MODE", value_parser = ["deny", "allow-read", "allow-all"])]
     permissions: Option<String>,
     /// Also write a skill to .agents/skills, and make it appear in the host's own skills folder
@@ -73,13 +75,25 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         ignored: BTreeSet::new(),
     };
 
-    changes.create(PLAN, stockade_mission::EXAMPLE_PLAN)?;
+    let (proposal, mode) = (Proposal::of(&workspace)?, args.permissions.as_deref());
+    let mut plan = stockade_mission::EXAMPLE_PLAN.to_owned();
+    let is_recognised = !proposal.checks().is_empty();
+    if is_recognised {
+        plan = plan.replace(
+            EXAMPLE_CHECKS,
+            &toml::Value::from(proposal.checks()).to_string(),
+        );
+        // It is the project's, and meant to be committed.
+        if changes.root.symlink_metadata(PROJECT_FILE).is_err() {
+            changes.write(PROJECT_FILE, &proposal.to_toml(mode), 0o644)?;
+        }
+    }
+    changes.create(PLAN, &plan)?;
     let text = |path: &Path| {
         path.to_str()
             .map(str::to_owned)
             .context("the workspace's path is not UTF-8")
     };
-    let mode = args.permissions.as_deref();
     let command = [
         text(&std::env::current_exe()?)?,
         "mcp".into(),
@@ -122,6 +136,17 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     if args.json {
         print::json(&json!({"workspace": workspace, "written": changes.written}))?;
     }
+    let trust = changes.written.contains(PROJECT_FILE).then(|| {
+        (
+            "stockade trust".to_owned(),
+            "read the proposed settings, and put them in force",
+        )
+    });
+    if !is_recognised && !workspace.join(PROJECT_FILE).exists() {
+        print::note(format_args!(
+            "no manifest here says how to run the tests; write check = [\"COMMAND\"] in {PROJECT_FILE} yourself"
+        ));
+    }
     if changes.written.is_empty() {
         print::note("everything is in place already");
     } else {
@@ -142,7 +167,12 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         format!("stockade mission start {PLAN}"),
         "run that plan yourself",
     );
-    crate::next::show([start].into_iter().chain(mode.is_none().then_some(choose)));
+    crate::next::show(
+        trust
+            .into_iter()
+            .chain([start])
+            .chain(mode.is_none().then_some(choose)),
+    );
     Ok(ExitCode::SUCCESS)
 }
 

@@ -67,7 +67,7 @@ pub(super) fn list(terms: &Terms) -> Vec<Tool> {
     let text = json!({"type": "string"});
     let ids = json!({"type": "array", "items": {"type": "string"}});
     let agent = json!({"type": "string", "enum": terms.agents});
-    let task = json!({"id": text, "kind": {"type": "string", "enum": ["work", "validate", "gate"]}, "agent": agent, "prompt": text, "targets": ids, "depends": ids, "skills": ids});
+    let task = json!({"id": text, "kind": {"type": "string", "enum": ["work", "validate", "gate"]}, "agent": agent, "prompt": text, "targets": ids, "depends": ids, "skills": ids, "check-after": {"type": "boolean", "description": "false for a worker that is meant to leave the checks failing, for a later one to mend"}});
     let tasks = json!({"type": "array", "items": object(task, &["id", "kind"])});
     let assertions = json!({"type": "array", "items": object(json!({"id": text, "text": text}), &["id", "text"])});
     let plan = object(

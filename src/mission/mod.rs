@@ -11,7 +11,7 @@ use stockade_mission::Source;
 use stockade_verdict::Outcome;
 
 use crate::exit::{self, Usage};
-use crate::flags::{Flags, Offer};
+use crate::flags::{self, Flags, Offer};
 use crate::{console, next, print};
 
 const GONE: &str =
@@ -39,7 +39,12 @@ enum Command {
         flags: Flags<Args>,
     },
     /// Run every task that is ready, until attention is needed or only closing is left
-    Advance(Which),
+    Advance {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        attempts: Attempts,
+    },
     /// Answer the open attention items
     Decide(Decide),
     /// Run the checks, the judges and the reviewer, and sign the receipt if all is proved
@@ -52,11 +57,20 @@ enum Command {
         /// A test, or a file of tests, that may be corrected, skipped or removed
         #[arg(long, value_name = "NAME")]
         accept_test: Vec<String>,
+        #[command(flatten)]
+        attempts: Attempts,
+        #[command(flatten)]
+        out: Out,
     },
     /// Show the tasks, the assertions, the attention items and what still blocks closure
     Inspect(Which),
     /// Stop every agent and give the mission up; its changes stay staged
-    Abort(Which),
+    Abort {
+        #[command(flatten)]
+        which: Which,
+        #[command(flatten)]
+        out: Out,
+    },
 }
 
 #[derive(Debug, clap::Args)]
@@ -66,6 +80,20 @@ struct Which {
     /// Print the mission as one JSON object
     #[arg(long)]
     json: bool,
+}
+
+#[derive(Debug, clap::Args)]
+struct Attempts {
+    /// How many turns a task may take in this command, each told why the last did not clear [default: as at the start]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    attempts: Option<u32>,
+}
+
+#[derive(Debug, clap::Args)]
+struct Out {
+    /// If this command signs, save the receipt, the patch, the traces and the logs in this folder [default: as at the start]
+    #[arg(long, value_name = "DIR", value_parser = flags::path(), value_hint = clap::ValueHint::DirPath)]
+    out: Option<PathBuf>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -80,18 +108,25 @@ struct Decide {
     /// With retry: a task to run again [default: those that each item lists]
     #[arg(long, value_name = "ID")]
     task: Vec<String>,
-    /// With retry: what more to tell them
+    /// With retry: what more to tell the workers among them
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     note: Option<String>,
     /// With patch: the tasks to add, supersede or cancel, in TOML or JSON
     #[arg(long, value_name = "FILE", required_if_eq("answer", "patch"))]
     file: Option<PathBuf>,
+    /// With checks: one more check, from now on
+    #[arg(long, value_name = "CMD")]
+    check: Vec<String>,
+    /// With checks: take back a check of any kind; the receipt lists it
+    #[arg(long, value_name = "CMD")]
+    drop_check: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Answer {
     Retry,
     Patch,
+    Checks,
     Abort,
 }
 
@@ -101,7 +136,9 @@ impl Offer for Args {
         Topic::Policy,
         Topic::Staging,
         Topic::Receipt,
+        Topic::Task,
     ];
+    const EXCEPT: &[&str] = &["agent", "best-of"];
 }
 
 impl Which {
@@ -110,7 +147,18 @@ impl Which {
         &self,
         step: impl FnOnce(&Mission) -> stockade_harness::Result<Option<Verification>>,
     ) -> Result<MissionState> {
+        self.step_with(None, None, step)
+    }
+
+    fn step_with(
+        &self,
+        attempts: Option<u32>,
+        out: Option<PathBuf>,
+        step: impl FnOnce(&Mission) -> stockade_harness::Result<Option<Verification>>,
+    ) -> Result<MissionState> {
         let mission = console::harness(Config::default())?.mission(self.id.as_deref())?;
+        let mission = attempts.into_iter().fold(mission, Mission::attempts);
+        let mission = out.into_iter().fold(mission, Mission::out);
         if let Some(command) = step(&mission)?.as_ref().and_then(next::verify) {
             print::note(format_args!("signed; `{command}` checks it"));
         }
@@ -127,23 +175,31 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
             )?;
             exit::PASSED
         }
-        Command::Advance(which) => match which.step(Mission::advance)? {
-            state if state.awaits_closing => exit::PASSED,
-            state => blocked(&state),
-        },
+        Command::Advance { which, attempts } => {
+            match which.step_with(attempts.attempts, None, Mission::advance)? {
+                state if state.awaits_closing => exit::PASSED,
+                state => blocked(&state),
+            }
+        }
         Command::Close {
             which,
             allow_runner_edits,
             accept_test,
+            attempts,
+            out,
         } => {
-            match which.step(|mission| mission.close_accepting(allow_runner_edits, &accept_test))? {
+            let close =
+                |mission: &Mission| mission.close_accepting(allow_runner_edits, &accept_test);
+            match which.step_with(attempts.attempts, out.out, close)? {
                 state if state.outcome == Some(Outcome::Passed) => exit::PASSED,
                 state => blocked(&state),
             }
         }
         Command::Decide(decide) => decide.run().map(|_| exit::PASSED)?,
         Command::Inspect(which) => which.step(|_| Ok(None)).map(|_| exit::PASSED)?,
-        Command::Abort(which) => which.step(Mission::abort).map(|_| exit::PASSED)?,
+        Command::Abort { which, out } => which
+            .step_with(None, out.out, Mission::abort)
+            .map(|_| exit::PASSED)?,
     };
     Ok(code.into())
 }
@@ -184,6 +240,12 @@ impl Decide {
                 "--task and --note go with retry, and --file with patch".into()
             ));
         }
+        let for_checks = !self.check.is_empty() || !self.drop_check.is_empty();
+        if for_checks != (self.answer == Answer::Checks) || for_checks && self.item.is_some() {
+            bail!(Usage(
+                "checks takes --check or --drop-check, and nothing else does".into()
+            ));
+        }
         if self.answer == Answer::Abort && self.item.is_some() {
             bail!(Usage("abort gives up the whole mission, so it takes no item; a patch can cancel one task".into()));
         }
@@ -191,6 +253,9 @@ impl Decide {
         let patch = patch.map_err(|error| Usage(format!("{:#}", anyhow::Error::from(error))))?;
         self.which.step(|mission| match &patch {
             _ if self.answer == Answer::Abort => mission.abort(),
+            _ if for_checks => mission
+                .change_checks(&self.drop_check, &self.check)
+                .map(|()| None),
             Some(patch) => mission.patch(self.item, patch).map(|()| None),
             None => mission
                 .retry(

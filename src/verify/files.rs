@@ -28,11 +28,19 @@ pub(super) fn compare(named: &Path, run: &Run) -> Result<()> {
     let folder = absolute.parent().filter(|_| !is_whole).unwrap_or(&absolute);
     let folder = Root::open_ambient(folder)?.with_max_file_size(u64::MAX);
     // A mission keeps its logs in a folder of their own.
-    let place = Path::new(if run.plan.is_some() { "logs" } else { "" });
+    let place = |name: &str| {
+        let is_log = name.ends_with(".log") || name.starts_with("turn-");
+        Path::new(if run.plan.is_some() && is_log {
+            "logs"
+        } else {
+            ""
+        })
+        .join(name)
+    };
 
     let is_file = |name: &str| is_evidence_file(name.as_ref()) || name.starts_with("turn-");
     for bound in run.artifacts.iter().filter(|bound| is_file(&bound.name)) {
-        let path = place.join(&bound.name);
+        let path = place(&bound.name);
         let name = path.display();
         let file = match folder.open(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound && !is_whole => continue,
@@ -49,7 +57,7 @@ pub(super) fn compare(named: &Path, run: &Run) -> Result<()> {
     }
     let is_bound = |name: &Path| {
         let mut bound = run.artifacts.iter();
-        name == RECEIPT_FILE || bound.any(|bound| place.join(&bound.name) == name)
+        name == RECEIPT_FILE || bound.any(|bound| place(&bound.name) == name)
     };
     for entry in folder.list(".")? {
         if is_evidence_file(entry.name()) && !is_bound(entry.path()) {

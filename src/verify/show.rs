@@ -79,6 +79,9 @@ impl Row {
                 })),
             ),
             ("sealed_history", json!(run.sealed_history)),
+            ("dropped_checks", json!(run.dropped_checks)),
+            ("operator_visits", json!(run.operator_visits)),
+            ("best_of", json!(run.best_of)),
             ("tree_matched", json!(args.tree.is_some())),
             ("authorized", json!(args.action)),
             ("backend", json!(Vec::from_iter(backends).join(" "))),
@@ -302,6 +305,20 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
     }
     if run.sealed_history {
         line("history", "only what HEAD reached".into());
+    }
+    for check in &run.dropped_checks {
+        line("dropped", format!("the check `{check}`"));
+    }
+    for visit in &run.operator_visits {
+        let did = match (visit.took_over, visit.changed) {
+            (true, _) => "opened a shell, and took over from the agent",
+            (_, true) => "opened a shell, and changed the tree",
+            _ => "opened a shell, and changed nothing",
+        };
+        line("operator", did.into());
+    }
+    if let Some(tried) = run.best_of {
+        line("best of", format!("one of {tried} that were tried"));
     }
     for agent in &run.agents {
         let known = [

@@ -28,12 +28,14 @@ mod mcp;
 mod mission;
 mod mission_boundaries;
 mod mission_mishaps;
+mod mission_tasks;
 #[path = "../model/mod.rs"]
 mod model;
 mod network;
 mod origin;
 mod outcomes;
 mod policy;
+mod project_settings;
 mod released_data;
 mod required;
 mod run;
@@ -42,6 +44,7 @@ mod staged_checks;
 mod staged_recovery;
 mod staging;
 mod stated_limits;
+mod steering;
 #[path = "../support/mod.rs"]
 mod support;
 mod terminal;

@@ -158,6 +158,7 @@ fn a_failed_gate_is_retried_and_the_mission_ends_in_one_receipt_and_one_change()
             submit(true, &[]),
         ],
     );
+    plan["checks"] = json!(["sh -c 'grep -vx wrong answer.txt'"]);
     plan["adapters"]["strict"] = either(
         "grep -qx right answer.txt",
         vec![
@@ -255,7 +256,7 @@ fn a_failed_gate_is_retried_and_the_mission_ends_in_one_receipt_and_one_change()
         .exits(0)
         .stdout;
     assert!(
-        shown.contains("`sh check.sh` passed") && shown.contains("right passed"),
+        shown.contains("answer.txt'` passed") && shown.contains("right passed"),
         "{shown}"
     );
 }
@@ -418,8 +419,7 @@ fn differential_checks_can_close_a_mission_or_stop_it() {
 
     plan["check-fix"] = json!(["grep wrong answer.txt"]);
     let project = Project::started(&plan);
-    project.mission("advance").exits(0);
-    let stopped = project.mission("close").exits(4).json();
+    let stopped = project.mission("advance").exits(4).json();
     let item = &stopped["attention"][0];
     assert_eq!(
         [

@@ -316,6 +316,8 @@ fn read_only_roles_hidden_check_files_reach_no_agent_of_a_mission() {
     .into();
     (plan["checks"], plan["check-files"]) =
         (json!(["sh exam.sh"]), json!(["../outside/exam=exam.sh"]));
+    // So that the validator has its turn too.
+    plan["tasks"][0]["check-after"] = false.into();
     let project = Project::with_plan(&plan);
     project.write("../outside/exam", "echo held-out; exit 1");
     project.start_mission().exits(0);

@@ -13,6 +13,7 @@ use stockade_sandbox::Host;
 use crate::cancel::Cancel;
 use crate::error::{Context, Result};
 use crate::event::{Event, Observer, reworded};
+use crate::journal::Journal;
 
 /// How many paths of one kind are listed after a run. The diff has them all.
 const LISTED: usize = 10;
@@ -26,6 +27,7 @@ pub(crate) struct Scope {
     pub(crate) environment: ParentEnv,
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) cancel: Cancel,
+    pub(crate) journal: Journal,
     /// Stops a copy or an apply.
     own_stop: Arc<AtomicBool>,
     /// Does that in its place. Other runs may share it.
@@ -42,6 +44,7 @@ impl Scope {
             environment,
             observer: Arc::new(|_: Event<'_>| {}),
             cancel: Cancel::new(),
+            journal: Journal::default(),
             own_stop: Arc::default(),
             callers_stop: None,
             secrets: Arc::default(),
@@ -53,10 +56,20 @@ impl Scope {
     pub(crate) fn for_run(&self) -> Self {
         Self {
             cancel: self.cancel.child(),
+            journal: Journal::default(),
             own_stop: Arc::default(),
             secrets: Arc::default(),
             warned: Arc::default(),
             ..self.clone()
+        }
+    }
+
+    /// For one of several runs at one task. A warning about their policy is given once for all.
+    pub(crate) fn for_rival(&self, observer: Arc<dyn Observer>) -> Self {
+        Self {
+            observer,
+            warned: self.warned.clone(),
+            ..self.for_run()
         }
     }
 
@@ -112,6 +125,7 @@ impl Scope {
     }
 
     pub(crate) fn emit(&self, event: Event<'_>) {
+        self.journal.hear(event);
         self.observer.event(event);
     }
 

@@ -5,7 +5,7 @@ use stockade_verdict::{Code, NodeRecord, Reason, Role};
 
 use crate::PlanTask;
 
-/// Why a turn's verdict is void: a validator or a reviewer read a skill that it was not given, or a
+/// Why a turn's verdict is void: a worker, a validator or a reviewer read a skill that it was not given, or a
 /// judge used a tool. `calls` are the turn's ACP tool calls as JSON, each in its last state.
 ///
 /// A skill is a folder that holds a `SKILL.md`, or one in a `skills` folder such as `.claude/skills`.
@@ -18,7 +18,6 @@ pub fn contamination<'a>(
 ) -> Option<Reason> {
     let mut calls = calls.into_iter();
     match task.kind {
-        Role::Work => None,
         Role::Judge => calls
             .any(used_tool)
             .then(|| Reason::new(Code::Contaminated, "it used a tool, and a judge has none")),

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use stockade_fuzz::Scratch;
 use toml::{Table, Value};
 
-use crate::config::{Config, file};
+use crate::config::{Config, Options, file};
 
 /// The current folder, so that a relative path is the same in the file and in a config.
 static FOLDER: LazyLock<Scratch> = LazyLock::new(|| Scratch::for_input("").unwrap());
@@ -18,7 +18,10 @@ pub fn check(text: &str) {
     let read = file::read(Path::new("policy.toml"));
     std::env::set_current_dir(before).unwrap();
     let mut keys = match read {
-        Ok(keys) => keys,
+        Ok(mut file) => {
+            file.options.add(Options::of(&file.task).unwrap());
+            file.options
+        }
         Err(error) => {
             let message = error.to_string();
             if let Some(rest) = message.strip_prefix("policy.toml, line ") {
@@ -39,6 +42,10 @@ pub fn check(text: &str) {
     // A table can hold a comma, which the setting's text cannot.
     table.remove("broker");
     keys.broker.clear();
+    // A file's `direct` becomes `staged`, and its check files start at its folder.
+    if table.contains_key("direct") || table.contains_key("check-file") {
+        return;
+    }
 
     let add_key = |config, (key, value): (&String, _)| add(config, key, "", value);
     if let Some(config) = table.iter().try_fold(Config::default(), add_key) {

@@ -8,6 +8,7 @@ mod create;
 mod index;
 mod inputs;
 mod installed;
+mod latest;
 mod mixed;
 mod repositories;
 mod restore;

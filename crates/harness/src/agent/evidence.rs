@@ -23,6 +23,8 @@ pub const RECEIPT_FILE: &str = "receipt.json";
 const PATCH: &str = "changes.patch";
 /// The name under which a receipt binds the trace.
 pub const TRACE_FILE: &str = "trace.jsonl";
+/// Where a mission's traces and logs go.
+const LOGS: &str = "logs";
 const FORMAT_VERSION: u32 = 1;
 
 /// A folder that no sandbox of this run can write, opened without following a link that one made.
@@ -59,6 +61,7 @@ impl Out {
                 path.starts_with(folder)
                     || folder.parent() == Some(&path)
                         && folder.file_name().is_some_and(is_evidence_file)
+                    || folder.starts_with(path.join(LOGS))
             })
         }) {
             refuse!(
@@ -125,6 +128,28 @@ impl Out {
                 ))
             })
             .collect()
+    }
+
+    /// Saves a mission's traces and logs, in place of an earlier one's.
+    pub(crate) fn save_logs(
+        &self,
+        logs: &[Artifact],
+        read: impl Fn(&str) -> Result<Vec<u8>>,
+    ) -> Result<()> {
+        self.0.create_dir_all(LOGS)?;
+        for entry in self.0.list(LOGS)? {
+            let name = entry.name().to_string_lossy();
+            if is_evidence_file(entry.name())
+                || name.starts_with("turn-") && name.ends_with(".jsonl")
+            {
+                self.0.remove_file(Path::new(LOGS).join(entry.name()))?;
+            }
+        }
+        logs.iter().try_for_each(|log| {
+            self.write(&format!("{LOGS}/{}", log.name), |file| {
+                Ok(file.write_all(&read(&log.name)?)?)
+            })
+        })
     }
 
     /// No new line holds a secret, but one that the agent removed may.

@@ -50,6 +50,17 @@ fn started(stage: &[String]) -> impl Iterator<Item = &String> {
         .chain(script)
 }
 
+/// Each of them, [`anchored`].
+pub(crate) fn all_anchored(
+    name: &str,
+    patterns: &[String],
+    settings: &Settings,
+) -> Result<Vec<String>> {
+    let each = patterns.iter();
+    each.map(|pattern| anchored(name, pattern, settings))
+        .collect()
+}
+
 /// Patterns start at the workspace's top. One that was typed as an absolute path is mended, and one
 /// that makes sense only from the current folder is refused, since it would guard nothing.
 pub(crate) fn anchored(flag: &str, pattern: &str, settings: &Settings) -> Result<String> {

@@ -87,6 +87,14 @@ impl Permits {
         }
     }
 
+    /// With another mode, if there is one. The rules stay.
+    pub(crate) fn in_mode(&self, mode: Option<Mode>) -> Self {
+        Self {
+            mode: mode.or(self.mode),
+            ..self.clone()
+        }
+    }
+
     /// For a session's tools. As with an agent, a read needs no answer unless a rule or an authorizer says so.
     pub(crate) fn reading_freely(&self) -> Self {
         let mut permits = self.clone();

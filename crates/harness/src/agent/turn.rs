@@ -9,8 +9,8 @@ use stockade_acp::permission::Log;
 use stockade_acp::schema::{SessionId, StopReason};
 use stockade_acp::{Client, Error, Limits, SessionConfig};
 use stockade_acp_proxy::Ending;
-use stockade_envguard::{Grants, Recheck, Redactor, Secret};
-use stockade_sandbox::{Policy, Report};
+use stockade_envguard::{Environment, Grants, Recheck, Redactor, Secret};
+use stockade_sandbox::{Policy, Report, Sandbox};
 use stockade_verdict::mcp::{self, Endpoint, SERVER_NAME};
 use stockade_verdict::{Code, Fault, NodeRecord, Reason, Task};
 
@@ -44,7 +44,11 @@ pub(crate) struct Assignment<'a> {
     pub(crate) resume: Option<(&'a str, &'a str)>,
     /// The rest of the run's secrets, which apply to this turn's records too.
     pub(crate) grants: &'a Grants,
+    pub(crate) prepare: &'a Prepare<'a>,
 }
+
+/// Readies a sandbox before its agent starts, and gives what to add to the prompt.
+pub(crate) type Prepare<'a> = dyn Fn(&Sandbox, &Environment) -> Result<String> + 'a;
 
 /// What a turn came to. It is redacted, and fit to store.
 #[derive(Debug, Default)]
@@ -105,6 +109,7 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
     let instructions = launch.instructions(&WorkspaceFiles(files.clone()), files.path())?;
 
     evidence_access.restrict(&mut connection.environment, settings)?;
+    let instructions = (work.prepare)(&sandbox, &connection.environment)? + &instructions;
     let on_verdict = Arc::clone(&work.on_verdict);
     let node = evidence_access.node(work.task, &files, &folder);
     let node = node

@@ -1,7 +1,8 @@
 //! Policy files: TOML whose keys are the settings' names.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::ops::Range;
 use std::path::Path;
 
@@ -11,24 +12,41 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::values::{BROKER_KEYS, nearest};
-use super::{Form, Options, SETTINGS, Setting, Topic};
+use super::{Form, Given, Options, SETTINGS, Setting, Topic};
 use crate::error::{Context, Error, Result, refuse};
 
 const FORMAT_VERSION: &str = "1";
-const MAX_BYTES: usize = 1 << 20;
+pub(crate) const MAX_BYTES: usize = 1 << 20;
 
 type Value<'t> = Spanned<DeValue<'t>>;
 
 /// What is wrong, and at which bytes. It never quotes a line, since that may hold a secret.
 struct Mistake(Range<usize>, String);
 
-pub(crate) fn read(path: &Path) -> Result<Options> {
-    let text = text(path).with_context(|| format!("cannot read the policy {}", path.display()))?;
+/// What one file says.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct PolicyFile {
+    /// What a sandbox allows, and who signs.
+    pub(crate) options: Options,
+    /// The settings of a task and of its copy, which only some runs take.
+    pub(crate) task: Vec<Given>,
+    /// Every value as it will be used, in the file's order.
+    pub(crate) listed: Vec<(&'static Setting, String)>,
+}
+
+pub(crate) fn read(path: &Path) -> Result<PolicyFile> {
+    let file = File::open(path).with_context(|| unreadable(path))?;
     // A pipe has no folder, so its paths start at the current one.
     let folder = path
         .parent()
         .filter(|_| path.is_file() && !crate::paths::is_stream(path));
-    parse(&text, folder.unwrap_or(Path::new(""))).map_err(|Mistake(span, what)| {
+    read_from(file, path, folder.unwrap_or(Path::new("")))
+}
+
+/// Reads the bytes of the file at `path`, whose own paths start at `folder`.
+pub(crate) fn read_from(bytes: impl Read, path: &Path, folder: &Path) -> Result<PolicyFile> {
+    let text = text(bytes).with_context(|| unreadable(path))?;
+    parse(&text, folder).map_err(|Mistake(span, what)| {
         let line = 1 + text
             .bytes()
             .take(span.start)
@@ -38,8 +56,12 @@ pub(crate) fn read(path: &Path) -> Result<Options> {
     })
 }
 
-fn text(path: &Path) -> Result<String> {
-    match stockade_text::read(File::open(path)?, MAX_BYTES) {
+fn unreadable(path: &Path) -> String {
+    format!("cannot read the policy {}", path.display())
+}
+
+fn text(bytes: impl Read) -> Result<String> {
+    match stockade_text::read(bytes, MAX_BYTES) {
         Err(error) if error.kind() == ErrorKind::FileTooLarge => {
             refuse!(
                 "it is larger than 1 MiB; use patterns, or split it over several setting `policy` files"
@@ -49,7 +71,7 @@ fn text(path: &Path) -> Result<String> {
     }
 }
 
-fn parse(text: &str, folder: &Path) -> Result<Options, Mistake> {
+fn parse(text: &str, folder: &Path) -> Result<PolicyFile, Mistake> {
     let table = DeTable::parse(text).map_err(|error| not_toml(text, &error))?;
     let mut entries: Vec<_> = table.get_ref().iter().collect();
     // The version comes first, since it explains any key that a later format has.
@@ -57,7 +79,7 @@ fn parse(text: &str, folder: &Path) -> Result<Options, Mistake> {
 
     let mut reader = Reader {
         folder,
-        options: Options::default(),
+        file: PolicyFile::default(),
     };
     for (key, value) in entries {
         match key.get_ref().as_ref() {
@@ -76,7 +98,7 @@ fn parse(text: &str, folder: &Path) -> Result<Options, Mistake> {
             },
         }
     }
-    Ok(reader.options)
+    Ok(reader.file)
 }
 
 fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
@@ -107,14 +129,16 @@ fn not_toml(text: &str, error: &toml::de::Error) -> Mistake {
 
 struct Reader<'f> {
     folder: &'f Path,
-    options: Options,
+    file: PolicyFile,
 }
 
 /// The settings that a file may have.
 fn keys() -> impl Iterator<Item = &'static Setting> {
-    SETTINGS
-        .iter()
-        .filter(|setting| setting.topic == Topic::Policy || setting.name == "signing-key")
+    SETTINGS.iter().filter(|setting| match setting.topic {
+        Topic::Invocation => false,
+        Topic::Receipt => ["signing-key", "label"].contains(&setting.name),
+        _ => setting.name != "drop-check",
+    })
 }
 
 fn key(name: &str) -> Option<&'static Setting> {
@@ -128,10 +152,7 @@ impl Reader<'_> {
             .get_ref()
             .as_table()
             .is_some_and(|table| table.keys().any(|name| key(name.get_ref()).is_some()));
-        if name == "json"
-            || super::setting(name)
-                .is_some_and(|setting| matches!(setting.topic, Topic::Invocation | Topic::Receipt))
-        {
+        if ["json", "prompt"].contains(&name) || super::setting(name).is_some() {
             format!("`{name}` is not a key; give setting `{name}` on the command line")
         } else if holds_keys {
             format!(
@@ -145,18 +166,19 @@ impl Reader<'_> {
         }
     }
 
-    fn entry(&mut self, setting: &Setting, value: &Value<'_>) -> Result<(), Mistake> {
+    fn entry(&mut self, setting: &'static Setting, value: &Value<'_>) -> Result<(), Mistake> {
         let name = setting.name;
         match value.get_ref() {
             DeValue::Array(items) if setting.is_list => {
                 // Read as "none", this would lift the cap that it was meant to be.
-                if items.is_empty() && name == "allow-model" {
-                    return Err(Mistake(value.span(), "`allow-model` is empty; list a model, or remove the key to allow any".into()));
+                if items.is_empty() && ["allow-model", "check-program", "only", "capsule"].contains(&name) {
+                    return Err(Mistake(value.span(), format!("`{name}` is empty; list what it allows, or remove the key to allow any")));
                 }
                 items.iter().try_for_each(|item| self.entry(setting, item))
             }
             DeValue::Table(table) if name == "broker" => {
-                self.options.broker.push(broker(table, value)?);
+                self.file.options.broker.push(broker(table, value)?);
+                self.file.listed.push((setting, spelled(value)));
                 Ok(())
             }
             DeValue::Table(table) if name == "env" => table.iter().try_for_each(|(variable, value)| {
@@ -175,11 +197,11 @@ impl Reader<'_> {
         }
     }
 
-    fn set(&mut self, setting: &Setting, text: &str) -> Result<(), String> {
+    fn set(&mut self, setting: &'static Setting, text: &str) -> Result<(), String> {
         let name = setting.name;
         let words = match setting.form {
             Form::Word(words) => words(),
-            Form::Bool => vec!["true", "false"],
+            Form::Bool | Form::Switch => vec!["true", "false"],
             _ => Vec::new(),
         };
         if !words.is_empty() && !words.contains(&text) {
@@ -202,14 +224,44 @@ impl Reader<'_> {
                 "bad value for `{name}`: variables are not expanded; write `~` for the home folder"
             ));
         }
-        let value = if is_path && !text.starts_with('~') {
-            self.folder.join(text)
-        } else {
-            text.into()
+        let bad = |why: String| format!("bad value for `{name}`: {why}");
+        let value: OsString = match name {
+            "check-file" if text.starts_with('~') => {
+                super::expand_home(text.as_ref()).map_err(bad)?.into()
+            }
+            "check-file" => self.folder.join(text).into(),
+            _ if is_path && !text.starts_with('~') => self.folder.join(text).into(),
+            _ => text.into(),
         };
-        self.options
-            .set(name, value.as_os_str())
-            .map_err(|why| format!("bad value for `{name}`: {why}"))
+        let PolicyFile {
+            options,
+            task,
+            listed,
+        } = &mut self.file;
+        listed.push((setting, value.to_string_lossy().into_owned()));
+        if name == "direct" {
+            // As one setting, so that a later source can say the opposite.
+            options.staged = Some(text != "true");
+        } else if setting.topic == Topic::Policy || name == "signing-key" {
+            options.set(name, &value).map_err(bad)?;
+        } else {
+            setting.check(&value).map_err(bad)?;
+            task.push((name.to_owned(), value));
+        }
+        Ok(())
+    }
+}
+
+/// A table or a list on one line.
+fn spelled(value: &Value<'_>) -> String {
+    match value.get_ref() {
+        DeValue::Table(table) => {
+            let pair =
+                |(key, value): (&Spanned<_>, _)| format!("{}={}", key.get_ref(), spelled(value));
+            Vec::from_iter(table.iter().map(pair)).join(", ")
+        }
+        DeValue::Array(items) => Vec::from_iter(items.iter().map(spelled)).join(" | "),
+        _ => scalar(value).unwrap_or_default(),
     }
 }
 

@@ -14,7 +14,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::Value as Json;
 
-pub(crate) use self::saved::SavedConfig;
+pub(crate) use self::saved::{SavedConfig, refuse_settled};
 pub use self::setting::{Form, Setting, Topic, Value};
 pub(crate) use self::table::Options;
 pub use self::table::SETTINGS;
@@ -36,7 +36,42 @@ use crate::error::{Error, Result, misuse};
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(try_from = "BTreeMap<String, Json>", into = "BTreeMap<String, Json>")]
 #[must_use]
-pub struct Config(Vec<(String, OsString)>);
+pub struct Config {
+    pub(crate) given: Vec<Given>,
+    /// `None` until the files have been read for a run.
+    pub(crate) from_files: Option<FromFiles>,
+    /// Whether an agent that a file names is wanted.
+    pub(crate) takes_agent: bool,
+}
+
+/// A setting's name, and one value of it.
+pub(crate) type Given = (String, OsString);
+
+/// What files said of a task when it began. Staged work keeps that, since its copy was made to it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FromFiles {
+    pub(crate) given: Vec<Given>,
+    /// How many of the config's policy files this covers.
+    pub(crate) policies: usize,
+    /// Whether the project's own file was among them.
+    pub(crate) had_project: bool,
+    /// Whether that has commands, which are meant from the workspace's top.
+    pub(crate) starts_at_top: bool,
+}
+
+/// Ways of saying one thing. A later source that uses one drops the others.
+const ALTERNATIVES: [&[&str]; 3] = [
+    &["signing-key", "signing-command", "signing-public-key"],
+    &["setup-host", "setup-network"],
+    &["agent", "adapter"],
+];
+
+/// Whether `later` says in another way what the setting `name` says.
+pub(crate) fn is_overruled(name: &str, later: &[Given]) -> bool {
+    let ways = ALTERNATIVES.iter().filter(|names| names.contains(&name));
+    ways.flat_map(|names| *names)
+        .any(|rival| *rival != name && later.iter().any(|(given, _)| given == rival))
+}
 
 impl Config {
     /// The defaults, for work in this folder. [`Config::default`] takes the git work tree around the current folder.
@@ -46,17 +81,35 @@ impl Config {
 
     /// Gives a [setting](SETTINGS) by its name.
     pub fn set(mut self, name: &str, value: impl Value) -> Self {
-        self.0.push((name.to_owned(), value.spelled()));
+        self.given.push((name.to_owned(), value.spelled()));
         self
     }
 
     pub(crate) fn followed_by(&self, later: &Self) -> Self {
-        Self([&self.0[..], &later.0].concat())
+        Self {
+            given: [&self.given[..], &later.given].concat(),
+            from_files: self.from_files.clone(),
+            takes_agent: self.takes_agent || later.takes_agent,
+        }
+    }
+
+    /// The same, for a run that needs an agent.
+    pub(crate) fn with_an_agent(&self) -> Self {
+        Self {
+            takes_agent: true,
+            ..self.clone()
+        }
     }
 
     pub(crate) fn options(&self) -> Result<Options> {
-        let mut options = Options::default();
-        for (name, value) in &self.0 {
+        Options::of(&self.given)
+    }
+}
+
+impl Options {
+    pub(crate) fn of(given: &[Given]) -> Result<Self> {
+        let mut options = Self::default();
+        for (name, value) in given {
             options
                 .set(name, value)
                 .map_err(|why| Error::usage(format_args!("setting `{name}`: {why}")))?;
@@ -65,7 +118,7 @@ impl Config {
     }
 }
 
-fn setting(name: &str) -> Option<&'static Setting> {
+pub(crate) fn setting(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.name == name)
 }
 
@@ -96,7 +149,7 @@ impl TryFrom<BTreeMap<String, Json>> for Config {
 impl From<Config> for BTreeMap<String, Json> {
     fn from(config: Config) -> Self {
         let mut map = Self::new();
-        for (name, value) in config.0 {
+        for (name, value) in config.given {
             let is_list = setting(&name).is_some_and(|setting| setting.is_list);
             let value = Json::from(value.to_string_lossy());
             match map.entry(name).or_insert_with(|| {
@@ -118,7 +171,7 @@ impl fmt::Debug for Config {
     /// Leaves the values out, since a variable's can be a secret.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_list()
-            .entries(self.0.iter().map(|(name, _)| name))
+            .entries(self.given.iter().map(|(name, _)| name))
             .finish()
     }
 }
@@ -142,9 +195,27 @@ impl Task {
         }
     }
 
+    /// Takes the agent that a settings file names, unless the task names one itself.
+    pub fn with_an_agent(mut self) -> Self {
+        self.settings.takes_agent = true;
+        self
+    }
+
     /// Gives a [setting](SETTINGS) by its name. One of a [`Config`] holds for this task alone.
     pub fn set(mut self, name: &str, value: impl Value) -> Self {
         self.settings = self.settings.set(name, value);
         self
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_alternative_is_a_setting() {
+        for name in ALTERNATIVES.into_iter().flatten() {
+            assert!(setting(name).is_some(), "{name}");
+        }
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use stockade_envguard::{EnvSpec, Redactor};
 use stockade_verdict::receipt::Exposed;
 
-use super::{Config, setting};
+use super::{Config, FromFiles, Given, is_overruled, setting};
 use crate::error::{Result, misuse, refuse};
 use crate::paths::is_stream;
 
@@ -33,11 +33,7 @@ const SETTLED: &[&str] = &[
     "check-file",
     "setup",
     "home",
-];
-/// Ways of saying one thing. A later call that uses one drops the others.
-const ALTERNATIVES: [&[&str]; 2] = [
-    &["signing-key", "signing-command", "signing-public-key"],
-    &["setup-host", "setup-network"],
+    "best-of",
 ];
 /// What format 1 calls the setting `agent`.
 const STORED_AGENT: &str = "name";
@@ -47,6 +43,12 @@ pub(crate) struct SavedConfig {
     list: Vec<Entry>,
     /// The settings whose values could not be kept as they were.
     lost: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    from_files: Vec<Entry>,
+    #[serde(default)]
+    had_project: bool,
+    #[serde(default)]
+    pub(crate) starts_at_top: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -60,8 +62,20 @@ struct Entry {
 impl SavedConfig {
     /// What to store of `config`. A variable that holds a secret is kept by name, and read again when it is needed.
     pub(crate) fn of(config: &Config, secrets: &Redactor) -> Self {
-        let mut saved = Self::default();
-        for (name, given) in &config.0 {
+        let files = config.from_files.clone().unwrap_or_default();
+        let mut lost = Vec::new();
+        Self {
+            list: Self::entries(&config.given, secrets, &mut lost),
+            from_files: Self::entries(&files.given, secrets, &mut lost),
+            had_project: files.had_project,
+            starts_at_top: files.starts_at_top,
+            lost,
+        }
+    }
+
+    fn entries(all: &[Given], secrets: &Redactor, lost: &mut Vec<String>) -> Vec<Entry> {
+        let mut list = Vec::new();
+        for (name, given) in all {
             // The next call may be made in another folder.
             let is_relative = setting(name).is_some_and(|setting| setting.is_path())
                 && !Path::new(given).starts_with("~");
@@ -85,20 +99,31 @@ impl SavedConfig {
                 None => secrets.redact_str(&text),
             };
             if given.to_str().is_none() || !is_variable && value != text {
-                saved.lost.push(name.clone());
+                lost.push(name.clone());
             }
             let name = if name == "agent" { STORED_AGENT } else { name }.to_owned();
-            saved.list.push(Entry {
+            list.push(Entry {
                 name,
                 value: Some(value),
             });
         }
-        saved
+        list
+    }
+
+    /// Whether a file gave this setting.
+    pub(crate) fn has_from_file(&self, name: &str) -> bool {
+        self.from_files.iter().any(|entry| entry.name == name)
+    }
+
+    /// Leaves out what files said of these settings.
+    pub(crate) fn forget_from_files(&mut self, names: &[&str]) {
+        self.from_files
+            .retain(|entry| !names.contains(&&*entry.name));
     }
 
     /// These settings in `workspace`, followed by those of a `later` call.
     pub(crate) fn resume(&self, workspace: &Path, later: &Config) -> Result<Config> {
-        let is_later = |name: &str| later.0.iter().any(|(given, _)| given == name);
+        let is_later = |name: &str| later.given.iter().any(|(given, _)| given == name);
         let is_given_anew = |name: &str| DESTINATIONS.contains(&name) && is_later(name);
         if let Some(name) = self.lost.iter().find(|name| !is_given_anew(name)) {
             if DESTINATIONS.contains(&&**name) {
@@ -111,37 +136,25 @@ impl SavedConfig {
             );
         }
         self.refuse_new_policy_in(workspace, later)?;
-        match SETTLED.iter().find(|name| is_later(name)) {
-            Some(&"agent") => misuse!(
-                "the agent was settled when the work was staged; leave it out, or start a new run"
-            ),
-            Some(name) => misuse!(
-                "setting `{name}` was settled when the work was staged; leave it out, or start a new run"
-            ),
-            None => {}
-        }
+        refuse_settled(&later.given)?;
         let is_replaced = |name: &str| {
-            let mut rivals = ALTERNATIVES
-                .iter()
-                .filter(|names| names.contains(&name))
-                .flat_map(|names| *names);
-            name == "workspace"
-                || is_given_anew(name)
-                || rivals.any(|rival| *rival != name && is_later(rival))
+            name == "workspace" || is_given_anew(name) || is_overruled(name, &later.given)
         };
         let mut config = Config::new(workspace);
-        for Entry { name, value } in self.list.iter().filter(|entry| !is_replaced(&entry.name)) {
-            config = config.set(
-                if name == STORED_AGENT { "agent" } else { name },
-                value.as_deref().unwrap_or("true"),
-            );
-        }
+        let kept = self.list.iter().filter(|entry| !is_replaced(&entry.name));
+        config.given.extend(kept.map(Entry::given));
+        config.from_files = Some(FromFiles {
+            given: self.from_files.iter().map(Entry::given).collect(),
+            policies: config.options()?.policy.len(),
+            had_project: self.had_project,
+            starts_at_top: self.starts_at_top,
+        });
         Ok(config.followed_by(later))
     }
 
     /// What a stage protects was settled with it, so the agent could rewrite a policy file that is named only later.
     fn refuse_new_policy_in(&self, workspace: &Path, later: &Config) -> Result<()> {
-        for (_, file) in later.0.iter().filter(|(name, _)| name == "policy") {
+        for (_, file) in later.given.iter().filter(|(name, _)| name == "policy") {
             let file = std::path::absolute(super::expand_home(file).unwrap_or_default())?;
             let is_named = |entry: &Entry| {
                 entry.name == "policy"
@@ -160,17 +173,37 @@ impl SavedConfig {
     }
 }
 
+impl Entry {
+    fn given(&self) -> Given {
+        let name = match &*self.name {
+            STORED_AGENT => "agent",
+            name => name,
+        };
+        (name.into(), self.value.as_deref().unwrap_or("true").into())
+    }
+}
+
+/// Refuses a later call's setting that staging has settled.
+pub(crate) fn refuse_settled(later: &[Given]) -> Result<()> {
+    let is_later = |name: &&&str| later.iter().any(|(given, _)| given == **name);
+    match SETTLED.iter().find(is_later) {
+        Some(&"agent") => misuse!(
+            "the agent was settled when the work was staged; leave it out, or start a new run"
+        ),
+        Some(name) => misuse!(
+            "setting `{name}` was settled when the work was staged; leave it out, or start a new run"
+        ),
+        None => Ok(()),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_listed_setting_exists() {
-        for name in SETTLED
-            .iter()
-            .chain(&DESTINATIONS)
-            .chain(ALTERNATIVES.into_iter().flatten())
-        {
+        for name in SETTLED.iter().chain(&DESTINATIONS) {
             assert!(setting(name).is_some(), "{name}");
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Topic {
-    /// What a sandbox allows. A policy file can have it.
+    /// What a sandbox allows.
     Policy,
     /// Where policy comes from, and where its report goes.
     Invocation,

@@ -20,7 +20,7 @@ use super::setting::Form::{Bool, File, Folder, Path, Switch, Text, Unquoted, Wor
 use super::setting::{Setting, Topic, Value};
 use super::values::{
     Bound, History, Profile, attempts, broker, count, cpus, duration, not_empty, parsed, path,
-    pattern, port, rootfs, rule, size, text,
+    pattern, port, rivals, rootfs, rule, size, text,
 };
 use super::{Config, Task};
 
@@ -94,7 +94,7 @@ settings! {
         Invocation "Policy" {
             /// A TOML file whose keys are these settings' names; a later file wins, and what is given directly wins over all
             policy: Vec<PathBuf> = "policy", "FILE", File, path;
-            /// Leave out policy.toml in your config folder
+            /// Leave out policy.toml in your config folder, and the project's stockade.toml
             no_config: Option<bool> = "no-config", "", Switch, text(parsed);
             /// Write what was really enforced to a file, as JSON
             report: Option<PathBuf> = "report", "FILE", File, path;
@@ -244,8 +244,12 @@ settings! {
             adapter: Option<String> = "adapter", "CMD", Text, text(parsed);
             /// How many turns to take at most, each told why the last did not pass [default: 1]
             attempts: Option<u32> = "attempts", "N", Text, text(attempts);
+            /// Work on this many copies side by side, and offer the best that passed [default: 1]
+            best_of: Option<u32> = "best-of", "N", Text, text(rivals);
         }
         Task "Checks" {
+            /// Take back a check of any kind that the work or a file has; the receipt lists it
+            drop_check: Vec<String> = "drop-check", "CMD", Text, text(parsed);
             /// A command that must succeed afterwards, in a fresh sandbox with no network; at least one
             check: Vec<String> = "check", "CMD", Text, text(parsed);
             /// A command that must fail on the starting tree and succeed afterwards, three times each

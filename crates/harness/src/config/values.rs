@@ -80,6 +80,12 @@ pub(super) fn attempts(text: &str) -> Result<u32> {
         .ok_or_else(|| "give a whole number, from 1 up".into())
 }
 
+/// Each has a copy of the workspace, a sandbox and a bill of its own.
+pub(super) fn rivals(text: &str) -> Result<u32> {
+    let number = attempts(text).ok().filter(|number| *number <= 16);
+    number.ok_or_else(|| "give a whole number, from 1 to 16".into())
+}
+
 pub(super) fn parsed<T: FromStr<Err: Display>>(text: &str) -> Result<T> {
     text.parse().map_err(|error: T::Err| error.to_string())
 }

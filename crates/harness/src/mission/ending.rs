@@ -7,14 +7,17 @@ use stockade_changes::Status;
 use stockade_envguard::Redactor;
 use stockade_mission::Mission;
 use stockade_verdict::receipt::Artifact;
-use stockade_verdict::{Outcome, Sealed, Unsealed};
+use stockade_verdict::{Outcome, Reason, Sealed, Unsealed};
 
 use super::bounds;
 use super::record::{Record, add_new};
 use super::run_context::RunContext;
 use super::stored::StoredMission;
 use super::work_tree::{self, WorkTree};
+use crate::agent::evidence::Out;
 use crate::error::{Context, Result, refuse};
+use crate::journal::{Line, LogEntry};
+use crate::settings::task::is_same;
 use crate::signing::{self, Signing, Verification};
 use crate::staging;
 
@@ -48,6 +51,14 @@ pub(crate) fn conclude(
         run_context.terms.setup.clone(),
     );
     run.only.clone_from(&run_context.settings.options.only);
+    add_new(
+        &mut run.dropped_checks,
+        run_context.settings.options.drop_check.clone(),
+    );
+    let terms = &run_context.terms;
+    let checks = [&terms.checks[..], &terms.check_fix, &terms.check_regression].concat();
+    run.dropped_checks
+        .retain(|dropped| checks.iter().all(|check| !is_same(check, dropped)));
     run.folder = record.folder.to_string_lossy().into_owned();
     run.policy = signing::policy(
         &run_context.settings,
@@ -90,7 +101,23 @@ pub(crate) fn conclude(
             .conclude(&candidate, outcome)
             .context("cannot record the outcome")?;
     }
+    let unsealed = closed.as_ref().err();
+    let reasons = unsealed.iter().flat_map(|unsealed| unsealed.reasons());
+    stored.scope.journal.write(&Line::Entry(LogEntry::Outcome {
+        outcome: unsealed.map_or(Outcome::Passed, Unsealed::outcome),
+        reasons: reasons.map(|it| redacted(it, signature.secrets)).collect(),
+    }));
     Ok((path, closed))
+}
+
+/// A reason that is fit to show.
+pub(crate) fn redacted(reason: &Reason, secrets: &Redactor) -> Reason {
+    let mut reason = reason.clone();
+    let places = reason.at.iter_mut().chain(&mut reason.subject);
+    for text in places.chain([&mut reason.message]) {
+        *text = secrets.redact_str(text);
+    }
+    reason
 }
 
 /// Gives a written plan that has ended its one receipt, unless it has it. So whatever cut an earlier
@@ -112,6 +139,12 @@ pub(super) fn sign(stored: &StoredMission) -> Result<Option<Verification>> {
         |work_tree: &WorkTree| work_tree.concluded().is_ok_and(|outcome| outcome.is_some());
     let is_signed = stored.receipt(&mission)?.exists() && work_tree.iter().all(is_concluded);
     if is_signed && !(Record::of(&mission)?.unsearched && work_tree.is_some()) {
+        if stored.later.options()?.out.is_some() {
+            refuse!(
+                "{} has its receipt already, which binds no patch; setting `out` goes with the command that signs",
+                stored.id
+            );
+        }
         return Ok(None);
     }
     seal_and_sign(stored, &mission, work_tree.as_mut())
@@ -166,12 +199,27 @@ fn seal_and_sign(
         }
     }
     let signing = run_context.signing()?;
+    let (secrets, mut files) = (run_context.grants.redactor()?, record.logs);
+    let out = Out::named(&run_context.settings, false)?;
+    if let Some(out) = &out {
+        out.save_logs(&files, |name| stored.read_log(name))?;
+        let collected = work_tree.as_deref().filter(|it| !it.is_uncollected());
+        files.extend(out.save(
+            collected.and_then(WorkTree::stage),
+            &stored.trace()?,
+            &[],
+            &secrets,
+        )?);
+    }
     let signature = Signature {
         signing: &signing,
         duration: stored.origin.started.elapsed().unwrap_or_default(),
-        files: record.logs,
-        secrets: &run_context.grants.redactor()?,
+        files,
+        secrets: &secrets,
     };
-    let (path, _) = conclude(stored, &run_context, work_tree, signature)?;
+    let (mut path, _) = conclude(stored, &run_context, work_tree, signature)?;
+    if let Some(out) = out {
+        path = out.save_receipt(&path)?;
+    }
     Ok(signing.verifier(&path, None))
 }

@@ -3,14 +3,19 @@
 //! A [`Work`](crate::Work) is a mission of one task, and runs on the same parts.
 
 mod bounds;
+pub(crate) mod by_hand;
 mod direct;
 mod ending;
 mod node;
+mod own_settings;
 mod record;
 mod run_context;
 mod runner;
+mod shown_changes;
+mod skills;
 mod state;
 mod stored;
+pub(crate) mod terms;
 mod witness;
 mod work_tree;
 
@@ -18,7 +23,7 @@ use std::path::{Path, PathBuf};
 
 use stockade_mission::{Decision, Patch, Plan, Source, Status, Terms};
 
-pub(crate) use self::ending::{Signature, conclude};
+pub(crate) use self::ending::{Signature, conclude, redacted};
 pub(crate) use self::node::FollowUpPrompt;
 pub(crate) use self::record::Record;
 pub(crate) use self::run_context::RunContext;
@@ -27,8 +32,10 @@ pub(crate) use self::state::next_command;
 pub use self::state::{AssertionState, MissionState, NextStep, TaskSummary};
 pub(crate) use self::stored::{Author, StoredMission};
 pub(crate) use self::work_tree::WorkTree;
-use crate::error::{Context, Error, Result, refuse};
+use crate::config::FromFiles;
+use crate::error::{Context, Error, Result, misuse, refuse};
 use crate::harness::Harness;
+use crate::settings::{Settings, task};
 use crate::signing::Verification;
 
 /// A stored mission. Other threads and processes may hold the same one, and take turns at it.
@@ -36,20 +43,15 @@ use crate::signing::Verification;
 pub struct Mission(StoredMission);
 
 impl Harness {
-    /// Reads a plan file and stages the workspace. The config holds for the whole mission.
+    /// Reads a plan file and stages the workspace. The config holds for the whole mission, and the plan adds to its checks.
     pub fn start_mission(&self, file: impl AsRef<Path>) -> Result<Mission> {
         self.run(|scope| {
             let source = Source::read(file.as_ref()).map_err(Error::in_plan)?;
-            let plan = Plan::parse(&source).map_err(Error::in_plan)?;
-            StoredMission::start(
-                &self.config,
-                scope,
-                plan,
-                &source,
-                file.as_ref(),
-                Author::Operator,
-            )
-            .map(Mission)
+            let settings = Settings::with_checks(&self.config.with_an_agent(), scope)?;
+            let plan =
+                Plan::parse_over(&source, &terms::inherited(&settings)?).map_err(Error::in_plan)?;
+            StoredMission::start(settings, plan, &source, file.as_ref(), Author::Operator)
+                .map(Mission)
         })
     }
 
@@ -62,13 +64,15 @@ impl Harness {
     pub fn operator(&self, file: impl AsRef<Path>) -> Result<Operator> {
         self.run(|scope| {
             let source = Source::read(file.as_ref()).map_err(Error::in_plan)?;
-            let terms = Terms::parse(&source).map_err(Error::in_plan)?;
-            let mut settings =
-                RunContext::planned(&self.config, scope, &terms, Some(&source))?.settings;
+            let settings = Settings::with_checks(&self.config.with_an_agent(), scope)?;
+            let terms = Terms::parse_over(&source, &terms::inherited(&settings)?)
+                .map_err(Error::in_plan)?;
+            let mut settings = RunContext::planned(settings, &terms, Some(&source))?.settings;
             settings.guard_file(file.as_ref())?;
             Ok(Operator {
                 file: file.as_ref().to_owned(),
                 workspace: settings.workspace()?.canonicalize()?,
+                from_files: settings.config.from_files,
                 terms,
             })
         })
@@ -81,6 +85,8 @@ pub struct Operator {
     file: PathBuf,
     workspace: PathBuf,
     terms: Terms,
+    /// As the terms, it is read once.
+    from_files: Option<FromFiles>,
 }
 
 impl Operator {
@@ -93,9 +99,10 @@ impl Operator {
     pub fn start(&self, harness: &Harness, proposed: &Source) -> Result<Mission> {
         harness.run(|scope| {
             let plan = Plan::proposed(proposed, &self.terms)?;
+            let mut config = harness.config.clone();
+            config.from_files.clone_from(&self.from_files);
             StoredMission::start(
-                &harness.config,
-                scope,
+                Settings::with_checks(&config, scope)?,
                 plan,
                 proposed,
                 &self.file,
@@ -133,12 +140,26 @@ impl Mission {
         MissionState::of(&self.0)
     }
 
+    /// Lets each task have this many attempts in a step that is taken through this handle.
+    #[must_use]
+    pub fn attempts(mut self, most: u32) -> Self {
+        self.0.later = self.0.later.set("attempts", most);
+        self
+    }
+
+    /// Saves the receipt, the patch, the traces and the logs in this folder, if a step through this handle signs.
+    #[must_use]
+    pub fn out(mut self, folder: impl AsRef<Path>) -> Self {
+        self.0.later = self.0.later.set("out", folder.as_ref());
+        self
+    }
+
     /// Runs every task that is ready, until attention is needed or only closing is left.
     ///
     /// This, [`close`](Self::close) and [`abort`](Self::abort) sign a mission that has ended, and then say how to verify that.
     pub fn advance(&self) -> Result<Option<Verification>> {
         self.step(|stored| {
-            Runner::open(stored, false)?.advance(None)?;
+            Runner::open(stored, false)?.persist(false)?;
             ending::sign(stored)
         })
     }
@@ -162,7 +183,7 @@ impl Mission {
                     .terms
                     .accept_tests
                     .extend_from_slice(tests);
-                runner.close()?;
+                runner.persist(true)?;
             }
             ending::sign(stored)
         })
@@ -200,11 +221,46 @@ impl Mission {
         )
     }
 
+    /// Takes back checks of any kind, which the receipt then lists, and adds plain ones. That answers an item about the checks.
+    pub fn change_checks(&self, drop: &[String], add: &[String]) -> Result<()> {
+        self.step(|stored| {
+            let (_runner_lock, mut trial) = (stored.lock_runner()?, stored.store.read()?);
+            let terms = trial.plan().terms();
+            let all = [&terms.checks[..], &terms.check_fix, &terms.check_regression].concat();
+            let mut dropped = Vec::new();
+            for check in drop {
+                let before = dropped.len();
+                dropped.extend(all.iter().filter(|it| task::is_same(it, check)).cloned());
+                if dropped.len() == before {
+                    return task::no_such_check(check, all.into_iter());
+                }
+            }
+            trial.change_checks(&dropped, add)?;
+            let run_context = stored.run_context(&trial)?;
+            run_context.refuse_secret("the check", &add.join("\n"))?;
+            run_context.require_programs()?;
+            Ok(stored.store.update(|mission| {
+                mission.change_checks(&dropped, add)?;
+                Record::change(mission, |record| {
+                    record::add_new(&mut record.run.dropped_checks, dropped);
+                })
+            })?)
+        })
+    }
+
     fn decide(&self, item: Option<usize>, decision: &Decision, text: &str) -> Result<()> {
         self.step(|stored| {
-            stored
-                .run_context(&stored.store.read()?)?
-                .refuse_secret("the decision", text)?;
+            let before = stored.store.read()?;
+            let (run_context, mut after) = (stored.run_context(&before)?, before.clone());
+            run_context.refuse_secret("the decision", text)?;
+            after.decide(item, decision).map_err(Error::in_plan)?;
+            let tasks = after.plan().tasks().iter();
+            for added in tasks.filter(|task| before.plan().task(&task.id).is_none()) {
+                if let (Author::Host, Some((key, _))) = (stored.origin.author, added.own_settings().next()) {
+                    misuse!("a host agent's mission takes `{key}` only from the operator's file; leave it out");
+                }
+                run_context.require_sound(added, None)?;
+            }
             stored
                 .store
                 .update(|mission| mission.decide(item, decision))
@@ -221,6 +277,7 @@ impl Mission {
                 stored.id
             );
         }
+        let _journal = stored.open_journal();
         stored.scope.redacting(|| step(stored))
     }
 }

@@ -2,18 +2,20 @@
 
 use serde_json::json;
 use stockade_changes::Stage;
+use stockade_envguard::Environment;
 use stockade_mission::{Dispatch, Mission, Store, contamination};
-use stockade_sandbox::Policy;
+use stockade_sandbox::{Policy, Sandbox};
 use stockade_verdict::{Code, Reason, Role};
 
 use super::record::Record;
 use super::run_context::RunContext;
-use super::witness;
+use super::{own_settings, shown_changes, skills, witness};
 use crate::agent::adapter::Agent;
 use crate::agent::evidence_access::EvidenceAccess;
 use crate::agent::home;
 use crate::agent::turn::{self, Assignment, Turn};
 use crate::error::{Context, Result};
+use crate::journal::Until;
 use crate::session::{self, ModelLoop};
 use crate::staging::{self, View};
 
@@ -51,7 +53,7 @@ impl Node<'_> {
             model_loop,
         }) = follow_up
         else {
-            return self.take(&policy);
+            return self.take(&policy, stage).map(|turn| self.audited(turn));
         };
         if let Some(stage) = stage {
             policy.home = home::kept(stage, settings)?.or(policy.home);
@@ -66,6 +68,7 @@ impl Node<'_> {
             news => (format!("{task}\n\n{news}"), news),
         };
         let record = Record::of(self.mission)?;
+        let _turn = self.begin(&prompt)?;
         let mut turn = match model_loop {
             Some(model_loop) => session::take_turn(
                 settings,
@@ -78,7 +81,7 @@ impl Node<'_> {
             None => turn::run(&Assignment {
                 evidence_access: EvidenceAccess::Open,
                 resume: record.session.as_deref().map(|session| (session, news)),
-                ..self.assignment(self.agent()?, &policy, &prompt)
+                ..self.assignment(&self.agent()?, &policy, &prompt)
             }),
         }?;
         let number = 1 + record
@@ -101,29 +104,40 @@ impl Node<'_> {
         policy.read.append(&mut policy.write);
         policy.publish.clear();
         policy.home = None;
-        let mut turn = if task.kind == Role::Judge {
+        let turn = if task.kind == Role::Judge {
             let empty = tempfile::tempdir_in(staging::scratch(stage)?.path())?;
             policy.socket.clear();
             policy.device.clear();
             policy.read_only = true;
             policy.read.clear();
-            self.take(&policy.staged(empty.path()))?
+            self.take(&policy.staged(empty.path()), Some(stage))?
         } else {
             self.on_copy(stage, &policy)?
         };
+        Ok(self.audited(turn))
+    }
+
+    fn audited(&self, mut turn: Turn) -> Turn {
         let calls = turn
             .trace
             .iter()
             .filter(|event| event["type"] == "tool-call");
-        let void = contamination(task, calls.map(|event| &event["data"]), &turn.result.node);
+        let void = contamination(
+            self.dispatch.task(),
+            calls.map(|event| &event["data"]),
+            &turn.result.node,
+        );
         turn.result.objections.extend(void);
-        Ok(turn)
+        turn
     }
 
     fn on_copy(&self, stage: &Stage, policy: &Policy) -> Result<Turn> {
         // Its report reaches the workers, so it must not see the files that they may not.
         let copy = stage.review_copy()?;
-        let mut turn = self.take(View::throwaway(stage, copy.mounts(), policy)?.policy())?;
+        let mut turn = self.take(
+            View::throwaway(stage, copy.mounts(), policy)?.policy(),
+            Some(stage),
+        )?;
         let what = match stage.changed_in(&copy) {
             Ok(changed) if changed.is_empty() => return Ok(turn),
             Ok(changed) => format!(
@@ -139,30 +153,74 @@ impl Node<'_> {
         Ok(turn)
     }
 
-    pub(super) fn agent(&self) -> Result<&Agent> {
-        let name = self.dispatch.task().agent.as_ref();
-        name.and_then(|name| self.run_context.agents.get(name))
-            .context("the task has no agent; name one, or run a model loop of your own")
+    /// The task's agent, with the task's own model if it has one.
+    pub(super) fn agent(&self) -> Result<Agent> {
+        let task = self.dispatch.task();
+        let agent = task
+            .agent
+            .as_ref()
+            .and_then(|name| self.run_context.agents.get(name));
+        let mut agent = agent
+            .context("the task has no agent; name one, or run a model loop of your own")?
+            .clone();
+        agent.model = task.model.clone().or(agent.model);
+        agent.unrestricted &= task.kind != Role::Judge;
+        Ok(agent)
+    }
+
+    fn begin(&self, prompt: &str) -> Result<Until> {
+        let settings = &self.run_context.settings;
+        let prompt = self.run_context.grants.redactor()?.redact_str(prompt);
+        let lends_login = settings.options.login == Some(true);
+        Ok(settings
+            .scope
+            .journal
+            .turn(&self.dispatch.task().id, prompt, lends_login))
     }
 
     /// A turn at a task of a written plan.
-    fn take(&self, policy: &Policy) -> Result<Turn> {
-        let (task, mut agent) = (self.dispatch.task(), self.agent()?.clone());
+    fn take(&self, policy: &Policy, stage: Option<&Stage>) -> Result<Turn> {
+        let (task, agent) = (self.dispatch.task(), self.agent()?);
+        let (settings, secrets) = (
+            &self.run_context.settings,
+            self.run_context.grants.redactor()?,
+        );
         let name = task.agent.as_deref().unwrap_or_default();
-        self.run_context.settings.scope.note(format_args!(
+        settings.scope.note(format_args!(
             "running {} ({}, by {name})",
             task.id, task.kind
         ));
-        let (prompt, denying) = (
-            self.mission.prompt(self.dispatch, getrandom::u64()?),
-            self.run_context.permits.denying(),
-        );
-        agent.unrestricted &= task.kind != Role::Judge;
-        let mut assignment = self.assignment(&agent, policy, &prompt);
-        if task.kind == Role::Judge {
-            (assignment.permits, assignment.evidence_access) = (&denying, EvidenceAccess::Blind);
-        }
-        turn::run(&assignment).with_context(|| format!("cannot run `{}`", task.id))
+        let judged = stage.filter(|_| matches!(task.kind, Role::Review | Role::Judge));
+        let changes = judged.map(|stage| shown_changes::as_text(stage, &secrets));
+        let changes = changes.transpose()?.unwrap_or_default();
+        let prompt = self
+            .mission
+            .prompt_showing(self.dispatch, getrandom::u64()?, &changes);
+
+        let (own, mut policy) = (own_settings::of(task)?, policy.clone());
+        policy.limits.timeout = own.timeout.or(policy.limits.timeout);
+        let (permits, evidence_access) = match task.kind {
+            Role::Judge => (self.run_context.permits.denying(), EvidenceAccess::Blind),
+            _ => (
+                self.run_context.permits.in_mode(own.permissions),
+                EvidenceAccess::Evidence,
+            ),
+        };
+        let prepare = |sandbox: &Sandbox, environment: &Environment| {
+            let mut told = skills::deliver(settings, &task.skills, sandbox, &secrets)?;
+            if let Some(stage) = stage.filter(|_| task.kind == Role::Review) {
+                told += &shown_changes::as_git_diff(stage, sandbox, environment)?;
+            }
+            Ok(told)
+        };
+        let _turn = self.begin(&prompt)?;
+        turn::run(&Assignment {
+            permits: &permits,
+            evidence_access,
+            prepare: &prepare,
+            ..self.assignment(&agent, &policy, &prompt)
+        })
+        .with_context(|| format!("cannot run `{}`", task.id))
     }
 
     fn assignment<'a>(
@@ -182,6 +240,7 @@ impl Node<'_> {
             prompt,
             resume: None,
             grants: &self.run_context.grants,
+            prepare: &|_, _| Ok(String::new()),
         }
     }
 }

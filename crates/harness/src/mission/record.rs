@@ -42,6 +42,12 @@ pub(crate) struct Record {
     pub(crate) brief_as_told: Option<String>,
     /// A worker was lent a login that has not been seen to come back unchanged.
     pub(super) login_in_doubt: bool,
+    /// The worker of a plan whose tree the checks have yet to see.
+    #[serde(default)]
+    pub(super) checks_due: Option<String>,
+    /// The plain checks that did not pass when they last ran, if they have.
+    #[serde(default)]
+    pub(super) failing: Option<Vec<String>>,
     /// The last turn's conversation, and what its sandbox enforced.
     pub(super) session: Option<String>,
     pub(super) sandbox: Option<Report>,

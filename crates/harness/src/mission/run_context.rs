@@ -16,10 +16,8 @@ use crate::agent::check_grants::CheckGrants;
 use crate::agent::checks::Checker;
 use crate::agent::permissions::Permits;
 use crate::agent::setup::Setup;
-use crate::config::Config;
 use crate::error::{Context, Error, ErrorKind, Result, misuse, refuse};
 use crate::network::NetworkPlan;
-use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::signing::Signing;
 
@@ -107,12 +105,10 @@ impl RunContext {
 
     /// The crew of a written plan. With the `source` of its terms, a mistake in them gets its line.
     pub(crate) fn planned(
-        config: &Config,
-        scope: &Scope,
+        mut settings: Settings,
         terms: &Terms,
         source: Option<&Source>,
     ) -> Result<Self> {
-        let mut settings = Settings::with_checks(config, scope)?;
         if !settings.is_staged(true) || settings.options.report.is_some() {
             misuse!(
                 "a mission is always staged, and its receipt is its report; leave out setting `direct` and setting `report`"
@@ -142,12 +138,23 @@ impl RunContext {
             ("check-fix", &terms.check_fix),
             ("check-regression", &terms.check_regression),
         ] {
-            parsed::<Pipeline>(key, lines, source)?;
+            for (index, check) in parsed::<Pipeline>(key, lines, source)?
+                .into_iter()
+                .enumerate()
+            {
+                if !terms.check_programs.is_empty() {
+                    check
+                        .only(&terms.check_programs)
+                        .map_err(|error| mistake(key, index, error, source))?;
+                }
+            }
         }
         let setup = Setup {
             commands: parsed("setup", &terms.setup, source)?,
             hosts: parsed("setup-hosts", &terms.setup_hosts, source)?,
-            ..Setup::default()
+            network: (settings.options.setup_network)
+                .filter(|_| terms.setup_hosts.is_empty())
+                .unwrap_or_default(),
         };
         Self::new(settings, agents, terms.clone(), setup)
     }
@@ -261,13 +268,21 @@ fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(
     source: Option<&Source>,
 ) -> Result<Vec<T>> {
     let parse = |(index, line): (usize, &String)| {
-        line.parse().map_err(|error| {
-            let message = format!("the plan's `{key}`: {error}");
-            match source {
-                Some(source) => Error::in_plan(source.mistake(format!("{key}/{index}"), message)),
-                None => Error::usage(message),
-            }
-        })
+        line.parse()
+            .map_err(|error| mistake(key, index, error, source))
     };
     lines.iter().enumerate().map(parse).collect()
+}
+
+fn mistake(
+    key: &str,
+    index: usize,
+    error: impl std::fmt::Display,
+    source: Option<&Source>,
+) -> Error {
+    let message = format!("the plan's `{key}`: {error}");
+    match source {
+        Some(source) => Error::in_plan(source.mistake(format!("{key}/{index}"), message)),
+        None => Error::usage(message),
+    }
 }

@@ -14,9 +14,12 @@ use stockade_verdict::receipt::Artifact;
 use super::record::Record;
 use super::run_context::RunContext;
 use super::work_tree::WorkTree;
+use crate::agent::evidence::Out;
 use crate::config::{Config, SavedConfig};
 use crate::error::{Context, Result, refuse};
+use crate::journal::{Line, Until};
 use crate::scope::Scope;
+use crate::settings::Settings;
 use crate::staging::{self, find};
 
 const MISSIONS: &str = "missions";
@@ -50,6 +53,8 @@ pub(crate) struct StoredMission {
     pub(crate) id: String,
     pub(crate) store: Store,
     pub(crate) origin: Origin,
+    /// Settings for the steps that are taken through this value alone.
+    pub(super) later: Config,
     folder: Root,
     state: Root,
 }
@@ -57,19 +62,22 @@ pub(crate) struct StoredMission {
 impl StoredMission {
     /// Finds what is wrong with a written plan, then stages the workspace. `file` is the operator's own.
     pub(crate) fn start(
-        config: &Config,
-        scope: &Scope,
+        settings: Settings,
         plan: Plan,
         source: &Source,
         file: &Path,
         author: Author,
     ) -> Result<Self> {
         let mut run_context = RunContext::planned(
-            config,
-            scope,
+            settings,
             plan.terms(),
             (author == Author::Operator).then_some(source),
         )?;
+        for task in plan.tasks() {
+            let place = (source, &*plan.place_of(task));
+            run_context.require_sound(task, Some(place))?;
+        }
+        run_context.allow_for(&plan)?;
         run_context.refuse_secret(
             "the plan",
             &format!("{}{}", source.text(), serde_json::to_string(&plan)?),
@@ -78,8 +86,9 @@ impl StoredMission {
         run_context.require_agents()?;
         run_context.preflight()?;
         run_context.signing()?.probe()?;
+        let out = Out::named(&run_context.settings, false)?;
         let saved = SavedConfig::of(
-            &run_context.settings.pinned(config),
+            &run_context.settings.config,
             &run_context.grants.redactor()?,
         );
         // Each later step reads them back.
@@ -93,6 +102,12 @@ impl StoredMission {
         let workspace = run_context.settings.workspace()?.canonicalize()?;
         run_context.settings.guard_file(file)?;
         let work_tree = WorkTree::staged(&run_context, &workspace)?;
+        // An earlier run's receipt must not pass for this one's.
+        if let Some(Err(error)) = out.as_ref().map(Out::clear) {
+            return work_tree
+                .discard(&run_context.settings.scope)
+                .and(Err(error));
+        }
         Ok(Self::create(&run_context, work_tree, author, record, plan, source)?.0)
     }
 
@@ -172,6 +187,7 @@ impl StoredMission {
             id: id.to_owned(),
             store: Store::open(folder.clone())?,
             origin,
+            later: Config::default(),
             folder,
             state,
         }))
@@ -256,6 +272,11 @@ impl StoredMission {
         Ok(left.map(|stored| stored.id).collect())
     }
 
+    /// This workspace's latest, of either kind.
+    pub(crate) fn latest(scope: &Scope) -> Result<Option<Self>> {
+        Ok(nearest(scope, Self::all(scope, "")?)?.pop())
+    }
+
     /// The id of this workspace's one mission that starts so.
     pub(crate) fn complete(scope: &Scope, start: &str) -> Result<Option<String>> {
         let mut all = nearest(scope, Self::all(scope, "")?)?;
@@ -319,8 +340,11 @@ impl StoredMission {
     pub(crate) fn run_context(&self, mission: &Mission) -> Result<RunContext> {
         let config = Record::of(mission)?
             .config
-            .resume(&self.origin.workspace, &Config::default())?;
-        RunContext::planned(&config, &self.scope, mission.plan().terms(), None)
+            .resume(&self.origin.workspace, &self.later)?;
+        let settings = Settings::with_checks(&config, &self.scope)?;
+        let mut run_context = RunContext::planned(settings, mission.plan().terms(), None)?;
+        run_context.allow_for(mission.plan())?;
+        Ok(run_context)
     }
 
     pub(crate) fn record(&self) -> Result<Record> {
@@ -406,6 +430,35 @@ impl StoredMission {
         self.folder.path().join("logs")
     }
 
+    pub(crate) fn journal(&self) -> PathBuf {
+        self.folder.path().join("journal.jsonl")
+    }
+
+    /// Keeps the events of this process from now on.
+    pub(crate) fn open_journal(&self) -> Until {
+        self.scope
+            .journal
+            .open(&self.journal(), || self.kept_logs())
+    }
+
+    /// What stands in for the journal of work that has none.
+    pub(crate) fn kept_logs(&self) -> Vec<Line> {
+        let line = |log: Artifact| match log.name.starts_with("turn-") {
+            true => Line::Trace(log.name),
+            false => Line::Log {
+                file: log.name,
+                command: None,
+                status: None,
+            },
+        };
+        let logs = self.record().map(|record| record.logs);
+        logs.unwrap_or_default().into_iter().map(line).collect()
+    }
+
+    pub(crate) fn read_log(&self, name: &str) -> Result<Vec<u8>> {
+        Ok(self.folder.read(Path::new("logs").join(name))?)
+    }
+
     /// Keeps a text that has been redacted, for the record's list.
     pub(crate) fn log(&self, name: &str, text: &str) -> Result<Artifact> {
         self.folder
@@ -422,7 +475,7 @@ impl StoredMission {
             .iter()
             .filter(|log| log.name.starts_with("turn-"))
         {
-            trace.append(&mut self.folder.read(Path::new("logs").join(&log.name))?);
+            trace.append(&mut self.read_log(&log.name)?);
         }
         Ok(trace)
     }

@@ -29,12 +29,7 @@ impl WorkTree {
     /// Stages the workspace under the crew's terms. Check files are found from `base`.
     pub(crate) fn staged(run_context: &RunContext, base: &Path) -> Result<Self> {
         let (settings, terms) = (&run_context.settings, &run_context.terms);
-        let anchored = |name, patterns: &[String]| -> Result<Vec<String>> {
-            patterns
-                .iter()
-                .map(|pattern| patterns::anchored(name, pattern, settings))
-                .collect()
-        };
+        let anchored = |name, patterns: &[String]| patterns::all_anchored(name, patterns, settings);
         let mut options = staging::options(settings)?
             .frozen(anchored("frozen", &terms.frozen)?)
             .runner(anchored("runner", &terms.runner)?)

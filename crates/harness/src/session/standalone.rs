@@ -61,7 +61,7 @@ impl Harness {
             permits.require_authorizer()?;
             let report_file = ReportFile::create(settings.options.report.as_deref(), scope)?;
             let has_timeout = settings.sandbox.limits.timeout.is_some();
-            let config = SavedConfig::of(&settings.pinned(&self.config), &network_plan.redactor);
+            let config = SavedConfig::of(&settings.config, &network_plan.redactor);
             let (place, sandbox) =
                 SessionTree::start(&settings, config).map_err(|error| match error.cause() {
                     Some(cause) if has_timeout && has_ended(cause) => Error::new(

@@ -1,7 +1,10 @@
 //! The sandbox and the environment that a config stands for.
 
+mod project;
+mod proposal;
 mod remembered;
 mod sources;
+pub(crate) mod task;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -9,6 +12,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
 use stockade_sandbox::{Backend, DefaultLimits, HeldReadOnly, Network, Policy, Rootfs, Sandbox};
 
+pub use self::project::{PROJECT_FILE, ProjectFile, ProjectSetting};
+pub use self::proposal::Proposal;
 use self::sources::Sources;
 pub(crate) use self::sources::{Named, config_file, read_config};
 use crate::config::{Bound, Config, Options, Profile};
@@ -21,6 +26,8 @@ use crate::scope::Scope;
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(crate) scope: Scope,
+    /// What to store, to take the run up again. The image in it stays the one that it is now.
+    pub(crate) config: Config,
     pub(crate) parent: ParentEnv,
     pub(crate) sandbox: Policy,
     /// What a profile asks of the checks, where it does not bind the agent.
@@ -33,7 +40,7 @@ pub(crate) struct Settings {
     pub(crate) folder: PathBuf,
     /// Every setting's value, from whichever source.
     pub(crate) options: Options,
-    /// The same without the config folder's: what was asked of this very run.
+    /// The sandbox's, without those of the config folder and the project: what was asked of this very run.
     pub(crate) named: Options,
     /// Serves the proxy even with no host allowed, so that each denial is heard of.
     pub(crate) always_proxy: bool,
@@ -93,10 +100,11 @@ impl Settings {
         let host = &scope.host;
         let Sources {
             workspace,
+            config,
             named,
             all: mut options,
             in_workspace,
-        } = Sources::read(named, workspace, host)?;
+        } = Sources::read(named, workspace, scope, has_checks)?;
         let image = image::fetch(&mut options, scope)?;
         let files = Vec::from_iter(
             named
@@ -106,7 +114,12 @@ impl Settings {
                 .chain(image.as_ref().and_then(Fetched::unpinned_file)),
         );
         let in_workspace = remembered::patterns(host, &workspace, &files, &in_workspace);
-        let folder = starting_folder(&workspace, host.current_dir());
+        let folder = match &config.from_files {
+            Some(files) if has_checks && files.starts_at_top => PathBuf::new(),
+            _ => starting_folder(&workspace, host.current_dir()),
+        };
+        let pin = |config: Config, image: &Fetched| config.image(image.source.to_string());
+        let config = image.iter().fold(config, pin);
         let (mut own, mut check_profile) = (options.clone(), None);
         if has_checks && own.profile.take().is_some() {
             let image = pinned_image(own.rootfs.take())?;
@@ -124,6 +137,7 @@ impl Settings {
         let env = image::without_hosts(env, &sandbox, &options, &parent)?;
         Ok(Self {
             scope: scope.clone(),
+            config,
             parent,
             sandbox,
             check_profile,
@@ -136,12 +150,6 @@ impl Settings {
             policy_files: in_workspace,
             held: Arc::default(),
         })
-    }
-
-    /// A config to store, in which the image stays the one that it is now.
-    pub(crate) fn pinned(&self, config: &Config) -> Config {
-        let pin = |config: Config, image: &Fetched| config.image(image.source.to_string());
-        self.image.iter().fold(config.clone(), pin)
     }
 
     /// The policy of a check.

@@ -30,6 +30,11 @@ pub(crate) fn options(settings: &Settings) -> Result<StageOptions> {
         .map(|pattern| crate::agent::patterns::anchored("only", pattern, settings));
     let options = StageOptions::new()
         .only(only.collect::<Result<Vec<_>>>()?)
+        .frozen(crate::agent::patterns::all_anchored(
+            "frozen",
+            &given.frozen,
+            settings,
+        )?)
         .hide(&policy.hide)
         .protect(&policy.protect)
         .unprotect(sweep::exceptions(&policy))

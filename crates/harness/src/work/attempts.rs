@@ -6,23 +6,24 @@ use std::time::Instant;
 use serde_json::json;
 use stockade_changes::{Stage, Status};
 use stockade_mission::{Decision, Mission, Source};
-use stockade_verdict::{Digest, Outcome as Ending, Reason};
+use stockade_verdict::{Digest, Outcome as Ending};
 
 use super::outcome::{Outcome, Passed, Summary};
+use super::resume::take_up;
 use super::terms::{plan, run_context};
 use crate::agent::evidence::{Out, keep_trace};
-use crate::agent::{home, patterns};
-use crate::config::{Config, SavedConfig, Task};
+use crate::config::{SavedConfig, Task};
 use crate::error::{Result, misuse, refuse};
 use crate::event::Event;
 use crate::mission::{
     Author, FollowUpPrompt, Record, RunContext, Runner, Signature, StoredMission, WorkTree,
-    conclude,
+    conclude, redacted,
 };
 use crate::redaction::{Shape, scrubbed};
 use crate::report_file::ReportFile;
 use crate::scope::Scope;
 use crate::session::ModelLoop;
+use crate::settings::Settings;
 use crate::signing::Signing;
 use crate::staging::{self, find};
 
@@ -46,14 +47,20 @@ struct Outputs {
     report_file: ReportFile,
     out: Option<Out>,
     signing: Signing,
+    is_held_back: bool,
 }
 
 impl Outputs {
+    fn out(&self) -> Option<&Out> {
+        self.out.as_ref().filter(|_| !self.is_held_back)
+    }
+
     fn new(run_context: &RunContext, direct: bool) -> Result<Self> {
         let signing = run_context.signing()?;
         signing.probe()?;
         Ok(Self {
             signing,
+            is_held_back: false,
             out: Out::named(&run_context.settings, direct)?,
             report_file: ReportFile::create(
                 run_context.settings.options.report.as_deref(),
@@ -65,12 +72,9 @@ impl Outputs {
 
 impl Run {
     /// Finds what is wrong with a new task, then stages the workspace.
-    pub(super) fn begin(config: &Config, prompt: Option<String>, scope: &Scope) -> Result<Self> {
+    pub(super) fn begin(settings: Settings, task: String) -> Result<Self> {
         let clock = Instant::now();
-        let Some(task) = prompt.filter(|prompt| !prompt.trim().is_empty()) else {
-            misuse!("the task is empty; say what the agent should do");
-        };
-        let run_context = run_context(config, scope)?;
+        let run_context = run_context(settings)?;
         let direct = !run_context.settings.is_staged(true);
         if direct {
             staging::refuse_direct(&run_context.settings)?;
@@ -82,11 +86,16 @@ impl Run {
             plan(&run_context, &task)?,
         );
         let config = SavedConfig::of(
-            &run_context.settings.pinned(config),
+            &run_context.settings.config,
             &run_context.grants.redactor()?,
         );
         let mut record = Record::new(&run_context, config.clone());
         record.run.prompt = Some(Digest::of(&task));
+        record.run.best_of = run_context
+            .settings
+            .options
+            .best_of
+            .filter(|tried| *tried > 1);
         let work_tree = match direct {
             true => WorkTree::direct(&run_context.settings)?,
             false => WorkTree::staged(&run_context, Path::new(""))?,
@@ -107,49 +116,44 @@ impl Run {
 
     /// Takes up staged work again, with its settings and then those of `later`.
     pub(super) fn resume(id: Option<&str>, later: Task, scope: &Scope) -> Result<Self> {
-        let mut work_tree = WorkTree::Staged(Box::new(find::open(scope, id)?));
-        let stage = work_tree.staged_mut()?;
-        let id = stage.id().to_owned();
-        if stage.info().status == Status::Applied {
-            refuse!("{id} has been applied; start a new run");
-        }
-        let stored = match StoredMission::of(scope, &id)? {
-            Some(stored) if stored.is_single() => stored,
-            Some(_) => refuse!(
-                "{id} is a mission with a plan; `stockade mission inspect {id}` says what comes next"
-            ),
-            None => super::adopt::adopt(&work_tree, &later.settings, scope)?,
-        };
-        let stage = work_tree.staged_mut()?;
-        let (runner_lock, mission) = (stored.lock_runner()?, stored.store.read()?);
-        let record = Record::of(&mission)?;
-        let config = record.config.resume(stage.workspace(), &later.settings)?;
-        let mut run_context = run_context(&config, scope)?;
-        run_context.settings.folder = record.folder.clone().into();
-        record.require_known_secrets(stage, &run_context)?;
-        let outputs = Outputs::new(&run_context, false)?;
-        if stage.info().status == Status::Open {
-            home::scrub(scope, stage, &run_context.forbidden.redactor()?)?;
-        }
-        stage.allow_runner_edits(run_context.terms.allow_runner_edits);
-        stage.add_runners(patterns::scripts(
-            &run_context.settings,
-            &run_context.checks,
-        )?)?;
+        let stage = find::open(scope, id)?;
+        let runner = take_up(stage, &later.settings, scope)?;
+        let (run_context, mission) = (&runner.run_context, runner.stored.store.read()?);
         Ok(Self {
-            task: record
+            task: Record::of(&mission)?
                 .brief_as_told
                 .unwrap_or_else(|| mission.plan().brief().to_owned()),
             more: later.prompt,
             config: SavedConfig::of(
-                &run_context.settings.pinned(&config),
+                &run_context.settings.config,
                 &run_context.grants.redactor()?,
             ),
             is_new: false,
-            runner: Runner::new(runner_lock, stored, run_context, work_tree)?,
-            outputs,
+            outputs: Outputs::new(run_context, false)?,
+            runner,
             clock: Instant::now(),
         })
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.runner.stored.scope
+    }
+
+    /// Keeps its results from the places that the settings name, until it is known to be the one to [`publish`](Self::publish).
+    pub(super) fn hold_back(&mut self) -> Result<()> {
+        self.outputs.out().map(Out::clear).transpose()?;
+        self.outputs.is_held_back = true;
+        Ok(())
+    }
+
+    /// Writes the results that were held back. Those in a folder need a receipt that binds them.
+    pub(super) fn publish(&mut self, outcome: Result<Outcome>) -> Result<Outcome> {
+        self.outputs.is_held_back = false;
+        let summary = match (outcome?, self.outputs.out()) {
+            (_, Some(_)) => self.sign()?.0,
+            (outcome, None) => outcome.into_summary(),
+        };
+        self.finish(summary)
     }
 
     pub(super) fn stage(&mut self) -> Result<&mut Stage> {
@@ -180,7 +184,7 @@ impl Run {
             );
         }
         if self.is_new {
-            self.outputs.out.iter().try_for_each(Out::clear)?;
+            self.outputs.out().map(Out::clear).transpose()?;
         } else {
             self.require_open()?;
             if self.more.is_none()
@@ -199,7 +203,7 @@ impl Run {
         match &ended {
             // An earlier receipt and patch must not pass for those of the tree as it is now.
             Err(_) if took_turn => {
-                if let Some(Err(stale)) = self.outputs.out.as_ref().map(Out::clear) {
+                if let Some(Err(stale)) = self.outputs.out().map(Out::clear) {
                     scope.warning(format_args!(
                         "setting `out` holds an earlier turn's files: {stale}"
                     ));
@@ -298,7 +302,7 @@ impl Run {
 
     /// Signs the attempt, and saves its evidence. It also says whether another could do better.
     fn sign(&mut self) -> Result<(Summary, bool)> {
-        let (secrets, out) = (self.runner.secrets()?, self.outputs.out.as_ref());
+        let (secrets, out) = (self.runner.secrets()?, self.outputs.out());
         let Runner {
             stored,
             run_context,
@@ -337,20 +341,11 @@ impl Run {
             .workspace()
             .ok()
             .filter(|_| outcome == Ending::Passed);
-        let reasons = unsealed
-            .iter()
-            .flat_map(|unsealed| unsealed.reasons())
-            .cloned();
-        let redacted = |mut reason: Reason| {
-            reason.message = secrets.redact_str(&reason.message);
-            reason.at = reason.at.map(|place| secrets.redact_str(&place));
-            reason.subject = reason.subject.map(|subject| secrets.redact_str(&subject));
-            reason
-        };
+        let reasons = unsealed.iter().flat_map(|unsealed| unsealed.reasons());
         let summary = Summary {
             id: stored.id.clone(),
             outcome,
-            reasons: reasons.map(redacted).collect(),
+            reasons: reasons.map(|it| redacted(it, &secrets)).collect(),
             tests: seen.tests.clone(),
             unchanged: stored.record()?.run.start_tree == Some(stored.store.read()?.tree()),
             changes: work_tree.stage().map(|_| {
@@ -360,6 +355,7 @@ impl Run {
             }),
             verification: self.outputs.signing.verifier(&receipt, tree),
             receipt,
+            rivals: Vec::new(),
         };
         Ok((
             summary,
@@ -391,9 +387,9 @@ impl Run {
         ];
         report.extend(rest.map(|(key, value)| (key.to_owned(), value)));
         let report = scrubbed(report.into(), &self.runner.secrets()?, Shape::Ours);
-        self.outputs
-            .report_file
-            .write(report, &self.runner.stored.scope)?;
+        if !self.outputs.is_held_back {
+            self.outputs.report_file.write(report, self.scope())?;
+        }
         Ok(match summary.outcome {
             Ending::Passed => Outcome::Passed(Passed {
                 summary,

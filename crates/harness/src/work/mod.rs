@@ -2,8 +2,11 @@
 
 mod adopt;
 mod attempts;
+mod best_of;
 mod outcome;
+mod resume;
 mod terms;
+mod visit;
 
 use std::cell::RefCell;
 use std::fmt;
@@ -12,13 +15,16 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use stockade_changes::{ApplyOptions, Diff};
 
 use self::attempts::Run;
-pub use self::outcome::{Outcome, Passed, Summary};
+use self::best_of::Field;
+pub use self::outcome::{Outcome, Passed, Rival, Summary};
+pub use self::visit::Visited;
 use crate::config::Task;
-use crate::error::{Context, Result, refuse};
+use crate::error::{Context, Result, misuse, refuse};
 use crate::harness::Harness;
 use crate::review::{self, Applied};
 use crate::scope::Scope;
-use crate::session::Session;
+use crate::session::{ModelLoop, Session};
+use crate::settings::Settings;
 use crate::staging;
 
 /// A task on a private copy of the workspace. It holds that copy against other processes.
@@ -30,14 +36,19 @@ pub struct Work {
     scope: Scope,
     /// `None` only while it is being dropped.
     run: Option<Run>,
+    /// The runs that take the first turn beside it.
+    field: Option<Field>,
 }
 
 impl Harness {
     /// Finds what is wrong with a task, then copies the workspace for it. With the setting `direct`, it claims the checkout itself.
     pub fn stage(&self, task: Task) -> Result<Work> {
         self.run(|scope| {
-            Run::begin(&self.config.followed_by(&task.settings), task.prompt, scope)
-                .map(|run| Work::new(run, scope))
+            let Some(prompt) = task.prompt.filter(|prompt| !prompt.trim().is_empty()) else {
+                misuse!("the task is empty; say what the agent should do");
+            };
+            let settings = Settings::with_checks(&self.config.followed_by(&task.settings), scope)?;
+            best_of::begin(settings, prompt).map(|(run, field)| Work::new(run, field))
         })
     }
 
@@ -46,16 +57,17 @@ impl Harness {
     /// It keeps its own settings, whatever this harness's config says. Those of `more` are added, unless staging settled them, and
     /// its prompt is added to the task.
     pub fn resume(&self, id: Option<&str>, more: Task) -> Result<Work> {
-        self.run(|scope| Run::resume(id, more, scope).map(|run| Work::new(run, scope)))
+        self.run(|scope| Run::resume(id, more, scope).map(|run| Work::new(run, None)))
     }
 }
 
 impl Work {
-    fn new(run: Run, scope: &Scope) -> Self {
+    fn new(run: Run, field: Option<Field>) -> Self {
         Self {
             id: run.runner.stored.id.clone(),
-            scope: scope.clone(),
+            scope: run.scope().clone(),
             run: Some(run),
+            field,
         }
     }
 
@@ -64,22 +76,36 @@ impl Work {
             .redacting(|| step(self.run.as_mut().context("the work is gone")?))
     }
 
-    /// Its id.
+    fn take_turns(&mut self, model_loop: Option<&ModelLoop<'_>>) -> Result<Outcome> {
+        let Some(field) = self.field.take() else {
+            return self.with(|run| run.turn(model_loop));
+        };
+        let ended = self.with(|run| field.race(run, model_loop));
+        if let Some(best) = &self.run {
+            (self.id, self.scope) = (best.runner.stored.id.clone(), best.scope().clone());
+        }
+        ended
+    }
+
+    /// Its id. With the setting `best-of`, the first turn changes that to the id of the best run.
     pub fn id(&self) -> &str {
         &self.id
     }
 
     /// Adds to the task, for the next turn.
     pub fn tell(&mut self, more: impl Into<String>) -> &mut Self {
-        if let Some(run) = &mut self.run {
-            run.more = Some(more.into());
+        let (more, others) = (more.into(), self.field.iter_mut().flat_map(Field::runs));
+        for run in self.run.iter_mut().chain(others) {
+            run.more = Some(more.clone());
         }
         self
     }
 
     /// Gives the task's agent a turn, runs the checks, and signs. With `attempts`, it does so again while that could help.
+    ///
+    /// With `best-of`, the first call does all that on several copies side by side. This work is then the best of them.
     pub fn turn(&mut self) -> Result<Outcome> {
-        self.with(|run| run.turn(None))
+        self.take_turns(None)
     }
 
     /// As [`turn`](Self::turn), with your own model loop as the agent.
@@ -103,7 +129,7 @@ impl Work {
             }
             refuse!("the model loop panicked")
         };
-        let outcome = self.with(|run| run.turn(Some(&guarded)));
+        let outcome = self.take_turns(Some(&guarded));
         panicked
             .into_inner()
             .map_or(outcome, |panic| resume_unwind(panic))
@@ -150,9 +176,16 @@ impl Work {
 
 impl Drop for Work {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.run.take().map(Run::leave) {
-            self.scope.warning(error);
+        if let Some(run) = self.run.take() {
+            leave(run);
         }
+    }
+}
+
+fn leave(run: Run) {
+    let scope = run.scope().clone();
+    if let Err(error) = run.leave() {
+        scope.warning(error);
     }
 }
 

@@ -43,12 +43,43 @@ pub struct Summary {
     pub unchanged: bool,
     /// The receipt's file.
     pub receipt: PathBuf,
+    /// With the setting `best-of`, the other runs that had an outcome. They are kept.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rivals: Vec<Rival>,
     /// How many changes are staged. `None` after a direct run.
     #[serde(skip)]
     pub changes: Option<usize>,
     /// What it takes to verify the receipt.
     #[serde(skip)]
     pub verification: Verification,
+}
+
+/// A run at the same task that was not the best.
+#[derive(Debug, Serialize)]
+#[non_exhaustive]
+pub struct Rival {
+    /// Its work's id.
+    pub id: String,
+    /// How it ended.
+    pub outcome: stockade_verdict::Outcome,
+}
+
+impl Outcome {
+    pub(super) fn into_summary(self) -> Summary {
+        match self {
+            Self::Passed(Passed { summary, .. })
+            | Self::Failed(summary)
+            | Self::Inconclusive(summary) => summary,
+        }
+    }
+
+    pub(super) fn summary_mut(&mut self) -> &mut Summary {
+        match self {
+            Self::Passed(Passed { summary, .. })
+            | Self::Failed(summary)
+            | Self::Inconclusive(summary) => summary,
+        }
+    }
 }
 
 impl Deref for Outcome {

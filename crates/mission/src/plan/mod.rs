@@ -1,5 +1,6 @@
 //! What a mission is to do, and who may say which part.
 
+mod inherit;
 mod patch;
 mod single;
 mod source;
@@ -66,6 +67,35 @@ pub struct PlanTask {
     /// The names of the workspace's skills that it is given.
     #[serde(default)]
     pub skills: Vec<String>,
+    /// The model of its agent, in place of the mission's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// How long its agent's turn may take, such as `10m`, in place of the mission's limit.
+    #[serde(
+        default,
+        deserialize_with = "time",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub timeout: Option<String>,
+    /// How its agent's permission requests are answered, in place of the mission's mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub permissions: Option<String>,
+    /// `Some(false)` for a worker that is meant to leave the checks failing, for a later one to mend.
+    #[serde(
+        default,
+        rename = "check-after",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub check_after: Option<bool>,
+}
+
+/// A time is text, or a number of seconds.
+fn time<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    Ok(match serde_json::Value::deserialize(from)? {
+        serde_json::Value::Null => None,
+        serde_json::Value::String(text) => Some(text),
+        other => Some(other.to_string()),
+    })
 }
 
 /// The part of a plan that only the operator can set. It needs at least one check, of any kind.
@@ -83,6 +113,9 @@ pub struct Terms {
     pub check_fix: Vec<String>,
     /// The commands that must pass on the starting tree, and fail on the final one.
     pub check_regression: Vec<String>,
+    /// The only programs that checks may start. With none, they may start any.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub check_programs: Vec<String>,
     /// The files that checks see and no agent does, each as `SOURCE[=PATH]`. With any, no agent is
     /// told what a check printed.
     pub check_files: Vec<String>,
@@ -129,6 +162,25 @@ struct Assessor {
     agent: Option<String>,
     prompt: String,
     skills: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    model: Option<String>,
+    #[serde(deserialize_with = "time", skip_serializing_if = "Option::is_none")]
+    timeout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    permissions: Option<String>,
+}
+
+impl Assessor {
+    fn task(self, id: String, kind: Role) -> PlanTask {
+        PlanTask {
+            prompt: self.prompt,
+            skills: self.skills,
+            model: self.model,
+            timeout: self.timeout,
+            permissions: self.permissions,
+            ..PlanTask::bare(id, kind, self.agent)
+        }
+    }
 }
 
 /// A file as it was written.
@@ -148,6 +200,8 @@ struct PlanFile {
     checks: Option<Vec<String>>,
     check_fix: Option<Vec<String>>,
     check_regression: Option<Vec<String>>,
+    #[serde(alias = "check-programs")]
+    check_program: Option<Vec<String>>,
     check_files: Option<Vec<String>>,
     check_forward: Option<Vec<u16>>,
     check_env: Option<Vec<String>>,
@@ -180,7 +234,18 @@ impl PlanFile {
 impl Terms {
     /// Reads the operator's file, which is a plan that needs no brief, assertions or tasks.
     pub fn parse(source: &Source) -> Result<Self, Error> {
+        Self::parse_over(source, &Self::default())
+    }
+
+    /// As [`parse`](Self::parse), and adds what the operator has said elsewhere: the lists and switches of `base`, and its
+    /// [default agent](Self::set_default_agent) if the file needs one.
+    pub fn parse_over(source: &Source, base: &Self) -> Result<Self, Error> {
         let written = PlanFile::parse(source)?;
+        let needs_agent = written.needs_default_agent();
+        if written.check_program.as_ref().is_some_and(Vec::is_empty) {
+            let fix = "`check-program` is empty; list a program, or remove the key to allow any";
+            return Err(source.mistake("check-program", fix));
+        }
         let adapters = written.adapters.unwrap_or_default();
         let assessors = written
             .reviewer
@@ -193,10 +258,11 @@ impl Terms {
             .map(|task| &task.agent)
             .chain(assessors)
             .chain([&written.agent]);
-        let terms = Self {
+        let mut terms = Self {
             checks: written.checks.unwrap_or_default(),
             check_fix: written.check_fix.unwrap_or_default(),
             check_regression: written.check_regression.unwrap_or_default(),
+            check_programs: written.check_program.unwrap_or_default(),
             check_files: written.check_files.unwrap_or_default(),
             check_forward: written.check_forward.unwrap_or_default(),
             check_env: written.check_env.unwrap_or_default(),
@@ -215,6 +281,7 @@ impl Terms {
             reviewer: written.reviewer,
             judges: written.judges,
         };
+        terms.inherit(base, needs_agent);
         terms.validate().map_err(|mistake| source.locate(mistake))?;
         Ok(terms)
     }
@@ -291,12 +358,18 @@ impl Plan {
     /// With its line: a cycle, an unknown or repeated id, an assertion that no work task owns or no
     /// validator covers, a task with no agent, or the lack of a check.
     pub fn parse(source: &Source) -> Result<Self, Error> {
+        Self::parse_over(source, &Terms::default())
+    }
+
+    /// As [`parse`](Self::parse), with its terms [over those of `base`](Terms::parse_over).
+    pub fn parse_over(source: &Source, base: &Terms) -> Result<Self, Error> {
         let written = PlanFile {
             reviewer: None,
             judges: Vec::new(),
             ..PlanFile::parse(source)?
         };
-        Self::build(written, Terms::parse(source)?).map_err(|mistake| source.locate(mistake))
+        Self::build(written, Terms::parse_over(source, base)?)
+            .map_err(|mistake| source.locate(mistake))
     }
 
     /// Reads a plan that an agent wrote, under the operator's terms.
@@ -309,6 +382,7 @@ impl Plan {
             ("checks", written.checks.is_some()),
             ("check-fix", written.check_fix.is_some()),
             ("check-regression", written.check_regression.is_some()),
+            ("check-program", written.check_program.is_some()),
             ("check-files", written.check_files.is_some()),
             ("check-forward", written.check_forward.is_some()),
             ("check-env", written.check_env.is_some()),
@@ -327,6 +401,9 @@ impl Plan {
                 written.reviewer.is_some() && terms.reviewer.is_some(),
             ),
         ];
+        if let Some(mistake) = written.operators_setting() {
+            return Err(source.locate(mistake));
+        }
         let built = match reserved.into_iter().find(|(_, set)| *set) {
             Some((key, _)) => Err(Mistake(
                 key.into(),
@@ -385,21 +462,9 @@ impl Plan {
         for (id, kind, place, assessor) in
             judges.chain([("reviewer".into(), Role::Review, "reviewer".into(), reviewer)])
         {
-            let Assessor {
-                agent,
-                prompt,
-                skills,
-            } = assessor;
-            let agent = agent.or(plan.terms.agent.clone());
-            plan.tasks.push(PlanTask {
-                id,
-                kind,
-                agent,
-                prompt,
-                targets: Vec::new(),
-                depends: Vec::new(),
-                skills,
-            });
+            let mut task = assessor.task(id, kind);
+            task.agent = task.agent.or(plan.terms.agent.clone());
+            plan.tasks.push(task);
             places.push(place);
         }
         plan.validate(&places).map(|()| plan)
@@ -439,6 +504,39 @@ impl Plan {
         self.tasks.iter().find(|task| task.id == id)
     }
 
+    /// Where a task of a plan that has had no patch was written, for [`Source::mistake`].
+    pub fn place_of(&self, task: &PlanTask) -> String {
+        let among = |is_like: fn(&PlanTask) -> bool| {
+            let like = self.tasks.iter().filter(|other| is_like(other));
+            like.take_while(|other| other.id != task.id).count()
+        };
+        match task.kind {
+            Role::Review => "reviewer".into(),
+            Role::Judge => format!("judges/{}", among(|other| other.kind == Role::Judge)),
+            _ => format!("tasks/{}", among(|other| !other.is_final())),
+        }
+    }
+
+    /// The same plan with these checks of any kind taken out, and then these plain ones added.
+    pub(crate) fn with_checks(&self, drop: &[String], add: &[String]) -> Result<Self, Error> {
+        let mut plan = self.clone();
+        let terms = &mut plan.terms;
+        for checks in [
+            &mut terms.checks,
+            &mut terms.check_fix,
+            &mut terms.check_regression,
+        ] {
+            checks.retain(|check| !drop.contains(check));
+        }
+        inherit::add_new(&mut terms.checks, add);
+        match terms.validate() {
+            Ok(()) => Ok(plan),
+            Err(_) => Err(Error::Refused(
+                "only a check can pass a mission; add one with setting `check`".into(),
+            )),
+        }
+    }
+
     /// The operator's part.
     pub fn terms(&self) -> &Terms {
         &self.terms
@@ -457,6 +555,33 @@ impl Terms {
 }
 
 impl PlanTask {
+    fn bare(id: String, kind: Role, agent: Option<String>) -> Self {
+        Self {
+            id,
+            kind,
+            agent,
+            prompt: String::new(),
+            targets: Vec::new(),
+            depends: Vec::new(),
+            skills: Vec::new(),
+            model: None,
+            timeout: None,
+            permissions: None,
+            check_after: None,
+        }
+    }
+
+    /// The key and the value of each setting that it has in place of the mission's. Only the operator may give one.
+    pub fn own_settings(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        [
+            ("model", &self.model),
+            ("timeout", &self.timeout),
+            ("permissions", &self.permissions),
+        ]
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value.as_deref()?)))
+    }
+
     /// Whether it is the reviewer or a judge, who come after every other task and the checks.
     pub(crate) fn is_final(&self) -> bool {
         matches!(self.kind, Role::Review | Role::Judge)

@@ -26,15 +26,7 @@ impl Plan {
         Ok(Self {
             brief: brief.into(),
             assertions: Vec::new(),
-            tasks: vec![PlanTask {
-                id: "agent".into(),
-                kind: Role::Work,
-                agent: Some(agent),
-                prompt: String::new(),
-                targets: Vec::new(),
-                depends: Vec::new(),
-                skills: Vec::new(),
-            }],
+            tasks: vec![PlanTask::bare("agent".into(), Role::Work, Some(agent))],
             terms,
         })
     }

@@ -149,6 +149,13 @@ impl Plan {
                 "needs `targets`: the ids of its assertions".into(),
             ));
         }
+        if task.check_after.is_some() && task.kind != Role::Work {
+            let what = "changes nothing, so no check follows it; remove `check-after`";
+            return Err(("check-after".into(), what.into()));
+        }
+        if let Some((key, _)) = task.own_settings().find(|_| task.kind == Role::Gate) {
+            return Err((key.into(), "is a gate, which runs no agent".into()));
+        }
         let what = match (&task.agent, task.kind) {
             (None, Role::Gate) => return Ok(()),
             (Some(_), Role::Gate) => "is a gate, which runs no agent".to_owned(),

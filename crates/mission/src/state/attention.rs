@@ -1,5 +1,7 @@
 //! What needs a decision, and the decisions.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use stockade_verdict::{Case, Code, FaultKind, Reason, Role, Turn};
 
@@ -22,7 +24,7 @@ pub struct Attention {
     pub detail: String,
     /// The tasks that a retry runs again, unless it names others.
     pub retry: Vec<String>,
-    /// `retry` or `patch`, once it has been answered.
+    /// What answered it, such as `retry` or `patch`.
     decision: Option<String>,
 }
 
@@ -35,15 +37,22 @@ pub enum Decision {
     Retry {
         /// Which; if empty, each item's [own](Attention::retry).
         tasks: Vec<String>,
-        /// What more to tell them.
+        /// What more to tell the workers among them, or all of them if none is one. A task that asked for attention is told too.
         note: String,
     },
     /// Changes the plan's tasks.
     Patch(Patch),
 }
 
+impl Attention {
+    fn has(&self, codes: &[Code]) -> bool {
+        let mut reasons = self.reasons.iter();
+        reasons.any(|reason| codes.contains(&reason.code))
+    }
+}
+
 impl Decision {
-    /// Runs these tasks again, or with none those that each item lists, and tells them `note` too.
+    /// Runs these tasks again, or with none those that each item lists, with a `note`.
     pub fn retry(tasks: impl IntoIterator<Item = String>, note: impl Into<String>) -> Self {
         Self::Retry {
             tasks: tasks.into_iter().collect(),
@@ -56,6 +65,63 @@ impl Mission {
     /// The attention items that await a decision.
     pub fn open_attention(&self) -> impl Iterator<Item = &Attention> {
         self.attention.iter().filter(|item| item.decision.is_none())
+    }
+
+    /// The tasks that a retry would run, if that could answer every open item. It cannot answer a question, an interruption,
+    /// a provider's fault or a failed set-up.
+    pub fn worth_retrying(&self) -> Option<BTreeSet<String>> {
+        const NEEDS_OPERATOR: &[Code] = &[
+            Code::AttentionRequested,
+            Code::Interrupted,
+            Code::ProviderFault,
+            Code::LoginChanged,
+            Code::SetupFailed,
+        ];
+        let mut tasks = BTreeSet::new();
+        for item in self.open_attention() {
+            if item.retry.is_empty() || item.has(NEEDS_OPERATOR) {
+                return None;
+            }
+            tasks.extend(item.retry.iter().cloned());
+        }
+        Some(tasks).filter(|tasks| self.status == Status::Running && !tasks.is_empty())
+    }
+
+    /// Takes out checks of any kind, and then adds plain ones. That answers an item about the checks.
+    ///
+    /// # Errors
+    /// When the mission has ended, a task is running, or no check would be left.
+    pub fn change_checks(&mut self, drop: &[String], add: &[String]) -> Result<(), Error> {
+        self.require_rest()?;
+        (self.plan, self.checked) = (self.plan.with_checks(drop, add)?, None);
+        self.answer("checks", |item| item.task.is_none());
+        Ok(())
+    }
+
+    /// Answers each item about a tree that the operator has since changed by hand, and that was then [observed](Self::observe).
+    /// The checks and the validators run again on the new one. A worker that did not clear still needs a decision.
+    pub fn changed_by_hand(&mut self) {
+        let workers = self.plan.tasks().iter().filter(|it| it.kind == Role::Work);
+        let workers = Vec::from_iter(workers.map(|task| Some(task.id.clone())));
+        self.answer("by hand", |item| !workers.contains(&item.task));
+    }
+
+    fn answer(&mut self, decision: &str, is_meant: impl Fn(&Attention) -> bool) {
+        for item in &mut self.attention {
+            if item.decision.is_none() && is_meant(item) {
+                item.decision = Some(decision.to_owned());
+            }
+        }
+        self.open_attention_if_blocked(None);
+    }
+
+    fn require_rest(&self) -> Result<(), Error> {
+        let why = match self.running.keys().next() {
+            _ if self.status != Status::Running => format!("the mission is {}", self.status),
+            Some(id) => format!("`{id}` is running; decide when it has finished"),
+            None => return Ok(()),
+        };
+        Err(Error::Refused(why))
     }
 
     pub(super) fn last_worker(&self) -> Option<String> {
@@ -188,12 +254,7 @@ impl Mission {
     /// When the mission has ended, a task is running, or the decision does not fit. Nothing then changes.
     pub fn decide(&mut self, item: Option<usize>, decision: &Decision) -> Result<(), Error> {
         let refuse = |why: String| Err(Error::Refused(why));
-        if self.status != Status::Running {
-            return refuse(format!("the mission is {}", self.status));
-        }
-        if let Some(id) = self.running.keys().next() {
-            return refuse(format!("`{id}` is running; decide when it has finished"));
-        }
+        self.require_rest()?;
         let chosen = |open: &&Attention| item.is_none_or(|id| id == open.id);
         let items: Vec<Attention> = self.open_attention().filter(chosen).cloned().collect();
         if let Some(id) = item.filter(|_| items.is_empty()) {
@@ -222,12 +283,7 @@ impl Mission {
                 "patch"
             }
         };
-        let answered = self
-            .attention
-            .iter_mut()
-            .filter(|open| items.iter().any(|item| item.id == open.id));
-        answered.for_each(|item| item.decision = Some(name.to_owned()));
-        self.open_attention_if_blocked(None);
+        self.answer(name, |open| items.iter().any(|item| item.id == open.id));
         Ok(())
     }
 
@@ -237,11 +293,10 @@ impl Mission {
             .iter()
             .flat_map(|item| &item.retry)
             .filter(|_| named.is_empty());
-        for task in named
-            .iter()
-            .chain(suggested)
-            .filter_map(|id| self.plan.task(id))
-        {
+        let ids = named.iter().chain(suggested);
+        let again = Vec::from_iter(ids.filter_map(|id| self.plan.task(id)));
+        let has_worker = again.iter().any(|task| task.kind == Role::Work);
+        for task in again {
             let mut news = shortfall.clone();
             // Whoever judges does so afresh, and a judge may learn no names.
             for item in items.iter().filter(|item| {
@@ -254,7 +309,14 @@ impl Mission {
                 news.extend(item.reasons.iter().map(|reason| format!("- {reason}\n")));
                 news += &format!("What was reported, as data: {}\n\n", quoted(&item.detail));
             }
-            self.retries.insert(task.id.clone(), news + note);
+            let asked = |item: &Attention| {
+                item.task.as_ref() == Some(&task.id) && item.has(&[Code::AttentionRequested])
+            };
+            // Advice for a worker would tell its validator what to expect.
+            if task.kind == Role::Work || !has_worker || items.iter().any(asked) {
+                news += note;
+            }
+            self.retries.insert(task.id.clone(), news);
         }
     }
 

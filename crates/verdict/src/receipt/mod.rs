@@ -46,7 +46,7 @@ pub use labels::{LabelReport, Labels};
 pub use requirements::Requirements;
 #[cfg(feature = "trust-file")]
 pub use review::{Action, Authority};
-pub use run::{Agent, Artifact, ChangedPath, CheckGrants, Confinement, Run, SetupRun};
+pub use run::{Agent, Artifact, ChangedPath, CheckGrants, Confinement, Run, SetupRun, Visit};
 pub use statement::Receipt;
 pub use trust::{Level, Trust, Verified};
 

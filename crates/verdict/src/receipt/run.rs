@@ -59,6 +59,15 @@ pub struct Run {
     /// What the checks were granted, and no agent.
     #[serde(default, skip_serializing_if = "CheckGrants::is_empty")]
     pub check_grants: CheckGrants,
+    /// The checks that the operator took back. The outcome does not rest on them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dropped_checks: Vec<String>,
+    /// Each shell that the operator opened on the work.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub operator_visits: Vec<Visit>,
+    /// How many runs took the task side by side, if this was one of several.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub best_of: Option<u32>,
     /// Paths that the agent changed, and that are left out of the tree.
     pub withheld: Vec<String>,
     /// Changed paths that are tests.
@@ -91,6 +100,16 @@ impl Run {
         self.duration_ms = duration.as_millis().try_into().unwrap_or(u64::MAX);
         self
     }
+}
+
+/// A time when the operator worked on the tree by hand.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Visit {
+    /// Whether the tree changed, or may have.
+    pub changed: bool,
+    /// Whether the operator's word took the place of the agent's last turn.
+    pub took_over: bool,
 }
 
 /// A path that a run changed.

@@ -10,6 +10,7 @@ use crate::agent::checks::Checked;
 use crate::agent::{setup, transcript};
 use crate::by_test::{self, Baseline};
 use crate::error::Result;
+use crate::journal::Line;
 use crate::mission::record::{Record, add_new};
 use crate::mission::work_tree::{self, WorkTree};
 use crate::scope::Scope;
@@ -80,7 +81,7 @@ impl Runner {
     }
 
     /// Writes the logs of commands, and gives them and what confined each, for the receipt.
-    fn keep(
+    pub(super) fn keep(
         &self,
         record: &Record,
         ran: &[(&str, Vec<&Checked>)],
@@ -90,6 +91,11 @@ impl Runner {
             for command in commands {
                 let name = format!("{kind}-{}.log", record.logs.len() + logs.len() + 1);
                 logs.push(self.stored.log(&name, &command.log)?);
+                self.stored.scope.journal.write(&Line::Log {
+                    file: name,
+                    command: Some(self.stored.scope.redacted(&command.name)),
+                    status: Some(command.status.clone()),
+                });
                 let ran = if *kind == "setup" {
                     "set-up"
                 } else {
@@ -127,7 +133,7 @@ impl Runner {
         Ok(self.seen.objections.insert(objections).clone())
     }
 
-    fn read_tree(&mut self, token: Option<&Secret>) -> Result<(Digest, Vec<Reason>)> {
+    pub(super) fn read_tree(&mut self, token: Option<&Secret>) -> Result<(Digest, Vec<Reason>)> {
         let stage = match &mut self.work_tree {
             WorkTree::Staged(stage) => stage,
             WorkTree::Direct(checkout) => {
@@ -149,6 +155,18 @@ impl Runner {
         let weighed = work_tree::weigh(&collected);
         self.seen.candidate = collected.ok();
         Ok(weighed)
+    }
+
+    pub(super) fn redacted(&self, reason: Reason) -> Reason {
+        redacted(&self.stored.scope, reason)
+    }
+
+    /// What stands against the tree, which is read if it has not been.
+    pub(super) fn objections(&mut self) -> Result<Vec<Reason>> {
+        match self.seen.objections.clone() {
+            Some(objections) => Ok(objections),
+            None => self.observe(None),
+        }
     }
 
     /// Starts the checks' run on the starting tree, unless it is going or no check would give results by test.
@@ -287,6 +305,7 @@ impl Runner {
             self.stored.scope.note(tests);
             run = run.assessment(tests.clone());
         }
+        let failing = runs_checks.then(|| failing(&terms.checks, &seen.checks));
         let (logs, sandboxes) = self.keep(&record, &self.seen.logs()[1..])?;
         Ok(self.stored.store.update(|mission| {
             mission.observe(
@@ -300,14 +319,24 @@ impl Runner {
             Record::change(mission, |record| {
                 record.logs.extend(logs);
                 record.checked = sandboxes;
+                record.failing = failing.or(record.failing.take());
                 record.run.check_grants = granted;
             })
         })?)
     }
 }
 
+/// The names of the checks that did not pass.
+pub(super) fn failing(names: &[String], ran: &[Checked]) -> Vec<String> {
+    let failed = names
+        .iter()
+        .zip(ran)
+        .filter(|(_, run)| run.status != CheckStatus::Passed);
+    failed.map(|(name, _)| name.clone()).collect()
+}
+
 /// The end of each failed check's output, for a worker.
-fn failures<'c>(checks: impl Iterator<Item = &'c Checked>) -> String {
+pub(super) fn failures<'c>(checks: impl Iterator<Item = &'c Checked>) -> String {
     let failed =
         checks.filter(|check| check.status != CheckStatus::Passed && !check.log.trim().is_empty());
     let quote = |check: &Checked| {

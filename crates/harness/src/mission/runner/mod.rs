@@ -1,7 +1,10 @@
 //! The one process that runs a mission's agents and checks, whether it has one task or a written plan.
 
+mod after_task;
 mod checks;
+mod retries;
 mod turns;
+mod visit;
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -19,9 +22,12 @@ use super::stored::StoredMission;
 use super::work_tree::WorkTree;
 use crate::agent::checks::Checked;
 use crate::agent::differential::Compared;
+use crate::agent::evidence::Out;
+use crate::agent::patterns;
 use crate::by_test::{Baseline, Suites};
 use crate::error::{Result, refuse};
 use crate::event::{Event, Step};
+use crate::journal::Until;
 use crate::staging::{self, find};
 
 /// Why a mission whose staged work is gone cannot go on.
@@ -37,6 +43,7 @@ pub(crate) struct Runner {
     pub(crate) work_tree: WorkTree,
     pub(crate) seen: Seen,
     _runner_lock: RunnerLock,
+    _journal: Until,
     /// Dropping it ends the watch for an abort.
     _watch: Option<mpsc::Sender<()>>,
 }
@@ -96,6 +103,7 @@ impl Runner {
             baseline: None,
             suites,
             _runner_lock: runner_lock,
+            _journal: stored.open_journal(),
             _watch: (!stored.is_single()).then(|| watch(&stored)).transpose()?,
             seen: Seen {
                 report: report.as_object().cloned().unwrap_or_default(),
@@ -108,7 +116,7 @@ impl Runner {
     }
 
     /// Takes up a written plan. `allow_runner_edits` holds for this command alone.
-    pub(super) fn open(stored: &StoredMission, allow_runner_edits: bool) -> Result<Self> {
+    pub(crate) fn open(stored: &StoredMission, allow_runner_edits: bool) -> Result<Self> {
         let (runner_lock, mission) = (stored.lock_runner()?, stored.store.read()?);
         if mission.status() != Status::Running {
             refuse!("{} is {}", stored.id, mission.status());
@@ -121,6 +129,11 @@ impl Runner {
         run_context.require_agents()?;
         let mut stage = find::open(&run_context.settings.scope, Some(&stored.id))?;
         stage.allow_runner_edits(allow_runner_edits || run_context.terms.allow_runner_edits);
+        // A check may have come later than the stage.
+        stage.add_runners(patterns::scripts(
+            &run_context.settings,
+            &run_context.checks,
+        )?)?;
         let runner = Self::new(
             runner_lock,
             stored.clone(),
@@ -169,16 +182,14 @@ impl Runner {
 
     /// Runs the checks, the judges and the reviewer, and closes the mission if all is proved.
     pub(crate) fn close(&mut self) -> Result<()> {
-        let objections = match self.seen.objections.clone() {
-            Some(objections) => objections,
-            None => self.observe(None)?,
-        };
+        let objections = self.objections()?;
         // A single task is signed whatever it comes to, with every reason. A plan goes on running.
         if !self.stored.is_single() {
             if !self.stored.store.read()?.awaits_closing() || !objections.is_empty() {
                 return Ok(());
             }
             self.run_context.signing()?.probe()?;
+            Out::named(&self.run_context.settings, false)?;
         }
         self.check(objections)?;
         self.run_ready(true, None)?;

@@ -12,6 +12,7 @@ use crate::agent::disk::Reserve;
 use crate::agent::home;
 use crate::agent::turn::{Turn, TurnResult};
 use crate::error::{Context, ErrorKind, Result};
+use crate::journal::Line;
 use crate::mission::node::{FollowUpPrompt, Node};
 use crate::mission::record::{Record, add_new};
 use crate::mission::work_tree::WorkTree;
@@ -42,6 +43,12 @@ impl Runner {
             SIDE_BY_SIDE
         };
         while !self.stored.scope.cancel.is_cancelled() {
+            if !closing {
+                self.check_after_task()?;
+            }
+            if self.stored.scope.cancel.is_cancelled() {
+                break;
+            }
             let mission = self.stored.store.read()?;
             self.require_same_credentials(&mission)?;
             let batch = self.stored.store.update(|mission| {
@@ -131,6 +138,7 @@ impl Runner {
             record.run.sandboxes.push(unknown);
             record.login_in_doubt = run_context.settings.options.login == Some(true);
             record.readable = readable;
+            record.checks_due = follow_up.is_none().then(|| dispatch.task().id.clone());
             add_new(&mut record.writable, run_context.write_grants());
         })?;
         let node = Node {
@@ -223,7 +231,8 @@ impl Runner {
         reserve: Option<Reserve>,
         first: impl FnOnce(&mut Record),
     ) -> Result<()> {
-        let (task, agent, result) = (node.dispatch.task(), node.agent().ok(), &turn.result);
+        let agent = node.agent().ok();
+        let (task, agent, result) = (node.dispatch.task(), agent.as_ref(), &turn.result);
         let trace: String = turn
             .trace
             .iter()
@@ -241,6 +250,9 @@ impl Runner {
             }
             log => log?,
         };
+        if self.run_context.settings.options.login == Some(true) {
+            self.stored.scope.journal.write(&Line::Trace(file));
+        }
         let name = match (task.agent.as_deref(), agent) {
             (None | Some("adapter"), Some(agent)) => agent.preset.program(),
             (name, _) => name.unwrap_or_default(),
