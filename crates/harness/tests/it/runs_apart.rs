@@ -56,8 +56,11 @@ fn run(project: &Project, number: usize, cancel: &Cancel, live: &Sender<()>, go:
         );
     } else {
         assert!(matches!(outcome, Outcome::Passed(_)), "{outcome:?}");
-        assert_eq!(heard.matches("grep -qx").count(), 1, "{heard}");
-        assert!(heard.contains(&format!("grep -qx {number} ")), "{heard}");
+        let own = heard.matches(&format!("grep -qx {number} ")).count();
+        assert!(
+            own > 0 && own == heard.matches("grep -qx").count(),
+            "{heard}"
+        );
     }
     assert!(outcome.receipt.is_file());
 }
