@@ -17,7 +17,7 @@ use crate::agent::listener::Tests;
 
 /// A fixed test runs again at least this often, and then while there is time, up to the second number.
 const REPEATS: (usize, usize) = (2, 12);
-/// The time for that is a quarter of the checks' own, and at least this.
+/// The time for that is a quarter of the checks' own. After quick checks, it lasts until they and the repeats have taken this.
 const TIME_FOR_REPEATS: Duration = Duration::from_secs(2);
 /// How many fixed tests get a canary, and how many others do where none can.
 const CANARIES: (usize, usize) = (20, 3);
@@ -268,8 +268,10 @@ impl Trials<'_> {
             only(names.clone(), std::slice::from_ref(one)),
             Instant::now(),
         );
+        let time = (self.took / 4).max(TIME_FOR_REPEATS.saturating_sub(self.took));
         let has_time = |round: &usize| {
-            *round < least || began.elapsed() < (self.took / 4).max(TIME_FOR_REPEATS)
+            // The next round must fit too.
+            *round < least || began.elapsed().mul_f64(1.0 + 1.0 / *round as f64) < time
         };
         let runs = Vec::from_iter(
             (0..most)
