@@ -7,7 +7,6 @@ use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use stockade_sandbox::{Backend, Policy, Sandbox};
 use stockade_scripted_agent::{Script, Step};
 use stockade_verdict::mcp::SUBMIT_VERDICT;
 
@@ -211,23 +210,6 @@ impl Stockade {
         ]);
         agent.args(["--adapter", &adapter, "--workspace", "."]);
         agent.args(["--check-report", "report.xml"]);
-        // Without a network namespace, the verdict is submitted over the host's loopback.
-        if self.backend()? == Backend::Landlock {
-            print::note(
-                "this host has no network namespaces, so the demo adds --network host; its agents use only loopback",
-            );
-            agent.args(["--network", "host"]);
-        }
         Self::json(agent.args(self.backend.iter().map(|name| format!("--backend={name}"))))
-    }
-
-    fn backend(&self) -> Result<Backend> {
-        let mut policy = Policy::default();
-        (policy.backend, policy.toolchains, policy.caches) = (
-            self.backend.as_deref().unwrap_or("auto").parse()?,
-            false,
-            false,
-        );
-        Ok(Sandbox::start(&policy)?.report().backend)
     }
 }

@@ -12,10 +12,15 @@ spec:
     spec:
       restartPolicy: Never
       automountServiceAccountToken: false
-      hostUsers: false
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 1000
+        fsGroup: 1000
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: task
-          image: agent-tasks # yours: stockade, the agent, git, your toolchain, and your checkout at /project
+          image: agent-tasks # yours: stockade, the agent, git, your toolchain, and a checkout at /project that user 1000 owns
           workingDir: /project
           command: [bash, -euc]
           args:
@@ -27,12 +32,9 @@ spec:
             - secretRef:
                 name: agent-keys # ANTHROPIC_API_KEY and SIGNING_KEY
           securityContext:
-            # Stockade makes namespaces and mounts, and a fresh /proc.
-            procMount: Unmasked
-            seccompProfile:
-              type: Unconfined
-            appArmorProfile:
-              type: Unconfined
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop: [ALL]
           resources:
             limits:
               cpu: "2"

@@ -45,7 +45,6 @@ jobs:
           node-version: 22
       - run: |
           sudo install "$RUNNER_TEMP/stockade" /usr/local/bin
-          sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
           npm install --global @agentclientprotocol/claude-agent-acp@0.101.0
       - run: >-
           ci/run-task "$RUNNER_TEMP/out" "$TASK" claude --permissions allow-all

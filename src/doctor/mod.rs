@@ -124,6 +124,8 @@ fn diagnose(host: &Host) -> Result<Diagnosis> {
     }
     let backend = best.map(|report| report.backend);
     let usable = || backend.context(NEEDS_A_BACKEND);
+    let outcome = usable().and_then(|backend| bench.loopback(backend));
+    checks.push(Check::new("feature", "allow-host", &outcome));
     let outcome = usable().and_then(|backend| bench.overlay(backend));
     checks.push(Check::new("feature", "overlay", &outcome));
     for trial in trials::LIMITS {

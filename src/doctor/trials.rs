@@ -105,6 +105,14 @@ impl<'h> Bench<'h> {
         Ok(report)
     }
 
+    /// The proxy and the brokers are served on a loopback of the sandbox's own.
+    pub(super) fn loopback(&self, backend: Backend) -> Result<()> {
+        let sandbox = Sandbox::start_on(&self.policy(backend), self.host)?;
+        let listener = sandbox.listen(0)?;
+        sandbox.connect(listener.local_addr()?.port())?;
+        Ok(())
+    }
+
     pub(super) fn overlay(&self, backend: Backend) -> Result<()> {
         const FIX: &str = "for overlays, use the native backend on Linux 5.11 or later with the overlay module loaded; without them caches are read-only";
         let mut policy = self.policy(backend);

@@ -183,7 +183,7 @@ fn agent_mode_codex_nests_or_is_refused_before_its_turn() {
         command.env("OPENAI_API_KEY", "dummy-key");
         command
     };
-    let landlock = ["--backend", "landlock", "--network", "host"];
+    let landlock = ["--backend", "landlock"];
     codex("true")
         .args(landlock)
         .exits(125)

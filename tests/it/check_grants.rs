@@ -224,17 +224,6 @@ fn a_check_that_cannot_work_is_refused_before_the_turn() {
         .args(["--read", "../home/own/bin"])
         .exits(0);
     agent("./local.sh").args(["--include", "local.sh"]).exits(0);
-    agent("true")
-        .args([
-            "--backend",
-            "landlock",
-            "--network",
-            "host",
-            "--check-forward",
-            "6379",
-        ])
-        .exits(125)
-        .says("--check-forward");
 }
 
 #[test]

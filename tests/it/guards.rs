@@ -451,7 +451,7 @@ fn an_agent_runs_without_mounts_on_a_project_beneath_home() {
     let agent = |backend: &str| {
         let steps: [Step; 2] = [shell("echo done > made"), verdict(true)];
         let mut command = project.agent(steps, "test -f made");
-        command.args(["--permissions", "allow-all", "--network", "host"]);
+        command.args(["--permissions", "allow-all"]);
         command.args(["--read", "~/notes", "--hide", ".env", "--backend", backend]);
         command
     };

@@ -12,6 +12,7 @@ mod check_grants;
 mod check_job;
 mod check_setup;
 mod clients;
+mod container;
 mod default_limits;
 mod demo;
 mod earned;

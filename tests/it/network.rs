@@ -98,11 +98,7 @@ fn a_forwarded_port_works_beside_an_allowed_loopback_port() {
 #[test]
 fn egress_that_cannot_be_enforced_runs_nothing() {
     let (project, origin) = (Project::new(), plain());
-    for flags in [
-        ["--network", "host"],
-        ["--backend", "none"],
-        ["--backend", "landlock"],
-    ] {
+    for flags in [["--network", "host"], ["--backend", "none"]] {
         shell(
             &project,
             &[&["--allow-host", &origin.address()], &flags[..]].concat(),
@@ -111,9 +107,6 @@ fn egress_that_cannot_be_enforced_runs_nothing() {
         .exits(125)
         .says("--allow-host");
     }
-    brokered(&project, &origin, &["--backend", "landlock"], "touch ran")
-        .exits(125)
-        .says("--network host");
     assert_eq!(project.read("ran"), None);
 }
 
@@ -125,6 +118,7 @@ fn key_stays_outside_and_goes_to_its_upstream_only() {
     for flags in [
         &[][..],
         &["--network", "host"],
+        &["--backend", "landlock"],
         &["--network", "host", "--backend", "landlock"],
     ] {
         let (project, upstream) = (Project::new(), plain());

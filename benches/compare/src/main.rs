@@ -66,6 +66,9 @@ enum Role {
     /// The agent of the ACP rows.
     #[command(hide = true)]
     Agent { messages: usize, bytes: usize },
+    /// One side of a row about the landlock backend.
+    #[command(hide = true)]
+    Work { name: String },
 }
 
 fn positive(text: &str) -> Result<f64> {
@@ -87,6 +90,7 @@ fn main() -> ExitCode {
 fn run(arguments: &Arguments) -> Result<bool> {
     match &arguments.role {
         Some(Role::Agent { messages, bytes }) => rows::agent(*messages, *bytes).map(|()| true),
+        Some(Role::Work { name }) => rows::work(name).map(|()| true),
         Some(Role::Worker {
             row,
             size,

@@ -56,6 +56,7 @@ pub struct StageOptions {
     pub(crate) check_files: Vec<(TreePath, TreePath)>,
     pub(crate) only_head: bool,
     pub(crate) without_overlays: bool,
+    pub(crate) at_own_path: bool,
     pub(crate) allow_runner_edits: bool,
     pub(crate) user_excludes: bool,
     pub(crate) limits: Limits,
@@ -76,6 +77,7 @@ impl Default for StageOptions {
             check_files: Vec::new(),
             only_head: false,
             without_overlays: false,
+            at_own_path: false,
             allow_runner_edits: false,
             user_excludes: true,
             limits: Limits::default(),
@@ -151,6 +153,13 @@ impl StageOptions {
     /// is then empty, and the stage can run at its own path.
     pub fn without_overlays(mut self, yes: bool) -> Self {
         self.without_overlays = yes;
+        self
+    }
+
+    /// Says that each tree will run at its own path, and not at the workspace's. In the copies of ignored folders,
+    /// links and Python environments that name the checkout then name that tree. It needs [`without_overlays`](Self::without_overlays).
+    pub fn at_own_path(mut self, yes: bool) -> Self {
+        self.at_own_path = yes;
         self
     }
 

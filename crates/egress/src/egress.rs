@@ -222,12 +222,37 @@ impl Egress {
         self.server(listeners)?.spawn()
     }
 
+    /// As [`start`](Self::start), with the port under which the child knows each listener. In a sandbox without
+    /// a network namespace, that is not the listener's own.
+    ///
+    /// # Errors
+    /// As [`start`](Self::start).
+    pub fn start_at(
+        self,
+        listeners: impl IntoIterator<Item = (u16, TcpListener)>,
+    ) -> Result<Running, Error> {
+        self.server_at(listeners)?.spawn()
+    }
+
     /// Pairs the listeners, in any order, with their uses, to serve on the caller's tokio runtime.
     ///
     /// # Errors
     /// As [`check`](Self::check), unless there is exactly one listener for each port, and when
     /// `prepare` was not called after the last broker was added.
     pub fn server(self, listeners: impl IntoIterator<Item = TcpListener>) -> Result<Server, Error> {
+        let with_port = |listener: TcpListener| Ok((listener.local_addr()?.port(), listener));
+        let listeners: Result<Vec<_>, _> = listeners.into_iter().map(with_port).collect();
+        self.server_at(listeners.map_err(Error::io("read a listener's port"))?)
+    }
+
+    /// As [`server`](Self::server), with the ports given as for [`start_at`](Self::start_at).
+    ///
+    /// # Errors
+    /// As [`server`](Self::server).
+    pub fn server_at(
+        self,
+        listeners: impl IntoIterator<Item = (u16, TcpListener)>,
+    ) -> Result<Server, Error> {
         self.check()?;
         #[cfg(feature = "broker")]
         if self.unprepared.load(std::sync::atomic::Ordering::Relaxed) {
@@ -237,11 +262,7 @@ impl Egress {
         }
         let mut unserved = self.services();
         let mut served = Vec::new();
-        for listener in listeners {
-            let port = listener
-                .local_addr()
-                .map_err(Error::io("read a listener's port"))?
-                .port();
+        for (port, listener) in listeners {
             let index = unserved
                 .iter()
                 .position(|(wanted, _)| *wanted == port)

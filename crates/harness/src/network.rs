@@ -31,7 +31,6 @@ pub(crate) struct NetworkPlan {
     pub(crate) egress: Egress,
     /// Bound already, when the child shares the host's network.
     on_host: Option<Vec<TcpListener>>,
-    allows_hosts: bool,
     login: Option<Login>,
 }
 
@@ -111,7 +110,6 @@ impl NetworkPlan {
             grants,
             egress,
             on_host,
-            allows_hosts: !keys.allow_host.is_empty(),
             login,
         })
     }
@@ -120,21 +118,8 @@ impl NetworkPlan {
     pub(crate) fn connect(self, sandbox: &Sandbox, scope: &Scope) -> Result<ActiveNetwork> {
         let ports = self.egress.ports();
         let listeners = match self.on_host {
-            Some(listeners) => listeners,
-            None if sandbox.report().backend == Backend::Landlock && !ports.is_empty() => {
-                refuse!(
-                    "the landlock backend cannot {}. `stockade doctor` says how to get the native backend",
-                    if self.allows_hosts {
-                        "enforce setting `allow-host`, since an allowed port would be open on every address; leave it out, or use setting `network = host` for every host"
-                    } else {
-                        "open the way to a provider alone; add setting `network = host`, under which a brokered key still stays outside"
-                    }
-                )
-            }
-            None => ports
-                .into_iter()
-                .map(|port| sandbox.listen(port))
-                .collect::<Result<_, _>>()?,
+            Some(listeners) => ports.into_iter().zip(listeners).collect(),
+            None => listen_at(sandbox, ports)?,
         };
         let mut lent = None;
         if let Some(login) = &self.login {
@@ -148,10 +133,16 @@ impl NetworkPlan {
             environment: self.environment,
             redactor: self.redactor,
             grants: self.grants,
-            running: self.egress.start(listeners)?,
+            running: self.egress.start_at(listeners)?,
             lent,
         })
     }
+}
+
+/// Listens on these ports of the sandbox's loopback.
+pub(crate) fn listen_at(sandbox: &Sandbox, ports: Vec<u16>) -> Result<Vec<(u16, TcpListener)>> {
+    let listen = |port| Ok((port, sandbox.listen(port)?));
+    ports.into_iter().map(listen).collect()
 }
 
 /// Names all that a sandbox can reach beyond its own network, for a receipt. `provider` is the agent's own, if it has one.

@@ -92,6 +92,10 @@ impl Setup {
                 let attributes = fields.number();
                 self.unless_skipping(|| root.bind(source, target, attributes))
             }
+            step::SECCOMP => {
+                let program = fields.bytes();
+                self.unless_skipping(|| seccomp(program, 0).map(drop))
+            }
             _ if self.skipping => Err(sys::EINVAL),
             step::LINK => root.link(fields.string(), fields.string(), fields.string()),
             step::MOUNT => root.mount(
@@ -122,8 +126,7 @@ impl Setup {
             step::DROP_PRIVILEGE => drop_privilege(),
             // SAFETY: takes numbers.
             step::LANDLOCK => unsafe { syscall!(LANDLOCK_RESTRICT_SELF, self.extra()) }.map(drop),
-            step::SECCOMP => seccomp(fields.bytes(), 0).map(drop),
-            step::REPORT_MOVES => report_moves(fields.bytes()),
+            step::REPORT => report_calls(fields.bytes()),
             step::WHITEOUT => root.whiteout(fields.string(), fields.string()),
             step::EXEC => self.execute(fields.vector()?, umask),
             _ => Err(sys::EINVAL),
@@ -211,12 +214,12 @@ fn drop_privilege() -> Result<()> {
     sys::prctl(sys::PR_SET_DUMPABLE, 0).map(drop)
 }
 
-fn report_moves(program: &[u8]) -> Result<()> {
+fn report_calls(program: &[u8]) -> Result<()> {
     const LISTENER: usize = 8;
     // Since Linux 5.19: only a fatal signal interrupts a call that is being served.
     const PATIENT: usize = 32;
     let listener = seccomp(program, LISTENER | PATIENT).or_else(|_| seccomp(program, LISTENER))?;
-    channel::send_with(CONTROL, event::MOVES, &Fd::new(listener));
+    channel::send_with(CONTROL, event::LISTENER, &Fd::new(listener));
     Ok(())
 }
 

@@ -8,6 +8,7 @@ use std::{
     collections::BTreeMap,
     ffi::OsString,
     io::{self, Read},
+    net::{SocketAddr, TcpListener, TcpStream},
     os::{fd::OwnedFd, unix::net::UnixStream},
     path::PathBuf,
     time::Duration,
@@ -18,8 +19,11 @@ pub trait Engine: Send + Sync {
     /// Starts a command. The socket gives its [events](Event::read), and takes [signals](send_signal) for it.
     fn spawn(&self, request: &Request, streams: [OwnedFd; 3]) -> Result<UnixStream>;
 
-    /// An unbound TCP socket of the sandbox's network.
-    fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd>;
+    /// Listens on `127.0.0.1` of the sandbox's network. Port 0 picks a free one.
+    fn listen(&self, port: u16) -> Result<TcpListener>;
+
+    /// Connects to a loopback address of the sandbox's network.
+    fn connect(&self, address: SocketAddr) -> Result<TcpStream>;
 
     /// The two ends of a new terminal: ours, then the command's.
     fn open_terminal(&self) -> io::Result<(OwnedFd, OwnedFd)>;

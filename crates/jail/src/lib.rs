@@ -17,6 +17,7 @@ mod report;
 mod spec;
 #[allow(unsafe_code)]
 mod sys;
+mod tcp;
 mod terminal;
 mod unconfined;
 pub mod view;

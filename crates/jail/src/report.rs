@@ -87,6 +87,10 @@ pub enum Layer {
     LandlockSockets,
     /// The system-call filter.
     Seccomp,
+    /// Without a network namespace, Stockade makes and connects every socket, and so gives the sandbox a loopback of its own.
+    MediatedSockets,
+    /// Where Landlock cannot, Stockade keeps signals inside.
+    MediatedSignals,
     /// Limits by cgroup v1.
     CgroupV1,
     /// Limits by cgroup v2.

@@ -8,14 +8,12 @@ use crate::{
     lock, sys, terminal,
     wire::{encode_event, event, stage},
 };
-use rustix::{
-    net::{AddressFamily, SocketType},
-    process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid},
-};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
 use std::{
     collections::BTreeMap,
     io::{self, Read, Write},
     net::Shutdown,
+    net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream},
     os::{
         fd::OwnedFd,
         unix::{net::UnixStream, process::CommandExt},
@@ -138,16 +136,12 @@ impl Engine for Unconfined {
         Ok(ours)
     }
 
-    fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd> {
-        let family = if ipv6 {
-            AddressFamily::INET6
-        } else {
-            AddressFamily::INET
-        };
-        let socket =
-            rustix::net::socket(family, SocketType::STREAM, None).during("make a socket")?;
-        rustix::io::fcntl_setfd(&socket, rustix::io::FdFlags::CLOEXEC).during("make a socket")?;
-        Ok(socket)
+    fn listen(&self, port: u16) -> Result<TcpListener> {
+        TcpListener::bind((Ipv4Addr::LOCALHOST, port)).during(format_args!("listen on port {port}"))
+    }
+
+    fn connect(&self, address: SocketAddr) -> Result<TcpStream> {
+        TcpStream::connect(address).during(format_args!("connect to {address}"))
     }
 
     fn open_terminal(&self) -> io::Result<(OwnedFd, OwnedFd)> {

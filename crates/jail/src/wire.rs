@@ -45,8 +45,8 @@ pub(crate) mod event {
     pub(crate) const FORKED: u64 = 10;
     /// Comes before `READY`. Carries the sandbox's mount namespace.
     pub(crate) const NAMESPACE: u64 = 11;
-    /// Comes before `READY`. Carries the listener of the filter that reports moves.
-    pub(crate) const MOVES: u64 = 30;
+    /// Comes before `READY`. Carries the listener of the filter that reports calls.
+    pub(crate) const LISTENER: u64 = 30;
 }
 
 /// Where a failure happened, when it was not in a step.
@@ -119,7 +119,7 @@ pub(crate) mod step {
     /// Mount the tree that was sent: target.
     pub(crate) const ATTACH: u64 = 20;
     /// Install a filter, and send its listener: program.
-    pub(crate) const REPORT_MOVES: u64 = 30;
+    pub(crate) const REPORT: u64 = 30;
     /// Make an overlay's whiteout: parent, name.
     pub(crate) const WHITEOUT: u64 = 31;
 }

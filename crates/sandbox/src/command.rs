@@ -276,14 +276,18 @@ impl Command {
                 env.entry(name.into()).or_insert_with(|| value.into());
             }
         }
-        Ok(Request {
+        let mut request = Request {
             programs,
             arguments: self.arguments.clone(),
             env,
             folder: self.folder.clone(),
             timeout: self.timeout,
             terminal: self.terminal,
-        })
+        };
+        if let Some(workspace) = &self.shared.jail.workspace {
+            crate::moved::redirect(&mut request, workspace, &self.shared.jail.env);
+        }
+        Ok(request)
     }
 
     fn failure(&self, stage: Stage, cause: io::Error) -> Error {

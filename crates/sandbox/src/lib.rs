@@ -38,6 +38,7 @@ mod hints;
 mod host;
 mod image;
 mod meter;
+mod moved;
 mod output;
 #[cfg(target_os = "linux")]
 mod plan;

@@ -47,9 +47,13 @@ pub struct Policy {
     pub toolchains: bool,
     /// Whether package caches are shown, under throwaway overlays. Default: yes.
     pub caches: bool,
-    /// Carries what one sandbox downloads into those caches over to later ones. It needs overlays.
+    /// Carries what one sandbox downloads into those caches over to later ones.
     #[serde(skip)]
     pub downloads: Option<Downloads>,
+    /// Says that the caller serves a proxy through which commands may download. A backend without overlays then
+    /// gives them caches that they can write, in place of the user's read-only ones.
+    #[serde(skip)]
+    pub proxied: bool,
     /// Folders that stay masked whatever is granted, beside Stockade's own state and config.
     pub private: Vec<PathBuf>,
     /// A host folder to keep as the home folder, in place of a throwaway one. Made if absent.
@@ -94,6 +98,7 @@ impl Default for Policy {
             toolchains: true,
             caches: true,
             downloads: None,
+            proxied: false,
             private: Vec::new(),
             home: None,
             rootfs: None,
@@ -164,6 +169,7 @@ impl Policy {
         limits.timeout.get_or_insert(Duration::from_secs(600));
         Self {
             network: Network::None,
+            proxied: false,
             forward: Vec::new(),
             publish: Vec::new(),
             socket: Vec::new(),

@@ -4,7 +4,6 @@ use crate::{During, Error, Policy, Result, shared::Shared};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     io::retry_on_intr,
-    net,
 };
 use std::{
     io::{self, PipeReader, PipeWriter},
@@ -40,22 +39,8 @@ pub(crate) fn validate(policy: &Policy) -> Result<()> {
     }
 }
 
-pub(crate) fn listen(sandbox: &Shared, port: u16) -> Result<TcpListener> {
-    let socket = sandbox.jail.engine.tcp_socket(false)?;
-    net::sockopt::set_socket_reuseaddr(&socket, true)
-        .and_then(|()| net::bind(&socket, &SocketAddr::new(LOOPBACKS[0], port)))
-        .and_then(|()| net::listen(&socket, 1024))
-        .during(format_args!("listen on port {port} in the sandbox"))?;
-    Ok(socket.into())
-}
-
 pub(crate) fn connect(sandbox: &Shared, port: u16) -> Result<TcpStream> {
-    let attempt = |address: IpAddr| {
-        let socket = sandbox.jail.engine.tcp_socket(address.is_ipv6())?;
-        net::connect(&socket, &SocketAddr::new(address, port))
-            .during(format_args!("connect to port {port} in the sandbox"))?;
-        Ok(socket.into())
-    };
+    let attempt = |address| sandbox.jail.engine.connect(SocketAddr::new(address, port));
     attempt(LOOPBACKS[0]).or_else(|first: Error| attempt(LOOPBACKS[1]).map_err(|_| first))
 }
 
@@ -79,7 +64,7 @@ impl Relays {
                 let listener = match inward {
                     true => TcpListener::bind((LOOPBACKS[0], port))
                         .during(format_args!("publish port {port} on the host"))?,
-                    false => listen(sandbox, port)?,
+                    false => sandbox.jail.engine.listen(port)?,
                 };
                 listener
                     .set_nonblocking(true)

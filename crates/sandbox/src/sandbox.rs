@@ -97,10 +97,11 @@ impl Sandbox {
         duplicate(self.shared.jail.home.as_ref(), "home folder")
     }
 
-    /// Listens on `127.0.0.1` of the sandbox's network; port 0 picks a free one. On
-    /// [`Network::None`] no process of the host can connect.
+    /// Listens on `127.0.0.1` of the sandbox's network; port 0 picks a free one. On [`Network::None`] with a network
+    /// namespace, no process of the host can connect. Without one, the listener's own address has a port of the host's,
+    /// which differs from any `port` but 0.
     pub fn listen(&self, port: u16) -> Result<TcpListener> {
-        ports::listen(&self.shared, port)
+        self.shared.jail.engine.listen(port)
     }
 
     /// Connects to a port on the sandbox's loopback.

@@ -21,7 +21,7 @@ fn plumbing_answers_as_outside_whatever_the_form_of_the_index() {
         let script = format!("{ASK}; git fsck --no-dangling");
         assert_eq!(checkout.staged(&script).stdout, outside, "{form}");
         // Here root is itself, as an ordinary user is everywhere.
-        let flags = ["--staged", "--backend", "landlock", "--network", "host"];
+        let flags = ["--staged", "--backend", "landlock"];
         let strict = checkout.run(&flags, &format!("{STRICT}; {ASK}"));
         assert_eq!(strict.stdout, outside, "{form}");
     }

@@ -3,6 +3,7 @@
 mod acp;
 mod check;
 mod confine;
+mod container;
 mod inside;
 mod redact;
 mod start;
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::measure::{Bench, Figures};
 pub(crate) use acp::agent;
+pub(crate) use container::work;
 
 pub(crate) struct Row {
     pub(crate) name: &'static str,
@@ -103,6 +105,7 @@ static ROWS: std::sync::LazyLock<Vec<Row>> = std::sync::LazyLock::new(|| {
         acp::rows(),
         tunnel::rows(),
         inside::rows(),
+        container::rows(),
         check::rows(),
         tree::rows(),
     ]

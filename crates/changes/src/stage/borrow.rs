@@ -1,12 +1,13 @@
 //! Folders that a stage uses without owning: ignored folders and git's objects.
 
-use std::io;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Root, Timestamp};
 
+use super::relocate::{self, Relocation};
 use super::{COPIES, Stage, WORK, survey, times};
 use crate::error::{At, Result, present};
 use crate::options::Policy;
@@ -174,7 +175,9 @@ impl Stage {
         };
         for folder in folders {
             let at = &folder.at;
-            let Some(host) = folder.open().filter(|_| is_clear(tree, at)) else {
+            // Bytecode names its source's path in every traceback.
+            let is_wanted = !(self.plan.options.at_own_path && is_bytecode(at));
+            let Some(host) = folder.open().filter(|_| is_wanted && is_clear(tree, at)) else {
                 continue;
             };
             let histories = self.histories_in(&host, at)?;
@@ -269,17 +272,37 @@ impl Stage {
             .store
             .reporter
             .counter(Phase::Copying, Some(files.len()));
+        let relocation = self.plan.options.at_own_path.then(|| Relocation {
+            checkout: self.workspace(),
+            copies: self.folder.path().join(COPIES),
+            tree: tree.path(),
+        });
+        let is_environment = |folder: &TreePath| {
+            listed.contains_key(&folder.join(TreePath::from_bytes(b"pyvenv.cfg")))
+        };
         let copied = files.par_chunks(BATCH).try_for_each(|batch| -> Result<()> {
             for (path, entry) in batch {
                 if entry.kind == Kind::Symlink {
-                    to.symlink_unchecked(host.read_link(path)?, path)?;
+                    let target = relocation
+                        .iter()
+                        .fold(host.read_link(path)?, |target, it| it.link(target));
+                    to.symlink_unchecked(target, path)?;
                 } else if entry.kind == Kind::File
                     && let Some(mut from) = readable(host.open(path))?
                 {
                     let mut file = to.create_new(path, entry.mode & 0o777 | 0o400)?;
-                    io::copy(&mut from, &mut file)
-                        .and_then(|_| file.set_modified(to_time(entry.modified)))
-                        .at(to.path())?;
+                    let relocation = relocation.as_ref().filter(|_| {
+                        entry.len <= relocate::MAX_BYTES
+                            && Relocation::applies_to(path, is_environment)
+                    });
+                    let mut text = Vec::new();
+                    match relocation {
+                        Some(relocation) => (from.read_to_end(&mut text))
+                            .and_then(|_| file.write_all(&relocation.text(&text))),
+                        None => io::copy(&mut from, &mut file).map(drop),
+                    }
+                    .and_then(|()| file.set_modified(to_time(entry.modified)))
+                    .at(to.path())?;
                 }
             }
             count(batch.len());

@@ -10,6 +10,7 @@ mod inputs;
 mod installed;
 mod latest;
 mod mixed;
+mod relocate;
 mod repositories;
 mod restore;
 mod scan;

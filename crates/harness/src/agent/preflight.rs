@@ -45,14 +45,8 @@ impl Checker<'_> {
         let mut policy = stockade_sandbox::Policy::default();
         (policy.toolchains, policy.caches) = (false, false);
         (policy.backend, policy.forward) = (self.policy().backend, self.granted.forward.clone());
-        if Sandbox::start_on(&policy, &self.settings.scope.host).is_err() {
-            policy.forward.clear();
-            Sandbox::start_on(&policy, &self.settings.scope.host)
-                .context("the checks cannot start")?;
-            refuse!(
-                "this backend cannot open one port alone, as setting `check-forward` needs; start the service within the check, or see `stockade doctor` for the native backend"
-            );
-        }
+        Sandbox::start_on(&policy, &self.settings.scope.host)
+            .context("the checks cannot start with setting `check-forward`")?;
         for &port in &self.granted.forward {
             // A connection would be a client that the service never expected.
             let is_free = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok()

@@ -143,6 +143,7 @@ impl Setup {
     ) -> Result<Ran> {
         let mut policy = settings.check_policy();
         (policy.network, policy.read_only) = (network, false);
+        policy.proxied = !self.hosts.is_empty();
         let (view, mut ran) = (
             View::for_setup(stage, copy.mounts(), &policy, on_candidate)?,
             Vec::new(),
@@ -189,10 +190,7 @@ impl Setup {
         let mut egress = Egress::new(HostRules::from_iter(self.hosts.iter().cloned()))
             .on_denial(move |denial| note_decision(&observer, denial));
         if !self.hosts.is_empty() {
-            if matches!(
-                sandbox.report().backend,
-                Backend::Landlock | Backend::DangerouslyUnconfined
-            ) {
+            if sandbox.report().backend == Backend::DangerouslyUnconfined {
                 refuse!(
                     "the {} backend cannot enforce setting `setup-host`; setting `setup-network = host` allows every host",
                     sandbox.report().backend
@@ -216,12 +214,8 @@ impl Setup {
             .variables()
             .into_iter()
             .for_each(|(name, value)| _ = checker.environment.set(name, value));
-        let listeners = egress
-            .ports()
-            .into_iter()
-            .map(|port| sandbox.listen(port))
-            .collect::<Result<Vec<_>, _>>()?;
-        let (running, mut echo) = (egress.start(listeners)?, Echo::new(scope));
+        let listeners = crate::network::listen_at(&sandbox, egress.ports())?;
+        let (running, mut echo) = (egress.start_at(listeners)?, Echo::new(scope));
         let result = with_heartbeat(scope, "setting up", || {
             checker.run_echoing(command, &[], &mut echo, || Ok(sandbox))
         });

@@ -11,7 +11,7 @@ use serde_json::json;
 use stockade_acp::permission::Log;
 use stockade_acp_proxy::{Agent, LaunchError, Launcher, Notifier, Site};
 use stockade_envguard::{Grants, Recheck};
-use stockade_sandbox::{Backend, Child, Host, Policy, Sandbox};
+use stockade_sandbox::{Backend, Child, Host, Layer, Policy, Sandbox};
 
 use super::choice::EditorAgent;
 use super::project::{Projects, Visit};
@@ -150,7 +150,9 @@ impl Sandboxes {
         let mut visit = visit.transpose()?;
         let (sandbox, policy) = ready.start(&settings, &settings.sandbox)?;
         let sandbox = Arc::new(sandbox);
-        if sandbox.report().backend == Backend::Landlock {
+        if sandbox.report().backend == Backend::Landlock
+            && !sandbox.report().has(Layer::MediatedSockets)
+        {
             // It has no network of its own to serve a proxy on.
             settings.always_proxy = false;
             ready = agent.ready(&settings)?;

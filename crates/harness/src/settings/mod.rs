@@ -129,6 +129,7 @@ impl Settings {
         }
         let mut sandbox = sandbox_policy(workspace, own)?;
         sandbox.hide.extend(private_in_workspace(&sandbox));
+        sandbox.proxied = !options.allow_host.is_empty();
 
         let env = EnvPolicy::new().host_network(shares_network(&sandbox));
         let env = options.env.iter().cloned().fold(env, EnvPolicy::pass);

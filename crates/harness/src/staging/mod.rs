@@ -103,6 +103,7 @@ fn copy_workspace(settings: &Settings, options: StageOptions) -> Result<Stage> {
     let store = store(scope)?;
     store.check_writable()?;
     let overlays = view::overlays_work(settings)?;
+    let options = options.at_own_path(!overlays && !view::can_mount(settings)?);
     find::recover(scope, &store, workspace);
     sweep::report_interrupted(scope, &store, workspace)?;
     let stage = store.stage(workspace, options.clone().without_overlays(!overlays))?;

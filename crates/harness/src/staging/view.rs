@@ -4,7 +4,7 @@ use std::path::Path;
 
 use stockade_changes::{Mounts, Stage};
 use stockade_confine::Root;
-use stockade_sandbox::{Downloads, ErrorKind, Overlay, Policy, Sandbox};
+use stockade_sandbox::{Downloads, ErrorKind, Layer, Overlay, Policy, Sandbox};
 
 use crate::error::{Result, refuse};
 use crate::settings::Settings;
@@ -157,6 +157,14 @@ pub(super) fn overlays_work(settings: &Settings) -> Result<bool> {
         policy.overlays.push(overlay);
         can_mount_overlays(settings, policy)
     })?
+}
+
+/// Whether it shows a copy at the workspace's path.
+pub(super) fn can_mount(settings: &Settings) -> Result<bool> {
+    let mut policy = bare(settings)?;
+    policy.workspace = None;
+    let sandbox = Sandbox::start_on(&policy, &settings.scope.host)?;
+    Ok(sandbox.report().has(Layer::MountNamespace))
 }
 
 /// Whether it can lay the overlays of this very stage.

@@ -84,13 +84,11 @@ impl Cgroups {
         // Released before `cgroups` is dropped, which takes it too.
         let mut vacated = lock(&VACATED);
         for setting in settings(limits, own_processes) {
-            cgroups.apply(&setting, pid, &name, nested, &mut vacated).map_err(|cause| {
-                let name = if setting.controller == "cpu" { "cpus" } else { setting.controller };
-                Error::unenforceable(format!(
-                    "setting `{name}` needs a cgroup beneath ours, and {cause}. Run under `systemd-run --user --scope -p Delegate=yes`, \
-                     or have root give you a cgroup; in a container, set the limit on the container and leave setting `{name}` out"
-                ))
-            })?;
+            cgroups
+                .apply(&setting, pid, &name, nested, &mut vacated)
+                .map_err(|cause| {
+                    refusal(setting.controller, &cause, withholds(setting.controller))
+                })?;
         }
         Ok(cgroups)
     }
@@ -353,6 +351,35 @@ fn locate(controller: &str, memberships: &str, mounts: &str) -> Option<(PathBuf,
     })
 }
 
+/// Whether this user's systemd lacks a controller, and so cannot give it to any scope. Before systemd 252 that is so for `cpu`.
+fn withholds(controller: &str) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    let manager = format!("/sys/fs/cgroup/user.slice/user-{user}.slice/user@{user}.service");
+    let offered = fs::read_to_string(Path::new(&manager).join("cgroup.controllers"));
+    user != 0 && offered.is_ok_and(|offered| !offered.split_whitespace().any(|it| it == controller))
+}
+
+fn refusal(controller: &str, cause: &io::Error, is_withheld: bool) -> Error {
+    let name = if controller == "cpu" {
+        "cpus"
+    } else {
+        controller
+    };
+    let fix = match is_withheld {
+        true => format!(
+            "Your systemd does not give users the {controller} controller. As root, run `systemctl edit user@.service`, \
+             add `Delegate=cpu memory pids` under `[Service]`, and log in again"
+        ),
+        false => format!(
+            "Run under `systemd-run --user --scope -p Delegate=yes`, or have root give you a cgroup; \
+             in a container, set the limit on the container and leave setting `{name}` out"
+        ),
+    };
+    Error::unenforceable(format!(
+        "setting `{name}` needs a cgroup beneath ours, and {cause}. {fix}"
+    ))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -384,5 +411,12 @@ mod tests {
             ))
         );
         assert_eq!(locate("pids", "0::/../outside\n", mounts), None);
+    }
+
+    #[test]
+    fn a_scope_is_not_advised_where_systemd_withholds_the_controller() {
+        let advice = |is_withheld| refusal("cpu", &io::Error::other("no"), is_withheld).to_string();
+        assert!(advice(true).contains("Delegate=cpu") && !advice(true).contains("systemd-run"));
+        assert!(advice(false).contains("systemd-run"));
     }
 }

@@ -2,6 +2,7 @@
 
 use super::{
     cgroup::{self, Cgroups},
+    mediator::Mediator,
     monitor::Monitor,
     mover::Mover,
     scratch::ScratchFolder,
@@ -12,6 +13,7 @@ use crate::{
     Error, ErrorKind, HeldReadOnly, Limit, Result,
     engine::{Counters, Engine, Request},
     error::During,
+    tcp,
     terminal::{self, OPEN_FLAGS},
     wire::{event, request},
 };
@@ -21,6 +23,7 @@ use rustix::{
 };
 use std::{
     io::{self, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
     os::{
         fd::{AsFd, OwnedFd},
         unix::net::UnixStream,
@@ -32,14 +35,43 @@ pub(super) struct Confined {
     pub(super) monitor: Option<Monitor>,
     pub(super) supervisor: Supervisor,
     pub(super) mover: Option<Mover>,
+    pub(super) mediator: Option<Mediator>,
     pub(super) cgroups: Cgroups,
     pub(super) scratch: Option<ScratchFolder>,
+    pub(super) cache_stores: Option<ScratchFolder>,
     /// The sandbox's root, if it has one of its own.
     pub(super) root: Option<OwnedFd>,
-    /// Whether commands can make IP sockets.
-    pub(super) has_network: bool,
+    /// Why commands cannot make sockets, and the fix, if they cannot.
+    pub(super) no_sockets: Option<String>,
     /// For each command. One bounds the processes, where no cgroup does.
     pub(super) rlimits: Vec<crate::limits::Rlimit>,
+}
+
+impl Confined {
+    /// An unbound TCP socket of the sandbox's network.
+    fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd> {
+        if let Some(why) = &self.no_sockets {
+            return Err(Error::unenforceable(why.clone()));
+        }
+        let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
+        self.supervisor.request(
+            if ipv6 {
+                request::SOCKET_V6
+            } else {
+                request::SOCKET_V4
+            },
+            &[theirs.as_fd()],
+        )?;
+        drop(theirs);
+        let step = "make a socket in the sandbox";
+        match receive(&ours).during(step)? {
+            Some(([event::SOCKET, ..], Some(socket))) => Ok(socket),
+            Some(([event::FAILED, _, errno, _], _)) => {
+                Err(Error::io(step, io::Error::from_raw_os_error(errno as i32)))
+            }
+            _ => Err(Error::ended()),
+        }
+    }
 }
 
 impl Engine for Confined {
@@ -84,30 +116,23 @@ impl Engine for Confined {
         Ok(ours)
     }
 
-    fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd> {
-        if !self.has_network {
-            return Err(Error::unenforceable(
-                "the landlock backend has no loopback of its own; add setting `network = host`, or use another backend",
-            ));
+    fn listen(&self, port: u16) -> Result<TcpListener> {
+        match self.mediator.as_ref().and_then(|it| it.listen(port)) {
+            Some(listener) => listener,
+            None => tcp::listen(self.tcp_socket(false)?, port),
         }
-        let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
-        self.supervisor.request(
-            if ipv6 {
-                request::SOCKET_V6
-            } else {
-                request::SOCKET_V4
-            },
-            &[theirs.as_fd()],
-        )?;
-        drop(theirs);
-        let step = "make a socket in the sandbox";
-        match receive(&ours).during(step)? {
-            Some(([event::SOCKET, ..], Some(socket))) => Ok(socket),
-            Some(([event::FAILED, _, errno, _], _)) => {
-                Err(Error::io(step, io::Error::from_raw_os_error(errno as i32)))
-            }
-            _ => Err(Error::ended()),
+        .during(format_args!("listen on port {port} in the sandbox"))
+    }
+
+    fn connect(&self, address: SocketAddr) -> Result<TcpStream> {
+        match self.mediator.as_ref().and_then(|it| it.connect(address)) {
+            Some(stream) => stream,
+            None => tcp::connect(self.tcp_socket(address.is_ipv6())?, address),
         }
+        .during(format_args!(
+            "connect to port {} in the sandbox",
+            address.port()
+        ))
     }
 
     fn open_terminal(&self) -> io::Result<(OwnedFd, OwnedFd)> {

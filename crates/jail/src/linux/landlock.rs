@@ -6,13 +6,17 @@
 use super::{
     Starting,
     layout::{Creations, relative},
+    mediator::{
+        Mediator, UnixAccess,
+        filter::{self, Mediated},
+    },
     ruleset::{self, Rules},
-    script::{Script, Step},
+    script::{Script, Step, When},
     seccomp::{self, Needs},
     user::User,
 };
 use crate::{
-    Error, Network, Note, Result,
+    Error, Layer, Network, Note, Report, Result,
     files::{entries, is_real_folder},
     view::{Entry, Grant, Kind, OWN_FOLDER, ResolvedView, Rule, rebase},
 };
@@ -31,33 +35,96 @@ pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Resul
     let root = setup.scratch_folder();
     let mut script = Script::default();
     script.push(Step::UseRoot(root.clone()));
-    script.append(stand_ins(plan, online));
+    script.append(stand_ins(plan));
 
     let mut rules = Rules::new(abi, true);
     rules.grant(&root, Grant::Write, true);
-    allow_view(plan, online, &mut rules)?;
-    let unix = abi >= ruleset::PATH_SOCKETS;
-    let needs = Needs {
+    allow_view(plan, &mut rules)?;
+    rules.closes_ports = !online;
+    let unmediated = Needs {
         nested: false,
         for_root: User::current().for_root,
         on_host: true,
         internet: online,
-        unix,
+        unix: abi >= ruleset::PATH_SOCKETS,
+        mediated: false,
         truncation_open: abi < ruleset::TRUNCATION,
     };
+    let supervisor = setup.running.supervisor.id();
+    let unreadable = std::fs::File::open(format!("/proc/{supervisor}/mem")).err();
+    let mediated = Mediated {
+        sockets: !online && unreadable.is_none(),
+        signals: abi < ruleset::SCOPES,
+    };
+    let needs = Needs {
+        internet: online || mediated.sockets,
+        mediated: mediated.sockets,
+        ..unmediated
+    };
     let ruleset = rules.finish(seccomp::program(needs), &mut script, &mut setup.report)?;
+    if mediated.sockets || mediated.signals {
+        let steps = [
+            (When::Try, Step::Mediate(filter::program(mediated))),
+            (When::Else, Step::Seccomp(seccomp::program(unmediated))),
+        ];
+        // The init takes the main filter for the end of its setup.
+        let last = script.0.len() - 1;
+        script.0.splice(last..last, steps);
+    }
     setup.running.supervisor.send(script, ruleset);
-    let (host_root, _) = setup.running.supervisor.ready()?;
+    let (host_root, refused) = setup.running.supervisor.ready()?;
 
+    if let Some(listener) = setup.running.supervisor.listener.take() {
+        let unix = mediated.sockets.then(|| unix_access(plan, &root));
+        setup.running.mediator = Some(Mediator::start(listener, supervisor, unix)?);
+        let layers = &mut setup.report.layers;
+        layers.extend(mediated.sockets.then_some(Layer::MediatedSockets));
+        layers.extend(mediated.signals.then_some(Layer::MediatedSignals));
+    }
+    let report = &mut setup.report;
+    if !online && !report.has(Layer::MediatedSockets) {
+        let why = no_sockets(unreadable, refused.first());
+        report.warnings.push(Note::new("no-sockets", &why));
+        setup.running.no_sockets = Some(why);
+    }
+    let weaker = Note::new("landlock-backend", losses(abi, report));
+    report.warnings.push(weaker);
     relocate(plan, &root);
-    setup
-        .report
-        .warnings
-        .push(Note::new("landlock-backend", losses(abi, online)));
     Ok(host_root)
 }
 
-fn losses(abi: u32, online: bool) -> String {
+fn unix_access(plan: &ResolvedView, root: &Path) -> UnixAccess {
+    let with = |wanted| {
+        plan.view
+            .iter()
+            .filter_map(move |(_, entry)| match &entry.kind {
+                Kind::Host { source, grant, .. } if *grant == wanted => Some(source.clone()),
+                _ => None,
+            })
+    };
+    UnixAccess {
+        writable: with(Grant::Write).chain([root.to_owned()]).collect(),
+        granted: with(Grant::Socket).collect(),
+    }
+}
+
+/// Why the sandbox has no loopback, and the fix.
+fn no_sockets(unreadable: Option<std::io::Error>, refused: Option<&Error>) -> String {
+    let why = match (unreadable, refused) {
+        (Some(cause), _) => format!(
+            "Stockade may not read its own children's memory ({cause}). Set the sysctl kernel.yama.ptrace_scope to 1 or 0"
+        ),
+        (None, cause) => format!(
+            "the host refused ({}). A process can be under only one, so run Stockade outside what has it, such as another sandbox or WSL's mirrored networking",
+            cause.map(Error::to_string).unwrap_or_default()
+        ),
+    };
+    format!(
+        "the sandbox has no loopback and no sockets, because {why}; or give it your whole network with setting `network = host`"
+    )
+}
+
+fn losses(abi: u32, report: &Report) -> String {
     let losses = [
         (
             true,
@@ -71,17 +138,16 @@ fn losses(abi: u32, online: bool) -> String {
             true,
             "host processes are visible, /dev/shm is shared, and only $TMPDIR is for temporary files",
         ),
-        (!online, "there is no loopback"),
         (
             User::current().for_root,
             "the user is still root, without capabilities",
         ),
         (
-            abi < ruleset::PATH_SOCKETS,
+            abi < ruleset::PATH_SOCKETS && !report.has(Layer::MediatedSockets),
             "the only Unix sockets are pairs",
         ),
         (
-            abi < ruleset::SCOPES,
+            abi < ruleset::SCOPES && !report.has(Layer::MediatedSignals),
             "your other processes can be signalled, the sandbox's supervisor too",
         ),
         (
@@ -96,9 +162,9 @@ fn losses(abi: u32, online: bool) -> String {
     format!("the landlock backend is weaker: {}", losses.join("; "))
 }
 
-/// A read-only cache would break downloads, so it is shown only where there can be none.
-fn cache_parts(source: &Path, parts: Option<&[&str]>, online: bool) -> Vec<PathBuf> {
-    let parts = parts.filter(|_| !online).unwrap_or_default();
+/// The parts of a cache that serve when they are read-only.
+fn cache_parts(source: &Path, parts: Option<&[&str]>) -> Vec<PathBuf> {
+    let parts = parts.unwrap_or_default();
     let paths = parts
         .iter()
         .map(|part| source.join(part).components().collect::<PathBuf>());
@@ -106,7 +172,7 @@ fn cache_parts(source: &Path, parts: Option<&[&str]>, online: bool) -> Vec<PathB
 }
 
 /// Builds the view's empty folders, with links where it has mounts.
-fn stand_ins(plan: &ResolvedView, online: bool) -> Script {
+fn stand_ins(plan: &ResolvedView) -> Script {
     let mut creations = Creations::default();
     let is_made_here = |top: &Path, ground: &Entry| {
         matches!(ground.kind, Kind::Scratch) && (ground.rule != Rule::Own || top == plan.home)
@@ -129,7 +195,7 @@ fn stand_ins(plan: &ResolvedView, online: bool) -> Script {
                 Kind::Link(_) => creations.link(&at, path),
                 Kind::Host { source, .. } => creations.link(&at, source),
                 Kind::Overlay { source, parts, .. } => {
-                    for part in cache_parts(source, *parts, online) {
+                    for part in cache_parts(source, *parts) {
                         creations.link(&rebase(&part, source, &at), &part);
                     }
                 }
@@ -141,7 +207,7 @@ fn stand_ins(plan: &ResolvedView, online: bool) -> Script {
     creations.script
 }
 
-fn allow_view(plan: &ResolvedView, online: bool, rules: &mut Rules) -> Result<()> {
+fn allow_view(plan: &ResolvedView, rules: &mut Rules) -> Result<()> {
     let is_in_writable = |path: &Path| {
         path.parent()
             .is_some_and(|parent| plan.view.writes_in_place(parent))
@@ -185,7 +251,7 @@ fn allow_view(plan: &ResolvedView, online: bool, rules: &mut Rules) -> Result<()
                     _ => allow_except(source, *grant, *dir, &masks, rules),
                 }
             }
-            Kind::Overlay { source, parts, .. } => cache_parts(source, *parts, online)
+            Kind::Overlay { source, parts, .. } => cache_parts(source, *parts)
                 .iter()
                 .for_each(|part| rules.grant(part, Grant::Read, true)),
             Kind::Proc => rules.grant(path, Grant::Read, true),
@@ -247,7 +313,7 @@ fn relocate(plan: &mut ResolvedView, root: &Path) {
         })
     };
     for (name, value) in &mut plan.env {
-        let is_ours = ["HOME", "TMPDIR", "GIT_CONFIG_SYSTEM"]
+        let is_ours = ["HOME", "TMPDIR", "GIT_CONFIG_SYSTEM", "PYTHONPATH"]
             .map(std::ffi::OsStr::new)
             .contains(&name.as_os_str());
         if is_ours || is_stand_in(value.as_ref()) {

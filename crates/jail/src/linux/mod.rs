@@ -1,11 +1,13 @@
 //! The confining backends.
 
 mod bwrap;
+mod cache_stores;
 mod cgroup;
 mod confined;
 mod gauge;
 mod landlock;
 mod layout;
+mod mediator;
 mod monitor;
 mod mover;
 mod native;
@@ -21,8 +23,7 @@ mod usage;
 mod user;
 
 use crate::{
-    Backend, During, Error, Folder, Jail, Layer, Limits, Network, Report, Result, Spec, Workspace,
-    sys,
+    Backend, During, Error, Folder, Jail, Layer, Limits, Report, Result, Spec, Workspace, sys,
     view::{ResolvedView, Rule},
 };
 use cgroup::Cgroups;
@@ -73,6 +74,12 @@ impl Support {
     /// Whether bubblewrap is installed in a folder of the system.
     pub fn has_bwrap(spec: &Spec<'_>) -> bool {
         system_program(spec, "bwrap").is_some()
+    }
+
+    /// Whether this is root without the capability that mapping root into a user namespace takes, as under CRI-O.
+    pub fn is_root_without_setfcap() -> bool {
+        geteuid().is_root()
+            && capabilities(None).is_ok_and(|held| !held.effective.contains(CapabilitySet::SETFCAP))
     }
 
     /// Whether this process may make a copy of `/etc` without owners. Root lacks that privilege in most containers.
@@ -135,18 +142,20 @@ impl<'a> Starting<'a> {
             supervisor,
             cgroups,
             scratch,
+            cache_stores: native.then(|| cache_stores::folder(&spec)).flatten(),
             root: None,
             monitor: None,
             mover: None,
+            mediator: None,
             rlimits: spec.limits.rlimits(),
-            has_network: backend != Backend::Landlock || spec.network == Network::Host,
+            no_sockets: None,
         };
         running.supervisor.order(
             namespaces,
             native && spec.shows_host_settings && Support::may_disown(),
             spec.limits.timeout,
             &running.cgroups,
-            running.scratch.as_ref().map(ScratchFolder::path),
+            (running.scratch.as_ref().or(running.cache_stores.as_ref())).map(ScratchFolder::path),
         )?;
         if native {
             running.supervisor.send(native::prelude(&spec), None);
@@ -184,6 +193,9 @@ impl<'a> Starting<'a> {
                     .iter()
                     .any(|(_, entry)| entry.rule == Rule::Ownerless);
                 let settings = self.ownerless_settings.take().filter(|_| is_used);
+                if let Some(folder) = &self.running.cache_stores {
+                    cache_stores::assign(&mut plan.view, folder)?;
+                }
                 native::set_up(&mut self, &plan, settings)?
             }
             Backend::Bwrap => bwrap::set_up(&mut self, &mut plan)?,
@@ -202,7 +214,8 @@ impl<'a> Starting<'a> {
             gauge,
             running.supervisor.lifeline()?,
         )?);
-        if let Some((listener, workspace)) = running.supervisor.moves.take().zip(named.as_ref()) {
+        if let Some((listener, workspace)) = running.supervisor.listener.take().zip(named.as_ref())
+        {
             running.mover = Some(Mover::start(listener, &root, workspace, &plan)?);
         }
         let open = |path: &Path| -> Result<Folder> {

@@ -143,6 +143,7 @@ pub(super) fn confine(
         on_host: false,
         internet: true,
         unix: true,
+        mediated: false,
         truncation_open: false,
     };
     let ruleset = rules.finish(seccomp::program(needs), script, report)?;

@@ -3,14 +3,15 @@
 use super::script::{Script, Step};
 use crate::{Error, Layer, Report, Result, view::Grant};
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetError,
-    Scope,
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr,
+    RulesetError, Scope,
 };
 use std::{os::fd::OwnedFd, path::Path};
 
 /// The versions of Landlock that brought what we depend on.
 pub(super) const RENAMES: u32 = 2;
 pub(super) const TRUNCATION: u32 = 3;
+const PORTS: u32 = 4;
 pub(super) const SCOPES: u32 = 6;
 pub(super) const PATH_SOCKETS: u32 = 9;
 
@@ -18,6 +19,8 @@ pub(super) struct Rules {
     abi: u32,
     /// Empty if only the scopes are used.
     handled: BitFlags<AccessFs>,
+    /// Whether the kernel is to refuse every TCP `bind` and `connect` that a command makes itself.
+    pub(super) closes_ports: bool,
     script: Script,
 }
 
@@ -31,6 +34,7 @@ impl Rules {
         Self {
             abi,
             handled,
+            closes_ports: false,
             script: Script::default(),
         }
     }
@@ -114,6 +118,9 @@ impl Rules {
         let mut ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
         if !self.handled.is_empty() {
             ruleset = ruleset.handle_access(self.handled)?;
+        }
+        if self.closes_ports && self.abi >= PORTS {
+            ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
         }
         if self.abi >= SCOPES {
             ruleset = ruleset.scope(Scope::AbstractUnixSocket | Scope::Signal)?;

@@ -39,7 +39,11 @@ impl ScratchFolder {
                     .as_ref()
                     .is_none_or(|workspace| !place.starts_with(workspace))
             });
-        let path = parent.unwrap_or_else(|| "/tmp".into()).join(unique_name());
+        Self::within(&parent.unwrap_or_else(|| "/tmp".into()))
+    }
+
+    pub(super) fn within(parent: &Path) -> Result<Self> {
+        let path = parent.join(unique_name());
         match DirBuilder::new().mode(0o700).create(&path) {
             Ok(()) => Ok(Self(path)),
             Err(cause) => Err(Error::io(

@@ -125,6 +125,7 @@ pub(super) enum Step {
     Landlock,
     Seccomp(Vec<u8>),
     ReportMoves(Vec<u8>),
+    Mediate(Vec<u8>),
     Whiteout(PathBuf),
     Exec(Vec<OsString>),
 }
@@ -214,7 +215,9 @@ impl Step {
             Self::Hostname(name) => start(step::HOSTNAME).string(name),
             Self::Allow(path, access) => start(step::ALLOW).string(path).number(*access),
             Self::Seccomp(program) => start(step::SECCOMP).bytes(program),
-            Self::ReportMoves(program) => start(step::REPORT_MOVES).bytes(program),
+            Self::ReportMoves(program) | Self::Mediate(program) => {
+                start(step::REPORT).bytes(program)
+            }
             Self::Whiteout(path) => start(step::WHITEOUT).parent_and_name(path),
             Self::Exec(arguments) => start(step::EXEC).strings(arguments),
             Self::Pivot(top) => start(step::PIVOT).string(top),
@@ -258,6 +261,7 @@ impl fmt::Display for Step {
             Self::Landlock => write!(formatter, "enforce the Landlock rules"),
             Self::Seccomp(_) => write!(formatter, "install the seccomp filter"),
             Self::ReportMoves(_) => write!(formatter, "make an overlay removable"),
+            Self::Mediate(_) => write!(formatter, "install a seccomp listener"),
             Self::Whiteout(path) => write!(formatter, "leave {path:?} out of an overlay"),
             Self::Exec(_) => write!(formatter, "start bubblewrap"),
         }

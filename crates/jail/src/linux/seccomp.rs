@@ -18,13 +18,15 @@ pub(super) struct Needs {
     pub(super) internet: bool,
     /// Whether Unix sockets other than connected pairs can be made.
     pub(super) unix: bool,
+    /// Whether another filter has the mediator make every socket, or refuses them.
+    pub(super) mediated: bool,
     /// Nothing else keeps a file that cannot be written from being truncated.
     pub(super) truncation_open: bool,
 }
 
-/// When a call is refused. Arguments are judged by their low half, which is all that the kernel
+/// When a rule applies. Arguments are judged by their low half, which is all that the kernel
 /// reads of the ones named here.
-enum If {
+pub(super) enum If {
     Always,
     /// Each of these arguments has one of its bits.
     Bits(Vec<(u32, u32)>),
@@ -36,6 +38,13 @@ enum If {
     OtherSocket(Vec<u32>),
     /// The first argument is not zero, and this one is a pointer that is not null.
     SetsAnothers(u32),
+    /// The argument has this value, and the other condition holds.
+    Given(u32, u32, Box<If>),
+}
+
+/// The action that ends a call with an error, or with success for 0.
+pub(super) const fn failing(errno: c_int) -> u32 {
+    libc::SECCOMP_RET_ERRNO | errno as u32
 }
 
 const FCHMODAT2: c_long = 452;
@@ -164,7 +173,7 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
     ));
     // Other families, vsock above all, are in no namespace.
     let families = [
-        (AF_UNIX, needs.unix),
+        (AF_UNIX, needs.unix || needs.mediated),
         (AF_INET, needs.internet),
         (AF_INET6, needs.internet),
         (AF_NETLINK, needs.internet),
@@ -178,6 +187,11 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
         SYS_socket,
         if needs.internet { EAFNOSUPPORT } else { EPERM },
         If::OtherSocket(families),
+    ));
+    rules.push((
+        SYS_socketpair,
+        EAFNOSUPPORT,
+        If::Outside(0, !0, vec![AF_UNIX as u32]),
     ));
     if !needs.unix {
         // One of a datagram pair can still send to any path.
@@ -265,9 +279,9 @@ fn answer(action: u32) -> Instruction {
     Instruction(0x06, 0, 0, action)
 }
 
-/// The instructions for one rule. They refuse the call, or end in `allow`.
-fn judge(errno: c_int, condition: &If, allow: Instruction) -> Vec<Instruction> {
-    let refuse = answer(libc::SECCOMP_RET_ERRNO | errno as u32);
+/// The instructions for one rule. They take the action, or end in `allow`.
+fn judge(action: u32, condition: &If, allow: Instruction) -> Vec<Instruction> {
+    let refuse = answer(action);
     // Jumps past the instruction after it when the argument is among the values.
     let compare = |argument, mask, values: &[u32]| {
         let jumps = values
@@ -318,6 +332,14 @@ fn judge(errno: c_int, condition: &If, allow: Instruction) -> Vec<Instruction> {
         If::Outside(argument, mask, values) => compare(*argument, *mask, values)
             .chain([refuse, allow])
             .collect(),
+        If::Given(argument, value, rest) => {
+            let rest = judge(action, rest, allow);
+            let to_allow = Instruction(IF_EQUAL, 0, rest.len() - 1, *value);
+            [load_argument(*argument), to_allow]
+                .into_iter()
+                .chain(rest)
+                .collect()
+        }
         If::SetsAnothers(pointer) => {
             let high_half = Instruction(LOAD, 0, 0, load_argument(*pointer).3 + 4);
             let is_zero = |yes, no| Instruction(IF_EQUAL, yes, no, 0);
@@ -337,6 +359,13 @@ fn judge(errno: c_int, condition: &If, allow: Instruction) -> Vec<Instruction> {
 
 /// The filter, as the kernel takes it.
 pub(super) fn program(needs: Needs) -> Vec<u8> {
+    let rules = rules(needs).into_iter();
+    let rules = rules.map(|(call, errno, condition)| (call, failing(errno), condition));
+    assemble(&Vec::from_iter(rules))
+}
+
+/// A filter from calls, their actions and when those apply. The first rule that applies decides.
+pub(super) fn assemble(rules: &[(c_long, u32, If)]) -> Vec<u8> {
     const X32: u32 = 0x4000_0000;
     // The 32-bit and x32 entry points number their calls differently, so nothing passes there.
     let mut program = vec![
@@ -347,12 +376,11 @@ pub(super) fn program(needs: Needs) -> Vec<u8> {
         Instruction(IF_AT_LEAST, 0, 1, X32),
         answer(libc::SECCOMP_RET_ERRNO | ENOSYS as u32),
     ];
-    let rules = rules(needs);
-    for (index, &(call, errno, ref condition)) in rules.iter().enumerate() {
+    for (index, &(call, action, ref condition)) in rules.iter().enumerate() {
         // If the call has another rule, take up its number again and go on.
         let has_more = rules[index + 1..].iter().any(|rule| rule.0 == call);
         let body = judge(
-            errno,
+            action,
             condition,
             if has_more {
                 Instruction(LOAD, 0, 0, 0)
@@ -367,19 +395,14 @@ pub(super) fn program(needs: Needs) -> Vec<u8> {
     encode(program)
 }
 
-/// A second filter, which reports these calls and the removal of a folder. The first refuses other entry points.
+/// A second filter, which reports these calls and the removal of a folder.
 pub(super) fn reporting(calls: impl Iterator<Item = c_long>) -> Vec<u8> {
-    let report = || answer(libc::SECCOMP_RET_USER_NOTIF);
-    let mut program = vec![Instruction(LOAD, 0, 0, 0)];
-    program.extend(calls.flat_map(|call| [Instruction(IF_EQUAL, 0, 1, call as u32), report()]));
-    program.extend([
-        Instruction(IF_EQUAL, 0, 3, libc::SYS_unlinkat as u32),
-        load_argument(2),
-        Instruction(IF_ANY_BIT, 0, 1, libc::AT_REMOVEDIR as u32),
-        report(),
-        answer(libc::SECCOMP_RET_ALLOW),
-    ]);
-    encode(program)
+    let folder = If::Bits(vec![(2, libc::AT_REMOVEDIR as u32)]);
+    let calls = calls.map(|call| (call, If::Always));
+    let rules = calls
+        .chain([(libc::SYS_unlinkat, folder)])
+        .map(|(call, condition)| (call, libc::SECCOMP_RET_USER_NOTIF, condition));
+    assemble(&Vec::from_iter(rules))
 }
 
 fn encode(program: Vec<Instruction>) -> Vec<u8> {

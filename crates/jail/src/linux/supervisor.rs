@@ -52,8 +52,8 @@ pub(super) struct Supervisor {
     memory: Option<File>,
     /// The sandbox's mount namespace, once it is ready.
     pub(super) namespace: Option<OwnedFd>,
-    /// The listener of the filter that reports moves, if the sandbox has one.
-    pub(super) moves: Option<OwnedFd>,
+    /// The listener of the filter that reports calls, if the sandbox has one.
+    pub(super) listener: Option<OwnedFd>,
 }
 
 struct State {
@@ -127,7 +127,7 @@ impl Supervisor {
             on_disk,
             memory: memory.ok(),
             namespace: None,
-            moves: None,
+            listener: None,
         };
         // A wrapper opens the init by our descriptor, and moves it to its cgroup, before this comes.
         if wrapper.is_some() && read_event(&supervisor.lifeline).ok().flatten().is_none() {
@@ -238,7 +238,7 @@ impl Supervisor {
             match receive(&self.control).during("hear from the sandbox's init")? {
                 Some(([event::READY, ..], Some(root))) => return Ok((root, skipped)),
                 Some(([event::NAMESPACE, ..], mounts)) => self.namespace = mounts,
-                Some(([event::MOVES, ..], listener)) => self.moves = listener,
+                Some(([event::LISTENER, ..], listener)) => self.listener = listener,
                 Some(([event::SKIPPED, index, errno, _], _)) => skipped.push(failure(index, errno)),
                 Some(([event::FAILED, place, errno, _], _)) => return Err(failure(place, errno)),
                 _ if self.timed_out() => return Err(Error::ended()),

@@ -55,9 +55,30 @@ pub(super) fn machine_memory() -> Option<u64> {
     total.checked_sub(bytes("/proc/meminfo", &["MemAvailable:", "SwapFree:"])?)
 }
 
+/// What `/proc` says of a process.
+pub(super) struct Status {
+    pub(super) parent: u32,
+    pub(super) group: u32,
+    threads: u64,
+}
+
+impl Status {
+    pub(super) fn of(pid: u32) -> Option<Self> {
+        let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+        // The name comes before the last bracket, and can hold anything.
+        let stat = String::from_utf8_lossy(&stat);
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+        Some(Self {
+            parent: fields.nth(1)?.parse().ok()?,
+            group: fields.next()?.parse().ok()?,
+            threads: fields.nth(14)?.parse().ok()?,
+        })
+    }
+}
+
 /// A process's descendants.
 pub(super) struct Family {
-    members: Vec<u32>,
+    pub(super) members: Vec<u32>,
     /// Their number, with threads.
     pub(super) tasks: u64,
 }
@@ -66,17 +87,10 @@ impl Family {
     pub(super) fn of(ancestor: u32) -> Self {
         let mut children: BTreeMap<u32, Vec<(u32, u64)>> = BTreeMap::new();
         for entry in entries("/proc") {
-            let read = || {
-                let pid = entry.file_name().to_str()?.parse().ok()?;
-                let stat = fs::read(entry.path().join("stat")).ok()?;
-                // The name comes before the last bracket, and can hold anything.
-                let stat = String::from_utf8_lossy(&stat);
-                let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-                let parent = fields.nth(1)?.parse().ok()?;
-                Some((parent, pid, fields.nth(15)?.parse().ok()?))
-            };
-            if let Some((parent, pid, threads)) = read() {
-                children.entry(parent).or_default().push((pid, threads));
+            let pid = entry.file_name().to_str().and_then(|it| it.parse().ok());
+            if let Some((pid, status)) = pid.zip(pid.and_then(Status::of)) {
+                let siblings = children.entry(status.parent).or_default();
+                siblings.push((pid, status.threads));
             }
         }
         let (mut members, mut tasks, mut pending) = (Vec::new(), 0, vec![ancestor]);

@@ -4,6 +4,14 @@
 pub(crate) mod notify;
 pub(crate) mod process;
 pub(crate) mod signals;
+#[cfg(target_os = "linux")]
+pub(crate) mod sockets;
+
+#[cfg(target_os = "linux")]
+fn last_errno() -> rustix::io::Errno {
+    use rustix::io::Errno;
+    Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO)
+}
 
 /// The version of Landlock that the kernel offers. Zero if it is absent, off or filtered out.
 #[cfg(target_os = "linux")]

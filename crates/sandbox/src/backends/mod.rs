@@ -129,7 +129,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Shared> {
                 if let Some((_, why)) = unavailable.first() {
                     let message = format!(
                         "using the {backend} backend, because native {why}. {}",
-                        namespace_advice()
+                        namespace_advice(why)
                     );
                     shared
                         .jail
@@ -153,7 +153,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Shared> {
                 return Err(Error::unenforceable(format!(
                     "{error}. The native backend {}. {}",
                     unavailable[0].1,
-                    namespace_advice()
+                    namespace_advice(&unavailable[0].1)
                 )));
             }
             _ => return Err(error),
@@ -168,7 +168,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Shared> {
         Backend::Bwrap if !Support::has_bwrap(&spec(policy.backend, policy, host)) => {
             "Install the bubblewrap package"
         }
-        _ => namespace_advice(),
+        _ => namespace_advice(&unavailable[0].1),
     };
     Err(Error::unenforceable(format!(
         "nothing was run: {}. {advice}",
@@ -176,21 +176,23 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Shared> {
     )))
 }
 
-/// What would let this host make namespaces.
-fn namespace_advice() -> &'static str {
+/// What would let this host make namespaces, after the first backend failed for this reason.
+fn namespace_advice(why: &Error) -> &'static str {
     let setting = |name: &str| {
         std::fs::read_to_string(Path::new("/proc/sys").join(name))
             .unwrap_or_default()
             .trim()
             .to_owned()
     };
-    if setting("kernel/apparmor_restrict_unprivileged_userns") == "1" {
+    if why.to_string().contains("uid_map") && Support::is_root_without_setfcap() {
+        "Root can have a user namespace only with the capability SETFCAP: add that to the container, or run Stockade as an ordinary user"
+    } else if setting("kernel/apparmor_restrict_unprivileged_userns") == "1" {
         "AppArmor restricts user namespaces here: load Stockade's profile (packaging/apparmor), or install bubblewrap with its own"
     } else if setting("kernel/unprivileged_userns_clone") == "0" {
         "Allow user namespaces with `sysctl kernel.unprivileged_userns_clone=1`"
     } else if setting("user/max_user_namespaces") == "0" {
         "Allow user namespaces with `sysctl user.max_user_namespaces=15000`"
     } else {
-        "In Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`; inside another Stockade sandbox, give that one setting `nested`"
+        "For namespaces in Docker, add `--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`; inside another Stockade sandbox, give that one setting `nested`"
     }
 }

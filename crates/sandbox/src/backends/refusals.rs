@@ -59,14 +59,9 @@ pub(super) fn check_landlock(policy: &Policy, support: Support) -> Result<()> {
         ),
         (policy.nested, "allow setting `nested`", "leave it out"),
         (
-            offline && !(policy.forward.is_empty() && policy.publish.is_empty()),
-            "open one port alone",
-            "use setting `network = host`",
-        ),
-        (
-            !policy.socket.is_empty() && !support.landlock_sockets,
-            "open one socket alone on this kernel",
-            "leave setting `socket` out",
+            !policy.socket.is_empty() && !offline && !support.landlock_sockets,
+            "open one socket alone on this kernel with setting `network = host`",
+            "leave one of them out",
         ),
     ];
     asked

@@ -24,6 +24,7 @@ use crate::{
     Host, Note, Policy, Result,
     files::{Resolved, resolve_through},
     hints::Hints,
+    moved,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -106,6 +107,7 @@ impl Plan {
             plan.mask_host_sockets();
         }
         plan.add_git_config(policy, host);
+        plan.lead_python_to_copy();
         if policy.rootfs.is_some() && policy.layered().is_none() {
             plan.make_room_in_image()?;
         }
@@ -172,6 +174,21 @@ impl Plan {
             .wanted
             .extend(wanted.filter_map(|(path, _)| inside(path)));
         hints
+    }
+
+    /// Without mounts a staged copy is not at the workspace's path, which an editable install names.
+    fn lead_python_to_copy(&mut self) {
+        let checkout = self.workspace.clone().filter(|_| !self.given.mounts);
+        if let Some(checkout) = checkout
+            && let Some(copy) = self.view.source(&checkout).filter(|copy| *copy != checkout)
+        {
+            let (path, text) = (
+                Path::new(moved::PYTHON_HOOK),
+                moved::python_hook(&checkout, &copy),
+            );
+            self.view.insert(path, view::Kind::file(text), Rule::Own);
+            self.set_env("PYTHONPATH", path.parent().unwrap_or(path));
+        }
     }
 
     fn set_env(&mut self, name: &str, value: impl Into<OsString>) {

@@ -5,7 +5,7 @@ use super::{
     Plan, User,
     credentials::is_suspect_line,
     show::Show,
-    view::{Grant, Kind, Rule},
+    view::{Grant, Kind, Rule, rebase},
 };
 use crate::Downloads;
 use crate::{
@@ -24,6 +24,7 @@ use std::{
     path::{Path, PathBuf},
     ptr,
 };
+use stockade_jail::files::is_real_folder;
 use toml::{Table, Value};
 
 /// Folders that hold far more than one tool's files. So do the folders above them.
@@ -256,7 +257,7 @@ impl Search<'_> {
             .filter(|_| !self.plan.given.mounts)
         {
             Some(Substitute::HomeFile(name, text)) => self.plan.add_home_file(name, *text),
-            Some(Substitute::Copied(name)) if self.policy.network == Network::None => {
+            Some(Substitute::Copied(name)) if !self.can_download() => {
                 return self.show_around(&root.path, &inside, name);
             }
             _ => {}
@@ -270,6 +271,11 @@ impl Search<'_> {
             {
                 self.plan.view.link(&part, &Rule::Cache);
                 self.show(&part, part.path.clone(), shown);
+                if let (Some(Substitute::Linked), Shown::Cache(parts)) =
+                    (&store.without_mounts, shown)
+                {
+                    self.link_files(&part.path, parts);
+                }
             } else {
                 self.show_new(root.path.join(name), shown);
             }
@@ -291,6 +297,9 @@ impl Search<'_> {
     /// Lays a cache, with the downloads that are kept for its path.
     fn lay(&mut self, source: PathBuf, inside: PathBuf, parts: &'static [&'static str]) {
         let (store, earlier) = self.downloads(&inside);
+        if !self.plan.given.mounts {
+            return self.lay_without_mounts(source, inside, parts, store, earlier);
+        }
         self.plan.missing_folders.extend(store.clone());
         let layer = Kind::Overlay {
             source,
@@ -299,6 +308,65 @@ impl Search<'_> {
             parts: Some(parts),
         };
         self.plan.view.insert(inside, layer, Rule::Cache);
+    }
+
+    fn can_download(&self) -> bool {
+        self.policy.proxied || self.policy.network == Network::Host
+    }
+
+    /// Without an overlay, a cache is either read-only or starts empty. Downloads need it empty.
+    fn lay_without_mounts(
+        &mut self,
+        source: PathBuf,
+        inside: PathBuf,
+        parts: &'static [&'static str],
+        store: Option<PathBuf>,
+        earlier: Option<PathBuf>,
+    ) {
+        let kind = match (self.can_download(), store) {
+            (true, None) => return,
+            (true, Some(store)) => {
+                self.plan.missing_folders.insert(store.join("upper"));
+                Kind::host(store.join("upper"), Grant::Write, true)
+            }
+            (false, _) => Kind::Overlay {
+                source: earlier.map_or(source, |earlier| earlier.join("upper")),
+                earlier: None,
+                store: None,
+                parts: Some(parts),
+            },
+        };
+        self.plan.view.insert(inside, kind, Rule::Cache);
+    }
+
+    /// Fills a cache that would start empty with a link to each of the user's files, or of the kept downloads.
+    fn link_files(&mut self, cache: &Path, parts: &[&str]) {
+        const MAX_LINKS: usize = 20_000;
+        if self.plan.view.has_entry(cache) {
+            return;
+        }
+        let earlier = self.downloads(cache).1;
+        let top = earlier.map_or(cache.to_owned(), |earlier| earlier.join("upper"));
+        let (mut pending, mut files) = (
+            Vec::from_iter(parts.iter().map(|it| top.join(it))),
+            Vec::new(),
+        );
+        pending.retain(|part| is_real_folder(part));
+        while let Some(folder) = pending.pop().filter(|_| files.len() < MAX_LINKS) {
+            for entry in entries(folder) {
+                match entry.file_type() {
+                    Ok(kind) if kind.is_dir() => pending.push(entry.path()),
+                    Ok(kind) if kind.is_file() => files.push(entry.path()),
+                    _ => {}
+                }
+            }
+        }
+        for file in files {
+            let inside = rebase(&file, &top, cache);
+            self.plan
+                .view
+                .insert(inside, Kind::host(file, Grant::Read, false), Rule::Cache);
+        }
     }
 
     /// Lays a cache that the user lacks, if downloads are to be kept or shown there.
@@ -326,12 +394,7 @@ impl Search<'_> {
                 inside.as_os_str().as_encoded_bytes(),
             )))
         };
-        match self
-            .policy
-            .downloads
-            .as_ref()
-            .filter(|_| self.plan.given.mounts)
-        {
+        match &self.policy.downloads {
             Some(Downloads::Keep(folder)) => (Some(own(folder)), None),
             Some(Downloads::Show(folder)) => (
                 None,

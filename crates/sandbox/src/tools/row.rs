@@ -52,6 +52,8 @@ pub(crate) struct Store {
 pub(crate) enum Substitute {
     /// A copy of this file of the store, which the tool always writes. The folders beside it are read-only.
     Copied(&'static str),
+    /// A link to each file of its caches, in folders that can be written. The tool needs the old files beside its downloads.
+    Linked,
     /// A file in the home folder, and its text.
     HomeFile(&'static str, &'static str),
 }

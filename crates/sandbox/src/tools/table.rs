@@ -15,6 +15,7 @@ pub(crate) static TOOLS: &[Tool] = &[
         files: &[&CARGO_OLD, &CARGO],
         stores: &[Store {
             always_tell: true,
+            without_mounts: Some(Substitute::Linked),
             ..store(
                 &[Variable("CARGO_HOME", ""), Home(".cargo")],
                 &[Variable("CARGO_HOME", "")],

@@ -90,6 +90,76 @@ fn where_parts_of_proc_are_masked() {
 }
 
 #[test]
+fn the_boundaries_and_ordinary_work_hold_under_dockers_rules() {
+    on(&[Backend::Landlock], |operator| {
+        let output = std::process::Command::new(operator.add_probe())
+            .args(["without", "docker"])
+            .arg(std::env::current_exe().unwrap())
+            .args([
+                "isolation::",
+                "loopback::",
+                "ordinary_work::",
+                "survivors::",
+            ])
+            .env(IN_CONTAINER, "1")
+            .output()
+            .unwrap();
+        let printed = String::from_utf8_lossy(&output.stdout);
+        assert!(
+            output.status.success() && printed.contains("loopback::egress_anywhere"),
+            "{printed}"
+        );
+    });
+}
+
+#[test]
+fn root_without_setfcap_runs_and_is_told_what_it_lacks() {
+    if inner().is_none() {
+        // Root of a user namespace meets the same rule.
+        return on(NATIVE, |operator| {
+            passes(again(
+                &[
+                    "unshare",
+                    "-Ur",
+                    &text(&operator.add_probe()),
+                    "without",
+                    "setfcap",
+                ],
+                "",
+            ))
+        });
+    }
+    let sandbox = Operator::new(Backend::Auto).start();
+    sandbox.ok("true");
+    assert!(
+        sandbox.report().warnings[0].message.contains("SETFCAP"),
+        "{sandbox:?}"
+    );
+}
+
+#[test]
+fn fail_closed_under_another_listener_there_are_no_sockets_and_the_fix_is_named() {
+    if inner().is_none() {
+        return again_without("listener");
+    }
+    let mut operator = Operator::new(Backend::Landlock);
+    operator.add_probe();
+    let decoy = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = decoy.local_addr().unwrap().port();
+    let sandbox = operator.start();
+    assert!(has_warning(&sandbox, "no-sockets") && !sandbox.report().has(Layer::MediatedSockets));
+    let socket = format!(
+        "./probe call {} {} {}",
+        libc::SYS_socket,
+        libc::AF_INET,
+        libc::SOCK_DGRAM
+    );
+    assert_eq!(sandbox.ok(&socket), libc::EPERM.to_string());
+    operator.policy.forward.push(port);
+    assert!(operator.refusal().contains("run Stockade outside"));
+}
+
+#[test]
 fn fail_closed_without_any_backend_nothing_runs() {
     if inner().is_none() {
         return again_without("namespaces,landlock");

@@ -322,10 +322,11 @@ fn no_host_handles_no_host_process_or_its_memory_is_reachable() {
             .unwrap();
         let sandbox = operator.start();
         operator.keeps_secret(&sandbox, &format!("cat /proc/{}/environ", decoy.id()));
-        if !operator.is(Backend::Landlock) || sandbox.report().has(Layer::LandlockScopes) {
-            sandbox.fails(&format!("kill -TERM {}", decoy.id()));
-            assert!(decoy.try_wait().unwrap().is_none());
-        }
+        sandbox.fails(&format!("kill -TERM {}", decoy.id()));
+        assert!(decoy.try_wait().unwrap().is_none());
+        sandbox.ok(
+            "sleep 300 & kill $!; setsid sleep 300 & until kill -- -$! 2>/dev/null; do :; done",
+        );
         // The keeper and the init were executed afresh, and cannot be opened in any case.
         sandbox.fails("cat /proc/$PPID/environ");
         assert!(!sandbox.ok("cat /proc/$PPID/cmdline").contains("/deps/"));
@@ -420,13 +421,8 @@ fn a_granted_socket_and_device_work() {
         let path = operator.top.join("agent.sock");
         let _listener = UnixListener::bind(&path).unwrap();
         operator.policy.socket.push(path.clone());
-        match operator.try_start() {
-            Ok(sandbox) => assert_eq!(sandbox.ok(&format!("./probe unix {}", path.display())), "0"),
-            Err(error) => assert!(
-                operator.is(Backend::Landlock) && error.to_string().contains("on this kernel"),
-                "{error}"
-            ),
-        }
+        let connect = format!("./probe unix {}", path.display());
+        assert_eq!(operator.start().ok(&connect), "0");
         operator.policy.socket.clear();
         let (mut ours, _theirs) = decoy_terminal();
         let device = rustix::pty::ptsname(&ours, Vec::new())

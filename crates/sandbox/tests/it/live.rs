@@ -7,7 +7,7 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     thread,
 };
-use stockade_sandbox::{Backend, ErrorKind, Stdio};
+use stockade_sandbox::{ErrorKind, Stdio};
 
 #[test]
 fn commands_share_files_and_each_has_its_own_environment() {
@@ -156,16 +156,6 @@ fn a_listener_is_inside_the_sandboxs_network_alone() {
         assert!(on_host.accept().is_err());
         assert_eq!(sandbox.listen(80).unwrap().local_addr().unwrap().port(), 80);
     });
-    on(&[Backend::Landlock], |operator| {
-        assert!(
-            operator
-                .start()
-                .listen(0)
-                .unwrap_err()
-                .to_string()
-                .contains("setting `network = host`")
-        )
-    });
 }
 
 /// Sends a request, ends it, and has the server answer with its length.
@@ -277,5 +267,17 @@ fn waiting_and_io_are_asynchronous_with_tokio() {
                     (Some(stockade_sandbox::Limit::Output), 16 << 20)
                 );
             });
+    });
+}
+
+#[test]
+fn a_folder_of_a_cache_can_be_removed_and_made_again() {
+    on(NATIVE, |operator| {
+        let cached = operator.home.join(".npm/_cacache/old/file");
+        write(&cached, "");
+        operator
+            .start()
+            .ok("cd ~/.npm/_cacache && rm -r old && mkdir old && test ! -e old/file");
+        assert!(cached.exists());
     });
 }

@@ -12,6 +12,7 @@ mod image;
 mod isolation;
 mod limits;
 mod live;
+mod loopback;
 mod mistakes;
 mod no_shell;
 mod ordinary_work;

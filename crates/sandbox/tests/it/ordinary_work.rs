@@ -1,7 +1,7 @@
 //! What developers run in a checkout works under the default policy.
 
 use crate::support::*;
-use stockade_sandbox::{Backend, Layer, Sandbox};
+use stockade_sandbox::{Layer, Sandbox};
 
 fn python(sandbox: &Sandbox, operator: &Operator, program: &str) -> String {
     write(operator.project.join("main.py"), program);
@@ -16,12 +16,7 @@ fn python_pools_threads_and_virtual_environments() {
     on(CONFINING, |operator| {
         operator.with_real_toolchains();
         let sandbox = operator.start();
-        let has_unix_sockets =
-            !operator.is(Backend::Landlock) || sandbox.report().has(Layer::LandlockSockets);
-        for method in ["fork", "forkserver"]
-            .iter()
-            .take(1 + usize::from(has_unix_sockets))
-        {
+        for method in ["fork", "forkserver"] {
             let pool = format!(
                 "import multiprocessing\nif __name__ == '__main__':\n  with multiprocessing.get_context('{method}').Pool(2) as pool: print(pool.map(abs, [-1, -2]))"
             );

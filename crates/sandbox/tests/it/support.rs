@@ -26,6 +26,9 @@ pub(crate) const EVERY: &[Backend] = &[
     Backend::DangerouslyUnconfined,
 ];
 
+/// Set for the second run of the tests that must also pass in a container, where nothing can be mounted.
+pub(crate) const IN_CONTAINER: &str = "STOCKADE_TEST_IN_CONTAINER";
+
 pub(crate) fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
@@ -55,7 +58,11 @@ pub(crate) fn on(backends: &[Backend], test: impl Fn(&mut Operator)) {
         }
         Ok(())
     };
+    let in_container = env::var_os(IN_CONTAINER).is_some();
     for &backend in backends {
+        if in_container && MOUNTING.contains(&backend) {
+            continue;
+        }
         match try_out(backend) {
             Ok(()) => {
                 println!("--- on {backend}");

@@ -130,7 +130,8 @@ impl Mounts {
             }
             if let Some(waiting) = notify::receive(listener) {
                 let is_wanted = || notify::is_waiting(listener, waiting.id);
-                notify::answer(listener, waiting.id, self.handle(&waiting, &is_wanted));
+                let result = self.handle(&waiting, &is_wanted);
+                notify::answer(listener, waiting.id, result.map(|it| it.map(|()| 0)));
             }
         }
     }
