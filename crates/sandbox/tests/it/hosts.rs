@@ -129,7 +129,8 @@ fn root_without_setfcap_runs_and_is_told_what_it_lacks() {
             ))
         });
     }
-    let sandbox = Operator::new(Backend::Auto).start();
+    let operator = Operator::new(Backend::Auto);
+    let sandbox = operator.start();
     sandbox.ok("true");
     assert!(
         sandbox.report().warnings[0].message.contains("SETFCAP"),

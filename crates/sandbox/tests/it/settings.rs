@@ -80,7 +80,7 @@ fn interfaces_can_be_listed_and_no_other_netlink_socket_made_offline() {
                 socket(AF_NETLINK, NETLINK_USERSOCK),
                 socket(AF_INET, 0)
             ],
-            ["0", "1", "1"]
+            ["0", "93", "0"]
         );
     });
 }
