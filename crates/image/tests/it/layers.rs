@@ -275,7 +275,8 @@ fn image_unpack_refuses_what_is_past_a_limit() {
             words,
         );
     }
-    assert_eq!(bench.kept("trees"), 0);
+    // Three of those layers are within the limits by themselves.
+    assert_eq!((bench.kept("layers"), bench.kept("trees")), (3, 0));
     bench
         .unpack(&Packed::of([zeros("a", 60)]).compressed(gzip))
         .unwrap();

@@ -102,10 +102,13 @@ fn avoid_links(plan: &mut ResolvedView) -> Result<LateLinks> {
         .iter()
         .filter(|(_, entry)| !matches!(entry.kind, Kind::Link(_)) && entry.rule != Rule::Home)
     {
-        if plan
-            .view
-            .covered(path)
-            .is_some_and(|covered| covered.is_symlink())
+        // Over an image, the mount point that we add covers the link.
+        let ground = plan.view.ground(path);
+        if ground.is_some_and(|(top, _)| top.parent().is_some())
+            && plan
+                .view
+                .covered(path)
+                .is_some_and(|covered| covered.is_symlink())
         {
             match entry.rule {
                 Rule::Protected(_) | Rule::Hidden(_) => late.masked.push(path.to_owned()),
