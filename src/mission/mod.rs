@@ -138,7 +138,7 @@ impl Offer for Args {
         Topic::Receipt,
         Topic::Task,
     ];
-    const EXCEPT: &[&str] = &["agent", "best-of"];
+    const EXCEPT: &[&str] = &["agent"];
 }
 
 impl Which {

@@ -429,3 +429,39 @@ fn a_host_agent_cannot_give_a_task_more_than_the_operator_did() {
         }
     }
 }
+
+#[test]
+fn a_mission_goes_on_as_the_best_of_those_that_advanced_side_by_side() {
+    // Each takes a number, and none goes on until all have one.
+    let script = "for n in 1 2 3; do mkdir ../outside/$n 2>/dev/null && break; done
+        until test -e ../outside/3; do sleep 0.05; done
+        case $n in 1) echo close ;; 2) echo right ;; 3) seq 9; echo right ;; esac > answer.txt";
+    let project = Project::with_plan(&plan_with("worker", [shell(script), submit(true, &[])]));
+    let flags = [
+        "--best-of=3",
+        "--write=../outside",
+        "--timeout=100",
+        "--out=../saved",
+    ];
+    project.start_mission().args(flags).exits(0);
+    let best = project
+        .mission("advance")
+        .exits(0)
+        .says("[3] running fix")
+        .json();
+    assert_eq!(project.mission("close").exits(0).json()["id"], best["id"]);
+
+    let all = field(
+        &project.stockade("list").arg("--json").exits(0).json()["stages"],
+        "id",
+    );
+    assert_eq!((all.len(), &*all[0]), (3, best["id"].as_str().unwrap()));
+    project.mission(&format!("abort {}", all[1])).exits(0);
+    let shown = project
+        .verified(&json!({"receipt": "../saved"}))
+        .exits(0)
+        .stdout;
+    assert!(shown.contains("one of 3 that were tried"), "{shown}");
+    project.stockade("apply").exits(0);
+    assert_eq!(project.read("answer.txt").unwrap(), "right\n");
+}

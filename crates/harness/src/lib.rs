@@ -27,6 +27,7 @@ mod proxy_profile;
 mod redaction;
 mod report_file;
 mod review;
+mod rivals;
 mod scope;
 mod session;
 mod settings;

@@ -115,6 +115,12 @@ impl SavedConfig {
         self.from_files.iter().any(|entry| entry.name == name)
     }
 
+    /// Leaves out a setting, whoever gave it.
+    pub(crate) fn forget(&mut self, name: &str) {
+        self.list.retain(|entry| entry.name != name);
+        self.forget_from_files(&[name]);
+    }
+
     /// Leaves out what files said of these settings.
     pub(crate) fn forget_from_files(&mut self, names: &[&str]) {
         self.from_files

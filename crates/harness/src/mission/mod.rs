@@ -2,6 +2,7 @@
 //!
 //! A [`Work`](crate::Work) is a mission of one task, and runs on the same parts.
 
+mod best_of;
 mod bounds;
 pub(crate) mod by_hand;
 mod direct;
@@ -20,6 +21,7 @@ mod witness;
 mod work_tree;
 
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 
 use stockade_mission::{Decision, Patch, Plan, Source, Status, Terms};
 
@@ -32,15 +34,16 @@ pub(crate) use self::state::next_command;
 pub use self::state::{AssertionState, MissionState, NextStep, TaskSummary};
 pub(crate) use self::stored::{Author, StoredMission};
 pub(crate) use self::work_tree::WorkTree;
-use crate::config::FromFiles;
+use crate::config::{FromFiles, Value};
 use crate::error::{Context, Error, Result, misuse, refuse};
 use crate::harness::Harness;
+use crate::lock::lock;
 use crate::settings::{Settings, task};
 use crate::signing::Verification;
 
 /// A stored mission. Other threads and processes may hold the same one, and take turns at it.
 #[derive(Debug)]
-pub struct Mission(StoredMission);
+pub struct Mission(Mutex<StoredMission>);
 
 impl Harness {
     /// Reads a plan file and stages the workspace. The config holds for the whole mission, and the plan adds to its checks.
@@ -50,14 +53,14 @@ impl Harness {
             let settings = Settings::with_checks(&self.config.with_an_agent(), scope)?;
             let plan =
                 Plan::parse_over(&source, &terms::inherited(&settings)?).map_err(Error::in_plan)?;
-            StoredMission::start(settings, plan, &source, file.as_ref(), Author::Operator)
-                .map(Mission)
+            best_of::start(&settings, &plan, (&source, file.as_ref()), Author::Operator)
+                .map(Mission::new)
         })
     }
 
     /// The mission with this id, or else the latest of the config's workspace. It has its own config.
     pub fn mission(&self, id: Option<&str>) -> Result<Mission> {
-        self.run(|scope| StoredMission::find(scope, id)?.reclaim().map(Mission))
+        self.run(|scope| StoredMission::find(scope, id)?.reclaim().map(Mission::new))
     }
 
     /// Reads the plan file whose checks, set-up, frozen paths, agents and reviewer bind the missions that another agent proposes.
@@ -101,14 +104,8 @@ impl Operator {
             let plan = Plan::proposed(proposed, &self.terms)?;
             let mut config = harness.config.clone();
             config.from_files.clone_from(&self.from_files);
-            StoredMission::start(
-                Settings::with_checks(&config, scope)?,
-                plan,
-                proposed,
-                &self.file,
-                Author::Host,
-            )
-            .map(Mission)
+            let settings = Settings::with_checks(&config, scope)?;
+            best_of::start(&settings, &plan, (proposed, &self.file), Author::Host).map(Mission::new)
         })
     }
 
@@ -129,38 +126,56 @@ impl Operator {
             } else {
                 stored.require_latest(scope)?
             };
-            stored.reclaim().map(Mission)
+            stored.reclaim().map(Mission::new)
         })
     }
 }
 
 impl Mission {
+    fn new(stored: StoredMission) -> Self {
+        Self(Mutex::new(stored))
+    }
+
+    fn stored(&self) -> StoredMission {
+        lock(&self.0).clone()
+    }
+
+    fn set(self, name: &str, value: impl Value) -> Self {
+        let mut stored = self.stored();
+        stored.later = stored.later.set(name, value);
+        Self::new(stored)
+    }
+
     /// Where it stands.
     pub fn state(&self) -> Result<MissionState> {
-        MissionState::of(&self.0)
+        MissionState::of(&self.stored())
     }
 
     /// Lets each task have this many attempts in a step that is taken through this handle.
     #[must_use]
-    pub fn attempts(mut self, most: u32) -> Self {
-        self.0.later = self.0.later.set("attempts", most);
-        self
+    pub fn attempts(self, most: u32) -> Self {
+        self.set("attempts", most)
     }
 
     /// Saves the receipt, the patch, the traces and the logs in this folder, if a step through this handle signs.
     #[must_use]
-    pub fn out(mut self, folder: impl AsRef<Path>) -> Self {
-        self.0.later = self.0.later.set("out", folder.as_ref());
-        self
+    pub fn out(self, folder: impl AsRef<Path>) -> Self {
+        self.set("out", folder.as_ref())
     }
 
     /// Runs every task that is ready, until attention is needed or only closing is left.
     ///
+    /// With the setting `best-of`, the first call advances several missions side by side. This is then the best of them.
+    ///
     /// This, [`close`](Self::close) and [`abort`](Self::abort) sign a mission that has ended, and then say how to verify that.
     pub fn advance(&self) -> Result<Option<Verification>> {
+        let advance = |stored: &StoredMission| Runner::open(stored, false)?.persist(false);
         self.step(|stored| {
-            Runner::open(stored, false)?.persist(false)?;
-            ending::sign(stored)
+            match best_of::race(stored, advance)? {
+                Some(best) => *lock(&self.0) = best,
+                None => advance(stored)?,
+            }
+            ending::sign(&self.stored())
         })
     }
 
@@ -270,7 +285,7 @@ impl Mission {
 
     /// Does what only a written plan allows.
     fn step<T>(&self, step: impl FnOnce(&StoredMission) -> Result<T>) -> Result<T> {
-        let stored = &self.0;
+        let stored = &self.stored();
         if stored.is_single() {
             refuse!(
                 "{0} is a run of `stockade agent`; go on with setting `continue = {0}` there, or with `stockade check {0}`",

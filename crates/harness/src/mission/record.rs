@@ -42,6 +42,9 @@ pub(crate) struct Record {
     pub(crate) brief_as_told: Option<String>,
     /// A worker was lent a login that has not been seen to come back unchanged.
     pub(super) login_in_doubt: bool,
+    /// The ids of the missions that were started together, this one's too, until they have advanced side by side.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) rivals: Vec<String>,
     /// The worker of a plan whose tree the checks have yet to see.
     #[serde(default)]
     pub(super) checks_due: Option<String>,

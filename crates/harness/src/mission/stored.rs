@@ -33,6 +33,9 @@ pub(crate) struct Origin {
     pub(crate) workspace: PathBuf,
     pub(crate) author: Author,
     pub(crate) started: SystemTime,
+    /// When it was found the best of several, from which time it counts as the latest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    chosen: Option<SystemTime>,
 }
 
 /// Where a mission's plan came from.
@@ -147,6 +150,7 @@ impl StoredMission {
             workspace: run_context.settings.workspace()?.canonicalize()?,
             author,
             started: SystemTime::now(),
+            chosen: None,
         };
         let (state, path) = (
             scope.state_folder()?,
@@ -233,7 +237,7 @@ impl StoredMission {
                 Err(error) => scope.warning(format_args!("{error}")),
             }
         }
-        all.sort_by_key(|stored| stored.origin.started);
+        all.sort_by_key(|stored| stored.origin.chosen.unwrap_or(stored.origin.started));
         Ok(all)
     }
 
@@ -270,6 +274,13 @@ impl StoredMission {
                     && !stored.is_running()
             });
         Ok(left.map(|stored| stored.id).collect())
+    }
+
+    pub(super) fn make_latest(&mut self) -> Result<()> {
+        self.origin.chosen = Some(SystemTime::now());
+        Ok(self
+            .folder
+            .write(ORIGIN, serde_json::to_vec(&self.origin)?)?)
     }
 
     /// This workspace's latest, of either kind.
