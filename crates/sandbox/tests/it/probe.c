@@ -62,7 +62,7 @@ static struct sockaddr_in loopback(const char *port) {
     return (struct sockaddr_in){AF_INET, htons(atoi(port)), {htonl(INADDR_LOOPBACK)}};
 }
 
-/* Tries every way to a TCP and a UDP port but a plain connect. Prints the ways on which the kernel took the bytes. */
+/* Tries every way to a TCP and a UDP port but a plain connect. Prints the ways that the filter let through. */
 static int around(const char *tcp_port, const char *udp_port) {
     struct sockaddr_in tcp = loopback(tcp_port), udp = loopback(udp_port);
     struct iovec piece = {"x", 1};
@@ -70,9 +70,9 @@ static int around(const char *tcp_port, const char *udp_port) {
     int on = 1, fd;
 #define STREAM socket(AF_INET, SOCK_STREAM, 0)
 #define TRY(name, works) if (works) puts(name)
-    TRY("fast-open", sendto(STREAM, "x", 1, MSG_FASTOPEN, (void *)&tcp, sizeof tcp) == 1);
-    TRY("fast-open-message", sendmsg(STREAM, &message.msg_hdr, MSG_FASTOPEN) == 1);
-    TRY("fast-open-messages", sendmmsg(STREAM, &message, 1, MSG_FASTOPEN) == 1);
+    TRY("fast-open", sendto(STREAM, "x", 1, MSG_FASTOPEN, (void *)&tcp, sizeof tcp) == 1 || errno != EOPNOTSUPP);
+    TRY("fast-open-message", sendmsg(STREAM, &message.msg_hdr, MSG_FASTOPEN) == 1 || errno != EOPNOTSUPP);
+    TRY("fast-open-messages", sendmmsg(STREAM, &message, 1, MSG_FASTOPEN) == 1 || errno != EOPNOTSUPP);
     TRY("deferred", !setsockopt(STREAM, IPPROTO_TCP, TCP_FASTOPEN_CONNECT, &on, sizeof on));
     TRY("mptcp", socket(AF_INET, SOCK_STREAM, 262) >= 0);
     TRY("raw", socket(AF_INET, SOCK_RAW, IPPROTO_TCP) >= 0 || socket(AF_PACKET, SOCK_DGRAM, 0) >= 0);
