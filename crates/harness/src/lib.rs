@@ -57,7 +57,10 @@ pub use mission::{AssertionState, Mission, MissionState, NextStep, Operator, Tas
 pub use pipeline::{Pipeline, PipelineExit};
 pub use proxy_profile::proxy_profile;
 pub use review::{Applied, Discarded};
-pub use session::{Ended, Job, JobOutput, Match, Session, Standalone};
+pub use session::{
+    Ended, Job, JobOutput, Launch, Match, PathStatus, Process, Session, SessionPath, Standalone,
+    Stream,
+};
 pub use settings::{PROJECT_FILE, ProjectFile, ProjectSetting, Proposal};
 pub use signing::Verification;
 pub use signing_command::SigningCommand;

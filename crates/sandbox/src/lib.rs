@@ -46,6 +46,7 @@ mod policy;
 mod ports;
 mod sandbox;
 mod shared;
+mod signaller;
 mod stdio;
 mod tap;
 #[cfg(target_os = "linux")]
@@ -66,6 +67,7 @@ pub use meter::Filter;
 pub use output::Output;
 pub use policy::{Downloads, Overlay, Policy};
 pub use sandbox::Sandbox;
+pub use signaller::Signaller;
 pub use stdio::Stdio;
 pub use stockade_jail::{
     Backend, DefaultLimit, DefaultLimits, Enforcer, Error, ErrorKind, HeldReadOnly, Layer, Limit,

@@ -129,6 +129,12 @@ impl TryFrom<BTreeMap<String, Json>> for Config {
     fn try_from(map: BTreeMap<String, Json>) -> Result<Self> {
         let mut config = Self::default();
         for (name, given) in map.iter().filter(|(_, given)| !given.is_null()) {
+            // Read as "none", this would lift the cap that it was meant to be.
+            if name == "allow-model" && given.as_array().is_some_and(Vec::is_empty) {
+                misuse!(
+                    "setting `allow-model` is empty; list a model, or leave it out to allow any"
+                );
+            }
             for value in given
                 .as_array()
                 .map_or(std::slice::from_ref(given), Vec::as_slice)

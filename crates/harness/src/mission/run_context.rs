@@ -193,6 +193,10 @@ impl RunContext {
             .try_for_each(|agent| agent.ready(&self.settings).map(drop))?;
         if self.agents.is_empty() {
             NetworkPlan::new(&self.settings, None)?;
+            // A model loop's calls then just go ahead, so there is nothing to warn of.
+            if !self.permits.has_a_say() {
+                return Ok(());
+            }
         } else {
             self.permits.require_choice(&self.settings)?;
         }

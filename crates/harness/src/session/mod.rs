@@ -1,6 +1,9 @@
 //! One live sandbox, for a framework's own tools.
 
 mod job;
+mod launch;
+mod path;
+mod process;
 mod search;
 mod standalone;
 mod tools;
@@ -16,10 +19,14 @@ use stockade_sandbox::{Command, Policy, Sandbox};
 use stockade_verdict::{Fault, FaultKind, Node, Task, Verdict};
 
 pub use self::job::{Job, JobOutput};
+pub use self::launch::Launch;
+pub use self::path::{PathStatus, SessionPath};
+pub use self::process::{Process, Stream};
 pub use self::search::Match;
 pub use self::standalone::{Ended, Standalone};
 use crate::agent::permissions::Permits;
 use crate::agent::turn::{Turn, TurnResult};
+use crate::cancel::Cancel;
 use crate::error::{Error, Result};
 use crate::network::{ActiveNetwork, NetworkPlan, NetworkReport};
 use crate::redaction;
@@ -43,6 +50,8 @@ pub struct Session {
     folder: PathBuf,
     permits: Permits,
     permissions: OnceLock<permission::Policy>,
+    /// Ends what `run` and `spawn` started, and leaves the sandbox.
+    commands: Cancel,
 }
 
 impl Session {
@@ -71,6 +80,7 @@ impl Session {
             folder: settings.folder.clone(),
             permits: permits.clone(),
             permissions: OnceLock::new(),
+            commands: Cancel::new(),
         })
     }
 

@@ -55,7 +55,7 @@ impl Session {
         let (path, content) = (path.as_ref(), content.as_ref());
         self.tool(self.about(ToolKind::Edit, [path]), || {
             let root = self.files()?;
-            self.admit(&root, path, content)?;
+            self.admit(path, content, || root.read(path).unwrap_or_default())?;
             Ok(root.write_with_parents(path, content)?)
         })
     }
@@ -85,7 +85,8 @@ impl Session {
                     patch.remove_file(path)?;
                     continue;
                 };
-                self.admit(&root, path.as_ref(), content.as_ref())?;
+                let old = || root.read(path).unwrap_or_default();
+                self.admit(path.as_ref(), content.as_ref(), old)?;
                 let old = root.symlink_metadata(path).ok().filter(Metadata::is_file);
                 patch.write(path, content.as_ref(), old.map_or(0o666, |old| old.mode))?;
             }
@@ -98,7 +99,12 @@ impl Session {
     }
 
     /// Refuses content that is over the limit, or that would put the mark of a secret in that secret's place.
-    fn admit(&self, root: &Root, path: &Path, content: &[u8]) -> Result<()> {
+    pub(super) fn admit(
+        &self,
+        path: &Path,
+        content: &[u8],
+        old: impl FnOnce() -> Vec<u8>,
+    ) -> Result<()> {
         if self
             .sandbox
             .report()
@@ -114,8 +120,13 @@ impl Session {
                 .matches(secrets.marker())
                 .count()
         };
-        let old = root.read(path).unwrap_or_default();
-        if secrets.finds(&old) && marks(content) > marks(&old) {
+        let new_marks = if self.connection.has_secrets() {
+            marks(content)
+        } else {
+            0
+        };
+        let old = if new_marks > 0 { old() } else { Vec::new() };
+        if secrets.finds(&old) && new_marks > marks(&old) {
             refuse!(
                 "{path:?} holds a secret, which {} would overwrite; change only the other lines, with a command such as sed",
                 secrets.marker()
@@ -189,7 +200,7 @@ impl Session {
     }
 
     /// Does a tool's work, if the session is live and the request is allowed.
-    fn tool<T>(&self, request: Request, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(super) fn tool<T>(&self, request: Request, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.scope.redacting(|| {
             self.require_live()?;
             if self.permits.has_a_say() && !self.is_allowed(&request)? {
@@ -201,7 +212,11 @@ impl Session {
         })
     }
 
-    fn about<'p>(&self, kind: ToolKind, paths: impl IntoIterator<Item = &'p Path>) -> Request {
+    pub(super) fn about<'p>(
+        &self,
+        kind: ToolKind,
+        paths: impl IntoIterator<Item = &'p Path>,
+    ) -> Request {
         let top = self.sandbox.workspace().unwrap_or(Path::new("/"));
         let paths = paths.into_iter().map(|path| top.join(path));
         paths.fold(Request::new(kind, format!("{kind:?}")), Request::with_path)
