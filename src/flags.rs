@@ -13,7 +13,7 @@ use stockade_harness::{Config, Form, SETTINGS, Setting, Task, Topic, expand_home
 use crate::print::worded;
 
 /// Settings that say opposite things.
-const CONFLICTS: [(&str, &str); 3] = [
+pub(crate) const CONFLICTS: [(&str, &str); 3] = [
     ("direct", "staged"),
     ("signing-key", "signing-command"),
     ("setup-network", "setup-host"),

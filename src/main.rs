@@ -29,6 +29,7 @@ mod print;
 mod review;
 mod run;
 mod scripted_agent;
+mod serve;
 mod shell;
 mod signals;
 mod table;
@@ -53,6 +54,7 @@ enum Command {
     Acp(acp::Args),
     Mission(mission::Args),
     Mcp(mcp::Args),
+    Serve(serve::Args),
     Init(init::Args),
     Trust(trust::Args),
     Keygen(keygen::Args),
@@ -95,6 +97,7 @@ impl Command {
             Self::Acp(args) => acp::main(args),
             Self::Mission(args) => mission::main(args),
             Self::Mcp(args) => mcp::main(args),
+            Self::Serve(args) => serve::main(args),
             Self::Init(args) => init::main(args),
             Self::Trust(args) => trust::main(args),
             Self::Keygen(args) => keygen::main(args),

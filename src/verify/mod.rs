@@ -69,8 +69,26 @@ impl From<Error> for Flaw {
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    let (rows, labels, only, code) = judge(&args)?;
+    match only {
+        _ if args.json => crate::print::json(&show::json(&rows, &labels, code == exit::PASSED))?,
+        _ if args.csv => show::csv(&rows, &labels)?,
+        Some(verified) => show::one(&verified, &args, &labels)?,
+        None => show::table(&rows, &labels)?,
+    }
+    Ok(code.into())
+}
+
+/// What `--json` prints.
+pub(crate) fn json(args: &Args) -> Result<serde_json::Value> {
+    let (rows, labels, _, code) = judge(args)?;
+    Ok(show::json(&rows, &labels, code == exit::PASSED))
+}
+
+/// A row for each receipt, how the labels compare, the receipt if there is just one, and the exit code.
+fn judge(args: &Args) -> Result<(Vec<show::Row>, LabelReport, Option<Verified>, u8)> {
     let usage = |error: Error| Usage(format!("{:#}", anyhow::Error::from(error)));
-    let trust = trust(&args).map_err(usage)?;
+    let trust = trust(args).map_err(usage)?;
     let expected = args
         .expect_labels
         .as_ref()
@@ -92,7 +110,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     }
 
     let mut verifier = Verifier {
-        args: &args,
+        args,
         trust,
         required: required::Required::new(&args.required)?,
         tree: args
@@ -106,7 +124,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     let mut only = None;
     for path in &args.receipts {
         let verified = verifier.verify(path)?;
-        rows.push(show::Row::new(path, &verified, &args));
+        rows.push(show::Row::new(path, &verified, args));
         only = verified.ok().filter(|_| args.receipts.len() == 1);
     }
     let strict = expected.is_some();
@@ -125,13 +143,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     } else {
         exit::PASSED
     };
-    match only {
-        _ if args.json => show::json(&rows, &labels, code == exit::PASSED)?,
-        _ if args.csv => show::csv(&rows, &labels)?,
-        Some(verified) => show::one(&verified, &args, &labels)?,
-        None => show::table(&rows, &labels)?,
-    }
-    Ok(code.into())
+    Ok((rows, labels, only, code))
 }
 
 fn trust(args: &Args) -> Result<Trust, Error> {

@@ -162,12 +162,10 @@ fn count(rows: &[Row], status: &str) -> usize {
     rows.iter().filter(|row| row.status == status).count()
 }
 
-pub(super) fn json(rows: &[Row], labels: &LabelReport, passed: bool) -> Result<()> {
+pub(super) fn json(rows: &[Row], labels: &LabelReport, passed: bool) -> serde_json::Value {
     let counts = ["passed", "failed", "inconclusive", "invalid"]
         .map(|status| (status.to_owned(), json!(count(rows, status))));
-    print::json(
-        &json!({"version": 1, "passed": passed, "counts": serde_json::Map::from_iter(counts), "labels": labels, "receipts": rows}),
-    )
+    json!({"version": 1, "passed": passed, "counts": serde_json::Map::from_iter(counts), "labels": labels, "receipts": rows})
 }
 
 pub(super) fn csv(rows: &[Row], labels: &LabelReport) -> Result<()> {

@@ -41,6 +41,7 @@ mod released_data;
 mod required;
 mod run;
 mod scripted;
+mod serve;
 mod staged_checks;
 mod staged_recovery;
 mod staging;
