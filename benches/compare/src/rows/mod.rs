@@ -6,6 +6,7 @@ mod confine;
 mod container;
 mod inside;
 mod redact;
+mod sdk;
 mod start;
 mod tree;
 mod tunnel;
@@ -100,6 +101,7 @@ impl Row {
 static ROWS: std::sync::LazyLock<Vec<Row>> = std::sync::LazyLock::new(|| {
     [
         start::rows(),
+        sdk::rows(),
         confine::rows(),
         redact::rows(),
         acp::rows(),

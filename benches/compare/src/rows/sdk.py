@@ -1,0 +1,50 @@
+"""Prints the figures of one `sdk-*` row as JSON. It takes `live` or `sessions`, and how many."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+
+import stockade
+
+ECHO = ["/bin/echo", "hello"]
+
+
+def live(rounds: int) -> tuple[float, float | None]:
+    with stockade.Sandbox(backend="native") as box:
+        sides = [lambda: box.run(ECHO).stdout, lambda: subprocess.run(ECHO, capture_output=True).stdout]
+        seconds: list[list[float]] = [[], []]
+        for round in range(rounds):
+            for side in (round % 2, 1 - round % 2):
+                began = time.perf_counter()
+                said = sides[side]()
+                seconds[side].append(time.perf_counter() - began)
+                assert said == b"hello\n"
+    return statistics.median(seconds[0]), statistics.median(seconds[1])
+
+
+def memory_of_tree(pid: int) -> int:
+    """Bytes of a process and its descendants, with each shared page counted once."""
+    children = [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
+    own = next(line for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines() if line.startswith("Pss:"))
+    return int(own.split()[1]) * 1024 + sum(memory_of_tree(int(child)) for child in children)
+
+
+def sessions(count: int) -> tuple[float, float | None]:
+    before = memory_of_tree(os.getpid())
+    with ExitStack() as stack, ThreadPoolExecutor(8) as pool:
+        opened = pool.map(lambda number: stockade.Sandbox(backend="native", env={"N": str(number)}), range(count))
+        boxes = [stack.enter_context(box) for box in opened]
+        for box in boxes:
+            box.run("echo $N >/tmp/mine", check=True)
+        assert list(pool.map(lambda box: int(box.run("cat /tmp/mine").stdout), boxes)) == list(range(count))
+        return (memory_of_tree(os.getpid()) - before) / count, None
+
+
+ours, peer = {"live": live, "sessions": sessions}[sys.argv[1]](int(sys.argv[2]))
+print(json.dumps({"ours": ours, "peer": peer, "peak": 0}))

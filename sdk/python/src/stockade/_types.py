@@ -1,0 +1,161 @@
+"""What calls give back."""
+
+import pathlib
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, AnyStr, Literal, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+Answer = bool | Literal["allow-kind"]
+"""`True` allows one call. `"allow-kind"` also allows those of its kind from now on. Anything else denies."""
+ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "other"]
+
+
+def built(kind: type[T], sent: Mapping[str, Any], **converted: Any) -> T:
+    """A dataclass from the members that it knows, since a later program may send more."""
+    given = {**sent, **converted}
+    return kind(**{known.name: given[known.name] for known in fields(kind) if known.name in given})  # type: ignore[arg-type]
+
+
+class CompletedProcess(subprocess.CompletedProcess[AnyStr]):
+    """As that of `subprocess`. The output is redacted, but a command chose it."""
+
+    limit: str | None = None
+    """The limit that it hit, such as `"memory"`."""
+    truncated: bool = False
+    """Whether `keep` left out the start of its output."""
+
+
+class Stat(NamedTuple):
+    """The part of `os.stat_result` that means something in a sandbox."""
+
+    st_mode: int
+    st_size: int
+    st_mtime: int
+
+
+@dataclass(frozen=True)
+class Event:
+    """Something that happened. Its text has no secret, and is safe to print."""
+
+    kind: str
+    """`step`, `progress`, `note`, `warning`, `error`, `list`, `output`, `setup-output`, `said`, `tool-call`, `tool-failed`
+    or `retry`."""
+    text: str
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Question:
+    """A call that no permission rule settles. Its text has no secret, and is safe to print."""
+
+    kind: str | None
+    title: str
+    command: str | None
+    paths: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Match:
+    """A line that a search found. Its path is from the workspace's top."""
+
+    path: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Ended:
+    """How a sandbox ended."""
+
+    report: Mapping[str, Any] | None
+    """What was enforced, reached and changed, unless it was discarded."""
+    staged: str | None
+    """The id of its staged work, if it had a private copy."""
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why work did not pass."""
+
+    code: str
+    message: str
+    subject: str | None = None
+    at: str | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a turn or a check ended. It is true only if it passed. Whichever way, it has a signed receipt."""
+
+    id: str
+    outcome: Literal["passed", "failed", "inconclusive"]
+    reasons: Sequence[Reason]
+    tests: Sequence[Mapping[str, Any]]
+    unchanged: bool
+    changes: int | None
+    receipt: pathlib.Path
+    public_key: pathlib.Path | None
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "passed"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+
+@dataclass(frozen=True)
+class Diff:
+    """Staged changes, with the members of `stockade diff --json`. Its `str` is what `stockade diff` prints."""
+
+    id: str
+    status: str
+    digest: str
+    files: Sequence[Mapping[str, Any]]
+    closer_look: Sequence[Mapping[str, Any]]
+    withheld: Sequence[Mapping[str, Any]]
+    objections: Sequence[Mapping[str, Any]]
+    test_edits: Sequence[str]
+    runner_edits: Sequence[str]
+    text: str = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What was written to the checkout, with the members of `stockade apply --json`."""
+
+    id: str
+    digest: str
+    changes: Sequence[Mapping[str, Any]]
+    withheld: Sequence[Mapping[str, Any]]
+    unchecked: Sequence[str]
+
+
+@dataclass(frozen=True)
+class StagedWork:
+    """One row of `stockade list`."""
+
+    id: str
+    status: str
+    changes: int
+    created: str
+    workspace: str
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What `stockade verify --json` prints. It is true only if every receipt is a valid pass."""
+
+    passed: bool
+    counts: Mapping[str, int]
+    labels: Mapping[str, Any]
+    receipts: Sequence[Mapping[str, Any]]
+
+    def __bool__(self) -> bool:
+        return self.passed

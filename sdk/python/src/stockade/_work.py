@@ -1,0 +1,122 @@
+"""A task on a private copy, and the work that was kept."""
+
+from collections.abc import Callable
+from typing import Any, Self, TypeVar, Unpack
+
+from . import _calls as calls
+from ._calls import ApplyOptions
+from ._config import StrPath, TaskConfig
+from ._connection import Listeners
+from ._handle import Handle, Lease, alone
+from ._sandbox import OnEvent, OnPermission, Session, opening
+from ._types import Applied, Diff, Outcome, StagedWork, Verification
+
+T = TypeVar("T")
+ModelLoop = Callable[[Session, str], object]
+
+
+class Work:
+    """A staged task, from `stage` or `resume`. Once it has had a turn, closing it keeps the work."""
+
+    def __init__(self, handle: Handle) -> None:
+        self._handle = handle
+        self.id: str = handle.opening.wait().result["id"]
+
+    def turn(self, loop: ModelLoop | None = None, *, tell: str | None = None) -> Outcome:
+        """Gives the task's agent a turn, or else `loop`. Then it ends every process, runs the checks, and signs.
+
+        `loop` gets a sandbox on the copy and the prompt, and may return a report. With `attempts` it is called again, and told
+        why. If it raises, the turn is signed as inconclusive, and the exception goes on. `tell` adds to the task.
+        """
+        if loop is None:
+            return calls.outcome(self._do(calls.plain("work/turn", tell=tell)))
+        next, failure = self._do(calls.plain("turn/begin", tell=tell)), None
+        while "outcome" not in next:
+            lease = Lease(self._handle)
+            try:
+                report = failure or loop(Session(lease, next), next["prompt"])
+            except BaseException as error:
+                report = failure = error
+                self._handle.cancel_for(error)
+            lease.is_over = True
+            next = self._do(calls.end_turn(report))
+        if failure:
+            raise failure
+        return calls.outcome(next)
+
+    def check(self) -> Outcome:
+        """Runs only the checks again, and signs."""
+        return calls.outcome(self._do(calls.plain("work/check")))
+
+    def diff(self) -> Diff:
+        return self._do(calls.record(Diff, "work/diff"))
+
+    def apply(self) -> Applied:
+        """Writes the tree that last passed to the checkout, all or nothing. If the last outcome was no pass, it is refused."""
+        return self._do(calls.record(Applied, "work/apply"))
+
+    def cancel(self) -> None:
+        """Ends what runs, from any thread. The turn is inconclusive, and only `resume` can give the work another."""
+        self._handle.cancel()
+
+    def discard(self) -> None:
+        """Throws the work away. Its receipts stay."""
+        self._handle.close(calls.nothing("work/discard")).wait()
+
+    def close(self) -> None:
+        self._handle.close(calls.nothing("close")).wait()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _do(self, call: calls.Call[T]) -> T:
+        return call.parse(self._handle.send_whole(call).wait())
+
+
+def stage(prompt: str, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[TaskConfig]) -> Work:
+    """Copies the workspace for a task. It needs at least one `check`. Name an `agent`, or give `turn` a model loop."""
+    return Work(opening("work/stage", config, Listeners(on_event, on_permission), prompt=prompt))
+
+
+def resume(
+    id: str | None = None, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[TaskConfig]
+) -> Work:
+    """Takes up kept work, by default the workspace's latest. It keeps its own settings, and these are added."""
+    return Work(opening("work/resume", config, Listeners(on_event, on_permission), id=id))
+
+
+def list_staged(*, workspace: StrPath | None = None, everywhere: bool = False) -> list[StagedWork]:
+    """The kept work of a workspace, newest first."""
+    return _do(calls.list_staged(workspace, everywhere))
+
+
+def diff(id: str | None = None, *, workspace: StrPath | None = None) -> Diff:
+    """The changes of kept work."""
+    return _do(calls.diff(id, workspace))
+
+
+def patch(id: str | None = None, *, workspace: StrPath | None = None) -> bytes:
+    """Those changes exactly, for `git apply`. The bytes are an agent's, and not safe for a terminal."""
+    return _do(calls.raw("staged/patch", id=id, workspace=workspace))
+
+
+def apply(id: str | None = None, *, workspace: StrPath | None = None, **options: Unpack[ApplyOptions]) -> Applied:
+    """Writes kept work to its checkout, all or nothing."""
+    return _do(calls.apply(id, workspace, options))
+
+
+def discard(id: str | None = None, *, workspace: StrPath | None = None) -> None:
+    """Throws kept work away. Its receipts stay."""
+    _do(calls.nothing("staged/discard", id=id, workspace=workspace))
+
+
+def verify(*receipts: StrPath, **options: Any) -> Verification:
+    """Verifies receipts. The options are those of `stockade verify`, such as `key`, `tree` and `require_check`."""
+    return _do(calls.verify(receipts, options))
+
+
+def _do(call: calls.Call[T]) -> T:
+    return call.parse(alone(call).wait())

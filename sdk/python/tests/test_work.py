@@ -1,0 +1,106 @@
+import asyncio
+import json
+
+import pytest
+
+import stockade
+
+CHECK = "grep -q right answer"
+
+
+def write(text):
+    return lambda box, prompt: (box / "answer").write_text(text)
+
+
+def test_a_task_is_retried_checked_applied_and_verified(project):
+    prompts, boxes = [], []
+
+    def loop(box, prompt):
+        prompts.append(prompt)
+        boxes.append(box)
+        box.popen(["sleep", "1000"])
+        (box / "answer").write_text("right\n" if len(prompts) == 2 else "wrong\n")
+
+    with stockade.stage("Answer", check=CHECK, attempts=2) as work:
+        outcome = work.turn(loop)
+        assert (outcome.outcome, outcome.changes, list(project.iterdir())) == ("passed", 1, [])
+        assert "Answer" in prompts[0] and len(prompts[1]) > len(prompts[0])
+        with pytest.raises(stockade.Closed):
+            boxes[1].run("true")
+        assert "+right" in str(work.diff())
+        assert [change["path"] for change in work.apply().changes] == ["answer"]
+    assert stockade.verify(outcome.receipt, key=outcome.public_key, tree=project, require_check=CHECK)
+    assert not stockade.verify(outcome.receipt, key=outcome.public_key, require_check="true")
+    with pytest.raises(stockade.UsageError):
+        stockade.verify(outcome.receipt, key=outcome.public_key, require_chek="true")
+
+
+def test_failed_work_is_kept_and_applied_only_by_name(project):
+    with stockade.stage("Answer", check=CHECK) as work:
+        outcome = work.turn(write("wrong\n"))
+        assert not outcome and outcome.reasons[0].code == "check-failed"
+        with pytest.raises(stockade.Refused):
+            work.apply()
+    assert [(row.id, row.status) for row in stockade.list_staged()] == [(work.id, "failed")]
+    assert b"+wrong" in stockade.patch(work.id)
+    with pytest.raises(stockade.Refused, match="`unpassed`"):
+        stockade.apply(work.id)
+    assert list(project.iterdir()) == []
+    stockade.apply(work.id, unpassed=True, reviewed=stockade.diff(work.id).digest)
+    assert (project / "answer").read_text() == "wrong\n"
+
+
+def test_a_loop_that_raises_is_inconclusive_and_can_be_resumed():
+    def broken(box, prompt):
+        write("right\n")(box, prompt)
+        raise KeyError("mine")
+
+    with stockade.stage("Answer", check=CHECK) as work, pytest.raises(KeyError):
+        work.turn(broken)
+    assert stockade.list_staged()[0].status == "inconclusive"
+    with stockade.resume() as work:
+        assert work.turn(lambda box, prompt: "More" in prompt or 1 / 0, tell="More")
+        assert work.check()
+        work.discard()
+    assert stockade.list_staged() == []
+
+
+def test_an_acp_agent_asks_the_client():
+    steps = [
+        {"permission": {"title": "Write it", "kind": "edit"}},
+        {"write": {"path": "answer", "content": "right\n"}},
+        {"say": "I wrote \x1b[2Jit\n"},
+        {"mcp": {"tool": "submit_verdict", "arguments": {"done": True, "report": "written"}}},
+    ]
+    asked, heard = [], []
+    adapter = f"{stockade.binary()} scripted-agent '{json.dumps({'steps': steps})}'"
+    listeners = {"on_permission": lambda question: asked.append(question.title) or True, "on_event": heard.append}
+    with stockade.stage("Answer", adapter=adapter, tool=stockade.binary(), check=CHECK, **listeners) as work:
+        outcome = work.turn()
+    assert outcome, outcome.reasons
+    said = "".join(event.text for event in heard if event.kind == "said")
+    assert asked == ["Write it"] and "I wrote" in said and "\x1b" not in said
+
+
+async def test_a_cancelled_turn_is_signed():
+    started = asyncio.Event()
+
+    async def stuck(box, prompt):
+        await (box / "answer").write_text("right\n")
+        started.set()
+        await box.run(["sleep", "1000"])
+
+    async with stockade.aio.stage("Answer", check=CHECK) as work:
+        turn = asyncio.create_task(work.turn(stuck))
+        await started.wait()
+        turn.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await turn
+    assert (await stockade.aio.list_staged())[0].status == "inconclusive"
+
+    async def nothing_more(box, prompt):
+        pass
+
+    async with stockade.aio.resume(work.id) as work:
+        assert await work.turn(nothing_more)
+        assert (await work.apply()).id == work.id
