@@ -21,11 +21,13 @@ const MAX_BYTES: usize = SessionPath::MAX_SIZE;
 /// The most requests that they may be for.
 const MAX_UPLOADS: usize = 1024;
 
+/// The queue of each open session and work. `None` once the server is ending.
+type Queues = Mutex<Option<HashMap<Id, Sender<Call>>>>;
+
 pub(super) struct Router {
     client: Arc<Client>,
     live: Arc<Live>,
-    /// The queue of each open session and work. `None` once the server is ending.
-    queues: Arc<Mutex<Option<HashMap<Id, Sender<Call>>>>>,
+    queues: Arc<Queues>,
     uploads: Mutex<HashMap<Id, Result<Vec<u8>>>>,
 }
 
@@ -209,7 +211,7 @@ impl Router {
             Some(queues) => queues.insert(id, queue),
             None => return,
         };
-        let forget = move |queues: &Mutex<Option<HashMap<_, _>>>| {
+        let forget = move |queues: &Queues| {
             lock(queues).as_mut().map(|queues| queues.remove(&id));
         };
         let queues = self.queues.clone();

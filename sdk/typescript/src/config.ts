@@ -44,6 +44,10 @@ export interface Config {
   caches?: boolean | undefined;
   /** A folder to keep as the home folder [default: a throwaway one]. Takes DIR. */
   home?: string | undefined;
+  /** An OCI image to use as the system, with writes thrown away: NAME[:TAG] in a registry, or the ./path of a layout or an archive. Takes IMAGE[@DIGEST]. */
+  image?: string | undefined;
+  /** The most that an image may take when it is unpacked [default: 32G]. Takes SIZE. */
+  imageSize?: string | number | undefined;
   /** An unpacked image to use as the system; `stockade digest DIR` prints its digest. Takes DIR[@DIGEST]. */
   rootfs?: string | undefined;
   /** Pass a variable, or set one. Takes NAME[=VALUE]. */

@@ -52,6 +52,10 @@ class Config(TypedDict, total=False):
     """Show package caches, with writes thrown away [default: true]."""
     home: StrPath | None
     """A folder to keep as the home folder [default: a throwaway one]. Takes DIR."""
+    image: str | None
+    """An OCI image to use as the system, with writes thrown away: NAME[:TAG] in a registry, or the ./path of a layout or an archive. Takes IMAGE[@DIGEST]."""
+    image_size: str | float | None
+    """The most that an image may take when it is unpacked [default: 32G]. Takes SIZE."""
     rootfs: StrPath | None
     """An unpacked image to use as the system; `stockade digest DIR` prints its digest. Takes DIR[@DIGEST]."""
     env: str | Sequence[str] | Mapping[str, str] | None
