@@ -7,7 +7,6 @@ from langchain_tests.integration_tests import SandboxIntegrationTests
 import stockade
 from stockade.deepagents import StockadeBackend
 
-
 # The framework's own `BaseSandbox` fails these whatever runs its commands: its `glob` and `write` have changed since.
 OUTDATED = {
     "test_glob",
