@@ -15,7 +15,11 @@ use crate::{Error, Target};
 /// decision.
 #[derive(Clone, derive_more::Debug)]
 #[debug("UpstreamProxy {{ .. }}")]
-pub struct UpstreamProxy(Arc<Matcher>);
+pub struct UpstreamProxy {
+    proxies: Arc<Matcher>,
+    /// The entries of `NO_PROXY`, each with its port if it has one.
+    except: Arc<[(String, Option<u16>)]>,
+}
 
 /// One proxy on the way.
 pub(super) struct Hop {
@@ -59,9 +63,12 @@ impl UpstreamProxy {
         let except = get("NO_PROXY").unwrap_or_default().1;
         let matcher = Matcher::builder()
             .https(checked("HTTPS_PROXY")?)
-            .http(checked("HTTP_PROXY")?)
-            .no(except);
-        Ok(Self(Arc::new(matcher.build())))
+            .http(checked("HTTP_PROXY")?);
+        let entries = except.split([',', ' ', '\t', '\n', '\r']);
+        Ok(Self {
+            proxies: Arc::new(matcher.build()),
+            except: entries.filter_map(exception).collect(),
+        })
     }
 
     pub(super) fn hop(&self, target: &Target, scheme: &str) -> Option<Hop> {
@@ -70,10 +77,38 @@ impl UpstreamProxy {
         {
             return None;
         }
-        hop(self
-            .0
-            .intercept(&format!("{scheme}://{target}").parse().ok()?)?)
+        let uri = format!("{scheme}://{target}").parse().ok()?;
+        let on_port = self
+            .except
+            .iter()
+            .filter(|(_, port)| port.is_none_or(|it| it == target.port));
+        let hosts = Vec::from_iter(on_port.map(|(host, _)| host.as_str()));
+        // The matcher takes `*` for every name, but for no address.
+        if hosts.contains(&"*") {
+            return None;
+        }
+        let unless_excepted = Matcher::builder()
+            .all("http://any")
+            .no(hosts.join(","))
+            .build();
+        unless_excepted.intercept(&uri)?;
+        hop(self.proxies.intercept(&uri)?)
     }
+}
+
+/// An entry of `NO_PROXY` as the matcher reads it, and its port. The agents' own clients also take `*.corp` and `host:port`.
+fn exception(entry: &str) -> Option<(String, Option<u16>)> {
+    let (host, port) = match entry.rsplit_once(':') {
+        Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
+            (host, Some(port.parse().ok()?))
+        }
+        _ => (entry, None),
+    };
+    let host = host
+        .strip_prefix("*.")
+        .unwrap_or(host)
+        .trim_matches(['[', ']', '.']);
+    (!host.is_empty()).then(|| (host.to_ascii_lowercase(), port))
 }
 
 fn hop(proxy: Intercept) -> Option<Hop> {
@@ -88,4 +123,27 @@ fn hop(proxy: Intercept) -> Option<Hop> {
         tls,
         authorization: proxy.basic_auth().cloned(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_proxy_is_read_as_people_write_it() {
+        for (except, direct, proxied) in [
+            ("*.corp", "llm.corp:443", "corp.example:443"),
+            ("a.test LLM.corp.\tb.test", "llm.corp:443", "x.corp:443"),
+            ("a.test, llm.corp:8443", "llm.corp:8443", "llm.corp:443"),
+            ("10.0.0.0/8,", "10.1.2.3:443", "11.1.2.3:443"),
+            ("[fd00::1]:8443", "[fd00::1]:8443", "[fd00::1]:443"),
+            ("fd00::1", "[fd00::1]:443", "[fd00::2]:443"),
+            ("*:81", "10.1.2.3:81", "10.1.2.3:443"),
+        ] {
+            let variables = [("HTTPS_PROXY", "http://proxy.test"), ("NO_PROXY", except)];
+            let proxy = UpstreamProxy::from_vars(variables).unwrap();
+            let is_proxied = |target: &str| proxy.hop(&target.parse().unwrap(), "https").is_some();
+            assert!(!is_proxied(direct) && is_proxied(proxied), "{except}");
+        }
+    }
 }
