@@ -4,11 +4,16 @@ use std::collections::BTreeSet;
 
 /// How many scripts and task files are read for one command.
 const MAX_FILES: usize = 32;
+/// How many of one file's words are tried as folders.
+const MAX_GUESSES: usize = 1024;
 
 /// Programs that run what a file tells them to, and those files.
 const TASK_FILES: [(&[&str], &[&str]); 7] = [
     (&["npm", "pnpm", "yarn"], &["package.json"]),
-    (&["make", "gmake"], &["GNUmakefile", "makefile", "Makefile"]),
+    (
+        &["make", "gmake", "MAKE"],
+        &["GNUmakefile", "makefile", "Makefile"],
+    ),
     (&["just"], &["justfile", "Justfile", ".justfile"]),
     (&["task"], &["Taskfile.yml", "Taskfile.yaml"]),
     (&["tox"], &["tox.ini", "tox.toml", "pyproject.toml"]),
@@ -42,15 +47,24 @@ impl Runners {
         let words = Vec::from_iter(command.into_iter().map(|word| word.as_ref().to_owned()));
         let (mut found, mut seen) = (Self::default(), BTreeSet::new());
         let is_reader = (words.first()).is_some_and(|program| READERS.contains(&&**program));
-        let mut texts = Vec::from_iter((!is_reader).then(|| (words.join(" "), true)));
-        while let Some((text, is_command)) = texts.pop() {
+        let mut texts = Vec::from_iter((!is_reader).then(|| (words.join(" "), None::<String>)));
+        while let Some((text, file)) = texts.pop() {
             found = found.with(Self::named_in(&text));
-            for path in files_named(&text, is_command) {
+            // A task file in a subfolder names paths from there.
+            let folder = file
+                .as_deref()
+                .and_then(|file| file.rsplit_once('/'))
+                .map(|(folder, _)| folder);
+            let named = files_named(&text, file.is_none());
+            let beside = named
+                .iter()
+                .filter_map(|path| Some(format!("{}/{path}", folder?)));
+            for path in beside.chain(named.iter().cloned()) {
                 if seen.len() < MAX_FILES
                     && !seen.contains(&path)
                     && let Some(text) = read(&path)
                 {
-                    texts.push((commands_in(&path, text), false));
+                    texts.push((commands_in(&path, text), Some(path.clone())));
                     seen.insert(path);
                 }
             }
@@ -81,7 +95,10 @@ impl Runners {
             unittest: regex!(r"\bunittest\b").is_match(text),
             cargo: regex!(r"\b(cargo|CARGO)\b.* (t|test|nextest)\b").is_match(text),
             go: regex!(r"\b(go|GO|GOCMD)\b.* test\b").is_match(text),
-            node: regex!(r"\b(node|NODE)\b.* --test\b|node:test|\b(jest|vitest)\b").is_match(text),
+            node: regex!(r"\b(node|NODE)\b.* --test\b|node:test|\b(jest|vitest)\b").is_match(text)
+                // The tests of a workspace's members, whatever runs them.
+                || text.contains("test")
+                    && regex!(r"\b(npm|pnpm|yarn)\b.*( -(r|w|ws|F)\b|--recursive|--filter|workspace)|\b(turbo|lerna|nx) ").is_match(text),
         }
     }
 }
@@ -98,6 +115,11 @@ fn files_named(text: &str, is_command: bool) -> Vec<String> {
         if ["-C", "cd", "--prefix", "--dir", "-w"].contains(&pair[0]) && folders.len() < MAX_FILES {
             folders.push(format!("{}/", pair[1].trim_end_matches('/')));
         }
+    }
+    // With a variable for a folder, as in a loop over subfolders, any word may be one.
+    if regex!(r#"(-C|\bcd) +"?\$"#).is_match(text) {
+        let any = BTreeSet::from_iter(&words).into_iter().take(MAX_GUESSES);
+        folders.extend(any.map(|word| format!("{word}/")));
     }
     let mut files = Vec::new();
     for word in BTreeSet::from_iter(words) {

@@ -1,5 +1,9 @@
 // A reporter for `node --test`. It writes each test as one line, in the shape of Jest's report.
+// It opens the pipe itself, since Node 22 fails when it cannot flush a destination to a disk.
+const fs = require("node:fs");
+
 module.exports = async function* (events) {
+  const report = fs.openSync(`${__dirname}/report`, "a");
   const parents = new Map();
   for await (const { type, data } of events) {
     const file = (data?.file ?? "").replace(/^file:\/\//, "");
@@ -27,14 +31,15 @@ module.exports = async function* (events) {
         failureMessages: error ? [String(error.cause?.stack ?? error.message)] : [],
       });
     }
-    yield JSON.stringify({ testResults: [result] }) + "\n";
+    fs.writeFileSync(report, JSON.stringify({ testResults: [result] }) + "\n");
   }
+  yield "";
 };
 
 // A file that does without `node:test`, as one for tape does, is one test. Any other that reports none has left early.
 function isScript(file) {
   try {
-    return !require("node:fs").readFileSync(file, "utf8").includes("node:test");
+    return !fs.readFileSync(file, "utf8").includes("node:test");
   } catch {
     return false;
   }

@@ -62,7 +62,7 @@ node)
     *:v1?.* | *:v2[012].*) set -- --test-reporter=tap --test-reporter-destination=stdout "$@" ;;
     *) set -- --test-reporter=spec --test-reporter-destination=stdout "$@" ;;
     esac
-    run "--test-reporter=$probe/reporter.cjs" "--test-reporter-destination=$probe/report" \
+    run "--test-reporter=$probe/reporter.cjs" --test-reporter-destination=stderr \
         ${STOCKADE_TEST_TITLES:+"--test-name-pattern=$STOCKADE_TEST_TITLES"} "$@"
     ;;
 *)

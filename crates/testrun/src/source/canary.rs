@@ -73,7 +73,8 @@ pub(super) fn plant(
 }
 
 impl Source<'_> {
-    /// Whether a test that passes must have come to `at`. A loop may be empty, unless it is known to have run.
+    /// Whether a test that passes must have come to `at`. A loop may be empty, unless it has run
+    /// over cases that the code under test does not choose.
     fn is_reached(&self, start: usize, at: usize, has_run: bool) -> bool {
         let before = &self.masked[start..at];
         let mut lines = Vec::from_iter(before.split('\n'));
@@ -99,7 +100,8 @@ impl Source<'_> {
                 level = level.min(indent(line));
                 !encloses
                     || regex!(r"^\s*with (?:self\.subTest|open|patch|mock\.patch)\b").is_match(line)
-                    || has_run && regex!(r"^\s*(?:for\b|t\.Run\()|\.forEach\(").is_match(line)
+                    || has_run && regex!(r"^\s*t\.Run\(").is_match(line)
+                    || has_run && is_loop_over_cases(line, before)
             })
     }
 
@@ -275,4 +277,24 @@ impl Source<'_> {
         let start = range.start + indent(part);
         start..start + part.trim().len()
     }
+}
+
+/// Whether a line starts a loop over what is neither a call nor the result of one in `before`.
+fn is_loop_over_cases(line: &str, before: &str) -> bool {
+    let head = regex!(r"^\s*for\b.*?\b(?:in|of|range) (.*)|^\s*(.*)\.forEach\(|^\s*for\b(.*)")
+        .captures(line);
+    let Some(over) = head.and_then(|head| head.iter().skip(1).flatten().next()) else {
+        return false;
+    };
+    let names = Vec::from_iter(
+        regex!(r"\w+\(?")
+            .find_iter(over.as_str())
+            .map(|name| name.as_str()),
+    );
+    let is_call = |name: &&str| {
+        name.ends_with('(')
+            && !regex!(r"^(?:range|enumerate|zip|len|items|entries|iter)\($").is_match(name)
+    };
+    let mut results = regex!(r"(\w+)\s*:?=\s*(?:await )?[\w.:]+\(").captures_iter(before);
+    !names.iter().any(is_call) && !results.any(|result| names.contains(&&result[1]))
 }

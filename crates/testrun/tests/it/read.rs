@@ -180,3 +180,24 @@ fn a_runner_is_found_through_scripts_and_task_files() {
         assert!(mentioned(line).is_empty(), "{line}");
     }
 }
+
+#[test]
+fn runners_are_found_through_workspaces_and_recursive_make() {
+    let read = |path: &str| {
+        let text = match path {
+            "package.json" => r#"{"scripts": {"test": "npm test -w app"}}"#,
+            "Makefile" => "test:\n\t$(MAKE) -C sub test",
+            "sub/Makefile" => {
+                "PARTS = one two\ntest:\n\tfor part in $(PARTS); do $(MAKE) -C $$part; done"
+            }
+            "sub/two/Makefile" => "all:\n\tpytest",
+            _ => return None,
+        };
+        Some(text.to_owned())
+    };
+    let mentioned = |line: &str| Runners::mentioned(line.split(' '), read);
+    assert_eq!(mentioned("make test"), mentioned("pytest"));
+    for line in ["npm test", "pnpm -r test", "turbo run test"] {
+        assert_eq!(mentioned(line), mentioned("jest"), "{line}");
+    }
+}

@@ -99,7 +99,15 @@ fn a_canary_goes_only_where_the_test_is_sure_to_come() {
     ] {
         assert_eq!(planted(path, body, None), None, "{body}");
     }
-    let looped = "assert a == 1\n    for x in f():\n        assert x == 1";
+    for over in ["for x in f():", "found = f()\n    for x in found:"] {
+        let body = format!("{over}\n        assert x == 1");
+        assert_eq!(
+            planted("t.py", &body, Some("assert x == 1")),
+            None,
+            "{over}"
+        );
+    }
+    let looped = "assert a == 1\n    for x in enumerate(CASES):\n        assert x == 1";
     let new = planted("t.py", looped, Some("assert x == 1"));
     assert_eq!(new, Some(looped.replace("x == 1", "x == 8")));
 }
