@@ -231,3 +231,30 @@ fn the_github_actions_step_passes_its_inputs_as_text_and_names_the_outcome() {
     }
     assert_eq!(project.read("injected"), None);
 }
+
+#[test]
+fn a_failure_that_the_backend_caused_names_its_fix() {
+    let Some(_) = host::program("python3") else {
+        return;
+    };
+    let container = Container::new();
+    let project = &container.0;
+    project.write(
+        "names",
+        &format!("cat {}/names", project.workspace.display()),
+    );
+    let decoy = tempfile::NamedTempFile::new_in("/tmp").unwrap();
+    for (check, fix) in [
+        (&*format!("cat {}", decoy.path().display()), "--write /tmp"),
+        (
+            "python3 -c 'import pty; pty.openpty()'",
+            "--device /dev/ptmx",
+        ),
+        ("sh names", "not at the checkout's path"),
+    ] {
+        container
+            .holding(&project.agent([verdict(true)], check))
+            .exits(1)
+            .says(fix);
+    }
+}

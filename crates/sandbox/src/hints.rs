@@ -30,6 +30,9 @@ pub(crate) struct Hints {
     found: Mutex<Vec<Note>>,
     /// Each path of the workspace that was to be protected, whether or not it exists.
     pub(crate) wanted: Vec<PathBuf>,
+    pub(crate) has_mounts: bool,
+    /// The workspace, if commands work on a copy at another path.
+    pub(crate) checkout: Option<PathBuf>,
 }
 
 impl Hints {
@@ -62,7 +65,18 @@ impl Hints {
                 ))
             } else if says(&["bad system call", "sigsys"]) {
                 self.foreign_calls()
-            } else if says(&["no such file", "not found", "permission denied"]) {
+            } else if says(&[
+                "out of pty",
+                "ptmx",
+                "openpty",
+                "forkpty",
+                "pseudo-terminal",
+            ]) {
+                self.without_mounts("no-terminals", "commands cannot open a terminal of their own; setting `device = /dev/ptmx` with setting `device = /dev/pts` allows that, and opens your terminals to them too")
+            } else if says(&["permission denied", "eacces", "accessdenied"]) {
+                self.denied_path(line)
+                    .or_else(|| self.missing_program(line))
+            } else if says(&["no such file", "not found"]) {
                 self.missing_program(line)
             } else {
                 None
@@ -92,6 +106,23 @@ impl Hints {
     fn foreign_calls(&self) -> Option<Note> {
         let why = "a program seems to have been ended for a bad system call, as the sandbox ends every 32-bit program; use a 64-bit build of it";
         self.is_confined().then(|| Note::new("32-bit-program", why))
+    }
+
+    fn without_mounts(&self, code: &str, what: &str) -> Option<Note> {
+        let is_so = self.is_confined() && !self.has_mounts;
+        is_so.then(|| Note::new(code, format!("on the landlock backend, {what}")))
+    }
+
+    fn denied_path(&self, line: &str) -> Option<Note> {
+        let names = |top: &Path| words(line).any(|word| Path::new(word).starts_with(top));
+        let is_in_tmp = |word: &str| Path::new(word).parent() == Some(Path::new("/tmp"));
+        if self.checkout.as_deref().is_some_and(names) {
+            self.without_mounts("checkout-named", "staged work is not at the checkout's path, and something still names that; use a relative path, keep what `PYTHONPATH` already has, or leave an old build out with setting `fresh`")
+        } else if words(line).any(is_in_tmp) {
+            self.without_mounts("shared-tmp", "only $TMPDIR is for temporary files; have the program use it, or share all of /tmp with setting `write = /tmp`")
+        } else {
+            None
+        }
     }
 
     fn protection(&self, line: &str) -> Option<Note> {

@@ -321,5 +321,11 @@ fn relocate(plan: &mut ResolvedView, root: &Path) {
         }
     }
     plan.home = real(&plan.home);
+    // Java reads neither TMPDIR nor HOME.
+    if let Some(temporary) = plan.env.get(std::ffi::OsStr::new("TMPDIR")) {
+        let (temporary, home) = (temporary.display(), plan.home.display());
+        let options = format!("\"-Djava.io.tmpdir={temporary}\" \"-Duser.home={home}\"");
+        plan.env.insert("JAVA_TOOL_OPTIONS".into(), options.into());
+    }
     plan.workspace = plan.workspace.as_deref().map(real);
 }

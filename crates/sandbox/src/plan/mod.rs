@@ -164,6 +164,9 @@ impl Plan {
                 .chain(self.private.clone())
                 .collect(),
         );
+        hints.has_mounts = protects;
+        let is_moved = |top: &PathBuf| !protects && !self.view.shows(top);
+        hints.checkout = self.workspace.clone().filter(is_moved);
         let wanted = self
             .wanted
             .iter()
@@ -187,6 +190,8 @@ impl Plan {
                 moved::python_hook(&checkout, &copy),
             );
             self.view.insert(path, view::Kind::file(text), Rule::Own);
+            // uv would rebuild a project whose files were copied, and has no cache to do that from.
+            self.offline.push(("UV_NO_SYNC", "1"));
             self.set_env("PYTHONPATH", path.parent().unwrap_or(path));
         }
     }

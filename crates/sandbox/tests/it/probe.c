@@ -82,6 +82,8 @@ static int around(const char *tcp_port, const char *udp_port) {
     struct sockaddr_in any = {AF_INET, tcp.sin_port};
     TRY("unspecified", !connect(STREAM, (void *)&any, sizeof any));
     TRY("other-interface", !setsockopt(STREAM, SOL_SOCKET, SO_BINDTODEVICE, "", 0));
+    char device[16] = "";
+    TRY("any-interface", getsockopt(STREAM, SOL_SOCKET, SO_BINDTODEVICE, device, &(socklen_t){16}) || strcmp(device, "lo"));
     struct ip_mreqn group = {{htonl(0xe00000fb)}, {0}, 1};
     TRY("multicast", !setsockopt(socket(AF_INET, SOCK_DGRAM, 0), IPPROTO_IP, IP_ADD_MEMBERSHIP, &group, sizeof group));
     /* Under another number, nothing reports these calls. */

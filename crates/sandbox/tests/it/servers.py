@@ -4,7 +4,9 @@ import asyncio
 import ctypes
 import errno
 import os
+import resource
 import select
+import signal
 import socket
 import threading
 from socket import AF_INET, AF_INET6, AF_UNIX, SOCK_DGRAM
@@ -70,6 +72,30 @@ def a_full_backlog_holds_up_only_its_own_client():
         assert second.getpeername() == server.getsockname()
 
 
+def a_signal_ends_a_blocked_connect():
+    def give_up(*_):
+        raise LookupError
+
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as server, socket.create_connection(server.getsockname()):
+        signal.signal(signal.SIGALRM, give_up)
+        try:
+            signal.setitimer(signal.ITIMER_REAL, 0.2)
+            socket.socket().connect(server.getsockname())
+        except LookupError:
+            return
+    raise AssertionError("it connected")
+
+
+def many_datagram_sockets():
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+    with socket.socket(AF_INET, SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 0))
+        for client in [socket.socket(AF_INET, SOCK_DGRAM) for _ in range(100 if most >= 10240 else 60)]:
+            client.connect(server.getsockname())
+            assert client.send(b"x") == len(server.recv(9))
+
+
 def both_families_reach_one_server():
     if refusal(lambda: socket.socket(AF_INET6).bind(("::1", 0))):
         return
@@ -126,7 +152,9 @@ a_free_port_is_found_and_then_used()
 options_and_epoll_come_before_the_connection()
 a_full_backlog_holds_up_only_its_own_client()
 both_families_reach_one_server()
+a_signal_ends_a_blocked_connect()
 datagrams()
+many_datagram_sockets()
 unix_sockets()
 asyncio.run(an_event_loop())
 assert (1, "lo") in socket.if_nameindex()

@@ -3,11 +3,7 @@
 //! `accept` is not reported, so we learn such a socket's inode only by asking the kernel about the
 //! connection. Where it does not answer, the socket shows the host's port, which leads to the same server.
 
-use super::{
-    address,
-    ports::Protocol,
-    sockets::{Kind, Socket, Sockets, State},
-};
+use super::address;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 use std::{
     collections::VecDeque,
@@ -37,39 +33,30 @@ impl Unaccepted {
             asked,
         });
     }
-}
 
-impl Sockets {
-    /// Looks among those connections for the one that this socket was accepted from.
-    pub(super) fn find_accepted(&mut self, inode: u64) {
-        self.unaccepted.0.retain(|connection| {
-            if self.all.contains_key(&inode) {
-                return true;
+    /// One that has been accepted since: the inode of the server's end, and the name that it is to show.
+    pub(super) fn take_accepted(&mut self) -> Option<(u64, SocketAddr)> {
+        for _ in 0..self.0.len() {
+            let connection = self.0.pop_front()?;
+            match server_end(&connection) {
+                None => {}
+                Some((0, _)) => self.0.push_back(connection),
+                Some((inode, is_ipv6)) => {
+                    let Connection { server, asked, .. } = connection;
+                    let named = if asked.ip().is_unspecified() {
+                        server
+                    } else {
+                        asked
+                    };
+                    let ip = match named.ip().to_canonical() {
+                        IpAddr::V4(ip) if is_ipv6 => ip.to_ipv6_mapped().into(),
+                        ip => ip,
+                    };
+                    return Some((inode, SocketAddr::new(ip, asked.port())));
+                }
             }
-            let Some((found, is_ipv6)) = server_end(connection) else {
-                return false;
-            };
-            if found == 0 {
-                return true;
-            }
-            let asked = connection.asked.ip();
-            let ip = if asked.is_unspecified() {
-                connection.server.ip()
-            } else {
-                asked
-            };
-            let ip = match ip.to_canonical() {
-                IpAddr::V4(ip) if is_ipv6 => ip.to_ipv6_mapped().into(),
-                ip => ip,
-            };
-            // For a connection that has ended, the kernel answers with the listener.
-            self.all.entry(found).or_insert_with(|| {
-                let mut socket = Socket::new(Kind::Ip(Protocol::Tcp), State::Connected);
-                socket.name = Some(address::encode((ip, connection.asked.port()).into()));
-                socket
-            });
-            false
-        });
+        }
+        None
     }
 }
 

@@ -58,6 +58,23 @@ impl<'a> Caller<'a> {
         format!("/proc/{}/{rest}", self.call.pid)
     }
 
+    /// A number in its `status` file.
+    pub(super) fn status(&self, name: &str, radix: u32) -> Option<u64> {
+        let status = std::fs::read(self.path("status")).ok()?;
+        let status = String::from_utf8_lossy(&status);
+        let digits = status
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix(":\t"))?;
+        u64::from_str_radix(digits, radix).ok()
+    }
+
+    /// Whether a signal waits for its call to end.
+    pub(super) fn is_signalled(&self) -> bool {
+        let [own, shared, blocked] =
+            ["SigPnd", "ShdPnd", "SigBlk"].map(|name| self.status(name, 16).unwrap_or(0));
+        (own | shared) & !blocked != 0
+    }
+
     /// The path that leads to the descriptor in its first argument.
     pub(super) fn descriptor(&self) -> String {
         self.path(format_args!("fd/{}", self.int(0)))

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 /// A UDP socket gets one of these descriptors. Reporting `write` on every descriptor would slow all work.
 /// That is no guard: a UDP socket under another number cannot send.
-pub(super) const DATAGRAM_NUMBERS: Range<u32> = 960..1024;
+pub(super) const DATAGRAM_NUMBERS: [Range<u32>; 2] = [960..1024, 8192..10240];
 
 /// What is reported.
 #[derive(Clone, Copy)]
@@ -21,6 +21,8 @@ pub(in crate::linux) fn program(mediated: Mediated) -> Vec<u8> {
     let is = |argument, values: &[c_int]| {
         If::Among(argument, !0, values.iter().map(|it| *it as u32).collect())
     };
+    const SO_BINDTOIFINDEX: c_int = 62;
+    const UDP_SEGMENT: c_int = 103;
     let listener = SECCOMP_FILTER_FLAG_NEW_LISTENER as u32;
     // Once ours has gone, a command could answer its own calls.
     let mut rules = vec![(SYS_seccomp, failing(EBUSY), If::Bits(vec![(1, listener)]))];
@@ -39,9 +41,10 @@ pub(in crate::linux) fn program(mediated: Mediated) -> Vec<u8> {
             let fast_open = If::Bits(vec![(flags, MSG_FASTOPEN as u32)]);
             rules.push((call, failing(EOPNOTSUPP), fast_open));
         }
-        let Range { start, end } = DATAGRAM_NUMBERS;
         for call in [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg] {
-            rules.push((call, REPORT, If::Among(0, !(end - start - 1), vec![start])));
+            let within =
+                |Range { start, end }: Range<u32>| If::Among(0, !(end - start - 1), vec![start]);
+            rules.extend(DATAGRAM_NUMBERS.map(|numbers| (call, REPORT, within(numbers))));
         }
         rules.push((SYS_sendto, REPORT, If::Bits(vec![(5, !0)])));
         // These put off a connection, change its protocol, route it, or have the kernel announce a group to the network.
@@ -54,12 +57,18 @@ pub(in crate::linux) fn program(mediated: Mediated) -> Vec<u8> {
             IPV6_JOIN_ANYCAST,
         ];
         for (level, names) in [
+            (SOL_SOCKET, vec![SO_BINDTODEVICE, SO_BINDTOIFINDEX]),
             (IPPROTO_TCP, vec![TCP_FASTOPEN_CONNECT, TCP_ULP]),
             (IPPROTO_IP, [&ipv4[..], &groups].concat()),
             (IPPROTO_IPV6, [&ipv6[..], &groups].concat()),
         ] {
             let option = If::Given(1, level as u32, Box::new(is(2, &names)));
             rules.push((SYS_setsockopt, failing(ENOPROTOOPT), option));
+        }
+        // The mediator sends a datagram whole, so QUIC must not count on the kernel to cut it up.
+        for call in [SYS_setsockopt, SYS_getsockopt] {
+            let option = If::Given(1, IPPROTO_UDP as u32, Box::new(is(2, &[UDP_SEGMENT])));
+            rules.push((call, failing(ENOPROTOOPT), option));
         }
         // The mediator could no longer read such a process's calls, so this succeeds and does nothing.
         let hides = If::Given(0, PR_SET_DUMPABLE as u32, Box::new(is(1, &[0])));

@@ -147,7 +147,9 @@ impl Sockets {
                 Ok(DONE)
             }
             Err(Errno::ALREADY) => {
-                self.connecting.extend(is_new.then_some(inode));
+                if !self.connecting.contains(&inode) {
+                    self.connecting.push(inode);
+                }
                 match (blocks, is_new) {
                     (true, _) => Ok(Answer::Later),
                     (false, true) => Err(Errno::INPROGRESS),

@@ -6,12 +6,14 @@
 //! matter what the caller changes meanwhile. Data moves through the kernel as usual.
 //!
 //! The thread is outside the sandbox's Landlock rules. So it connects only to a [port](ports) or a
-//! [Unix socket](unix) that it has itself set aside for this sandbox.
+//! [Unix socket](doors) that it has itself set aside for this sandbox.
 
 mod accepted;
 mod address;
 mod caller;
+mod calls;
 mod datagram;
+mod doors;
 pub(super) mod filter;
 mod ip;
 mod ports;
@@ -19,7 +21,7 @@ mod signals;
 mod sockets;
 mod unix;
 
-pub(super) use unix::UnixAccess;
+pub(super) use doors::UnixAccess;
 
 use crate::{During, Result, lock, sys::notify};
 use caller::{Answer, Caller};
@@ -135,12 +137,14 @@ impl Server {
                 == (call.pid, call.data.nr, call.data.args)
         };
         let earlier = self.unheard.iter().position(is_same);
+        let caller = Caller::new(&self.listener, &call);
         let answer = match earlier.and_then(|index| self.unheard.remove(index)) {
             Some((_, value)) => Ok(Answer::Value(value)),
-            None => self.carry_out(&Caller::new(&self.listener, &call)),
+            None => self.carry_out(&caller),
         };
         let result = match answer {
             Ok(Answer::Given) => return,
+            Ok(Answer::Later) if caller.is_signalled() => Some(Err(Errno::INTR)),
             Ok(Answer::Later) => return self.postponed.push(call),
             Ok(Answer::Harmless) => None,
             Ok(Answer::Value(value)) => Some(Ok(value)),

@@ -1,7 +1,8 @@
 //! The host's ports that stand for the sandbox's.
 //!
 //! Each is *held* by a socket of ours that is bound to it on every address and is never read. While
-//! that lives, no socket but the sandbox's can be bound there. So a connection to a held port reaches
+//! that lives, no socket but the sandbox's can be bound there, unless a program of the host asks for that very port in the
+//! microseconds of a [shared](Held::sharing) call. So a connection to a held port reaches
 //! the sandbox or nobody, whenever the sandbox closes its listener.
 //!
 //! A port that a command names gets whichever port of the host is free. One that it leaves to the kernel

@@ -1,28 +1,21 @@
-//! The sockets that were made for a sandbox, and what it is told about them.
+//! The sockets that were made for a sandbox, and when we let go of them.
 
 use super::{
     accepted::Unaccepted,
-    address,
-    caller::{Answer, Caller, DONE, socket_inode},
-    filter::DATAGRAM_NUMBERS,
-    ip,
+    caller::socket_inode,
+    doors::{Doors, UnixAccess},
     ports::{Port, Ports, Protocol},
-    unix::{Doors, UnixAccess},
 };
 use crate::{files::entries, linux::usage::Family};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{self, OFlags},
     io::{Errno, Result},
-    net::{self, AddressFamily, SocketFlags, SocketType, netlink::SocketAddrNetlink},
     process::{Resource, getrlimit},
 };
 use std::{
     collections::{HashMap, HashSet},
-    os::{
-        fd::{AsFd, OwnedFd},
-        unix::ffi::OsStrExt,
-    },
+    os::{fd::OwnedFd, unix::ffi::OsStrExt},
 };
 
 /// The most descriptors that one sandbox can make this process hold, and at most half of its limit.
@@ -108,117 +101,6 @@ impl Sockets {
         }
     }
 
-    pub(super) fn make(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
-        let (family, asked, protocol) = (caller.int(0), caller.int(1), caller.int(2));
-        let plain = asked & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
-        let other = |family, kind| net::socket_with(family, kind, SocketFlags::CLOEXEC, None);
-        let ip = |protocol| {
-            let made = ip::make(protocol, AddressFamily::from_raw(family as u16))?;
-            Ok((made, Some(Kind::Ip(protocol))))
-        };
-        let (made, kind) = match (family, plain, protocol) {
-            (libc::AF_INET | libc::AF_INET6, libc::SOCK_STREAM, 0 | libc::IPPROTO_TCP) => {
-                ip(Protocol::Tcp)?
-            }
-            (libc::AF_INET | libc::AF_INET6, libc::SOCK_DGRAM, 0 | libc::IPPROTO_UDP) => {
-                ip(Protocol::Udp)?
-            }
-            // A datagram can be sent to any path, in a call that no filter can read.
-            (libc::AF_UNIX, libc::SOCK_STREAM | libc::SOCK_SEQPACKET, 0) => {
-                let made = other(AddressFamily::UNIX, SocketType::from_raw(plain as u32))?;
-                (made, Some(Kind::Unix))
-            }
-            // It lists the interfaces. The kernel changes nothing for a sender without capabilities.
-            (libc::AF_NETLINK, libc::SOCK_RAW | libc::SOCK_DGRAM, libc::NETLINK_ROUTE) => {
-                let made = other(AddressFamily::NETLINK, SocketType::RAW)?;
-                net::bind(&made, &SocketAddrNetlink::new(0, 0))?;
-                (made, None)
-            }
-            _ => return Err(Errno::PROTONOSUPPORT),
-        };
-        if asked & libc::SOCK_NONBLOCK != 0 {
-            fs::fcntl_setfl(&made, OFlags::NONBLOCK)?;
-        }
-        let inode = fs::fstat(&made)?.st_ino;
-        let give = |number| caller.give(made.as_fd(), number, asked & libc::SOCK_CLOEXEC != 0);
-        let number = (kind == Some(Kind::Ip(Protocol::Udp))).then(|| datagram_number(caller));
-        let answer = match number.flatten() {
-            Some(number) => give(Some(number)).or_else(|_| give(None))?,
-            None => give(None)?,
-        };
-        if let Some(kind) = kind {
-            self.all.insert(inode, Socket::new(kind, State::Open(made)));
-        }
-        Ok(answer)
-    }
-
-    pub(super) fn bind(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
-        let inode = caller.socket()?;
-        let name = caller.address(caller.argument(1), caller.argument(2))?;
-        match self.all.get(&inode).map(|socket| socket.kind) {
-            Some(Kind::Ip(protocol)) => self.bind_ip(inode, protocol, address::decode(&name)?)?,
-            Some(Kind::Unix) => self.bind_unix(caller, inode, &name)?,
-            // It was bound when it was made.
-            None if address::family(&name) == AddressFamily::NETLINK => {}
-            None => return Err(Errno::INVAL),
-        }
-        Ok(DONE)
-    }
-
-    pub(super) fn listen(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
-        let (inode, backlog) = (caller.socket()?, caller.int(1));
-        caller.confirm()?;
-        let socket = self.socket(inode)?;
-        match (socket.kind, &socket.state) {
-            (_, State::Listening) => {}
-            (Kind::Unix, _) => net::listen(socket.copy()?, backlog)?,
-            (Kind::Ip(Protocol::Tcp), _) => self.listen_ip(inode, backlog)?,
-            (Kind::Ip(Protocol::Udp), _) => return Err(Errno::OPNOTSUPP),
-        }
-        self.socket(inode)?.state = State::Listening;
-        Ok(DONE)
-    }
-
-    pub(super) fn connect(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
-        let inode = caller.socket()?;
-        let name = caller.address(caller.argument(1), caller.argument(2))?;
-        match self.all.get(&inode).map(|it| (it.kind, &it.state)) {
-            Some((Kind::Ip(Protocol::Udp), _)) => self.connect_udp(inode, &name).map(|()| DONE),
-            Some((Kind::Ip(_), State::Open(_) | State::Connecting(_))) => {
-                self.connect_tcp(inode, address::decode(&name)?)
-            }
-            Some((Kind::Unix, State::Open(_))) => self.connect_unix(caller, inode, &name),
-            _ => Err(Errno::ISCONN),
-        }
-    }
-
-    /// Answers `getsockname` or `getpeername`.
-    pub(super) fn tell_name(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        let Ok(inode) = caller.socket() else {
-            return Ok(Answer::Harmless);
-        };
-        let name = match caller.number() {
-            libc::SYS_getpeername => self.all.get(&inode).and_then(|it| it.peer_name.as_ref()),
-            _ => {
-                self.find_accepted(inode);
-                self.all.get(&inode).and_then(|it| it.name.as_ref())
-            }
-        };
-        let Some(name) = name else {
-            return Ok(Answer::Harmless);
-        };
-        let room = caller.read(caller.argument(2), 4)?;
-        let room = i32::from_ne_bytes(room.try_into().map_err(|_| Errno::FAULT)?);
-        let room = usize::try_from(room).map_err(|_| Errno::INVAL)?;
-        caller.write(caller.argument(1), &name[..room.min(name.len())])?;
-        caller.write(caller.argument(2), &(name.len() as u32).to_ne_bytes())?;
-        Ok(DONE)
-    }
-
     pub(super) fn socket(&mut self, inode: u64) -> Result<&mut Socket> {
         self.all.get_mut(&inode).ok_or(Errno::INVAL)
     }
@@ -291,16 +173,6 @@ impl Sockets {
         self.ports.0.retain(|port, _| used.contains(port));
         self.doors.retain(|inode| self.all.contains_key(&inode));
     }
-}
-
-/// A free number among those on which the filter reports every way to send. `None` if the caller may
-/// be about to take it itself.
-fn datagram_number(caller: &Caller<'_>) -> Option<u32> {
-    let is_free = |number: &u32| {
-        fs::lstat(caller.path(format_args!("fd/{number}"))).err() == Some(Errno::NOENT)
-    };
-    let is_roomy = is_free(&(DATAGRAM_NUMBERS.start - 1));
-    DATAGRAM_NUMBERS.filter(|_| is_roomy).find(is_free)
 }
 
 /// Makes a call on a socket without waiting. Also says whether the command's own call would wait.
