@@ -306,7 +306,7 @@ fn guards_confirmed_a_hidden_path_that_is_created_later_is_masked() {
         let project = beneath_home();
         let flags = format!("--backend {backend} --timeout 60 --hide *.key --hide /vault");
         // Looking at a path does not read it.
-        let script = "until [ -c a.key ] && [ -c new/er/b.key ] && [ -d vault ] && ! [ -e vault/id ]; \
+        let script = "mv ~/work ~/moved && exit 9; until [ -c a.key ] && [ -c new/er/b.key ] && [ -d vault ] && ! [ -e vault/id ]; \
             do sleep 0.01; done; cat a.key new/er/b.key vault/id new/plain";
         let paused = Paused::start(&project, &flags, script);
         project.sh(&format!(

@@ -439,8 +439,9 @@ impl<'a> Layout<'a> {
             let Some((top, entry)) = self.view.governing(path) else {
                 continue;
             };
-            let Kind::Host { source, .. } = &entry.kind else {
-                continue;
+            let source = match (&entry.kind, self.backing.get(top)) {
+                (Kind::Host { source, .. }, _) | (Kind::Scratch, Some(source)) => source.clone(),
+                _ => continue,
             };
             let copy = copies.entry(top).or_insert_with(|| {
                 let spare = self.spare_dir();

@@ -53,6 +53,21 @@ impl Plan {
             .collect();
         Ok((patterns.is_some() || !paths.is_empty()).then_some(HiddenPaths { patterns, paths }))
     }
+
+    /// A path that the host makes later is masked by its name. So the folders above its mount must keep theirs, even in a throwaway home.
+    pub(super) fn pin_way_to_hidden(&mut self) {
+        let (view, tops) = (&self.view, self.hiding.iter().flat_map(Hiding::tops));
+        let mounts = tops.filter_map(|top| Some(view.governing(&top)?.0));
+        let can_move = |folder: &&Path| {
+            view.governing(folder).is_some_and(|(top, entry)| {
+                top != *folder
+                    && (matches!(entry.kind, Kind::Scratch) || entry.kind.writes_through())
+            })
+        };
+        let folders = mounts.flat_map(Path::ancestors).filter(can_move);
+        self.pins
+            .extend(folders.map(|folder| (folder.to_owned(), true)));
+    }
 }
 
 impl HiddenPaths {

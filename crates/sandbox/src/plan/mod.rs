@@ -115,6 +115,7 @@ impl Plan {
         plan.pin_parents();
         plan.confirm_guards()?;
         plan.hiding = plan.find_hiding(policy)?;
+        plan.pin_way_to_hidden();
         Ok(plan)
     }
 
