@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stockade_changes::{Digest, StageInfo};
+use stockade_changes::Digest;
 use stockade_harness::{Applied, ApplyOptions, Config, Diff};
 
 use super::call::{Call, Reply};
@@ -37,13 +37,7 @@ fn staged(action: &str, call: &Call) -> Result<Reply> {
     let config = which.workspace.map(Config::new).unwrap_or_default();
     let (harness, id) = (listener::harness(call, config, false)?, which.id.as_deref());
     Ok(match action {
-        "list" => {
-            let row = |info: &StageInfo| {
-                let created = humantime::format_rfc3339_seconds(info.created).to_string();
-                json!({"id": info.id, "status": info.status, "changes": info.changes, "created": created, "workspace": info.workspace.to_string_lossy()})
-            };
-            Value::from_iter(harness.list(which.all)?.iter().map(row)).into()
-        }
+        "list" => json!(harness.list(which.all)?).into(),
         "diff" => diff(&harness.diff(id)?).into(),
         "patch" => {
             let mut patch = Vec::new();
@@ -72,9 +66,7 @@ pub(super) fn diff(diff: &Diff) -> Value {
 }
 
 pub(super) fn applied(applied: &Applied) -> Value {
-    let mut json = json!(applied.result);
-    json["id"] = json!(applied.id);
-    json
+    json!(applied)
 }
 
 /// The options are those of `stockade verify`, so that the two cannot differ.

@@ -70,6 +70,30 @@ fn staged_work_applies_and_matches_its_receipt() {
 }
 
 #[test]
+fn staged_work_is_folded_merged_and_made_a_branch() {
+    let project = released();
+    let run = |words: &str| today(&project, ".", words).exits(0);
+    let listed = run("list --json").json();
+    let id = listed["stages"][1]["id"].as_str().unwrap();
+    let diff = run(&format!("diff {id}")).stdout;
+    run("run --staged true");
+    assert!(
+        project
+            .read(format!("../home/state/stages/{id}/work/first.txt"))
+            .is_none()
+    );
+    assert_eq!(run(&format!("diff {id}")).stdout, diff);
+
+    project.commit();
+    run(&format!("apply {id} --branch b"));
+    assert_eq!(project.sh("git show b:first.txt"), "right\n");
+    project.write("mine", "");
+    run(&format!("apply {id} --merge")).says("checking `grep -q right first.txt`");
+    assert_eq!(project.read("first.txt").unwrap(), "right\n");
+    run("mission close");
+}
+
+#[test]
 fn a_mission_closes_under_its_key() {
     let project = released();
     let run = |words: &str| today(&project, ".", words).exits(0);

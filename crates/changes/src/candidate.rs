@@ -17,7 +17,7 @@ pub struct Candidate {
     pub start_digest: Digest,
     /// What `apply` would do, in path order.
     pub changes: Vec<Change>,
-    /// What the agent changed and `apply` never will.
+    /// What the agent changed and `apply` leaves out.
     pub withheld: Vec<Withheld>,
     /// The changes that touch tests.
     pub test_edits: Vec<TreePath>,
@@ -30,6 +30,12 @@ pub struct Candidate {
     /// The ignored files and folders that the agent made. They are not changes.
     #[serde(default)]
     pub ignored: Vec<TreePath>,
+    /// How many commits the agent made in the workspace's own repository. Only [`Stage::branch`](crate::Stage::branch) lands them.
+    #[serde(default)]
+    pub commits: usize,
+    /// Why its commits could not be read, and so count as none. It is safe to print.
+    #[serde(default)]
+    pub commits_lost: Option<String>,
 }
 
 /// A file or link that differs from the starting tree.
@@ -153,7 +159,7 @@ impl fmt::Display for Withheld {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Objection {
-    /// Stable: `frozen-changed`, `out-of-scope`, `secret-in-change`, `change-unscanned` or `runner-edited`.
+    /// Stable: `frozen-changed`, `out-of-scope`, `secret-in-change`, `change-unscanned`, `conflict-unresolved` or `runner-edited`.
     pub code: String,
     /// The best that the run can now be: failed or inconclusive.
     pub outcome: Outcome,

@@ -35,8 +35,11 @@ pub enum Error {
     /// The staged tree is not the one that was checked or reviewed.
     #[error("the staged tree is no longer the one that was checked; check and review it again")]
     StageChanged,
+    /// The checkout is no longer where it was staged. See [`Stage::relocate`](crate::Stage::relocate).
+    #[error("the workspace {0:?} has been moved or removed")]
+    WorkspaceGone(PathBuf),
     /// The operator has changed paths that `apply` would touch, or has files in its way.
-    #[error("changed in the checkout since staging, or in the way: {}; undo or move that, or merge the patch by hand", first_few(.0))]
+    #[error("changed in the checkout since staging, or in the way: {}", first_few(.0))]
     Conflict(Vec<TreePath>),
     /// `apply` failed and was rolled back, apart from paths that somebody was saving meanwhile.
     #[error("{cause}{}", left_by(.recovery))]
@@ -114,6 +117,7 @@ impl Error {
             | Self::WrongStatus { .. }
             | Self::NotPassed(_)
             | Self::StageChanged
+            | Self::WorkspaceGone(_)
             | Self::Conflict(_)
             | Self::TooLarge(_)
             | Self::Invalid(_)

@@ -1,6 +1,6 @@
 //! Stage a workspace for an agent that you do not trust, see what it changed, and apply that or not.
 //!
-//! This crate mounts nothing, and runs nothing that a workspace names. It gives you [`Mounts`] to hand to a sandbox.
+//! This crate mounts nothing, and runs nothing that a workspace names, but the operator's git filters for a [branch](Stage::branch). It gives you [`Mounts`] to hand to a sandbox.
 //!
 //! ```
 //! use stockade_changes::{ApplyOptions, NoSecrets, Outcome, StageOptions, Store};
@@ -47,6 +47,7 @@ mod presence;
 mod progress;
 mod rules;
 mod scanner;
+mod segments;
 mod snapshot;
 mod sparse_files;
 mod stage;
@@ -71,8 +72,8 @@ pub use rules::IgnoreRules;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Snapshot, SnapshotOptions};
 pub use stage::{
-    Applied, ApplyOptions, Mounts, Overlay, Restored, SetupCopy, Side, Stage, StageReader, Texts,
-    Throwaway, check_file_digests,
+    Applied, ApplyOptions, Branched, Conflict, ConflictKind, Mounts, Overlay, Restored, SetupCopy,
+    Side, Stage, StageReader, Texts, Throwaway, check_file_digests,
 };
 pub use status::Status;
 pub use stockade_confine::{Recovery, Rescued};

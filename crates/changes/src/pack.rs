@@ -12,23 +12,28 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 use rayon::prelude::*;
-use stockade_confine::Root;
+use serde::de::DeserializeOwned;
+use stockade_confine::{ErrorKind, Root};
 
 use crate::Unreadable;
 use crate::error::{At, Error, Result};
 use crate::hashing::Hashing;
 use crate::progress::Reporter;
-use crate::tree::{Entry, Kind, Tree, to_time};
+use crate::segments::{self, Segments};
+use crate::tree::{self, Entry, Kind, Tree, to_time};
 use crate::walk::{BATCH, require_complete};
-use crate::{Digest, Phase, TreePath};
+use crate::{Digest, Phase, TreePath, stored};
 
 const LARGE: u64 = 256 << 10;
+/// The offset of a content that is in one of the stage's segments.
+pub(crate) const IN_SEGMENT: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub(crate) struct Pack {
     folder: Root,
     file: File,
     end: AtomicU64,
+    segments: Segments,
 }
 
 impl Pack {
@@ -49,7 +54,49 @@ impl Pack {
             end: file.metadata().at(&path)?.len().into(),
             file,
             folder: folder.clone(),
+            segments: Segments::open(folder)?,
         })
+    }
+
+    /// One of the stage's files, or if that has been folded, what the segments have in its place.
+    pub(crate) fn named(&self, name: &str) -> Result<Vec<u8>> {
+        match self.folder.read(name) {
+            Err(error)
+                if error.kind() == ErrorKind::NotFound && self.folder.exists(segments::OWN)? =>
+            {
+                self.segments
+                    .named(name)
+                    .ok_or_else(|| self.damaged(segments::OWN))
+            }
+            read => Ok(read?),
+        }
+    }
+
+    pub(crate) fn listing(&self, name: &str) -> Result<Tree> {
+        tree::decode(&mut &self.named(name)?[..]).ok_or_else(|| self.damaged(name))
+    }
+
+    pub(crate) fn record<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        stored::from_json(&self.named(name)?).ok_or_else(|| self.damaged(name))
+    }
+
+    fn damaged(&self, name: &str) -> Error {
+        Error::Damaged(self.folder.path().join(name))
+    }
+
+    /// Frees all but the segments. No listing may refer to any of it.
+    pub(crate) fn clear(&self) -> Result<()> {
+        for entry in self.folder.list(".")? {
+            if entry.name().as_bytes().starts_with(b"pack-") {
+                self.folder.remove_file(entry.path())?;
+            }
+        }
+        self.file.set_len(0).at(self.folder.path())
+    }
+
+    fn in_segment(&self, entry: &Entry) -> Result<Box<dyn Read>> {
+        let found = self.segments.reader(entry.digest);
+        found.ok_or_else(|| self.damaged(segments::OWN))
     }
 
     fn append(&self, bytes: &[u8]) -> Result<u64> {
@@ -191,14 +238,27 @@ impl Pack {
         if entry.len < LARGE {
             return Ok(Box::new(io::Cursor::new(self.read(entry)?)));
         }
-        let digest = Hashing::new(self.open_large(entry)?).drain(u64::MAX, &mut Vec::new());
+        let open = || -> Result<Box<dyn Read>> {
+            match entry.offset {
+                IN_SEGMENT => self.in_segment(entry),
+                _ => Ok(Box::new(self.open_large(entry)?)),
+            }
+        };
+        let digest = Hashing::new(open()?).drain(u64::MAX, &mut Vec::new());
         self.require(digest.at(self.folder.path())?, entry)?;
-        Ok(Box::new(self.open_large(entry)?))
+        open()
     }
 
     /// Like [`reader`](Self::reader), in memory.
     pub(crate) fn read(&self, entry: &Entry) -> Result<Vec<u8>> {
         let bytes = match entry.len {
+            _ if entry.offset == IN_SEGMENT => {
+                let mut bytes = Vec::new();
+                self.in_segment(entry)?
+                    .read_to_end(&mut bytes)
+                    .at(self.folder.path())?;
+                bytes
+            }
             ..LARGE => self.read_small(entry)?,
             _ => self.folder.read(format!("pack-{}", entry.offset))?,
         };
@@ -209,7 +269,7 @@ impl Pack {
         if digest == entry.digest {
             Ok(())
         } else {
-            Err(Error::Damaged(self.folder.path().join("pack")))
+            Err(self.damaged("pack"))
         }
     }
 
@@ -257,6 +317,9 @@ impl Pack {
         }
         let mut file = to.create_new(path, entry.mode | 0o400)?;
         let written = match (entry.len < LARGE, verify) {
+            _ if entry.offset == IN_SEGMENT => {
+                io::copy(&mut self.reader(entry)?, &mut file).map(drop)
+            }
             (true, true) => file.write_all(&self.read(entry)?),
             (true, false) => file.write_all(&self.read_small(entry)?),
             (false, _) => {

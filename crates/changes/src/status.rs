@@ -25,6 +25,17 @@ pub enum Status {
     Applied,
 }
 
+impl Status {
+    pub(crate) fn outcome(self) -> Option<Outcome> {
+        match self {
+            Self::Passed => Some(Outcome::Passed),
+            Self::Failed => Some(Outcome::Failed),
+            Self::Inconclusive => Some(Outcome::Inconclusive),
+            _ => None,
+        }
+    }
+}
+
 impl From<Outcome> for Status {
     fn from(outcome: Outcome) -> Self {
         match outcome {

@@ -11,7 +11,7 @@ use stockade_confine::{ErrorKind, Lock, Recovery, Root, Transaction};
 
 use crate::error::{At, Error, Result, present};
 use crate::progress::Reporter;
-use crate::{Digest, Limits, Progress, Status, TreePath, stored, walk};
+use crate::{Digest, Limits, Outcome, Progress, Status, TreePath, stored, walk};
 
 /// The file that holds a stage's [`StageInfo`]. It is written last, so a folder without one is no stage.
 pub(crate) const INFO: &str = "stage.json";
@@ -40,11 +40,25 @@ pub struct StageInfo {
     pub status: Status,
     /// How many changes its candidate has; 0 while it is open.
     pub changes: usize,
+    /// How the run on its candidate ended. It stays once that has been applied, unless an older version applied it.
+    #[serde(default)]
+    pub outcome: Option<Outcome>,
+    /// The branch that was last made of its candidate.
+    #[serde(default)]
+    pub branch: Option<String>,
+}
+
+impl StageInfo {
+    pub(crate) fn parse(bytes: &[u8]) -> Option<Self> {
+        let mut info: Self = stored::from_json(bytes)?;
+        info.outcome = info.status.outcome().or(info.outcome);
+        Some(info)
+    }
 }
 
 impl Store {
     /// Opens the store at `folder`, and creates it with mode 0700 if needed. It uses the names
-    /// `stages`, `journals`, `sweeps`, `quarantine`, `rescued` and `trash` there.
+    /// `stages`, `journals`, `sweeps`, `quarantine`, `rescued`, `queues`, `trash` and `fold.lock` there.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         for name in ["stages", "journals", "sweeps", "quarantine"] {
             let path = folder.as_ref().join(name);
@@ -133,14 +147,47 @@ impl Store {
         let mut damaged = Vec::new();
         for id in self.ids("stages")? {
             if let Some(bytes) = present(self.root.read(format!("stages/{id}/{INFO}")))? {
-                match stored::from_json::<StageInfo>(&bytes) {
-                    Some(info) => all.push(info),
+                match StageInfo::parse(&bytes) {
+                    // A merge has the id of the stage that it was made from.
+                    Some(info) => all.extend((info.id == id).then_some(info)),
                     None => damaged.push(id),
                 }
             }
         }
         all.sort_by_key(|info| std::cmp::Reverse(info.created));
         Ok((all, damaged))
+    }
+
+    /// Whether the folder `stages/name` holds a stage, even a damaged one.
+    pub(crate) fn holds_stage(&self, name: &str) -> Result<bool> {
+        let bytes = present(self.root.read(format!("stages/{name}/{INFO}")))?;
+        Ok(bytes.is_some_and(|bytes| StageInfo::parse(&bytes).is_none_or(|info| info.id == name)))
+    }
+
+    /// Whether a process holds the stage with this whole id.
+    pub fn is_in_use(&self, id: &str) -> bool {
+        let lock = self
+            .root
+            .lock_existing(format!("stages/{id}/lock"), Duration::ZERO);
+        lock.is_err_and(|error| error.kind() == ErrorKind::Busy)
+    }
+
+    /// Waits, for as long as it takes, until no other holder of this lock is landing work in `workspace`. If it has to wait, it
+    /// calls `waiting` first. Hold it from before a [merge](crate::Stage::merged) until that has been applied.
+    pub fn queue_to_land(
+        &self,
+        workspace: impl AsRef<Path>,
+        waiting: impl FnOnce(),
+    ) -> Result<Lock> {
+        let path = place_for(&walk::open_root(workspace, Limits::default())?, "queues/");
+        self.root.create_dir_all("queues")?;
+        let take = |wait| self.root.lock(&path, wait);
+        take(Duration::from_secs(1)).or_else(|error| {
+            if error.kind() == ErrorKind::Busy {
+                waiting();
+            }
+            self.lock_unless_stopped(Duration::MAX, take)
+        })
     }
 
     /// Rolls back an `apply` to `workspace` that was cut short. Staging and applying do this first;
@@ -264,8 +311,12 @@ impl Store {
 }
 
 fn journal_path(workspace: &Root) -> String {
+    place_for(workspace, "journals/")
+}
+
+fn place_for(workspace: &Root, start: &str) -> String {
     format!(
-        "journals/{:.32}",
+        "{start}{:.32}",
         Digest::of(TreePath::new(workspace.path()).bytes())
     )
 }

@@ -34,19 +34,12 @@ pub(crate) fn load<T: DeserializeOwned>(folder: &Root, name: &str) -> Result<T> 
 }
 
 pub(crate) fn save_tree(folder: &Root, name: &str, tree: &Tree) -> Result<()> {
-    let mut bytes = Vec::new();
-    tree::encode(tree, &mut bytes);
-    Ok(folder.write(name, bytes)?)
+    Ok(folder.write(name, tree::to_bytes(tree))?)
 }
 
 /// Writes a new file without waiting for the disk, for what only has to outlive this process.
 pub(crate) fn save_unflushed(folder: &Root, name: &str, bytes: &[u8]) -> Result<()> {
     std::io::Write::write_all(&mut folder.create_new(name, 0o600)?, bytes).at(folder.path())
-}
-
-pub(crate) fn load_tree(folder: &Root, name: &str) -> Result<Tree> {
-    tree::decode(&mut &folder.read(name)?[..])
-        .ok_or_else(|| Error::Damaged(folder.path().join(name)))
 }
 
 /// Twelve random hex digits.

@@ -61,9 +61,9 @@ impl Store {
     /// Removes what a killed staging or discarding left. Staging does this first.
     pub fn remove_unfinished(&self) -> Result<()> {
         for id in self.ids("stages")? {
-            if !self.root.exists(format!("stages/{id}/{INFO}"))?
-                && let Some((folder, _lock)) = self.lock_if_abandoned("stages", &id)?
-                && !folder.exists(INFO)?
+            if !self.holds_stage(&id)?
+                && let Some(_held) = self.lock_if_abandoned("stages", &id)?
+                && !self.holds_stage(&id)?
             {
                 // Leftovers that resist are no reason to refuse new work.
                 let _ = self.remove_folder(format!("stages/{id}"));

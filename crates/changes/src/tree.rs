@@ -171,6 +171,18 @@ pub(crate) fn place(tree: &mut Tree, path: &TreePath, entry: Entry) {
     tree.insert(path.clone(), entry);
 }
 
+/// Takes out the file or link at `path`, and the folders that this empties.
+pub(crate) fn remove(tree: &mut Tree, path: &TreePath) {
+    if content(tree, path).is_some() {
+        tree.remove(path);
+    }
+    for folder in path.folders().rev().map(TreePath::from_bytes) {
+        if content(tree, &folder).is_none() && tree.range(folder.beneath()).next().is_none() {
+            tree.remove(&folder);
+        }
+    }
+}
+
 /// The tree digest, as `docs/formats.md` defines it.
 pub(crate) fn digest(tree: &Tree) -> Digest {
     let mut hasher = Sha256::new();
@@ -190,6 +202,12 @@ pub(crate) fn digest(tree: &Tree) -> Digest {
 
 const HEADER: &[u8] = b"stockade-listing 1\n";
 const KINDS: [Kind; 4] = [Kind::File, Kind::Symlink, Kind::Folder, Kind::Special];
+
+pub(crate) fn to_bytes(tree: &Tree) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    encode(tree, &mut bytes);
+    bytes
+}
 
 pub(crate) fn encode(tree: &Tree, out: &mut Vec<u8>) {
     out.extend(HEADER);

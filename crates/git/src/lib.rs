@@ -16,6 +16,8 @@ mod attributes;
 #[cfg(feature = "read")]
 mod command;
 #[cfg(feature = "read")]
+mod commits;
+#[cfg(feature = "read")]
 mod config;
 #[cfg(feature = "read")]
 mod environment;
@@ -40,6 +42,8 @@ mod url;
 
 #[cfg(feature = "read")]
 pub use attributes::Attributes;
+#[cfg(feature = "read")]
+pub use commits::{BranchWriter, Commit, ForeignObjects, Object, TreeChange, resolve_head};
 #[cfg(feature = "read")]
 pub use config::{Config, Filter, Origin, Scope, Setting};
 #[cfg(feature = "read")]

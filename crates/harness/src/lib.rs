@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod apply;
 mod by_test;
 mod cancel;
 mod checkout;
@@ -17,6 +18,8 @@ mod http_authorizer;
 mod image;
 mod join;
 mod journal;
+mod landing;
+mod listing;
 mod lock;
 mod logs;
 mod mission;
@@ -24,6 +27,7 @@ mod network;
 mod paths;
 mod pipeline;
 mod proxy_profile;
+mod prune;
 mod redaction;
 mod report_file;
 mod review;
@@ -42,6 +46,7 @@ mod workspace_files;
 mod workspace_root;
 
 pub use agent::evidence::{RECEIPT_FILE, TRACE_FILE, is_evidence_file, kept_trace};
+pub use apply::Applied;
 pub use cancel::Cancel;
 pub use checkout::{Checkout, hidden_tests};
 pub use config::{Config, Form, SETTINGS, Setting, Task, Topic, Value, expand_home};
@@ -53,10 +58,13 @@ pub use exposure::{exposed_by, refuse_visible_key};
 pub use harness::Harness;
 pub use http_authorizer::HttpAuthorizer;
 pub use journal::LogEntry;
+pub use landing::{Branched, Mender, Merged};
+pub use listing::Listed;
 pub use mission::{AssertionState, Mission, MissionState, NextStep, Operator, TaskSummary};
 pub use pipeline::{Pipeline, PipelineExit};
 pub use proxy_profile::proxy_profile;
-pub use review::{Applied, Discarded};
+pub use prune::{Prune, Pruned};
+pub use review::Discarded;
 pub use session::{
     Ended, Job, JobOutput, Launch, Match, PathStatus, Process, Session, SessionPath, Standalone,
     Stream,

@@ -1,30 +1,18 @@
-//! Looking at staged work, and taking it or leaving it.
+//! Looking at staged work, and throwing it away.
 //!
 //! An id may be the start of one of this workspace's. Without an id, it is the latest work of the config's workspace.
 
 use std::io::Write;
 use std::path::PathBuf;
 
-use stockade_changes::{
-    ApplyOptions, Diff, Error as Staging, Outcome, Stage, StageInfo, Status, Store,
-};
+use stockade_changes::{Diff, Error as Staging, Outcome, Stage, StageInfo, Status, Store};
 use stockade_envguard::Redactor;
 
-use crate::error::{Error, ErrorKind, Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::harness::Harness;
-use crate::mission::{self, StoredMission};
-use crate::scope::{Scope, count};
+use crate::mission::StoredMission;
+use crate::scope::Scope;
 use crate::staging::{self, find};
-
-/// Work that has been written to its checkout.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Applied {
-    /// The work's id.
-    pub id: String,
-    /// What was written, and what was not.
-    pub result: stockade_changes::Applied,
-}
 
 /// What came of discarding.
 #[derive(Debug, Default)]
@@ -37,33 +25,20 @@ pub struct Discarded {
 }
 
 impl Harness {
-    /// The staged work of the config's workspace, or of every workspace, newest first.
-    pub fn list(&self, everywhere: bool) -> Result<Vec<StageInfo>> {
-        self.run(|scope| listed(scope, everywhere))
-    }
-
     /// The changes of staged work. Without an `id`, that of the latest in the config's workspace.
     pub fn diff(&self, id: Option<&str>) -> Result<Diff> {
-        self.run(|scope| Ok(sealed(scope, id)?.diff()?))
+        self.run(|scope| {
+            let diff = sealed(scope, id)?.diff()?;
+            if let Some(edit) = diff.withheld_edits.first() {
+                scope.note(format_args!("to take a withheld edit, name it: `stockade apply {}` with setting `path = {}`", diff.id, edit.change.path));
+            }
+            Ok(diff)
+        })
     }
 
     /// Writes them exactly, for `git apply`. The bytes are an agent's, and not safe for a terminal.
     pub fn write_patch(&self, id: Option<&str>, to: impl Write) -> Result<()> {
         self.run(|scope| Ok(sealed(scope, id)?.write_patch(to)?))
-    }
-
-    /// Writes staged work to its checkout, all or nothing. Cancelling rolls it back.
-    pub fn apply(&self, id: Option<&str>, options: ApplyOptions) -> Result<Applied> {
-        self.run(|scope| {
-            staging::store(scope)?.check_writable()?;
-            let mut stage = sealed(scope, id).map_err(|error| match error.kind() {
-                ErrorKind::Cancelled => {
-                    Error::new(error.kind(), "interrupted; nothing was applied")
-                }
-                _ => error,
-            })?;
-            apply(scope, &mut stage, options)
-        })
     }
 
     /// Removes the staged work with these ids, or with none the latest. Receipts stay.
@@ -110,84 +85,6 @@ impl Harness {
     }
 }
 
-pub(crate) fn apply(scope: &Scope, stage: &mut Stage, options: ApplyOptions) -> Result<Applied> {
-    let id = stage.id().to_owned();
-    let result = scope.stoppable(|| stage.apply(options));
-    let result = result.map_err(|error| not_applied(error, scope, stage))?;
-    if scope.was_stopped() {
-        scope.note("the signal came after the last change, so the apply was finished");
-    }
-    scope.note(format_args!(
-        "applied {} to {}",
-        count(result.changes.len(), "change"),
-        stage.workspace().display()
-    ));
-    scope.list_all(find::RESCUED, &result.rescued);
-    staging::list_withheld(scope, "withheld", &result.withheld);
-    scope.list(
-        "also changed since staging, which no check saw",
-        &result.unchecked,
-    );
-    if let Err(error) = staging::remove_scratch(stage) {
-        scope.warning(format_args!(
-            "{error}; `stockade discard {id}` frees the space"
-        ));
-    }
-    Ok(Applied { id, result })
-}
-
-/// Words the reason why `stage` was not applied, with the next step.
-fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error {
-    let id = stage.id();
-    Error::refused(match error {
-        Staging::SavedMeanwhile {
-            cause, recovery, ..
-        } => {
-            let stored = recovery.kept.iter().map(|path| {
-                format!("{path:?} was being saved, so it stays as it is, and may hold part of {id}")
-            });
-            let lines = stored.chain(recovery.rescued.iter().map(ToString::to_string));
-            lines.fold(
-                not_applied(*cause, scope, stage).to_string(),
-                |text, line| format!("{text}\n  - {line}"),
-            )
-        }
-        Staging::Stopped => {
-            let message = format!(
-                "interrupted, and rolled back: nothing was applied; `stockade apply {id}` starts again"
-            );
-            return Error::new(ErrorKind::Cancelled, message);
-        }
-        Staging::NotPassed(status) => match mission::next_command(scope, id) {
-            None => format!(
-                "{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add setting `unpassed` to take it as it is"
-            ),
-            Some(next) => format!(
-                "the mission {id} has not closed; go on with `{next}`, and apply it once `stockade mission close` has passed it"
-            ),
-        },
-        Staging::StageChanged => {
-            format!(
-                "{id} is no longer the tree that was checked or reviewed; run `stockade check {id}`, then `stockade diff {id}`"
-            )
-        }
-        Staging::Conflict(_) => format!(
-            "nothing was applied: {error} (`stockade diff {id}` gives it, with setting `patch`)"
-        ),
-        Staging::WrongStatus {
-            status: Status::Applied,
-            ..
-        } => format!("{id} has been applied already"),
-        error
-            if staging::store(scope)
-                .is_ok_and(|store| find::recover(scope, &store, stage.workspace())) =>
-        {
-            return Error::from(error).context("nothing was applied");
-        }
-        error => return error.into(),
-    })
-}
-
 /// With `must_exist`, work that is gone already is a failure.
 pub(crate) fn discard_each(
     scope: &Scope,
@@ -228,7 +125,7 @@ fn discard(scope: &Scope, store: &Store, id: &str) -> Result<bool> {
     StoredMission::discard(scope, id).map(|_| true)
 }
 
-fn listed(scope: &Scope, everywhere: bool) -> Result<Vec<StageInfo>> {
+pub(crate) fn listed(scope: &Scope, everywhere: bool) -> Result<Vec<StageInfo>> {
     let store = staging::store(scope)?;
     let mut all = find::all(scope, &store)?;
     let here = find::staged_workspace(&all, scope)?;
@@ -240,7 +137,7 @@ fn listed(scope: &Scope, everywhere: bool) -> Result<Vec<StageInfo>> {
 }
 
 /// Opens kept work that has a candidate. That of a killed command gets one now, where that is safe.
-fn sealed(scope: &Scope, id: Option<&str>) -> Result<Stage> {
+pub(crate) fn sealed(scope: &Scope, id: Option<&str>) -> Result<Stage> {
     let mut stage = find::open(scope, id)?;
     if stage.info().status != Status::Open {
         return Ok(stage);

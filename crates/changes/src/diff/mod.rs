@@ -33,6 +33,10 @@ pub struct Diff {
     pub files: Vec<FileDiff>,
     /// What it would leave out.
     pub withheld: Vec<Withheld>,
+    /// Those of them that [can be taken by name](Stage::apply_paths).
+    pub withheld_edits: Vec<FileDiff>,
+    /// How many commits the agent made.
+    pub commits: usize,
     /// The changes that touch tests.
     pub test_edits: Vec<TreePath>,
     /// The changes that touch what runs the tests.
@@ -58,6 +62,22 @@ pub struct FileDiff {
     /// The unified hunks; `None` for binary or very large content. This is the agent's own text: pass
     /// it through [`stockade_text::safe_text`] before it reaches a terminal.
     pub hunks: Option<String>,
+}
+
+impl FileDiff {
+    /// Compares the old and the new content, if they are text, at the cost of `room`.
+    fn new(change: Change, sides: Option<[Vec<u8>; 2]>, room: &mut usize) -> Self {
+        let texts = sides.filter(|sides| !sides.iter().any(|side| side.contains(&0)));
+        let hunks = texts.map(|[old, new]| hunks::compare(&old, &new));
+        *room = room.saturating_sub(hunks.as_ref().map_or(0, |hunks| hunks.text.len()));
+        Self {
+            change,
+            private_mode: None,
+            added: hunks.as_ref().map_or(0, |hunks| hunks.added),
+            removed: hunks.as_ref().map_or(0, |hunks| hunks.removed),
+            hunks: hunks.map(|hunks| String::from_utf8_lossy(&hunks.text).into_owned()),
+        }
+    }
 }
 
 /// A change that can do more than its diff suggests.
@@ -89,7 +109,7 @@ impl Stage {
     /// The candidate's changes against the starting tree.
     pub fn diff(&self) -> Result<Diff> {
         let (candidate, tree) = self.candidate_tree()?;
-        let work = self.open_tree(crate::stage::WORK).ok();
+        let work = self.changed_files().ok();
         let run_by_tools = classify::run_by_tools()?;
         let mut files = Vec::new();
         let mut closer_look = Vec::new();
@@ -105,22 +125,13 @@ impl Stage {
             let private = made
                 .map(|made| made.mode & 0o777 | 0o400)
                 .filter(|mode| mode & 0o044 != 0o044);
-            let mut file = FileDiff {
-                change,
-                private_mode: private.map(|mode| format!("{mode:o}")),
-                added: 0,
-                removed: 0,
-                hunks: None,
+            let sides = if room > 0 {
+                self.load_sides(old, new)?
+            } else {
+                None
             };
-            if room > 0
-                && let Some(sides) = self.load_sides(old, new)?
-                && !sides.iter().any(|side| side.contains(&0))
-            {
-                let hunks = hunks::compare(&sides[0], &sides[1]);
-                room = room.saturating_sub(hunks.text.len());
-                (file.added, file.removed) = (hunks.added, hunks.removed);
-                file.hunks = Some(String::from_utf8_lossy(&hunks.text).into_owned());
-            }
+            let mut file = FileDiff::new(change, sides, &mut room);
+            file.private_mode = private.map(|mode| format!("{mode:o}"));
             let path = &file.change.path;
             let is_link = new.is_some_and(|entry| entry.kind == Kind::Symlink);
             let is_run = run_by_tools.has(path) || (is_link && run_by_tools.is_steered_by(path));
@@ -146,7 +157,30 @@ impl Stage {
             }));
             files.push(file);
         }
+        let mut withheld_edits = Vec::new();
+        for change in self.withheld_edits()? {
+            let old = self.load_sides(content(&self.start, &change.path), None)?;
+            let new = match (change.new, &work) {
+                (None, _) => Some(Vec::new()),
+                (Some(new), Some(work)) if new.kind == Kind::Symlink => work
+                    .read_link(&change.path)
+                    .ok()
+                    .map(|target| target.into_os_string().into_vec()),
+                (_, work) => work.clone().and_then(|work| {
+                    work.with_max_file_size(MAX_COMPARED)
+                        .read(&change.path)
+                        .ok()
+                }),
+            };
+            let sides = old
+                .zip(new)
+                .filter(|_| room > 0)
+                .map(|([old, _], new)| [old, new]);
+            withheld_edits.push(FileDiff::new(change, sides, &mut room));
+        }
         Ok(Diff {
+            withheld_edits,
+            commits: candidate.commits,
             id: self.id().to_owned(),
             status: self.info().status,
             digest: candidate.digest,

@@ -3,11 +3,13 @@
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
+use stockade_git::{Environment, Folders, Hash};
+
 use super::hunks::{self, NO_NEWLINE};
 use crate::error::{At, Result};
 use crate::text::escape_bytes;
 use crate::tree::{Entry, Kind, content};
-use crate::{Stage, TreePath};
+use crate::{Stage, TreePath, git};
 
 const OUTPUT: &str = "the patch";
 
@@ -29,35 +31,36 @@ fn quoted(prefix: &str, path: &TreePath) -> String {
     }
 }
 
-/// Where `workspace` lies in the nearest repository, or the top if there is none.
-fn way_from_repository(workspace: &Path) -> TreePath {
-    let top = stockade_git::discover(workspace, &stockade_git::Environment::current());
-    workspace
-        .strip_prefix(top.as_deref().unwrap_or(workspace))
-        .map(TreePath::new)
-        .unwrap_or_default()
+/// Where `workspace` lies in the nearest repository, and the hash of that. Without one, it is the top.
+fn way_from_repository(workspace: &Path) -> (TreePath, Option<Hash>) {
+    let Some(top) = stockade_git::discover(workspace, &Environment::current()) else {
+        return Default::default();
+    };
+    let way = workspace.strip_prefix(&top).map(TreePath::new);
+    let folders = Folders::of(&top).ok().flatten();
+    (way.unwrap_or_default(), folders.map(|it| it.hash()))
 }
 
 impl Stage {
     /// Writes a patch that `git apply` accepts, binary files and odd names included.
     ///
     /// As in `git diff`, its paths start at the top of the repository that the workspace lies in. Git
-    /// would skip any others in silence.
+    /// would skip any others in silence. In a repository it names each file's blobs, so that git can merge it three ways.
     ///
     /// It holds the agent's bytes as they are, so it belongs in a file or a pipe, never on a terminal.
     pub fn write_patch(&self, out: impl Write) -> Result<()> {
         let (candidate, tree) = self.candidate_tree()?;
         let mut out = BufWriter::new(out);
-        let way = way_from_repository(self.workspace());
+        let (way, hash) = way_from_repository(self.workspace());
         for path in candidate.changes.iter().map(|change| &change.path) {
             let sides = (content(&self.start, path), content(&tree, path));
             let path = &way.join(path);
             match sides {
                 (Some(old), Some(new)) if old.kind != new.kind => {
-                    self.patch_file(&mut out, path, Some(old), None)?;
-                    self.patch_file(&mut out, path, None, Some(new))?;
+                    self.patch_file(&mut out, path, hash, Some(old), None)?;
+                    self.patch_file(&mut out, path, hash, None, Some(new))?;
                 }
-                (old, new) => self.patch_file(&mut out, path, old, new)?,
+                (old, new) => self.patch_file(&mut out, path, hash, old, new)?,
             }
         }
         out.flush().at(OUTPUT)
@@ -67,6 +70,7 @@ impl Stage {
         &self,
         out: &mut dyn Write,
         path: &TreePath,
+        hash: Option<Hash>,
         old: Option<&Entry>,
         new: Option<&Entry>,
     ) -> Result<()> {
@@ -81,6 +85,23 @@ impl Stage {
             _ => String::new(),
         };
         write!(out, "diff --git {a} {b}\n{modes}").at(OUTPUT)?;
+        if let Some(hash) = hash.filter(|_| old.map(|it| it.digest) != new.map(|it| it.digest)) {
+            let id = |side: Option<&Entry>| match side {
+                Some(entry) => git::blob_id(hash, entry.len, self.pack.reader(entry)?),
+                None => Ok("0".repeat(if hash == Hash::Sha1 { 40 } else { 64 })),
+            };
+            let same_mode = mode(old)
+                .filter(|_| modes.is_empty())
+                .map(|mode| format!(" {mode}"));
+            writeln!(
+                out,
+                "index {}..{}{}",
+                id(old)?,
+                id(new)?,
+                same_mode.unwrap_or_default()
+            )
+            .at(OUTPUT)?;
+        }
         let digest =
             |side: Option<&Entry>| side.filter(|entry| entry.len > 0).map(|entry| entry.digest);
         if digest(old) == digest(new) {

@@ -97,6 +97,13 @@ impl Diff {
     pub fn unified(&self, colour: bool) -> String {
         let mut page = self.preface(colour);
         self.files.iter().for_each(|file| page.file(file));
+        if !self.withheld_edits.is_empty() {
+            page.line(
+                Some(YELLOW),
+                "\nWithheld edits, which land only if you name them:",
+            );
+            self.withheld_edits.iter().for_each(|file| page.file(file));
+        }
         page.text
     }
 
@@ -173,7 +180,7 @@ impl Diff {
         );
         page.section("Edits to what runs the tests:", self.runner_edits.iter());
         page.section("Edits to tests:", self.test_edits.iter());
-        page.section("Withheld, and never applied:", self.withheld.iter());
+        page.section("Withheld, and not applied:", self.withheld.iter());
         if self.files.is_empty() {
             page.line(None, "No changes.");
         }

@@ -23,6 +23,14 @@ pub(crate) struct Elsewhere {
 }
 
 impl Elsewhere {
+    /// Adds the new place of each folder that has one.
+    pub(crate) fn add_moved(&mut self, follow: impl Fn(&Path) -> Option<std::path::PathBuf>) {
+        for folders in [&mut self.stores, &mut self.work_trees] {
+            let moved = Vec::from_iter(folders.iter().filter_map(|it| follow(it.as_path())));
+            folders.extend(moved.iter().map(TreePath::new));
+        }
+    }
+
     /// Finds them for the repositories in a workspace, and the one above it. It also gives the paths that the stage must hide:
     /// the other work trees in it, and the bare repositories that git does not track.
     pub(crate) fn find(

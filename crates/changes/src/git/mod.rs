@@ -6,13 +6,14 @@ mod filters;
 pub(crate) mod private;
 mod settings;
 
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use stockade_confine::Root;
-use stockade_git::{Environment, Folders, Index};
+use stockade_git::{Environment, Folders, Hash, Index};
 pub(crate) use stockade_git::{is_dot_git, is_git_folder};
 
-use crate::error::{Error, Result, present};
+use crate::error::{At, Error, Result, present};
 use crate::{Limits, TreePath};
 
 /// A repository's own folders, open so that no link in them is followed.
@@ -106,9 +107,29 @@ impl Repository {
 }
 
 /// Reads the index in the git folder `own`.
-pub(crate) fn read_index(own: &Root, hash: stockade_git::Hash) -> Result<Index> {
+pub(crate) fn read_index(own: &Root, hash: Hash) -> Result<Index> {
     let own = own.clone().with_max_file_size(1 << 30);
     Index::read_with(own.path(), hash, |name| present(own.read(name)))
+}
+
+/// The name, in hex, that git gives a content of `len` bytes.
+pub(crate) fn blob_id(hash: Hash, len: u64, content: impl Read) -> Result<String> {
+    fn of<H: sha2::Digest>(mut all: impl Read) -> Result<String> {
+        let (mut hasher, mut buffer) = (H::new(), vec![0; 16 << 10]);
+        while let read @ 1.. = all.read(&mut buffer).at("a kept file")? {
+            hasher.update(&buffer[..read]);
+        }
+        Ok(hasher
+            .finalize()
+            .iter()
+            .map(|byte| format!("{byte:02x}"))
+            .collect())
+    }
+    let header = format!("blob {len}\0");
+    match hash {
+        Hash::Sha1 => of::<sha1::Sha1>(header.as_bytes().chain(content)),
+        Hash::Sha256 => of::<sha2::Sha256>(header.as_bytes().chain(content)),
+    }
 }
 
 /// Where the submodules of the work tree at `top` belong.

@@ -14,7 +14,7 @@ use super::{REPLACED, Stage};
 use crate::error::{Error, Result, present};
 use crate::hashing::Hashing;
 use crate::tree::{self, Entry, Kind, Tree, content};
-use crate::{Change, Digest, Phase, Status, TreePath, Withheld, walk};
+use crate::{Candidate, Change, Digest, Outcome, Phase, Status, TreePath, Withheld, walk};
 
 /// How to [`apply`](Stage::apply). By default only a run that passed is applied.
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +36,11 @@ impl ApplyOptions {
         self
     }
 
+    /// Whether [`allow_unpassed`](Self::allow_unpassed) is set.
+    pub fn allows_unpassed(&self) -> bool {
+        self.allow_unpassed
+    }
+
     /// Refuses unless the candidate has this digest, which a [`Diff`](crate::Diff) gives.
     pub fn reviewed(mut self, digest: Digest) -> Self {
         self.reviewed = Some(digest);
@@ -53,6 +58,10 @@ pub struct Applied {
     pub changes: Vec<Change>,
     /// The changes that were left out.
     pub withheld: Vec<Withheld>,
+    /// The candidate's changes that are still not there, after [`apply_paths`](Stage::apply_paths).
+    pub remaining: Vec<TreePath>,
+    /// The withheld edits among `changes`, which no check saw.
+    pub taken: Vec<TreePath>,
     /// The other paths that the operator has changed since staging, and that no check saw as they are now.
     /// It is empty if the checkout could not be walked.
     pub unchecked: Vec<TreePath>,
@@ -62,14 +71,18 @@ pub struct Applied {
 }
 
 /// The modes in the agent's tree, which no digest covers and which can only narrow a new file or folder.
-struct Modes(Tree);
+pub(super) struct Modes(pub(super) Root);
 
 impl Modes {
+    fn of(&self, path: &TreePath, is_kind: fn(&Metadata) -> bool) -> u32 {
+        let made = self.0.symlink_metadata(path).ok().filter(is_kind);
+        made.map_or(0o700, |found| found.mode)
+    }
+
     /// For a file that replaces one with the mode `old`, or none. As in git, only the executable bit of an old file can change.
-    fn file(&self, path: &TreePath, old: Option<u32>, executable: bool) -> u32 {
+    pub(super) fn file(&self, path: &TreePath, old: Option<u32>, executable: bool) -> u32 {
         let Some(old) = old else {
-            let made = self.0.get(path).filter(|entry| entry.kind == Kind::File);
-            return (made.map_or(0o700, |entry| entry.mode) | 0o400)
+            return (self.of(path, Metadata::is_file) | 0o400)
                 & if executable { 0o777 } else { 0o666 };
         };
         match (executable, old & 0o100 != 0) {
@@ -79,14 +92,14 @@ impl Modes {
         }
     }
 
-    fn folder(&self, path: &TreePath) -> u32 {
-        self.0.get(path).map_or(0o700, |entry| entry.mode)
+    pub(super) fn folder(&self, path: &TreePath) -> u32 {
+        self.of(path, Metadata::is_dir)
     }
 }
 
 impl Stage {
     /// Writes the candidate's changes to the work tree of the checkout, all or nothing. It touches
-    /// neither git's index nor its refs, and is the only call on a stage that changes the checkout.
+    /// neither git's index nor its refs, and only the calls named `apply` change the work tree.
     ///
     /// The operator may go on working. A file that they save before its turn makes the whole a
     /// conflict, and one that they save after it stays as they saved it. A file that a process has open
@@ -94,30 +107,142 @@ impl Stage {
     ///
     /// The refusals are [`Error::NotPassed`], [`Error::StageChanged`] and [`Error::Conflict`].
     pub fn apply(&mut self, options: ApplyOptions) -> Result<Applied> {
-        self.require("apply it again", |status| status != Status::Applied)?;
+        self.apply_paths(&[] as &[&Path], options)
+    }
+
+    /// Like [`apply`](Self::apply), for the changes at or beneath `paths`, which start at the workspace. With none, it takes all.
+    ///
+    /// A path that is exactly that of a [withheld edit](Self::withheld_edits) takes that edit, even once the rest has been applied.
+    /// The stage counts as applied when none of the candidate's changes [remains](Applied::remaining).
+    pub fn apply_paths(
+        &mut self,
+        paths: &[impl AsRef<Path>],
+        options: ApplyOptions,
+    ) -> Result<Applied> {
+        self.require("apply it again", |status| {
+            status != Status::Applied || !paths.is_empty()
+        })?;
+        let paths = paths
+            .iter()
+            .map(|path| crate::options::inside(path.as_ref()));
+        let applied = self.land(options, &paths.collect::<Result<Vec<_>>>()?, &self.folder)?;
+        if applied.remaining.is_empty() {
+            self.mark_applied();
+        }
+        Ok(applied)
+    }
+
+    /// Refuses as [`apply`](Self::apply) does before it looks at the checkout.
+    pub fn require_approved(&self, options: ApplyOptions) -> Result<()> {
+        self.approved(options).map(drop)
+    }
+
+    /// The candidate and its tree, if `options` let that land.
+    pub(super) fn approved(&self, options: ApplyOptions) -> Result<(Candidate, Tree)> {
+        let (candidate, tree) = self.candidate_tree()?;
+        if self.info.outcome != Some(Outcome::Passed) && !options.allow_unpassed {
+            return Err(Error::NotPassed(
+                self.info.outcome.map_or(self.info.status, Status::from),
+            ));
+        }
+        self.require_unchanged()?;
+        let paths = candidate.changes.iter().map(|change| &change.path);
+        if options
+            .reviewed
+            .is_some_and(|digest| digest != candidate.digest)
+            || !options.allow_unpassed && !self.covered(paths, &tree)?.is_empty()
+        {
+            return Err(Error::StageChanged);
+        }
+        Ok((candidate, tree))
+    }
+
+    pub(super) fn mark_applied(&mut self) {
+        self.info.status = Status::Applied;
+        // The checkout has changed, so an error now would mislead. Applying again finds nothing to do.
+        let _ = self.save_info(self.info.clone());
+    }
+
+    /// The starting tree with only the changes that `named` picks, and the withheld edits among those.
+    fn part(
+        &self,
+        candidate: &Candidate,
+        whole: &Tree,
+        named: &[TreePath],
+    ) -> Result<(Tree, Vec<TreePath>)> {
+        let edits = self.withheld_edits()?.into_iter().map(|edit| edit.path);
+        let taken = Vec::from_iter(edits.filter(|path| named.contains(path)));
+        let mut tree = self.start.clone();
+        for name in named.iter().filter(|name| !taken.contains(name)) {
+            let changed = candidate.changes.iter().map(|change| &change.path);
+            let changed = Vec::from_iter(changed.filter(|path| path.is_within(name)));
+            if changed.is_empty() {
+                let mut withheld = candidate.withheld.iter();
+                let withheld =
+                    withheld.find(|it| it.path.as_ref().is_some_and(|path| path.is_within(name)));
+                return Err(Error::Invalid(match withheld {
+                    Some(it) if it.path.as_ref() == Some(name) => {
+                        format!("that change cannot be taken, even by name: {it}")
+                    }
+                    Some(it) => {
+                        format!("only a file's own name takes a withheld change, such as {it}")
+                    }
+                    None => format!(
+                        "the work changes nothing at {}; its diff shows the paths",
+                        TreePath::new(name.or_dot())
+                    ),
+                }));
+            }
+            for path in changed {
+                match content(whole, path) {
+                    Some(entry) => tree::place(&mut tree, path, *entry),
+                    None => tree::remove(&mut tree, path),
+                }
+            }
+        }
+        self.take_withheld(&mut tree, &taken)?;
+        // A file and a folder of one name do not go together, and what gives way must have been picked as well.
+        let is_picked = |path: &TreePath| {
+            taken.contains(path)
+                || named.iter().any(|name| path.is_within(name))
+                    && !tree::agree(&self.start, whole, path)
+        };
+        match tree::differences(&self.start, &tree)
+            .iter()
+            .find(|path| !is_picked(path))
+        {
+            Some(path) => Err(Error::Invalid(format!(
+                "that part would replace {path}; name that path too"
+            ))),
+            None => Ok((tree, taken)),
+        }
+    }
+
+    /// Writes the candidate, or what `named` picks of it. The files that leave the checkout go to the stage's folder `keeper`.
+    pub(super) fn land(
+        &self,
+        options: ApplyOptions,
+        named: &[TreePath],
+        keeper: &Root,
+    ) -> Result<Applied> {
         self.folder.check_dir_writable(".")?;
         let checkout = self.checkout()?;
         let mut transaction = self.store.transaction(&checkout)?;
-        let (candidate, tree) = self.candidate_tree()?;
-        if self.info.status != Status::Passed && !options.allow_unpassed {
-            return Err(Error::NotPassed(self.info.status));
+        let (candidate, whole) = self.approved(options)?;
+        let (tree, taken) = match named {
+            [] => (whole.clone(), Vec::new()),
+            named => self.part(&candidate, &whole, named)?,
+        };
+        if options.reviewed.is_some() && !taken.is_empty() {
+            return Err(Error::Invalid(
+                "a digest covers no withheld edit; take that without one".into(),
+            ));
         }
-        let reviewed = options
-            .reviewed
-            .is_none_or(|digest| digest == candidate.digest);
-        let modes = Modes(self.read_work()?.1.tree);
-        if !reviewed || tree::digest(&modes.0) != self.load_seal()?.work {
-            return Err(Error::StageChanged);
-        }
-
-        let paths: BTreeSet<_> = candidate
-            .changes
-            .iter()
-            .map(|change| &change.path)
-            .collect();
-        if !options.allow_unpassed && !self.covered(paths.iter().copied(), &tree)?.is_empty() {
-            return Err(Error::StageChanged);
-        }
+        let (modes, changed) = (
+            Modes(self.changed_files()?),
+            tree::differences(&self.start, &tree),
+        );
+        let paths = BTreeSet::from_iter(&changed);
         let pending = self.pending(&checkout, &tree, &paths)?;
         let mut old_modes = BTreeMap::new();
         for path in &pending {
@@ -133,18 +258,33 @@ impl Stage {
             let moved = before.symmetric_difference(&after);
             return Err(Error::Conflict(moved.map(|it| (*it).clone()).collect()));
         }
-        let rescued = self.commit(transaction, &old_modes, pending.len() as u64)?;
-        // The checkout has changed, so an error now would mislead. Applying again finds nothing to do.
-        let _ = self.set_status(Status::Applied, candidate.changes.len());
-        self.info.status = Status::Applied;
-        let live = self.read_tree_from(&tree, &checkout, &self.start);
+        let rescued = self.commit(transaction, keeper, &old_modes, pending.len() as u64)?;
+        let live = self.read_tree_from(&whole, &checkout, &self.start).ok();
+        let live = live.as_ref().map_or(&tree, |live| &live.tree);
+        let (remaining, unchecked) = tree::differences(&whole, live)
+            .into_iter()
+            .filter(|path| !taken.contains(path))
+            .partition(|path| {
+                self.info.status != Status::Applied
+                    && !paths.contains(path)
+                    && !tree::agree(&self.start, &whole, path)
+            });
+        let change = |path: &TreePath| {
+            Change::new(
+                path.clone(),
+                content(&self.start, path),
+                content(&tree, path),
+            )
+        };
+        let mut withheld = candidate.withheld;
+        withheld.retain(|it| it.path.as_ref().is_none_or(|path| !taken.contains(path)));
         Ok(Applied {
-            unchecked: live
-                .map(|live| tree::differences(&tree, &live.tree))
-                .unwrap_or_default(),
             digest: candidate.digest,
-            changes: candidate.changes,
-            withheld: candidate.withheld,
+            changes: changed.iter().map(change).collect(),
+            withheld,
+            remaining,
+            taken,
+            unchecked,
             rescued,
         })
     }
@@ -153,11 +293,12 @@ impl Stage {
     fn commit(
         &self,
         transaction: Transaction,
+        keeper: &Root,
         old_modes: &BTreeMap<&TreePath, u32>,
         files: u64,
     ) -> Result<Vec<Rescued>> {
-        self.folder.create_dir_all(REPLACED)?;
-        let replaced = Replaced::new(self.folder.open_dir(REPLACED)?);
+        keeper.create_dir_all(REPLACED)?;
+        let replaced = Replaced::new(keeper.open_dir(REPLACED)?);
         let reporter = &self.store.reporter;
         let mut buffer = Vec::new();
         let is_as_staged = |path: &Path, found: &Metadata, bytes: &mut dyn Read| {

@@ -16,7 +16,7 @@ use crate::walk::{self, BATCH, Ignore, Walker};
 use crate::{Phase, Status, TreePath, stored};
 
 /// Lists the overlays of the agent's tree, once that has its ignored folders.
-const OVERLAID: &str = "overlaid.json";
+pub(super) const OVERLAID: &str = "overlaid.json";
 
 /// What a sandbox needs in order to show a tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub struct Overlay {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Borrowed {
     #[serde(with = "crate::path::any_bytes")]
-    host: PathBuf,
+    pub(super) host: PathBuf,
     pub(super) at: TreePath,
 }
 
@@ -126,8 +126,7 @@ impl Stage {
             status == Status::Open
         })?;
         let tree = self.open_tree(WORK)?;
-        let all = self.plan.ignored_folders.iter();
-        let all = all.chain(&self.plan.git_stores);
+        let all = self.plan.borrowed();
         let all = all.filter(|folder| self.agent_gets(&folder.at));
         if !self.folder.exists(OVERLAID)? {
             let mounts = self.attach_borrowed(&tree, all)?;

@@ -9,7 +9,7 @@ use crate::options::{guarded, inside};
 use crate::progress::Reporter;
 use crate::tree::{Kind, Tree, content};
 use crate::walk::{Ignore, Walker, open_root, require_complete};
-use crate::{Digest, Limits, StageOptions, TreePath, stored};
+use crate::{Digest, Limits, StageOptions, TreePath};
 
 /// Refuses a check file that git, an editor or an agent would obey.
 pub(super) fn refuse_protected(options: &StageOptions, files: &Tree) -> Result<()> {
@@ -59,7 +59,7 @@ impl Stage {
         changes: impl IntoIterator<Item = &'a TreePath>,
         tree: &Tree,
     ) -> Result<BTreeSet<TreePath>> {
-        let files = stored::load_tree(&self.folder, CHECK_TREE)?;
+        let files = self.listing(CHECK_TREE)?;
         let is_covered = |path: &&TreePath| {
             files.contains_key(*path)
                 || path.folders().any(|above| files.contains_key(above))

@@ -6,13 +6,11 @@ use stockade_confine::{Root, Timestamp};
 
 use super::borrow::is_in_git;
 use super::inputs::ReadWatch;
-use super::{Borrowed, CHECK_TREE, COPIES, Mounts, PLAN, SUPPORT_TREE, Stage, WORK};
+use super::{Borrowed, CHECK_TREE, COPIES, Mounts, PLAN, SETUP, SUPPORT_TREE, Stage, WORK};
 use crate::error::{At, Error, Result, present};
 use crate::tree::{self, Kind, Tree, to_time};
 use crate::walk::require_complete;
 use crate::{Status, TreePath, stored};
-
-const SETUP: &str = "setup";
 
 /// A copy of a tree for one check. Dropping it removes it; do so before the stage is next opened.
 #[derive(Debug)]
@@ -92,7 +90,7 @@ impl Stage {
     /// succeeds, pass the copy to [`keep_setup`](Self::keep_setup).
     pub fn setup_copy(&self) -> Result<SetupCopy> {
         self.require_no_setup()?;
-        let support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let support = self.listing(SUPPORT_TREE)?;
         let mut source = self.start.clone();
         source.retain(|path, _| !self.policy.guarded.is_hidden(path));
         let copy = self.write_copy(source, support, &[])?;
@@ -131,7 +129,7 @@ impl Stage {
                 .unpack_one(&work, path.as_path().as_os_str(), &mut { *entry }, false)?;
         }
         self.forget_attached()?;
-        let mut support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let mut support = self.listing(SUPPORT_TREE)?;
         support.extend(ignored);
         stored::save_tree(&self.folder, SUPPORT_TREE, &support)?;
         (self.plan.ignored_folders, self.plan.set_up) = (folders, true);
@@ -148,7 +146,7 @@ impl Stage {
     }
 
     fn check_tree(&self) -> Result<Tree> {
-        stored::load_tree(&self.folder, CHECK_TREE)
+        self.listing(CHECK_TREE)
     }
 
     pub(super) fn copy_for_check(
@@ -160,10 +158,7 @@ impl Stage {
         source.retain(|path, _| !self.policy.guarded.is_hidden(path));
         let (mut support, ignored_folders) = match installed {
             Some((support, folders)) => (support.clone(), folders),
-            None => (
-                stored::load_tree(&self.folder, SUPPORT_TREE)?,
-                &self.plan.ignored_folders[..],
-            ),
+            None => (self.listing(SUPPORT_TREE)?, &self.plan.ignored_folders[..]),
         };
         let checkout = self.checkout()?;
         let now = self.read_tree(&checkout, &self.start)?;

@@ -153,6 +153,7 @@ impl Stage {
             elsewhere,
             set_up: false,
             drops_caches: true,
+            conflicts: Vec::new(),
             notes,
         };
         let workspace = workspace.path().to_owned();
@@ -162,6 +163,8 @@ impl Stage {
             created,
             status: Status::Open,
             changes: 0,
+            outcome: None,
+            branch: None,
         };
         let stage = Self {
             store: store.clone(),
@@ -172,6 +175,8 @@ impl Stage {
             start,
             pack,
             installed: None,
+            added_runners: Vec::new(),
+            unlisted: None,
             _lock: lock.into(),
         };
         stage.write_out(&support, &check_files).map(|()| stage)
@@ -211,9 +216,7 @@ impl Stage {
         work.values_mut()
             .filter(|entry| entry.kind == Kind::File)
             .for_each(|entry| entry.settle(now));
-        let mut cache = Vec::new();
-        tree::encode(&work, &mut cache);
-        stored::save_unflushed(&self.folder, WORK_TREE, &cache)?;
+        stored::save_unflushed(&self.folder, WORK_TREE, &tree::to_bytes(&work))?;
         Ok(self.folder.rename(PENDING, INFO)?)
     }
 

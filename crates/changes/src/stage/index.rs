@@ -29,9 +29,7 @@ impl Stage {
             };
             let hash = Config::parse(&read("config")?.unwrap_or_default()).hash();
             let mut index = Index::read_with(git.as_path(), hash, read)?;
-            root.remove_file(&path)?;
-            let mut file = root.create_new(&path, old.mode | 0o400)?;
-            let made = file.metadata().at(&path)?;
+            let made = std::fs::metadata(root.path()).at(root.path())?;
 
             for tracked in index.entries_mut().iter_mut() {
                 if tracked.is_unmerged() || tracked.plain_path().is_none() {
@@ -49,26 +47,42 @@ impl Stage {
                             Kind::Symlink => Entry::new(&root.symlink_metadata(&at)?),
                             _ => *copy,
                         };
-                        tracked.modified = short(copy.modified);
-                        tracked.changed = short(copy.changed);
-                        tracked.inode = [copy.device as u32, copy.inode as u32];
+                        stamp(tracked, &copy);
                         tracked.owner = [made.uid(), made.gid()];
                     }
                     _ => {}
                 }
             }
 
-            let mut bytes = index.to_bytes();
-            match hash {
-                Hash::Sha1 => bytes.extend(sha1::Sha1::digest(&bytes)),
-                Hash::Sha256 => bytes.extend(sha2::Sha256::digest(&bytes)),
-            }
-            file.write_all(&bytes)
-                .and_then(|()| file.set_modified(to_time(old.modified)))
-                .at(root.path().join(&path))?;
+            replace(root, &path, old, &with_checksum(&index, hash))?;
         }
         Ok(())
     }
+}
+
+pub(super) fn with_checksum(index: &Index, hash: Hash) -> Vec<u8> {
+    let mut bytes = index.to_bytes();
+    match hash {
+        Hash::Sha1 => bytes.extend(sha1::Sha1::digest(&bytes)),
+        Hash::Sha256 => bytes.extend(sha2::Sha256::digest(&bytes)),
+    }
+    bytes
+}
+
+/// Writes an index anew, with the mode and the time of the `old` one.
+pub(super) fn replace(root: &Root, path: &TreePath, old: &Entry, bytes: &[u8]) -> Result<()> {
+    root.remove_file(path)?;
+    let mut file = root.create_new(path, old.mode | 0o400)?;
+    file.write_all(bytes)
+        .and_then(|()| file.set_modified(to_time(old.modified)))
+        .at(root.path().join(path))
+}
+
+/// Has git take `file` for the one that it last saw.
+pub(super) fn stamp(tracked: &mut stockade_git::Entry, file: &Entry) {
+    tracked.modified = short(file.modified);
+    tracked.changed = short(file.changed);
+    tracked.inode = [file.device as u32, file.inode as u32];
 }
 
 fn short((seconds, nanos): Timestamp) -> [u32; 2] {
@@ -76,7 +90,7 @@ fn short((seconds, nanos): Timestamp) -> [u32; 2] {
 }
 
 /// Whether git takes `file` for the one that it last saw. It compares times by the second.
-fn saw(tracked: &stockade_git::Entry, file: &Entry) -> bool {
+pub(super) fn saw(tracked: &stockade_git::Entry, file: &Entry) -> bool {
     [
         tracked.modified[0],
         tracked.changed[0],

@@ -4,7 +4,7 @@ use super::borrow::is_in_git;
 use super::{Borrowed, SUPPORT_TREE, SetupCopy, Stage, Throwaway};
 use crate::error::Result;
 use crate::tree::Tree;
-use crate::{Digest, TreePath, stored};
+use crate::{Digest, TreePath};
 
 /// What a set-up made of one candidate. It lasts as long as the handle on the stage.
 #[derive(Debug)]
@@ -60,7 +60,7 @@ impl Stage {
     }
 
     fn support_before_setup(&self) -> Result<Tree> {
-        let mut support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let mut support = self.listing(SUPPORT_TREE)?;
         support.retain(|path, _| is_in_git(path) || self.policy.include.has(path));
         Ok(support)
     }

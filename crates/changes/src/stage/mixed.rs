@@ -8,7 +8,7 @@ use crate::classify::Classifier;
 use crate::error::Result;
 use crate::pack::Pack;
 use crate::tree::{self, Entry, Kind, Tree};
-use crate::{Candidate, TreePath, stored};
+use crate::{Candidate, TreePath};
 
 /// Bytes of a file that [`Texts`] reads.
 const MAX_TEXT: u64 = 4 << 20;
@@ -68,11 +68,13 @@ impl Stage {
             store: self.store.clone(),
             folder: self.folder.clone(),
             info: self.info.clone(),
-            plan: stored::load(&self.folder, PLAN)?,
+            plan: self.pack.record(PLAN)?,
             policy: self.plan.options.compile()?,
             start: self.start.clone(),
             pack: Pack::open(&self.folder)?,
             installed: None,
+            added_runners: Vec::new(),
+            unlisted: None,
             _lock: self._lock.clone(),
         }))
     }
@@ -81,7 +83,7 @@ impl Stage {
     pub fn texts(&self, side: Side) -> Result<Texts<'_>> {
         let mut tree = self.tree(side)?;
         tree.retain(|path, _| !self.policy.guarded.is_hidden(path));
-        tree.extend(stored::load_tree(&self.folder, CHECK_TREE)?);
+        tree.extend(self.listing(CHECK_TREE)?);
         let pack = &self.pack;
         Ok(Texts { pack, tree })
     }
@@ -140,11 +142,7 @@ impl Stage {
         }
         self.replace(&mut mixed, texts)?;
         let installed = self.installed()?.filter(|_| base == Side::Candidate);
-        self.copy_for_check(
-            mixed,
-            stored::load_tree(&self.folder, CHECK_TREE)?,
-            installed,
-        )
+        self.copy_for_check(mixed, self.listing(CHECK_TREE)?, installed)
     }
 
     /// Gives some source files of a copy other texts, and keeps what was built in it. End the copy's processes first.

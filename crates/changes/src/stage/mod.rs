@@ -2,14 +2,19 @@
 
 mod apply;
 mod borrow;
+mod branch;
 mod check_files;
+mod commits;
 mod copy;
 mod create;
+mod fold;
 mod index;
 mod inputs;
 mod installed;
 mod latest;
+mod merge;
 mod mixed;
+mod moved;
 mod relocate;
 mod repositories;
 mod restore;
@@ -18,6 +23,7 @@ mod seal;
 mod survey;
 mod times;
 mod tracked;
+mod withheld;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -28,8 +34,10 @@ use stockade_confine::{Lock, Root};
 pub use self::apply::{Applied, ApplyOptions};
 pub(crate) use self::borrow::Borrowed;
 pub use self::borrow::{Mounts, Overlay};
+pub use self::branch::Branched;
 pub use self::check_files::check_file_digests;
 pub use self::copy::{SetupCopy, Throwaway};
+pub use self::merge::{Conflict, ConflictKind};
 pub use self::mixed::{Side, StageReader, Texts};
 pub use self::restore::Restored;
 use crate::error::{Error, Result};
@@ -53,8 +61,12 @@ const WORK_TREE: &str = "work.tree";
 /// What every copy gets beside the source: git folders, and ignored files that were named or set up.
 const SUPPORT_TREE: &str = "support.tree";
 const CHECK_TREE: &str = "check.tree";
+/// The contents of the agent's commits.
+const COMMITS_TREE: &str = "commits.tree";
+const RECORDS: &str = "records";
+const SETUP: &str = "setup";
 const COPIES: &str = "copies";
-pub(crate) const WORK: &str = "work";
+const WORK: &str = "work";
 /// The very files that `apply` took out of the checkout.
 pub(crate) const REPLACED: &str = "replaced";
 
@@ -77,6 +89,9 @@ pub struct Stage {
     pub(crate) start: Tree,
     pub(crate) pack: Pack,
     installed: Option<installed::Installed>,
+    added_runners: Vec<String>,
+    /// It is a merge, and goes with this handle.
+    unlisted: Option<merge::Unlisted>,
     _lock: Arc<Lock>,
 }
 
@@ -104,7 +119,16 @@ struct Plan {
     /// A new folder that ignores itself is no change. Older stages were sealed with such folders.
     #[serde(default)]
     drops_caches: bool,
+    /// What the merge that made this stage could not settle.
+    #[serde(default)]
+    conflicts: Vec<Conflict>,
     notes: Vec<String>,
+}
+
+impl Plan {
+    fn borrowed(&self) -> impl Iterator<Item = &Borrowed> {
+        self.ignored_folders.iter().chain(&self.git_stores)
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,6 +136,9 @@ struct Seal {
     candidate: Candidate,
     /// The digest of the agent's whole tree, withheld paths and all.
     work: Digest,
+    /// The agent's commits have been read. Older stages were sealed without that.
+    #[serde(default)]
+    has_commits: bool,
 }
 
 impl Store {
@@ -132,30 +159,38 @@ impl Store {
     /// Opens a kept stage by its id, or by a start of it that no other has.
     pub fn get(&self, id: &str) -> Result<Stage> {
         let (id, folder, lock) = self.lock_stage(id)?;
-        if !folder.exists(INFO)? {
+        if !self.holds_stage(&id)? {
             return Err(Error::NoSuchStage(format!("with the id {id:?}")));
         }
-        Stage::load(self, folder, lock)
+        Stage::load(self, folder, lock.into())
     }
 }
 
 impl Stage {
-    fn load(store: &Store, folder: Root, lock: Lock) -> Result<Self> {
-        let (info, plan): (StageInfo, Plan) =
-            (stored::load(&folder, INFO)?, stored::load(&folder, PLAN)?);
+    fn load(store: &Store, folder: Root, lock: Arc<Lock>) -> Result<Self> {
+        let info = StageInfo::parse(&folder.read(INFO)?);
+        let info = info.ok_or_else(|| Error::Damaged(folder.path().join(INFO)))?;
+        let pack = Pack::open(&folder)?;
+        let plan: Plan = pack.record(PLAN)?;
         // Only the lock's holder makes copies, so any that are here belong to a process that died.
         let _ = folder.remove_all(COPIES);
         Ok(Self {
             store: store.clone(),
             policy: plan.options.compile()?,
-            start: stored::load_tree(&folder, START_TREE)?,
-            pack: Pack::open(&folder)?,
+            start: pack.listing(START_TREE)?,
+            pack,
             folder,
             info,
             plan,
             installed: None,
-            _lock: lock.into(),
+            added_runners: Vec::new(),
+            unlisted: None,
+            _lock: lock,
         })
+    }
+
+    fn listing(&self, name: &str) -> Result<Tree> {
+        self.pack.listing(name)
     }
 
     /// Its id.
@@ -200,7 +235,7 @@ impl Stage {
 
     /// Each hidden check file's place in a check's copy, and the digest of its content.
     pub fn check_files(&self) -> Result<Vec<(TreePath, Digest)>> {
-        let files = stored::load_tree(&self.folder, CHECK_TREE)?.into_iter();
+        let files = self.listing(CHECK_TREE)?.into_iter();
         Ok(files
             .filter(|(_, entry)| entry.has_content())
             .map(|(path, entry)| (path, entry.digest))
@@ -209,8 +244,8 @@ impl Stage {
 
     /// A folder for the caller's own files, such as logs. No agent sees it, and it goes with the stage.
     pub fn records_folder(&self) -> Result<PathBuf> {
-        self.folder.create_dir_all("records")?;
-        Ok(self.folder.path().join("records"))
+        self.folder.create_dir_all(RECORDS)?;
+        Ok(self.folder.path().join(RECORDS))
     }
 
     /// What the last [`seal`](Self::seal) found.
@@ -242,12 +277,15 @@ impl Stage {
     pub fn add_runners(&mut self, patterns: Vec<String>) -> Result<()> {
         self.policy.runner =
             crate::options::Matcher::new(self.plan.options.runner.iter().chain(&patterns))?;
+        self.added_runners = patterns;
         Ok(())
     }
 
     /// Drops the candidate and its outcome, for another turn on the agent's tree as it was left.
     pub fn reopen(&mut self) -> Result<()> {
         self.require("reopen it", |status| status != Status::Applied)?;
+        self.folder.check_dir_writable(".")?;
+        self.unfold()?;
         self.set_status(Status::Open, 0)
     }
 
@@ -261,11 +299,16 @@ impl Stage {
     }
 
     fn set_status(&mut self, status: Status, changes: usize) -> Result<()> {
-        let info = StageInfo {
+        self.save_info(StageInfo {
             status,
             changes,
+            outcome: status.outcome(),
+            branch: self.info.branch.clone().filter(|_| status != Status::Open),
             ..self.info.clone()
-        };
+        })
+    }
+
+    fn save_info(&mut self, info: StageInfo) -> Result<()> {
         self.folder.check_dir_writable(".")?;
         stored::save(&self.folder, INFO, &info)?;
         self.info = info;
@@ -276,13 +319,13 @@ impl Stage {
         self.require("read its changes before they are sealed", |status| {
             status != Status::Open
         })?;
-        stored::load(&self.folder, SEAL)
+        self.pack.record(SEAL)
     }
 
     /// The candidate, and its tree once that has matched its digest.
     pub(crate) fn candidate_tree(&self) -> Result<(Candidate, Tree)> {
         let candidate = self.candidate()?;
-        let tree = stored::load_tree(&self.folder, CANDIDATE_TREE)?;
+        let tree = self.listing(CANDIDATE_TREE)?;
         if tree::digest(&tree) != candidate.digest {
             return Err(Error::Damaged(self.folder.path().join(CANDIDATE_TREE)));
         }
@@ -290,6 +333,9 @@ impl Stage {
     }
 
     fn checkout(&self) -> Result<Root> {
+        if !self.workspace().is_dir() {
+            return Err(Error::WorkspaceGone(self.workspace().to_owned()));
+        }
         walk::open_root(self.workspace(), self.plan.options.limits)
     }
 
@@ -319,7 +365,7 @@ impl Stage {
         // The agent can take the permissions off its own top folder.
         self.folder.set_mode(WORK, 0o755)?;
         let root = self.open_tree(WORK)?;
-        let walked = self.read_tree(&root, &stored::load_tree(&self.folder, WORK_TREE)?)?;
+        let walked = self.read_tree(&root, &self.listing(WORK_TREE)?)?;
         Ok((root, walked))
     }
 }

@@ -96,11 +96,11 @@ impl Stage {
     }
 }
 
-fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split(|byte| *byte == b'\n')
 }
 
-fn scan_bytes(scanner: &dyn Scanner, bytes: &[u8]) -> Result<(), WithheldReason> {
+pub(super) fn scan_bytes(scanner: &dyn Scanner, bytes: &[u8]) -> Result<(), WithheldReason> {
     scan(scanner, bytes, Digest::of(bytes))
 }
 

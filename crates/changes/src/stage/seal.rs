@@ -97,10 +97,14 @@ impl Stage {
         );
         candidate.ignored = self.newly_ignored(scanner, &work)?;
 
+        self.object_to_conflicts(&mut candidate, &tree)?;
+        self.keep_commits(scanner, &mut candidate, &tree)?;
+
         stored::save_tree(&self.folder, CANDIDATE_TREE, &tree)?;
         let seal = Seal {
             candidate,
             work: tree::digest(&work.tree),
+            has_commits: true,
         };
         stored::save(&self.folder, SEAL, &seal)?;
         self.set_status(Status::Sealed, seal.candidate.changes.len())?;
@@ -109,7 +113,7 @@ impl Stage {
 
     /// The ignored paths that the agent made, less those that are expected or cannot be shown.
     fn newly_ignored(&self, scanner: &dyn Scanner, work: &Walked) -> Result<Vec<TreePath>> {
-        let given = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let given = self.listing(SUPPORT_TREE)?;
         let is_lent = |path: &TreePath| {
             self.plan
                 .ignored_folders
@@ -253,6 +257,8 @@ impl Stage {
             runner_edits: Vec::new(),
             objections: Vec::new(),
             ignored: Vec::new(),
+            commits: 0,
+            commits_lost: None,
             borrowed: self
                 .plan
                 .ignored_folders

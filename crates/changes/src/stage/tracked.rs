@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use sha2::Digest;
 use stockade_confine::{Root, Timestamp};
 use stockade_git::{Config, Hash, Index};
 
@@ -39,7 +38,7 @@ impl Stage {
             .tracked
             .retain(|path| !earlier.contains(path));
         let (root, mut walked) = self.read_work()?;
-        let support = stored::load_tree(&self.folder, SUPPORT_TREE)?;
+        let support = self.listing(SUPPORT_TREE)?;
         let indexes = self.rewritten(&root, &support)?;
         let mut in_borrowed = Vec::new();
         for index in &indexes {
@@ -191,21 +190,8 @@ impl Rewritten {
             false => root.clone().with_max_file_size(256 << 20).read(path),
         };
         bytes.is_ok_and(|bytes| {
-            let header = format!("blob {}\0", bytes.len());
-            match self.hash {
-                Hash::Sha1 => {
-                    *sha1::Sha1::new_with_prefix(header)
-                        .chain_update(bytes)
-                        .finalize()
-                        == *tracked.object
-                }
-                Hash::Sha256 => {
-                    *sha2::Sha256::new_with_prefix(header)
-                        .chain_update(bytes)
-                        .finalize()
-                        == *tracked.object
-                }
-            }
+            git::blob_id(self.hash, bytes.len() as u64, &bytes[..])
+                .is_ok_and(|id| id == tracked.id())
         })
     }
 }

@@ -10,6 +10,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub(crate) use self::refs::fields;
 use crate::error::{At, Error, Result};
 use crate::{Config, Entry, Environment, Folders, Setting};
 

@@ -82,7 +82,7 @@ impl Inspector {
 }
 
 /// The first fields of a line. The last one has the rest.
-pub(super) fn fields<const N: usize>(line: &[u8], separator: u8) -> [&[u8]; N] {
+pub(crate) fn fields<const N: usize>(line: &[u8], separator: u8) -> [&[u8]; N] {
     let mut parts = line.splitn(N, |byte| *byte == separator);
     std::array::from_fn(|_| parts.next().unwrap_or_default())
 }

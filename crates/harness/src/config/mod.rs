@@ -19,7 +19,7 @@ pub use self::setting::{Form, Setting, Topic, Value};
 pub(crate) use self::table::Options;
 pub use self::table::SETTINGS;
 pub use self::values::path as expand_home;
-pub(crate) use self::values::{Bound, History, Profile};
+pub(crate) use self::values::{Bound, History, Profile, duration, size};
 use crate::error::{Error, Result, misuse};
 
 /// What runs may do, and how they are staged and signed. The default is safe: no network, no credential and no host file.

@@ -199,7 +199,7 @@ pub(super) fn cpus(text: &str) -> Result<f64> {
 }
 
 /// Bytes. `4G` and `4GiB` count in 1,024s, and `4GB` in 1,000s.
-pub(super) fn size(text: &str) -> Result<u64> {
+pub(crate) fn size(text: &str) -> Result<u64> {
     let advice = || "give a size such as 512M, 4G or 4GiB".to_owned();
     let text = text.trim().to_ascii_lowercase();
     let (number, unit) = text.split_at(
@@ -229,7 +229,7 @@ pub(super) fn size(text: &str) -> Result<u64> {
 }
 
 /// A time above zero. A bare number is seconds, and `10M` is minutes rather than months.
-pub(super) fn duration(text: &str) -> Result<Duration> {
+pub(crate) fn duration(text: &str) -> Result<Duration> {
     let text = text.trim().to_ascii_lowercase();
     let time = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),

@@ -7,6 +7,7 @@ mod bounds;
 pub(crate) mod by_hand;
 mod direct;
 mod ending;
+mod landing;
 mod node;
 mod own_settings;
 mod record;
@@ -169,7 +170,7 @@ impl Mission {
     ///
     /// This, [`close`](Self::close) and [`abort`](Self::abort) sign a mission that has ended, and then say how to verify that.
     pub fn advance(&self) -> Result<Option<Verification>> {
-        let advance = |stored: &StoredMission| Runner::open(stored, false)?.persist(false);
+        let advance = |stored: &StoredMission| stored.open_to_advance()?.persist(false);
         self.step(|stored| {
             match best_of::race(stored, advance)? {
                 Some(best) => *lock(&self.0) = best,

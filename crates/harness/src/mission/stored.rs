@@ -23,7 +23,7 @@ use crate::settings::Settings;
 use crate::staging::{self, find};
 
 const MISSIONS: &str = "missions";
-const ORIGIN: &str = "origin.json";
+pub(super) const ORIGIN: &str = "origin.json";
 const RECEIPT: &str = "receipt.json";
 
 /// What was settled at the start.
@@ -58,8 +58,8 @@ pub(crate) struct StoredMission {
     pub(crate) origin: Origin,
     /// Settings for the steps that are taken through this value alone.
     pub(super) later: Config,
-    folder: Root,
-    state: Root,
+    pub(super) folder: Root,
+    pub(super) state: Root,
 }
 
 impl StoredMission {

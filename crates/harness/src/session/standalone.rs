@@ -147,6 +147,9 @@ impl Standalone {
         // Letting go of the last mounts waits on the kernel.
         let ((), changes) = join(|| drop(sandbox), || place.finish(&traffic, outcome));
         let (changes, staged) = changes?;
+        if let Some((id, _)) = &staged {
+            staging::fold_older(&scope, id);
+        }
         (report["exit_code"], report["exit"]) = (
             json!(exit_code),
             json!(command.and_then(|ended| ended.as_ref().ok())),

@@ -123,10 +123,17 @@ pub(crate) fn identify(store: &Store, scope: &Scope, id: Option<&str>) -> Result
             Staging::Damaged(_) => Error::refused("the damaged work may be this workspace's latest; discard it, or give an id from `stockade list`"),
             error => error.into(),
         }),
-        None => refuse!(
-            "there is no staged work for {}; `stockade list` with setting `all` shows that of other workspaces",
-            scope.here.display()
-        ),
+        None => {
+            let moved = store.list()?.into_iter().find(|info| info.status != Status::Applied && !info.workspace.is_dir());
+            let hint = moved.map(|StageInfo { id, workspace, .. }| {
+                format!(". If this was {}, give `stockade apply {id}` setting `workspace = .`", workspace.display())
+            });
+            refuse!(
+                "there is no staged work for {}; `stockade list` with setting `all` shows that of other workspaces{}",
+                scope.here.display(),
+                hint.unwrap_or_default()
+            )
+        }
     }
 }
 

@@ -1,6 +1,8 @@
 //! Where a run works: on a private copy that is reviewed afterwards, or in the checkout under a sweep.
 
 pub(crate) mod find;
+mod fold;
+pub(crate) mod new_base;
 mod sweep;
 mod view;
 
@@ -13,11 +15,13 @@ use stockade_envguard::Redactor;
 use stockade_text::safe_line;
 
 pub(crate) use self::find::{is_work_tree, store};
+pub(crate) use self::fold::{fold_idle, fold_older};
 pub(crate) use self::sweep::Watch;
 pub(crate) use self::view::{View, remove_scratch, scratch};
 use crate::config::History;
 use crate::error::{Error, ErrorKind, Result, misuse};
 use crate::event::{Event, Step};
+use crate::join::join;
 use crate::scope::{Scope, count};
 use crate::settings::Settings;
 
@@ -85,7 +89,15 @@ pub(crate) fn refuse_direct(settings: &Settings) -> Result<()> {
 pub(crate) fn stage(settings: &Settings, options: StageOptions) -> Result<Stage> {
     let scope = &settings.scope;
     scope.emit(Event::Step(Step::Staging));
-    let made = scope.stoppable(|| copy_workspace(settings, options));
+    let workspace = settings
+        .workspace()
+        .and_then(|path| Ok(path.canonicalize()?));
+    let fold = || {
+        workspace
+            .iter()
+            .for_each(|path| fold_idle(scope, path, false))
+    };
+    let ((), made) = scope.stoppable(|| join(fold, || copy_workspace(settings, options)));
     scope.emit(Event::Step(Step::Staged));
     if scope.was_stopped() {
         made.into_iter()
@@ -128,10 +140,7 @@ pub(crate) fn seal(
     stage: &mut Stage,
     secrets: Option<&Redactor>,
 ) -> Result<Candidate> {
-    let candidate = stage.seal(&|bytes: &mut dyn Read| {
-        let mut scanner = secrets.ok_or(io::ErrorKind::Unsupported)?.scanner();
-        io::copy(bytes, &mut scanner).map(|_| scanner.found())
-    })?;
+    let candidate = stage.seal(&|bytes: &mut dyn Read| holds_secret(secrets, bytes))?;
     scope.note(format_args!(
         "{} staged as {}",
         count(candidate.changes.len(), "change"),
@@ -140,7 +149,20 @@ pub(crate) fn seal(
     scope.list("edits to tests", &candidate.test_edits);
     scope.list("edits to what runs the tests", &candidate.runner_edits);
     scope.list("ignored, so not staged", &candidate.ignored);
-    list_withheld(scope, "withheld, and never applied", &candidate.withheld);
+    list_withheld(scope, "withheld, and not applied", &candidate.withheld);
+    offer_withheld(scope, stage);
+    if candidate.commits > 0 {
+        scope.note(format_args!(
+            "the agent made {}; `stockade apply {}` with setting `branch = NAME` keeps commits",
+            count(candidate.commits, "commit"),
+            stage.id()
+        ));
+    }
+    if let Some(why) = &candidate.commits_lost {
+        scope.warning(format_args!(
+            "the agent's commits cannot be kept, only its files: {why}"
+        ));
+    }
     if candidate
         .withheld
         .iter()
@@ -151,6 +173,23 @@ pub(crate) fn seal(
         );
     }
     Ok(candidate)
+}
+
+/// Without `secrets` it cannot tell.
+pub(crate) fn holds_secret(secrets: Option<&Redactor>, bytes: &mut dyn Read) -> io::Result<bool> {
+    let mut scanner = secrets.ok_or(io::ErrorKind::Unsupported)?.scanner();
+    io::copy(bytes, &mut scanner).map(|_| scanner.found())
+}
+
+/// Says how to take a withheld edit, if there is one that can be.
+pub(crate) fn offer_withheld(scope: &Scope, stage: &Stage) {
+    if let Some(edit) = stage.withheld_edits().unwrap_or_default().first() {
+        scope.note(format_args!(
+            "`stockade diff {0}` shows the edits to protected paths; `stockade apply {0}` with setting `path = {1}` takes that one",
+            stage.id(),
+            edit.path
+        ));
+    }
 }
 
 /// Gives a repository one line, so that its many files do not push the rest out of the list.

@@ -10,6 +10,8 @@ use crate::error::{Result, refuse};
 use crate::settings::Settings;
 
 const SCRATCH: &str = "scratch";
+/// In that, where the agent's overlays keep their writes.
+const TURN: &str = "turn";
 
 /// A policy that shows one of a stage's trees at the workspace's path.
 pub(crate) struct View {
@@ -22,7 +24,7 @@ impl View {
     /// The agent's own tree. What it writes to borrowed folders is there for its next turn.
     pub(crate) fn for_turn(stage: &Stage, policy: &Policy) -> Result<Self> {
         Ok(Self {
-            policy: showing(stage, policy, &stage.mounts()?, &scratch(stage)?, "turn")?,
+            policy: showing(stage, policy, &stage.mounts()?, &scratch(stage)?, TURN)?,
             throwaway: None,
         })
     }
@@ -89,6 +91,36 @@ pub(crate) fn scratch(stage: &Stage) -> Result<Root> {
 pub(crate) fn remove_scratch(stage: &Stage) -> Result<()> {
     scratch(stage)?;
     Ok(Root::open_ambient(stage.records_folder()?)?.remove_all(SCRATCH)?)
+}
+
+/// Drops what the agent wrote to its overlays.
+pub(super) fn forget_overlays(stage: &Stage) -> Result<()> {
+    let scratch = scratch(stage)?;
+    scratch.create_dir_all(TURN)?;
+    Ok(scratch.remove_all(TURN)?)
+}
+
+/// Removes the folders of a stage's records that hold nothing. The next turn makes them again.
+pub(super) fn remove_empty(stage: &Stage) -> Result<()> {
+    let scratch = scratch(stage)?;
+    let lent = stage
+        .candidate()?
+        .borrowed
+        .into_iter()
+        .map(|path| path.as_path().to_owned());
+    for store in lent.chain([".git/borrowed-objects", ".git/lfs"].map(Into::into)) {
+        let store = Path::new(TURN).join(store);
+        if scratch.remove_dir(store.join("upper")).is_ok() {
+            scratch.remove_all(&store)?;
+            let _ = store
+                .ancestors()
+                .skip(1)
+                .try_for_each(|above| scratch.remove_dir(above));
+        }
+    }
+    let _ = std::fs::remove_dir(scratch.path());
+    let _ = std::fs::remove_dir(stage.records_folder()?);
+    Ok(())
 }
 
 /// Refuses a grant through which a stage with only the history of `HEAD` would show the rest.

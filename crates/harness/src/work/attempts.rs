@@ -174,7 +174,7 @@ impl Run {
 
     /// Takes as many turns as the settings allow. One that is refused before it starts changes nothing.
     pub(super) fn turn(&mut self, model_loop: Option<&ModelLoop<'_>>) -> Result<Outcome> {
-        let (id, concluded) = (
+        let (id, mut concluded) = (
             self.runner.stored.id.clone(),
             self.runner.work_tree.concluded()?,
         );
@@ -188,12 +188,16 @@ impl Run {
         } else {
             self.require_open()?;
             if self.more.is_none()
+                && !self.runner.awaits_new_base()
                 && matches!(concluded, Some((_, stockade_changes::Outcome::Passed)))
             {
                 misuse!("{id} has passed; say what more to do with setting `prompt`");
             }
             self.runner.run_context.require_agents()?;
             self.runner.run_context.checker()?.review_grants()?;
+            if let Some(news) = self.runner.take_new_base()? {
+                (self.runner.seen.news, concluded) = (news, None);
+            }
         }
         let earlier = self.runner.stored.store.read()?;
         self.runner.seen.took_turn = false;
@@ -255,9 +259,10 @@ impl Run {
         let mut next = 1;
         loop {
             let (task, more) = (self.task.clone(), self.more.take());
+            let news = std::mem::take(&mut self.runner.seen.news);
             self.amend(more.as_deref(), |mission| {
                 let again = mission.plan().tasks().iter().map(|task| task.id.clone());
-                mission.decide(None, &Decision::retry(again, ""))
+                mission.decide(None, &Decision::retry(again, news))
             })?;
             self.runner.advance(Some(&FollowUpPrompt {
                 task,

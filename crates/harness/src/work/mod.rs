@@ -3,6 +3,7 @@
 mod adopt;
 mod attempts;
 mod best_of;
+pub(crate) mod merged;
 mod outcome;
 mod resume;
 mod terms;
@@ -18,10 +19,11 @@ use self::attempts::Run;
 use self::best_of::Field;
 pub use self::outcome::{Outcome, Passed, Rival, Summary};
 pub use self::visit::Visited;
+use crate::apply::{Applied, apply};
 use crate::config::Task;
 use crate::error::{Context, Result, misuse, refuse};
 use crate::harness::Harness;
-use crate::review::{self, Applied};
+use crate::review;
 use crate::scope::Scope;
 use crate::session::{ModelLoop, Session};
 use crate::settings::Settings;
@@ -161,7 +163,7 @@ impl Work {
                 .tree
                 .filter(|_| passed.summary.id == stage.id())
                 .context("that pass is for other work")?;
-            review::apply(&scope, stage, ApplyOptions::new().reviewed(tree))
+            apply(&scope, stage, &[], ApplyOptions::new().reviewed(tree))
         })
     }
 
@@ -179,6 +181,7 @@ impl Drop for Work {
         if let Some(run) = self.run.take() {
             leave(run);
         }
+        staging::fold_older(&self.scope, &self.id);
     }
 }
 

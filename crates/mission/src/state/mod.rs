@@ -3,6 +3,7 @@
 mod attention;
 mod checks;
 mod dispatch;
+mod reopen;
 
 use std::collections::BTreeMap;
 use std::fmt;

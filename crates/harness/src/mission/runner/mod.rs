@@ -2,6 +2,7 @@
 
 mod after_task;
 mod checks;
+mod new_base;
 mod retries;
 mod turns;
 mod visit;
@@ -52,6 +53,8 @@ pub(crate) struct Runner {
 #[derive(Default)]
 pub(crate) struct Seen {
     pub(crate) took_turn: bool,
+    /// What a single task's next turn must be told of its new base.
+    pub(crate) news: String,
     /// What the last worker's sandbox enforced, and what it reached and was allowed.
     pub(crate) report: Map<String, Value>,
     pub(crate) setup: Vec<Checked>,

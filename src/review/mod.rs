@@ -1,14 +1,18 @@
-//! `stockade diff`, `apply`, `list` and `discard`.
+//! `stockade diff`, `apply`, `list`, `prune` and `discard`.
+
+mod apply;
+mod list;
 
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail};
 use serde_json::json;
-use stockade_changes::{ApplyOptions, Digest, StageInfo};
-use stockade_harness::{Applied, Config, Harness};
+use stockade_harness::{Config, Harness};
 
-use crate::{console, print, signals};
+pub(crate) use self::apply::Apply;
+pub(crate) use self::list::{List, Prune};
+use crate::{console, print};
 
 fn harness() -> Result<Harness> {
     console::harness(Config::default())
@@ -31,33 +35,6 @@ pub(crate) struct Diff {
     /// When to use colour
     #[arg(long, alias = "colour", value_name = "WHEN", default_value = "auto")]
     color: clap::ColorChoice,
-}
-
-/// Write staged work to your checkout, all or nothing
-#[derive(Debug, clap::Args)]
-pub(crate) struct Apply {
-    /// The work's id, or the start of it [default: this workspace's latest]
-    id: Option<String>,
-    /// Apply it although its run did not pass
-    #[arg(long)]
-    unpassed: bool,
-    /// Refuse unless the work still has this digest, which `stockade diff --json` gives
-    #[arg(long, value_name = "DIGEST")]
-    reviewed: Option<Digest>,
-    /// Print the result as one JSON object
-    #[arg(long)]
-    json: bool,
-}
-
-/// List this workspace's staged work, newest first
-#[derive(Debug, clap::Args)]
-pub(crate) struct List {
-    /// List that of every workspace
-    #[arg(long)]
-    all: bool,
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
 }
 
 /// Throw staged work away; its receipts stay
@@ -96,63 +73,6 @@ impl Diff {
             (true, _) => print::json(&diff)?,
             (_, true) => page(&diff.stat(colour))?,
             _ => page(&diff.unified(colour))?,
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
-impl Apply {
-    pub(crate) fn main(self) -> Result<ExitCode> {
-        signals::defer()?;
-        let mut options = ApplyOptions::new().allow_unpassed(self.unpassed);
-        if let Some(digest) = self.reviewed {
-            options = options.reviewed(digest);
-        }
-        let Applied {
-            id,
-            result: applied,
-            ..
-        } = harness()?.apply(self.id.as_deref(), options)?;
-        if self.json {
-            print::json(
-                &json!({"id": id, "digest": applied.digest, "changes": applied.changes, "withheld": applied.withheld, "unchecked": applied.unchecked}),
-            )?;
-        }
-        Ok(ExitCode::SUCCESS)
-    }
-}
-
-impl List {
-    pub(crate) fn main(self) -> Result<ExitCode> {
-        let kept = harness()?.list(self.all)?;
-        let created =
-            |info: &StageInfo| humantime::format_rfc3339_seconds(info.created).to_string();
-        if self.json {
-            let row = |info: &StageInfo| json!({"id": info.id, "status": info.status, "changes": info.changes, "created": created(info), "workspace": info.workspace.to_string_lossy()});
-            print::json(&json!({"stages": kept.iter().map(row).collect::<Vec<_>>()}))?;
-        } else if kept.is_empty() {
-            print::note(if self.all {
-                "there is no staged work"
-            } else {
-                "this workspace has no staged work; --all lists that of others"
-            });
-        } else {
-            let mut table = format!(
-                "{:12}  {:12}  CHANGES  {:20}  WORKSPACE\n",
-                "ID", "STATUS", "CREATED"
-            );
-            for info in &kept {
-                let workspace =
-                    stockade_text::safe_line(&info.workspace.to_string_lossy()).into_owned();
-                table += &format!(
-                    "{:12}  {:12}  {:7}  {:20}  {workspace}\n",
-                    info.id,
-                    info.status,
-                    info.changes,
-                    created(info)
-                );
-            }
-            page(&table)?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -1,0 +1,392 @@
+//! Landing a candidate as a new branch.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use serde::Serialize;
+use stockade_git::{
+    Attributes, BranchWriter, Config, Environment, Folders, Index, Object, resolve_head,
+};
+
+use super::commits::{History, LINK, SUBMODULE, content_name};
+use super::index::saw;
+use super::{ApplyOptions, COMMITS_TREE, COPIES, SUPPORT_TREE, Stage};
+use crate::error::{Error, Result};
+use crate::git::{self, Repository};
+use crate::tree::{Entry, Kind, Tree, content};
+use crate::{Candidate, Digest, StageInfo, TreePath, Withheld, stored};
+
+/// What [`Stage::branch`] made.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Branched {
+    /// The branch's name.
+    pub branch: String,
+    /// The name of its last commit.
+    pub commit: String,
+    /// How many of the agent's commits it has.
+    pub kept_commits: usize,
+    /// Why it has none of them, if the agent made some.
+    pub commits_lost: Option<String>,
+    /// The candidate's digest.
+    pub digest: Digest,
+    /// The changes that are in no commit.
+    pub withheld: Vec<Withheld>,
+    /// The other paths whose change some commit lacks, as it is withheld, holds a secret, or is in a submodule.
+    pub left_out: Vec<TreePath>,
+    /// Where the last commit is not the candidate, as when the operator had uncommitted files. With none, it is the tree that was checked.
+    pub unchecked: Vec<TreePath>,
+}
+
+type Changes = BTreeMap<Vec<u8>, Option<Object>>;
+
+/// The repository that gets the branch.
+struct Target {
+    writer: BranchWriter,
+    folders: Folders,
+    /// Where the workspace lies in it.
+    way: TreePath,
+    base: Option<String>,
+    /// Whether `git add` may store other bytes than a file has.
+    converts: bool,
+}
+
+impl Stage {
+    /// Makes the branch `name` in the checkout's repository, and changes nothing else there.
+    ///
+    /// It starts at the commit that was staged. It has the agent's commits, less all that is withheld, and then one with `message`
+    /// for whatever of the candidate those lack. Every object is written anew, so none is the agent's own.
+    pub fn branch(&mut self, name: &str, message: &str, options: ApplyOptions) -> Result<Branched> {
+        self.folder.check_dir_writable(".")?;
+        let (candidate, tree) = self.approved(options)?;
+        let scratch = format!("{COPIES}/{}", stored::new_id()?);
+        self.folder.create_dir_all(&scratch)?;
+        let target = self.target(name, &tree, &self.folder.path().join(&scratch));
+        let made =
+            target.and_then(|target| self.write_branch(target, (name, message), candidate, &tree));
+        let _ = self.folder.remove_all(&scratch);
+        if made.is_ok() {
+            // The branch is there, so an error now would mislead.
+            let _ = self.save_info(StageInfo {
+                branch: Some(name.to_owned()),
+                ..self.info.clone()
+            });
+        }
+        made
+    }
+
+    fn target(&self, name: &str, tree: &Tree, scratch: &Path) -> Result<Target> {
+        let environment = Environment::current();
+        let none = || {
+            Error::Invalid(format!(
+                "{:?} is in no git repository, so it can have no branch",
+                self.workspace()
+            ))
+        };
+        let (top, folders) = match Repository::open(&self.checkout()?, &TreePath::default())? {
+            Some(repository) => (self.workspace().to_owned(), repository.folders()),
+            None => {
+                let top =
+                    stockade_git::discover(self.workspace(), &environment).ok_or_else(none)?;
+                let folders = Folders::of(&top)?.ok_or_else(none)?;
+                (top, folders)
+            }
+        };
+        let writer = BranchWriter::new((&top, &folders), name, scratch, &environment)?;
+        let (git, support) = (TreePath::new(".git"), self.listing(SUPPORT_TREE)?);
+        let base = match self.plan.git_entries.contains(&git) {
+            true => resolve_head(|name| self.given_file(&support, &git, name)),
+            false => writer.commit_at("HEAD"),
+        };
+        if let Some(base) = base
+            .as_ref()
+            .filter(|base| writer.commit_at(base).is_none())
+        {
+            return Err(git::fault(
+                top,
+                &format!("it no longer has {base}, the commit that was staged; fetch that"),
+            ));
+        }
+        let config = Config::in_force(Some(&folders), &environment);
+        let mut attributes = Attributes::outside(&top, &folders, &config, &environment)?;
+        let files = tree.iter().chain(&self.start);
+        for (_, file) in
+            files.filter(|(path, it)| path.name() == b".gitattributes" && it.kind == Kind::File)
+        {
+            attributes.add(
+                b"",
+                &self.pack.read(file).unwrap_or_else(|_| b"* text".into()),
+            );
+        }
+        let way = TreePath::new(self.workspace().strip_prefix(&top).unwrap_or(Path::new("")));
+        let converts = attributes.may_convert() || !way.is_top();
+        Ok(Target {
+            writer,
+            folders,
+            way,
+            base,
+            converts,
+        })
+    }
+
+    fn write_branch(
+        &self,
+        target: Target,
+        (name, message): (&str, &str),
+        candidate: Candidate,
+        tree: &Tree,
+    ) -> Result<Branched> {
+        let mut history = self.history()?;
+        history.commits.truncate(candidate.commits);
+        let mut made = self.commit_all(&target, &history, message, &candidate, tree);
+        if let (Err(Error::Git { why, .. }), false) = (&made, history.commits.is_empty()) {
+            history = History {
+                tainted: history.tainted,
+                lost: Some(why.clone()),
+                ..History::default()
+            };
+            made = self.commit_all(&target, &history, message, &candidate, tree);
+        }
+        let (commit, left_out) = made?;
+        let unchecked = self.unlike(&target, &commit, tree, &candidate, &left_out)?;
+        self.store.reporter.check_stop()?;
+        target.writer.publish(
+            &commit,
+            target.base.as_deref(),
+            &format!("stockade: apply {}", self.id()),
+        )?;
+        history.left_out.extend(left_out);
+        history.left_out.retain(|path| {
+            candidate
+                .withheld
+                .iter()
+                .all(|it| it.path.as_ref() != Some(path))
+        });
+        Ok(Branched {
+            branch: name.to_owned(),
+            commit,
+            kept_commits: history.commits.len(),
+            commits_lost: history.lost,
+            digest: candidate.digest,
+            withheld: candidate.withheld,
+            left_out: history.left_out.into_iter().collect(),
+            unchecked,
+        })
+    }
+
+    /// Gives the last commit, and the paths at which it could not be made the candidate.
+    fn commit_all(
+        &self,
+        target: &Target,
+        history: &History,
+        message: &str,
+        candidate: &Candidate,
+        tree: &Tree,
+    ) -> Result<(String, BTreeSet<TreePath>)> {
+        let (writer, base) = (&target.writer, target.base.as_deref());
+        let (mut tip, mut changes) = self.commit_history(target, history)?;
+        let before = writer.tree(base, &changes)?;
+        let present = writer.files(&before)?;
+        let nested = self
+            .plan
+            .git_entries
+            .iter()
+            .map(TreePath::parent)
+            .filter(|top| !top.is_top());
+        let nested = BTreeSet::from_iter(nested);
+        let committed = history
+            .commits
+            .last()
+            .into_iter()
+            .flat_map(|it| it.changes.keys());
+        let paths =
+            BTreeSet::from_iter(candidate.changes.iter().map(|it| &it.path).chain(committed));
+        let (mut left_out, mut plain) = (BTreeSet::new(), Vec::new());
+        for path in paths {
+            self.store.reporter.check_stop()?;
+            let at = target.way.join(path);
+            let is_submodule =
+                |step: &[u8]| present.get(step).is_some_and(|it| it.mode == SUBMODULE);
+            let file = content(tree, path);
+            if path.folders().any(|above| nested.contains(above))
+                || at.folders().chain([at.bytes()]).any(is_submodule)
+                || file.is_some_and(|file| history.tainted.contains(&file.digest))
+            {
+                left_out.insert(path.clone());
+                continue;
+            }
+            let at = at.bytes().to_vec();
+            match file {
+                None => drop(changes.insert(at, None)),
+                Some(file) if target.converts && file.kind == Kind::File => {
+                    let id = writer.add_converted(&at, self.pack.reader(file)?)?;
+                    changes.insert(
+                        at,
+                        Some(Object {
+                            mode: mode(file),
+                            id,
+                        }),
+                    );
+                }
+                Some(file) => plain.push((at, file)),
+            }
+        }
+        let ids = writer.add_blobs(plain.iter().map(|(_, file)| self.pack.reader(file)))?;
+        changes.extend(plain.into_iter().zip(ids).map(|((at, file), id)| {
+            (
+                at,
+                Some(Object {
+                    mode: mode(file),
+                    id,
+                }),
+            )
+        }));
+        let after = writer.tree(base, &changes)?;
+        if after != before {
+            tip = Some(writer.commit(&after, tip.as_slice(), &writer.own_text(message)?)?);
+        }
+        let tip = tip.filter(|tip| Some(&**tip) != base);
+        let tip = tip.ok_or_else(|| {
+            Error::Invalid("the work has no change that a commit could hold".into())
+        })?;
+        writer.require_sound(&tip, base)?;
+        Ok((tip, left_out))
+    }
+
+    /// Writes the agent's commits. It gives the last, or else the base, and how that differs from the base.
+    fn commit_history(
+        &self,
+        target: &Target,
+        history: &History,
+    ) -> Result<(Option<String>, Changes)> {
+        let (writer, mut made, mut changes) =
+            (&target.writer, Vec::<String>::new(), Changes::new());
+        if history.commits.is_empty() {
+            return Ok((target.base.clone(), changes));
+        }
+        let contents = self.listing(COMMITS_TREE)?;
+        let damaged = || Error::Damaged(self.folder.path().join(COMMITS_TREE));
+        let kept = |digest: Digest| contents.get(&content_name(digest)).ok_or_else(damaged);
+        let files = history
+            .commits
+            .iter()
+            .flat_map(|it| it.changes.values().flatten());
+        let digests = BTreeSet::from_iter(files.map(|(_, digest)| *digest));
+        let ids = writer.add_blobs(
+            digests
+                .iter()
+                .map(|digest| self.pack.reader(kept(*digest)?)),
+        )?;
+        let ids = BTreeMap::from_iter(digests.into_iter().zip(ids));
+        for commit in &history.commits {
+            self.store.reporter.check_stop()?;
+            let object = |(mode, digest): (u32, Digest)| {
+                Some(Object {
+                    mode,
+                    id: ids.get(&digest)?.clone(),
+                })
+            };
+            changes = commit
+                .changes
+                .iter()
+                .map(|(path, new)| (path.bytes().to_vec(), new.and_then(object)))
+                .collect();
+            let mut parents = Vec::new();
+            for parent in commit
+                .parents
+                .iter()
+                .chain(commit.parents.is_empty().then_some(&None))
+            {
+                let id = parent.map_or(target.base.as_ref(), |index| made.get(index));
+                parents.extend(id.filter(|id| !parents.contains(*id)).cloned());
+            }
+            let text = match commit.text {
+                Some(digest) => self.pack.read(kept(digest)?)?,
+                None => writer.own_text("A commit whose message held a secret")?,
+            };
+            made.push(writer.commit(
+                &writer.tree(target.base.as_deref(), &changes)?,
+                &parents,
+                &text,
+            )?);
+        }
+        Ok((made.pop(), changes))
+    }
+
+    /// The paths of the workspace at which `commit` is not `tree`. No check saw a hidden file, so those do not count.
+    fn unlike(
+        &self,
+        target: &Target,
+        commit: &str,
+        tree: &Tree,
+        candidate: &Candidate,
+        left_out: &BTreeSet<TreePath>,
+    ) -> Result<Vec<TreePath>> {
+        let (git, support, hash) = (
+            TreePath::new(".git"),
+            self.listing(SUPPORT_TREE)?,
+            target.folders.hash(),
+        );
+        let index = match self.plan.git_entries.contains(&git) {
+            true => Index::read_with(git.as_path(), hash, |name| {
+                Result::<_>::Ok(self.given_file(&support, &git, name.as_bytes()))
+            })?,
+            false => Index::read(&target.folders)?,
+        };
+        let changed = BTreeSet::from_iter(candidate.changes.iter().map(|it| &it.path));
+        let (mut files, mut unlike) = (target.writer.files(commit)?, left_out.clone());
+        for (path, file) in tree.iter().filter(|(_, it)| it.has_content()) {
+            let at = target.way.join(path);
+            let in_submodule = at
+                .folders()
+                .any(|above| files.get(above).is_some_and(|it| it.mode == SUBMODULE));
+            let object = files.remove(at.bytes());
+            if in_submodule || changed.contains(path) || self.policy.guarded.is_hidden(path) {
+                continue;
+            }
+            let is_same =
+                match object.filter(|it| (it.mode == LINK) == (file.kind == Kind::Symlink)) {
+                    None => false,
+                    // Git had seen this very file, and so knew its stored form.
+                    Some(object)
+                        if index.get(at.bytes()).is_some_and(|it| {
+                            saw(it, file) && it.id() == object.id && it.mode == object.mode
+                        }) =>
+                    {
+                        true
+                    }
+                    Some(object) if object.mode != mode(file) => false,
+                    Some(object) => {
+                        git::blob_id(hash, file.len, self.pack.reader(file)?)? == object.id
+                            || target.converts
+                                && target
+                                    .writer
+                                    .add_converted(at.bytes(), self.pack.reader(file)?)?
+                                    == object.id
+                    }
+                };
+            unlike.extend((!is_same).then(|| path.clone()));
+        }
+        let is_expected = |at: &[u8]| index.get(at).is_some_and(stockade_git::Entry::is_skipped);
+        let extra = files
+            .iter()
+            .filter(|(at, it)| it.mode != SUBMODULE && !is_expected(at));
+        let extra = extra
+            .map(|(at, _)| TreePath::from_bytes(at))
+            .filter(|at| at.is_within(&target.way));
+        unlike.extend(
+            extra
+                .map(|at| TreePath::from_bytes(at.after(&target.way)))
+                .filter(|path| !self.policy.guarded.is_hidden(path)),
+        );
+        Ok(unlike.into_iter().collect())
+    }
+}
+
+fn mode(file: &Entry) -> u32 {
+    match file.kind {
+        Kind::Symlink => LINK,
+        _ if file.is_executable() => 0o100_755,
+        _ => 0o100_644,
+    }
+}

@@ -1,0 +1,283 @@
+//! `apply --branch`.
+
+use serde_json::json;
+
+use crate::scripted::{shell, verdict};
+use crate::staged_recovery::{stage, staged};
+use crate::support::{Finish, Project};
+
+const SECRET: &str = "decoy-value-123";
+
+/// All that a branch must leave alone.
+fn checkout(project: &Project) -> String {
+    project.contents() + &project.sh("git symbolic-ref HEAD; git ls-files --stage; cat .git/config")
+}
+
+/// The content of every object in the repository, whether or not a ref reaches it.
+fn objects(project: &Project) -> String {
+    project.sh("git fsck --strict >&2; git cat-file --batch-all-objects --batch")
+}
+
+#[test]
+fn landed_is_checked_a_branch_has_the_agents_commits_and_is_the_tree_that_passed() {
+    for format in ["sha1", "sha256"] {
+        let project = Project::numbered(&format!(
+            "git init -q --object-format={format}; echo x > gone"
+        ));
+        let script = "echo one > a; git add a; git commit -qm First -m Why; git checkout -qb side; git rm -q gone; git commit -qm Second; \
+            git checkout -q -; git merge -q --no-ff side -m Merge; git gc -q; git rev-parse HEAD > head; chmod +x a; ln -s a link";
+        let run = project
+            .agent([shell(script), verdict(true)], "test -x a")
+            .exits(0);
+        run.says("the agent made 3 commits");
+        project.sh("echo later >> n; git commit -qam Later");
+        let before = checkout(&project);
+
+        let made = project.does("apply --branch fix/it --json").exits(0).json();
+        assert_eq!(
+            (&made["checked"], &made["kept_commits"]),
+            (&json!(true), &json!(3))
+        );
+        assert_eq!(checkout(&project), before);
+        assert_eq!(
+            project.sh("git log --topo-order --format=%s%b fix/it"),
+            "Do the task\nMerge\nSecond\nFirstWhy\n\nstart\n"
+        );
+        assert_eq!(
+            project.sh("git rev-parse fix/it~"),
+            project.sh("git show fix/it:head")
+        );
+        objects(&project);
+        project
+            .does("apply --branch fix/it")
+            .exits(125)
+            .says("already");
+
+        project.sh("git checkout -q fix/it");
+        let receipt = run.json()["receipt"].take();
+        let key = "../home/.local/state/stockade/signing-key.pub";
+        project
+            .does(&format!(
+                "verify {} --key {key} --tree .",
+                receipt.as_str().unwrap()
+            ))
+            .exits(0);
+    }
+}
+
+#[test]
+fn landed_is_checked_no_commit_holds_a_withheld_path_or_a_secret() {
+    let project = Project::numbered(
+        "echo rules > AGENTS.md; echo hidden-text > private; echo .env > .gitignore; mkdir d; echo kept > d/CLAUDE.md",
+    );
+    project.write(".env", "included-text\n");
+    // Each is gone again by the end, so the work passes.
+    let script = r#"set -e
+        echo planted | tee AGENTS.md .mcp.json; echo $TOKEN > leak; echo x > "name-$TOKEN"; echo fine > a
+        mkdir -p b/objects b/refs; echo planted | tee b/HEAD b/config b/objects/x b/refs/x
+        rm -r d; echo x > d
+        git add -A; git add -f .env
+        git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),sub --cacheinfo 100644,$(git rev-parse HEAD:private),copy
+        git commit -qm First
+        git rm -qrf --cached .env sub copy; git rm -qrf .mcp.json leak name-* b d; git checkout -q HEAD~ AGENTS.md d
+        git commit -qm "Second $TOKEN""#;
+    let mut run = staged(
+        &project,
+        &[
+            "--secret",
+            "TOKEN",
+            "--hide",
+            "private",
+            "--include",
+            ".env",
+        ],
+        script,
+    );
+    run.env("TOKEN", SECRET).exits(0);
+    // Sealing again with another value does not make the first one harmless.
+    project
+        .does("check --check true")
+        .env("TOKEN", "another-value-456")
+        .exits(0);
+
+    project
+        .does("apply --branch b")
+        .exits(0)
+        .says("left out of a commit");
+    assert_eq!(
+        project.sh("git log --format=%s --name-status HEAD..b; git show b~:copy"),
+        "A commit whose message held a secret\n\nD\tcopy\nFirst\n\nA\ta\nA\tcopy\n"
+    );
+    let all = objects(&project);
+    assert!(all.contains("fine"));
+    for text in [SECRET, "planted", "included-text"] {
+        assert!(!all.contains(text), "{text}");
+    }
+}
+
+#[test]
+fn landed_is_checked_a_secret_that_git_never_had_stays_out_of_the_last_commit() {
+    let project = Project::numbered(&format!("echo {SECRET} > known"));
+    project.write("local", &format!("key {SECRET}\n"));
+    let mut run = staged(
+        &project,
+        &["--secret", "TOKEN"],
+        "echo more | tee -a local known",
+    );
+    run.env("TOKEN", SECRET).exits(0);
+    let made = project.does("apply --branch b --json").exits(0).json();
+    assert_eq!(
+        (&made["checked"], &made["left_out"]),
+        (&json!(false), &json!(["local"]))
+    );
+    assert_eq!(project.sh("git diff --name-only HEAD b"), "known\n");
+}
+
+#[test]
+fn landed_is_checked_a_branch_without_the_operators_drafts_says_so() {
+    let project = Project::numbered("");
+    project.sh("echo draft > draft; echo mine >> n");
+    project
+        .agent([shell("echo new > a"), verdict(true)], "false")
+        .exits(1);
+    project
+        .does("apply --branch b")
+        .exits(125)
+        .says("did not pass");
+    project.passes("echo new > a", "test -e draft");
+    let made = project.does("apply --branch b --json").exits(0);
+    let made = made.says("not the tree that was checked").json();
+    assert_eq!(
+        (&made["checked"], &made["unchecked"]),
+        (&json!(false), &json!(["draft", "n"]))
+    );
+    assert_eq!(project.sh("git diff --name-only HEAD b"), "a\n");
+}
+
+#[test]
+fn landed_is_checked_forged_and_malformed_objects_never_arrive() {
+    let commit = "commit() { git update-ref HEAD $(printf 'tree %s\\nparent %s\\n%b\\n\\nMine\\n' $1 $(git rev-parse HEAD) \"$2\" | git hash-object -w -t commit --literally --stdin); }
+        who='author A <a@example.invalid> 1 +0000\\ncommitter A <a@example.invalid> 1 +0000'; echo good > a; git add a";
+    for (script, kept) in [
+        // The object that the commit names has other bytes.
+        (
+            "git commit -qm Mine; at() { echo .git/objects/$(echo $1 | sed 's,..,&/,'); }; cp -f $(at $(echo evil | git hash-object -w --stdin)) $(at $(git rev-parse :a))",
+            1,
+        ),
+        ("commit $(git write-tree) 'author nobody'", 0),
+        (
+            "commit $(printf '100644 blob %s\\t.GIT\\n100644 blob %s\\t..\\n' $(git rev-parse :a :a) | git mktree) \"$who\"",
+            1,
+        ),
+        (
+            "git commit -qm Mine; rm -r .git/objects; mkfifo .git/objects",
+            0,
+        ),
+        (
+            "git commit -qm Mine; git config core.fsmonitor 'touch ../outside/ran'; echo junk > .git/objects/pack/x.pack",
+            0,
+        ),
+    ] {
+        let project = Project::numbered("");
+        stage(
+            &project,
+            &format!("set -e; {commit}; mkdir -p .git/objects/pack; {script}"),
+        );
+        let made = project.does("apply --branch b --json").exits(0);
+        assert_eq!(made.json()["kept_commits"], kept, "{script}");
+        assert_eq!(made.stderr.contains("not kept"), kept == 0, "{script}");
+        objects(&project);
+        assert_eq!(
+            project.sh("git ls-tree --name-only b; git show b:a; ls ../outside"),
+            "a\nn\ngood\n"
+        );
+    }
+}
+
+#[test]
+fn a_branch_stores_files_as_git_would_and_runs_no_hook() {
+    let project = Project::numbered(
+        "git init -q; git config filter.up.clean 'tr a-z A-Z'; git config filter.up.smudge 'tr A-Z a-z'
+        printf '*.up filter=up\\n*.txt eol=crlf\\n' > .gitattributes; printf 'a\\r\\n' > old.txt; mkdir sub; echo x > sub/x",
+    );
+    project.sh("cd .git/hooks; printf '#!/bin/sh\\nexit 1\\n' > reference-transaction; chmod +x reference-transaction");
+    stage(&project, "echo quiet > a.up; printf 'b\\r\\n' > b.txt");
+    for name in ["a..b", "HEAD", "--branch=-x"] {
+        let words = if name.starts_with('-') {
+            name.to_owned()
+        } else {
+            format!("--branch {name}")
+        };
+        project
+            .does(&format!("apply {words}"))
+            .exits(125)
+            .says("cannot name a branch");
+    }
+    assert_eq!(
+        project.does("apply --branch b --json").exits(0).json()["checked"],
+        true
+    );
+    assert_eq!(
+        project.sh("git cat-file blob b:a.up; git cat-file blob b:b.txt"),
+        "QUIET\nb\n"
+    );
+
+    let sub = project.workspace.join("sub");
+    staged(&project, &["--workspace", "."], "echo y > x")
+        .current_dir(&sub)
+        .exits(0);
+    project
+        .does("apply --branch part")
+        .current_dir(&sub)
+        .exits(0);
+    assert_eq!(project.sh("git diff --name-only HEAD part"), "sub/x\n");
+}
+
+#[test]
+fn commits_that_a_plain_apply_leaves_are_mentioned_and_can_still_be_kept() {
+    let project = Project::new();
+    project.write(
+        "../home/.gitconfig",
+        "[user]\nname = Test\nemail = test@example.invalid\n",
+    );
+    stage(&project, "touch a");
+    project
+        .does("apply --branch b")
+        .exits(125)
+        .says("no git repository");
+
+    project.sh("git init -qb main");
+    stage(
+        &project,
+        "for n in 1 2; do echo $n > a; git add a; git commit -qm $n; done",
+    );
+    project
+        .does("apply")
+        .exits(0)
+        .says("made 2 commits")
+        .says("--branch NAME");
+    project
+        .does("apply --branch main")
+        .exits(125)
+        .says("already");
+    project.does("apply --branch b").exits(0);
+    assert_eq!(project.sh("git log --format=%s b"), "2\n1\n");
+}
+
+#[test]
+fn commits_that_an_older_version_never_read_are_searched_or_not_kept() {
+    for (flags, kept) in [(&[][..], 1), (&["--secret", "TOKEN"], 0)] {
+        let project = Project::numbered("");
+        staged(&project, flags, "echo new > n; git commit -qam Mine")
+            .env("TOKEN", SECRET)
+            .exits(0);
+        project.sh(&format!(
+            r#"cd {}/stages/*/; rm commits.*; sed -i 's/,"has_commits":true//; s/,"commits":1//' candidate.json"#,
+            crate::staged_recovery::state(&project).display()
+        ));
+        let made = project.does("apply --branch b --json").exits(0);
+        assert_eq!(made.json()["kept_commits"], kept);
+        assert_eq!(made.stderr.contains("cannot be searched"), kept == 0);
+        assert_eq!(project.sh("git show b:n"), "new\n");
+    }
+}
