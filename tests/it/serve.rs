@@ -322,6 +322,16 @@ fn serve_confined_permission_rules_hold_for_every_call() {
     }
     server.ok("file/write", json!({"handle": handle, "path": "allowed"}));
     assert_eq!(fs::read_dir(&project.workspace).unwrap().count(), 4);
+
+    // Outside the workspace a command would do the work, and no command may run.
+    let handle =
+        server.open(json!({"permissions": "allow-all", "permission-rule": "deny:execute"}));
+    let outside = server.error("file/write", json!({"handle": handle, "path": "/tmp/file"}));
+    assert!(
+        outside["message"]
+            .to_string()
+            .contains("permission was denied")
+    );
 }
 
 #[test]

@@ -86,7 +86,7 @@ def test_errors_have_the_codes_and_fixes_of_the_command_line(box):
     "settings",
     [
         {"hidee": ".env"},
-        {"frozen": "tests"},
+        {"frozen": "tests", "staged": True},
         {"allow_model": []},
         {"direct": True, "staged": True},
         {"network": ["none", "host"]},
