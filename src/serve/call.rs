@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use stockade_harness::Cancel;
+use stockade_harness::{Cancel, reworded};
 use stockade_jail::lock;
 
 use super::client::{Client, Id};
@@ -105,6 +106,12 @@ pub(super) struct Call {
 impl Call {
     pub(super) fn params<T: DeserializeOwned>(&self) -> Result<T> {
         T::deserialize(&self.params).map_err(Failure::bad_params)
+    }
+
+    /// A result, with its messages in the client's words.
+    pub(super) fn worded(&self, result: &impl Serialize) -> Result<Value> {
+        let result = serde_json::to_value(result).map_err(Failure::refused)?;
+        Ok(reworded(result, &|message| self.client.word(message)))
     }
 
     pub(super) fn answer(mut self, answer: Result<impl Into<Reply>>) {

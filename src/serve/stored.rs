@@ -6,7 +6,7 @@ use clap::Parser;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use stockade_changes::Digest;
-use stockade_harness::{Applied, ApplyOptions, Config, Diff};
+use stockade_harness::{ApplyOptions, Config, Diff};
 
 use super::call::{Call, Reply};
 use super::failure::{Failure, Result};
@@ -21,6 +21,8 @@ struct Which {
     all: bool,
     unpassed: bool,
     reviewed: Option<Digest>,
+    path: Option<Vec<PathBuf>>,
+    name: Option<String>,
 }
 
 pub(super) fn answer(call: Call) {
@@ -36,21 +38,36 @@ fn staged(action: &str, call: &Call) -> Result<Reply> {
     let which: Which = call.params()?;
     let config = which.workspace.map(Config::new).unwrap_or_default();
     let (harness, id) = (listener::harness(call, config, false)?, which.id.as_deref());
+    let mut options = ApplyOptions::new().allow_unpassed(which.unpassed);
+    if let Some(digest) = which.reviewed {
+        options = options.reviewed(digest);
+    }
+    if which.path.is_some() && action != "apply" || which.name.is_some() != (action == "branch") {
+        return Err(Failure::bad_params(
+            "`path` is for applying alone, and a branch has a `name`",
+        ));
+    }
     Ok(match action {
-        "list" => json!(harness.list(which.all)?).into(),
+        "list" => call.worded(&harness.list(which.all)?)?.into(),
         "diff" => diff(&harness.diff(id)?).into(),
         "patch" => {
             let mut patch = Vec::new();
             harness.write_patch(id, &mut patch)?;
             Reply::default().with("data", patch)
         }
-        "apply" => {
-            let mut options = ApplyOptions::new().allow_unpassed(which.unpassed);
-            if let Some(digest) = which.reviewed {
-                options = options.reviewed(digest);
-            }
-            applied(&harness.apply(id, options)?).into()
+        // The harness would take that for all of the work.
+        "apply" if which.path.as_ref().is_some_and(Vec::is_empty) => {
+            return Err(Failure::usage(
+                "`path` is empty; list a path, or leave it out to apply everything",
+            ));
         }
+        "apply" => call
+            .worded(&harness.apply_paths(id, &which.path.unwrap_or_default(), options)?)?
+            .into(),
+        "merge" => call.worded(&harness.merge(id, options)?)?.into(),
+        "branch" => call
+            .worded(&harness.branch(id, &which.name.unwrap_or_default(), options)?)?
+            .into(),
         "discard" => match harness.discard(id.as_slice())?.failures.pop() {
             Some(error) => return Err(error.into()),
             None => Reply::default(),
@@ -63,10 +80,6 @@ pub(super) fn diff(diff: &Diff) -> Value {
     let mut json = json!(diff);
     json["text"] = diff.unified(false).into();
     json
-}
-
-pub(super) fn applied(applied: &Applied) -> Value {
-    json!(applied)
 }
 
 /// The options are those of `stockade verify`, so that the two cannot differ.

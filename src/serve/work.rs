@@ -4,7 +4,7 @@ use std::sync::mpsc::Receiver;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stockade_harness::{Config, Error, Outcome, Session, Work, reworded};
+use stockade_harness::{Config, Error, Outcome, Session, Work};
 
 use super::call::Call;
 use super::failure::{Failure, Result};
@@ -17,6 +17,7 @@ struct Open {
     prompt: Option<String>,
     config: settings::Given,
     ask: bool,
+    with_an_agent: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,10 +84,16 @@ fn start(call: &Call) -> Result<Work> {
         prompt,
         mut config,
         ask,
+        with_an_agent,
     } = call.params()?;
     if call.method == "work/stage" {
         let harness = listener::harness(call, Config::default(), ask)?;
-        return Ok(harness.stage(settings::task(prompt, config)?)?);
+        let task = settings::task(prompt, config)?;
+        return Ok(harness.stage(if with_an_agent {
+            task.with_an_agent()
+        } else {
+            task
+        })?);
     }
     // Here the workspace only says where to look.
     let place = settings::config(config.remove_entry("workspace").into_iter().collect())?;
@@ -127,7 +134,7 @@ fn lend_turns(
 fn review(work: &mut Work, last: Option<&Outcome>, call: &Call) -> Result<Value> {
     match (&*call.method, last) {
         ("work/diff", _) => Ok(stored::diff(&work.diff()?)),
-        ("work/apply", Some(Outcome::Passed(passed))) => Ok(stored::applied(&work.apply(passed)?)),
+        ("work/apply", Some(Outcome::Passed(passed))) => call.worded(&work.apply(passed)?),
         ("work/apply", _) => Err(Failure::refused(format_args!(
             "{} has not passed a turn or a check here; to take it as it is, close it and apply it by its id with setting `unpassed`",
             work.id()
@@ -138,8 +145,7 @@ fn review(work: &mut Work, last: Option<&Outcome>, call: &Call) -> Result<Value>
 }
 
 fn summary(outcome: &Outcome, call: &Call) -> Result<Value> {
-    let summary = serde_json::to_value(&**outcome).map_err(Failure::refused)?;
-    let mut summary = reworded(summary, &|message| call.client.word(message));
+    let mut summary = call.worded(&**outcome)?;
     summary["changes"] = json!(outcome.changes);
     let key = outcome.verification.public_key.as_ref();
     summary["public_key"] = json!(key.map(|path| path.to_string_lossy()));

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import subprocess
 
 import pytest
 
@@ -48,6 +49,39 @@ def test_failed_work_is_kept_and_applied_only_by_name(project):
     assert list(project.iterdir()) == []
     stockade.apply(work.id, unpassed=True, reviewed=stockade.diff(work.id).digest)
     assert (project / "answer").read_text() == "wrong\n"
+
+
+def test_work_lands_as_a_branch_a_part_or_a_merge(project):
+    def git(*words):
+        return subprocess.run(["git", *words], check=True, capture_output=True, text=True).stdout
+
+    (project / "answer").write_text("1\n2\n3\n4\n5\n")
+    git("init"), git("config", "user.name", "Test"), git("config", "user.email", "test@example.com")
+    git("add", "."), git("commit", "-m", "Start")
+    with stockade.stage("Answer", check=CHECK) as work:
+        assert work.turn(lambda box, prompt: box.run("echo right >>answer; touch part"))
+    assert stockade.branch(work.id, name="fix").checked
+    assert git("show", "fix:answer").endswith("right\n")
+    with pytest.raises(stockade.UsageError):
+        stockade.apply(work.id, path=[])
+    assert not stockade.apply(work.id, path="part").checked
+    assert git("status", "--short") == "?? part\n"
+    (project / "answer").write_text("mine\n2\n3\n4\n5\n")
+    assert stockade.merge(work.id).outcome == "passed"
+    assert (project / "answer").read_text() == "mine\n2\n3\n4\n5\nright\n"
+
+
+def test_a_project_file_counts_once_it_is_trusted(project):
+    (project / "stockade.toml").write_text(f'check = ["{CHECK}"]\nadapter = "false"\n')
+    with pytest.raises(stockade.UsageError, match="check"):
+        stockade.stage("Answer")
+    subprocess.run([stockade.binary(), "trust", "--yes"], check=True)
+    texts = iter(["wrong", "right"])
+    with stockade.stage("Answer", best_of=2) as work:
+        outcome = work.turn(lambda box, prompt: write(next(texts))(box, prompt))
+    assert (outcome.passed, outcome.id, outcome.rivals[0]["outcome"]) == (True, work.id, "failed")
+    with stockade.stage("Answer", with_an_agent=True, permissions="deny") as work:
+        assert work.turn().outcome == "inconclusive"
 
 
 def test_a_loop_that_raises_is_inconclusive_and_can_be_resumed():

@@ -25,4 +25,4 @@ export {
 export { Process } from "./process.js";
 export { Sandbox, Session, type Command, type RunOptions, type SpawnOptions } from "./sandbox.js";
 export type * from "./types.js";
-export { Work, apply, diff, discard, listStaged, patch, resume, stage, verify, type ModelLoop } from "./work.js";
+export { Work, apply, branch, diff, discard, listStaged, merge, patch, resume, stage, verify, type ModelLoop } from "./work.js";

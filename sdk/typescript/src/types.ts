@@ -93,6 +93,8 @@ export interface Outcome {
   receipt: string;
   /** The file of the key that verifies it. */
   publicKey: string | null;
+  /** With `bestOf`, the other runs. They are kept. */
+  rivals?: Pick<Outcome, "id" | "outcome">[];
 }
 
 export interface Change {
@@ -109,6 +111,7 @@ export interface Diff {
   files: Change[];
   closerLook: Record<string, unknown>[];
   withheld: Record<string, unknown>[];
+  withheldEdits: Change[];
   objections: Record<string, unknown>[];
   testEdits: string[];
   runnerEdits: string[];
@@ -119,9 +122,34 @@ export interface Diff {
 /** What was written to the checkout, with the members of `stockade apply --json`. */
 export interface Applied {
   id: string;
+  /** Whether the checkout is now the very tree that passed. */
+  checked: boolean;
   digest: string;
   changes: Change[];
   withheld: Record<string, unknown>[];
+  unchecked: string[];
+}
+
+/** What came of a merge. Unless it was `applied`, the checkout and the work are as they were. */
+export interface Merged {
+  id: string;
+  applied: Applied | null;
+  conflicts: Record<string, unknown>[];
+  /** How the checks on the merged tree ended, if they ran. */
+  outcome: Outcome["outcome"] | null;
+  reasons: Reason[];
+  receipt: string | null;
+}
+
+/** A new branch, with the members of `stockade apply --branch --json`. */
+export interface Branched {
+  id: string;
+  /** Whether its last commit is the very tree that passed. */
+  checked: boolean;
+  branch: string;
+  commit: string;
+  withheld: Record<string, unknown>[];
+  leftOut: string[];
   unchecked: string[];
 }
 
@@ -145,6 +173,8 @@ export interface StagedWork {
   changes: number;
   created: string;
   workspace: string;
+  label: string | null;
+  prompt: string | null;
 }
 
 /** What `stockade verify --json` prints. */

@@ -4,15 +4,10 @@ import type { TaskConfig } from "./config.js";
 import { Handle, Lease, alone } from "./handle.js";
 import { camelKeys, settings } from "./names.js";
 import { Session } from "./sandbox.js";
-import type { Abortable, Applied, ApplyOptions, Diff, Listeners, Outcome, StagedWork, Verification, Which } from "./types.js";
+import type { Abortable, Applied, ApplyOptions, Branched, Diff, Listeners, Merged, Outcome, StagedWork, Verification, Which } from "./types.js";
 
 /** Gets a sandbox on the copy and the prompt. Text that it returns is its report. */
 export type ModelLoop = (session: Session, prompt: string) => unknown;
-
-function outcomeOf(sent: unknown): Outcome {
-  const outcome = camelKeys(sent) as Outcome;
-  return { ...outcome, passed: outcome.outcome === "passed" };
-}
 
 /**
  * A staged task, from `stage` or `resume`. Once it has had a turn, closing it keeps the work.
@@ -20,13 +15,18 @@ function outcomeOf(sent: unknown): Outcome {
  * Aborting any of its calls ends the turn as inconclusive, and only `resume` can give the work another.
  */
 export class Work implements AsyncDisposable {
-  readonly id: string;
+  #id: string;
   readonly #handle: Handle;
 
   /** @internal */
   constructor([handle, facts]: [Handle, unknown]) {
     this.#handle = handle;
-    this.id = (facts as { id: string }).id;
+    this.#id = (facts as { id: string }).id;
+  }
+
+  /** With `bestOf`, the first turn changes it to that of the best run. */
+  get id(): string {
+    return this.#id;
   }
 
   /**
@@ -36,7 +36,7 @@ export class Work implements AsyncDisposable {
    * `tell` adds to the task.
    */
   async turn(loop?: ModelLoop, { tell, signal }: Abortable & { tell?: string | undefined } = {}): Promise<Outcome> {
-    if (!loop) return outcomeOf(await this.#call("work/turn", { tell }, signal));
+    if (!loop) return this.#outcome(await this.#call("work/turn", { tell }, signal));
     let next = await this.#call("turn/begin", { tell }, signal);
     let failure: { error: unknown } | undefined;
     const cancel = (): void => this.#handle.cancel();
@@ -54,14 +54,15 @@ export class Work implements AsyncDisposable {
       const ending = failure ? { error: "the model loop threw" } : { report: typeof report === "string" ? report : "The model loop returned." };
       next = await this.#call("turn/end", ending).finally(() => signal?.removeEventListener("abort", cancel));
     }
+    const outcome = this.#outcome(next);
     signal?.throwIfAborted();
     if (failure) throw failure.error;
-    return outcomeOf(next);
+    return outcome;
   }
 
   /** Runs only the checks again, and signs. */
   async check({ signal }: Abortable = {}): Promise<Outcome> {
-    return outcomeOf(await this.#call("work/check", {}, signal));
+    return this.#outcome(await this.#call("work/check", {}, signal));
   }
 
   async diff(): Promise<Diff> {
@@ -86,14 +87,25 @@ export class Work implements AsyncDisposable {
     return this.close();
   }
 
+  #outcome(sent: unknown): Outcome {
+    const outcome = camelKeys(sent) as Outcome;
+    this.#id = outcome.id;
+    return { ...outcome, passed: outcome.outcome === "passed" };
+  }
+
   async #call(method: string, params?: object, signal?: AbortSignal): Promise<object> {
     return (await this.#handle.call(method, params, { signal, giveUp: () => this.#handle.cancel() })).result as object;
   }
 }
 
-/** Copies the workspace for a task. It needs at least one `check`. Name an `agent`, or give `turn` a model loop. */
-export async function stage(prompt: string, options: TaskConfig & Listeners & Abortable): Promise<Work> {
-  return new Work(await Handle.open("work/stage", { prompt }, options));
+/**
+ * Copies the workspace for a task. It needs at least one `check`.
+ *
+ * Name an `agent`, or take the one that a settings file names `withAnAgent`, or give `turn` a model loop.
+ */
+export async function stage(prompt: string, options: TaskConfig & Listeners & Abortable & { withAnAgent?: boolean } = {}): Promise<Work> {
+  const { withAnAgent, ...rest } = options;
+  return new Work(await Handle.open("work/stage", { prompt, with_an_agent: withAnAgent }, rest));
 }
 
 /** Takes up kept work, by default the workspace's latest. It keeps its own settings, and these are added. */
@@ -116,9 +128,20 @@ export async function patch({ signal, ...which }: Which = {}): Promise<Buffer> {
   return (await alone("staged/patch", which, signal)).data("data");
 }
 
-/** Writes kept work to its checkout, all or nothing. */
-export async function apply({ signal, ...options }: ApplyOptions = {}): Promise<Applied> {
-  return camelKeys((await alone("staged/apply", options, signal)).result) as Applied;
+/** Writes kept work to its checkout, all or nothing. With `path`, only the changes there, which no check saw alone. */
+export async function apply({ signal, path, ...options }: ApplyOptions & { path?: string | readonly string[] } = {}): Promise<Applied> {
+  const params = { ...options, path: typeof path === "string" ? [path] : path };
+  return camelKeys((await alone("staged/apply", params, signal)).result) as Applied;
+}
+
+/** Merges kept work with your edits since staging, and writes the result only if its checks pass. */
+export async function merge({ signal, ...options }: ApplyOptions = {}): Promise<Merged> {
+  return (await alone("staged/merge", options, signal)).result as Merged;
+}
+
+/** Makes kept work a new branch, with the agent's commits, and leaves the checkout alone. */
+export async function branch({ signal, ...options }: ApplyOptions & { name: string }): Promise<Branched> {
+  return camelKeys((await alone("staged/branch", options, signal)).result) as Branched;
 }
 
 /** Throws kept work away. Its receipts stay. */

@@ -109,6 +109,18 @@ test("a task is retried, checked, applied and verified", async () => {
   assert.ok(!(await stockade.verify(outcome.receipt, { key: outcome.publicKey, requireCheck: "true" })).passed);
 });
 
+test("work is merged with edits that were made meanwhile", async () => {
+  project();
+  const work = await stockade.stage("Answer", { check });
+  await work.turn((box) => box.patch({ answer: "right", part: "" }));
+  await work.close();
+  await assert.rejects(stockade.branch({ name: "fix" }), /repository/);
+  assert.equal((await stockade.apply({ path: "part" })).checked, false);
+  writeFileSync("mine", "");
+  assert.equal((await stockade.merge()).outcome, "passed");
+  assert.deepEqual(readdirSync("."), ["answer", "mine", "part"]);
+});
+
 test("an aborted turn is inconclusive, and is applied only by name", async () => {
   project();
   const [work, controller] = [await stockade.stage("Answer", { check }), new AbortController()];

@@ -32,11 +32,13 @@ from ._sandbox import Sandbox, Session
 from ._types import (
     Answer,
     Applied,
+    Branched,
     CompletedProcess,
     Diff,
     Ended,
     Event,
     Match,
+    Merged,
     Outcome,
     Question,
     Reason,
@@ -44,7 +46,7 @@ from ._types import (
     Stat,
     Verification,
 )
-from ._work import Work, apply, diff, discard, list_staged, patch, resume, stage, verify
+from ._work import Work, apply, branch, diff, discard, list_staged, merge, patch, resume, stage, verify
 
 __all__ = [
     "DEVNULL",
@@ -52,6 +54,7 @@ __all__ = [
     "STDOUT",
     "Answer",
     "Applied",
+    "Branched",
     "Cancelled",
     "Closed",
     "CommandNotFound",
@@ -64,6 +67,7 @@ __all__ = [
     "FileError",
     "Fix",
     "Match",
+    "Merged",
     "NotExecutable",
     "Outcome",
     "Path",
@@ -86,9 +90,11 @@ __all__ = [
     "aio",
     "apply",
     "binary",
+    "branch",
     "diff",
     "discard",
     "list_staged",
+    "merge",
     "patch",
     "resume",
     "stage",

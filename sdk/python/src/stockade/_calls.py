@@ -10,7 +10,7 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar
 from ._config import StrPath
 from ._connection import Reply
 from ._errors import Fix, TimedOut, TimeoutExpired, UsageError
-from ._types import Applied, CompletedProcess, Diff, Ended, Match, Outcome, Reason, StagedWork, Stat, Verification, built
+from ._types import Applied, CompletedProcess, Diff, Ended, Match, Merged, Outcome, Reason, StagedWork, Stat, Verification, built
 
 T = TypeVar("T")
 Result = TypeVar("Result", covariant=True)
@@ -163,13 +163,23 @@ def diff(id: str | None, workspace: StrPath | None) -> Call[Diff]:
     return record(Diff, "staged/diff", id=id, workspace=workspace)
 
 
-def apply(id: str | None, workspace: StrPath | None, options: "ApplyOptions") -> Call[Applied]:
-    return record(Applied, "staged/apply", id=id, workspace=workspace, **options)
+def apply(id: str | None, path: StrPath | Sequence[StrPath] | None, options: "ApplyOptions") -> Call[Applied]:
+    return record(Applied, "staged/apply", id=id, path=[path] if isinstance(path, str | os.PathLike) else path, **options)
+
+
+def merge(id: str | None, options: "ApplyOptions") -> Call[Merged]:
+    def parse(reply: Reply) -> Merged:
+        sent = reply.result
+        applied, receipt = sent["applied"] and built(Applied, sent["applied"]), sent["receipt"] and pathlib.Path(sent["receipt"])
+        return built(Merged, sent, applied=applied, receipt=receipt, reasons=[built(Reason, it) for it in sent["reasons"]])
+
+    return Call("staged/merge", {"id": id, **options}, parse)
 
 
 class ApplyOptions(TypedDict, total=False):
     """How kept work is applied."""
 
+    workspace: StrPath | None
     unpassed: bool
     """Apply it although it did not pass."""
     reviewed: str | None

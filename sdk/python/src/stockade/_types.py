@@ -98,6 +98,8 @@ class Outcome:
     changes: int | None
     receipt: pathlib.Path
     public_key: pathlib.Path | None
+    rivals: Sequence[Mapping[str, str]] = ()
+    """With `best_of`, the `id` and `outcome` of each other run. They are kept."""
 
     @property
     def passed(self) -> bool:
@@ -117,6 +119,7 @@ class Diff:
     files: Sequence[Mapping[str, Any]]
     closer_look: Sequence[Mapping[str, Any]]
     withheld: Sequence[Mapping[str, Any]]
+    withheld_edits: Sequence[Mapping[str, Any]]
     objections: Sequence[Mapping[str, Any]]
     test_edits: Sequence[str]
     runner_edits: Sequence[str]
@@ -131,9 +134,41 @@ class Applied:
     """What was written to the checkout, with the members of `stockade apply --json`."""
 
     id: str
+    checked: bool
+    """Whether the checkout is now the very tree that passed."""
     digest: str
     changes: Sequence[Mapping[str, Any]]
     withheld: Sequence[Mapping[str, Any]]
+    unchecked: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Merged:
+    """What came of a merge. It is true only if it was applied. If not, the checkout and the work are as they were."""
+
+    id: str
+    applied: Applied | None
+    conflicts: Sequence[Mapping[str, Any]]
+    outcome: Literal["passed", "failed", "inconclusive"] | None
+    """How the checks on the merged tree ended, if they ran."""
+    reasons: Sequence[Reason]
+    receipt: pathlib.Path | None
+
+    def __bool__(self) -> bool:
+        return self.applied is not None
+
+
+@dataclass(frozen=True)
+class Branched:
+    """A new branch, with the members of `stockade apply --branch --json`."""
+
+    id: str
+    checked: bool
+    """Whether its last commit is the very tree that passed."""
+    branch: str
+    commit: str
+    withheld: Sequence[Mapping[str, Any]]
+    left_out: Sequence[str]
     unchecked: Sequence[str]
 
 
@@ -146,6 +181,8 @@ class StagedWork:
     changes: int
     created: str
     workspace: str
+    label: str | None = None
+    prompt: str | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """A task on a private copy, and the work that was kept."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self, TypeVar, Unpack
 
 from . import _calls as calls
@@ -9,7 +9,7 @@ from ._config import StrPath, TaskConfig
 from ._connection import Listeners
 from ._handle import Handle, Lease, alone
 from ._sandbox import OnEvent, OnPermission, Session, opening
-from ._types import Applied, Diff, Outcome, StagedWork, Verification
+from ._types import Applied, Branched, Diff, Merged, Outcome, StagedWork, Verification
 
 T = TypeVar("T")
 ModelLoop = Callable[[Session, str], object]
@@ -29,7 +29,7 @@ class Work:
         why. If it raises, the turn is signed as inconclusive, and the exception goes on. `tell` adds to the task.
         """
         if loop is None:
-            return calls.outcome(self._do(calls.plain("work/turn", tell=tell)))
+            return self._outcome(self._do(calls.plain("work/turn", tell=tell)))
         next, failure = self._do(calls.plain("turn/begin", tell=tell)), None
         while "outcome" not in next:
             lease = Lease(self._handle)
@@ -40,9 +40,10 @@ class Work:
                 self._handle.cancel_for(error)
             lease.is_over = True
             next = self._do(calls.end_turn(report))
+        outcome = self._outcome(next)
         if failure:
             raise failure
-        return calls.outcome(next)
+        return outcome
 
     def check(self) -> Outcome:
         """Runs only the checks again, and signs."""
@@ -72,13 +73,28 @@ class Work:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _outcome(self, sent: Any) -> Outcome:
+        """With `best_of`, this work is now the best run."""
+        self.id = sent["id"]
+        return calls.outcome(sent)
+
     def _do(self, call: calls.Call[T]) -> T:
         return call.parse(self._handle.send_whole(call).wait())
 
 
-def stage(prompt: str, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[TaskConfig]) -> Work:
-    """Copies the workspace for a task. It needs at least one `check`. Name an `agent`, or give `turn` a model loop."""
-    return Work(opening("work/stage", config, Listeners(on_event, on_permission), prompt=prompt))
+def stage(
+    prompt: str,
+    *,
+    with_an_agent: bool = False,
+    on_event: OnEvent = None,
+    on_permission: OnPermission = None,
+    **config: Unpack[TaskConfig],
+) -> Work:
+    """Copies the workspace for a task. It needs at least one `check`.
+
+    Name an `agent`, or take the one that a settings file names `with_an_agent`, or give `turn` a model loop.
+    """
+    return Work(opening("work/stage", config, Listeners(on_event, on_permission), prompt=prompt, with_an_agent=with_an_agent))
 
 
 def resume(
@@ -103,9 +119,19 @@ def patch(id: str | None = None, *, workspace: StrPath | None = None) -> bytes:
     return _do(calls.raw("staged/patch", id=id, workspace=workspace))
 
 
-def apply(id: str | None = None, *, workspace: StrPath | None = None, **options: Unpack[ApplyOptions]) -> Applied:
-    """Writes kept work to its checkout, all or nothing."""
-    return _do(calls.apply(id, workspace, options))
+def apply(id: str | None = None, *, path: StrPath | Sequence[StrPath] | None = None, **options: Unpack[ApplyOptions]) -> Applied:
+    """Writes kept work to its checkout, all or nothing. With `path`, only the changes there, which no check saw alone."""
+    return _do(calls.apply(id, path, options))
+
+
+def merge(id: str | None = None, **options: Unpack[ApplyOptions]) -> Merged:
+    """Merges kept work with your edits since staging, and writes the result only if its checks pass."""
+    return _do(calls.merge(id, options))
+
+
+def branch(id: str | None = None, *, name: str, **options: Unpack[ApplyOptions]) -> Branched:
+    """Makes kept work a new branch, with the agent's commits, and leaves the checkout alone."""
+    return _do(calls.record(Branched, "staged/branch", id=id, name=name, **options))
 
 
 def discard(id: str | None = None, *, workspace: StrPath | None = None) -> None:

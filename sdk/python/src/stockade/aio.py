@@ -25,11 +25,13 @@ from ._sandbox import OnEvent, opening
 from ._types import (
     Answer,
     Applied,
+    Branched,
     CompletedProcess,
     Diff,
     Ended,
     Event,
     Match,
+    Merged,
     Outcome,
     Question,
     StagedWork,
@@ -302,7 +304,7 @@ class Work:
 
     async def turn(self, loop: Callable[[Session, str], Awaitable[object]] | None = None, *, tell: str | None = None) -> Outcome:
         if loop is None:
-            return calls.outcome(await self._do(calls.plain("work/turn", tell=tell)))
+            return self._outcome(await self._do(calls.plain("work/turn", tell=tell)))
         next, failure = await self._do(calls.plain("turn/begin", tell=tell)), None
         while "outcome" not in next:
             lease = Lease(self._handle)
@@ -313,9 +315,10 @@ class Work:
                 self._handle.cancel_for(error)
             lease.is_over = True
             next = await self._do(calls.end_turn(report))
+        outcome = self._outcome(next)
         if failure:
             raise failure
-        return calls.outcome(next)
+        return outcome
 
     async def check(self) -> Outcome:
         return calls.outcome(await self._do(calls.plain("work/check")))
@@ -335,15 +338,25 @@ class Work:
     async def close(self) -> None:
         await self._handle.close(calls.nothing("close")).awaited()
 
+    def _outcome(self, sent: Any) -> Outcome:
+        self.id = sent["id"]
+        return calls.outcome(sent)
+
     async def _do(self, call: calls.Call[T]) -> T:
         return call.parse(await self._handle.send_whole(call).awaited())
 
 
 def stage(
-    prompt: str, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[TaskConfig]
+    prompt: str,
+    *,
+    with_an_agent: bool = False,
+    on_event: OnEvent = None,
+    on_permission: OnPermission = None,
+    **config: Unpack[TaskConfig],
 ) -> Opening[Work]:
     """As `stockade.stage`."""
-    return Opening(lambda: _work(opening("work/stage", config, _on_this_loop(on_event, on_permission), prompt=prompt)))
+    task = {"prompt": prompt, "with_an_agent": with_an_agent}
+    return Opening(lambda: _work(opening("work/stage", config, _on_this_loop(on_event, on_permission), **task)))
 
 
 def resume(
@@ -368,9 +381,21 @@ async def patch(id: str | None = None, *, workspace: StrPath | None = None) -> b
     return await _do(calls.raw("staged/patch", id=id, workspace=workspace))
 
 
-async def apply(id: str | None = None, *, workspace: StrPath | None = None, **options: Unpack[ApplyOptions]) -> Applied:
+async def apply(
+    id: str | None = None, *, path: StrPath | Sequence[StrPath] | None = None, **options: Unpack[ApplyOptions]
+) -> Applied:
     """As `stockade.apply`."""
-    return await _do(calls.apply(id, workspace, options))
+    return await _do(calls.apply(id, path, options))
+
+
+async def merge(id: str | None = None, **options: Unpack[ApplyOptions]) -> Merged:
+    """As `stockade.merge`."""
+    return await _do(calls.merge(id, options))
+
+
+async def branch(id: str | None = None, *, name: str, **options: Unpack[ApplyOptions]) -> Branched:
+    """As `stockade.branch`."""
+    return await _do(calls.record(Branched, "staged/branch", id=id, name=name, **options))
 
 
 async def discard(id: str | None = None, *, workspace: StrPath | None = None) -> None:
