@@ -4,7 +4,7 @@
 export interface Config {
   /** A TOML file whose keys are these settings' names; a later file wins, and what is given directly wins over all. Takes FILE. */
   policy?: string | readonly string[] | undefined;
-  /** Leave out policy.toml in your config folder. */
+  /** Leave out policy.toml in your config folder, and the project's stockade.toml. */
   noConfig?: boolean | undefined;
   /** Write what was really enforced to a file, as JSON. Takes FILE. */
   report?: string | undefined;
@@ -136,6 +136,10 @@ export interface TaskConfig extends Config {
   adapter?: string | undefined;
   /** How many turns to take at most, each told why the last did not pass [default: 1]. Takes N. */
   attempts?: string | number | undefined;
+  /** Work on this many copies side by side, and offer the best that passed [default: 1]. Takes N. */
+  bestOf?: string | number | undefined;
+  /** Take back a check of any kind that the work or a file has; the receipt lists it. Takes CMD. */
+  dropCheck?: string | readonly string[] | undefined;
   /** A command that must succeed afterwards, in a fresh sandbox with no network; at least one. Takes CMD. */
   check?: string | readonly string[] | undefined;
   /** A command that must fail on the starting tree and succeed afterwards, three times each. Takes CMD. */

@@ -13,7 +13,7 @@ class Config(TypedDict, total=False):
     policy: StrPath | Sequence[StrPath] | None
     """A TOML file whose keys are these settings' names; a later file wins, and what is given directly wins over all. Takes FILE."""
     no_config: bool | None
-    """Leave out policy.toml in your config folder."""
+    """Leave out policy.toml in your config folder, and the project's stockade.toml."""
     report: StrPath | None
     """Write what was really enforced to a file, as JSON. Takes FILE."""
     profile: Literal["generated-tests"] | None
@@ -145,6 +145,10 @@ class TaskConfig(Config, total=False):
     """The command line of any other ACP agent. Takes CMD."""
     attempts: str | float | None
     """How many turns to take at most, each told why the last did not pass [default: 1]. Takes N."""
+    best_of: str | float | None
+    """Work on this many copies side by side, and offer the best that passed [default: 1]. Takes N."""
+    drop_check: str | Sequence[str] | None
+    """Take back a check of any kind that the work or a file has; the receipt lists it. Takes CMD."""
     check: str | Sequence[str] | None
     """A command that must succeed afterwards, in a fresh sandbox with no network; at least one. Takes CMD."""
     check_fix: str | Sequence[str] | None
