@@ -1,5 +1,6 @@
 //! `stockade trust`: reading a project's settings, and accepting them.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -80,11 +81,13 @@ fn described(file: &ProjectFile) -> String {
             text += &format!("  {} = {}\n", setting.name, safe_line(&setting.value));
         }
     }
-    text + if file.settings().is_empty() {
-        "\n  nothing\n\n"
-    } else {
-        "\n"
-    }
+    // A long file must not scroll a grant out of sight.
+    let names = BTreeSet::from_iter(file.settings().iter().map(|setting| setting.name));
+    let names = match names.is_empty() {
+        true => "nothing".into(),
+        false => Vec::from_iter(names).join(", "),
+    };
+    format!("{text}\nIn all, it sets: {names}\n")
 }
 
 fn is_accepted() -> Result<bool> {

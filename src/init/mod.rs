@@ -153,7 +153,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
         print::list("wrote", changes.written);
     }
     print::note(format_args!(
-        "put your own checks in {PLAN}; they bind every mission that a host agent starts"
+        "the checks of {PROJECT_FILE} and of {PLAN} bind every mission that a host agent starts"
     ));
     let hosts = args.host.iter().filter_map(|host| host.to_possible_value());
     let hosts: String = hosts

@@ -72,7 +72,11 @@ fn project_trust_a_file_counts_only_with_the_bytes_that_were_accepted() {
         .says(&shown)
         .says("--yes");
     reads().exits(1);
-    assert!(project.trusting(GRANT).stdout.contains(&shown));
+    let accepted = project.trusting(GRANT).stdout;
+    assert!(
+        accepted.contains(&shown) && accepted.ends_with("it sets: read\n"),
+        "{accepted}"
+    );
     assert_eq!(reads().exits(0).stderr, "");
     run(&project, &["--no-config"], READ_DECOY).exits(1);
 

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
+use stockade_harness::{Config, Event, Harness, Observer, Task};
 use stockade_scripted_agent::Step;
 
 use crate::agent_follow_up::signal_at;
@@ -313,6 +314,46 @@ fn logs_show_each_turn_and_check_as_text_with_no_secret() {
         text.contains("| I have") && text.contains("| printed by the check"),
         "{text}"
     );
+}
+
+/// As a terminal, it hears an agent that is lent a login while the turn goes on.
+struct Screen;
+
+impl Observer for Screen {
+    fn event(&self, _: Event<'_>) {}
+
+    fn keeps_nothing(&self) -> bool {
+        true
+    }
+}
+
+#[test]
+fn logs_keep_nothing_of_a_turn_until_its_login_has_been_read_again() {
+    let project = Project::new();
+    let login =
+        json!({"claudeAiOauth": {"accessToken": "dummy-access", "expiresAt": u64::MAX >> 20}});
+    project.write(
+        project.home.join(".claude/.credentials.json"),
+        &login.to_string(),
+    );
+    let renew = shell(r#"echo '{"token": "'renewed-'value"}' > ~/.claude/.credentials.json"#);
+    drop(project.claude(
+        [Step::say("I renewed-value it.\n"), renew, verdict(true)],
+        "true",
+    ));
+    let (home, config) = (project.home.display(), Config::new(&project.workspace));
+    let harness = Harness::new(config.login(true).permissions("allow-all").read(STOCKADE)).unwrap();
+    let variables = [
+        ("HOME", home.to_string()),
+        ("PATH", format!("{home}/bin:/usr/bin:/bin")),
+    ];
+    let harness = harness.environment(variables).observer(Screen);
+    let task = Task::new("Do the task").agent("claude").check("true");
+    drop(harness.stage(task).unwrap().turn().unwrap());
+
+    let text = project.stockade("logs").exits(0).stdout;
+    assert!(text.contains("| I [REDACTED] it."), "{text}");
+    assert_eq!(project.holding("renewed-value"), "");
 }
 
 #[test]
