@@ -1,6 +1,6 @@
 //! Reading what happened to some work, during its run or after.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{BufRead, BufReader, ErrorKind};
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -58,10 +58,10 @@ impl Harness {
 }
 
 fn is_written(journal: &File) -> bool {
-    journal
-        .try_lock()
-        .and_then(|()| Ok(journal.unlock().is_ok()))
-        .is_err()
+    let locked = journal.try_lock();
+    let _ = journal.unlock();
+    // A disk that has no locks can have no writer, since that needs one.
+    matches!(locked, Err(TryLockError::WouldBlock))
 }
 
 fn stored(scope: &Scope, id: Option<&str>) -> Result<StoredMission> {
