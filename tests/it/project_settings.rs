@@ -245,6 +245,7 @@ fn a_policy_file_takes_every_setting_of_a_task() {
             .stdout
             .contains("nightly")
     );
+    assert!(project.stockade("list").exits(0).stdout.contains("nightly"));
     assert!(project.read("../outside/saved/receipt.json").is_some());
     let frozen = with(vec![Step::write("exam", "eased"), verdict(true)]).exits(1);
     assert_eq!(frozen.reasons(), ["frozen-changed"]);

@@ -442,10 +442,17 @@ fn best_of_runs_side_by_side_offers_the_best_pass_and_keeps_the_rest() {
         best["id"]
     );
     for rival in field(&best["rivals"], "id") {
-        project.stockade("diff").arg(rival).exits(0);
+        project
+            .stockade("shell")
+            .args([&rival, "--", "test", "-s", "answer"])
+            .exits(0);
     }
-    project.stockade("apply").exits(0);
-    assert_eq!(project.read("answer").unwrap(), "right\n");
+    project.write("mine", "since");
+    let merged = project
+        .stockade("apply")
+        .args(["--merge", "--json"])
+        .exits(0);
+    assert_eq!(project.read("answer").unwrap(), "right\n", "{merged:?}");
 }
 
 #[test]

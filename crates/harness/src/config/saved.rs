@@ -110,6 +110,12 @@ impl SavedConfig {
         list
     }
 
+    /// The value that a setting came to, if a file's task settings or the caller gave it.
+    pub(crate) fn last(&self, name: &str) -> Option<String> {
+        let mut all = self.from_files.iter().chain(&self.list);
+        all.rfind(|entry| entry.name == name)?.value.clone()
+    }
+
     /// Whether a file gave this setting.
     pub(crate) fn has_from_file(&self, name: &str) -> bool {
         self.from_files.iter().any(|entry| entry.name == name)

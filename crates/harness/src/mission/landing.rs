@@ -13,7 +13,6 @@ use super::record::Record;
 use super::run_context::RunContext;
 use super::runner::Runner;
 use super::stored::{Author, ORIGIN, StoredMission};
-use crate::config::Config;
 use crate::error::{Context, Result};
 use crate::staging::{find, new_base};
 
@@ -62,13 +61,7 @@ impl StoredMission {
     /// Its label if it has one, its task or brief, and whether it is a written plan that has not ended.
     pub(crate) fn about(&self) -> Result<(Option<String>, String, bool)> {
         let mission = self.store.read()?;
-        let config = Record::of(&mission)?
-            .config
-            .resume(&self.origin.workspace, &Config::default());
-        let label = config
-            .and_then(|config| config.options())
-            .ok()
-            .and_then(|options| options.label);
+        let label = Record::of(&mission)?.config.last("label");
         let is_running = !self.is_single() && mission.status() == Status::Running;
         Ok((label, mission.plan().brief().to_owned(), is_running))
     }

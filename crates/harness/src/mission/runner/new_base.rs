@@ -61,6 +61,7 @@ impl Runner {
         let (start, rules) = (stage.start_digest(), serde_json::to_value(stage.rules())?);
         self.stored.note(|record| {
             record.is_set_up = self.run_context.setup.commands.is_empty();
+            record.failing = None;
             (record.run.start_tree, record.run.ignore_rules) = (Some(start), rules);
         })
     }
