@@ -61,7 +61,7 @@ fn claude_closes_a_mission_with_two_validators_a_gate_a_retry_and_a_reviewer() {
         "checks": [CHECK],
         "assertions": [{"id": "right", "text": "The answer is right"}],
         "tasks": [
-            {"id": "fix", "kind": "work", "targets": ["right"]},
+            {"id": "fix", "kind": "work", "targets": ["right"], "check-after": false},
             {"id": "lenient", "kind": "validate", "targets": ["right"], "depends": ["fix"]},
             {"id": "strict", "kind": "validate", "targets": ["right"], "depends": ["fix"], "prompt": "Be exacting"},
             {"id": "accept", "kind": "gate", "targets": ["right"]},
