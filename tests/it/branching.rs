@@ -281,3 +281,87 @@ fn commits_that_an_older_version_never_read_are_searched_or_not_kept() {
         assert_eq!(project.sh("git show b:n"), "new\n");
     }
 }
+
+#[test]
+fn landed_is_checked_no_commit_holds_a_filtered_file_in_the_clear() {
+    let project = Project::numbered(
+        "git init -q; git config filter.up.clean 'tr a-z A-Z'; git config filter.up.smudge 'tr A-Z a-z'
+        echo 'vault filter=up' > .gitattributes; echo clear-text > vault",
+    );
+    let script = "echo more >> vault; git -c filter.up.clean=cat commit -qam one; touch x";
+    project
+        .agent([shell(script), verdict(true)], "true")
+        .exits(0);
+    let made = project.does("apply --branch one --json").exits(0).json();
+    assert_eq!(
+        (&made["left_out"], &made["kept_commits"]),
+        (&json!(["vault"]), &json!(1))
+    );
+    assert_eq!(
+        project.sh("git cat-file -p one:vault"),
+        "CLEAR-TEXT\nMORE\n"
+    );
+
+    let script = "mv vault moved; echo 'moved filter=up' > .gitattributes";
+    project
+        .agent([shell(script), verdict(true)], "true")
+        .exits(0);
+    project
+        .does("apply --branch two")
+        .exits(125)
+        .says("unfiltered");
+    project.does("apply --path .gitattributes").exits(0);
+    project.does("apply --branch two").exits(0);
+    assert!(!objects(&project).contains("clear-text"));
+}
+
+#[test]
+fn prune_keeps_work_with_an_edit_that_has_not_landed() {
+    let project = Project::numbered("echo rules > AGENTS.md");
+    let kept = || {
+        project.does("prune").exits(0);
+        project.does("diff").output().unwrap().status.success()
+    };
+    project
+        .agent(
+            [shell("echo more >> AGENTS.md; touch x"), verdict(true)],
+            "true",
+        )
+        .exits(0);
+    for landing in ["apply --branch one", "apply"] {
+        project.does(landing).exits(0);
+        assert!(kept(), "{landing}");
+    }
+    project.write("AGENTS.md", "mine\n");
+    project
+        .does("apply --path AGENTS.md")
+        .exits(125)
+        .says("by hand");
+    project.write("AGENTS.md", "rules\n");
+    project.does("apply --path AGENTS.md").exits(0);
+    assert!(!kept());
+
+    project.sh("git init -q lib; cd lib; touch l; git add l; git -c user.name=a -c user.email=a@example.invalid commit -qm l");
+    project
+        .agent([shell("echo 2 >> lib/l; touch y"), verdict(true)], "true")
+        .exits(0);
+    project.does("apply --branch two").exits(0);
+    assert!(kept());
+}
+
+#[test]
+fn a_withheld_edit_that_a_merge_left_in_conflict_is_not_taken() {
+    let project = Project::numbered("echo rules > AGENTS.md");
+    let script = "grep -q mine n || echo agent >> AGENTS.md; echo agent > n";
+    project
+        .agent([shell(script), verdict(true)], "true")
+        .exits(0);
+    project.sh("echo mine | tee n >> AGENTS.md");
+    project.does("apply --merge").exits(1);
+    project.does("agent --continue").exits(0);
+    project
+        .does("apply --path AGENTS.md")
+        .exits(125)
+        .says("markers");
+    assert_eq!(project.read("AGENTS.md").unwrap(), "rules\nmine\n");
+}

@@ -46,6 +46,12 @@ pub struct StageInfo {
     /// The branch that was last made of its candidate.
     #[serde(default)]
     pub branch: Option<String>,
+    /// The withheld edits that have been taken by name.
+    #[serde(default)]
+    pub taken: Vec<crate::TreePath>,
+    /// Whether it has landed without some edit that could still be taken: a withheld one, or one that a branch could not hold.
+    #[serde(default)]
+    pub has_rest: bool,
 }
 
 impl StageInfo {

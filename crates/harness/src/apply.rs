@@ -196,6 +196,9 @@ pub(crate) fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error
             return Error::new(ErrorKind::Cancelled, message);
         }
         Staging::NotPassed(status) => match mission::next_command(scope, id) {
+            None if status == Status::Sealed => format!(
+                "{id} did not pass (it is {status}); run `stockade check {id}`, or add setting `unpassed` to take it as it is"
+            ),
             None => format!(
                 "{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add setting `unpassed` to take it as it is"
             ),
@@ -206,6 +209,13 @@ pub(crate) fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error
         Staging::StageChanged => {
             format!(
                 "{id} is no longer the tree that was checked or reviewed; run `stockade check {id}`, then `stockade diff {id}`"
+            )
+        }
+        Staging::Conflict(ref paths)
+            if (stage.withheld_edits().iter().flatten()).any(|edit| paths.contains(&edit.path)) =>
+        {
+            format!(
+                "nothing was applied: {error}; a withheld edit is not merged, so read it with `stockade diff {id}` and make it by hand"
             )
         }
         Staging::Conflict(_) => format!(

@@ -41,9 +41,9 @@ impl Listed {
         }
     }
 
-    /// Whether it has been applied, or made a branch.
+    /// Whether it has been applied, or made a branch, with no edit left that could still be taken.
     pub fn has_landed(&self) -> bool {
-        self.status == Status::Applied || self.branch.is_some()
+        (self.status == Status::Applied || self.branch.is_some()) && !self.has_rest
     }
 }
 

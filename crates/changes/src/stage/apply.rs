@@ -126,8 +126,11 @@ impl Stage {
             .iter()
             .map(|path| crate::options::inside(path.as_ref()));
         let applied = self.land(options, &paths.collect::<Result<Vec<_>>>()?, &self.folder)?;
+        self.info.taken.extend(applied.taken.iter().cloned());
         if applied.remaining.is_empty() {
             self.mark_applied();
+        } else if !applied.taken.is_empty() {
+            let _ = self.save_info(self.info.clone());
         }
         Ok(applied)
     }
@@ -157,8 +160,15 @@ impl Stage {
         Ok((candidate, tree))
     }
 
+    pub(super) fn has_untaken_edits(&self) -> bool {
+        let is_taken = |edit: &Change| self.info.taken.contains(&edit.path);
+        !self
+            .withheld_edits()
+            .is_ok_and(|edits| edits.iter().all(is_taken))
+    }
+
     pub(super) fn mark_applied(&mut self) {
-        self.info.status = Status::Applied;
+        (self.info.has_rest, self.info.status) = (self.has_untaken_edits(), Status::Applied);
         // The checkout has changed, so an error now would mislead. Applying again finds nothing to do.
         let _ = self.save_info(self.info.clone());
     }
@@ -201,6 +211,13 @@ impl Stage {
             }
         }
         self.take_withheld(&mut tree, &taken)?;
+        for path in &taken {
+            if self.has_markers(&tree, path)? {
+                return Err(Error::Invalid(format!(
+                    "{path} has the markers of a conflict with your own edit; its diff shows both sides, so make that change by hand"
+                )));
+            }
+        }
         // A file and a folder of one name do not go together, and what gives way must have been picked as well.
         let is_picked = |path: &TreePath| {
             taken.contains(path)

@@ -11,10 +11,10 @@ use stockade_git::{
 use super::commits::{History, LINK, SUBMODULE, content_name};
 use super::index::saw;
 use super::{ApplyOptions, COMMITS_TREE, COPIES, SUPPORT_TREE, Stage};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, present};
 use crate::git::{self, Repository};
 use crate::tree::{Entry, Kind, Tree, content};
-use crate::{Candidate, Digest, StageInfo, TreePath, Withheld, stored};
+use crate::{Candidate, Digest, StageInfo, Status, TreePath, Withheld, stored};
 
 /// What [`Stage::branch`] made.
 #[derive(Clone, Debug, Serialize)]
@@ -59,20 +59,51 @@ impl Stage {
     pub fn branch(&mut self, name: &str, message: &str, options: ApplyOptions) -> Result<Branched> {
         self.folder.check_dir_writable(".")?;
         let (candidate, tree) = self.approved(options)?;
+        self.require_known_filters(&candidate, &tree)?;
         let scratch = format!("{COPIES}/{}", stored::new_id()?);
         self.folder.create_dir_all(&scratch)?;
         let target = self.target(name, &tree, &self.folder.path().join(&scratch));
         let made =
             target.and_then(|target| self.write_branch(target, (name, message), candidate, &tree));
         let _ = self.folder.remove_all(&scratch);
-        if made.is_ok() {
+        if let Ok(made) = &made {
+            let is_applied = self.info.status == Status::Applied;
+            let lacks_changes = made
+                .left_out
+                .iter()
+                .any(|path| made.unchecked.contains(path));
             // The branch is there, so an error now would mislead.
             let _ = self.save_info(StageInfo {
                 branch: Some(name.to_owned()),
+                has_rest: lacks_changes && !is_applied || self.has_untaken_edits(),
                 ..self.info.clone()
             });
         }
         made
+    }
+
+    /// Git filters by the checkout's attributes. A file that only the work's own send through a filter would be stored in the clear.
+    fn require_known_filters(&self, candidate: &Candidate, tree: &Tree) -> Result<()> {
+        let paths = candidate.changes.iter().map(|change| &change.path);
+        for path in paths.filter(|path| path.name() == b".gitattributes") {
+            let Some(file) = content(tree, path) else {
+                continue;
+            };
+            let (new, known) = (
+                self.pack.read(file)?,
+                present(self.checkout()?.read(path))?.unwrap_or_default(),
+            );
+            let [new, known] = [&new, &known].map(|text| String::from_utf8_lossy(text));
+            let is_new = |line: &str| {
+                line.contains("filter=") && known.lines().all(|old| old.trim() != line.trim())
+            };
+            if new.lines().any(is_new) {
+                return Err(Error::Invalid(format!(
+                    "the work's {path} sends more files through a filter, and a branch would store them unfiltered; apply that file to your checkout first"
+                )));
+            }
+        }
+        Ok(())
     }
 
     fn target(&self, name: &str, tree: &Tree, scratch: &Path) -> Result<Target> {
@@ -138,6 +169,7 @@ impl Stage {
     ) -> Result<Branched> {
         let mut history = self.history()?;
         history.commits.truncate(candidate.commits);
+        self.leave_out_unfiltered(&target, &mut history, tree)?;
         let mut made = self.commit_all(&target, &history, message, &candidate, tree);
         if let (Err(Error::Git { why, .. }), false) = (&made, history.commits.is_empty()) {
             history = History {
@@ -172,6 +204,49 @@ impl Stage {
             left_out: history.left_out.into_iter().collect(),
             unchecked,
         })
+    }
+
+    /// The agent can commit a file without its filter. So a commit keeps a filtered file only as the operator's own filter stores the final version.
+    fn leave_out_unfiltered(
+        &self,
+        target: &Target,
+        history: &mut History,
+        tree: &Tree,
+    ) -> Result<()> {
+        let written = history.commits.iter().flat_map(|commit| &commit.changes);
+        let paths = written
+            .filter(|(_, new)| new.is_some())
+            .map(|(path, _)| path.bytes());
+        let paths = BTreeSet::from_iter(paths.filter(|_| target.converts));
+        if paths.is_empty() {
+            return Ok(());
+        }
+        let contents = self.listing(COMMITS_TREE)?;
+        for path in target.writer.filtered(paths.into_iter())? {
+            let path = TreePath::from_bytes(&path);
+            let file = content(tree, &path).filter(|file| file.kind == Kind::File);
+            let right = file.map(|file| {
+                Result::<_>::Ok(
+                    target
+                        .writer
+                        .add_converted(path.bytes(), self.pack.reader(file)?)?,
+                )
+            });
+            let right = right.transpose()?;
+            for commit in &mut history.commits {
+                let Some(Some((_, digest))) = commit.changes.get(&path) else {
+                    continue;
+                };
+                let stored = contents.get(&content_name(*digest));
+                let stored = stored
+                    .map(|it| git::blob_id(target.folders.hash(), it.len, self.pack.reader(it)?));
+                if right.is_none() || stored.transpose()? != right {
+                    commit.changes.remove(&path);
+                    history.left_out.insert(path.clone());
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Gives the last commit, and the paths at which it could not be made the candidate.
@@ -247,7 +322,13 @@ impl Stage {
         }
         let tip = tip.filter(|tip| Some(&**tip) != base);
         let tip = tip.ok_or_else(|| {
-            Error::Invalid("the work has no change that a commit could hold".into())
+            let why = left_out.first().map(|path| {
+                format!(": {path} holds a secret, or is in a submodule or a nested repository")
+            });
+            Error::Invalid(format!(
+                "the work has no change that a commit could hold{}",
+                why.unwrap_or_default()
+            ))
         })?;
         writer.require_sound(&tip, base)?;
         Ok((tip, left_out))

@@ -165,6 +165,8 @@ impl Stage {
             changes: 0,
             outcome: None,
             branch: None,
+            taken: Vec::new(),
+            has_rest: false,
         };
         let stage = Self {
             store: store.clone(),

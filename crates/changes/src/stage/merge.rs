@@ -379,30 +379,37 @@ impl Stage {
         }
     }
 
-    /// Objects to a candidate that still shows a conflict.
-    pub(super) fn object_to_conflicts(&self, candidate: &mut Candidate, tree: &Tree) -> Result<()> {
+    /// Whether the work's version of a file has the markers that a merge leaves.
+    pub(super) fn has_markers(&self, tree: &Tree, path: &TreePath) -> Result<bool> {
+        let is_changed =
+            |file: &&Entry| file.len <= 3 * MAX_INSPECTED && !tree::agree(&self.start, tree, path);
+        let Some(file) = content(tree, path).filter(is_changed) else {
+            return Ok(false);
+        };
         let markers = [
             format!("<<<<<<< {}", SIDES[0]),
             format!(">>>>>>> {}", SIDES[1]),
         ];
+        let is_marker = |line: &[u8]| {
+            markers
+                .iter()
+                .any(|it| it.as_bytes() == line.trim_ascii_end())
+        };
+        Ok(self
+            .pack
+            .read(file)?
+            .split(|byte| *byte == b'\n')
+            .any(is_marker))
+    }
+
+    /// Objects to a candidate that still shows a conflict.
+    pub(super) fn object_to_conflicts(&self, candidate: &mut Candidate, tree: &Tree) -> Result<()> {
         let mut open = Vec::new();
         for Conflict { path, kind } in &self.plan.conflicts {
-            let shown = match (kind, content(tree, path)) {
-                (ConflictKind::Aside(beside), _) => content(tree, beside).map(|_| beside),
-                (ConflictKind::Lines, Some(file))
-                    if file.len <= 3 * MAX_INSPECTED && !tree::agree(&self.start, tree, path) =>
-                {
-                    let text = self.pack.read(file)?;
-                    let is_marker = |line: &[u8]| {
-                        markers
-                            .iter()
-                            .any(|it| it.as_bytes() == line.trim_ascii_end())
-                    };
-                    text.split(|byte| *byte == b'\n')
-                        .any(is_marker)
-                        .then_some(path)
-                }
-                _ => None,
+            let shown = match kind {
+                ConflictKind::Aside(beside) => content(tree, beside).map(|_| beside),
+                ConflictKind::Lines => self.has_markers(tree, path)?.then_some(path),
+                ConflictKind::Deleted => None,
             };
             open.extend(shown.cloned().map(Some));
         }

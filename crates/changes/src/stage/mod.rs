@@ -304,6 +304,13 @@ impl Stage {
             changes,
             outcome: status.outcome(),
             branch: self.info.branch.clone().filter(|_| status != Status::Open),
+            taken: Vec::from_iter(
+                self.info
+                    .taken
+                    .iter()
+                    .filter(|_| status != Status::Open)
+                    .cloned(),
+            ),
             ..self.info.clone()
         })
     }

@@ -1,6 +1,6 @@
 //! A new branch in the operator's repository.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -134,6 +134,27 @@ impl BranchWriter {
             None,
         );
         self.trimmed(answer.map_err(|error| Error::new(self.top.join(as_path(path)), error.why))?)
+    }
+
+    /// Those of these paths that the work tree's attributes send through a filter.
+    pub fn filtered<'a>(&self, paths: impl Iterator<Item = &'a [u8]>) -> Result<BTreeSet<Vec<u8>>> {
+        let asked = Vec::from_iter(paths.flat_map(|path| path.iter().chain(&[0]).copied()));
+        let arguments = ["check-attr", "-z", "--stdin", "filter"];
+        let answer = self.run(
+            self.command(true),
+            &arguments,
+            input(&self.scratch, &asked)?,
+        )?;
+        let answer = whole(answer, &self.scratch)?;
+        let fields = Vec::from_iter(answer.split(|byte| *byte == 0));
+        let is_set = |[_, _, value]: &&[&[u8]; 3]| !matches!(*value, b"unspecified" | b"unset");
+        Ok(fields
+            .as_chunks()
+            .0
+            .iter()
+            .filter(is_set)
+            .map(|[path, ..]| path.to_vec())
+            .collect())
     }
 
     /// The tree of `base` with these paths changed, or with `None` removed.
