@@ -23,7 +23,7 @@ use crate::walk::{self, BATCH, Ignore, Walker};
 use crate::{Status, Store, TreePath, WithheldReason, git, stored};
 
 /// The agent's tree while it is folded.
-const REST: &str = "rest";
+const REST: &str = "idle-work";
 /// The listing of what was taken out of it.
 const TAKEN_TREE: &str = "taken.tree";
 /// How many other stages are searched for segments.
