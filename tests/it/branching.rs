@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::mission::{plan_with, submit};
 use crate::scripted::{shell, verdict};
 use crate::staged_recovery::{stage, staged};
 use crate::support::{Finish, Project};
@@ -166,6 +167,10 @@ fn landed_is_checked_forged_and_malformed_objects_never_arrive() {
         ),
         ("commit $(git write-tree) 'author nobody'", 0),
         (
+            "git config -f .gitmodules submodule.s.url -x; git add -A; git commit -qm Mine; rm .gitmodules",
+            0,
+        ),
+        (
             "commit $(printf '100644 blob %s\\t.GIT\\n100644 blob %s\\t..\\n' $(git rev-parse :a :a) | git mktree) \"$who\"",
             1,
         ),
@@ -186,6 +191,7 @@ fn landed_is_checked_forged_and_malformed_objects_never_arrive() {
         let made = project.does("apply --branch b --json").exits(0);
         assert_eq!(made.json()["kept_commits"], kept, "{script}");
         assert_eq!(made.stderr.contains("not kept"), kept == 0, "{script}");
+        assert_eq!(made.stderr.contains("- .GIT\n"), script.contains(".GIT"));
         objects(&project);
         assert_eq!(
             project.sh("git ls-tree --name-only b; git show b:a; ls ../outside"),
@@ -364,4 +370,26 @@ fn a_withheld_edit_that_a_merge_left_in_conflict_is_not_taken() {
         .exits(125)
         .says("markers");
     assert_eq!(project.read("AGENTS.md").unwrap(), "rules\nmine\n");
+}
+
+#[test]
+fn a_mission_becomes_a_branch_once_it_has_closed() {
+    let work = shell("echo right > answer.txt; git commit -qam Correct; echo more > notes");
+    let project = Project::with_plan(&plan_with("worker", [work, submit(true, &[])]));
+    project.commit();
+    project.start_mission().exits(0);
+    project.mission("advance").output().unwrap();
+    project
+        .does("apply --branch b")
+        .exits(125)
+        .says("has not closed");
+    project.mission("close").exits(0);
+    assert_eq!(
+        project.does("apply --branch b --json").exits(0).json()["checked"],
+        true
+    );
+    assert_eq!(
+        project.sh("git log --format=%s b"),
+        "Correct the answer\nCorrect\nstart\n"
+    );
 }
