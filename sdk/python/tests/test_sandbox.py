@@ -1,6 +1,7 @@
 import asyncio
 import errno
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -262,3 +263,25 @@ async def test_asyncio(project):
         task.cancel()
         await asyncio.to_thread(eventually, lambda: not running(mark))
         assert (await box.run("echo alive", text=True)).stdout == "alive\n"
+
+
+def test_a_timeout_can_cross_to_another_process():
+    sent = pickle.loads(pickle.dumps(stockade.TimeoutExpired("sleep 3", 0.1, b"out", b"err")))
+    assert (type(sent), sent.cmd, sent.timeout, sent.stdout, sent.stderr) == (
+        stockade.TimeoutExpired,
+        "sleep 3",
+        0.1,
+        b"out",
+        b"err",
+    )
+
+
+def test_calls_take_the_sandboxs_own_paths_and_communicate_frees_a_process():
+    with stockade.Sandbox() as box:
+        (box / "a").write_text("text")
+        moved = box.path(box.glob("a")[0]).rename("b")
+        assert box.run(["cat", moved], cwd=box.workspace, stdout=subprocess.PIPE).stdout == moved.read_bytes() == b"text"
+        process = box.popen(["cat"], stdin=subprocess.PIPE)
+        assert (process.communicate("in"), process.returncode) == ((b"in", b""), 0)
+        with pytest.raises(stockade.Closed):
+            process.stdout.read()

@@ -138,3 +138,10 @@ async def test_a_cancelled_turn_is_signed():
     async with stockade.aio.resume(work.id) as work:
         assert await work.turn(nothing_more)
         assert (await work.apply()).id == work.id
+
+
+def test_the_blocking_turn_refuses_an_async_loop():
+    async def loop(box, prompt): ...
+
+    with stockade.stage("Task", check="true") as work, pytest.raises(stockade.UsageError, match="aio"):
+        work.turn(loop)

@@ -27,8 +27,9 @@ export class Process implements AsyncDisposable {
   constructor(lease: Lease, id: number, signal?: AbortSignal) {
     this.#call = (action, params, data) => lease.call(`process/${action}`, { ...params, process: id }, { data });
     this.stdin = this.#input();
-    this.stdout = this.#output("stdout");
-    this.stderr = this.#output("stderr");
+    const [stdout, stderr] = [this.#output("stdout"), this.#output("stderr")];
+    this.stdout = stdout.readable;
+    this.stderr = stderr.readable;
     const kill = (): void => this.kill("SIGKILL");
     const killed = (error: unknown): Exit => {
       if (error instanceof ClosedError) return { status: 137, signal: "SIGKILL", limit: null };
@@ -38,8 +39,8 @@ export class Process implements AsyncDisposable {
     signal?.addEventListener("abort", kill);
     if (signal?.aborted) kill();
     const gone = this.exited.catch(ignore).then(() => signal?.removeEventListener("abort", kill));
-    const read = [this.stdout, this.stderr].map((stream) => new Promise((resolve) => stream.once("close", resolve)));
-    Promise.all([gone, ...read]).then(() => this.#call("close")).catch(ignore);
+    // What a process leaves in its pipes is little, and holding that here frees it in the server.
+    gone.then(() => Promise.all([stdout.readRest(), stderr.readRest()])).then(() => this.#call("close")).catch(ignore);
   }
 
   /** Signals its process group. SIGKILL ends all that it started. It is no error if it has ended. */
@@ -68,7 +69,7 @@ export class Process implements AsyncDisposable {
     });
   }
 
-  #output(stream: string): Readable {
+  #output(stream: string): { readable: Readable; readRest: () => Promise<void> } {
     const read = async (): Promise<Buffer | null> => {
       try {
         const bytes = (await this.#call("read", { stream })).data("data");
@@ -78,10 +79,22 @@ export class Process implements AsyncDisposable {
         throw error;
       }
     };
-    return new Readable({
-      read() {
-        read().then((bytes) => this.push(bytes), (error: unknown) => this.destroy(error as Error));
-      },
-    });
+    let hasMore = Promise.resolve(true);
+    const pull = async (): Promise<boolean> => {
+      try {
+        const bytes = await read();
+        readable.push(bytes);
+        return bytes !== null && !readable.destroyed;
+      } catch (error) {
+        readable.destroy(error as Error);
+        return false;
+      }
+    };
+    const next = (): Promise<boolean> => (hasMore = hasMore.then((more) => more && pull()));
+    const readable = new Readable({ read: () => void next() });
+    const readRest = async (): Promise<void> => {
+      while (await next());
+    };
+    return { readable, readRest };
   }
 }

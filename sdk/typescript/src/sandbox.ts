@@ -34,6 +34,14 @@ function bytes(content: string | Uint8Array): Uint8Array {
   throw new UsageError("give the content as a string or a Uint8Array");
 }
 
+/** Refuses an option of `node:fs` that would change what a call does, such as `flag`. */
+function only<Options extends object>(options: Options, ...known: (keyof Options)[]): Options {
+  const given = typeof options === "object" ? Object.keys(options) : ["encoding"];
+  const unknown = given.find((name) => !known.includes(name as keyof Options));
+  if (unknown !== undefined) throw new UsageError(`this call has no option \`${unknown}\``);
+  return options;
+}
+
 /** An option that is unknown here goes on, for the program to refuse. */
 function start(command: Command, { timeoutMs, ...options }: Omit<SpawnOptions, "signal">): object {
   if ("timeout" in options) throw new UsageError("a command's time is given as `timeoutMs`");
@@ -87,13 +95,14 @@ export class Session {
   readFile(path: string, options?: Abortable & { encoding?: undefined }): Promise<Buffer>;
   readFile(path: string, options: BufferEncoding | (Abortable & { encoding: BufferEncoding })): Promise<string>;
   async readFile(path: string, options: BufferEncoding | (Abortable & { encoding?: BufferEncoding | undefined }) = {}): Promise<string | Buffer> {
-    const { encoding, signal } = typeof options === "string" ? { encoding: options, signal: undefined } : options;
+    const { encoding, signal } = typeof options === "string" ? { encoding: options, signal: undefined } : only(options, "encoding", "signal");
     const content = (await this.lease.call("file/read", { path }, { signal })).data("data");
     return encoding ? content.toString(encoding) : content;
   }
 
   /** Missing folders are made. */
-  async writeFile(path: string, content: string | Uint8Array, { signal }: Abortable = {}): Promise<void> {
+  async writeFile(path: string, content: string | Uint8Array, options: Abortable | "utf8" | "utf-8" = {}): Promise<void> {
+    const { signal } = options === "utf8" || options === "utf-8" ? { signal: undefined } : only(options, "signal");
     await this.lease.call("file/write", { path }, { data: bytes(content), signal });
   }
 
@@ -113,11 +122,13 @@ export class Session {
     }
   }
 
-  readdir(path = "."): Promise<string[]> {
+  async readdir(path = ".", options: Record<string, never> = {}): Promise<string[]> {
+    only(options);
     return this.#ask("file/list", { path });
   }
 
-  async mkdir(path: string, { recursive = false }: { recursive?: boolean } = {}): Promise<void> {
+  async mkdir(path: string, options: { recursive?: boolean } = {}): Promise<void> {
+    const { recursive = false } = only(options, "recursive");
     await this.#ask("file/mkdir", { path, parents: recursive });
   }
 

@@ -144,3 +144,18 @@ test("an open sandbox does not keep Node from exiting", () => {
     console.log((await (await Sandbox.open()).run("echo ran")).stdout)`;
   assert.equal(execFileSync(process.execPath, ["--input-type=module", "-e", program], { timeout: 60_000 }).toString(), "ran\n\n");
 });
+
+test("an option of node:fs is refused, and never dropped", async (t) => {
+  const box = await open(t);
+  await box.writeFile("file", "one", "utf8");
+  for (const option of [{ flag: "a" }, { mode: 0o755 }, "hex"]) await assert.rejects(box.writeFile("file", "two", option), stockade.UsageError);
+  await assert.rejects(box.readdir(".", { withFileTypes: true }), /withFileTypes/);
+  assert.equal(readFileSync("file", "utf8"), "one");
+});
+
+test("a process that has ended is freed, and its output can still be read", async (t) => {
+  const child = await (await open(t)).spawn("echo out; echo err >&2");
+  await child.exited;
+  while (child.stderr.readableLength === 0) await new Promise((resolve) => setTimeout(resolve, 10));
+  assert.deepEqual([String(await buffer(child.stdout)), String(await buffer(child.stderr))], ["out\n", "err\n"]);
+});

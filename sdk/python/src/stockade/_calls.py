@@ -10,11 +10,25 @@ from typing import Any, Generic, Literal, TypedDict, TypeVar
 from ._config import StrPath
 from ._connection import Reply
 from ._errors import Fix, TimedOut, TimeoutExpired, UsageError
-from ._types import Applied, CompletedProcess, Diff, Ended, Match, Merged, Outcome, Reason, StagedWork, Stat, Verification, built
+from ._types import (
+    Applied,
+    CompletedProcess,
+    Diff,
+    Ended,
+    InSandbox,
+    Match,
+    Merged,
+    Outcome,
+    Reason,
+    StagedWork,
+    Stat,
+    Verification,
+    built,
+)
 
 T = TypeVar("T")
 Result = TypeVar("Result", covariant=True)
-Args = StrPath | Sequence[StrPath]
+Args = StrPath | InSandbox | Sequence[StrPath | InSandbox]
 
 PIPE = subprocess.PIPE
 STDOUT = subprocess.STDOUT
@@ -24,11 +38,15 @@ DEVNULL = subprocess.DEVNULL
 class StartOptions(TypedDict, total=False):
     """How a command is started."""
 
-    cwd: StrPath | None
+    cwd: StrPath | InSandbox | None
     env: Mapping[str, str] | None
     """Variables to set beside the sandbox's own. Unlike in `subprocess`, they do not replace those."""
     shell: bool
     """Whether text is a script for `sh`, as it is by default, or the name of a program."""
+    stdin: int
+    """Always `PIPE`."""
+    stdout: int
+    """Always `PIPE`."""
     stderr: int
     """`PIPE`, as by default, or `STDOUT`."""
     timeout: float | None
@@ -88,9 +106,11 @@ def encoded(content: str | bytes) -> bytes:
 def start(args: Args, options: StartOptions, known: type = StartOptions) -> dict[str, Any]:
     if unknown := options.keys() - known.__annotations__.keys():
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if (options.get("stdin", PIPE), options.get("stdout", PIPE)) != (PIPE, PIPE):
+        raise UsageError("`stdin` and `stdout` are always PIPE")
     if options.get("stderr", PIPE) not in (PIPE, STDOUT):
         raise UsageError("`stderr` is PIPE or STDOUT")
-    words = [args] if isinstance(args, str | bytes | os.PathLike) else list(args)
+    words = [args] if isinstance(args, str | bytes | os.PathLike | InSandbox) else list(args)
     return {
         "args": ["sh", "-c", *words] if options.get("shell", isinstance(args, str)) else words,
         "cwd": options.get("cwd"),
@@ -98,6 +118,15 @@ def start(args: Args, options: StartOptions, known: type = StartOptions) -> dict
         "timeout": options.get("timeout"),
         "merge": options.get("stderr") == STDOUT,
     }
+
+
+def named(args: Args) -> StrPath | Sequence[StrPath]:
+    """A command as `subprocess` keeps it, with no hold on its sandbox."""
+    if isinstance(args, InSandbox):
+        return str(args)
+    if isinstance(args, str | bytes | os.PathLike):
+        return args
+    return [str(word) if isinstance(word, InSandbox) else word for word in args]
 
 
 def returncode(ending: Mapping[str, Any]) -> int:
@@ -109,12 +138,12 @@ def run(args: Args, text: bool, options: RunOptions) -> Call[CompletedProcess[An
         stdout, stderr = (reply.data.get(name, b"") for name in ("stdout", "stderr"))
         if reply.result["limit"] == "timeout":
             if timeout := options.get("timeout"):
-                raise TimeoutExpired(args, timeout, stdout, stderr)
+                raise TimeoutExpired(named(args), timeout, stdout, stderr)
             error = TimedOut("the sandbox's time is up; raise `timeout`")
             error.fixes = [Fix("timeout", None)]
             raise error
         streams: list[Any] = [stdout.decode(errors="replace"), stderr.decode(errors="replace")] if text else [stdout, stderr]
-        done = CompletedProcess(args, returncode(reply.result), *streams)
+        done = CompletedProcess(named(args), returncode(reply.result), *streams)
         done.limit, done.truncated = reply.result["limit"], reply.result["truncated"]
         if options.get("check"):
             done.check_returncode()

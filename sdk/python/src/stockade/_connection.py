@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ._errors import Closed, ProtocolError, UsageError, from_wire
-from ._types import Event, Question, built
+from ._types import Event, InSandbox, Question, built
 
 PROTOCOL = 1
 MAX_FRAME = 8 << 20
@@ -45,6 +45,8 @@ def binary() -> Path:
 
 
 def _path_or_list(value: object) -> object:
+    if isinstance(value, InSandbox):
+        return str(value)
     if isinstance(value, os.PathLike):
         return os.fsdecode(value)
     if isinstance(value, Iterable) and not isinstance(value, bytes | bytearray):

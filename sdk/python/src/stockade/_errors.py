@@ -53,6 +53,10 @@ class TimedOut(StockadeError, TimeoutError):
 class TimeoutExpired(subprocess.TimeoutExpired, TimedOut):
     """A command ran out of time. It has the output so far."""
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A process pool sends it to the parent."""
+        return type(self), (self.cmd, self.timeout, self.output, self.stderr)
+
 
 class FileError(Refused, OSError):
     """A call on a file or a pipe failed. It is also the built-in exception for its `errno`, such as `FileNotFoundError`."""

@@ -7,17 +7,21 @@ from typing import Self
 from . import _calls as calls
 from ._config import StrPath
 from ._handle import Lease
-from ._types import Stat
+from ._types import InSandbox, Stat
 
 
-class PurePath:
+class PurePath(InSandbox):
     """What needs no call. It is no `os.PathLike`, since `open` would follow a command's links on the host."""
 
     def __init__(self, lease: Lease, path: StrPath) -> None:
         self._lease, self._path = lease, PurePosixPath(path)
 
-    def __truediv__(self, name: StrPath) -> Self:
-        return type(self)(self._lease, self._path / name)
+    def __truediv__(self, name: StrPath | InSandbox) -> Self:
+        return self.joinpath(name)
+
+    def joinpath(self, *names: StrPath | InSandbox) -> Self:
+        parts = (str(name) if isinstance(name, InSandbox) else name for name in names)
+        return type(self)(self._lease, self._path.joinpath(*parts))
 
     def __str__(self) -> str:
         return str(self._path)
@@ -109,9 +113,9 @@ class Path(PurePath):
     def rmdir(self) -> None:
         self._lease.do(calls.nothing("file/rmdir", path=str(self)))
 
-    def rename(self, target: Self) -> Self:
+    def rename(self, target: StrPath | Self) -> Self:
         self._lease.do(calls.nothing("file/rename", path=str(self), to=str(target)))
-        return target
+        return type(self)(self._lease, str(target))
 
     def _mode(self) -> int | None:
         try:

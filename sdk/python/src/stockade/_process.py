@@ -20,7 +20,7 @@ class Running:
 
     def __init__(self, lease: Lease, id: int, args: calls.Args) -> None:
         self._lease, self._id = lease, id
-        self.args = args
+        self.args = calls.named(args)
         self._ending = lease.send(self._call("wait")).future
 
     @property
@@ -98,7 +98,7 @@ class _Input(io.RawIOBase):
 class Popen(Running):
     """As `subprocess.Popen`, with a pipe of bytes for each stream. `stdin` is not buffered.
 
-    Leave its `with` block, or close its sandbox, to free it.
+    To free it, call `communicate`, leave its `with` block, or close its sandbox.
     """
 
     def __init__(self, lease: Lease, id: int, args: calls.Args) -> None:
@@ -135,6 +135,7 @@ class Popen(Running):
             raise TimeoutExpired(self.args, timeout or 0)
         self.wait()
         _, stdout, stderr = (done.result() for done in self._talk)
+        self.__exit__()
         return stdout, stderr
 
     def __enter__(self) -> Self:

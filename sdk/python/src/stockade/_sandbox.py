@@ -32,7 +32,7 @@ class Session:
         self._lease = lease
         self.workspace, self.cwd = Path(lease, facts["workspace"]), Path(lease, facts["folder"])
 
-    def path(self, path: StrPath = ".") -> Path:
+    def path(self, path: StrPath | Path = ".") -> Path:
         """A path as commands see it. `box / "name"` is the same."""
         return self.cwd / path
 
@@ -72,7 +72,7 @@ class Session:
         """Text without the sandbox's secrets."""
         return str(self._lease.do(calls.plain("session/redact", text=text)))
 
-    def is_allowed(self, kind: ToolKind, title: str, *, command: str | None = None, paths: Sequence[StrPath] = ()) -> bool:
+    def is_allowed(self, kind: ToolKind, title: str, *, command: str | None = None, paths: Sequence[StrPath | Path] = ()) -> bool:
         """Asks permission for a tool of your own."""
         return bool(self._lease.do(calls.plain("session/is-allowed", kind=kind, title=title, command=command, paths=paths)))
 

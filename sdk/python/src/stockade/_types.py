@@ -196,3 +196,7 @@ class Verification:
 
     def __bool__(self) -> bool:
         return self.passed
+
+
+class InSandbox:
+    """A path of a sandbox, which a call takes as its text."""

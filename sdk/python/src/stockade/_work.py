@@ -1,12 +1,14 @@
 """A task on a private copy, and the work that was kept."""
 
 from collections.abc import Callable, Sequence
+from inspect import iscoroutinefunction
 from typing import Any, Self, TypeVar, Unpack
 
 from . import _calls as calls
 from ._calls import ApplyOptions
 from ._config import StrPath, TaskConfig
 from ._connection import Listeners
+from ._errors import UsageError
 from ._handle import Handle, Lease, alone
 from ._sandbox import OnEvent, OnPermission, Session, opening
 from ._types import Applied, Branched, Diff, Merged, Outcome, StagedWork, Verification
@@ -30,6 +32,8 @@ class Work:
         """
         if loop is None:
             return self._outcome(self._do(calls.plain("work/turn", tell=tell)))
+        if iscoroutinefunction(loop):
+            raise UsageError("that loop is async, so it would never run; use `stockade.aio`")
         next, failure = self._do(calls.plain("turn/begin", tell=tell)), None
         while "outcome" not in next:
             lease = Lease(self._handle)

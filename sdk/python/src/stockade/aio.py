@@ -130,9 +130,9 @@ class Path(PurePath):
     async def rmdir(self) -> None:
         await self._lease.ado(calls.nothing("file/rmdir", path=str(self)))
 
-    async def rename(self, target: Self) -> Self:
+    async def rename(self, target: StrPath | Self) -> Self:
         await self._lease.ado(calls.nothing("file/rename", path=str(self), to=str(target)))
-        return target
+        return type(self)(self._lease, str(target))
 
     async def _mode(self) -> int | None:
         try:
@@ -212,6 +212,7 @@ class Process(Running):
             await self.close_stdin()
 
         _, stdout, stderr, _ = await asyncio.gather(feed(), self.stdout.read(), self.stderr.read(), self.wait())
+        await self.close()
         return stdout, stderr
 
     async def close(self) -> None:
@@ -231,7 +232,7 @@ class Session:
         self._lease = lease
         self.workspace, self.cwd = Path(lease, facts["workspace"]), Path(lease, facts["folder"])
 
-    def path(self, path: StrPath = ".") -> Path:
+    def path(self, path: StrPath | Path = ".") -> Path:
         return self.cwd / path
 
     __truediv__ = path
@@ -268,7 +269,9 @@ class Session:
     async def redact(self, text: str) -> str:
         return str(await self._lease.ado(calls.plain("session/redact", text=text)))
 
-    async def is_allowed(self, kind: ToolKind, title: str, *, command: str | None = None, paths: Sequence[StrPath] = ()) -> bool:
+    async def is_allowed(
+        self, kind: ToolKind, title: str, *, command: str | None = None, paths: Sequence[StrPath | Path] = ()
+    ) -> bool:
         question = calls.plain("session/is-allowed", kind=kind, title=title, command=command, paths=paths)
         return bool(await self._lease.ado(question))
 
