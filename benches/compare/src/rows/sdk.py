@@ -31,7 +31,12 @@ def live(rounds: int) -> tuple[float, float | None]:
 def memory_of_tree(pid: int) -> int:
     """Bytes of a process and its descendants, with each shared page counted once."""
     children = [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
-    own = next(line for line in Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines() if line.startswith("Pss:"))
+    try:
+        figures = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    except PermissionError:
+        # A sandbox's init cannot be inspected by its user. All of its resident pages count instead, shared or not.
+        figures = Path(f"/proc/{pid}/status").read_text()
+    own = next(line for line in figures.splitlines() if line.startswith(("Pss:", "VmRSS:")))
     return int(own.split()[1]) * 1024 + sum(memory_of_tree(int(child)) for child in children)
 
 
