@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,7 +18,10 @@ ECHO = ["/bin/echo", "hello"]
 
 def live(rounds: int) -> tuple[float, float | None]:
     with stockade.Sandbox(backend="native") as box:
-        sides = [lambda: box.run(ECHO).stdout, lambda: subprocess.run(ECHO, capture_output=True).stdout]
+        sides: list[Callable[[], bytes]] = [
+            lambda: box.run(ECHO).stdout,
+            lambda: subprocess.run(ECHO, capture_output=True, check=False).stdout,
+        ]
         seconds: list[list[float]] = [[], []]
         for round in range(rounds):
             for side in (round % 2, 1 - round % 2):
