@@ -63,8 +63,23 @@ impl Trials<'_> {
                 .scope
                 .note("making sure that the tests still bite");
             let known = all.clone();
+            // Python builds nothing, so a copy of their own costs the canaries less than waiting for the repeats.
+            let is_python =
+                |test: &TestResult| test.file.as_ref().is_some_and(|it| it.ends_with(".py"));
+            let plants_beside = self.edits.is_empty()
+                && !self.checker.shares_state()
+                && matches!(&known[..], [only] if only.after.tests.values().all(is_python));
             let on_mixed = || {
+                let planted = plants_beside.then(|| {
+                    let (mut job, mut planted) = (
+                        Job::new(self.checker, self.stage, &Stage::check_copy),
+                        known.clone(),
+                    );
+                    self.canaries(&mut job, &mut planted, reach);
+                    planted
+                });
                 (
+                    planted,
                     self.old_source(&known, reach),
                     self.old_tests(&known, reach),
                 )
@@ -75,9 +90,11 @@ impl Trials<'_> {
                         .clone()
                         .unwrap_or_else(|| self.repeats(job, index, one));
                 }
-                self.canaries(job, all, reach);
+                if !plants_beside {
+                    self.canaries(job, all, reach);
+                }
             };
-            let (old_source, old_tests) = std::thread::scope(|scope| {
+            let (planted, old_source, old_tests) = std::thread::scope(|scope| {
                 let beside = (!self.checker.shares_state()).then(|| scope.spawn(on_mixed));
                 on_candidate(job, &mut all);
                 match beside {
@@ -87,6 +104,9 @@ impl Trials<'_> {
                     None => on_mixed(),
                 }
             });
+            for (one, planted) in all.iter_mut().zip(planted.into_iter().flatten()) {
+                one.canary = planted.canary;
+            }
             for (index, one) in all.iter_mut().enumerate() {
                 one.old_source = old_source.get(index).cloned().flatten();
                 one.old_tests = old_tests.get(index).cloned().flatten();
