@@ -33,6 +33,7 @@ pub struct Egress {
     limits: Limits,
     connector: Connector,
     on_denial: Option<OnDenial>,
+    pub(crate) questions: Option<crate::proxy::Questions>,
     #[cfg(feature = "broker")]
     pub(crate) brokers: Vec<Arc<crate::Broker>>,
     /// Whether a broker was added that `prepare` has not seen.
@@ -208,6 +209,11 @@ impl Egress {
                 "setting `allow-host` cannot be enforced with setting `network = host`: drop one of them",
             ));
         }
+        if self.host_network && self.rules.has_denials() {
+            return Err(Error::Policy(
+                "setting `deny-host` cannot be enforced with setting `network = host`: drop one of them",
+            ));
+        }
         if self.limits.connections == 0 {
             return Err(Error::Policy("the limit on connections must be at least 1"));
         }
@@ -290,6 +296,7 @@ impl Egress {
             limits: self.limits,
             connector: self.connector,
             on_denial: self.on_denial,
+            questions: self.questions,
             monitor,
         };
         Ok(Server::new(shared, served))
@@ -331,7 +338,10 @@ impl Egress {
                 .map(|(index, broker)| Service::Broker(index, broker)),
         );
         if !self.host_network
-            && (self.always_proxy || !ours.is_empty() || !self.all_rules().is_empty())
+            && (self.always_proxy
+                || self.questions.is_some()
+                || !ours.is_empty()
+                || !self.all_rules().is_empty())
         {
             ours.insert(0, Service::Proxy);
         }

@@ -6,7 +6,7 @@ pub enum Error {
     #[error("invalid host: {0}")]
     InvalidHost(&'static str),
     /// No named set has this name.
-    #[error("unknown host set {0:?}: use one of @{sets}", sets = crate::rules::sets::all().map(|set| set.0).collect::<Vec<_>>().join(", @"))]
+    #[error("unknown host set {0:?}: use @public, or one of @{sets}", sets = crate::rules::sets::all().map(|set| set.0).collect::<Vec<_>>().join(", @"))]
     UnknownSet(String),
     /// The named variable is not a proxy that can be chained through.
     #[error(

@@ -93,7 +93,7 @@ pub(crate) async fn send(
         .handshake(TokioIo::new(link.stream))
         .await?;
     let mut driver = JoinSet::new();
-    driver.spawn(connection);
+    driver.spawn(connection.with_upgrades());
     let mut response = sender.send_request(request).await?;
     strip_hop_headers(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;

@@ -50,6 +50,9 @@ pub use connect::UpstreamProxy;
 pub use egress::Egress;
 pub use error::Error;
 pub use limits::Limits;
+#[doc(hidden)]
+pub use proxy::hello;
+pub use proxy::{Permit, Question};
 pub use report::{BrokerReport, Decision, Ending, Monitor, Outcome, Report};
 pub use rules::{Explanation, HostRule, HostRules, Target};
 pub use server::{Running, Server};

@@ -18,6 +18,10 @@ pub enum Outcome {
     NotPublic,
     /// The request was malformed or ambiguous.
     Malformed,
+    /// A denial names the host, or an address that it leads to.
+    Denied,
+    /// The tunnel began a TLS handshake for another host, or one that could not be read.
+    WrongTlsName,
 }
 
 /// One decision of the proxy. It displays as one line, with the fix for a denial.

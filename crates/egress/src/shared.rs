@@ -11,6 +11,7 @@ pub(crate) struct Shared {
     pub(crate) limits: Limits,
     pub(crate) connector: Connector,
     pub(crate) on_denial: Option<OnDenial>,
+    pub(crate) questions: Option<crate::proxy::Questions>,
     pub(crate) monitor: Monitor,
 }
 

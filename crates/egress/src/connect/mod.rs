@@ -16,7 +16,7 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use crate::rules::{Host, LOCALHOST};
-use crate::{HostRules, Target};
+use crate::{HostRule, HostRules, Target};
 pub use upstream::UpstreamProxy;
 
 /// How long one address gets before the next is tried beside it.
@@ -46,8 +46,17 @@ pub(crate) struct Link {
     pub(crate) via_proxy: Option<Option<HeaderValue>>,
 }
 
+/// Why the rules refuse a name's addresses.
+pub(crate) enum Refusal {
+    Private(SocketAddr),
+    /// This denial names one of them.
+    Denied(HostRule),
+    /// Only `@public` allows it, and only the upstream proxy could resolve it.
+    Unchecked,
+}
+
 pub(crate) enum Failure {
-    NotPublic(SocketAddr),
+    NotPublic(Refusal),
     /// The text names no host.
     Unreachable(String),
 }
@@ -55,6 +64,12 @@ pub(crate) enum Failure {
 impl Failure {
     fn because(reason: impl ToString) -> Self {
         Self::Unreachable(reason.to_string())
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::NotPublic(refusal)
     }
 }
 
@@ -132,10 +147,11 @@ impl Connector {
             .as_ref()
             .and_then(|proxy| proxy.hop(target, scheme))
         else {
-            let (usable, refused): (Vec<_>, Vec<_>) =
-                self.resolve(target).await?.into_iter().partition(permitted);
+            let addresses = self.resolve(target).await?;
+            refuse_denied(rules, &addresses)?;
+            let (usable, refused): (Vec<_>, Vec<_>) = addresses.into_iter().partition(permitted);
             if let ([], [address, ..]) = (&*usable, &*refused) {
-                return Err(Failure::NotPublic(*address));
+                return Err(Refusal::Private(*address).into());
             }
             return Ok(Link {
                 stream: self.dial(usable).await?,
@@ -144,23 +160,36 @@ impl Connector {
         };
         // Behind a proxy, outside names often do not resolve. When one does, the proxy may pick any
         // of its addresses.
-        if rules.is_some()
-            && let Ok(addresses) = self.resolve(target).await
-            && let Some(address) = addresses.into_iter().find(|address| !permitted(address))
-        {
-            return Err(Failure::NotPublic(address));
+        let addresses = match rules {
+            Some(_) => self.resolve(target).await.unwrap_or_default(),
+            None => Vec::new(),
+        };
+        refuse_denied(rules, &addresses)?;
+        if let Some(address) = addresses.iter().find(|address| !permitted(address)) {
+            return Err(Refusal::Private(*address).into());
         }
+        // The child chose a name that only `@public` allows, so it may have chosen what the proxy's
+        // own lookup would find. The proxy gets the address that was checked.
+        let checked = match rules {
+            Some(rules) if rules.allows_only_as_public(target) => {
+                let address = addresses.iter().min_by_key(|address| address.is_ipv6());
+                Some(Target::from(*address.ok_or(Refusal::Unchecked)?))
+            }
+            _ => None,
+        };
+        let whole_urls = payload == Payload::Http && checked.is_none();
+        let target = checked.as_ref().unwrap_or(target);
         let through = async {
             let mut stream = self.dial(self.resolve(&hop.target).await?).await?;
             if hop.tls {
                 stream = self.tls.wrap(&hop.target.host, stream).await?;
             }
-            if payload != Payload::Http {
+            if !whole_urls {
                 open_tunnel(&mut stream, target, hop.authorization.as_ref()).await?;
             }
             Ok(Link {
                 stream,
-                via_proxy: (payload == Payload::Http).then_some(hop.authorization),
+                via_proxy: whole_urls.then_some(hop.authorization),
             })
         };
         through.await.map_err(|failure| match failure {
@@ -205,6 +234,15 @@ impl Connector {
                 () = sleep(STAGGER), if waiting.len() > 0 => {}
             }
         }
+    }
+}
+
+/// One denied address is enough, since the others may be the same machine's.
+fn refuse_denied(rules: Option<&HostRules>, addresses: &[SocketAddr]) -> Result<(), Failure> {
+    let denial = |address: &SocketAddr| rules?.denial(&(*address).into());
+    match addresses.iter().find_map(denial) {
+        Some(rule) => Err(Refusal::Denied(rule.clone()).into()),
+        None => Ok(()),
     }
 }
 

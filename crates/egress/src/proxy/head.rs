@@ -12,6 +12,8 @@ pub(super) struct Head {
     pub(super) target: Target,
     /// The path and query of a plain request; `None` for `CONNECT`.
     pub(super) path: Option<String>,
+    /// Whether it asks to go on as a WebSocket.
+    pub(super) websocket: bool,
     /// How many of the bytes read are the head.
     pub(super) length: usize,
 }
@@ -94,6 +96,7 @@ fn parse(bytes: &[u8]) -> Result<Option<Head>, &'static str> {
         return Ok(Some(Head {
             target: Target::from_authority(text, None).map_err(problem)?,
             path: None,
+            websocket: false,
             length,
         }));
     }
@@ -110,6 +113,8 @@ fn parse(bytes: &[u8]) -> Result<Option<Head>, &'static str> {
     Ok(Some(Head {
         target,
         path: Some(format!("{}{query}", uri.path())),
+        websocket: request.method == Some("GET")
+            && matches!(*values("upgrade"), [protocol] if protocol.eq_ignore_ascii_case(b"websocket")),
         length,
     }))
 }

@@ -1,8 +1,19 @@
 use std::net::{IpAddr, Ipv4Addr};
 
+/// Where a packet for this address is delivered.
+pub(super) fn destination(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        // NAT64 delivers to the IPv4 address in the last 32 bits.
+        IpAddr::V6(address) if matches!(address.segments(), [0x64, 0xff9b, 0, 0, 0, 0, ..]) => {
+            Ipv4Addr::from(address.to_bits() as u32).into()
+        }
+        other => other,
+    }
+}
+
 /// Whether an address is on the public internet, by IANA's special-purpose registries.
 pub(crate) fn is_public(address: IpAddr) -> bool {
-    match address.to_canonical() {
+    match destination(address) {
         IpAddr::V4(address) => !matches!(
             address.octets(),
             // This network, private, loopback, multicast and reserved.
@@ -13,10 +24,6 @@ pub(crate) fn is_public(address: IpAddr) -> bool {
             | [192, 0, 0 | 2, _] | [192, 88, 99, _] | [198, 18 | 19, ..] | [198, 51, 100, _] | [203, 0, 113, _]
         ),
         IpAddr::V6(address) => match address.segments() {
-            // NAT64 delivers to the IPv4 address in the last 32 bits.
-            [0x64, 0xff9b, 0, 0, 0, 0, ..] => {
-                is_public(Ipv4Addr::from(address.to_bits() as u32).into())
-            }
             // Teredo and other assignments, documentation, and 6to4.
             [0x2001, ..0x200 | 0xdb8, ..] | [0x2002, ..] | [0x3fff, ..0x1000, ..] => false,
             [first, ..] => (0x2000..0x4000).contains(&first),

@@ -1,14 +1,16 @@
 mod address;
+mod list;
 pub(crate) mod sets;
 mod target;
 
 use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
+pub use list::{Explanation, HostRules};
 pub(crate) use target::Host;
 pub use target::Target;
 
@@ -23,10 +25,12 @@ enum Pattern {
     Exact(Host),
     /// Holds the suffix with its leading dot.
     Beneath(String),
-    Set(&'static str, Vec<HostRule>),
+    Set(&'static str, Vec<Pattern>),
+    /// Every name, and every public address.
+    Public,
 }
 
-/// One allowed destination.
+/// One destination, to allow or to [deny](HostRules::deny).
 ///
 /// | Text | Allows |
 /// |---|---|
@@ -35,6 +39,7 @@ enum Pattern {
 /// | `*.example.com` | Every name beneath it, but not `example.com` |
 /// | `10.0.0.5:5000`, `[::1]:80`, `localhost:3000` | That address, even though it is not public |
 /// | `@npm` | One of the [`sets`](Self::sets) |
+/// | `@public`, `@public:443` | Every public address, by any name, on every port or on that one |
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 pub struct HostRule {
@@ -48,23 +53,46 @@ impl HostRule {
         sets::all().map(|(name, _)| name)
     }
 
-    pub(crate) fn exact(target: Target) -> Self {
+    /// The hosts of a set that take uploads from anyone with an account. For other rules there are none.
+    pub fn upload_hosts(&self) -> Vec<&'static str> {
+        match self.pattern {
+            Pattern::Set(name, _) => sets::upload_hosts(name).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The rule for this host and port alone.
+    pub fn exact(target: Target) -> Self {
         Self {
             pattern: Pattern::Exact(target.host),
             port: Some(target.port),
         }
     }
 
-    fn matches(&self, target: &Target) -> bool {
-        let port = self
-            .port
-            .map_or(matches!(target.port, 80 | 443), |port| port == target.port);
-        match &self.pattern {
-            Pattern::Exact(host) => port && *host == target.host,
-            Pattern::Beneath(suffix) => {
-                port && matches!(&target.host, Host::Name(name) if name.ends_with(suffix))
-            }
-            Pattern::Set(_, rules) => rules.iter().any(|rule| rule.matches(target)),
+    fn allows(&self, target: &Target) -> bool {
+        let usual = self.pattern == Pattern::Public || matches!(target.port, 80 | 443);
+        self.port.map_or(usual, |port| port == target.port) && self.pattern.covers(&target.host)
+    }
+
+    /// Without a port, a denial covers them all.
+    fn denies(&self, target: &Target) -> bool {
+        // Whether a name is public is known only from its addresses.
+        let undecided = self.pattern == Pattern::Public && matches!(target.host, Host::Name(_));
+        self.port.is_none_or(|port| port == target.port)
+            && !undecided
+            && self.pattern.covers(&target.host)
+    }
+}
+
+impl Pattern {
+    fn covers(&self, host: &Host) -> bool {
+        match (self, host) {
+            (Self::Exact(exact), _) => exact == host,
+            (Self::Beneath(suffix), Host::Name(name)) => name.ends_with(suffix),
+            (Self::Beneath(_), Host::Address(_)) => false,
+            (Self::Set(_, patterns), _) => patterns.iter().any(|pattern| pattern.covers(host)),
+            (Self::Public, Host::Name(_)) => !host.is_localhost(),
+            (Self::Public, Host::Address(address)) => address::is_public(*address),
         }
     }
 }
@@ -75,12 +103,20 @@ impl FromStr for HostRule {
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = target::trim_and_bracket(text);
         if let Some(wanted) = text.strip_prefix('@') {
+            if let Ok((name, port)) = target::split_port(wanted)
+                && name.eq_ignore_ascii_case("public")
+            {
+                return Ok(Self {
+                    pattern: Pattern::Public,
+                    port,
+                });
+            }
             let (name, rules) = sets::all()
                 .find(|(name, _)| name.eq_ignore_ascii_case(wanted))
                 .ok_or_else(|| Error::UnknownSet(wanted.into()))?;
             let rules = rules
                 .split_whitespace()
-                .map(str::parse)
+                .map(|host| Host::parse(host.trim_start_matches(sets::UPLOADS)).map(Pattern::Exact))
                 .collect::<Result<_, _>>()?;
             return Ok(Self {
                 pattern: Pattern::Set(name, rules),
@@ -93,7 +129,7 @@ impl FromStr for HostRule {
             .map_or((false, host), |host| (true, host));
         if host.contains('*') || host.starts_with('.') {
             return Err(Error::InvalidHost(
-                "write a wildcard as *.example.com; for every host use setting `network = host`",
+                "write a wildcard as *.example.com; for the public internet use @public, and for every host setting `network = host`",
             ));
         }
         let pattern = match (wildcard, Host::parse(host)?) {
@@ -127,98 +163,8 @@ impl fmt::Display for HostRule {
             Pattern::Exact(host) => write!(f, "{host}")?,
             Pattern::Beneath(suffix) => write!(f, "*{suffix}")?,
             Pattern::Set(name, _) => write!(f, "@{name}")?,
+            Pattern::Public => f.write_str("@public")?,
         }
         self.port.map_or(Ok(()), |port| write!(f, ":{port}"))
-    }
-}
-
-/// An allowlist, collected from [`HostRule`]s. An empty one allows nothing.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct HostRules(Vec<HostRule>);
-
-impl HostRules {
-    /// Whether there is no rule.
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// What the proxy decides about a target before resolving it. This does no I/O.
-    pub fn explain(&self, target: &Target) -> Explanation {
-        Explanation {
-            target: target.clone(),
-            rule: self.0.iter().find(|rule| rule.matches(target)).cloned(),
-        }
-    }
-
-    /// Whether an allowed name may lead to this address: it is public, or a rule names it.
-    pub fn permits_address(&self, address: SocketAddr) -> bool {
-        let named = |host| {
-            self.explain(&Target {
-                host,
-                port: address.port(),
-            })
-            .is_allowed()
-        };
-        let ip = address.ip().to_canonical();
-        address::is_public(ip)
-            || named(Host::Address(ip))
-            || (LOCALHOST.contains(&ip) && named(Host::Name("localhost".into())))
-    }
-
-    /// Whether a rule names this very host, on any port.
-    pub(crate) fn names(&self, bare_host: &str) -> bool {
-        self.0
-            .iter()
-            .any(|rule| matches!(&rule.pattern, Pattern::Exact(host) if host.bare() == bare_host))
-    }
-}
-
-impl FromIterator<HostRule> for HostRules {
-    fn from_iter<I: IntoIterator<Item = HostRule>>(rules: I) -> Self {
-        Self(Vec::from_iter(rules))
-    }
-}
-
-impl Extend<HostRule> for HostRules {
-    fn extend<I: IntoIterator<Item = HostRule>>(&mut self, rules: I) {
-        self.0.extend(rules);
-    }
-}
-
-/// The answer of [`HostRules::explain`]. It displays as one line that names the rule or the fix.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Explanation {
-    /// What was asked about.
-    pub target: Target,
-    /// The first rule that allows it.
-    pub rule: Option<HostRule>,
-}
-
-impl Explanation {
-    /// Whether a rule allows the target.
-    pub fn is_allowed(&self) -> bool {
-        self.rule.is_some()
-    }
-}
-
-impl fmt::Display for Explanation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let target = &self.target;
-        match (&self.rule, &target.host) {
-            (None, _) => write!(
-                f,
-                "{target} is denied: no rule lists it; allow it with {}",
-                target.fix()
-            ),
-            (Some(rule), Host::Name(_)) if !target.host.is_localhost() => {
-                write!(
-                    f,
-                    "{target} is allowed by {rule}, if its address is public or listed too"
-                )
-            }
-            (Some(rule), _) => write!(f, "{target} is allowed by {rule}"),
-        }
     }
 }

@@ -133,9 +133,35 @@ impl Target {
         }
     }
 
+    /// The host, in lower case and without brackets.
+    pub fn host(&self) -> String {
+        self.host.bare()
+    }
+
+    /// The port.
+    pub fn port(&self) -> u16 {
+        self.port
+    }
+
+    /// Whether the host is `localhost`, or an address that is not on the public internet.
+    pub fn is_private(&self) -> bool {
+        match self.host {
+            Host::Address(address) => !super::address::is_public(address),
+            Host::Name(_) => self.host.is_localhost(),
+        }
+    }
+
+    /// The rule that a person would write to allow this target. For port 443 or 80, it allows both.
+    pub fn rule(&self) -> super::HostRule {
+        super::HostRule {
+            pattern: super::Pattern::Exact(self.host.clone()),
+            port: Some(self.port).filter(|port| !matches!(port, 80 | 443)),
+        }
+    }
+
     /// The setting that allows this target, such as ``setting `allow-host = example.com:8443` ``.
     pub fn fix(&self) -> String {
-        let rule = self.authority(self.port == 443);
+        let rule = self.rule().to_string();
         // A shell would expand the brackets.
         let quote = if rule.starts_with('[') { "'" } else { "" };
         format!("setting `allow-host = {quote}{rule}{quote}`")

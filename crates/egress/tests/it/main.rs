@@ -5,8 +5,11 @@ mod broker;
 mod chain;
 #[cfg(feature = "broker")]
 mod child;
+mod denials;
 mod proxy;
+mod questions;
 mod rules;
 mod support;
+mod tunnels;
 #[cfg(feature = "broker")]
 mod wiring;

@@ -76,6 +76,7 @@ fn egress_sets_allow_their_hosts_and_survive_storage() {
         assert_eq!(stored, format!(r#"["@{name}","*.a.test:81"]"#));
         let set: HostRules = serde_json::from_str(&stored).unwrap();
         for host in line.split_whitespace().skip(1) {
+            let host = host.trim_start_matches('^');
             assert!(set.explain(&host.parse().unwrap()).is_allowed());
             assert!(
                 !set.explain(&format!("{host}:22").parse().unwrap())

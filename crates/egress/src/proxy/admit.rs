@@ -1,0 +1,92 @@
+//! The one place that decides whether a connection is made.
+
+use std::borrow::Cow;
+
+use crate::connect::{Failure, Link, Payload, Refusal};
+use crate::shared::Shared;
+use crate::{Decision, HostRule, Outcome, Target};
+
+/// How many of one name's addresses a connection may ask about.
+const MAX_ADDRESS_QUESTIONS: usize = 4;
+
+/// Applies the rules, asks about what they leave open, connects, and records the decision.
+pub(super) async fn open(
+    shared: &Shared,
+    target: &Target,
+    payload: Payload,
+) -> Result<Link, Decision> {
+    match decide(shared, target, payload).await {
+        Ok((link, reason)) => {
+            shared.record(&Decision::new(Some(target), Outcome::Allowed, reason));
+            Ok(link)
+        }
+        Err(decision) => {
+            shared.record(&decision);
+            Err(decision)
+        }
+    }
+}
+
+async fn decide(
+    shared: &Shared,
+    target: &Target,
+    payload: Payload,
+) -> Result<(Link, String), Decision> {
+    let refusal = |outcome, reason: &str, needed: Option<&Target>| Decision {
+        fix: needed.map(Target::fix),
+        ..Decision::new(Some(target), outcome, reason)
+    };
+    // Before any lookup, because a name given to a resolver has already left the sandbox.
+    let explained = shared.rules.explain(target);
+    if explained.denial.is_some() {
+        return Err(refusal(Outcome::Denied, &explained.why_not(), None));
+    }
+    let mut rules = Cow::Borrowed(&shared.rules);
+    let mut reason = match &explained.rule {
+        Some(rule) => format!("rule {rule}"),
+        None if is_permitted(shared, target, None).await => {
+            rules.to_mut().extend([HostRule::exact(target.clone())]);
+            "an answer".into()
+        }
+        None => {
+            let why = explained.why_not();
+            return Err(refusal(Outcome::NotListed, &why, Some(target)));
+        }
+    };
+    let deadline = shared.limits.connect_time;
+    let mut asked = 0;
+    loop {
+        let connecting = shared
+            .connector
+            .connect(target, Some(&rules), payload, deadline);
+        let address = match connecting.await {
+            Ok(link) => return Ok((link, reason)),
+            Err(Failure::NotPublic(Refusal::Private(address))) => Target::from(address),
+            Err(Failure::NotPublic(Refusal::Denied(rule))) => {
+                let why = format!("setting `deny-host = {rule}` covers its address");
+                return Err(refusal(Outcome::Denied, &why, None));
+            }
+            Err(Failure::NotPublic(Refusal::Unchecked)) => {
+                let why = "only the upstream proxy can resolve it, so it may not be public";
+                return Err(refusal(Outcome::NotPublic, why, Some(target)));
+            }
+            Err(Failure::Unreachable(why)) => {
+                return Err(refusal(Outcome::Unreachable, &why, None));
+            }
+        };
+        asked += 1;
+        if asked > MAX_ADDRESS_QUESTIONS || !is_permitted(shared, &address, Some(target)).await {
+            let why = "its address is not public";
+            return Err(refusal(Outcome::NotPublic, why, Some(&address)));
+        }
+        reason += &format!(", and an answer for {address}");
+        rules.to_mut().extend([HostRule::exact(address)]);
+    }
+}
+
+async fn is_permitted(shared: &Shared, target: &Target, name: Option<&Target>) -> bool {
+    match &shared.questions {
+        Some(questions) => questions.ask(target, name, shared.limits.decisions).await,
+        None => false,
+    }
+}
