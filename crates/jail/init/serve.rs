@@ -35,8 +35,10 @@ pub fn run() -> ! {
                     Err(errno) => channel::send_failure(socket.0, stage::FORK, errno),
                 }
             }
-            Some((request::SOCKET_V4, [Some(answer), ..])) if confined => send_socket(&answer, 2),
-            Some((request::SOCKET_V6, [Some(answer), ..])) if confined => send_socket(&answer, 10),
+            Some((
+                kind @ (request::SOCKET_V4 | request::SOCKET_V6 | request::SOCKET_UDP),
+                [Some(answer), ..],
+            )) if confined => send_socket(&answer, kind),
             // Dropping its descriptors tells the asker.
             Some(_) => {}
         }
@@ -55,10 +57,11 @@ fn reap_keepers() {
     descendants::end_all();
 }
 
-fn send_socket(answer: &Fd, family: usize) {
-    const STREAM: usize = 1;
+fn send_socket(answer: &Fd, kind: u8) {
+    let family = if kind == request::SOCKET_V6 { 10 } else { 2 };
+    let kind = if kind == request::SOCKET_UDP { 2 } else { 1 };
     // SAFETY: takes numbers.
-    match unsafe { syscall!(SOCKET, family, STREAM | sys::O_CLOEXEC) } {
+    match unsafe { syscall!(SOCKET, family, kind | sys::O_CLOEXEC) } {
         Ok(socket) => channel::send_with(answer.0, event::SOCKET, &Fd::new(socket)),
         Err(errno) => channel::send_failure(answer.0, stage::PREPARE, errno),
     }

@@ -1,7 +1,7 @@
 //! What a backend provides once it has started.
 
 use crate::{
-    HeldReadOnly, Limit, Report, Result,
+    Error, Gateway, HeldReadOnly, Limit, Report, Result,
     wire::{self, event, stage},
 };
 use std::{
@@ -24,6 +24,13 @@ pub trait Engine: Send + Sync {
 
     /// Connects to a loopback address of the sandbox's network.
     fn connect(&self, address: SocketAddr) -> Result<TcpStream>;
+
+    /// Gives the gateway that the jail's spec announced.
+    fn set_gateway(&self, _: Box<dyn Gateway>) -> Result<()> {
+        Err(Error::unenforceable(
+            "a sandbox on the host's network can have no gateway",
+        ))
+    }
 
     /// The two ends of a new terminal: ours, then the command's.
     fn open_terminal(&self) -> io::Result<(OwnedFd, OwnedFd)>;

@@ -8,6 +8,7 @@ mod default_limits;
 mod engine;
 mod error;
 pub mod files;
+mod gateway;
 mod held;
 mod limits;
 #[cfg(target_os = "linux")]
@@ -27,6 +28,7 @@ pub use backend::{Backend, Network};
 pub use default_limits::{DefaultLimit, DefaultLimits, Enforcer};
 pub use engine::{Counters, Engine, Event, Folder, Jail, Request, Stage, Workspace, send_signal};
 pub use error::{During, Error, ErrorKind, Result};
+pub use gateway::Gateway;
 pub use held::HeldReadOnly;
 pub use limits::{Limit, Limits};
 #[cfg(target_os = "linux")]

@@ -20,6 +20,8 @@ pub struct Spec<'a> {
     pub default_limits: DefaultLimits,
     /// Whether commands may make namespaces and mounts.
     pub nested: bool,
+    /// Whether the jail will be given a [`Gateway`](crate::Gateway). With mounts, its view must name 127.0.0.1 as the name server.
+    pub gateway: bool,
     /// Whether the view will show the host's `/etc`.
     pub shows_host_settings: bool,
     /// The workspace, in which the jail keeps no file of its own.

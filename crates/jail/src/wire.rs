@@ -72,6 +72,8 @@ pub(crate) mod request {
     pub(crate) const SOCKET_V4: u8 = 3;
     /// As `SOCKET_V4`.
     pub(crate) const SOCKET_V6: u8 = 4;
+    /// As `SOCKET_V4`, for UDP.
+    pub(crate) const SOCKET_UDP: u8 = 5;
 }
 
 /// A step is its index, kind and `when`, and the fields named here. A relative path is beneath the new

@@ -70,8 +70,8 @@ pub use sandbox::Sandbox;
 pub use signaller::Signaller;
 pub use stdio::Stdio;
 pub use stockade_jail::{
-    Backend, DefaultLimit, DefaultLimits, Enforcer, Error, ErrorKind, HeldReadOnly, Layer, Limit,
-    Limits, Network, Note, Report, Result,
+    Backend, DefaultLimit, DefaultLimits, Enforcer, Error, ErrorKind, Gateway, HeldReadOnly, Layer,
+    Limit, Limits, Network, Note, Report, Result,
 };
 pub use tap::{Blocking, Tap};
 

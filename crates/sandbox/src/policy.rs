@@ -54,6 +54,9 @@ pub struct Policy {
     /// gives them caches that they can write, in place of the user's read-only ones.
     #[serde(skip)]
     pub proxied: bool,
+    /// Says that the caller will call [`Sandbox::set_gateway`](crate::Sandbox::set_gateway).
+    #[serde(skip)]
+    pub gateway: bool,
     /// Folders that stay masked whatever is granted, beside Stockade's own state and config.
     pub private: Vec<PathBuf>,
     /// A host folder to keep as the home folder, in place of a throwaway one. Made if absent.
@@ -99,6 +102,7 @@ impl Default for Policy {
             caches: true,
             downloads: None,
             proxied: false,
+            gateway: false,
             private: Vec::new(),
             home: None,
             rootfs: None,
@@ -170,6 +174,7 @@ impl Policy {
         Self {
             network: Network::None,
             proxied: false,
+            gateway: false,
             forward: Vec::new(),
             publish: Vec::new(),
             socket: Vec::new(),

@@ -1,8 +1,8 @@
 //! A live sandbox.
 
 use crate::{
-    Access, Backend, Command, During, Error, Explanation, HeldReadOnly, Host, Network, Note,
-    Policy, Report, Result, backends, ports, shared::Shared, unconfined,
+    Access, Backend, Command, During, Error, Explanation, Gateway, HeldReadOnly, Host, Network,
+    Note, Policy, Report, Result, backends, ports, shared::Shared, unconfined,
 };
 use std::{
     ffi::OsStr,
@@ -107,6 +107,12 @@ impl Sandbox {
     /// Connects to a port on the sandbox's loopback.
     pub fn connect(&self, port: u16) -> Result<TcpStream> {
         ports::connect(&self.shared, port)
+    }
+
+    /// Leads commands' name lookups, and their connections to other hosts, to a gateway. That is the way out for programs that
+    /// ignore proxy variables. The policy must have [`gateway`](Policy::gateway) set, and no network.
+    pub fn set_gateway(&self, gateway: impl Gateway + 'static) -> Result<()> {
+        self.shared.jail.engine.set_gateway(Box::new(gateway))
     }
 
     /// Settings that would help, going by the errors that finished commands last printed: a protected

@@ -1,16 +1,18 @@
 //! A running sandbox of any confining backend.
 
 use super::{
+    attendant::Attendant,
     cgroup::{self, Cgroups},
+    gate::Slot,
     mediator::Mediator,
     monitor::Monitor,
-    mover::Mover,
+    outward::Outward,
     scratch::ScratchFolder,
     script::Message,
     supervisor::{Supervisor, receive},
 };
 use crate::{
-    Error, ErrorKind, HeldReadOnly, Limit, Result,
+    Error, ErrorKind, Gateway, HeldReadOnly, Limit, Result,
     engine::{Counters, Engine, Request},
     error::During,
     tcp,
@@ -19,13 +21,14 @@ use crate::{
 };
 use rustix::{
     fs::{Mode, fstatvfs, openat},
+    process::{PidfdFlags, PidfdGetfdFlags, getpid, pidfd_getfd, pidfd_open},
     pty,
 };
 use std::{
     io::{self, Write},
     net::{SocketAddr, TcpListener, TcpStream},
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixStream,
     },
 };
@@ -34,8 +37,10 @@ pub(super) struct Confined {
     // Dropped in this order: the thread, the processes, and then what they used.
     pub(super) monitor: Option<Monitor>,
     pub(super) supervisor: Supervisor,
-    pub(super) mover: Option<Mover>,
+    pub(super) attendant: Option<Attendant>,
     pub(super) mediator: Option<Mediator>,
+    /// `None` if the jail is to have no gateway.
+    pub(super) gateway: Option<Slot>,
     pub(super) cgroups: Cgroups,
     pub(super) scratch: Option<ScratchFolder>,
     pub(super) cache_stores: Option<ScratchFolder>,
@@ -48,20 +53,35 @@ pub(super) struct Confined {
 }
 
 impl Confined {
-    /// An unbound TCP socket of the sandbox's network.
-    fn tcp_socket(&self, ipv6: bool) -> Result<OwnedFd> {
+    /// The way out of the sandbox's network namespace, if it is to have one.
+    pub(super) fn outward(&self, hears_calls: bool) -> Result<Option<Outward>> {
+        let Some(slot) = self.gateway.clone() else {
+            return Ok(None);
+        };
+        if !hears_calls {
+            return Err(Error::unenforceable(
+                "the host refused a seccomp listener. A process can be under only one, so run Stockade outside what has it, such as another sandbox or WSL's mirrored networking",
+            ));
+        }
+        let (tcp, udp) = (
+            self.socket(request::SOCKET_V4)?,
+            self.socket(request::SOCKET_UDP)?,
+        );
+        pidfd_open(getpid(), PidfdFlags::empty())
+            .and_then(|this| pidfd_getfd(this, tcp.as_raw_fd(), PidfdGetfdFlags::empty()))
+            .during("use pidfd_getfd, which the container's seccomp profile must allow")?;
+        Outward::new(tcp, udp, slot)
+            .map(Some)
+            .during("serve names in the sandbox")
+    }
+
+    /// An unbound socket of the sandbox's network, of the kind that this request asks for.
+    fn socket(&self, kind: u8) -> Result<OwnedFd> {
         if let Some(why) = &self.no_sockets {
             return Err(Error::unenforceable(why.clone()));
         }
         let (ours, theirs) = UnixStream::pair().during("make a socket pair")?;
-        self.supervisor.request(
-            if ipv6 {
-                request::SOCKET_V6
-            } else {
-                request::SOCKET_V4
-            },
-            &[theirs.as_fd()],
-        )?;
+        self.supervisor.request(kind, &[theirs.as_fd()])?;
         drop(theirs);
         let step = "make a socket in the sandbox";
         match receive(&ours).during(step)? {
@@ -119,7 +139,7 @@ impl Engine for Confined {
     fn listen(&self, port: u16) -> Result<TcpListener> {
         match self.mediator.as_ref().and_then(|it| it.listen(port)) {
             Some(listener) => listener,
-            None => tcp::listen(self.tcp_socket(false)?, port),
+            None => tcp::listen(self.socket(request::SOCKET_V4)?, port),
         }
         .during(format_args!("listen on port {port} in the sandbox"))
     }
@@ -127,12 +147,23 @@ impl Engine for Confined {
     fn connect(&self, address: SocketAddr) -> Result<TcpStream> {
         match self.mediator.as_ref().and_then(|it| it.connect(address)) {
             Some(stream) => stream,
-            None => tcp::connect(self.tcp_socket(address.is_ipv6())?, address),
+            None if address.is_ipv6() => tcp::connect(self.socket(request::SOCKET_V6)?, address),
+            None => tcp::connect(self.socket(request::SOCKET_V4)?, address),
         }
         .during(format_args!(
             "connect to port {} in the sandbox",
             address.port()
         ))
+    }
+
+    fn set_gateway(&self, gateway: Box<dyn Gateway>) -> Result<()> {
+        let slot = self.gateway.as_ref().ok_or_else(|| {
+            Error::refused(
+                "a gateway needs a sandbox with no network, whose policy has `gateway` set",
+            )
+        })?;
+        slot.set(gateway)
+            .map_err(|_| Error::refused("this sandbox has a gateway already"))
     }
 
     fn open_terminal(&self) -> io::Result<(OwnedFd, OwnedFd)> {
@@ -167,8 +198,8 @@ impl Engine for Confined {
             monitor.finish();
         }
         self.supervisor.stop();
-        if let Some(mover) = &self.mover {
-            mover.finish();
+        if let Some(attendant) = &self.attendant {
+            attendant.finish();
         }
     }
 

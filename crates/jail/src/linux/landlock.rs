@@ -54,6 +54,7 @@ pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Resul
     let unreadable = std::fs::File::open(format!("/proc/{supervisor}/mem")).err();
     let mediated = Mediated {
         sockets: !online && unreadable.is_none(),
+        lookups: setup.running.gateway.is_some(),
         signals: abi < ruleset::SCOPES,
     };
     let needs = Needs {
@@ -76,7 +77,8 @@ pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Resul
 
     if let Some(listener) = setup.running.supervisor.listener.take() {
         let unix = mediated.sockets.then(|| unix_access(plan, &root));
-        setup.running.mediator = Some(Mediator::start(listener, supervisor, unix)?);
+        let gateway = setup.running.gateway.clone();
+        setup.running.mediator = Some(Mediator::start(listener, supervisor, unix, gateway)?);
         let layers = &mut setup.report.layers;
         layers.extend(mediated.sockets.then_some(Layer::MediatedSockets));
         layers.extend(mediated.signals.then_some(Layer::MediatedSignals));

@@ -1,9 +1,13 @@
 //! The confining backends.
 
+mod address;
+mod attendant;
 mod bwrap;
 mod cache_stores;
+mod caller;
 mod cgroup;
 mod confined;
+mod gate;
 mod gauge;
 mod landlock;
 mod layout;
@@ -11,6 +15,7 @@ mod mediator;
 mod monitor;
 mod mover;
 mod native;
+mod outward;
 mod proc_covers;
 mod programs;
 mod ruleset;
@@ -23,9 +28,11 @@ mod usage;
 mod user;
 
 use crate::{
-    Backend, During, Error, Folder, Jail, Layer, Limits, Report, Result, Spec, Workspace, sys,
+    Backend, During, Error, Folder, Jail, Layer, Limits, Network, Note, Report, Result, Spec,
+    Workspace, sys,
     view::{ResolvedView, Rule},
 };
+use attendant::Attendant;
 use cgroup::Cgroups;
 use confined::Confined;
 use gauge::{Gauge, ScratchSpace};
@@ -145,7 +152,8 @@ impl<'a> Starting<'a> {
             cache_stores: native.then(|| cache_stores::folder(&spec)).flatten(),
             root: None,
             monitor: None,
-            mover: None,
+            attendant: None,
+            gateway: (spec.gateway && spec.network == Network::None).then(gate::Slot::default),
             mediator: None,
             rlimits: spec.limits.rlimits(),
             no_sockets: None,
@@ -214,9 +222,23 @@ impl<'a> Starting<'a> {
             gauge,
             running.supervisor.lifeline()?,
         )?);
-        if let Some((listener, workspace)) = running.supervisor.listener.take().zip(named.as_ref())
-        {
-            running.mover = Some(Mover::start(listener, &root, workspace, &plan)?);
+        let listener = running.supervisor.listener.take();
+        let outward = match mounts.then(|| running.outward(listener.is_some())) {
+            Some(Err(why)) => {
+                let why = format!(
+                    "only programs that heed the proxy variables can reach an allowed host, because {why}"
+                );
+                report.warnings.push(Note::new("proxy-only", why));
+                None
+            }
+            made => made.transpose()?.flatten(),
+        };
+        if let Some(listener) = listener {
+            let workspace = named.as_ref().filter(|_| !plan.removable.is_empty());
+            let mover = workspace
+                .map(|it| Mover::new(&root, it, &plan))
+                .transpose()?;
+            running.attendant = Some(Attendant::start(listener, mover, outward)?);
         }
         let open = |path: &Path| -> Result<Folder> {
             Ok(Folder {

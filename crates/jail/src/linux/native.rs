@@ -10,7 +10,7 @@ use super::{
     user::{HOSTNAME, User},
 };
 use crate::{
-    Layer, Network, Note, Result, Spec,
+    ErrorKind, Layer, Network, Note, Result, Spec,
     view::{Grant, Kind, ResolvedView},
 };
 use landlock::AccessFs;
@@ -74,7 +74,10 @@ pub(super) fn set_up(
         .supervisor
         .send(script, ruleset.into_iter().chain(settings));
     let (root, skipped) = setup.running.supervisor.ready()?;
-    for why in skipped {
+    for why in skipped
+        .iter()
+        .filter(|why| why.kind() == ErrorKind::Unenforceable)
+    {
         setup.report.notes.push(Note::new(
             "cache-read-only",
             format!("{why}; that cache is read-only or empty"),
@@ -90,6 +93,7 @@ pub(super) fn confine(
     script: &mut Script,
 ) -> Result<Option<OwnedFd>> {
     let (spec, abi, for_root) = (&setup.spec, setup.landlock_abi, User::current().for_root);
+    let connects = setup.running.gateway.is_some();
     // File rules forbid mounts, and in the first version every rename across folders.
     let with_files = abi >= ruleset::RENAMES && !spec.nested;
     let mut rules = Rules::new(abi, with_files);
@@ -147,10 +151,15 @@ pub(super) fn confine(
         truncation_open: false,
     };
     let ruleset = rules.finish(seccomp::program(needs), script, report)?;
-    if !plan.removable.is_empty() {
-        let step = Step::ReportMoves(seccomp::reporting(mover::call::numbers()));
-        // The init takes the main filter for the end of its setup.
-        script.0.insert(script.0.len() - 1, (When::Always, step));
-    }
+    let moves = !plan.removable.is_empty();
+    let calls = mover::call::numbers().filter(|_| moves);
+    let filter = || seccomp::reporting(calls.chain(connects.then_some(libc::SYS_connect)));
+    let reporting = match (moves, connects) {
+        (true, _) => (When::Always, Step::ReportMoves(filter())),
+        (false, true) => (When::Try, Step::Mediate(filter())),
+        (false, false) => return Ok(ruleset),
+    };
+    // The init takes the main filter for the end of its setup.
+    script.0.insert(script.0.len() - 1, reporting);
     Ok(ruleset)
 }

@@ -395,13 +395,15 @@ pub(super) fn assemble(rules: &[(c_long, u32, If)]) -> Vec<u8> {
     encode(program)
 }
 
-/// A second filter, which reports these calls and the removal of a folder.
+/// A second filter, which reports these calls. It reports `unlinkat` only for a folder.
 pub(super) fn reporting(calls: impl Iterator<Item = c_long>) -> Vec<u8> {
-    let folder = If::Bits(vec![(2, libc::AT_REMOVEDIR as u32)]);
-    let calls = calls.map(|call| (call, If::Always));
-    let rules = calls
-        .chain([(libc::SYS_unlinkat, folder)])
-        .map(|(call, condition)| (call, libc::SECCOMP_RET_USER_NOTIF, condition));
+    let rules = calls.map(|call| {
+        let condition = match call {
+            libc::SYS_unlinkat => If::Bits(vec![(2, libc::AT_REMOVEDIR as u32)]),
+            _ => If::Always,
+        };
+        (call, libc::SECCOMP_RET_USER_NOTIF, condition)
+    });
     assemble(&Vec::from_iter(rules))
 }
 

@@ -22,6 +22,7 @@ fn a_spec_that_its_backend_cannot_enforce_is_refused() {
             limits,
             default_limits: DefaultLimits::default(),
             nested,
+            gateway: false,
             shows_host_settings: true,
             workspace: None,
             variables: &BTreeMap::new(),

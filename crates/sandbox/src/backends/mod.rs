@@ -53,6 +53,7 @@ fn spec<'a>(backend: Backend, policy: &Policy, host: &'a Host) -> Spec<'a> {
         limits: policy.limits,
         default_limits: policy.default_limits,
         nested: policy.nested,
+        gateway: policy.gateway,
         shows_host_settings: policy.rootfs.is_none(),
         workspace: policy
             .workspace

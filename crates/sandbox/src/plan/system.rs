@@ -92,7 +92,24 @@ impl Plan {
                 read_text("/etc/resolv.conf").unwrap_or_default(),
             );
         }
+        if policy.gateway && policy.network == Network::None && self.given.mounts {
+            self.name_own_resolver(policy);
+        }
         Ok(())
+    }
+
+    /// Where the host has no `resolv.conf`, resolvers ask 127.0.0.1 anyway.
+    fn name_own_resolver(&mut self, policy: &Policy) {
+        let path = Path::new("/etc/resolv.conf");
+        let path = match policy.rootfs {
+            Some(_) => Some(path.to_owned()),
+            // Bubblewrap cannot mount on a link.
+            None => self.resolve_trusted(path).map(|found| found.path),
+        };
+        if let Some(path) = path {
+            self.view
+                .insert(path, Kind::file("nameserver 127.0.0.1\n"), Rule::Own);
+        }
     }
 
     fn add_host_trees(&mut self, host: &Host, user: User) {

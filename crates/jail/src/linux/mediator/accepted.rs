@@ -3,7 +3,7 @@
 //! `accept` is not reported, so we learn such a socket's inode only by asking the kernel about the
 //! connection. Where it does not answer, the socket shows the host's port, which leads to the same server.
 
-use super::address;
+use crate::linux::address;
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, netlink};
 use std::{
     collections::VecDeque,

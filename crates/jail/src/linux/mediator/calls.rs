@@ -1,12 +1,14 @@
 //! Reads each reported call on a socket, and has it carried out for that kind of socket.
 
 use super::{
-    address,
-    caller::{Answer, Caller, DONE},
     filter::DATAGRAM_NUMBERS,
     ip,
     ports::Protocol,
     sockets::{Kind, Socket, Sockets, State},
+};
+use crate::linux::{
+    address,
+    caller::{Answer, Caller, DONE},
 };
 use rustix::{
     fs::{self, OFlags},
@@ -17,7 +19,6 @@ use std::os::fd::AsFd;
 
 impl Sockets {
     pub(super) fn make(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
         let (family, asked, protocol) = (caller.int(0), caller.int(1), caller.int(2));
         let plain = asked & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
         let other = |family, kind| net::socket_with(family, kind, SocketFlags::CLOEXEC, None);
@@ -62,7 +63,6 @@ impl Sockets {
     }
 
     pub(super) fn bind(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
         let inode = caller.socket()?;
         let name = caller.address(caller.argument(1), caller.argument(2))?;
         match self.all.get(&inode).map(|socket| socket.kind) {
@@ -76,7 +76,6 @@ impl Sockets {
     }
 
     pub(super) fn listen(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
         let (inode, backlog) = (caller.socket()?, caller.int(1));
         caller.confirm()?;
         let socket = self.socket(inode)?;
@@ -91,7 +90,6 @@ impl Sockets {
     }
 
     pub(super) fn connect(&mut self, caller: &Caller<'_>) -> Result<Answer> {
-        self.make_room()?;
         let inode = caller.socket()?;
         let name = caller.address(caller.argument(1), caller.argument(2))?;
         match self.all.get(&inode).map(|it| (it.kind, &it.state)) {
@@ -126,11 +124,7 @@ impl Sockets {
         let Some(name) = name else {
             return Ok(Answer::Harmless);
         };
-        let room = caller.read(caller.argument(2), 4)?;
-        let room = i32::from_ne_bytes(room.try_into().map_err(|_| Errno::FAULT)?);
-        let room = usize::try_from(room).map_err(|_| Errno::INVAL)?;
-        caller.write(caller.argument(1), &name[..room.min(name.len())])?;
-        caller.write(caller.argument(2), &(name.len() as u32).to_ne_bytes())?;
+        caller.write_address(caller.argument(1), caller.argument(2), name)?;
         Ok(DONE)
     }
 }

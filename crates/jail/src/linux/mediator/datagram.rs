@@ -1,10 +1,13 @@
 //! Sends a command's UDP datagrams, which its own socket cannot.
 
 use super::{
-    address,
-    caller::{Answer, Caller},
+    lookups::RESOLVER,
     ports::Protocol,
     sockets::{Kind, Sockets},
+};
+use crate::linux::{
+    address,
+    caller::{Answer, Caller},
 };
 use rustix::io::{Errno, Result};
 
@@ -36,13 +39,18 @@ impl Sockets {
         };
         let route = match (name, length as u32) {
             (0, _) | (_, 0) => Ok(self.socket(inode)?.peer.ok_or(Errno::DESTADDRREQ)?),
-            _ => self.route(
-                Protocol::Udp,
-                address::decode(&caller.address(name, length)?)?,
-            ),
+            _ => {
+                let asked = address::decode(&caller.address(name, length)?)?;
+                let asked = self.lead_query(inode, asked)?;
+                self.route(Protocol::Udp, asked)
+            }
         };
         let from = self.port_of(inode, Protocol::Udp)?;
         match route {
+            Ok((RESOLVER, mut client)) if self.resolves() => {
+                client.set_port(self.ports.get(from)?.real);
+                self.answer_query(&bytes, client)?;
+            }
             // The kernel would say so a moment later. A resolver waits for seconds without it.
             Ok((port, _)) if name == 0 && self.all.values().all(|it| it.bound != Some(port)) => {
                 return Err(Errno::CONNREFUSED);

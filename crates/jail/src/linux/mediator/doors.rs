@@ -4,8 +4,7 @@
 //! unlinked at once, and that only our descriptor leads to. A `connect` goes through a door, so whatever a
 //! command does to a path meanwhile, it reaches one of the sandbox's own sockets or a granted one.
 
-use super::caller::Caller;
-use crate::linux::scratch::unique_name;
+use crate::linux::{caller::Caller, scratch::unique_name};
 use rustix::{
     fs::{self, FileType, Mode, OFlags, Stat},
     io::{Errno, Result},

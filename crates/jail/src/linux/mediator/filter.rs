@@ -13,6 +13,8 @@ pub(super) const DATAGRAM_NUMBERS: [Range<u32>; 2] = [960..1024, 8192..10240];
 #[derive(Clone, Copy)]
 pub(in crate::linux) struct Mediated {
     pub(in crate::linux) sockets: bool,
+    /// Beside the sockets, whether DNS queries are answered.
+    pub(in crate::linux) lookups: bool,
     pub(in crate::linux) signals: bool,
 }
 
@@ -41,7 +43,9 @@ pub(in crate::linux) fn program(mediated: Mediated) -> Vec<u8> {
             let fast_open = If::Bits(vec![(flags, MSG_FASTOPEN as u32)]);
             rules.push((call, failing(EOPNOTSUPP), fast_open));
         }
-        for call in [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg] {
+        let sending = [SYS_write, SYS_writev, SYS_sendto, SYS_sendmsg, SYS_sendmmsg];
+        let receiving = mediated.lookups.then_some([SYS_recvfrom, SYS_recvmsg]);
+        for call in sending.into_iter().chain(receiving.into_iter().flatten()) {
             let within =
                 |Range { start, end }: Range<u32>| If::Among(0, !(end - start - 1), vec![start]);
             rules.extend(DATAGRAM_NUMBERS.map(|numbers| (call, REPORT, within(numbers))));

@@ -1,12 +1,17 @@
 //! Binding, listening and connecting, for TCP and UDP.
 
 use super::{
-    address::{self, on_loopback},
-    caller::{Answer, DONE},
     ports::{Port, Protocol},
-    sockets::{Kind, Socket, Sockets, State, at_once},
+    sockets::{Kind, Socket, Sockets, State},
 };
-use crate::sys::sockets::keep_to_loopback;
+use crate::{
+    linux::{
+        address::{self, on_loopback},
+        caller::{Answer, DONE},
+        gate::connect_at_once,
+    },
+    sys::sockets::keep_to_loopback,
+};
 use rustix::{
     fs,
     io::{Errno, Result},
@@ -112,16 +117,15 @@ impl Sockets {
         let socket = self.all.get(&inode).ok_or(Errno::INVAL)?;
         let (is_new, (port, real)) = match (&socket.state, socket.peer) {
             (State::Connecting(_), Some(peer)) => (false, peer),
-            _ => (true, self.route(Protocol::Tcp, asked)?),
+            _ => match self.route(Protocol::Tcp, asked) {
+                Ok(route) => (true, route),
+                Err(refusal) => return self.connect_outward(inode, asked, refusal),
+            },
         };
         let (State::Open(copy) | State::Connecting(copy)) = &socket.state else {
             return Err(Errno::ISCONN);
         };
-        // On loopback the first call has nearly always made the connection, and the second says so.
-        let (result, blocks) = at_once(copy, || match net::connect(copy, &real) {
-            Err(Errno::INPROGRESS) => net::connect(copy, &real),
-            result => result,
-        })?;
+        let (result, blocks) = connect_at_once(copy, real)?;
         let peer_name = shown(asked, real);
         if is_new && peer_name.is_some() && matches!(result, Ok(()) | Err(Errno::ALREADY)) {
             let client = SocketAddr::try_from(net::getsockname(copy)?)?;
@@ -160,6 +164,14 @@ impl Sockets {
         }
     }
 
+    fn connect_outward(&mut self, inode: u64, asked: SocketAddr, refusal: Errno) -> Result<Answer> {
+        let gate = self.gate.as_ref().filter(|gate| gate.admits(asked));
+        let socket = self.all.get_mut(&inode).ok_or(Errno::INVAL)?;
+        gate.ok_or(refusal)?.pass(socket.copy()?, asked)?;
+        (socket.state, socket.peer_name) = (State::Connected, Some(address::encode(asked)));
+        Ok(DONE)
+    }
+
     /// The kernel learns the peer only so that it takes datagrams from nobody else.
     pub(super) fn connect_udp(&mut self, inode: u64, name: &[u8]) -> Result<()> {
         if address::family(name) == AddressFamily::UNSPEC {
@@ -169,7 +181,8 @@ impl Sockets {
             return net::connect_unspec(socket.copy()?)
                 .and_then(|()| keep_to_loopback(socket.copy()?));
         }
-        let mut asked = address::decode(name)?;
+        let named = address::decode(name)?;
+        let mut asked = self.lead_query(inode, named)?;
         on_loopback(asked.ip()).ok_or(Errno::NETUNREACH)?;
         self.port_of(inode, Protocol::Udp)?;
         // The server may start later.
@@ -179,7 +192,8 @@ impl Sockets {
         let (port, real) = self.route(Protocol::Udp, asked)?;
         let socket = self.socket(inode)?;
         net::connect(socket.copy()?, &real)?;
-        (socket.peer, socket.peer_name) = (Some((port, real)), shown(asked, real));
+        let named = SocketAddr::new(named.ip(), asked.port());
+        (socket.peer, socket.peer_name) = (Some((port, real)), shown(named, real));
         Ok(())
     }
 

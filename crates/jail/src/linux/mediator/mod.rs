@@ -6,16 +6,15 @@
 //! matter what the caller changes meanwhile. Data moves through the kernel as usual.
 //!
 //! The thread is outside the sandbox's Landlock rules. So it connects only to a [port](ports) or a
-//! [Unix socket](doors) that it has itself set aside for this sandbox.
+//! [Unix socket](doors) that it has itself set aside for this sandbox, or to the [gate](super::gate).
 
 mod accepted;
-mod address;
-mod caller;
 mod calls;
 mod datagram;
 mod doors;
 pub(super) mod filter;
 mod ip;
+mod lookups;
 mod ports;
 mod signals;
 mod sockets;
@@ -23,12 +22,16 @@ mod unix;
 
 pub(super) use doors::UnixAccess;
 
+use super::{
+    caller::{Answer, Caller},
+    gate::{Gate, Slot},
+};
 use crate::{During, Result, lock, sys::notify};
-use caller::{Answer, Caller};
 use ports::Protocol;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
+    net::AddressFamily,
 };
 use sockets::Sockets;
 use std::{
@@ -60,8 +63,11 @@ impl Mediator {
         listener: OwnedFd,
         supervisor: u32,
         unix: Option<UnixAccess>,
+        gateway: Option<Slot>,
     ) -> Result<Self> {
-        let sockets = unix.map(|unix| Arc::new(Mutex::new(Sockets::new(supervisor, unix))));
+        let gate = |slot| Gate::new(ip::make(Protocol::Tcp, AddressFamily::INET)?, slot);
+        let gate = gateway.map(gate).transpose().during("listen on loopback")?;
+        let sockets = unix.map(|unix| Arc::new(Mutex::new(Sockets::new(supervisor, unix, gate))));
         let (stopped, stop) = io::pipe().during("make a pipe")?;
         let server = Server {
             listener,
@@ -162,12 +168,18 @@ impl Server {
             return answer;
         }
         let mut sockets = lock(self.sockets.as_ref().ok_or(Errno::NOSYS)?);
+        if let libc::SYS_socket | libc::SYS_bind | libc::SYS_listen | libc::SYS_connect =
+            caller.number()
+        {
+            sockets.make_room()?;
+        }
         match caller.number() {
             libc::SYS_socket => sockets.make(caller),
             libc::SYS_bind => sockets.bind(caller),
             libc::SYS_listen => sockets.listen(caller),
             libc::SYS_connect => sockets.connect(caller),
             libc::SYS_getsockname | libc::SYS_getpeername => sockets.tell_name(caller),
+            libc::SYS_recvfrom | libc::SYS_recvmsg => sockets.receive(caller),
             _ => sockets.send(caller),
         }
     }

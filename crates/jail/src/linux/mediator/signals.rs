@@ -2,8 +2,10 @@
 //!
 //! Each of these calls has its target in a register, which nothing can change while the call waits.
 
-use super::caller::{Answer, Caller};
-use crate::linux::usage::{Family, Status};
+use crate::linux::{
+    caller::{Answer, Caller},
+    usage::{Family, Status},
+};
 use rustix::io::{Errno, Result};
 
 /// The calls whose first argument is their target.

@@ -2,11 +2,13 @@
 
 use super::{
     accepted::Unaccepted,
-    caller::socket_inode,
     doors::{Doors, UnixAccess},
     ports::{Port, Ports, Protocol},
 };
-use crate::{files::entries, linux::usage::Family};
+use crate::{
+    files::entries,
+    linux::{caller::socket_inode, gate::Gate, usage::Family},
+};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     fs::{self, OFlags},
@@ -50,6 +52,8 @@ pub(super) struct Socket {
     pub(super) name: Option<Vec<u8>>,
     /// The same for `getpeername`.
     pub(super) peer_name: Option<Vec<u8>>,
+    /// The name server that it last asked, and that we stand in for.
+    pub(super) name_server: Option<std::net::SocketAddr>,
     /// Whether the last search missed it. One can miss a socket on its way between two processes.
     is_missed: bool,
 }
@@ -63,6 +67,7 @@ impl Socket {
             peer: None,
             name: None,
             peer_name: None,
+            name_server: None,
             is_missed: false,
         }
     }
@@ -82,6 +87,7 @@ pub(super) struct Sockets {
     pub(super) all: HashMap<u64, Socket>,
     pub(super) ports: Ports,
     pub(super) doors: Doors,
+    pub(super) gate: Option<Gate>,
     pub(super) unaccepted: Unaccepted,
     pub(super) connecting: Vec<u64>,
     /// The size at which to search for closed sockets next.
@@ -89,12 +95,13 @@ pub(super) struct Sockets {
 }
 
 impl Sockets {
-    pub(super) fn new(supervisor: u32, unix: UnixAccess) -> Self {
+    pub(super) fn new(supervisor: u32, unix: UnixAccess, gate: Option<Gate>) -> Self {
         Self {
             supervisor,
             all: HashMap::new(),
             ports: Ports::default(),
             doors: Doors::new(unix),
+            gate,
             unaccepted: Unaccepted::default(),
             connecting: Vec::new(),
             threshold: SLACK,
@@ -168,20 +175,12 @@ impl Sockets {
             !(is_missed && was_missed) || self.connecting.contains(inode)
         });
         let used = self.all.values();
-        let used = used.flat_map(|it| [it.bound, it.peer.map(|(port, _)| port)]);
+        let used = used.flat_map(|it| {
+            let resolver = it.name_server.map(|server| (Protocol::Udp, server.port()));
+            [it.bound, it.peer.map(|(port, _)| port), resolver]
+        });
         let used: std::collections::BTreeSet<_> = used.flatten().collect();
         self.ports.0.retain(|port, _| used.contains(port));
         self.doors.retain(|inode| self.all.contains_key(&inode));
     }
-}
-
-/// Makes a call on a socket without waiting. Also says whether the command's own call would wait.
-pub(super) fn at_once(copy: &OwnedFd, call: impl Fn() -> Result<()>) -> Result<(Result<()>, bool)> {
-    let flags = fs::fcntl_getfl(copy)?;
-    if flags.contains(OFlags::NONBLOCK) {
-        return Ok((call(), false));
-    }
-    fs::fcntl_setfl(copy, flags | OFlags::NONBLOCK)?;
-    let result = call();
-    fs::fcntl_setfl(copy, flags).map(|()| (result, true))
 }

@@ -1,12 +1,15 @@
 //! Binding and connecting Unix sockets, by way of [doors](super::doors).
 
 use super::{
+    doors::{Door, Name, through},
+    sockets::{Sockets, State},
+};
+use crate::linux::{
     address,
     caller::{Answer, Caller, DONE},
-    doors::{Door, Name, through},
-    sockets::{Sockets, State, at_once},
+    gate::at_once,
+    scratch::unique_name,
 };
-use crate::linux::scratch::unique_name;
 use rustix::{
     fs,
     io::{Errno, Result},

@@ -1,10 +1,8 @@
 //! Reads what a waiting call asks for. All of it is the sandbox's word.
 
+use crate::linux::caller::Caller;
 use rustix::fs::RenameFlags;
-use std::{
-    fs::{self, File},
-    os::unix::{ffi::OsStringExt, fs::FileExt},
-};
+use std::{fs, os::unix::ffi::OsStringExt};
 
 /// The calls that take no folder descriptor: `rename` and `rmdir`.
 #[cfg(target_arch = "x86_64")]
@@ -18,9 +16,9 @@ const RENAMEAT: i64 = if cfg!(target_arch = "x86_64") {
     38
 };
 
-/// The calls to report whatever their arguments. `unlinkat` is reported only for a folder.
+/// The calls to report.
 pub(in super::super) fn numbers() -> impl Iterator<Item = i64> {
-    let modern = [RENAMEAT, libc::SYS_renameat2];
+    let modern = [RENAMEAT, libc::SYS_renameat2, libc::SYS_unlinkat];
     LEGACY.into_iter().flatten().chain(modern)
 }
 
@@ -31,24 +29,21 @@ pub(super) enum Call {
 }
 
 impl Call {
-    pub(super) fn read(waiting: &libc::seccomp_notif) -> Option<Self> {
-        let (process, number) = (waiting.pid, i64::from(waiting.data.nr));
-        let memory = File::open(format!("/proc/{process}/mem")).ok()?;
+    pub(super) fn read(caller: &Caller<'_>) -> Option<Self> {
+        let number = caller.number();
         let path = |folder: u64, address: u64| {
-            let mut bytes = vec![0; libc::PATH_MAX as usize];
-            let length = memory.read_at(&mut bytes, address).ok()?;
-            bytes.truncate(bytes[..length].iter().position(|byte| *byte == 0)?);
+            let bytes = caller.string(address)?;
             let start = match folder as i32 {
                 _ if *bytes.first()? == b'/' => return Some(bytes),
-                libc::AT_FDCWD => format!("/proc/{process}/cwd"),
-                folder => format!("/proc/{process}/fd/{folder}"),
+                libc::AT_FDCWD => caller.path("cwd"),
+                folder => caller.path(format_args!("fd/{folder}")),
             };
             let start = fs::read_link(start).ok()?.into_os_string().into_vec();
             (start.starts_with(b"/") && !start.ends_with(b" (deleted)"))
                 .then(|| [&*start, b"/", &bytes].concat())
         };
-        let ([a, b, c, d, e, _], here) = (waiting.data.args, libc::AT_FDCWD as u64);
-        let plain = RenameFlags::empty();
+        let [a, b, c, d, e] = std::array::from_fn(|index| caller.argument(index));
+        let (here, plain) = (libc::AT_FDCWD as u64, RenameFlags::empty());
         Some(match number {
             libc::SYS_unlinkat if c as i32 == libc::AT_REMOVEDIR => Self::RemoveFolder(path(a, b)?),
             RENAMEAT => Self::Rename(path(a, b)?, path(c, d)?, plain),

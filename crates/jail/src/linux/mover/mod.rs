@@ -11,75 +11,23 @@
 pub(super) mod call;
 mod tree;
 
-use super::{layout::relative, open_in};
-use crate::{During, Result, sys::notify, view::ResolvedView};
+use super::{caller::Caller, layout::relative, open_in};
+use crate::{During, Result, view::ResolvedView};
 use call::Call;
 use rustix::{
-    event::{PollFd, PollFlags, poll},
     fs::{self, Access, AtFlags, FileType, Mode, OFlags, RenameFlags, ResolveFlags, Statx},
     io::Errno,
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
     ffi::CString,
-    io::{self, PipeReader, PipeWriter},
+    io,
     os::fd::OwnedFd,
     path::Path,
-    sync::{Mutex, PoisonError},
-    thread::{self, JoinHandle},
 };
 use tree::{Identity, Walk, identity, kind, look};
 
-/// The thread. Dropping this waits for it, so end the sandbox's processes first.
-pub(super) struct Mover(Mutex<Option<(PipeWriter, JoinHandle<()>)>>);
-
-impl Mover {
-    pub(super) fn start(
-        listener: OwnedFd,
-        root: &OwnedFd,
-        workspace: &Path,
-        plan: &ResolvedView,
-    ) -> Result<Self> {
-        let open = |path: &Path| -> io::Result<_> {
-            let folder = open_in(root, &relative(path))?;
-            Ok((look(&folder, c"")?.stx_mnt_id, folder))
-        };
-        let start = || -> io::Result<Self> {
-            let pins = plan.pins.keys();
-            let pins = pins.map(|path| look(root, relative(path)).map(|found| identity(&found)));
-            let mounts = Mounts {
-                root: root.try_clone()?,
-                root_mount: look(root, c"")?.stx_mnt_id,
-                workspace: open(workspace)?.0,
-                overlays: (plan.removable.iter().map(|path| open(path)))
-                    .collect::<io::Result<_>>()?,
-                pins: pins.collect::<rustix::io::Result<_>>()?,
-            };
-            let (stopped, stop) = io::pipe()?;
-            let thread = thread::Builder::new().name("stockade-mover".into());
-            let thread = thread.spawn(move || mounts.serve(&listener, &stopped))?;
-            Ok(Self(Mutex::new(Some((stop, thread)))))
-        };
-        start().during("watch the workspace's overlays")
-    }
-
-    /// Returns once nothing more will be written.
-    pub(super) fn finish(&self) {
-        let mut running = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((stop, thread)) = running.take() {
-            drop(stop);
-            let _ = thread.join();
-        }
-    }
-}
-
-impl Drop for Mover {
-    fn drop(&mut self) {
-        self.finish();
-    }
-}
-
-struct Mounts {
+pub(super) struct Mover {
     root: OwnedFd,
     root_mount: u64,
     workspace: u64,
@@ -116,35 +64,32 @@ impl Place {
     }
 }
 
-impl Mounts {
-    fn serve(&self, listener: &OwnedFd, stopped: &PipeReader) {
-        loop {
-            let mut ready = [
-                PollFd::new(listener, PollFlags::IN),
-                PollFd::new(stopped, PollFlags::IN),
-            ];
-            match poll(&mut ready, None) {
-                Err(Errno::INTR) => continue,
-                Ok(1) if ready[0].revents().contains(PollFlags::IN) => {}
-                _ => return,
-            }
-            if let Some(waiting) = notify::receive(listener) {
-                let is_wanted = || notify::is_waiting(listener, waiting.id);
-                let result = self.handle(&waiting, &is_wanted);
-                notify::answer(listener, waiting.id, result.map(|it| it.map(|()| 0)));
-            }
-        }
+impl Mover {
+    pub(super) fn new(root: &OwnedFd, workspace: &Path, plan: &ResolvedView) -> Result<Self> {
+        let open = |path: &Path| -> io::Result<_> {
+            let folder = open_in(root, &relative(path))?;
+            Ok((look(&folder, c"")?.stx_mnt_id, folder))
+        };
+        let start = || -> io::Result<Self> {
+            let pins = plan.pins.keys();
+            let pins = pins.map(|path| look(root, relative(path)).map(|found| identity(&found)));
+            Ok(Self {
+                root: root.try_clone()?,
+                root_mount: look(root, c"")?.stx_mnt_id,
+                workspace: open(workspace)?.0,
+                overlays: (plan.removable.iter().map(|path| open(path)))
+                    .collect::<io::Result<_>>()?,
+                pins: pins.collect::<rustix::io::Result<_>>()?,
+            })
+        };
+        start().during("watch the workspace's overlays")
     }
 
     /// `None` leaves the call to the kernel.
-    fn handle(
-        &self,
-        waiting: &libc::seccomp_notif,
-        is_wanted: &dyn Fn() -> bool,
-    ) -> Option<rustix::io::Result<()>> {
-        let call = Call::read(waiting)?;
+    pub(super) fn handle(&self, caller: &Caller<'_>) -> Option<rustix::io::Result<()>> {
+        let (call, is_wanted) = (Call::read(caller)?, &|| caller.confirm().is_ok());
         // In a nested sandbox, paths mean something else.
-        let root = look(fs::CWD, format!("/proc/{}/root/.", waiting.pid)).ok()?;
+        let root = look(fs::CWD, caller.path("root/.")).ok()?;
         if root.stx_mnt_id != self.root_mount || !is_wanted() {
             return None;
         }

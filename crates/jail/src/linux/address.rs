@@ -47,11 +47,16 @@ pub(super) fn on_loopback(ip: IpAddr) -> Option<IpAddr> {
     if plain.is_loopback() {
         return Some(ip);
     }
-    (plain.is_unspecified() || is_of_this_machine(plain)).then_some(match (ip, plain) {
+    (plain.is_unspecified() || is_of_this_machine(plain)).then(|| loopback_like(ip))
+}
+
+/// The loopback address that is written as `ip` is.
+pub(super) fn loopback_like(ip: IpAddr) -> IpAddr {
+    match (ip, ip.to_canonical()) {
         (IpAddr::V4(_), _) => Ipv4Addr::LOCALHOST.into(),
         (_, IpAddr::V4(_)) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
         _ => Ipv6Addr::LOCALHOST.into(),
-    })
+    }
 }
 
 /// Binding sends nothing.

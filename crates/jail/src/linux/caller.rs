@@ -4,6 +4,7 @@ use crate::sys::notify;
 use rustix::{
     fs::{self, Mode, OFlags},
     io::{Errno, Result},
+    process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open},
 };
 use std::{
     cell::OnceCell,
@@ -89,6 +90,17 @@ impl<'a> Caller<'a> {
         socket_inode(target.as_bytes()).ok_or(Errno::NOTSOCK)
     }
 
+    /// A copy of the descriptor in its first argument. A container's filter may refuse this.
+    pub(super) fn take(&self) -> Result<OwnedFd> {
+        let open = |id: u64, flags| pidfd_open(Pid::from_raw(id as i32).ok_or(Errno::SRCH)?, flags);
+        let thread = PidfdFlags::from_bits_retain(libc::O_EXCL as u32);
+        // Before Linux 6.9, only a whole process can be opened.
+        let process = open(self.call.pid.into(), thread)
+            .or_else(|_| open(self.status("Tgid", 10).unwrap_or(0), PidfdFlags::empty()))?;
+        self.confirm()?;
+        pidfd_getfd(process, self.int(0), PidfdGetfdFlags::empty())
+    }
+
     /// Fails once it has stopped waiting, since its process id may then be another's.
     pub(super) fn confirm(&self) -> Result<()> {
         let is_waiting = notify::is_waiting(self.listener, self.call.id);
@@ -107,6 +119,14 @@ impl<'a> Caller<'a> {
             return Err(Errno::FAULT);
         }
         self.confirm().map(|()| bytes)
+    }
+
+    /// Reads a path, which ends at a NUL.
+    pub(super) fn string(&self, address: u64) -> Option<Vec<u8>> {
+        let mut bytes = vec![0; libc::PATH_MAX as usize];
+        let length = rustix::io::pread(self.memory().ok()?, &mut bytes, address).ok()?;
+        bytes.truncate(bytes[..length].iter().position(|byte| *byte == 0)?);
+        Some(bytes)
     }
 
     /// Reads 64-bit words.
@@ -131,6 +151,15 @@ impl<'a> Caller<'a> {
             true => Ok(()),
             false => Err(Errno::FAULT),
         }
+    }
+
+    /// Writes as much of a socket's address as it has room for, and the whole length.
+    pub(super) fn write_address(&self, place: u64, length: u64, name: &[u8]) -> Result<()> {
+        let room = self.read(length, 4)?;
+        let room = i32::from_ne_bytes(room.try_into().map_err(|_| Errno::FAULT)?);
+        let room = usize::try_from(room).map_err(|_| Errno::INVAL)?;
+        self.write(place, &name[..room.min(name.len())])?;
+        self.write(length, &(name.len() as u32).to_ne_bytes())
     }
 
     /// Answers with a copy of a descriptor, under the given number or else the lowest free one.
