@@ -70,10 +70,10 @@ fn egress_anywhere_only_listed_hosts_and_ports_are_reached_and_each_denial_is_re
         .exits(0);
     run.says("using the landlock backend")
         .says(&format!("--allow-host {}", other.address()));
-    assert_eq!(run.stdout, "200 200 403 000 000 ");
+    assert_eq!(run.stdout, "200 200 403 000 200 ");
     assert_eq!(
         [allowed, forwarded, other].map(|it| it.heads().len()),
-        [1, 1, 0]
+        [2, 1, 0]
     );
 }
 

@@ -435,3 +435,24 @@ fn a_variable_for_the_child_does_not_steer_stockade_or_vanish_in_silence() {
         .says("--env HTTPS_PROXY is replaced")
         .says("--env STOCKADE_TOKEN is not passed");
 }
+
+#[test]
+fn a_client_that_ignores_the_proxy_reaches_an_allowed_port_and_a_denial_names_its_flag() {
+    let Some(_) = host::program("curl") else {
+        return;
+    };
+    let allowed = plain();
+    let rule = format!("localhost:{}", allowed.port);
+    let script = format!(
+        "curl -fsS --noproxy '*' http://{rule}; curl -s --noproxy '*' http://git.corp.test:2222; true"
+    );
+    for backend in ["native", "bwrap", "landlock"] {
+        let run = shell(
+            &Project::new(),
+            &["--backend", backend, "--allow-host", &rule],
+            &script,
+        )
+        .exits(0);
+        assert_eq!(run.says("--allow-host git.corp.test:2222").stdout, "{}");
+    }
+}

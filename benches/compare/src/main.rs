@@ -69,6 +69,9 @@ enum Role {
     /// One side of a row about the landlock backend.
     #[command(hide = true)]
     Work { name: String },
+    /// Connects from inside a sandbox, for the `direct` rows
+    #[command(hide = true)]
+    Connect { target: String, proxy: Option<u16> },
 }
 
 fn positive(text: &str) -> Result<f64> {
@@ -91,6 +94,7 @@ fn run(arguments: &Arguments) -> Result<bool> {
     match &arguments.role {
         Some(Role::Agent { messages, bytes }) => rows::agent(*messages, *bytes).map(|()| true),
         Some(Role::Work { name }) => rows::work(name).map(|()| true),
+        Some(Role::Connect { target, proxy }) => rows::connect(target, *proxy).map(|()| true),
         Some(Role::Worker {
             row,
             size,

@@ -33,6 +33,7 @@
 #[cfg(feature = "broker")]
 mod broker;
 mod connect;
+mod direct;
 mod egress;
 mod error;
 mod http;
@@ -47,6 +48,7 @@ mod shared;
 #[cfg(feature = "broker")]
 pub use broker::{Broker, CustomApi};
 pub use connect::UpstreamProxy;
+pub use direct::Gateway;
 pub use egress::Egress;
 pub use error::Error;
 pub use limits::Limits;

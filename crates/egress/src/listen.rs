@@ -1,6 +1,7 @@
 //! Accepts a bounded number of connections, and ends those that go quiet.
 
 use std::io;
+use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -18,12 +19,28 @@ const RELAY_BUFFER: usize = 64 << 10;
 /// Idleness is noticed up to one part in this many late.
 const IDLE_CHECKS: u32 = 8;
 
-/// Serves `listener` until the future is dropped, which ends every connection.
-pub(crate) async fn accept<F>(
-    listener: TcpListener,
+/// Where connections come from.
+pub(crate) trait Source: Send + 'static {
+    /// What is known about a connection.
+    type Label: Send;
+
+    fn next(&mut self) -> impl Future<Output = io::Result<(TcpStream, Self::Label)>> + Send;
+}
+
+impl Source for TcpListener {
+    type Label = SocketAddr;
+
+    async fn next(&mut self) -> io::Result<(TcpStream, SocketAddr)> {
+        self.accept().await
+    }
+}
+
+/// Serves `source` until the future is dropped, which ends every connection.
+pub(crate) async fn accept<S: Source, F>(
+    mut source: S,
     connections: usize,
     idle: Duration,
-    serve: impl Fn(Client) -> F,
+    serve: impl Fn(Client, S::Label) -> F,
 ) where
     F: Future<Output = ()> + Send + 'static,
 {
@@ -31,11 +48,11 @@ pub(crate) async fn accept<F>(
     loop {
         tokio::select! {
             Some(_) = open.join_next() => {}
-            accepted = listener.accept(), if open.len() < connections => match accepted {
-                Ok((stream, _)) => {
+            accepted = source.next(), if open.len() < connections => match accepted {
+                Ok((stream, label)) => {
                     let _ = stream.set_nodelay(true);
                     let active = Arc::new(AtomicBool::new(false));
-                    let serving = serve(Client { stream, active: active.clone() });
+                    let serving = serve(Client { stream, active: active.clone() }, label);
                     open.spawn(async move {
                         tokio::select! {
                             () = serving => {}
@@ -88,6 +105,11 @@ impl Client {
             tokio::io::copy(&mut self.take(64 << 20), &mut tokio::io::sink()),
         )
         .await;
+    }
+
+    /// Ends it so that the child gets an error, and not an empty answer.
+    pub(crate) fn reset(self) {
+        let _ = self.stream.set_zero_linger();
     }
 
     fn note<T>(&self, poll: Poll<T>) -> Poll<T> {

@@ -6,6 +6,7 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
+use crate::direct::{self, Arrivals, Gateway};
 use crate::listen::{self, Client};
 use crate::shared::Shared;
 use crate::{Error, Monitor, Report, proxy};
@@ -25,14 +26,26 @@ pub(crate) enum Service {
 pub struct Server {
     shared: Arc<Shared>,
     listeners: Vec<(TcpListener, Service)>,
+    gateway: Option<Gateway>,
+    arrivals: Option<Arrivals>,
 }
 
 impl Server {
     pub(crate) fn new(shared: Shared, listeners: Vec<(TcpListener, Service)>) -> Self {
+        let shared = Arc::new(shared);
+        let has_proxy = listeners.iter().any(|(_, it)| matches!(it, Service::Proxy));
+        let (gateway, arrivals) = has_proxy.then(|| Gateway::new(shared.clone())).unzip();
         Self {
-            shared: Arc::new(shared),
+            shared,
             listeners,
+            gateway,
+            arrivals,
         }
+    }
+
+    /// The way out for clients that ignore proxy variables, to give to the sandbox. There is one if there is a proxy.
+    pub fn take_gateway(&mut self) -> Option<Gateway> {
+        self.gateway.take()
     }
 
     /// A handle on the report. Take it before [`serve`](Self::serve).
@@ -52,28 +65,38 @@ impl Server {
 
     fn accept(self) -> Result<JoinSet<()>, Error> {
         let mut accepting = JoinSet::new();
+        let limits = self.shared.limits;
+        if let Some(arrivals) = self.arrivals {
+            let shared = self.shared.clone();
+            accepting.spawn(listen::accept(
+                arrivals,
+                limits.connections,
+                limits.idle_time,
+                move |client, target| direct::serve(shared.clone(), client, target),
+            ));
+        }
         for (listener, service) in self.listeners {
             let listener = listener
                 .set_nonblocking(true)
                 .and_then(|()| tokio::net::TcpListener::from_std(listener))
                 .map_err(Error::io("listen"))?;
             let shared = self.shared.clone();
-            let limits = self.shared.limits;
             accepting.spawn(listen::accept(
                 listener,
                 limits.connections,
                 limits.idle_time,
-                move |client| dispatch(shared.clone(), service.clone(), client),
+                move |client, _| dispatch(shared.clone(), service.clone(), client),
             ));
         }
         Ok(accepting)
     }
 
-    pub(crate) fn spawn(self) -> Result<Running, Error> {
-        let monitor = self.monitor();
+    pub(crate) fn spawn(mut self) -> Result<Running, Error> {
+        let (monitor, gateway) = (self.monitor(), self.take_gateway());
         if self.listeners.is_empty() {
             return Ok(Running {
                 monitor,
+                gateway,
                 thread: None,
             });
         }
@@ -109,6 +132,7 @@ impl Server {
             .map_err(&failed)?;
         let running = Running {
             monitor,
+            gateway,
             thread: Some((stop, thread)),
         };
         started
@@ -134,6 +158,7 @@ async fn dispatch(shared: Arc<Shared>, service: Service, client: Client) {
 #[must_use = "dropping this stops the network"]
 pub struct Running {
     monitor: Monitor,
+    gateway: Option<Gateway>,
     thread: Option<(oneshot::Sender<Infallible>, JoinHandle<()>)>,
 }
 
@@ -141,6 +166,11 @@ impl Running {
     /// The report so far.
     pub fn report(&self) -> Report {
         self.monitor.report()
+    }
+
+    /// As [`Server::take_gateway`].
+    pub fn take_gateway(&mut self) -> Option<Gateway> {
+        self.gateway.take()
     }
 
     /// Stops, and returns the whole report.

@@ -114,13 +114,13 @@ impl NetworkPlan {
         })
     }
 
+    /// Whether the sandbox's policy must announce a gateway.
+    pub(crate) fn has_gateway(&self) -> bool {
+        self.on_host.is_none() && !self.egress.ports().is_empty()
+    }
+
     /// Starts the proxy and the brokers on the sandbox's loopback, and lends the login.
     pub(crate) fn connect(self, sandbox: &Sandbox, scope: &Scope) -> Result<ActiveNetwork> {
-        let ports = self.egress.ports();
-        let listeners = match self.on_host {
-            Some(listeners) => ports.into_iter().zip(listeners).collect(),
-            None => listen_at(sandbox, ports)?,
-        };
         let mut lent = None;
         if let Some(login) = &self.login {
             lent = Some(login.lend(sandbox.home_fd()?)?);
@@ -133,16 +133,28 @@ impl NetworkPlan {
             environment: self.environment,
             redactor: self.redactor,
             grants: self.grants,
-            running: self.egress.start_at(listeners)?,
+            running: match self.on_host {
+                Some(listeners) => self.egress.start(listeners)?,
+                None => serve_in(sandbox, self.egress)?,
+            },
             lent,
         })
     }
 }
 
-/// Listens on these ports of the sandbox's loopback.
-pub(crate) fn listen_at(sandbox: &Sandbox, ports: Vec<u16>) -> Result<Vec<(u16, TcpListener)>> {
+/// Serves on the sandbox's loopback, and as its gateway.
+pub(crate) fn serve_in(sandbox: &Sandbox, egress: Egress) -> Result<Running> {
     let listen = |port| Ok((port, sandbox.listen(port)?));
-    ports.into_iter().map(listen).collect()
+    let listeners: Result<Vec<_>> = egress.ports().into_iter().map(listen).collect();
+    let mut running = egress.start_at(listeners?)?;
+    if let Some(gateway) = running.take_gateway() {
+        // Without mounts, commands read the host's settings.
+        let settings = (sandbox.report().backend == Backend::Landlock)
+            .then(|| std::fs::read("/etc/resolv.conf"));
+        let settings = settings.and_then(std::io::Result::ok).unwrap_or_default();
+        sandbox.set_gateway(gateway.resolver_settings(&settings))?;
+    }
+    Ok(running)
 }
 
 /// Names all that a sandbox can reach beyond its own network, for a receipt. `provider` is the agent's own, if it has one.

@@ -4,6 +4,7 @@ mod acp;
 mod check;
 mod confine;
 mod container;
+mod direct;
 mod inside;
 mod redact;
 mod sdk;
@@ -16,6 +17,7 @@ use anyhow::{Context, Result, ensure};
 use crate::measure::{Bench, Figures};
 pub(crate) use acp::agent;
 pub(crate) use container::work;
+pub(crate) use direct::connect;
 
 pub(crate) struct Row {
     pub(crate) name: &'static str,
@@ -106,6 +108,7 @@ static ROWS: std::sync::LazyLock<Vec<Row>> = std::sync::LazyLock::new(|| {
         redact::rows(),
         acp::rows(),
         tunnel::rows(),
+        direct::rows(),
         inside::rows(),
         container::rows(),
         check::rows(),

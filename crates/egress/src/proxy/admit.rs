@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::connect::{Failure, Link, Payload, Refusal};
 use crate::shared::Shared;
-use crate::{Decision, HostRule, Outcome, Target};
+use crate::{Decision, Explanation, HostRule, Outcome, Target};
 
 /// How many of one name's addresses a connection may ask about.
 const MAX_ADDRESS_QUESTIONS: usize = 4;
@@ -27,6 +27,24 @@ pub(super) async fn open(
     }
 }
 
+/// The denial of a target, if that is certain without a question or a lookup.
+pub(crate) fn refusal(shared: &Shared, target: &Target) -> Option<Decision> {
+    let explained = shared.rules.explain(target);
+    let may_ask = explained.denial.is_none() && shared.questions.is_some();
+    (!explained.is_allowed() && !may_ask).then(|| not_allowed(&explained))
+}
+
+fn not_allowed(explained: &Explanation) -> Decision {
+    let decision = |outcome| Decision::new(Some(&explained.target), outcome, explained.why_not());
+    match explained.denial {
+        Some(_) => decision(Outcome::Denied),
+        None => Decision {
+            fix: Some(explained.target.fix()),
+            ..decision(Outcome::NotListed)
+        },
+    }
+}
+
 async fn decide(
     shared: &Shared,
     target: &Target,
@@ -39,7 +57,7 @@ async fn decide(
     // Before any lookup, because a name given to a resolver has already left the sandbox.
     let explained = shared.rules.explain(target);
     if explained.denial.is_some() {
-        return Err(refusal(Outcome::Denied, &explained.why_not(), None));
+        return Err(not_allowed(&explained));
     }
     let mut rules = Cow::Borrowed(&shared.rules);
     let mut reason = match &explained.rule {
@@ -48,10 +66,7 @@ async fn decide(
             rules.to_mut().extend([HostRule::exact(target.clone())]);
             "an answer".into()
         }
-        None => {
-            let why = explained.why_not();
-            return Err(refusal(Outcome::NotListed, &why, Some(target)));
-        }
+        None => return Err(not_allowed(&explained)),
     };
     let deadline = shared.limits.connect_time;
     let mut asked = 0;

@@ -16,6 +16,7 @@ use crate::connect::Payload;
 use crate::listen::Client;
 use crate::shared::Shared;
 use crate::{Decision, Outcome};
+pub(crate) use admit::refusal;
 pub(crate) use question::Questions;
 pub use question::{Permit, Question};
 use tunnel::Opening;

@@ -189,6 +189,7 @@ impl Ready {
     pub(crate) fn start(&self, settings: &Settings, policy: &Policy) -> Result<(Sandbox, Policy)> {
         let mut policy = self.widened(policy);
         policy.hide.extend_from_slice(self.launch.hidden());
+        policy.gateway = self.network_plan.has_gateway();
         let flat = policy.clone();
         if self.launch.needs_nesting() && !policy.nested {
             let is_checkout =

@@ -144,6 +144,7 @@ impl Setup {
         let mut policy = settings.check_policy();
         (policy.network, policy.read_only) = (network, false);
         policy.proxied = !self.hosts.is_empty();
+        policy.gateway = policy.proxied;
         let (view, mut ran) = (
             View::for_setup(stage, copy.mounts(), &policy, on_candidate)?,
             Vec::new(),
@@ -214,8 +215,8 @@ impl Setup {
             .variables()
             .into_iter()
             .for_each(|(name, value)| _ = checker.environment.set(name, value));
-        let listeners = crate::network::listen_at(&sandbox, egress.ports())?;
-        let (running, mut echo) = (egress.start_at(listeners)?, Echo::new(scope));
+        let running = crate::network::serve_in(&sandbox, egress)?;
+        let mut echo = Echo::new(scope);
         let result = with_heartbeat(scope, "setting up", || {
             checker.run_echoing(command, &[], &mut echo, || Ok(sandbox))
         });

@@ -155,6 +155,7 @@ pub(crate) fn take_turn(
         .get_or_insert(stockade_acp::Limits::default().turn);
     let node = Node::builder(task).start()?;
     let network_plan = network_plan(settings, grants.iter().cloned())?;
+    policy.gateway = network_plan.has_gateway();
     let session = Session::start(settings, permits, settings.start(&policy)?, network_plan)?;
     let reported = model_loop(&session);
 

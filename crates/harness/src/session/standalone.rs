@@ -57,6 +57,7 @@ impl Harness {
             }
             let permits = Permits::new(&mut settings)?;
             let network_plan = network_plan(&settings, permits.secret())?;
+            settings.sandbox.gateway = network_plan.has_gateway();
             // Nothing may ask a permission, but a policy that names an authorizer means that nothing starts without it.
             permits.require_authorizer()?;
             let report_file = ReportFile::create(settings.options.report.as_deref(), scope)?;

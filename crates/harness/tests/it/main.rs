@@ -1,6 +1,7 @@
 //! The harness on the real kernel.
 
 mod acp;
+mod any_client;
 mod backends;
 mod no_shell;
 mod project;
