@@ -123,18 +123,21 @@ impl Command {
 
 fn main() -> ExitCode {
     match Command::read() {
-        Ok(command) => command.main().unwrap_or_else(|error| {
-            let message = format!("{error:#}");
-            let kind = error.downcast_ref().map(stockade_harness::Error::kind);
-            if kind == Some(ErrorKind::Cancelled) {
-                signals::end_if_deferred(&message);
-            }
-            print::error(&message);
-            fail(
-                &message,
-                kind == Some(ErrorKind::Usage) || error.is::<exit::Usage>(),
-            )
-        }),
+        Ok(command) => command
+            .main()
+            .inspect(|_| console::show_denied())
+            .unwrap_or_else(|error| {
+                let message = format!("{error:#}");
+                let kind = error.downcast_ref().map(stockade_harness::Error::kind);
+                if kind == Some(ErrorKind::Cancelled) {
+                    signals::end_if_deferred(&message);
+                }
+                print::error(&message);
+                fail(
+                    &message,
+                    kind == Some(ErrorKind::Usage) || error.is::<exit::Usage>(),
+                )
+            }),
         Err(error) => {
             let _ = error.print();
             if error.use_stderr() {

@@ -37,7 +37,7 @@ pub(crate) fn main(
         flags,
     }: Args,
 ) -> Result<ExitCode> {
-    let session = match console::harness(flags.config())?
+    let session = match console::for_command(flags.config(), !flags.json)?
         .without_default_limits()
         .open()
     {

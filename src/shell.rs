@@ -26,7 +26,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
-    let harness = console::harness(Config::default())?;
+    let harness = console::for_command(Config::default(), true)?;
     let visited = harness.visit(args.id.as_deref(), args.take_over, |session| {
         match &*args.command {
             [program, rest @ ..] => foreground::run(session.command(program).args(rest)),

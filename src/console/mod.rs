@@ -1,32 +1,69 @@
 //! The terminal as a run's observer.
 
+mod hosts;
 mod keyboard;
+mod loan;
 mod progress;
 
 use std::io::{self, IsTerminal};
 
 use anyhow::Result;
+use rustix::fs::FileType;
 use stockade_envguard::Redactor;
-use stockade_harness::{Answer, Config, Event, Harness, Observer, Request};
+use stockade_harness::{
+    Answer, Config, Event, Harness, HostAnswer, HostQuestion, Observer, Request,
+};
+use stockade_jail::files::{file_type, standard};
 use stockade_verdict::{Outcome, Reason};
 
+pub(crate) use self::hosts::show_denied;
+pub(crate) use self::loan::Relay;
 use self::progress::Meter;
 use crate::print::{self, BAD, DIM, DOUBT, GOOD, PLAIN};
 use crate::signals;
 
 /// A harness that prints its events, and that signals stop.
 pub(crate) fn harness(config: Config) -> Result<Harness> {
-    let harness = Harness::new(config)?.observer(Console(Meter::new()));
+    observed(config, Output::Events)
+}
+
+/// As [`harness`], for a command that writes to this process's streams: through the foreground's relay, or not.
+pub(crate) fn for_command(config: Config, is_relayed: bool) -> Result<Harness> {
+    // What a pipe's reader prints could land on a question.
+    let is_piped = matches!(file_type(standard(1)), FileType::Fifo | FileType::Socket);
+    match is_relayed && !is_piped {
+        true => observed(config, Output::Relayed),
+        false => observed(config, Output::Unchecked),
+    }
+}
+
+fn observed(config: Config, output: Output) -> Result<Harness> {
+    let meter = Meter::new();
+    let harness = Harness::new(config)?.observer(Console { meter, output });
     Ok(signals::heeded_by(harness))
 }
 
-struct Console(Meter);
+/// How what a sandbox says reaches the terminal.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Output {
+    Events,
+    Relayed,
+    /// In a way that cannot be held back for a question.
+    Unchecked,
+}
+
+struct Console {
+    meter: Meter,
+    output: Output,
+}
 
 impl Observer for Console {
     fn event(&self, event: Event<'_>) {
+        let _terminal = loan::hold();
         match event {
+            Event::HostsDenied(rules) => hosts::note_denied(rules),
             Event::Step(step) => signals::reached(step),
-            Event::Progress(progress) => self.0.show(progress),
+            Event::Progress(progress) => self.meter.show(progress),
             Event::Note(text) => print::note(text),
             Event::Warning(text) => print::warning(text),
             Event::Error(text) => print::error(text),
@@ -66,6 +103,14 @@ impl Observer for Console {
 
     fn ask(&self, request: &Request, secrets: &Redactor) -> Answer {
         keyboard::ask(request, secrets)
+    }
+
+    fn can_ask_host(&self) -> bool {
+        self.output != Output::Unchecked && hosts::is_attended()
+    }
+
+    fn ask_host(&self, question: &HostQuestion) -> HostAnswer {
+        hosts::ask(question, self.output == Output::Relayed)
     }
 
     fn keeps_nothing(&self) -> bool {

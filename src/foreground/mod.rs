@@ -26,6 +26,8 @@ use stockade_jail::{CaughtSignals, During, lock};
 use stockade_sandbox::{Blocking, Child, Command, Error, Exit, Result, Tap};
 use terminal::{Modes, Terminal};
 
+use crate::console::Relay;
+
 const RELAYED: [i32; 9] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGWINCH, SIGTSTP, SIGCONT,
 ];
@@ -108,6 +110,7 @@ pub(crate) fn run(command: &Command) -> Result<Exit> {
         relay(2)?
     };
 
+    let relayed = Relay::begin();
     let child = {
         // This copy holds the command's ends of the pipes, and must not outlive the start.
         let mut command = command.clone();
@@ -135,7 +138,7 @@ pub(crate) fn run(command: &Command) -> Result<Exit> {
         sinks,
         kill_at: None,
     };
-    session.run()?;
+    session.run(relayed)?;
 
     let exit = session.child.wait()?;
     session.child.finish_output(&exit, &mut session.sinks);
@@ -258,7 +261,7 @@ struct Session {
 }
 
 impl Session {
-    fn run(&mut self) -> Result<()> {
+    fn run(&mut self, relayed: Relay) -> Result<()> {
         while !self.child.has_ended() {
             // `fg` sends no signal to a job that is running, so a background one looks again.
             let mut in_background = false;
@@ -289,6 +292,11 @@ impl Session {
             });
             retry_on_intr(|| poll(&mut fds, tick.as_ref())).during("wait for the command")?;
             let ready: Vec<_> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+            let Some(_terminal) = relayed.hold([self.child.as_fd(), self.signals.as_fd()]) else {
+                // A question was written over the command's screen.
+                self.signal(SIGWINCH);
+                continue;
+            };
 
             let mut rest = ready[2..].iter().copied();
             self.taps
@@ -310,6 +318,7 @@ impl Session {
                 self.child.kill();
             }
         }
+        drop(relayed);
         self.drain();
         Ok(())
     }

@@ -6,7 +6,9 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use stockade_envguard::Redactor;
-use stockade_harness::{Answer, Cancel, Config, Event, Harness, Observer, Request};
+use stockade_harness::{
+    Answer, Cancel, Config, Event, Harness, HostAnswer, HostQuestion, Observer, Request,
+};
 use stockade_jail::lock;
 use stockade_text::safe_text;
 
@@ -17,21 +19,28 @@ use super::failure::Result;
 /// How often progress is told, and a question looked at to see whether it still stands.
 const GLANCE: Duration = Duration::from_millis(100);
 
+/// The questions that a client answers.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Answers {
+    pub(super) permissions: bool,
+    pub(super) hosts: bool,
+}
+
 struct Listener {
     client: Arc<Client>,
     handle: Id,
     cancel: Cancel,
-    can_ask: bool,
+    answers: Answers,
     last_progress: Mutex<Instant>,
 }
 
 /// A harness whose events and questions name this call, and which the call's cancellation ends.
-pub(super) fn harness(call: &Call, config: Config, can_ask: bool) -> Result<Harness> {
+pub(super) fn harness(call: &Call, config: Config, answers: Answers) -> Result<Harness> {
     let listener = Listener {
         client: call.client.clone(),
         handle: call.ticket.id,
         cancel: call.ticket.cancel.clone(),
-        can_ask,
+        answers,
         last_progress: Mutex::new(Instant::now()),
     };
     let harness = Harness::new(config)?.observer(listener);
@@ -43,6 +52,22 @@ pub(super) fn warn(call: &Call, message: &str) {
     let text = call.client.word(message);
     let event = json!({"handle": call.ticket.id, "kind": "warning", "text": text, "items": []});
     call.client.notify("event", event);
+}
+
+impl Listener {
+    /// Sends a question, and waits. Without an answer, it gives `null`.
+    fn put(&self, method: &str, params: Value, is_withdrawn: impl Fn() -> bool) -> Value {
+        let (id, answered) = self.client.ask(self.handle, method, params);
+        loop {
+            if is_withdrawn() || self.cancel.is_cancelled() {
+                self.client.settle(id, Value::Null);
+            }
+            match answered.recv_timeout(GLANCE) {
+                Err(RecvTimeoutError::Timeout) => {}
+                answer => return answer.unwrap_or_default(),
+            }
+        }
+    }
 }
 
 impl Observer for Listener {
@@ -69,6 +94,10 @@ impl Observer for Listener {
             Event::Said { text, .. } => ("said", text.into(), &[]),
             Event::ToolCall(title) => ("tool-call", title.into(), &[]),
             Event::ToolFailed(why) => ("tool-failed", why.into(), &[]),
+            Event::HostsDenied(rules) => {
+                let title = self.word("setting `allow-host` would allow what was denied");
+                ("hosts-denied", title, rules)
+            }
             Event::Retry {
                 reasons,
                 next,
@@ -88,7 +117,7 @@ impl Observer for Listener {
     }
 
     fn can_ask(&self) -> bool {
-        self.can_ask
+        self.answers.permissions
     }
 
     fn ask(&self, request: &Request, secrets: &Redactor) -> Answer {
@@ -105,17 +134,37 @@ impl Observer for Listener {
             "command": command,
             "paths": Vec::from_iter(paths.map(|path| shown(&path.to_string_lossy()))),
         });
-        let (id, answered) = self.client.ask(self.handle, "permission", question);
-        loop {
-            if request.is_withdrawn() || self.cancel.is_cancelled() {
-                self.client.settle(id, Value::Null);
-            }
-            match answered.recv_timeout(GLANCE) {
-                Ok(answer) if answer == "allow" => return Answer::Allow,
-                Ok(answer) if answer == "allow-kind" => return Answer::AllowKind,
-                Err(RecvTimeoutError::Timeout) => {}
-                _ => return Answer::Deny,
-            }
+        match self
+            .put("permission", question, || request.is_withdrawn())
+            .as_str()
+        {
+            Some("allow") => Answer::Allow,
+            Some("allow-kind") => Answer::AllowKind,
+            _ => Answer::Deny,
+        }
+    }
+
+    fn can_ask_host(&self) -> bool {
+        self.answers.hosts
+    }
+
+    fn ask_host(&self, question: &HostQuestion) -> HostAnswer {
+        let target = question.target();
+        let params = json!({
+            "handle": self.handle,
+            "host": target.host(),
+            "port": target.port(),
+            "private": target.is_private(),
+            "name": question.name().map(|name| name.host()),
+        });
+        match self
+            .put("host", params, || question.is_withdrawn())
+            .as_str()
+        {
+            Some("once") => HostAnswer::Once,
+            Some("run") => HostAnswer::Run,
+            Some("save") => HostAnswer::Save,
+            _ => HostAnswer::Deny,
         }
     }
 

@@ -37,7 +37,10 @@ pub(super) fn answer(call: Call) {
 fn staged(action: &str, call: &Call) -> Result<Reply> {
     let which: Which = call.params()?;
     let config = which.workspace.map(Config::new).unwrap_or_default();
-    let (harness, id) = (listener::harness(call, config, false)?, which.id.as_deref());
+    let (harness, id) = (
+        listener::harness(call, config, listener::Answers::default())?,
+        which.id.as_deref(),
+    );
     let mut options = ApplyOptions::new().allow_unpassed(which.unpassed);
     if let Some(digest) = which.reviewed {
         options = options.reviewed(digest);

@@ -17,6 +17,7 @@ struct Open {
     prompt: Option<String>,
     config: settings::Given,
     ask: bool,
+    ask_host: bool,
     with_an_agent: bool,
 }
 
@@ -84,10 +85,15 @@ fn start(call: &Call) -> Result<Work> {
         prompt,
         mut config,
         ask,
+        ask_host,
         with_an_agent,
     } = call.params()?;
+    let answers = listener::Answers {
+        permissions: ask,
+        hosts: ask_host,
+    };
     if call.method == "work/stage" {
-        let harness = listener::harness(call, Config::default(), ask)?;
+        let harness = listener::harness(call, Config::default(), answers)?;
         let task = settings::task(prompt, config)?;
         return Ok(harness.stage(if with_an_agent {
             task.with_an_agent()
@@ -97,7 +103,7 @@ fn start(call: &Call) -> Result<Work> {
     }
     // Here the workspace only says where to look.
     let place = settings::config(config.remove_entry("workspace").into_iter().collect())?;
-    let harness = listener::harness(call, place, ask)?;
+    let harness = listener::harness(call, place, answers)?;
     Ok(harness.resume(id.as_deref(), settings::task(prompt, config)?)?)
 }
 

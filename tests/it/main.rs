@@ -21,6 +21,7 @@ mod git;
 mod glue;
 mod guards;
 mod host;
+mod host_questions;
 mod image;
 mod init;
 mod inspect;

@@ -20,13 +20,13 @@ while :; do
 done
 "#;
 
-struct Terminal {
+pub(crate) struct Terminal {
     tmux: PathBuf,
-    project: Project,
+    pub(crate) project: Project,
 }
 
 impl Terminal {
-    fn open() -> Option<Self> {
+    pub(crate) fn open() -> Option<Self> {
         let (tmux, bash) = (host::program("tmux")?, host::program("bash")?);
         let terminal = Self {
             tmux,
@@ -70,21 +70,21 @@ impl Terminal {
         self.command().args(arguments).exits(0).stdout
     }
 
-    fn press(&self, key: &str) {
+    pub(crate) fn press(&self, key: &str) {
         self.tmux(&["send-keys", key]);
     }
 
-    fn enter(&self, line: &str) {
+    pub(crate) fn enter(&self, line: &str) {
         self.tmux(&["send-keys", "-l", line]);
         self.press("Enter");
     }
 
-    fn screen(&self) -> String {
+    pub(crate) fn screen(&self) -> String {
         self.tmux(&["capture-pane", "-p", "-J"])
     }
 
     #[track_caller]
-    fn until(&self, what: &str, holds: impl Fn() -> bool) {
+    pub(crate) fn until(&self, what: &str, holds: impl Fn() -> bool) {
         let since = Instant::now();
         while !holds() {
             assert!(
@@ -97,17 +97,17 @@ impl Terminal {
     }
 
     #[track_caller]
-    fn shows(&self, text: &str) {
+    pub(crate) fn shows(&self, text: &str) {
         self.until(text, || self.screen().contains(text));
     }
 
     /// Bash puts its own modes back after some endings, so a plain `sh` stands between and looks.
-    fn run_observed(&self, arguments: &str) {
+    pub(crate) fn run_observed(&self, arguments: &str) {
         self.enter(&format!("clear; sh -c '\"$0\" run {arguments}; code=$?; stty -g > ../outside/after; echo \"status $code.\"' \"$S\""));
     }
 
     #[track_caller]
-    fn is_restored(&self, code: u8) {
+    pub(crate) fn is_restored(&self, code: u8) {
         self.shows(&format!("status {code}."));
         assert_eq!(
             self.project.read("../outside/after").unwrap(),

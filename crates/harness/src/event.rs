@@ -5,6 +5,8 @@ use stockade_acp::permission::{Answer, Request};
 use stockade_changes::Progress;
 use stockade_envguard::Redactor;
 
+use crate::hosts::{HostAnswer, HostQuestion};
+
 /// The fields that hold a message of the harness's own.
 const MESSAGES: &[&str] = &["change", "fix", "message", "rule", "why"];
 
@@ -39,6 +41,8 @@ pub enum Event<'a> {
     ToolCall(&'a str),
     /// A tool failed, for this reason.
     ToolFailed(&'a str),
+    /// A sandbox has ended, and these values of the setting `allow-host` would allow what it was denied.
+    HostsDenied(&'a [String]),
     /// An attempt did not pass, and another follows.
     Retry {
         /// Why it did not pass.
@@ -79,6 +83,17 @@ pub trait Observer: Send + Sync {
     /// Answers a request that no rule settles. The request is the agent's own text: show it only through `secrets`.
     fn ask(&self, _request: &Request, _secrets: &Redactor) -> Answer {
         Answer::Deny
+    }
+
+    /// Whether someone is there to answer [`ask_host`](Self::ask_host). If so, every sandbox with a network of its own gets a proxy.
+    fn can_ask_host(&self) -> bool {
+        false
+    }
+
+    /// Answers whether a sandbox may reach a host that no rule allows or denies. Only that host's connections wait. Return once the
+    /// question [is withdrawn](HostQuestion::is_withdrawn).
+    fn ask_host(&self, _question: &HostQuestion) -> HostAnswer {
+        HostAnswer::Deny
     }
 
     /// Whether events are only shown, and kept nowhere. If not, an agent that is lent a login is heard once its turn is over, since

@@ -5,13 +5,14 @@ use std::path::Path;
 use serde::Serialize;
 use stockade_acp::permission::Authorizer;
 use stockade_changes::Presence;
-use stockade_egress::{Egress, HostRules, Target};
+use stockade_egress::{Egress, Target};
 use stockade_envguard::Secret;
 use stockade_sandbox::{Access, Explanation};
 
 use crate::agent::permissions;
 use crate::error::Result;
 use crate::harness::Harness;
+use crate::hosts::saved;
 use crate::settings::{Settings, config_file, read_config, shares_network};
 
 /// Whether a sandbox can reach a host.
@@ -151,7 +152,7 @@ fn in_stage(settings: &Settings, mut found: Explanation) -> Result<Explanation> 
 
 fn host_access(settings: &Settings, target: &Target) -> Result<HostAccess> {
     let (given, shared) = (&settings.options, shares_network(&settings.sandbox));
-    let mut rules = HostRules::from_iter(given.allow_host.iter().cloned());
+    let mut rules = settings.host_rules()?;
     Egress::new(rules.clone()).host_network(shared).check()?;
     let login = settings.login(given.provider)?;
     rules.extend(
@@ -170,17 +171,29 @@ fn host_access(settings: &Settings, target: &Target) -> Result<HostAccess> {
         _ if shared => Some("the host's network".to_owned()),
         port => port.map(|port| format!("setting `forward = {port}`")),
     };
+    let found = rules.explain(target);
+    let change = match &found.denial {
+        Some(denial) => format!("leave out setting `deny-host = {denial}`"),
+        None => target.fix(),
+    };
     let (text, rule) = match direct {
         Some(rule) => (format!("{target} is allowed by {rule}"), Some(rule)),
         None => {
-            let found = rules.explain(target);
-            (found.to_string(), found.rule.map(String::from))
+            let (scope, workspace) = (&settings.scope, settings.workspace()?);
+            let mut text = found.to_string();
+            if let Some(rule) = &found.rule
+                && saved::read(scope, workspace).is_ok_and(|saved| saved.contains(rule))
+            {
+                let file = saved::file(scope, workspace)?;
+                text += &format!("; you saved that in {}", file.display());
+            }
+            (text, found.rule.map(String::from))
         }
     };
     Ok(HostAccess {
         target: target.to_string(),
         allowed: rule.is_some(),
-        change: rule.is_none().then(|| target.fix()),
+        change: rule.is_none().then_some(change),
         rule,
         text,
     })

@@ -9,13 +9,14 @@ use std::net::TcpListener;
 use serde::Serialize;
 use serde_json::Value;
 use stockade_agents::Provider;
-use stockade_egress::{Broker, Egress, HostRules, Outcome, Report, Running, UpstreamProxy};
+use stockade_egress::{Broker, Egress, Outcome, Report, Running, UpstreamProxy};
 use stockade_envguard::{
     DropReason, Environment, Grants, LentLogin, Login, Recheck, Redactor, Secret,
 };
 use stockade_sandbox::{Backend, Sandbox};
 
 use crate::error::{Result, refuse};
+use crate::hosts::{self, Asking};
 use crate::redaction::{Shape, scrubbed};
 use crate::scope::Scope;
 use crate::settings::{Settings, shares_network};
@@ -32,6 +33,7 @@ pub(crate) struct NetworkPlan {
     /// Bound already, when the child shares the host's network.
     on_host: Option<Vec<TcpListener>>,
     login: Option<Login>,
+    asking: Option<Asking>,
 }
 
 /// A sandbox's ways out while they are served. With none, it holds no thread.
@@ -63,8 +65,7 @@ impl NetworkPlan {
         {
             refuse!("the `none` backend cannot enforce setting `allow-host`; drop one of them");
         }
-        let mut egress =
-            Egress::new(HostRules::from_iter(keys.allow_host.iter().cloned())).host_network(shared);
+        let mut egress = Egress::new(settings.host_rules()?).host_network(shared);
         for &port in &settings.sandbox.forward {
             egress = egress.forwarded_elsewhere(port);
         }
@@ -90,7 +91,8 @@ impl NetworkPlan {
         for api in &keys.broker {
             egress = egress.broker(capped(api.broker(parent)?));
         }
-        egress = egress.always_proxy(settings.always_proxy);
+        let (mut egress, asking) =
+            Asking::offer(settings, egress.always_proxy(settings.always_proxy));
         // An unusable proxy setting must not stop a run that stays offline.
         if !egress.ports().is_empty() {
             egress =
@@ -111,6 +113,7 @@ impl NetworkPlan {
             egress,
             on_host,
             login,
+            asking,
         })
     }
 
@@ -120,7 +123,11 @@ impl NetworkPlan {
     }
 
     /// Starts the proxy and the brokers on the sandbox's loopback, and lends the login.
-    pub(crate) fn connect(self, sandbox: &Sandbox, scope: &Scope) -> Result<ActiveNetwork> {
+    pub(crate) fn connect(mut self, sandbox: &Sandbox, scope: &Scope) -> Result<ActiveNetwork> {
+        if let Some(asking) = self.asking {
+            self.egress =
+                asking.begin(self.egress, sandbox, &self.grants, &mut self.environment)?;
+        }
         let mut lent = None;
         if let Some(login) = &self.login {
             lent = Some(login.lend(sandbox.home_fd()?)?);
@@ -161,6 +168,7 @@ pub(crate) fn serve_in(sandbox: &Sandbox, egress: Egress) -> Result<Running> {
 pub(crate) fn reachable(settings: &Settings, provider: Option<Provider>) -> Vec<String> {
     let given = &settings.options;
     let hosts = given.allow_host.iter().map(ToString::to_string);
+    let hosts = hosts.chain(settings.scope.hosts.allowed());
     let ports = settings
         .sandbox
         .forward
@@ -215,6 +223,7 @@ impl NetworkReport {
                 say(decision.to_string());
             }
         }
+        hosts::tell_denied(scope, &self.egress, &self.redactor);
         if self.egress.omitted > 0 {
             say(format!(
                 "{} more decisions of the proxy are not listed",

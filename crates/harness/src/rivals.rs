@@ -166,6 +166,14 @@ impl Observer for Numbered {
         self.inner.ask(request, secrets)
     }
 
+    fn can_ask_host(&self) -> bool {
+        self.inner.can_ask_host()
+    }
+
+    fn ask_host(&self, question: &crate::HostQuestion) -> crate::HostAnswer {
+        self.inner.ask_host(question)
+    }
+
     fn keeps_nothing(&self) -> bool {
         self.inner.keeps_nothing()
     }

@@ -28,6 +28,7 @@ pub(crate) struct Scope {
     pub(crate) observer: Arc<dyn Observer>,
     pub(crate) cancel: Cancel,
     pub(crate) journal: Journal,
+    pub(crate) hosts: Arc<crate::hosts::Answers>,
     /// Stops a copy or an apply.
     own_stop: Arc<AtomicBool>,
     /// Does that in its place. Other runs may share it.
@@ -45,6 +46,7 @@ impl Scope {
             observer: Arc::new(|_: Event<'_>| {}),
             cancel: Cancel::new(),
             journal: Journal::default(),
+            hosts: Arc::default(),
             own_stop: Arc::default(),
             callers_stop: None,
             secrets: Arc::default(),
@@ -57,6 +59,7 @@ impl Scope {
         Self {
             cancel: self.cancel.child(),
             journal: Journal::default(),
+            hosts: Arc::default(),
             own_stop: Arc::default(),
             secrets: Arc::default(),
             warned: Arc::default(),
@@ -69,6 +72,7 @@ impl Scope {
         Self {
             observer,
             warned: self.warned.clone(),
+            hosts: self.hosts.clone(),
             ..self.for_run()
         }
     }

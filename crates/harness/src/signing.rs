@@ -194,5 +194,8 @@ pub(crate) fn policy(settings: &Settings, staged: bool) -> Value {
         ),
     ];
     rest.into_iter().for_each(|(key, value)| asked[key] = value);
+    if !keys.deny_host.is_empty() {
+        asked["deny-host"] = json!(keys.deny_host);
+    }
     asked
 }

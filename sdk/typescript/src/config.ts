@@ -66,8 +66,12 @@ export interface Config {
   broker?: string | readonly string[] | undefined;
   /** The network to be on [default: none]. */
   network?: "none" | "host" | undefined;
-  /** A host to reach over HTTP or HTTPS: a name, *.NAME, an address, or a set such as @npm. Takes HOST[:PORT]. */
+  /** A host to reach over HTTP or HTTPS: a name, *.NAME, an address, a set such as @npm, or @public. Takes HOST[:PORT]. */
   allowHost?: string | readonly string[] | undefined;
+  /** A host never to reach, whatever allows it; without a port, on any. Takes HOST[:PORT]. */
+  denyHost?: string | readonly string[] | undefined;
+  /** Ask about a host that no rule allows, if there is someone to ask [default: true]. */
+  askHosts?: boolean | undefined;
   /** Make a port of the host's loopback reachable inside. Takes PORT. */
   forward?: string | number | readonly (string | number)[] | undefined;
   /** Make a port inside reachable on the host's loopback. Takes PORT. */

@@ -8,7 +8,7 @@ import { fileURLToPath } from "node:url";
 import { isDeepStrictEqual } from "node:util";
 
 import { ProtocolError, UsageError, fromWire, type WireError } from "./errors.js";
-import type { Event, Listeners, Question } from "./types.js";
+import type { Event, HostQuestion, Listeners, Question } from "./types.js";
 
 const PROTOCOL = 1;
 const MAX_FRAME = 8 << 20;
@@ -40,6 +40,7 @@ type Message =
   | { method?: undefined; id: number | null; result?: unknown; error?: WireError }
   | { method: "bytes"; params: { id: number; name: string; data: string } }
   | { method: "event"; params: Event & { handle: number } }
+  | { method: "host"; id: number; params: HostQuestion & { handle: number } }
   | { method: "permission"; id: number; params: Question & { handle: number } };
 
 /** The `stockade` program: the one that STOCKADE_BINARY names, or else the one that came with this package. */
@@ -158,6 +159,9 @@ export class Connection {
     } else if (message.method === "event") {
       const { handle, ...event } = message.params;
       hear(this.#listeners.get(handle), event);
+    } else if (message.method === "host") {
+      const { handle, ...question } = message.params;
+      void answerHost(this.#listeners.get(handle), question).then((result) => this.#server.stdin.write(frame({ id: message.id, result })));
     } else {
       const { handle, ...question } = message.params;
       void answer(this.#listeners.get(handle), question).then((result) => this.#server.stdin.write(frame({ id: message.id, result })));
@@ -190,6 +194,16 @@ async function answer(listeners: Listeners | undefined, question: Question): Pro
     return given === true ? "allow" : given === "allow-kind" ? given : "deny";
   } catch (error) {
     process.emitWarning(`onPermission failed, so the call is denied: ${String(error)}`, "Stockade");
+    return "deny";
+  }
+}
+
+async function answerHost(listeners: Listeners | undefined, question: HostQuestion): Promise<string> {
+  try {
+    const given = await listeners?.onHost?.(question);
+    return given === true ? "once" : given === "once" || given === "run" || given === "save" ? given : "deny";
+  } catch (error) {
+    process.emitWarning(`onHost failed, so the host is denied: ${String(error)}`, "Stockade");
     return "deny";
   }
 }

@@ -52,11 +52,11 @@ export class Handle {
   ) {}
 
   static async open(method: string, more: object, options: Listeners & Abortable, at?: Surroundings): Promise<[Handle, unknown]> {
-    const { onEvent, onPermission, signal, ...config } = options;
+    const { onEvent, onPermission, onHost, signal, ...config } = options;
     const connection = Connection.for(at);
-    const params = { ...more, config: settings(config), ask: Boolean(onPermission) };
+    const params = { ...more, config: settings(config), ask: Boolean(onPermission), ask_host: Boolean(onHost) };
     const send = (): Sent => {
-      const sent = connection.send(method, params, undefined, { onEvent, onPermission });
+      const sent = connection.send(method, params, undefined, { onEvent, onPermission, onHost });
       sent.reply.catch(() => connection.release(sent.id));
       return sent;
     };

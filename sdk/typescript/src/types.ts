@@ -7,7 +7,8 @@ export interface Abortable {
 
 /** Something that happened. Its text has no secret, and is safe to print. */
 export interface Event {
-  kind: "step" | "progress" | "note" | "warning" | "error" | "list" | "output" | "setup-output" | "said" | "tool-call" | "tool-failed" | "retry";
+  /** The items of `"hosts-denied"` are the values of `allowHost` that would allow what was denied. */
+  kind: "step" | "progress" | "note" | "warning" | "error" | "list" | "output" | "setup-output" | "said" | "tool-call" | "tool-failed" | "retry" | "hosts-denied";
   text: string;
   items: string[];
 }
@@ -25,11 +26,29 @@ export interface Question {
 /** `true` allows one call. `"allow-kind"` also allows those of its kind from now on. Anything else denies. */
 export type Answer = boolean | "allow-kind";
 
+/** A host that no rule allows or denies. It has no secret, is safe to print, and has not been looked up. */
+export interface HostQuestion {
+  host: string;
+  port: number;
+  /** Whether it is `localhost`, or an address that is not on the public internet. */
+  private: boolean;
+  /** The allowed name that led to this address, if one did. */
+  name: string | null;
+}
+
+/**
+ * `true` or `"once"` allows one connection, `"run"` allows the host until the run ends, and `"save"` also allows it in this
+ * workspace's later runs. Anything else denies it until the run ends.
+ */
+export type HostAnswer = boolean | "once" | "run" | "save";
+
 export interface Listeners {
   /** Without it, warnings and errors go to `process.emitWarning`. */
   onEvent?: ((event: Event) => void) | undefined;
   /** Is asked about each call that no rule settles. */
   onPermission?: ((question: Question) => Answer | Promise<Answer>) | undefined;
+  /** Is asked about each host that no rule settles. */
+  onHost?: ((question: HostQuestion) => HostAnswer | Promise<HostAnswer>) | undefined;
 }
 
 /** How a command ended. */

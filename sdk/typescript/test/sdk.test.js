@@ -3,6 +3,7 @@ import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { readFileSync, readdirSync, writeFileSync } from "node:fs";
+import { createServer } from "node:http";
 import { Readable } from "node:stream";
 import { buffer } from "node:stream/consumers";
 import { test } from "node:test";
@@ -158,4 +159,22 @@ test("a process that has ended is freed, and its output can still be read", asyn
   await child.exited;
   while (child.stderr.readableLength === 0) await new Promise((resolve) => setTimeout(resolve, 10));
   assert.deepEqual([String(await buffer(child.stdout)), String(await buffer(child.stderr))], ["out\n", "err\n"]);
+});
+
+test("onHost answers for a host that no rule settles", async (t) => {
+  const server = createServer((_, response) => response.end("hello")).listen(0, "127.0.0.1");
+  t.after(() => server.close());
+  await once(server, "listening");
+  const { port } = server.address();
+  const asked = [];
+  const onHost = async (question) => asked.push(question) && (question.private ? "run" : "yes");
+  const box = await open(t, { onHost, denyHost: "never.test" });
+  const get = async (host) => (await box.run(["curl", "-s", "--noproxy", "", `http://${host}/`])).stdout;
+  assert.deepEqual([await get(`127.0.0.1:${port}`), await get(`127.0.0.1:${port}`)], ["hello", "hello"]);
+  assert.match(await get("other.test"), /no rule lists it/);
+  assert.match(await get("never.test"), /deny-host/);
+  assert.deepEqual(asked, [
+    { host: "127.0.0.1", port, private: true, name: null },
+    { host: "other.test", port: 80, private: false, name: null },
+  ]);
 });

@@ -24,6 +24,7 @@ use super::{listener, settings};
 struct Open {
     config: settings::Given,
     ask: bool,
+    ask_host: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -34,8 +35,13 @@ struct Close {
 
 /// Answers `session/open`, and then the calls on that session until it is closed.
 pub(super) fn open(call: Call, mut calls: Receiver<Call>) {
-    let start = |Open { config, ask }| {
-        Ok::<_, Failure>(listener::harness(&call, settings::for_session(config)?, ask)?.open()?)
+    let start = |open: Open| {
+        let answers = listener::Answers {
+            permissions: open.ask,
+            hosts: open.ask_host,
+        };
+        let config = settings::for_session(open.config)?;
+        Ok::<_, Failure>(listener::harness(&call, config, answers)?.open()?)
     };
     let session = match call.params().and_then(start) {
         Ok(session) => session,

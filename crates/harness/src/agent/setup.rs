@@ -188,7 +188,13 @@ impl Setup {
         let nothing = CheckGrants::default();
         let mut checker = Checker::new(settings, grants, &nothing)?;
         let observer = scope.clone();
-        let mut egress = Egress::new(HostRules::from_iter(self.hosts.iter().cloned()))
+        if view.policy().network == Network::Host && !settings.options.deny_host.is_empty() {
+            refuse!(
+                "setting `deny-host` cannot be enforced with setting `setup-network = host`; use setting `setup-host = @public`"
+            );
+        }
+        let rules = HostRules::from_iter(self.hosts.iter().cloned());
+        let mut egress = Egress::new(rules.deny(settings.options.deny_host.iter().cloned()))
             .on_denial(move |denial| note_decision(&observer, denial));
         if !self.hosts.is_empty() {
             if sandbox.report().backend == Backend::DangerouslyUnconfined {

@@ -164,8 +164,12 @@ settings! {
         Policy "Network" {
             /// The network to be on [default: none]
             network: Option<Network> = "network", "NAME", Word(|| vec!["none", "host"]), text(parsed);
-            /// A host to reach over HTTP or HTTPS: a name, *.NAME, an address, or a set such as @npm
+            /// A host to reach over HTTP or HTTPS: a name, *.NAME, an address, a set such as @npm, or @public
             allow_host: Vec<HostRule> = "allow-host", "HOST[:PORT]", Unquoted, text(parsed);
+            /// A host never to reach, whatever allows it; without a port, on any
+            deny_host: Vec<HostRule> = "deny-host", "HOST[:PORT]", Unquoted, text(parsed);
+            /// Ask about a host that no rule allows, if there is someone to ask [default: true]
+            ask_hosts: Option<bool> = "ask-hosts", "BOOL", Bool, text(parsed);
             /// Make a port of the host's loopback reachable inside
             forward: Vec<u16> = "forward", "PORT", Text, text(port);
             /// Make a port inside reachable on the host's loopback

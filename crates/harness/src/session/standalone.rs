@@ -224,6 +224,7 @@ impl SessionTree {
             Some(Kind::Direct(watch)) => return Ok((json!({"sweep": watch.finish()?}), None)),
             None => return Ok((Value::Null, None)),
         };
+        find::record_hosts(&stage, self.scope.hosts.allowed())?;
         staging::remove_scratch(&stage)?;
         let secrets = (traffic.login != Some(Recheck::Unreadable)).then_some(&traffic.redactor);
         let candidate = staging::seal(&self.scope, &mut stage, secrets)?;

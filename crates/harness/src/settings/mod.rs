@@ -129,6 +129,14 @@ impl Settings {
         }
         let mut sandbox = sandbox_policy(workspace, own)?;
         sandbox.hide.extend(private_in_workspace(&sandbox));
+        if let Some(workspace) = &sandbox.workspace
+            && named.no_config != Some(true)
+            && options.profile.is_none()
+            && !shares_network(&sandbox)
+        {
+            let saved = crate::hosts::saved::read(scope, workspace)?;
+            options.allow_host.extend(saved);
+        }
         sandbox.proxied = !options.allow_host.is_empty();
 
         let env = EnvPolicy::new().host_network(shares_network(&sandbox));

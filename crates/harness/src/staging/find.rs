@@ -188,6 +188,18 @@ pub(crate) fn record_command(
     Ok(Root::open_ambient(stage.records_folder()?)?.write(COMMAND, record)?)
 }
 
+/// Adds the hosts that answers allowed while the command ran.
+pub(crate) fn record_hosts(stage: &Stage, hosts: Vec<String>) -> Result<()> {
+    let Some(mut record) = command_record(stage).filter(|_| !hosts.is_empty()) else {
+        return Ok(());
+    };
+    if let Some(origin) = &mut record.origin {
+        origin.sandbox.hosts.extend(hosts);
+    }
+    let record = serde_json::to_vec(&record)?;
+    Ok(Root::open_ambient(stage.records_folder()?)?.write(COMMAND, record)?)
+}
+
 pub(crate) fn command_record(stage: &Stage) -> Option<CommandRecord> {
     let bytes = Root::open_ambient(stage.records_folder().ok()?)
         .ok()?

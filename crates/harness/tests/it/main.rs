@@ -3,6 +3,7 @@
 mod acp;
 mod any_client;
 mod backends;
+mod hosts;
 mod no_shell;
 mod project;
 mod runs_apart;

@@ -75,7 +75,11 @@ class Config(TypedDict, total=False):
     network: Literal["none", "host"] | None
     """The network to be on [default: none]."""
     allow_host: str | Sequence[str] | None
-    """A host to reach over HTTP or HTTPS: a name, *.NAME, an address, or a set such as @npm. Takes HOST[:PORT]."""
+    """A host to reach over HTTP or HTTPS: a name, *.NAME, an address, a set such as @npm, or @public. Takes HOST[:PORT]."""
+    deny_host: str | Sequence[str] | None
+    """A host never to reach, whatever allows it; without a port, on any. Takes HOST[:PORT]."""
+    ask_hosts: bool | None
+    """Ask about a host that no rule allows, if there is someone to ask [default: true]."""
     forward: str | float | Sequence[str | float] | None
     """Make a port of the host's loopback reachable inside. Takes PORT."""
     publish: str | float | Sequence[str | float] | None

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ._errors import Closed, ProtocolError, UsageError, from_wire
-from ._types import Event, InSandbox, Question, built
+from ._types import Event, HostQuestion, InSandbox, Question, built
 
 PROTOCOL = 1
 MAX_FRAME = 8 << 20
@@ -37,6 +37,7 @@ class Listeners(NamedTuple):
 
     event: Callable[[Event], object] | None = None
     permission: Callable[[Question], object] | None = None
+    host: Callable[[HostQuestion], object] | None = None
 
 
 def binary() -> Path:
@@ -209,9 +210,10 @@ class Connection:
             self._waiting[params["id"]][1].setdefault(params["name"], []).append(binascii.a2b_base64(params["data"]))
         elif method == "event":
             self._hear(self._listeners.get(params["handle"], Listeners()), built(Event, params))
-        elif method == "permission":
-            question = (self._listeners.get(params["handle"], Listeners()), built(Question, params), message["id"])
-            threading.Thread(target=self._answer, args=question, name="stockade question", daemon=True).start()
+        elif method in ("permission", "host"):
+            answer = self._answer if method == "permission" else self._answer_host
+            question = (self._listeners.get(params["handle"], Listeners()), params, message["id"])
+            threading.Thread(target=answer, args=question, name="stockade question", daemon=True).start()
 
     def _settle(self, message: dict[str, Any]) -> None:
         if message["id"] is None:
@@ -234,14 +236,24 @@ class Connection:
         except Exception:
             log.exception("`on_event` failed")
 
-    def _answer(self, listeners: Listeners, question: Question, call: int) -> None:
+    def _answer(self, listeners: Listeners, asked: Mapping[str, Any], call: int) -> None:
         answer: object = False
         try:
-            answer = listeners.permission and listeners.permission(question)
+            answer = listeners.permission and listeners.permission(built(Question, asked))
         except Exception:
             log.exception("`on_permission` failed, so the call is denied")
         finally:
             self._tell(_frame(id=call, result="allow" if answer is True else "allow-kind" if answer == "allow-kind" else "deny"))
+
+    def _answer_host(self, listeners: Listeners, asked: Mapping[str, Any], call: int) -> None:
+        answer: object = False
+        try:
+            answer = listeners.host and listeners.host(built(HostQuestion, asked))
+        except Exception:
+            log.exception("`on_host` failed, so the host is denied")
+        finally:
+            answer = "once" if answer is True else answer
+            self._tell(_frame(id=call, result=answer if answer in ("once", "run", "save") else "deny"))
 
 
 _alive: set[Connection] = set()

@@ -10,14 +10,16 @@ from ._connection import Listeners
 from ._handle import Handle, Lease
 from ._path import Path
 from ._process import Popen
-from ._types import Answer, CompletedProcess, Ended, Event, Match, Question, ToolKind
+from ._types import Answer, CompletedProcess, Ended, Event, HostAnswer, HostQuestion, Match, Question, ToolKind
 
 OnEvent = Callable[[Event], object] | None
 OnPermission = Callable[[Question], Answer] | None
+OnHost = Callable[[HostQuestion], HostAnswer] | None
 
 
 def opening(method: str, config: Mapping[str, Any], listeners: Listeners, **more: Any) -> Handle:
-    return Handle(calls.plain(method, config=calls.settings(config), ask=listeners.permission is not None, **more), listeners)
+    asks = {"ask": listeners.permission is not None, "ask_host": listeners.host is not None}
+    return Handle(calls.plain(method, config=calls.settings(config), **asks, **more), listeners)
 
 
 class Session:
@@ -81,11 +83,13 @@ class Sandbox(Session):
     """A sandbox on `workspace`: by default the git work tree around the current folder, or else that folder.
 
     Commands change that folder itself, unless `staged=True` gives them a private copy. Without `on_event`, events go to the
-    logger `stockade`. `on_permission` is asked about each call that no rule settles.
+    logger `stockade`. `on_permission` is asked about each call that no rule settles, and `on_host` about each host.
     """
 
-    def __init__(self, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[Config]) -> None:
-        handle = opening("session/open", config, Listeners(on_event, on_permission))
+    def __init__(
+        self, *, on_event: OnEvent = None, on_permission: OnPermission = None, on_host: OnHost = None, **config: Unpack[Config]
+    ) -> None:
+        handle = opening("session/open", config, Listeners(on_event, on_permission, on_host))
         super().__init__(Lease(handle), handle.opening.wait().result)
 
     def close(self, *, discard: bool = False) -> Ended:

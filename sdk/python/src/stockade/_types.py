@@ -10,6 +10,9 @@ T = TypeVar("T")
 
 Answer = bool | Literal["allow-kind"]
 """`True` allows one call. `"allow-kind"` also allows those of its kind from now on. Anything else denies."""
+HostAnswer = bool | Literal["once", "run", "save"]
+"""`True` or `"once"` allows one connection, `"run"` allows the host until the run ends, and `"save"` also allows it in this
+workspace's later runs. Anything else denies it until the run ends."""
 ToolKind = Literal["read", "edit", "delete", "move", "search", "execute", "think", "fetch", "other"]
 
 
@@ -41,8 +44,8 @@ class Event:
     """Something that happened. Its text has no secret, and is safe to print."""
 
     kind: str
-    """`step`, `progress`, `note`, `warning`, `error`, `list`, `output`, `setup-output`, `said`, `tool-call`, `tool-failed`
-    or `retry`."""
+    """`step`, `progress`, `note`, `warning`, `error`, `list`, `output`, `setup-output`, `said`, `tool-call`, `tool-failed`,
+    `retry`, or `hosts-denied`, whose items are the values of `allow_host` that would allow what was denied."""
     text: str
     items: Sequence[str]
 
@@ -55,6 +58,18 @@ class Question:
     title: str
     command: str | None
     paths: Sequence[str]
+
+
+@dataclass(frozen=True)
+class HostQuestion:
+    """A host that no rule allows or denies. It has no secret, is safe to print, and has not been looked up."""
+
+    host: str
+    port: int
+    private: bool
+    """Whether it is `localhost`, or an address that is not on the public internet."""
+    name: str | None
+    """The allowed name that led to this address, if one did."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from ._config import StrPath, TaskConfig
 from ._connection import Listeners
 from ._errors import UsageError
 from ._handle import Handle, Lease, alone
-from ._sandbox import OnEvent, OnPermission, Session, opening
+from ._sandbox import OnEvent, OnHost, OnPermission, Session, opening
 from ._types import Applied, Branched, Diff, Merged, Outcome, StagedWork, Verification
 
 T = TypeVar("T")
@@ -92,20 +92,28 @@ def stage(
     with_an_agent: bool = False,
     on_event: OnEvent = None,
     on_permission: OnPermission = None,
+    on_host: OnHost = None,
     **config: Unpack[TaskConfig],
 ) -> Work:
     """Copies the workspace for a task. It needs at least one `check`.
 
     Name an `agent`, or take the one that a settings file names `with_an_agent`, or give `turn` a model loop.
     """
-    return Work(opening("work/stage", config, Listeners(on_event, on_permission), prompt=prompt, with_an_agent=with_an_agent))
+    return Work(
+        opening("work/stage", config, Listeners(on_event, on_permission, on_host), prompt=prompt, with_an_agent=with_an_agent)
+    )
 
 
 def resume(
-    id: str | None = None, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[TaskConfig]
+    id: str | None = None,
+    *,
+    on_event: OnEvent = None,
+    on_permission: OnPermission = None,
+    on_host: OnHost = None,
+    **config: Unpack[TaskConfig],
 ) -> Work:
     """Takes up kept work, by default the workspace's latest. It keeps its own settings, and these are added."""
-    return Work(opening("work/resume", config, Listeners(on_event, on_permission), id=id))
+    return Work(opening("work/resume", config, Listeners(on_event, on_permission, on_host), id=id))
 
 
 def list_staged(*, workspace: StrPath | None = None, everywhere: bool = False) -> list[StagedWork]:

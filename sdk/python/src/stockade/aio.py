@@ -30,6 +30,8 @@ from ._types import (
     Diff,
     Ended,
     Event,
+    HostAnswer,
+    HostQuestion,
     Match,
     Merged,
     Outcome,
@@ -43,23 +45,27 @@ from ._types import (
 T = TypeVar("T")
 Closable = TypeVar("Closable", "Process", "Work")
 OnPermission = Callable[[Question], Answer | Awaitable[Answer]] | None
+OnHost = Callable[[HostQuestion], HostAnswer | Awaitable[HostAnswer]] | None
 
 
-def _on_this_loop(on_event: OnEvent, on_permission: OnPermission) -> Listeners:
+def _on_this_loop(on_event: OnEvent, on_permission: OnPermission, on_host: OnHost) -> Listeners:
     loop = asyncio.get_running_loop()
 
     def hear(event: Event) -> None:
         if on_event and not loop.is_closed():
             loop.call_soon_threadsafe(on_event, event)
 
-    async def answer(question: Question) -> object:
-        given = on_permission and on_permission(question)
-        return await given if inspect.isawaitable(given) else given
+    def asking(handler: Callable[[T], object] | None) -> Callable[[T], object] | None:
+        async def answer(question: T) -> object:
+            given = handler and handler(question)
+            return await given if inspect.isawaitable(given) else given
 
-    def ask(question: Question) -> object:
-        return asyncio.run_coroutine_threadsafe(answer(question), loop).result()
+        def ask(question: T) -> object:
+            return asyncio.run_coroutine_threadsafe(answer(question), loop).result()
 
-    return Listeners(hear if on_event else None, ask if on_permission else None)
+        return ask if handler else None
+
+    return Listeners(hear if on_event else None, asking(on_permission), asking(on_host))
 
 
 class Opening(Generic[Closable]):
@@ -279,8 +285,12 @@ class Session:
 class Sandbox(Session):
     """As `stockade.Sandbox`. It starts when it is awaited, or in `async with`. The callbacks run on that event loop."""
 
-    def __init__(self, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[Config]) -> None:
-        self._open: Callable[[], Handle] = lambda: opening("session/open", config, _on_this_loop(on_event, on_permission))
+    def __init__(
+        self, *, on_event: OnEvent = None, on_permission: OnPermission = None, on_host: OnHost = None, **config: Unpack[Config]
+    ) -> None:
+        self._open: Callable[[], Handle] = lambda: opening(
+            "session/open", config, _on_this_loop(on_event, on_permission, on_host)
+        )
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -355,18 +365,24 @@ def stage(
     with_an_agent: bool = False,
     on_event: OnEvent = None,
     on_permission: OnPermission = None,
+    on_host: OnHost = None,
     **config: Unpack[TaskConfig],
 ) -> Opening[Work]:
     """As `stockade.stage`."""
     task = {"prompt": prompt, "with_an_agent": with_an_agent}
-    return Opening(lambda: _work(opening("work/stage", config, _on_this_loop(on_event, on_permission), **task)))
+    return Opening(lambda: _work(opening("work/stage", config, _on_this_loop(on_event, on_permission, on_host), **task)))
 
 
 def resume(
-    id: str | None = None, *, on_event: OnEvent = None, on_permission: OnPermission = None, **config: Unpack[TaskConfig]
+    id: str | None = None,
+    *,
+    on_event: OnEvent = None,
+    on_permission: OnPermission = None,
+    on_host: OnHost = None,
+    **config: Unpack[TaskConfig],
 ) -> Opening[Work]:
     """As `stockade.resume`."""
-    return Opening(lambda: _work(opening("work/resume", config, _on_this_loop(on_event, on_permission), id=id)))
+    return Opening(lambda: _work(opening("work/resume", config, _on_this_loop(on_event, on_permission, on_host), id=id)))
 
 
 async def list_staged(*, workspace: StrPath | None = None, everywhere: bool = False) -> list[StagedWork]:

@@ -1,0 +1,73 @@
+//! The hosts that a run may reach beyond its rules: those that a person allows on the spot.
+
+mod question;
+pub(crate) mod saved;
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use stockade_egress::{HostRules, Report};
+use stockade_envguard::Redactor;
+use stockade_text::Fix;
+
+pub(crate) use self::question::Asking;
+pub use self::question::{HostAnswer, HostQuestion};
+use crate::error::{Result, refuse};
+use crate::event::Event;
+use crate::lock::lock;
+use crate::scope::Scope;
+use crate::settings::{Settings, shares_network};
+
+/// A run's answers. They outlast each of its sandboxes.
+#[derive(Default)]
+pub(crate) struct Answers {
+    /// Held while a question stands, so that two sandboxes do not ask the same.
+    turn: Mutex<()>,
+    /// Whether each `HOST:PORT` is allowed for the rest of the run.
+    settled: Mutex<BTreeMap<String, bool>>,
+    allowed: Mutex<Vec<String>>,
+}
+
+impl Answers {
+    /// Each `HOST:PORT` that an answer has allowed, if only once.
+    pub(crate) fn allowed(&self) -> Vec<String> {
+        lock(&self.allowed).clone()
+    }
+}
+
+impl Settings {
+    /// What the settings allow and deny.
+    pub(crate) fn host_rules(&self) -> Result<HostRules> {
+        let given = &self.options;
+        if shares_network(&self.sandbox) && !given.deny_host.is_empty() {
+            refuse!(
+                "setting `deny-host` cannot be enforced on the host's network; drop it, or setting `network = host` and setting `backend = none`"
+            );
+        }
+        let rules = HostRules::from_iter(given.allow_host.iter().cloned())
+            .deny(given.deny_host.iter().cloned());
+        for port in &self.sandbox.forward {
+            if let Some(denial) = rules.explain(&format!("localhost:{port}").parse()?).denial {
+                refuse!(
+                    "setting `deny-host = {denial}` covers setting `forward = {port}`; drop one of them"
+                );
+            }
+        }
+        Ok(rules)
+    }
+}
+
+/// Tells the observer the rules that would allow what was denied. A name that holds a secret gets none.
+pub(crate) fn tell_denied(scope: &Scope, report: &Report, secrets: &Redactor) {
+    let mut rules = Vec::new();
+    let fixes = report.denials().filter_map(|denial| denial.fix.as_deref());
+    for rule in fixes.flat_map(Fix::all_in).filter_map(|fix| fix.value) {
+        let rule = rule.trim_matches('\'').to_owned();
+        if !rules.contains(&rule) && !secrets.finds(rule.as_bytes()) {
+            rules.push(rule);
+        }
+    }
+    if !rules.is_empty() {
+        scope.emit(Event::HostsDenied(&rules));
+    }
+}
