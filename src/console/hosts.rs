@@ -48,13 +48,13 @@ pub(super) fn ask(question: &HostQuestion, needs_relay: bool) -> HostAnswer {
         if needs_relay && !loan.is_relayed() {
             break;
         }
-        match converse(question, &loan) {
-            Ok(Some(answer)) => return answer,
-            Ok(None) => drop(loan),
-            Err(_) => break,
+        let answer = converse(question, &loan).unwrap_or(Some(HostAnswer::Deny));
+        drop(loan);
+        // What has waited is shown before the next question, or before this one comes again.
+        std::thread::sleep(Duration::from_millis(100));
+        if let Some(answer) = answer {
+            return answer;
         }
-        // The relay has its turn, and then the question comes again with another number.
-        std::thread::sleep(Duration::from_millis(200));
     }
     HostAnswer::Deny
 }

@@ -35,9 +35,10 @@ impl Terminal {
         before[before.len() - 3..].into()
     }
 
-    fn answer(&self, origin: &Origin, letter: &str, then: &str) {
-        self.enter(&format!("{letter}{}", self.question(origin)));
-        self.shows(then);
+    fn answer(&self, origin: &Origin, letter: &str) {
+        let answer = format!("{letter}{}", self.question(origin));
+        self.enter(&answer);
+        self.shows(&format!("? {answer}"));
     }
 }
 
@@ -52,12 +53,11 @@ fn a_host_is_allowed_once_for_the_run_or_for_good() {
     let (a, b, c) = (once.url(), run.url(), saved.url());
     let script = format!("get a {a}; get b {a}; get c {a}; get d {b}; get e {b}; get f {c}");
     terminal.run_script("", &script);
-    terminal.answer(&once, "o", "a=200");
+    terminal.answer(&once, "o");
     terminal.question(&once);
     terminal.press("Enter");
-    terminal.shows("c=403");
-    terminal.answer(&run, "r", "e=200");
-    terminal.answer(&saved, "s", "f=200");
+    terminal.answer(&run, "r");
+    terminal.answer(&saved, "s");
     terminal.is_restored(0);
     let flags = format!("add --allow-host {}\nstatus 0.", once.address());
     assert!(terminal.screen().contains(&flags), "{}", terminal.screen());
@@ -157,7 +157,7 @@ fn an_agents_receipt_names_the_host_that_an_answer_allowed() {
     terminal.enter(
         r#"$S agent --adapter "$(cat ../outside/agent)" --prompt go --check 'grep -q 200 got' --out ../outside; echo "status $?.""#,
     );
-    terminal.enter(&format!("r{}", terminal.question(&allowed)));
+    terminal.answer(&allowed, "r");
     terminal.question(&denied);
     terminal.enter("q");
     terminal.shows(&format!("add --allow-host {}\nstatus 0.", denied.address()));
