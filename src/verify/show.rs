@@ -87,6 +87,7 @@ impl Row {
             ("backend", json!(Vec::from_iter(backends).join(" "))),
             ("duration_ms", json!(run.duration_ms)),
             ("agents", json!(run.agents)),
+            ("usage", json!(run.usage)),
             ("checks", json!(verified.case().checks)),
             ("check_grants", json!(run.check_grants)),
             ("setups", json!(run.setups)),
@@ -317,6 +318,9 @@ pub(super) fn one(verified: &Verified, args: &Args, labels: &LabelReport) -> Res
     }
     if let Some(tried) = run.best_of {
         line("best of", format!("one of {tried} that were tried"));
+    }
+    for usage in &run.usage {
+        line("tokens", usage.to_string());
     }
     for agent in &run.agents {
         let known = [

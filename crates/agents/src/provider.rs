@@ -3,7 +3,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 use stockade_confine::Root;
-use stockade_envguard::{Environment, ParentEnv, ProviderKey, ProviderSpec};
+use stockade_envguard::{CloudSpec, Environment, ParentEnv, ProviderKey, ProviderSpec};
 
 use crate::preset::{PresetError, Presets, Route};
 use crate::table::{HostFiles, ProviderRow, TABLE};
@@ -61,6 +61,29 @@ impl Provider {
         self.row().spec.key(parent)
     }
 
+    /// Its spec for a run with this model. OpenCode's names start with the vendor or the cloud, as `openai/gpt-5` does,
+    /// and that one then comes first.
+    pub fn for_model(self, model: Option<&str>) -> ProviderSpec {
+        let (row, model) = (self.row(), model.unwrap_or_default());
+        let mut spec = row.spec.clone();
+        let mut preferences = row.model_keys.iter();
+        if let Some((_, variable)) = preferences.find(|(start, _)| model.starts_with(*start)) {
+            spec.keys.sort_by_key(|key| key.variable != *variable);
+        }
+        let named = spec.clouds.iter().find(|cloud| {
+            let start = cloud.model_prefix.as_ref();
+            start.is_some_and(|start| model.starts_with(start))
+        });
+        if let Some(cloud) = named {
+            spec.clouds = vec![CloudSpec {
+                when: Vec::new(),
+                fallback: false,
+                ..cloud.clone()
+            }];
+        }
+        spec
+    }
+
     /// Where it looks for MCP servers and skills in a project, if that is known.
     pub fn host_files(self) -> Option<&'static HostFiles> {
         self.row().host.as_ref()
@@ -69,11 +92,14 @@ impl Provider {
     /// The route to the key and the base URL in a child's environment: a broker's, once that has been prepared.
     /// With no key there, as under a lent login, it names the first key variable.
     pub fn route(self, environment: &Environment) -> Route {
-        let Ok(key) = self.key(&environment.iter().collect()) else {
-            return Route::new(self.key_variables()[0]);
+        let child = environment.iter().collect();
+        let (key, base_url) = match (self.row().spec.cloud(&child), self.key(&child)) {
+            (Some(cloud), _) => (&*cloud.key_variable, &*cloud.base_url_variable),
+            (None, Ok(key)) => (key.variable(), key.base_url_variable()),
+            (None, Err(_)) => return Route::new(self.key_variables()[0]),
         };
-        let route = Route::new(key.variable());
-        match environment.get(key.base_url_variable()) {
+        let route = Route::new(key);
+        match environment.get(base_url) {
             Some(url) => route.base_url(url.to_string_lossy()),
             None => route,
         }
@@ -96,7 +122,7 @@ impl Provider {
         let ending = key.and_then(|key| key.get(key.len().saturating_sub(KEY_ENDING)..));
         let endings = serde_json::json!(ending.as_slice()).to_string();
         for (path, text) in &first_run.home {
-            home.write(path, text.replace("{{key_endings}}", &endings))
+            home.write_with_parents(path, text.replace("{{key_endings}}", &endings))
                 .map_err(unwritten)?;
         }
         for (name, value) in &first_run.env {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use serde::Deserialize;
-use stockade_envguard::{KeySpec, LoginSpec, ProviderSpec};
+use stockade_envguard::{CloudSpec, KeySpec, LoginSpec, ProviderSpec};
 
 pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| {
     let mut table: Table =
@@ -14,6 +14,7 @@ pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| {
             variable: variable.clone(),
             vendor: table.keys[variable].vendor.clone(),
             header: table.keys[variable].header.clone(),
+            alias: table.keys[variable].alias.clone(),
             ..table.vendors[&table.keys[variable].vendor].clone()
         };
         row.spec = ProviderSpec {
@@ -22,6 +23,7 @@ pub(crate) static TABLE: LazyLock<Table> = LazyLock::new(|| {
             keys: row.keys.iter().map(key).collect(),
             key_hint: row.key_hint.clone(),
             login: row.login.clone(),
+            clouds: row.clouds.clone(),
         };
     }
     table
@@ -44,6 +46,11 @@ pub(crate) struct ProviderRow {
     keys: Vec<String>,
     key_hint: Option<String>,
     login: Option<LoginSpec>,
+    #[serde(default)]
+    clouds: Vec<CloudSpec>,
+    /// The key that each start of a model's name prefers.
+    #[serde(default)]
+    pub(crate) model_keys: BTreeMap<String, String>,
     /// The fields above, with each key looked up.
     #[serde(skip)]
     pub(crate) spec: ProviderSpec,

@@ -29,6 +29,9 @@ pub enum Error {
         /// What is wrong.
         cause: stockade_envguard::Error,
     },
+    /// A cloud's settings or its sign-in cannot be used. The text names the fix.
+    #[error("{0}")]
+    Cloud(String),
     /// The operating system failed.
     #[error("cannot {action}: {cause}")]
     #[non_exhaustive]

@@ -32,6 +32,7 @@
 
 #[cfg(feature = "broker")]
 mod broker;
+mod broker_report;
 mod connect;
 mod direct;
 mod egress;
@@ -46,7 +47,8 @@ mod server;
 mod shared;
 
 #[cfg(feature = "broker")]
-pub use broker::{Broker, CustomApi};
+pub use broker::{Broker, CustomApi, SignIn, Spending};
+pub use broker_report::{BrokerReport, Ending, ModelUsage, ProviderFault};
 pub use connect::UpstreamProxy;
 pub use direct::Gateway;
 pub use egress::Egress;
@@ -55,7 +57,7 @@ pub use limits::Limits;
 #[doc(hidden)]
 pub use proxy::hello;
 pub use proxy::{Permit, Question};
-pub use report::{BrokerReport, Decision, Ending, Monitor, Outcome, Report};
+pub use report::{Decision, Monitor, Outcome, Report};
 pub use rules::{Explanation, HostRule, HostRules, Target};
 pub use server::{Running, Server};
 /// The crate whose types a broker takes.

@@ -3,6 +3,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
+use crate::{BrokerReport, Ending};
+
 /// What the proxy did with a request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -82,57 +84,6 @@ impl fmt::Display for Decision {
     }
 }
 
-/// How an inference request through a broker ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum Ending {
-    /// The provider answered with this HTTP status.
-    Status(u16),
-    /// The provider could not be reached, or gave no answer that could be passed on.
-    Unreachable,
-    /// The answer began well, then broke off or carried an error event.
-    Interrupted,
-    /// A cap on requests, models or size refused it.
-    Capped,
-}
-
-impl Ending {
-    /// Whether the provider or a cap stopped the request. That is every ending but a 2xx status and
-    /// a complaint about the request itself, such as 400.
-    pub fn is_fault(self) -> bool {
-        !matches!(self, Self::Status(200..300 | 400 | 405..=407 | 409..=428))
-    }
-}
-
-impl fmt::Display for Ending {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Status(status) => write!(f, "the provider answered with status {status}"),
-            Self::Unreachable => f.write_str("the provider could not be reached"),
-            Self::Interrupted => f.write_str("the provider's answer broke off"),
-            Self::Capped => f.write_str("a cap on the broker refused the request"),
-        }
-    }
-}
-
-/// What one broker did. It holds neither the key nor the upstream.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct BrokerReport {
-    /// The API: `anthropic`, `openai`, `gemini`, `openrouter`, or a custom one's key variable.
-    pub api: String,
-    /// Requests sent upstream.
-    pub forwarded: u64,
-    /// Requests that the broker refused.
-    pub refused: u64,
-    /// The first 16 distinct reasons why a request was refused or undeliverable. They can name a
-    /// model or a path that the child chose, so redact them as you do its output.
-    pub problems: Vec<String>,
-    /// How the last 16 inference requests ended, oldest first.
-    pub endings: Vec<Ending>,
-}
-
 /// Everything that egress decided, for the run's report.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
@@ -155,13 +106,10 @@ impl Report {
             .filter(|decision| decision.is_denial())
     }
 
-    /// How a broker's last inference request ended, if that was a [fault](Ending::is_fault). A turn
-    /// that ends so is inconclusive. A fault that a retry overcame does not count.
+    /// The first broker's [fault](BrokerReport::fault). A turn that ends so is inconclusive.
     pub fn provider_fault(&self) -> Option<Ending> {
-        self.brokers
-            .iter()
-            .filter_map(|broker| broker.endings.last().copied())
-            .find(|ending| ending.is_fault())
+        let mut brokers = self.brokers.iter();
+        brokers.find_map(|broker| Some(broker.fault.as_ref()?.ending))
     }
 }
 

@@ -81,7 +81,9 @@ pub(crate) fn glob(pattern: &str, text: &str) -> bool {
 pub(crate) fn is_model_key(name: &str) -> bool {
     listed(
         "ANTHROPIC_AUTH_TOKEN ANTHROPIC_API_KEY CLAUDE_CODE_OAUTH_TOKEN CODEX_API_KEY OPENAI_API_KEY \
-         GEMINI_API_KEY GOOGLE_API_KEY OPENROUTER_API_KEY",
+         GEMINI_API_KEY GOOGLE_API_KEY OPENROUTER_API_KEY AWS_BEARER_TOKEN_BEDROCK \
+         ANTHROPIC_FOUNDRY_API_KEY ANTHROPIC_FOUNDRY_AUTH_TOKEN AZURE_OPENAI_API_KEY \
+         AZURE_OPENAI_AD_TOKEN",
         name,
     )
 }

@@ -94,6 +94,14 @@ impl Environment {
         self
     }
 
+    /// Takes out a provider's variable that would lead the child around its broker.
+    pub fn unset(&mut self, name: impl AsRef<OsStr>) -> &mut Self {
+        if self.get(&name).is_some() {
+            self.drop_variable(name.as_ref(), DropReason::Credential);
+        }
+        self
+    }
+
     /// Replaces the command's whole environment with this one. For another command type, clear its
     /// environment and pass it [`iter`](Self::iter).
     pub fn apply<'c>(&self, command: &'c mut Command) -> &'c mut Command {

@@ -31,6 +31,7 @@
 #![forbid(unsafe_code)]
 
 mod classify;
+mod cloud;
 mod credential;
 mod endpoint;
 mod environment;
@@ -45,6 +46,7 @@ mod redact;
 mod secret;
 mod spec;
 
+pub use cloud::CloudSpec;
 pub use credential::CredentialRef;
 pub use endpoint::Endpoint;
 pub use environment::{DropReason, Environment};

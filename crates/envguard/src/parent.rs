@@ -38,7 +38,10 @@ impl ParentEnv {
     }
 
     /// A variable's value as a secret; `None` if it is unset or blank.
-    pub(crate) fn secret(&self, name: &str) -> Result<Option<Secret>, Error> {
+    ///
+    /// # Errors
+    /// When the value is not UTF-8.
+    pub fn secret(&self, name: &str) -> Result<Option<Secret>, Error> {
         match self.get(name).map(OsStr::to_str) {
             None => Ok(None),
             Some(None) => Err(Error::NotUnicode(name.into())),

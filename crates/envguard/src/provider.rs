@@ -1,8 +1,10 @@
 //! One agent's variables, keys and login, as data.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, ParentEnv, Secret, classify};
+use crate::{CloudSpec, Error, ParentEnv, Secret, classify};
 
 /// An agent whose variables may pass. `stockade_agents::Provider` has one for each well-known agent.
 ///
@@ -21,6 +23,8 @@ pub struct ProviderSpec {
     pub key_hint: Option<String>,
     /// Its subscription login, if that can be lent.
     pub login: Option<LoginSpec>,
+    /// The clouds that it can use in place of those keys, in order of preference.
+    pub clouds: Vec<CloudSpec>,
 }
 
 /// A variable that holds an API key, and where a broker sends that key.
@@ -39,6 +43,10 @@ pub struct KeySpec {
     pub upstream: String,
     /// The header that carries the key. By default it goes as `Authorization: Bearer KEY`.
     pub header: Option<String>,
+    /// A second variable in which the child finds a broker's placeholder.
+    pub alias: Option<String>,
+    /// A variable with more headers for a gateway, as lines of `Name: value`. A broker adds them.
+    pub headers_variable: Option<String>,
 }
 
 /// Where an agent keeps its login as JSON, and the least of it that the agent needs.
@@ -62,14 +70,27 @@ pub struct LoginSpec {
     /// The copy to lend. A string that starts with `/` is the JSON pointer of a value to put in its place. Nothing
     /// else of the login is lent, so neither is a field that a later version of the agent adds.
     pub copy: serde_json::Value,
+    /// A variable in which the agent gets the access token too.
+    pub token_variable: Option<String>,
+    /// Variables to set for the agent.
+    pub env: BTreeMap<String, String>,
+    /// Variables of the parent's that the agent needs with this login.
+    pub variables: Vec<String>,
 }
 
 impl ProviderSpec {
     /// Finds the provider's key.
     ///
     /// # Errors
-    /// [`Error::MissingKey`], whose message names the fix, when no key variable is set.
+    /// [`Error::MissingKey`], whose message names the fix, when no key variable is set or a
+    /// [cloud](Self::cloud) is chosen.
     pub fn key(&self, parent: &ParentEnv) -> Result<ProviderKey<'_>, Error> {
+        if let Some(cloud) = self.cloud(parent) {
+            return Err(Error::MissingKey {
+                provider: self.name.clone(),
+                fix: format!("{} is chosen, whose key only a broker holds", cloud.name),
+            });
+        }
         for spec in &self.keys {
             if let Some(secret) = parent.secret(&spec.variable)? {
                 return Ok(ProviderKey { spec, secret });
@@ -84,6 +105,14 @@ impl ProviderSpec {
         }
         let provider = self.name.clone();
         Err(Error::MissingKey { provider, fix })
+    }
+
+    /// The cloud that the parent's variables choose, if any.
+    pub fn cloud(&self, parent: &ParentEnv) -> Option<&CloudSpec> {
+        let is_set = |key: &KeySpec| !matches!(parent.secret(&key.variable), Ok(None));
+        let has_key = self.keys.iter().any(is_set);
+        let mut clouds = self.clouds.iter();
+        clouds.find(|cloud| cloud.is_on(parent) && !(cloud.fallback && has_key))
     }
 
     /// The variables that can hold its key, in order of preference.

@@ -27,6 +27,7 @@ mod mission;
 mod network;
 mod paths;
 mod pipeline;
+mod provider;
 mod proxy_profile;
 mod prune;
 mod redaction;

@@ -17,6 +17,7 @@ use stockade_sandbox::{Backend, Sandbox};
 
 use crate::error::{Result, refuse};
 use crate::hosts::{self, Asking};
+use crate::provider::Wanted;
 use crate::redaction::{Shape, scrubbed};
 use crate::scope::Scope;
 use crate::settings::{Settings, shares_network};
@@ -30,6 +31,8 @@ pub(crate) struct NetworkPlan {
     pub(crate) grants: Grants,
     pub(crate) redactor: Redactor,
     pub(crate) egress: Egress,
+    /// The part of `grants` that names the provider's upstream.
+    pub(crate) upstream: Vec<Secret>,
     /// Bound already, when the child shares the host's network.
     on_host: Option<Vec<TcpListener>>,
     login: Option<Login>,
@@ -76,15 +79,20 @@ impl NetworkPlan {
                 .fold(broker, Broker::max_requests)
         };
         let login = settings.login(provider)?;
-        match (&login, provider) {
+        let provider = provider.map(|provider| provider.for_model(keys.model.as_deref()));
+        let mut upstream = Vec::new();
+        match (&login, &provider) {
             (Some(login), _) => egress = egress.login(login),
             (None, Some(provider)) => {
-                let broker = capped(Broker::for_provider(provider, parent)?);
-                egress = egress.broker(if keys.allow_model.is_empty() {
-                    broker
-                } else {
-                    broker.models(&keys.allow_model)
-                });
+                let wanted = Wanted {
+                    options: keys,
+                    policy: &settings.sandbox,
+                    exported: &settings.scope.environment,
+                    parent,
+                };
+                let broker = settings.scope.account.broker(provider, &wanted)?;
+                upstream = broker.upstream_secrets();
+                egress = egress.broker(capped(broker));
             }
             (None, None) => {}
         }
@@ -111,6 +119,7 @@ impl NetworkPlan {
             redactor: grants.redactor()?,
             grants,
             egress,
+            upstream,
             on_host,
             login,
             asking,
@@ -306,6 +315,7 @@ fn choose(settings: &Settings, own: Option<Provider>) -> Result<Option<Provider>
     let provider = own.or(settings.options.provider);
     let needs = [
         ("login", named.login == Some(true)),
+        ("max-tokens", named.max_tokens.is_some()),
         ("allow-model", !named.allow_model.is_empty()),
         (
             "max-requests",
@@ -326,9 +336,10 @@ impl Settings {
         let Some(provider) = provider.filter(|_| self.options.login == Some(true)) else {
             return Ok(None);
         };
-        if self.options.max_requests.is_some() || !self.options.allow_model.is_empty() {
+        let capped = self.options.max_requests.or(self.options.max_tokens);
+        if capped.is_some() || !self.options.allow_model.is_empty() {
             refuse!(
-                "setting `login` goes around the broker, so setting `max-requests` and setting `allow-model` cannot be enforced; drop them, or export a key"
+                "setting `login` goes around the broker, so setting `max-requests`, setting `max-tokens` and setting `allow-model` cannot be enforced; drop them, or export a key"
             );
         }
         if self.sandbox.home.is_some() || self.sandbox.backend == Backend::DangerouslyUnconfined {

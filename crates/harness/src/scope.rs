@@ -14,6 +14,7 @@ use crate::cancel::Cancel;
 use crate::error::{Context, Result};
 use crate::event::{Event, Observer, reworded};
 use crate::journal::Journal;
+use crate::provider::Account;
 
 /// How many paths of one kind are listed after a run. The diff has them all.
 const LISTED: usize = 10;
@@ -29,6 +30,7 @@ pub(crate) struct Scope {
     pub(crate) cancel: Cancel,
     pub(crate) journal: Journal,
     pub(crate) hosts: Arc<crate::hosts::Answers>,
+    pub(crate) account: Account,
     /// Stops a copy or an apply.
     own_stop: Arc<AtomicBool>,
     /// Does that in its place. Other runs may share it.
@@ -47,6 +49,7 @@ impl Scope {
             cancel: Cancel::new(),
             journal: Journal::default(),
             hosts: Arc::default(),
+            account: Account::default(),
             own_stop: Arc::default(),
             callers_stop: None,
             secrets: Arc::default(),
@@ -60,6 +63,7 @@ impl Scope {
             cancel: self.cancel.child(),
             journal: Journal::default(),
             hosts: Arc::default(),
+            account: Account::default(),
             own_stop: Arc::default(),
             secrets: Arc::default(),
             warned: Arc::default(),
@@ -73,6 +77,7 @@ impl Scope {
             observer,
             warned: self.warned.clone(),
             hosts: self.hosts.clone(),
+            account: self.account.clone(),
             ..self.for_run()
         }
     }

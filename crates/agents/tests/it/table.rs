@@ -120,7 +120,7 @@ fn a_presets_default_route_leads_to_the_vendor_of_its_key() {
     for preset in presets.iter() {
         let provider: Provider = preset.provider().unwrap().parse().unwrap();
         for key in &provider.as_ref().keys {
-            // Gemini's adapter takes only the first of its provider's keys.
+            // To Gemini's adapter that one means Vertex, so a broker gives it the other.
             if key.variable != "GOOGLE_API_KEY" {
                 let launch = preset.launch(&Route::new(&key.variable)).unwrap();
                 let all = format!("{:?}", (launch.env(), launch.home_files()));

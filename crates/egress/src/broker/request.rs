@@ -2,17 +2,23 @@
 
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::SystemTime;
 
 use http_body_util::{BodyExt, Limited};
-use hyper::body::{Body, Incoming};
-use hyper::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_LENGTH, HeaderMap, HeaderValue};
 use hyper::service::service_fn;
 use hyper::{Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
 use stockade_envguard::Secret;
 
-use super::api::{self, Model, Route};
-use super::response::{self, Log};
+use super::api::{self, Api, Kind, Model, Route};
+use super::asked::Asked;
+use super::credential::Credential;
+use super::sigv4::Signable;
+use super::spending::Hold;
+use super::tab::{Log, Tab, Worst};
+use super::{BUFFERED_KIB, Source, header_value, reach, response};
 use crate::connect::{Failure, Payload};
 use crate::http::{self, AnyBody};
 use crate::listen::Client;
@@ -36,6 +42,9 @@ const STEERING_HEADERS: &[&str] = &[
     "x-original-*",
     "x-rewrite-url",
 ];
+
+/// A cloud would take these for part of the credential: the project to bill, or what a signature covers.
+const CLOUD_HEADERS: &[&str] = &["x-amz-*", "x-goog-user-project"];
 
 /// Why a request got no answer from the upstream. Of the child's words, it holds only what `quoted` lets through.
 struct Problem {
@@ -77,6 +86,7 @@ pub(crate) async fn serve(shared: &Shared, index: usize, broker: &Broker, mut cl
             monitor: shared.monitor.clone(),
             index,
             inference: false,
+            errand: false,
         };
         Ok::<_, Infallible>(
             pass(shared, broker, &mut log, request)
@@ -90,18 +100,18 @@ pub(crate) async fn serve(shared: &Shared, index: usize, broker: &Broker, mut cl
     client.close().await;
 }
 
-/// Answers in the error shape that all three vendors' clients display.
+/// Answers in the error shape that every vendor's clients display.
 fn explain(log: &Log, problem: Problem) -> Response<AnyBody> {
     let message = format!("stockade: {}", problem.text);
-    let body = serde_json::json!({"type": "error", "error": {"type": "broker_error", "code": problem.status.as_u16(), "message": message}});
+    let body = serde_json::json!({"type": "error", "error": {"type": "broker_error", "code": problem.status.as_u16(), "message": message}, "message": message});
     log.update(|report| {
         report.refused += u64::from(problem.status.is_client_error());
         if report.problems.len() < KEPT_PROBLEMS && !report.problems.contains(&problem.text) {
-            report.problems.push(problem.text);
+            report.problems.push(problem.text.clone());
         }
     });
     if let Some(ending) = problem.ending {
-        log.end(ending);
+        log.end(ending, Some(problem.text));
     }
     http::answer(problem.status, "application/json", body.to_string())
 }
@@ -132,19 +142,140 @@ async fn pass(
         );
         Problem::refused(StatusCode::FORBIDDEN, &text)
     })?;
-    log.inference = route.inference;
+    log.inference = route.is_inference();
 
     let too_large = || Problem::capped("the request is too large or incomplete");
-    if body.size_hint().lower() > shared.limits.body_bytes as u64 {
+    let (size, most) = (body.size_hint(), shared.limits.body_bytes);
+    if size.lower() > most as u64 {
         return Err(too_large());
     }
-    let mut body = Limited::new(body, shared.limits.body_bytes).boxed_unsync();
-    let mut _buffer = None;
+    let mut body = Limited::new(body, most).boxed_unsync();
+    let (mut bytes, mut asked, mut _buffer) = (Bytes::new(), Asked::default(), None);
+    if broker.models.is_some() || !matches!(broker.api, Api::Custom(_)) {
+        let kib = size.exact().map_or(most, |size| size as usize) >> 10;
+        let room = broker.buffers.acquire_many(kib.min(BUFFERED_KIB) as u32);
+        _buffer = room.await.ok();
+        bytes = body.collect().await.map_err(|_| too_large())?.to_bytes();
+        asked = read(&route, &parts.headers, &bytes)?;
+        log.errand = asked.errand;
+        check(shared, broker, &route, &asked).await?;
+        if broker.max_tokens.is_some() && route.kind == Kind::Completions && asked.bare_stream {
+            bytes = with_usage(&bytes);
+        }
+        parts.headers.remove(CONTENT_LENGTH);
+        body = http::full(bytes.clone());
+    }
+    let worst = Worst::of(&route, &asked, bytes.len());
+    let hold = admit(broker, &route, worst).await?;
+
+    let credential = broker.credential().await.map_err(Problem::upstream)?;
+    let redactors = broker.redactors(&credential);
+    let redactors = redactors.ok_or_else(|| Problem::upstream("its key is too large to redact"))?;
+    let (endpoint, path) = broker.upstream.locate(&route).map_err(Problem::upstream)?;
+    let target = super::target(&endpoint).map_err(Problem::upstream)?;
+    let tls = endpoint.is_tls();
+    rewrite(broker, &mut parts.headers)?;
+    match (&credential, &broker.api) {
+        (Credential::Key(key), _) => {
+            let value = header_value(&broker.prefix, key).map_err(Problem::upstream)?;
+            parts.headers.insert(&broker.header, value);
+        }
+        (Credential::Aws(key), Api::Bedrock { region }) => {
+            let request = Signable {
+                method: parts.method.as_str(),
+                host: &target.authority(tls),
+                path: &path,
+                body: &bytes,
+                region,
+                time: SystemTime::now(),
+            };
+            let signed = key.sign(&request, &mut parts.headers);
+            signed.map_err(Problem::upstream)?;
+        }
+        _ => {}
+    }
+    let payload = if tls { Payload::Https } else { Payload::Http };
+    let link = shared
+        .connector
+        .connect(&target, None, payload, shared.limits.connect_time)
+        .await
+        .map_err(|failure| match failure {
+            Failure::Unreachable(reason) => Problem::upstream(reason),
+            Failure::NotPublic(_) => Problem::upstream("its address is not public"),
+        })?;
+    log.update(|report| report.forwarded += 1);
+    let tab = log.inference.then(|| Tab {
+        log: log.clone(),
+        model: model(&route, &asked).map(String::from),
+        worst,
+        hold,
+        reading: None,
+        refused: false,
+    });
+    let reply = http::send(link, &target, tls, &path, Request::from_parts(parts, body))
+        .await
+        .map_err(|_| Problem::upstream("it gave no answer"))?;
+    if let (401 | 403, Source::SignedIn(sign_in, _)) = (reply.status().as_u16(), &broker.source) {
+        sign_in.forget(&credential);
+    }
+    response::relay(&redactors, log, tab, reply)
+        .await
+        .map_err(Problem::upstream)
+}
+
+/// What a model is asked. The provider may read more than the broker can, so anything else is refused.
+fn read(route: &Route, headers: &HeaderMap, body: &[u8]) -> Result<Asked, Problem> {
+    let mut codings = headers.get_all(CONTENT_ENCODING).iter();
+    let asked = Asked::read(body).filter(|_| codings.all(|coding| coding == "identity"));
+    match asked {
+        Some(asked) => Ok(asked),
+        None if route.kind == Kind::Other => Ok(Asked::default()),
+        None => Err(Problem::capped(
+            "the request must be one JSON object, and not compressed",
+        )),
+    }
+}
+
+async fn check(
+    shared: &Shared,
+    broker: &Broker,
+    route: &Route,
+    asked: &Asked,
+) -> Result<(), Problem> {
     if let Some(allowed) = &broker.models {
-        _buffer = broker.buffers.acquire().await.ok();
-        let bytes = body.collect().await.map_err(|_| too_large())?.to_bytes();
-        check_model(allowed, &route, &bytes)?;
-        body = http::full(bytes);
+        check_model(allowed, route, asked)?;
+    }
+    if route.kind != Kind::Other && !broker.open_network.load(Relaxed) {
+        reach::check(shared, asked)
+            .await
+            .map_err(|why| Problem::capped(&why))?;
+    }
+    if broker.max_tokens.is_some() && route.is_inference() && asked.several {
+        return Err(Problem::capped(
+            "with setting `max-tokens`, a request may ask for only one answer",
+        ));
+    }
+    Ok(())
+}
+
+/// Asks a stream to end with its counts, so that it is not charged the most that it could cost.
+fn with_usage(object: &[u8]) -> Bytes {
+    let fields = &object.trim_ascii_start()[1..];
+    let start = br#"{"stream_options":{"include_usage":true},"#;
+    [start, fields].concat().into()
+}
+
+/// Counts the request against the caps on tokens and requests.
+async fn admit(broker: &Broker, route: &Route, worst: Worst) -> Result<Option<Hold>, Problem> {
+    let mut hold = None;
+    if let Some((limit, spending)) = broker.max_tokens.as_ref().filter(|_| route.is_inference()) {
+        let held = spending.hold(worst.tokens(), *limit).await;
+        hold = Some(held.ok_or_else(|| {
+            Problem::capped(&format!(
+                "this run has used {} tokens of the {limit} that it is allowed; raise setting `max-tokens`",
+                spending.tokens()
+            ))
+        })?);
     }
     let within_cap = |sent: u64| {
         broker
@@ -160,27 +291,7 @@ async fn pass(
                 "this run has used all the requests that it is allowed; raise setting `max-requests`",
             )
         })?;
-
-    rewrite(broker, &mut parts.headers)?;
-    let target = broker.target().map_err(Problem::upstream)?;
-    let tls = broker.upstream.is_tls();
-    let payload = if tls { Payload::Https } else { Payload::Http };
-    let link = shared
-        .connector
-        .connect(&target, None, payload, shared.limits.connect_time)
-        .await
-        .map_err(|failure| match failure {
-            Failure::Unreachable(reason) => Problem::upstream(reason),
-            Failure::NotPublic(_) => Problem::upstream("its address is not public"),
-        })?;
-    log.update(|report| report.forwarded += 1);
-    let path = format!("{}{}", broker.upstream.path(), route.path);
-    let reply = http::send(link, &target, tls, &path, Request::from_parts(parts, body))
-        .await
-        .map_err(|_| Problem::upstream("it gave no answer"))?;
-    response::relay(broker, log, reply)
-        .await
-        .map_err(Problem::upstream)
+    Ok(hold)
 }
 
 /// Removes every header that could hold a key, and tells whether one held the placeholder.
@@ -200,17 +311,21 @@ fn take_placeholder(broker: &Broker, headers: &mut HeaderMap) -> bool {
     found
 }
 
-fn check_model(allowed: &[String], route: &Route<'_>, body: &[u8]) -> Result<(), Problem> {
-    let model = match route.model {
-        Model::Nowhere => return Ok(()),
-        Model::Path(model) => Some(model.to_owned()),
-        Model::Body => api::model_in(body),
-    };
-    match model {
-        Some(model) if allowed.iter().any(|pattern| api::matches(pattern, &model)) => Ok(()),
+fn model<'r>(route: &'r Route, asked: &'r Asked) -> Option<&'r str> {
+    match &route.model {
+        Model::Nowhere => None,
+        Model::Path(model) => Some(model),
+        Model::Body => asked.model.as_deref(),
+    }
+}
+
+fn check_model(allowed: &[String], route: &Route, asked: &Asked) -> Result<(), Problem> {
+    match model(route, asked) {
+        None if matches!(route.model, Model::Nowhere) => Ok(()),
+        Some(model) if allowed.iter().any(|pattern| api::matches(pattern, model)) => Ok(()),
         Some(model) => Err(Problem::capped(&format!(
             "this model is not among those allowed; allow it with setting `allow-model = {}`",
-            quoted(&model)
+            quoted(model)
         ))),
         None => Err(Problem::capped(
             "the request must be plain JSON that names exactly one model",
@@ -232,6 +347,7 @@ fn rewrite(broker: &Broker, headers: &mut HeaderMap) -> Result<(), Problem> {
     let steers = |name: &str| {
         STEERING_HEADERS
             .iter()
+            .chain(CLOUD_HEADERS.iter().filter(|_| broker.is_cloud))
             .any(|pattern| api::matches(pattern, &name.replace('_', "-")))
     };
     for name in Vec::from_iter(headers.keys().filter(|name| steers(name.as_str())).cloned()) {
@@ -239,9 +355,8 @@ fn rewrite(broker: &Broker, headers: &mut HeaderMap) -> Result<(), Problem> {
     }
     // A compressed answer could not be searched for the key.
     headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-    headers.insert(
-        &broker.header,
-        broker.credential().map_err(Problem::upstream)?,
-    );
+    for (name, value) in &broker.more_headers {
+        headers.insert(name, header_value("", value).map_err(Problem::upstream)?);
+    }
     Ok(())
 }

@@ -7,61 +7,57 @@ use std::task::{Context, Poll, ready};
 use http_body_util::{BodyExt, Limited};
 use hyper::Response;
 use hyper::body::{Body, Bytes, Frame};
-use hyper::header::{CONTENT_ENCODING, CONTENT_LENGTH, LOCATION, SET_COOKIE, TRANSFER_ENCODING};
-use stockade_envguard::{RedactingWriter, Redactor};
+use hyper::header::{
+    CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE, LOCATION, SET_COOKIE, TRANSFER_ENCODING,
+};
+use stockade_envguard::{RedactingWriter, Redactor, Secret};
 
+use super::meter::{self, Meter};
+use super::tab::{Log, Tab};
+use crate::Ending;
 use crate::http::{self, AnyBody, BoxError, Reply};
-use crate::{Broker, BrokerReport, Ending, Monitor};
 
-const KEPT_ENDINGS: usize = 16;
 const MAX_ERROR_BODY: usize = 1 << 20;
 /// A local server's stand-in key, such as `none`, is a word that the model may well write.
 const MIN_REAL_KEY: usize = 16;
-const ERROR_EVENTS: [&[u8]; 3] = [
-    b"event: error",
-    b"event: response.failed",
-    b"data: {\"error\":",
-];
-const LONGEST_ERROR_EVENT: usize = 22;
+/// A front end gave up waiting, while the model may have gone on.
+const TIMEOUTS: [u16; 3] = [408, 504, 524];
 
 pub(super) struct Redactors {
-    pub(super) key: Redactor,
-    /// The key and the upstream's private parts.
-    pub(super) all: Redactor,
+    /// The keys that are too long to turn up by chance, if there are any.
+    real: Option<Redactor>,
+    /// Every key, and the private parts of the upstream's URL and headers.
+    all: Redactor,
 }
 
-/// One request's place in the report.
-#[derive(Clone)]
-pub(super) struct Log {
-    pub(super) monitor: Monitor,
-    pub(super) index: usize,
-    pub(super) inference: bool,
-}
-
-impl Log {
-    pub(super) fn update(&self, change: impl FnOnce(&mut BrokerReport)) {
-        change(&mut self.monitor.lock().brokers[self.index]);
-    }
-
-    pub(super) fn end(&self, ending: Ending) {
-        if self.inference {
-            self.update(|report| {
-                if report.endings.len() == KEPT_ENDINGS {
-                    report.endings.remove(0);
-                }
-                report.endings.push(ending);
-            });
-        }
+impl Redactors {
+    pub(super) fn new(keys: &[Secret], upstream: &[Secret]) -> Option<Self> {
+        let real = Vec::from_iter(keys.iter().filter(|key| is_real_key(key)));
+        Some(Self {
+            real: (!real.is_empty())
+                .then(|| Redactor::new(real))
+                .transpose()
+                .ok()?,
+            all: Redactor::new(keys.iter().chain(upstream)).ok()?,
+        })
     }
 }
 
+pub(super) fn is_real_key(key: &Secret) -> bool {
+    key.expose().len() >= MIN_REAL_KEY
+}
+
+/// `tab` is that of a request for inference.
 pub(super) async fn relay(
-    broker: &Broker,
+    redactors: &Redactors,
     log: &Log,
+    mut tab: Option<Tab>,
     reply: Response<Reply>,
 ) -> Result<Response<AnyBody>, &'static str> {
-    let redactors = broker.redactors().ok_or("its key is too large to redact")?;
     let (parts, body) = reply.into_parts();
+    if let Some(tab) = &mut tab {
+        tab.refused = !parts.status.is_success() && !TIMEOUTS.contains(&parts.status.as_u16());
+    }
     if parts.status.is_informational() || (parts.status.is_redirection() && parts.status != 304) {
         return Err("it answered with a redirect, which is never followed; give its final URL");
     }
@@ -74,42 +70,42 @@ pub(super) async fn relay(
         if compressed {
             return Err("it compressed its answer unasked");
         }
-        let redactor =
-            (broker.key.expose().len() >= MIN_REAL_KEY).then(|| redactors.key.writer(Vec::new()));
-        let log = Some(log.clone());
+        let content_type = parts.headers.get(CONTENT_TYPE);
+        let meter = Meter::new(content_type.map_or(&[], |value| value.as_bytes()));
         Streamed {
             body: Some(body),
-            redactor,
-            line: Vec::new(),
+            redactor: redactors.real.as_ref().map(|real| real.writer(Vec::new())),
+            secrets: redactors.all.clone(),
             status: parts.status.as_u16(),
             until_close: ![CONTENT_LENGTH, TRANSFER_ENCODING]
                 .iter()
                 .any(|name| parts.headers.contains_key(name)),
-            log,
+            metered: tab.map(|tab| (tab, meter)),
         }
         .boxed_unsync()
     } else {
-        log.end(Ending::Status(parts.status.as_u16()));
-        match Limited::new(body, MAX_ERROR_BODY).collect().await {
-            Ok(text) if !compressed => http::full(redactors.all.redact(&text.to_bytes())),
-            _ => http::full(
-                "stockade: the upstream's error could not be searched for the key, so it is withheld",
-            ),
-        }
+        let text = Limited::new(body, MAX_ERROR_BODY).collect().await.ok();
+        let text = text.filter(|_| !compressed);
+        let text = text.map(|text| redactors.all.redact(&text.to_bytes()));
+        let words = text.as_deref().and_then(meter::words);
+        // Reading the words has undone their escapes, which may have hidden a secret.
+        let words = words.map(|words| redactors.all.redact_str(&words));
+        log.end(Ending::Status(parts.status.as_u16()), words);
+        http::full(text.unwrap_or_else(|| {
+            "stockade: the upstream's error could not be searched for the key, so it is withheld".into()
+        }))
     };
     // A fresh head, since the status line's free text could hold the key too.
     let mut response = Response::new(body);
     *response.status_mut() = parts.status;
     for (name, value) in &parts.headers {
         let essential = matches!(name.as_str(), "content-type" | "retry-after");
-        let redactor = if essential {
-            &redactors.key
-        } else {
-            &redactors.all
+        let redactor = match essential {
+            true => redactors.real.as_ref(),
+            false => Some(&redactors.all),
         };
-        let harmless = essential && broker.key.expose().len() < MIN_REAL_KEY;
         if ![CONTENT_ENCODING, CONTENT_LENGTH, LOCATION, SET_COOKIE].contains(name)
-            && (harmless || !redactor.finds(value.as_bytes()))
+            && !redactor.is_some_and(|redactor| redactor.finds(value.as_bytes()))
         {
             response.headers_mut().append(name, value.clone());
         }
@@ -121,34 +117,36 @@ pub(super) async fn relay(
 struct Streamed {
     body: Option<Reply>,
     redactor: Option<RedactingWriter<Vec<u8>>>,
-    /// The start of the current line.
-    line: Vec<u8>,
+    /// For what the report keeps of it.
+    secrets: Redactor,
     status: u16,
     /// Whether the answer ends when its connection does.
     until_close: bool,
-    log: Option<Log>,
+    metered: Option<(Tab, Meter)>,
 }
 
 impl Streamed {
+    /// Logs the ending and settles the cost, once. Providers report an overload in the middle of a 200 answer as an event.
     fn end(&mut self, ending: Ending) {
-        if let Some(log) = self.log.take() {
-            log.end(ending);
+        let Some((mut tab, meter)) = self.metered.take() else {
+            return;
+        };
+        let mut reading = meter.reading;
+        let clean = |text: String| self.secrets.redact_str(&text);
+        match reading.error.clone() {
+            Some(words) => tab.log.end(Ending::Interrupted, words.map(clean)),
+            None => tab.log.end(ending, None),
         }
+        let real = |name: &String| !self.secrets.finds(name.as_bytes());
+        reading.model = reading.model.filter(real);
+        tab.reading = Some(reading);
     }
 
-    /// Providers report an overload in the middle of a 200 answer as an event.
     fn watch(&mut self, data: &[u8]) {
-        for piece in data.split_inclusive(|byte| *byte == b'\n') {
-            self.line
-                .extend(piece.iter().take(LONGEST_ERROR_EVENT - self.line.len()));
-            if ERROR_EVENTS
-                .iter()
-                .any(|event| self.line.starts_with(event))
-            {
+        if let Some((_, meter)) = &mut self.metered {
+            meter.feed(data);
+            if matches!(meter.reading.error, Some(Some(_))) {
                 self.end(Ending::Interrupted);
-            }
-            if piece.ends_with(b"\n") {
-                self.line.clear();
             }
         }
     }
@@ -181,6 +179,9 @@ impl Body for Streamed {
                     return Poll::Ready(Some(Err(error)));
                 }
                 _ => {
+                    if let Some((_, meter)) = &mut this.metered {
+                        meter.finish();
+                    }
                     this.end(Ending::Status(this.status));
                     this.body = None;
                     this.redactor

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use stockade_envguard::{Endpoint, Environment, Grants, Secret};
+use stockade_envguard::{Environment, Grants, Secret};
 
 use super::api::Api;
+use super::upstream::Upstream;
 use crate::server::Service;
 use crate::{Broker, Egress, Error};
 
@@ -73,14 +74,28 @@ impl Egress {
                     env.withhold(&key);
                 }
             }
+            login.set_variables(env);
         }
         for broker in &self.brokers {
-            grants.extend(broker.secrets());
-            env.withhold(&broker.key);
+            grants.extend(broker.upstream_secrets());
+            for key in broker.keys() {
+                env.withhold(&key);
+                grants.add(key);
+            }
+            let open = self.host_network;
+            broker.open_network.store(open, Ordering::Relaxed);
         }
         for (port, service) in self.services() {
             if let Service::Broker(_, broker) = service {
-                env.set_secret(&broker.key_variable, &broker.placeholder);
+                for name in broker.alias.iter().chain([&broker.key_variable]) {
+                    env.set_secret(name, &broker.placeholder);
+                }
+                for (name, value) in &broker.env {
+                    match value.is_empty() {
+                        true => env.unset(name),
+                        false => env.set(name, value),
+                    };
+                }
                 env.set(
                     &broker.base_url_variable,
                     format!(
@@ -110,11 +125,13 @@ impl Broker {
                 .filter(|value| !value.is_empty())
                 .map(|value| value.to_string_lossy())
         };
-        let other_key =
-            get(&self.key_variable).is_some_and(|key| Secret::new(key.trim()) != self.key);
-        let other_url = get(&self.base_url_variable)
-            .is_some_and(|url| !url.parse().is_ok_and(|url: Endpoint| url == self.upstream));
-        other_key || (other_url && !matches!(self.api, Api::Custom(_)))
+        let other_key = get(&self.key_variable)
+            .is_some_and(|key| !self.keys().contains(&Secret::new(key.trim())));
+        let other_url = get(&self.base_url_variable).is_some_and(|url| {
+            let named = Upstream::named(&self.base_url_variable, &url);
+            !named.is_ok_and(|named| named.endpoint == self.upstream.endpoint)
+        });
+        !self.is_cloud && (other_key || (other_url && !matches!(self.api, Api::Custom(_))))
     }
 }
 

@@ -198,7 +198,7 @@ impl Connector {
         })
     }
 
-    async fn resolve(&self, target: &Target) -> Result<Vec<SocketAddr>, Failure> {
+    pub(crate) async fn resolve(&self, target: &Target) -> Result<Vec<SocketAddr>, Failure> {
         let addresses = match &target.host {
             Host::Address(address) => vec![*address],
             host if host.is_localhost() => LOCALHOST.to_vec(),

@@ -282,16 +282,18 @@ fn events_stream_unbuffered() {
 #[test]
 fn the_last_inference_ending_decides_the_fault() {
     let origin = Origin::new(None, |request, stream| {
-        write!(
-            stream,
-            "HTTP/1.1 {}",
-            request.split_once("\r\n\r\n").unwrap().1
-        )
+        let body = request.split_once("\r\n\r\n").unwrap().1;
+        let body: serde_json::Value = serde_json::from_str(body).unwrap();
+        write!(stream, "HTTP/1.1 {}", body["answer"].as_str().unwrap())
     });
     let child = Child::claude(&origin, |broker| broker);
+    let wanting = |answer| serde_json::json!({ "answer": answer }).to_string();
     assert!(
         child
-            .ask("POST /v1/messages", "429 Slow\r\nRetry-After: 7\r\n\r\n")
+            .ask(
+                "POST /v1/messages",
+                &wanting("429 Slow\r\nRetry-After: 7\r\n\r\n")
+            )
             .contains("retry-after: 7")
     );
     for (route, answer, fault) in [
@@ -310,7 +312,7 @@ fn the_last_inference_ending_decides_the_fault() {
             "529 Busy\r\n\r\n",
             Some(Ending::Status(529)),
         ),
-        ("/v1/messages", "400 Bad\r\n\r\n", None),
+        ("/v1/messages", "400 Bad\r\n\r\n", Some(Ending::Status(400))),
         (
             "/v1/messages",
             "200 OK\r\n\r\ndata: a\n\nevent: error\n",
@@ -323,7 +325,7 @@ fn the_last_inference_ending_decides_the_fault() {
             Some(Ending::Interrupted),
         ),
     ] {
-        child.ask(&format!("POST {route}"), answer);
+        child.ask(&format!("POST {route}"), &wanting(answer));
         assert_eq!(child.running.report().provider_fault(), fault, "{answer}");
     }
 }

@@ -1,6 +1,7 @@
 mod format;
 mod lent;
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -8,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{CWD, OFlags};
 
-use crate::{Error, LoginSpec, ParentEnv, ProviderSpec, Secret};
+use crate::{Environment, Error, LoginSpec, ParentEnv, ProviderSpec, Secret};
 pub use lent::{LentLogin, Recheck};
 
 /// A token with less time left would expire while the agent starts.
@@ -38,6 +39,7 @@ pub struct Login {
     format: LoginSpec,
     token: Secret,
     copy: Secret,
+    variables: Vec<(String, OsString)>,
 }
 
 impl Login {
@@ -57,6 +59,15 @@ impl Login {
             .login
             .as_ref()
             .ok_or_else(|| failure("this agent's login cannot be lent", "export an API key"))?;
+        if let Some(cloud) = provider.cloud(parent).filter(|cloud| !cloud.fallback) {
+            return Err(failure(
+                "a cloud is chosen, which takes no login",
+                &format!(
+                    "leave out setting `login`, or unset {}",
+                    cloud.when.join(" and ")
+                ),
+            ));
+        }
         let refuse = |problem| failure(problem, &format.fix);
         let absolute = |name| {
             parent
@@ -92,7 +103,9 @@ impl Login {
         if expires < SystemTime::now() + MARGIN {
             return Err(refuse("it has expired"));
         }
+        let passed = |name: &String| Some((name.clone(), parent.get(name)?.into()));
         Ok(Self {
+            variables: format.variables.iter().filter_map(passed).collect(),
             provider: provider.clone(),
             format: format.clone(),
             token: Secret::new(token),
@@ -113,6 +126,19 @@ impl Login {
     /// The inference hosts to allow, as `HOST:PORT`.
     pub fn hosts(&self) -> &[String] {
         &self.format.hosts
+    }
+
+    /// Sets the variables that the agent needs to use the login.
+    pub fn set_variables(&self, env: &mut Environment) {
+        for (name, value) in &self.variables {
+            env.set(name, value);
+        }
+        for (name, value) in &self.format.env {
+            env.set(name, value);
+        }
+        if let Some(name) = &self.format.token_variable {
+            env.set_secret(name, &self.token);
+        }
     }
 
     /// Where [`lend`](Self::lend) puts the copy, relative to the home folder.

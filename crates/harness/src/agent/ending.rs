@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use stockade_acp::schema::StopReason;
 use stockade_sandbox::{Child, Exit};
+use stockade_text::safe_line;
 use stockade_verdict::{Fault, FaultKind};
 
 use crate::cancel::Cancel;
@@ -20,17 +21,18 @@ pub(super) fn first_fault(
     traffic: &NetworkReport,
     cancel: &Cancel,
 ) -> Option<Fault> {
-    let provider = || {
-        Some(Fault::new(
-            FaultKind::Provider,
-            traffic.egress.provider_fault()?.to_string(),
-        ))
-    };
-    cancel
-        .fault()
-        .or_else(provider)
-        .or_else(|| crate::facts::limit_fault(exit))
-        .or_else(|| fault(ended, exit))
+    let own = crate::facts::limit_fault(exit).or_else(|| fault(ended, exit));
+    // An errand that failed, such as a summary, matters only if the agent then gave up.
+    let gave_up = own
+        .as_ref()
+        .is_some_and(|own| matches!(own.kind, FaultKind::Crash | FaultKind::Protocol));
+    let provider = traffic.egress.brokers.iter().find_map(|broker| {
+        let errand = broker.errand_fault.as_ref().filter(|_| gave_up);
+        let said = broker.fault.as_ref().or(errand)?.to_string();
+        let said = traffic.redactor.redact_str(&said).replace('\n', " ");
+        Some(Fault::new(FaultKind::Provider, safe_line(&said)))
+    });
+    cancel.fault().or(provider).or(own)
 }
 
 /// Ends the agent. One that `hung_up` is probably exiting, and its own status says more than our signal.

@@ -12,6 +12,7 @@ use stockade_acp_proxy::Ending;
 use stockade_envguard::{Environment, Grants, Recheck, Redactor, Secret};
 use stockade_sandbox::{Policy, Report, Sandbox};
 use stockade_verdict::mcp::{self, Endpoint, SERVER_NAME};
+use stockade_verdict::receipt::Usage;
 use stockade_verdict::{Code, Fault, NodeRecord, Reason, Task};
 
 use super::adapter::Agent;
@@ -61,6 +62,9 @@ pub(crate) struct TurnResult {
     pub(crate) agent: Option<(String, String)>,
     /// The model that the agent says it used.
     pub(crate) model: Option<String>,
+    /// The model that the broker saw answer it.
+    pub(crate) answered_by: Option<String>,
+    pub(crate) usage: Vec<Usage>,
     pub(crate) sandbox: Option<Report>,
 }
 
@@ -213,6 +217,9 @@ fn take(work: &Assignment<'_>, started: &mut bool) -> Result<Turn> {
         turn.trace.splice(..0, said);
     }
     traffic.show(scope);
+    for usage in &turn.result.usage {
+        scope.note(format_args!("tokens of {usage}"));
+    }
     Ok(turn)
 }
 
@@ -226,6 +233,9 @@ impl Turn {
     ) -> Result<Self> {
         let login = traffic.login;
         let redactor = traffic.redactor.clone();
+        let mut brokers = traffic.egress.brokers.iter();
+        result.answered_by = brokers.find_map(|broker| broker.model.clone());
+        result.usage = crate::provider::usage(&traffic.egress);
         let denials = decisions.and_then(permissions::denials);
         result.objections.extend(denials);
         if login.is_some_and(|login| login != Recheck::Unchanged) {
@@ -293,6 +303,13 @@ fn converse(
 }
 
 impl TurnResult {
+    /// The model for the receipt. What the broker saw comes before what was asked for, and the agent's word is last.
+    pub(crate) fn model_for(&self, agent: Option<&Agent>) -> Option<String> {
+        let asked = agent.and_then(|agent| agent.model.as_ref());
+        let seen = self.answered_by.as_ref();
+        seen.or(asked).or(self.model.as_ref()).cloned()
+    }
+
     /// Passes each text that the agent may have chosen through `clean`.
     pub(crate) fn rewrite(&mut self, clean: impl Fn(&str) -> String) {
         self.node.redact(&clean);
@@ -304,6 +321,8 @@ impl TurnResult {
         details
             .chain(names)
             .chain(&mut self.model)
+            .chain(&mut self.answered_by)
+            .chain(self.usage.iter_mut().map(|usage| &mut usage.model))
             .for_each(|text| *text = clean(text));
         self.session.take_if(|id| clean(id) != *id);
     }

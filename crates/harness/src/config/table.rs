@@ -156,6 +156,8 @@ settings! {
             login: Option<bool> = "login", "BOOL", Bool, text(parsed);
             /// The most requests that each broker sends on
             max_requests: Option<u64> = "max-requests", "N", Text, text(count);
+            /// The most tokens that the run may spend through the provider's broker
+            max_tokens: Option<u64> = "max-tokens", "N", Text, text(count);
             /// A model that the provider's broker allows, with an optional final * [default: any]
             allow_model: Vec<String> = "allow-model", "NAME", Text, text(parsed);
             /// Broker another API: upstream=URL,variable=NAME,base-url-variable=NAME,header=NAME[,prefix=TEXT][,route=ROUTE]...

@@ -35,13 +35,12 @@ impl Guest {
     pub(crate) fn new(mut settings: Settings, grants: Grants) -> Result<Self> {
         for options in [&mut settings.options, &mut settings.named] {
             (options.provider, options.login, options.max_requests) = Default::default();
+            options.max_tokens = None;
             options.allow_model.clear();
         }
         // A broker kept these out, even if a setting names one.
-        for provider in stockade_agents::Provider::ALL {
-            if let Ok(key) = provider.key(&settings.parent) {
-                settings.env = settings.env.never(key.variable().parse()?);
-            }
+        for name in crate::provider::brokered_variables(&settings.parent) {
+            settings.env = settings.env.never(name.parse()?);
         }
         settings.sandbox.limits.timeout = Some(UNHURRIED);
         Ok(Self {

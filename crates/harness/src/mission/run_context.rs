@@ -6,9 +6,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::Pipeline;
-use stockade_agents::Provider;
 use stockade_confine::Root;
-use stockade_envguard::{Endpoint, Fingerprint, FingerprintKey, Grants, Redactor, Secret};
+use stockade_envguard::{Fingerprint, FingerprintKey, Grants, Redactor};
 use stockade_mission::{PlanTask, Source, Terms};
 
 use crate::agent::adapter::Agent;
@@ -66,12 +65,8 @@ impl RunContext {
             readable.extend(login.map(|login| login.token().clone()));
             if let Ok(network_plan) = NetworkPlan::new(&settings, own) {
                 grants.extend(network_plan.grants.iter().cloned());
+                upstream.extend(network_plan.upstream);
             }
-            upstream.extend(
-                provider
-                    .and_then(|provider| upstream_words(provider, &settings))
-                    .unwrap_or_default(),
-            );
         }
         let forbidden =
             Vec::from_iter(grants.iter().filter(|secret| !upstream.contains(secret))).into_iter();
@@ -251,19 +246,6 @@ impl RunContext {
         });
         Signing::prepare(&self.settings, &widest)
     }
-}
-
-fn upstream_words(provider: Provider, settings: &Settings) -> Option<Vec<Secret>> {
-    let variable = provider.key(&settings.parent).ok()?.base_url_variable();
-    Some(
-        settings
-            .parent
-            .get(variable)?
-            .to_str()?
-            .parse::<Endpoint>()
-            .ok()?
-            .inventory(),
-    )
 }
 
 fn parsed<T: std::str::FromStr<Err: std::fmt::Display>>(

@@ -37,6 +37,7 @@ mod statement;
 mod trust;
 #[cfg(feature = "trust-file")]
 mod trust_file;
+mod usage;
 
 pub use envelope::probe;
 pub use error::{Error, ErrorKind};
@@ -49,6 +50,7 @@ pub use review::{Action, Authority};
 pub use run::{Agent, Artifact, ChangedPath, CheckGrants, Confinement, Run, SetupRun, Visit};
 pub use statement::Receipt;
 pub use trust::{Level, Trust, Verified};
+pub use usage::Usage;
 
 /// The `predicateType` of a receipt's statement.
 pub const PREDICATE_TYPE: &str = "urn:stockade:receipt:v1";

@@ -5,6 +5,7 @@ use std::time::{Duration, SystemTime};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::usage::Usage;
 use crate::{CheckStatus, Digest};
 
 /// How the name of a hidden check file's artifact starts.
@@ -35,6 +36,9 @@ pub struct Run {
     pub duration_ms: u64,
     /// The agents that took part.
     pub agents: Vec<Agent>,
+    /// The models and the tokens that the harness saw pass, over every turn.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub usage: Vec<Usage>,
     /// The policy that was asked for, in the harness's own form.
     pub policy: Value,
     /// What was really enforced, for each sandbox that was started.

@@ -4,7 +4,7 @@ use serde_json::json;
 use stockade_acp::permission::Mode;
 use stockade_envguard::{Recheck, Redactor};
 use stockade_mission::{Dispatch, Mission, Status};
-use stockade_verdict::receipt::{Agent, Artifact, Confinement};
+use stockade_verdict::receipt::{Agent, Artifact, Confinement, Usage};
 use stockade_verdict::{Code, Digest, Fault, FaultKind, Role};
 
 use super::Runner;
@@ -51,6 +51,8 @@ impl Runner {
             }
             let mission = self.stored.store.read()?;
             self.require_same_credentials(&mission)?;
+            let spent = Usage::total(&Record::of(&mission)?.run.usage);
+            self.stored.scope.account.spending.resume_from(spent);
             let batch = self.stored.store.update(|mission| {
                 Ok(mission.dispatch(if closing == mission.awaits_closing() {
                     most
@@ -261,13 +263,7 @@ impl Runner {
             .agent
             .as_ref()
             .map(|(name, version)| format!("{name} {version}"));
-        let took_part = Agent::new(
-            name,
-            version,
-            agent
-                .and_then(|agent| agent.model.clone())
-                .or(result.model.clone()),
-        );
+        let took_part = Agent::new(name, version, result.model_for(agent));
         let sandbox = result.sandbox.as_ref().map(|report| {
             let mut confinement = crate::facts::confinement(&task.id, report);
             confinement.hosts = self.run_context.reachable(task);
@@ -283,6 +279,9 @@ impl Runner {
             Record::change(mission, |record| {
                 first(record);
                 record.logs.push(log);
+                for usage in &result.usage {
+                    usage.add_to(&mut record.run.usage);
+                }
                 add_new(&mut record.run.sandboxes, sandbox);
                 add_new(&mut record.run.agents, [took_part]);
             })
