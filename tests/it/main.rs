@@ -40,6 +40,7 @@ mod origin;
 mod outcomes;
 mod policy;
 mod project_settings;
+mod providers;
 mod released_data;
 mod required;
 mod run;

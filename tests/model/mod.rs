@@ -8,10 +8,11 @@
 #![allow(dead_code, reason = "each test program uses its own part")]
 
 mod anthropic;
+mod clouds;
 mod gemini;
 mod openai;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use http_body_util::{BodyExt, Full};
 use hyper::body::{Bytes, Incoming};
@@ -25,7 +26,11 @@ const DIALECTS: &[&dyn Dialect] = &[
     &anthropic::Messages,
     &openai::Responses,
     &gemini::GenerateContent,
+    &clouds::Converse,
 ];
+
+/// A request that is signed as AWS wants must be signed with this.
+pub(crate) const AWS_SECRET: &str = "decoy/secret+of-the-scripted-model";
 
 /// One thing that the model does.
 #[derive(Debug, Clone)]
@@ -63,6 +68,8 @@ enum Reply {
     Json(u16, Value),
     /// Server-sent events, each named by its `type` if it has one.
     Events(Vec<Value>),
+    /// Amazon's event stream.
+    Frames(Vec<u8>),
 }
 
 /// One provider's wire format.
@@ -86,26 +93,34 @@ fn text(content: &Value) -> String {
         .collect()
 }
 
-/// The key in the provider's own header, else the bearer token.
+/// The key in the provider's own header, else the bearer token or the signature.
 fn key(headers: &HeaderMap, own: &str) -> Option<String> {
     let header = |name| headers.get(name)?.to_str().ok();
-    header(own)
-        .or_else(|| header("authorization")?.strip_prefix("Bearer "))
-        .map(str::to_owned)
+    let key = header(own).or_else(|| header("authorization"))?;
+    Some(key.trim_start_matches("Bearer ").to_owned())
 }
 
 fn refusal(status: u16) -> Reply {
-    let error = json!({"type": "invalid_request_error", "code": status, "message": "the script refuses this request"});
+    let error = json!({"type": "invalid_request_error", "code": status, "message": "the script refuses this request\x1b[2J"});
     Reply::Json(status, json!({"type": "error", "error": error}))
 }
 
 struct Script {
     steps: Vec<Step>,
     requests: Mutex<Vec<Request>>,
+    paths: Mutex<Vec<String>>,
+    unwelcome: OnceLock<&'static str>,
 }
 
 impl Script {
     fn step_for(&self, request: &Request) -> Step {
+        if self
+            .unwelcome
+            .get()
+            .is_some_and(|words| request.text.contains(words))
+        {
+            return Step::Refuse(404);
+        }
         // A request with no tools is a side errand, such as a title for the conversation.
         match self
             .steps
@@ -132,20 +147,35 @@ impl Script {
         request: hyper::Request<Incoming>,
     ) -> hyper::Result<Response<Full<Bytes>>> {
         let (head, body) = request.into_parts();
-        let body: Value =
-            serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+        let bytes = body.collect().await?.to_bytes();
+        if clouds::is_badly_signed(&head, &bytes) {
+            let refusal = Response::builder().status(403);
+            return Ok(refusal.body("the signature does not match".into()).unwrap());
+        }
+        let mut body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let asked = head.uri.path();
+        self.paths.lock().unwrap().push(asked.into());
+        let path = clouds::as_messages(asked, &mut body).unwrap_or(asked);
         let reply = DIALECTS.iter().find_map(|dialect| {
-            let request = dialect.read(head.uri.path(), &head.headers, &body)?;
+            let request = dialect.read(path, &head.headers, &body)?;
             let reply = dialect.write(&self.step_for(&request), request.results.len(), &body);
             self.requests.lock().unwrap().push(request);
             Some(reply)
         });
-        let (status, kind, text) = match reply {
-            None => (404, "application/json", "{}".to_owned()),
-            Some(Reply::Json(status, value)) => (status, "application/json", value.to_string()),
-            Some(Reply::Events(events)) => {
-                (200, "text/event-stream", events.iter().map(event).collect())
+        let frames = "application/vnd.amazon.eventstream";
+        let (status, kind, text): (_, _, Vec<u8>) = match reply {
+            None => (404, "application/json", "{}".into()),
+            Some(Reply::Json(status, value)) => {
+                (status, "application/json", value.to_string().into())
             }
+            Some(Reply::Events(events)) if asked.starts_with("/model/") => {
+                (200, frames, events.iter().flat_map(clouds::chunk).collect())
+            }
+            Some(Reply::Events(events)) => {
+                let text = String::from_iter(events.iter().map(event));
+                (200, "text/event-stream", text.into())
+            }
+            Some(Reply::Frames(bytes)) => (200, frames, bytes),
         };
         Ok(Response::builder()
             .status(status)
@@ -182,6 +212,8 @@ impl Model {
         let script = Arc::new(Script {
             steps: steps.into(),
             requests: Mutex::default(),
+            paths: Mutex::default(),
+            unwelcome: OnceLock::new(),
         });
         let served = Arc::clone(&script);
         runtime.spawn(async move {
@@ -204,6 +236,16 @@ impl Model {
 
     pub(crate) fn url(&self) -> String {
         format!("http://127.0.0.1:{}", self.port)
+    }
+
+    /// Answers 404 to each request that has these words.
+    pub(crate) fn refuse_containing(&self, words: &'static str) {
+        self.script.unwelcome.set(words).unwrap();
+    }
+
+    /// The path of every request so far.
+    pub(crate) fn paths(&self) -> Vec<String> {
+        self.script.paths.lock().unwrap().clone()
     }
 
     /// Every request for inference so far.

@@ -2,6 +2,7 @@
 //! installs them and runs these tests; `cargo test` leaves them out.
 
 mod claude;
+mod clouds;
 mod editor;
 mod mission;
 #[path = "../model/mod.rs"]

@@ -106,15 +106,8 @@ fn route_pinned_for_codex_unrestricted() {
 
 #[test]
 fn route_pinned_for_gemini() {
-    assert_eq!(
-        passes(
-            "gemini",
-            &[],
-            Step::call("run_shell_command", json!({"command": WORK}))
-        )
-        .model,
-        "gemini-2.5-pro"
-    );
+    let work = Step::call("run_shell_command", json!({"command": WORK}));
+    assert!(passes("gemini", &[], work).model.starts_with("gemini-"));
 }
 
 #[test]

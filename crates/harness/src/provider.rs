@@ -1,6 +1,8 @@
 //! The broker for a run's model, and what it saw.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use stockade_agents::Provider;
 use stockade_egress::{Broker, Report, SignIn, Spending};
@@ -10,12 +12,15 @@ use stockade_verdict::receipt::{Exposed, Usage};
 
 use crate::config::Options;
 use crate::error::Result;
+use crate::lock::lock;
 
 /// What all the turns of a run share, and the runs of a race.
 #[derive(Clone, Default)]
 pub(crate) struct Account {
     pub(crate) spending: Spending,
     sign_in: Arc<OnceLock<SignIn>>,
+    /// What any of its sandboxes can write. An editor opens one workspace after another.
+    writable: Arc<Mutex<BTreeSet<PathBuf>>>,
 }
 
 /// What a provider's broker is made from.
@@ -31,7 +36,10 @@ pub(crate) struct Wanted<'w> {
 impl Account {
     /// The broker, with the limits on models and tokens.
     pub(crate) fn broker(&self, provider: &ProviderSpec, wanted: &Wanted<'_>) -> Result<Broker> {
-        let sign_in = self.sign_in.get_or_init(|| sign_in(wanted));
+        let policy = wanted.policy;
+        let places = policy.workspace.iter().chain(&policy.write);
+        lock(&self.writable).extend(places.chain(&policy.home).cloned());
+        let sign_in = self.sign_in.get_or_init(|| self.new_sign_in(wanted));
         let mut broker = Broker::signing_in(provider, wanted.parent, sign_in)?;
         if !wanted.options.allow_model.is_empty() {
             broker = broker.models(&wanted.options.allow_model);
@@ -41,19 +49,19 @@ impl Account {
         }
         Ok(broker)
     }
-}
 
-/// A cloud's program runs unconfined, so of the variables that settings give it gets only the profile's name.
-fn sign_in(wanted: &Wanted<'_>) -> SignIn {
-    let policy = wanted.policy;
-    let places = policy.workspace.iter().chain(&policy.write);
-    let exposed = Exposed::new(places.chain(&policy.home));
-    let profile = wanted
-        .parent
-        .iter()
-        .filter(|(name, _)| *name == "AWS_PROFILE");
-    let environment = profile.chain(wanted.exported.iter()).collect();
-    SignIn::new(environment, move |path| exposed.refuse(path).is_err())
+    /// A cloud's program runs unconfined, so of the variables that settings give it gets only the profile's name.
+    fn new_sign_in(&self, wanted: &Wanted<'_>) -> SignIn {
+        let profile = wanted
+            .parent
+            .iter()
+            .filter(|(name, _)| *name == "AWS_PROFILE");
+        let environment = profile.chain(wanted.exported.iter()).collect();
+        let writable = Arc::clone(&self.writable);
+        SignIn::new(environment, move |path| {
+            Exposed::new(lock(&writable).iter()).refuse(path).is_err()
+        })
+    }
 }
 
 /// The variables whose values a broker for any provider would keep out.

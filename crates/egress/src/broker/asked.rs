@@ -63,9 +63,11 @@ struct Reader {
     has_schema: bool,
     streams: bool,
     has_stream_options: bool,
-    /// Whether the tool that is being read is OpenAI's search, which can open pages unless it is told to stay offline.
-    searches: bool,
-    offline: Option<bool>,
+    /// The depth of the tool that is being read, if it is OpenAI's search. That opens pages unless it is told to stay offline.
+    search: Option<usize>,
+    /// The depth at which it was told so, and whether anything says otherwise.
+    offline: Option<usize>,
+    online: bool,
 }
 
 impl Reader {
@@ -74,7 +76,7 @@ impl Reader {
             path.get(..zone.len())
                 .is_some_and(|top| json::is_at(top, zone))
         };
-        if value.is("null") || OPAQUE.iter().any(is_within) {
+        if OPAQUE.iter().any(is_within) {
             return;
         }
         let from_end = |steps| {
@@ -83,6 +85,10 @@ impl Reader {
                 .map_or_else(String::new, |key| folded(key))
         };
         let (key, parent) = (from_end(0), from_end(1));
+        // A null says nothing, except that it can unsay an earlier value of its key.
+        if value.is("null") && !["model", "externalwebaccess"].contains(&&*key) {
+            return;
+        }
         if path.len() == 1 {
             self.top(&path[0], &key, value);
         }
@@ -91,10 +97,10 @@ impl Reader {
                 self.has_tools = true;
                 self.end_tool();
             }
-            ("tools", "type") => self.tool(&value.text().unwrap_or_default()),
+            ("tools", "type") => self.tool(&value.text().unwrap_or_default(), path.len()),
             ("tools", "externalwebaccess") => {
-                let off = value.is("false") && path[path.len() - 1] == "external_web_access";
-                self.offline = Some(off && self.offline != Some(false));
+                self.offline = Some(path.len());
+                self.online |= !value.is("false") || path[path.len() - 1] != "external_web_access";
             }
             ("tools", "urlcontext" | "connectorid") | ("networkpolicy", "alloweddomains") => {
                 self.asked.fetches = true;
@@ -151,17 +157,20 @@ impl Reader {
         }
     }
 
-    fn tool(&mut self, kind: &str) {
+    fn tool(&mut self, kind: &str, depth: usize) {
         // Anthropic's search, whose type ends in a date, opens no page that the model names.
         let is_dated = kind.starts_with("web_search_20") && !kind[13..].contains('_');
-        self.searches |= kind.starts_with("web_search") && !is_dated;
-        self.asked.fetches |= kind.contains("web_fetch");
+        if kind.starts_with("web_search") && !is_dated {
+            self.asked.fetches |= self.search.replace(depth).is_some();
+        }
+        // The preview cannot be told to stay offline.
+        self.asked.fetches |= kind.contains("web_fetch") || kind.starts_with("web_search_preview");
         self.asked.open_ended |= !["function", "custom", "namespace"].contains(&kind);
     }
 
     fn end_tool(&mut self) {
-        self.asked.fetches |= self.searches && self.offline != Some(true);
-        (self.searches, self.offline) = (false, None);
+        self.asked.fetches |= self.search.is_some() && (self.online || self.offline != self.search);
+        (self.search, self.offline, self.online) = (None, None, false);
     }
 
     fn url(&mut self, value: Raw<'_>) {

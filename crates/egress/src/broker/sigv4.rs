@@ -113,3 +113,54 @@ fn escaped(bytes: &[u8]) -> String {
 fn sha256(bytes: &[u8]) -> String {
     hex::encode(digest::digest(&digest::SHA256, bytes))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The signatures are those that botocore 1.43 makes for the same requests.
+    #[test]
+    fn signatures_are_those_of_botocore() {
+        for (method, path, body, session, signature) in [
+            (
+                "POST",
+                "/model/us.anthropic.claude-haiku-4-5-20251001-v1:0/invoke",
+                r#"{"max_tokens":1}"#,
+                None,
+                ", Signature=7f55ec600f15a8dd55d5e0a253709d313774fcff577cc34bef8bd3bf73d7bf2f",
+            ),
+            (
+                "POST",
+                "/base/model/arn:aws:bedrock:eu-west-1:123456789012:application-inference-profile%2Fa1b2/converse-stream",
+                r#"{"é":1}"#,
+                Some("decoy/session+token=="),
+                ";x-amz-security-token, Signature=4ed1422703b6201291b471afae0386faeaffff164e58efcba6bd19c55a1093bb",
+            ),
+            (
+                "GET",
+                "/inference-profiles?type=SYSTEM_DEFINED&nextToken=a%2Fb%3D&maxResults=5",
+                "",
+                None,
+                ", Signature=c9db9b0d6fac9fca45e1ce2cd18186fccdf50e8c132538b6611b9fd5141e102e",
+            ),
+        ] {
+            let key = AwsKey {
+                id: Secret::new("DECOYKEYID"),
+                secret: Secret::new("decoy/secret+key"),
+                session: session.map(Secret::new),
+            };
+            let request = Signable {
+                method,
+                host: "bedrock-runtime.eu-west-1.amazonaws.com",
+                path,
+                body: body.as_bytes(),
+                region: "eu-west-1",
+                time: SystemTime::UNIX_EPOCH + std::time::Duration::from_secs(1_700_000_000),
+            };
+            let mut headers = HeaderMap::new();
+            key.sign(&request, &mut headers).unwrap();
+            let start = "AWS4-HMAC-SHA256 Credential=DECOYKEYID/20231114/eu-west-1/bedrock/aws4_request, SignedHeaders=content-type;host;x-amz-date";
+            assert_eq!(headers["authorization"], format!("{start}{signature}"));
+        }
+    }
+}

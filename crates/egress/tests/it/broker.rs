@@ -338,6 +338,7 @@ fn caps_hold_for_requests_models_and_size() {
         r#"{"model":"big"}"#,
         r#"{"model":"big","model":"small-1"}"#,
         r#"{"model":"small-1","MODEL":"big"}"#,
+        r#"{"model":"small-1","model":null}"#,
         r#"{"model":"small-1"}{}"#,
         "{}",
         "x",

@@ -18,11 +18,15 @@ pub(crate) struct Child {
 
 impl Child {
     pub(crate) fn of(broker: Broker, configure: impl FnOnce(Egress) -> Egress) -> Self {
+        Self::within(configure(Egress::new(rules(""))), broker)
+    }
+
+    pub(crate) fn within(egress: Egress, broker: Broker) -> Self {
         let (key, url) = (
             broker.key_variable().to_owned(),
             broker.base_url_variable().to_owned(),
         );
-        let mut egress = configure(Egress::new(rules("")).broker(broker));
+        let mut egress = egress.broker(broker);
         let listeners = egress.bind_on_host().unwrap();
         let mut env = EnvPolicy::new().build(&ParentEnv::default()).unwrap();
         egress.prepare(&mut env, &mut Grants::new()).unwrap();

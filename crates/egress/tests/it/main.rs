@@ -5,10 +5,16 @@ mod broker;
 mod chain;
 #[cfg(feature = "broker")]
 mod child;
+#[cfg(all(feature = "broker", unix))]
+mod clouds;
 mod denials;
 mod proxy;
 mod questions;
+#[cfg(feature = "broker")]
+mod reach;
 mod rules;
+#[cfg(feature = "broker")]
+mod spending;
 mod support;
 mod tunnels;
 #[cfg(feature = "broker")]

@@ -242,6 +242,8 @@ fn full(text: &str) -> Receipt {
     (run.label, run.prompt, run.plan, run.start_tree) =
         (some.clone(), Some(tree()), Some(tree()), Some(tree()));
     run.agents.push(Agent::new(text, some.clone(), some));
+    run.usage.push(Default::default());
+    run.usage[0].model = text.into();
     run.sandboxes
         .push(Confinement::new(text, "native", ["seccomp"]));
     run.artifacts.push(Artifact::new(text, "patch"));
