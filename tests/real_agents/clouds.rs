@@ -216,7 +216,6 @@ fn codex_passes_when_its_title_is_refused() {
         "OPENAI_API_KEY=KEY OPENAI_BASE_URL=URL/v1",
     )
     .exits(0);
-    eprintln!("TITLE {}", egress(&project));
 }
 
 #[test]
