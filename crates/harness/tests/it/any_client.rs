@@ -13,7 +13,8 @@ use crate::skip::skip;
 const CONFINING: &[Backend] = &[Backend::Native, Backend::Bwrap, Backend::Landlock];
 const PUBLIC: &str = "93.184.216.34";
 const PRELUDE: &str = r#"
-import errno, select, socket, struct, threading
+import errno, select, signal, socket, struct, threading
+signal.alarm(60)
 def talk(s):
     with s, s.makefile() as lines:
         greeting = lines.readline().strip()
@@ -254,6 +255,19 @@ print(reach("ci.corp.test", 8080), reach("127.0.0.1", 8080))
             ["127.0.0.1:8080".into(), format!("{PUBLIC}:8080")]
         );
         assert!(seen.fixes().is_empty());
+    });
+}
+
+#[test]
+fn a_stranger_at_the_gate_gets_no_connection_that_was_admitted() {
+    let script = r#"
+first = socket.create_connection(("db.corp.test", 5432))
+# Without namespaces, the peer's name is the host's, so this is one more ordinary connection.
+stranger = socket.create_connection(first.getpeername())
+print(reach("db.corp.test", 5432), talk(first))
+"#;
+    python("db.corp.test:5432", script, |seen| {
+        assert_eq!(seen.output, format!("{WORKED} {WORKED}\n"));
     });
 }
 
