@@ -3,6 +3,7 @@
 //! Compiling the default patterns to a regular expression takes longer than starting a sandbox. So
 //! a glob made of names, `**` and a `*` to a name is matched directly, and globset gets the rest.
 
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
@@ -21,13 +22,13 @@ pub(crate) struct GlobsBuilder {
 }
 
 impl GlobsBuilder {
-    pub(crate) fn add(&mut self, text: &str) -> Result<(), globset::Error> {
+    pub(crate) fn add(&mut self, text: String) -> Result<(), globset::Error> {
         match Plain::parse(text) {
-            Some(plain) => self.plain.push(plain),
-            None => drop(
+            Ok(plain) => self.plain.push(plain),
+            Err(text) => drop(
                 self.rest
                     .get_or_insert_with(GlobSet::builder)
-                    .add(glob(text)?),
+                    .add(glob(&text)?),
             ),
         }
         Ok(())
@@ -55,7 +56,7 @@ impl Globs {
 }
 
 pub(crate) fn is_valid(text: &str) -> bool {
-    Plain::parse(text).is_some() || glob(text).is_ok()
+    Plain::parse(text.into()).is_ok() || glob(text).is_ok()
 }
 
 fn glob(text: &str) -> Result<Glob, globset::Error> {
@@ -81,6 +82,7 @@ fn mark(name: &[u8]) -> u128 {
 
 #[derive(Debug)]
 struct Plain {
+    text: String,
     parts: Vec<Part>,
     /// The marks of the names that a path must have.
     needs: u128,
@@ -90,38 +92,38 @@ struct Plain {
 enum Part {
     /// Any number of names, or none.
     Any,
-    Name(String),
+    Name(Range<usize>),
     /// A name with this start and this end.
-    Ends(String, String),
+    Ends(Range<usize>, Range<usize>),
 }
 
 impl Plain {
-    fn parse(text: &str) -> Option<Self> {
-        if text.contains(['?', '[', ']', '{', '}', '\\']) {
-            return None;
-        }
-        let mut parts = Vec::new();
-        let mut needs = 0;
-        for name in text.split('/') {
-            parts.push(match name.split_once('*') {
-                None if name.is_empty() => return None,
-                None => {
-                    needs |= mark(name.as_bytes());
-                    Part::Name(name.into())
-                }
-                Some(("", "*")) => Part::Any,
-                Some((_, end)) if end.contains('*') => return None,
-                Some((start, end)) => Part::Ends(start.into(), end.into()),
+    /// Gives the text back if it is not plain.
+    fn parse(text: String) -> Result<Self, String> {
+        let (mut parts, mut needs, mut start) = (Vec::with_capacity(4), 0, 0);
+        for name in names(text.as_bytes()) {
+            let end = start + name.len();
+            let mut special = name.iter().enumerate().filter(|(_, byte)| {
+                matches!(byte, b'*' | b'?' | b'[' | b']' | b'{' | b'}' | b'\\')
             });
+            parts.push(match (special.next(), special.next()) {
+                _ if name == b"**" => Part::Any,
+                (None, _) if !name.is_empty() => {
+                    needs |= mark(name);
+                    Part::Name(start..end)
+                }
+                (Some((at, b'*')), None) => Part::Ends(start..start + at, start + at + 1..end),
+                _ => return Err(text.clone()),
+            });
+            start = end + 1;
         }
         // `a/**` is what lies in `a`, and not `a` itself.
         if matches!(parts.last(), Some(Part::Any)) {
-            parts.push(Part::Ends(String::new(), String::new()));
+            parts.push(Part::Ends(0..0, 0..0));
         }
-        Some(Self { parts, needs })
+        Ok(Self { text, parts, needs })
     }
 
-    /// On a mismatch only the last `**` takes one more name, so the cost is at most parts times names.
     fn is_match<'a>(&self, mut names: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
         let mut at = 0;
         let mut retry = None;
@@ -134,7 +136,7 @@ impl Plain {
             }
             match (part, names.next(), &mut retry) {
                 (_, None, _) => return part.is_none(),
-                (Some(part), Some(name), _) if part.is_match(name) => {}
+                (Some(part), Some(name), _) if part.is_match(self.text.as_bytes(), name) => {}
                 (.., None) => return false,
                 (.., Some((after, rest))) => {
                     rest.next();
@@ -146,14 +148,15 @@ impl Plain {
 }
 
 impl Part {
-    fn is_match(&self, name: &[u8]) -> bool {
+    /// Its ranges are in `glob`.
+    fn is_match(&self, glob: &[u8], name: &[u8]) -> bool {
         match self {
             Self::Any => true,
-            Self::Name(known) => name.eq_ignore_ascii_case(known.as_bytes()),
+            Self::Name(known) => name.eq_ignore_ascii_case(&glob[known.clone()]),
             Self::Ends(start, end) => {
                 name.len() >= start.len() + end.len()
-                    && name[..start.len()].eq_ignore_ascii_case(start.as_bytes())
-                    && name[name.len() - end.len()..].eq_ignore_ascii_case(end.as_bytes())
+                    && name[..start.len()].eq_ignore_ascii_case(&glob[start.clone()])
+                    && name[name.len() - end.len()..].eq_ignore_ascii_case(&glob[end.clone()])
             }
         }
     }
@@ -179,7 +182,7 @@ mod tests {
         let paths = joined(&["a", "Ab", "aba", "é\n", ""], 4);
         for text in joined(&["**", "*", "A", "ab", "a*A", "*b", "é*"], 3) {
             let mut ours = GlobsBuilder::default();
-            ours.add(&text).unwrap();
+            ours.add(text.clone()).unwrap();
             let ours = ours.build().unwrap();
             let theirs = glob(&text).unwrap().compile_matcher();
             assert!(ours.rest.is_none(), "{text}");

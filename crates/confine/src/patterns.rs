@@ -170,7 +170,7 @@ fn compile<'a>(
             .flatten()
             .flat_map(|text| expand(text))
         {
-            set.add(&text)
+            set.add(text)
                 .map_err(|error| invalid(pattern, error.kind().to_string()))?;
         }
     }
@@ -196,12 +196,12 @@ fn anchor(pattern: &str) -> std::result::Result<String, &'static str> {
     Ok(if anchored {
         parts.join("/")
     } else {
-        format!("**/{}", parts[0])
+        ["**/", parts[0]].concat()
     })
 }
 
 fn with_contents(glob: &str) -> Vec<String> {
-    vec![glob.to_owned(), format!("{glob}/**")]
+    vec![glob.to_owned(), [glob, "/**"].concat()]
 }
 
 /// Each part of `glob` that ends before a `/`, with its open braces closed.
@@ -221,7 +221,7 @@ fn approaches(glob: &str) -> Vec<String> {
             '}' => braces = braces.saturating_sub(1),
             // Past a leading `**` the pattern also matches wherever a link could lead.
             '/' if glob[..at].split('/').any(|part| part != "**") => {
-                found.push(format!("{}{}", &glob[..at], "}".repeat(braces)));
+                found.push(glob[..at].to_owned() + &"}".repeat(braces));
             }
             _ => {}
         }

@@ -1,5 +1,6 @@
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::sync::Arc;
 
 use crate::{EnvSpec, Error, Secret};
 
@@ -8,7 +9,7 @@ use crate::{EnvSpec, Error, Secret};
 /// Collect one from name and value pairs, or call [`ParentEnv::ambient`].
 #[derive(Clone, Default, derive_more::Debug)]
 #[debug("{:?}", _0.keys())]
-pub struct ParentEnv(BTreeMap<OsString, OsString>);
+pub struct ParentEnv(Arc<BTreeMap<OsString, OsString>>);
 
 impl ParentEnv {
     /// Copies this process's environment. Nothing else in the crate reads it.
@@ -23,7 +24,7 @@ impl ParentEnv {
         let values = specs
             .into_iter()
             .filter_map(|spec| Some((spec.name().into(), spec.value()?.into())));
-        self.0.extend(values);
+        Arc::make_mut(&mut self.0).extend(values);
         self
     }
 
@@ -57,6 +58,6 @@ impl<K: Into<OsString>, V: Into<OsString>> FromIterator<(K, V)> for ParentEnv {
         for (name, value) in pairs {
             vars.entry(name.into()).or_insert_with(|| value.into());
         }
-        Self(vars)
+        Self(Arc::new(vars))
     }
 }

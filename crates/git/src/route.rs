@@ -1,6 +1,6 @@
 //! Where a path really leads.
 
-use std::ffi::OsStr;
+use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -37,11 +37,14 @@ impl Route {
     /// Follows an absolute path in the tree that `read_link` describes.
     pub fn through(path: &Path, mut read_link: impl FnMut(&Path) -> Option<PathBuf>) -> Self {
         let mut route = Self::default();
-        let mut pending: Vec<_> = path.iter().rev().map(OsStr::to_owned).collect();
+        route.end.reserve(path.as_os_str().len());
+        let mut pending: Vec<_> = path.iter().rev().map(Cow::Borrowed).collect();
         while let Some(name) = pending.pop() {
-            if name == ".." {
+            if *name == *"/" {
+                route.end.push(name);
+            } else if *name == *".." {
                 route.end.pop();
-            } else if name != "." {
+            } else if *name != *"." {
                 route.end.push(name);
                 let Some(target) = read_link(&route.end) else {
                     continue;
@@ -52,7 +55,7 @@ impl Route {
                     break;
                 }
                 route.end.pop();
-                pending.extend(target.iter().rev().map(OsStr::to_owned));
+                pending.extend(target.iter().rev().map(|name| Cow::Owned(name.to_owned())));
             }
         }
         route

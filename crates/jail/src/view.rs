@@ -1,7 +1,7 @@
 //! The sandbox's file tree: each entry holds for its path and beneath, down to the next entry.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map},
     ffi::OsString,
     ops::Bound,
     path::{Path, PathBuf},
@@ -226,12 +226,30 @@ pub struct Entry {
 
 /// Paths here are absolute, resolved, and as the sandbox sees them.
 #[derive(Debug, Default)]
-pub struct View(BTreeMap<PathBuf, Entry>);
+pub struct View(BTreeMap<Vec<u8>, (PathBuf, Entry)>);
+
+/// A path's names, each followed by a NUL. These sort as paths do, and compare many times as fast.
+fn key(path: &Path) -> Vec<u8> {
+    let bytes = path.as_os_str().as_encoded_bytes();
+    let mut key = Vec::with_capacity(bytes.len() + 1);
+    for (index, name) in bytes.split(|byte| *byte == b'/').enumerate() {
+        // The root is the empty name at the start.
+        if !matches!(name, b"" | b".") || index == 0 && !bytes.is_empty() {
+            key.extend_from_slice(name);
+            key.push(0);
+        }
+    }
+    key
+}
 
 impl View {
     /// Sets the entry at a path.
     pub fn insert(&mut self, path: impl Into<PathBuf>, kind: Kind, rule: Rule) {
-        self.0.insert(path.into(), Entry { kind, rule });
+        let (path, entry) = (path.into(), Entry { kind, rule });
+        match self.0.entry(key(&path)) {
+            btree_map::Entry::Occupied(mut known) => known.get_mut().1 = entry,
+            btree_map::Entry::Vacant(free) => drop(free.insert((path, entry))),
+        }
     }
 
     /// The entries that hide or protect something of the host's, each by a mount of its own.
@@ -247,22 +265,23 @@ impl View {
 
     /// Parents come before their children.
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (&Path, &Entry)> {
-        self.0.iter().map(|(path, entry)| (path.as_path(), entry))
+        self.0.values().map(|(path, entry)| (path.as_path(), entry))
     }
 
     /// The entries strictly beneath a path.
     pub fn beneath<'a>(&'a self, top: &'a Path) -> impl Iterator<Item = (&'a Path, &'a Entry)> {
+        let top = key(top);
         let after = self
             .0
-            .range::<Path, _>((Bound::Excluded(top), Bound::Unbounded));
+            .range::<[u8], _>((Bound::Excluded(&*top), Bound::Unbounded));
         after
-            .map(|(path, entry)| (path.as_path(), entry))
-            .take_while(move |(path, _)| path.starts_with(top))
+            .take_while(move |(key, _)| key.starts_with(&top))
+            .map(|(_, (path, entry))| (path.as_path(), entry))
     }
 
     /// Removes the entry at a path.
     pub fn remove(&mut self, path: &Path) {
-        self.0.remove(path);
+        self.0.remove(&key(path));
     }
 
     /// Removes the unwanted entries strictly beneath a path.
@@ -273,15 +292,16 @@ impl View {
             .map(|(path, _)| path.to_owned())
             .collect();
         for path in paths {
-            self.0.remove(&path);
+            self.remove(&path);
         }
     }
 
     /// The entry that holds for a path.
     pub fn governing(&self, path: &Path) -> Option<(&Path, &Entry)> {
-        path.ancestors()
-            .find_map(|top| self.0.get_key_value(top))
-            .map(|(top, entry)| (top.as_path(), entry))
+        let key = key(path);
+        let mut ends = (0..key.len()).rev().filter(|end| key[*end] == 0);
+        let (top, entry) = ends.find_map(|end| self.0.get(&key[..=end]))?;
+        Some((top, entry))
     }
 
     /// Whether the entry that holds for a path is there by this rule.
@@ -292,7 +312,7 @@ impl View {
 
     /// Whether a path has an entry of its own.
     pub fn has_entry(&self, path: &Path) -> bool {
-        self.0.contains_key(path)
+        self.0.contains_key(&key(path))
     }
 
     /// Where on the host a path's content is, if it is there.
@@ -339,5 +359,36 @@ pub fn rebase(path: &Path, from: &Path, to: &Path) -> PathBuf {
         Ok(rest) if rest.as_os_str().is_empty() => to.to_owned(),
         Ok(rest) => to.join(rest),
         Err(_) => path.to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_compare_and_nest_as_their_paths_do() {
+        let texts =
+            "/ // /a /a/ /a/. //a /a/b /a//b /a/./b /a/../b /a-b /a.b/c /ab /a/b/c /\u{1} /é a a/b";
+        for (one, other) in texts
+            .split(' ')
+            .flat_map(|one| texts.split(' ').map(move |other| (one, other)))
+        {
+            let (one, other) = (Path::new(one), Path::new(other));
+            assert_eq!(key(one) == key(other), one == other, "{one:?} {other:?}");
+            assert_eq!(
+                key(one).starts_with(&key(other)),
+                one.starts_with(other),
+                "{one:?} {other:?}"
+            );
+            let is_resolved = |path: &Path| path.iter().all(|name| name != "..");
+            if is_resolved(one) && is_resolved(other) {
+                assert_eq!(
+                    key(one).cmp(&key(other)),
+                    one.cmp(other),
+                    "{one:?} {other:?}"
+                );
+            }
+        }
     }
 }

@@ -61,7 +61,33 @@ impl Resolved {
 
 /// Resolves an absolute path on the host.
 pub(crate) fn resolve(path: &Path) -> Resolved {
-    resolve_through(path, Path::to_owned)
+    resolve_plain(path).unwrap_or_else(|| resolve_through(path, Path::to_owned))
+}
+
+/// Most paths have no link in them, which the kernel can say in one call.
+#[cfg(target_os = "linux")]
+fn resolve_plain(path: &Path) -> Option<Resolved> {
+    use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+    if !path.is_absolute() || path.iter().any(|name| name == "..") {
+        return None;
+    }
+    let flags = OFlags::PATH | OFlags::CLOEXEC;
+    let found = match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+        Ok(opened) => Some(File::from(opened).metadata().ok()?),
+        Err(rustix::io::Errno::NOENT) => None,
+        Err(_) => return None,
+    };
+    Some(Resolved {
+        path: path.components().collect(),
+        links: Vec::new(),
+        found,
+        obstacle: None,
+    })
+}
+
+#[cfg(not(target_os = "linux"))]
+fn resolve_plain(_: &Path) -> Option<Resolved> {
+    None
 }
 
 /// Resolves an absolute path, looking each part up where `locate` says that it is on the host.

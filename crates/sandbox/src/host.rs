@@ -6,6 +6,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 use stockade_git::Environment;
 
@@ -19,8 +20,8 @@ use stockade_git::Environment;
 #[debug("Host {{ current_dir: {current_dir:?}, .. }}")]
 pub struct Host {
     current_dir: PathBuf,
-    variables: BTreeMap<OsString, OsString>,
-    git: Environment,
+    variables: Arc<BTreeMap<OsString, OsString>>,
+    git: Arc<Environment>,
 }
 
 impl Host {
@@ -43,8 +44,8 @@ impl Host {
             .collect();
         Self {
             current_dir: current_dir.into(),
-            git: Environment::new(&variables),
-            variables,
+            git: Arc::new(Environment::new(&variables)),
+            variables: Arc::new(variables),
         }
     }
 
@@ -53,7 +54,7 @@ impl Host {
     pub fn without(&self, names: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Self {
         let mut host = self.clone();
         for name in names {
-            host.variables.remove(name.as_ref());
+            Arc::make_mut(&mut host.variables).remove(name.as_ref());
         }
         host
     }
@@ -140,7 +141,7 @@ impl Host {
     }
 
     /// What the operator's own git would run with.
-    pub(crate) fn git(&self) -> &Environment {
+    pub fn git(&self) -> &Environment {
         &self.git
     }
 

@@ -115,6 +115,10 @@ impl<'a> Starting<'a> {
     pub fn new(spec: Spec<'a>) -> Result<Self> {
         let (backend, landlock_abi) = (spec.backend, sys::landlock_abi());
         let (namespaces, own_processes) = match backend {
+            // Finding that out by trying would take longer than the whole start of the landlock backend.
+            Backend::Native | Backend::Bwrap if sys::is_clone_filtered() => {
+                return Err(Error::io("make namespaces", rustix::io::Errno::PERM));
+            }
             Backend::Native => (native::NAMESPACES, 2),
             Backend::Bwrap if spec.limits.scratch.is_none() => (0, 3),
             Backend::Landlock

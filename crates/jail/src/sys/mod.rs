@@ -28,3 +28,12 @@ pub(crate) fn landlock_abi() -> u32 {
     };
     u32::try_from(version).unwrap_or(0)
 }
+
+/// Whether a seccomp filter keeps this process from making a user namespace, as a container's does.
+#[cfg(target_os = "linux")]
+pub(crate) fn is_clone_filtered() -> bool {
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_FS;
+    // SAFETY: the kernel refuses this pair of flags before it does anything, with EINVAL.
+    let result = unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) };
+    result == -1 && last_errno() == rustix::io::Errno::PERM
+}

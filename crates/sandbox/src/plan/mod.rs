@@ -138,6 +138,19 @@ impl Plan {
     /// Resolves a path as the host would, with the sandbox's tree in the workspace's place. The
     /// sandbox's home has no say: a kept one holds whatever an earlier run left there.
     fn resolve(&self, path: &Path) -> Resolved {
+        let is_moved = |(top, entry): (&Path, &view::Entry)| {
+            entry
+                .kind
+                .source()
+                .is_some_and(|source| source.as_os_str() != top.as_os_str())
+        };
+        let workspace = self.workspace.as_deref();
+        let mut entries = workspace
+            .iter()
+            .flat_map(|top| self.view.beneath(top).chain(self.view.governing(top)));
+        if !entries.any(is_moved) {
+            return crate::files::resolve(path);
+        }
         resolve_through(path, |part| {
             let in_workspace = self.is_in_workspace(part);
             let source = in_workspace.then(|| self.view.source(part)).flatten();

@@ -19,7 +19,9 @@ fn listed(patterns: &str, text: &str) -> bool {
     fn matches(pattern: &[u8], text: &[u8]) -> bool {
         match (pattern, text) {
             ([b'*'], _) | ([], []) => true,
-            ([b'*', rest @ ..], _) => (0..text.len()).any(|skip| matches(rest, &text[skip..])),
+            ([b'*', rest @ ..], _) => (0..text.len())
+                .filter(|skip| rest[0] == b'*' || rest[0].eq_ignore_ascii_case(&text[*skip]))
+                .any(|skip| matches(rest, &text[skip..])),
             ([first, rest @ ..], [same, more @ ..]) => {
                 first.eq_ignore_ascii_case(same) && matches(rest, more)
             }

@@ -1,15 +1,17 @@
 //! Shows the caches and settings of the tools in the table. Only the operator's variables and own
 //! files say where they are.
 
+mod without_mounts;
+
 use super::{
     Plan, User,
     credentials::is_suspect_line,
     show::Show,
-    view::{Grant, Kind, Rule, rebase},
+    view::{Kind, Rule},
 };
 use crate::Downloads;
 use crate::{
-    Host, Network, Policy,
+    Host, Policy,
     files::{Resolved, entries, read_small, read_text},
     tools::{
         filter::holds_credential,
@@ -24,7 +26,6 @@ use std::{
     path::{Path, PathBuf},
     ptr,
 };
-use stockade_jail::files::is_real_folder;
 use toml::{Table, Value};
 
 /// Folders that hold far more than one tool's files. So do the folders above them.
@@ -151,18 +152,18 @@ impl Search<'_> {
     }
 
     fn write(&mut self, file: Settings) {
-        let text = file.row.format.write(&file.kept);
-        let is_suspect = file.original.as_ref().is_none_or(holds_credential);
+        let text = || file.row.format.write(&file.kept);
+        let is_suspect = || file.original.as_ref().is_none_or(holds_credential);
         if let Some(path) = file.path.filter(|path| path.is_file()) {
             if !self.plan.view.shows(&path) {
                 let is_read = self.policy.toolchains && file.row.read_from_above;
                 // A credential may also be left in a comment.
                 let is_clean = |text: String| !text.lines().any(is_suspect_line);
-                if is_read && !is_suspect && read_text(&path).is_some_and(is_clean) {
+                if is_read && !is_suspect() && read_text(&path).is_some_and(is_clean) {
                     self.plan.harmless.push(path);
                 }
-            } else if is_suspect || !is_system(file.row) {
-                let copy = Kind::file(text.clone());
+            } else if !is_system(file.row) || is_suspect() {
+                let copy = Kind::file(text());
                 self.plan.view.insert(path, copy, Rule::Credential);
             }
         }
@@ -172,12 +173,12 @@ impl Search<'_> {
         };
         match self.plan.view.governing(&path).map(|(_, entry)| entry) {
             Some(entry) if matches!(entry.rule, Rule::Home | Rule::KeptHome) => {
-                self.plan.view.insert(path, Kind::file(text), Rule::Home);
+                self.plan.view.insert(path, Kind::file(text()), Rule::Home);
             }
             Some(entry) if matches!(entry.kind, Kind::Scratch) => {
                 self.plan
                     .view
-                    .insert(path, Kind::file(text), Rule::Toolchain);
+                    .insert(path, Kind::file(text()), Rule::Toolchain);
             }
             _ => {}
         }
@@ -310,70 +311,12 @@ impl Search<'_> {
         self.plan.view.insert(inside, layer, Rule::Cache);
     }
 
-    fn can_download(&self) -> bool {
-        self.policy.proxied || self.policy.network == Network::Host
-    }
-
-    /// Without an overlay, a cache is either read-only or starts empty. Downloads need it empty.
-    fn lay_without_mounts(
-        &mut self,
-        source: PathBuf,
-        inside: PathBuf,
-        parts: &'static [&'static str],
-        store: Option<PathBuf>,
-        earlier: Option<PathBuf>,
-    ) {
-        let kind = match (self.can_download(), store) {
-            (true, None) => return,
-            (true, Some(store)) => {
-                self.plan.missing_folders.insert(store.join("upper"));
-                Kind::host(store.join("upper"), Grant::Write, true)
-            }
-            (false, _) => Kind::Overlay {
-                source: earlier.map_or(source, |earlier| earlier.join("upper")),
-                earlier: None,
-                store: None,
-                parts: Some(parts),
-            },
-        };
-        self.plan.view.insert(inside, kind, Rule::Cache);
-    }
-
-    /// Fills a cache that would start empty with a link to each of the user's files, or of the kept downloads.
-    fn link_files(&mut self, cache: &Path, parts: &[&str]) {
-        const MAX_LINKS: usize = 20_000;
-        if self.plan.view.has_entry(cache) {
-            return;
-        }
-        let earlier = self.downloads(cache).1;
-        let top = earlier.map_or(cache.to_owned(), |earlier| earlier.join("upper"));
-        let (mut pending, mut files) = (
-            Vec::from_iter(parts.iter().map(|it| top.join(it))),
-            Vec::new(),
-        );
-        pending.retain(|part| is_real_folder(part));
-        while let Some(folder) = pending.pop().filter(|_| files.len() < MAX_LINKS) {
-            for entry in entries(folder) {
-                match entry.file_type() {
-                    Ok(kind) if kind.is_dir() => pending.push(entry.path()),
-                    Ok(kind) if kind.is_file() => files.push(entry.path()),
-                    _ => {}
-                }
-            }
-        }
-        for file in files {
-            let inside = rebase(&file, &top, cache);
-            self.plan
-                .view
-                .insert(inside, Kind::host(file, Grant::Read, false), Rule::Cache);
-        }
-    }
-
     /// Lays a cache that the user lacks, if downloads are to be kept or shown there.
     fn show_new(&mut self, inside: PathBuf, shown: &Shown) {
-        let (Shown::Cache(parts), (store, earlier)) = (shown, self.downloads(&inside)) else {
+        let (Shown::Cache(parts), Some(_)) = (shown, &self.policy.downloads) else {
             return;
         };
+        let (store, earlier) = self.downloads(&inside);
         let view = &self.plan.view;
         let is_free =
             self.policy.caches && (view.source(&inside).is_none() || view.in_kept_home(&inside));
@@ -401,18 +344,6 @@ impl Search<'_> {
                 Some(own(folder)).filter(|store| entries(&store.join("upper")).next().is_some()),
             ),
             None => (None, None),
-        }
-    }
-
-    /// Shows a copy of one file of a store, and the folders beside it.
-    fn show_around(&mut self, root: &Path, inside: &Path, name: &str) {
-        let view = &mut self.plan.view;
-        if let Some(content) = read_small(&root.join(name), 4 << 20) {
-            view.insert(inside.join(name), Kind::file(content), Rule::Cache);
-        }
-        for entry in entries(root).filter(|entry| entry.file_type().is_ok_and(|it| it.is_dir())) {
-            let folder = Kind::host(entry.path(), Grant::Read, true);
-            view.insert(inside.join(entry.file_name()), folder, Rule::Cache);
         }
     }
 
