@@ -28,6 +28,8 @@ pub(crate) trait Offer {
     const ALSO: &[&str] = &[];
     /// Those of its topics that it takes in another way, or not at all.
     const EXCEPT: &[&str] = &[];
+    /// Whether to describe only the flags that occur among this process's arguments. That is quicker, but no good for help or an error.
+    const ONLY_TYPED: bool = false;
 }
 
 /// The settings that were typed, and `--json`.
@@ -44,7 +46,23 @@ impl<O: Offer> Flags<O> {
             O::TOPICS.contains(&setting.topic) && !O::EXCEPT.contains(&setting.name)
                 || O::ALSO.contains(&setting.name)
         };
-        SETTINGS.iter().filter(is_offered)
+        let words = Vec::from_iter(std::env::args_os().filter(|_| O::ONLY_TYPED));
+        let is_typed = move |name: &str| {
+            let mut flags = words
+                .iter()
+                .filter_map(|word| word.as_encoded_bytes().strip_prefix(b"--"));
+            flags.any(|flag| flag.starts_with(name.as_bytes()))
+        };
+        let is_tied = |name: &str| {
+            PAIR.contains(&name)
+                || CONFLICTS
+                    .iter()
+                    .any(|&(one, other)| name == one || name == other)
+        };
+        let offered = SETTINGS.iter().filter(is_offered);
+        offered.filter(move |setting| {
+            !O::ONLY_TYPED || is_typed(setting.name) || is_tied(setting.name)
+        })
     }
 
     pub(crate) fn config(&self) -> Config {

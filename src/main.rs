@@ -76,21 +76,13 @@ enum Command {
     ScriptedAgent(scripted_agent::Args),
 }
 
-/// [`Command`] with `run` alone. Describing every other command's flags would add a tenth to its time.
+/// [`Command`] with `run` alone, and only the flags that were typed. Describing the rest would add a tenth to its time.
 #[derive(Parser)]
-#[command(name = "stockade", version)]
 enum OnlyRun {
-    Run(run::Args),
+    Run(run::Args<true>),
 }
 
 impl Command {
-    fn read() -> Result<Self, clap::Error> {
-        if std::env::args_os().nth(1).is_some_and(|word| word == "run") {
-            return OnlyRun::try_parse().map(|OnlyRun::Run(args)| Self::Run(args));
-        }
-        Self::try_parse()
-    }
-
     fn main(self) -> Result<ExitCode> {
         match self {
             Self::Run(args) => run::main(args),
@@ -122,9 +114,12 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    match Command::read() {
-        Ok(command) => command
-            .main()
+    let ran = match OnlyRun::try_parse() {
+        Ok(OnlyRun::Run(args)) => Ok(run::main(args)),
+        Err(_) => Command::try_parse().map(Command::main),
+    };
+    match ran {
+        Ok(ran) => ran
             .inspect(|_| console::show_denied())
             .unwrap_or_else(|error| {
                 let message = format!("{error:#}");

@@ -19,7 +19,7 @@ const TIMED_OUT: u8 = 124;
 #[command(
     after_help = "Exits with the command's status, or 124 timed out, 125 refused, 126 not executable, 127 not found."
 )]
-pub(crate) struct Args {
+pub(crate) struct Args<const ONLY_TYPED: bool = false> {
     /// The program and its arguments
     #[arg(value_name = "CMD", required = true, trailing_var_arg = true, value_hint = clap::ValueHint::CommandWithArguments)]
     command: Vec<OsString>,
@@ -27,16 +27,13 @@ pub(crate) struct Args {
     flags: Flags<Self>,
 }
 
-impl Offer for Args {
+impl<const ONLY_TYPED: bool> Offer for Args<ONLY_TYPED> {
+    const ONLY_TYPED: bool = ONLY_TYPED;
     const TOPICS: &[Topic] = &[Topic::Invocation, Topic::Policy, Topic::Staging];
 }
 
-pub(crate) fn main(
-    Args {
-        command: words,
-        flags,
-    }: Args,
-) -> Result<ExitCode> {
+pub(crate) fn main<const ONLY_TYPED: bool>(args: Args<ONLY_TYPED>) -> Result<ExitCode> {
+    let (words, flags) = (args.command, args.flags);
     let session = match console::for_command(flags.config(), !flags.json)?
         .without_default_limits()
         .open()
