@@ -46,19 +46,41 @@ impl<'a> Targets<'a> {
     }
 
     /// Adds the paths through which git runs code, for each repository in the workspace, one above it, and one yet to be made.
-    pub(crate) fn of_git(mut self, walked: &Walked, environment: &Environment) -> Result<Self> {
+    pub(crate) fn of_git(self, walked: &Walked, environment: &Environment) -> Result<Self> {
+        self.of_top(environment)?.of_nested(walked, environment)
+    }
+
+    /// The part of [`of_git`](Self::of_git) that needs no walk.
+    pub(crate) fn of_top(self, environment: &Environment) -> Result<Self> {
         let workspace = self.root.path();
-        let mut tops: BTreeSet<_> = walked
-            .git_entries
-            .keys()
-            .map(|entry| workspace.join(entry.parent()))
-            .collect();
-        tops.insert(workspace.to_owned());
-        tops.extend(
-            workspace
-                .parent()
-                .and_then(|parent| discover(parent, environment)),
+        let above = workspace
+            .parent()
+            .and_then(|parent| discover(parent, environment));
+        self.of_work_trees([workspace.to_owned()].into_iter().chain(above), environment)
+    }
+
+    /// The rest of it.
+    pub(crate) fn of_nested(self, walked: &Walked, environment: &Environment) -> Result<Self> {
+        let (workspace, folders) = (
+            self.root.path(),
+            walked.git_entries.keys().map(TreePath::parent),
         );
+        let tops = folders
+            .filter(|folder| !folder.is_top())
+            .map(|folder| workspace.join(folder));
+        self.of_work_trees(tops, environment)
+    }
+
+    /// A pattern for each path so far.
+    pub(crate) fn patterns(&self) -> impl Iterator<Item = String> {
+        self.found.iter().map(TreePath::to_pattern)
+    }
+
+    fn of_work_trees(
+        mut self,
+        tops: impl Iterator<Item = PathBuf>,
+        environment: &Environment,
+    ) -> Result<Self> {
         for top in tops {
             let folders = Folders::claimed_by(&top)?;
             code_paths(&top, folders.as_ref(), environment)?

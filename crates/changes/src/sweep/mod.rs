@@ -127,13 +127,16 @@ impl Store {
         let root = self.workspace(workspace.as_ref(), options.limits)?;
         let compile =
             |options: &SweepOptions| guarded(&options.hide, &options.protect, &options.unprotect);
+        let (environment, alone) = (Environment::current(), Environment::empty());
+        // With these known first, one walk nearly always does.
+        let targets = Targets::new(&root).of_top(&environment)?;
+        options.protect.extend(targets.patterns());
         let mut patterns = compile(&options)?;
         // Whatever only the user's own rules ignore is walked too.
-        let (environment, alone) = (Environment::current(), Environment::empty());
         let ignore = Ignore::Discover(&alone);
         let mut walked = watch::walk(&root, ignore, &patterns, options.limits, &self.reporter)?;
-        let targets = Targets::new(&root)
-            .of_git(&walked, &environment)?
+        let targets = targets
+            .of_nested(&walked, &environment)?
             .with_links(&walked, |path| patterns.is_protected(path));
         if !targets.is_empty() {
             options.protect.extend(targets);
@@ -241,6 +244,11 @@ impl Sweep {
     /// As [`finish`](Self::finish), where `guard` says what kept the run from each absolute path.
     pub fn finish_with(self, guard: impl Fn(&Path) -> Guard) -> Result<SweepReport> {
         self.end(true, &guard)
+    }
+
+    /// Forgets the record, and compares nothing. It is for a run that never started a command.
+    pub fn abandon(self) -> Result<()> {
+        self.store.clear_baseline_folder(&self.baseline_folder)
     }
 
     fn keep(&mut self, entries: Tree, folder: &Root) -> Result<()> {
