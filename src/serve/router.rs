@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stockade_harness::SessionPath;
+use stockade_harness::{Pool, SessionPath};
 use stockade_jail::lock;
 
 use super::call::{Call, Live};
@@ -28,6 +28,7 @@ pub(super) struct Router {
     client: Arc<Client>,
     live: Arc<Live>,
     queues: Arc<Queues>,
+    pool: Arc<Pool>,
     uploads: Mutex<HashMap<Id, Result<Vec<u8>>>>,
 }
 
@@ -49,6 +50,7 @@ impl Router {
             client,
             live: Arc::default(),
             queues: Arc::new(Mutex::new(Some(HashMap::new()))),
+            pool: Arc::default(),
             uploads: Mutex::default(),
         }
     }
@@ -57,6 +59,7 @@ impl Router {
     pub(super) fn end(&self) {
         lock(&self.queues).take();
         self.live.cancel_all();
+        self.pool.clear();
     }
 
     pub(super) fn receive(&self, frame: &[u8]) {
@@ -178,7 +181,10 @@ impl Router {
                 call.fail(Failure::invalid("call `initialize` first"));
             }
             "settings" => call.answer(Ok(settings::table())),
-            "session/open" => self.open(call, session::open),
+            "session/open" => {
+                let pool = self.pool.clone();
+                self.open(call, move |call, calls| session::open(&pool, call, calls));
+            }
             "work/stage" | "work/resume" => self.open(call, work::open),
             _ => self.open(call, |call, _| stored::answer(call)),
         }
@@ -204,7 +210,7 @@ impl Router {
     }
 
     /// Gives a call a thread, and a queue for the calls that name it as their handle.
-    fn open(&self, call: Call, attend: fn(Call, Receiver<Call>)) {
+    fn open(&self, call: Call, attend: impl FnOnce(Call, Receiver<Call>) + Send + 'static) {
         let (ticket, (queue, calls)) = (call.ticket.clone(), mpsc::channel());
         let id = ticket.id;
         match &mut *lock(&self.queues) {

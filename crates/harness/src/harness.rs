@@ -26,7 +26,7 @@ const STATE: &str = "STOCKADE_HOME";
 pub struct Harness {
     pub(crate) config: Config,
     /// No run's. Each takes its own from this.
-    scope: Scope,
+    pub(crate) scope: Scope,
     pub(crate) default_limits: bool,
     state_folder: Option<PathBuf>,
 }

@@ -11,7 +11,7 @@ use std::thread::Scope;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use stockade_harness::{Request, Session, Standalone, ToolKind};
+use stockade_harness::{Pool, Request, Session, Standalone, ToolKind};
 use stockade_jail::lock;
 
 use self::commands::Processes;
@@ -34,14 +34,14 @@ struct Close {
 }
 
 /// Answers `session/open`, and then the calls on that session until it is closed.
-pub(super) fn open(call: Call, mut calls: Receiver<Call>) {
+pub(super) fn open(pool: &Pool, call: Call, mut calls: Receiver<Call>) {
     let start = |open: Open| {
         let answers = listener::Answers {
             permissions: open.ask,
             hosts: open.ask_host,
         };
         let config = settings::for_session(open.config)?;
-        Ok::<_, Failure>(listener::harness(&call, config, answers)?.open()?)
+        Ok::<_, Failure>(pool.open(&listener::harness(&call, config, answers)?)?)
     };
     let session = match call.params().and_then(start) {
         Ok(session) => session,
@@ -90,7 +90,7 @@ pub(super) fn attend(
     more["workspace"] = json!(workspace.map(|path| path.to_string_lossy()));
     more["folder"] = json!(session.folder().to_string_lossy());
     opening.answer(Ok(more));
-    let pool = Pool {
+    let crew = Crew {
         session,
         last,
         processes: Processes::default(),
@@ -98,12 +98,12 @@ pub(super) fn attend(
         idle: AtomicUsize::new(1),
         last_call: Mutex::default(),
     };
-    std::thread::scope(|threads| pool.work(threads));
-    lock(&pool.last_call).take()
+    std::thread::scope(|threads| crew.work(threads));
+    lock(&crew.last_call).take()
 }
 
 /// The threads of one session. The one that takes a call answers it, so no call waits for a thread to start.
-struct Pool<'a> {
+struct Crew<'a> {
     session: &'a Session,
     last: &'a [&'a str],
     processes: Processes,
@@ -113,7 +113,7 @@ struct Pool<'a> {
     last_call: Mutex<Option<Call>>,
 }
 
-impl Pool<'_> {
+impl Crew<'_> {
     fn work<'s>(&'s self, threads: &'s Scope<'s, '_>) {
         while let Some(call) = self.next() {
             if self.idle.load(SeqCst) == 0 {

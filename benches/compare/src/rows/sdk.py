@@ -1,4 +1,4 @@
-"""Prints the figures of one `sdk-*` row as JSON. It takes `live` or `sessions`, and how many."""
+"""Prints the figures of one `sdk-*` row as JSON. It takes `live`, `pool` or `sessions`, and how many."""
 
 import json
 import os
@@ -14,6 +14,7 @@ from pathlib import Path
 import stockade
 
 ECHO = ["/bin/echo", "hello"]
+PAUSE = 0.05
 
 
 def live(rounds: int) -> tuple[float, float | None]:
@@ -32,6 +33,23 @@ def live(rounds: int) -> tuple[float, float | None]:
     return statistics.median(seconds[0]), statistics.median(seconds[1])
 
 
+def pool(rounds: int) -> tuple[float, float | None]:
+    ours, peer = [], []
+    for _ in range(rounds):
+        time.sleep(PAUSE)
+        began = time.perf_counter()
+        with stockade.Sandbox(backend="native") as box:
+            said = box.run(ECHO).stdout
+            ours.append(time.perf_counter() - began)
+            box.run("test ! -e /tmp/used && touch /tmp/used", check=True)
+        time.sleep(PAUSE)
+        began = time.perf_counter()
+        plain = subprocess.run(ECHO, capture_output=True, check=False).stdout
+        peer.append(time.perf_counter() - began)
+        assert said == plain == b"hello\n"
+    return statistics.median(ours), statistics.median(peer)
+
+
 def memory_of_tree(pid: int) -> int:
     """Bytes of a process and its descendants, with each shared page counted once."""
     children = [child for file in Path(f"/proc/{pid}/task").glob("*/children") for child in file.read_text().split()]
@@ -46,14 +64,14 @@ def memory_of_tree(pid: int) -> int:
 
 def sessions(count: int) -> tuple[float, float | None]:
     before = memory_of_tree(os.getpid())
-    with ExitStack() as stack, ThreadPoolExecutor(8) as pool:
-        opened = pool.map(lambda number: stockade.Sandbox(backend="native", env={"N": str(number)}), range(count))
+    with ExitStack() as stack, ThreadPoolExecutor(8) as threads:
+        opened = threads.map(lambda number: stockade.Sandbox(backend="native", env={"N": str(number)}), range(count))
         boxes = [stack.enter_context(box) for box in opened]
         for box in boxes:
             box.run("echo $N >/tmp/mine", check=True)
-        assert list(pool.map(lambda box: int(box.run("cat /tmp/mine").stdout), boxes)) == list(range(count))
+        assert list(threads.map(lambda box: int(box.run("cat /tmp/mine").stdout), boxes)) == list(range(count))
         return (memory_of_tree(os.getpid()) - before) / count, None
 
 
-ours, peer = {"live": live, "sessions": sessions}[sys.argv[1]](int(sys.argv[2]))
+ours, peer = {"live": live, "pool": pool, "sessions": sessions}[sys.argv[1]](int(sys.argv[2]))
 print(json.dumps({"ours": ours, "peer": peer, "peak": 0}))

@@ -25,6 +25,13 @@ pub(super) fn rows() -> Vec<Row> {
             |bench| measure(bench, "live", 1000),
         )
         .at_most(2.0),
+        row(
+            "sdk-pool",
+            "A new sandbox and its first command, from Python",
+            "`subprocess.run`",
+            |bench| measure(bench, "pool", 100),
+        )
+        .at_most(2.0),
         Row {
             target: Target::Most(f64::from(10 << 20)),
             unit: Unit::Bytes,

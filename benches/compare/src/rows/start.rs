@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
@@ -15,6 +15,7 @@ use crate::fixture::{
 use crate::measure::{Bench, Figures, Turn, median, printed, sibling, succeed};
 
 const TRUE: &str = "/bin/true";
+const IN_CONTAINER: &str = "STOCKADE_COMPARE_IN_CONTAINER";
 const ROUNDS: usize = 200;
 
 pub(super) fn rows() -> Vec<Row> {
@@ -32,7 +33,15 @@ pub(super) fn rows() -> Vec<Row> {
             "The same, with toolchains and caches",
             "bubblewrap",
             with_toolchains,
-        ),
+        )
+        .at_most(1.1),
+        run(
+            "run-docker",
+            "The same, under Docker's default rules",
+            "A plain spawn",
+            in_container,
+        )
+        .at_most(4.0),
         run(
             "run-files",
             "The same, in 100,000 files",
@@ -195,6 +204,35 @@ fn beside_plain_spawn(bench: &Bench) -> Result<Figures> {
     let operator = Operator::new(bench)?;
     operator.confirm(bench, &[TRUE])?;
     let (mut stockade, plain) = (operator.stockade()?, operator.command(TRUE.as_ref()));
+    race_starts(bench, || succeed(&mut stockade), plain)
+}
+
+/// This row's process takes on the rules itself, so that no wrapper is timed.
+fn in_container(bench: &Bench) -> Result<Figures> {
+    let probe = bench.scratch.join("probe");
+    if std::env::var_os(IN_CONTAINER).is_none() {
+        let source = bench.scratch.join("probe.c");
+        std::fs::write(
+            &source,
+            include_str!("../../../../crates/sandbox/tests/it/probe.c"),
+        )?;
+        printed(Command::new(find("cc")?).arg("-o").args([&probe, &source]))?;
+        let mut again = Command::new(&probe);
+        again
+            .args(["without", "docker"])
+            .arg(std::env::current_exe()?)
+            .args(std::env::args_os().skip(1));
+        return Ok(serde_json::from_str(&printed(
+            again.env(IN_CONTAINER, "1"),
+        )?)?);
+    }
+    let operator = Operator::new(bench)?;
+    let (mut stockade, plain) = (operator.stockade()?, operator.command(TRUE.as_ref()));
+    ensure!(
+        printed(&mut stockade)?.contains("using the landlock backend"),
+        "the rules are not in force"
+    );
+    stockade.stderr(Stdio::null());
     race_starts(bench, || succeed(&mut stockade), plain)
 }
 

@@ -23,6 +23,7 @@ pub use self::launch::Launch;
 pub use self::path::{PathStatus, SessionPath};
 pub use self::process::{Process, Stream};
 pub use self::search::Match;
+pub(crate) use self::standalone::Inputs;
 pub use self::standalone::{Ended, Standalone};
 use crate::agent::permissions::Permits;
 use crate::agent::turn::{Turn, TurnResult};
@@ -133,8 +134,11 @@ fn network_plan(
     more: impl IntoIterator<Item = Secret>,
 ) -> Result<NetworkPlan> {
     let mut network_plan = NetworkPlan::new(settings, None)?;
-    network_plan.grants.extend(more);
-    network_plan.redactor = network_plan.grants.redactor()?;
+    let more = Vec::from_iter(more);
+    if !more.is_empty() {
+        network_plan.grants.extend(more);
+        network_plan.redactor = network_plan.grants.redactor()?;
+    }
     settings.scope.redact_with(&network_plan.redactor);
     Ok(network_plan)
 }

@@ -1,6 +1,7 @@
 //! A session with no task: in the checkout under a sweep, or on a private copy that is reviewed afterwards.
 
 use std::ops::Deref;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use stockade_changes::{Outcome, Stage, Status};
@@ -10,9 +11,8 @@ use stockade_sandbox::{Exit, Sandbox};
 use super::{Session, network_plan};
 use crate::agent::permissions::Permits;
 use crate::config::SavedConfig;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result, refuse};
 use crate::harness::Harness;
-use crate::join::join;
 use crate::network::NetworkReport;
 use crate::report_file::ReportFile;
 use crate::scope::Scope;
@@ -25,7 +25,7 @@ const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// A [`Session`] that belongs to no task. If it is dropped, a checkout is still swept, and a private copy is discarded.
-#[derive(Debug)]
+#[derive(derive_more::Debug)]
 #[must_use]
 pub struct Standalone {
     // Its processes must be gone before its place is swept.
@@ -33,6 +33,38 @@ pub struct Standalone {
     place: SessionTree,
     report_file: ReportFile,
     has_timeout: bool,
+    /// `None` if one like it cannot be started ahead of its use.
+    pub(crate) inputs: Option<Inputs>,
+    /// Is dropped once it has been swept.
+    #[debug(skip)]
+    pub(crate) after_end: Option<Box<dyn Send + Sync>>,
+}
+
+/// Where a session's guards and settings were read.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Inputs {
+    pub(crate) workspace: PathBuf,
+    /// Beside git's. They need not exist.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+impl Inputs {
+    /// `None` if starting early would show: time would pass, something would be taken, or another machine would be asked.
+    fn of(settings: &Settings) -> Option<Self> {
+        let (options, policy) = (&settings.options, &settings.sandbox);
+        let shows = settings.is_staged(false)
+            || policy.limits.timeout.is_some()
+            || !policy.publish.is_empty()
+            || settings.image.is_some()
+            || options.login == Some(true)
+            || options.authorizer.is_some()
+            || options.report.is_some();
+        let workspace = policy.workspace.clone().filter(|_| !shows)?;
+        Some(Self {
+            workspace,
+            files: settings.source_files(),
+        })
+    }
 }
 
 /// How a [`Standalone`] session ended.
@@ -50,10 +82,24 @@ pub struct Ended {
 impl Harness {
     /// Starts a session in the checkout itself, or on a private copy if the config says `staged`.
     pub fn open(&self) -> Result<Standalone> {
+        self.open_expecting(None)
+    }
+
+    /// Starts a session that nobody has asked for yet, if the settings still come from `inputs`. It is not swept unless it
+    /// [begins](Standalone::begin), since only the operator can have changed anything until then.
+    pub(crate) fn open_early(&self, inputs: &Inputs) -> Result<Standalone> {
+        self.open_expecting(Some(inputs))
+    }
+
+    fn open_expecting(&self, expected: Option<&Inputs>) -> Result<Standalone> {
         self.run(|scope| {
-            let mut settings = Settings::new(&self.config, scope)?;
-            if !self.default_limits {
-                settings.sandbox.default_limits = Default::default();
+            let mut settings = match self.default_limits {
+                true => Settings::new(&self.config, scope)?,
+                false => Settings::unlimited(&self.config, scope)?,
+            };
+            let inputs = Inputs::of(&settings);
+            if expected.is_some() && expected != inputs.as_ref() {
+                refuse!("the settings have changed");
             }
             let permits = Permits::new(&mut settings)?;
             let network_plan = network_plan(&settings, permits.secret())?;
@@ -63,7 +109,7 @@ impl Harness {
             let report_file = ReportFile::create(settings.options.report.as_deref(), scope)?;
             let has_timeout = settings.sandbox.limits.timeout.is_some();
             let config = SavedConfig::of(&settings.config, &network_plan.redactor);
-            let (place, sandbox) =
+            let (mut place, sandbox) =
                 SessionTree::start(&settings, config).map_err(|error| match error.cause() {
                     Some(cause) if has_timeout && has_ended(cause) => Error::new(
                         ErrorKind::TimedOut,
@@ -71,6 +117,7 @@ impl Harness {
                     ),
                     _ => error,
                 })?;
+            place.has_begun = expected.is_none();
             let mut session = Session::start(&settings, &permits, sandbox, network_plan)?;
             session
                 .folder
@@ -80,6 +127,8 @@ impl Harness {
                 place,
                 report_file,
                 has_timeout,
+                inputs,
+                after_end: None,
             })
         })
     }
@@ -98,6 +147,10 @@ impl Deref for Standalone {
 }
 
 impl Standalone {
+    pub(crate) fn begin(&mut self) {
+        self.place.has_begun = true;
+    }
+
     /// Ends every process, then sweeps the checkout or collects the copy's changes. No check has passed those.
     pub fn end(self) -> Result<Ended> {
         let scope = self.session.scope.clone();
@@ -145,9 +198,8 @@ impl Standalone {
         let (scope, place) = (self.session.scope.clone(), self.place);
         let (sandbox, traffic) = self.session.stop()?;
         let (mut report, hints) = (json!(sandbox.report()), sandbox.hints());
-        // Letting go of the last mounts waits on the kernel.
-        let ((), changes) = join(|| drop(sandbox), || place.finish(&traffic, outcome));
-        let (changes, staged) = changes?;
+        drop(sandbox);
+        let (changes, staged) = place.finish(&traffic, outcome)?;
         if let Some((id, _)) = &staged {
             staging::fold_older(&scope, id);
         }
@@ -173,6 +225,8 @@ impl Standalone {
 struct SessionTree {
     scope: Scope,
     kind: Option<Kind>,
+    /// Whether anyone could have run a command.
+    has_begun: bool,
 }
 
 #[derive(Debug)]
@@ -187,6 +241,7 @@ impl SessionTree {
         let place = |kind| Self {
             scope: settings.scope.clone(),
             kind: Some(kind),
+            has_begun: false,
         };
         if !settings.is_staged(false) {
             staging::refuse_direct(settings)?;
@@ -249,7 +304,8 @@ impl Drop for SessionTree {
     fn drop(&mut self) {
         let ended = match self.kind.take() {
             Some(Kind::Staged(stage)) => staging::discard(&self.scope, *stage),
-            Some(Kind::Direct(watch)) => watch.finish().map(drop),
+            Some(Kind::Direct(watch)) if self.has_begun => watch.finish().map(drop),
+            Some(Kind::Direct(watch)) => watch.abandon(),
             None => Ok(()),
         };
         if let Err(error) = ended {

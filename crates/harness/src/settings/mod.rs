@@ -53,12 +53,17 @@ pub(crate) struct Settings {
 impl Settings {
     /// With the default limits.
     pub(crate) fn new(config: &Config, scope: &Scope) -> Result<Self> {
+        Self::unlimited(config, scope).map(Self::with_default_limits)
+    }
+
+    /// With only the limits that the config names.
+    pub(crate) fn unlimited(config: &Config, scope: &Scope) -> Result<Self> {
         Self::of(config, scope, false)
     }
 
     /// For a run with checks. A profile binds those, and leaves the agent free to write what they will run.
     pub(crate) fn with_checks(config: &Config, scope: &Scope) -> Result<Self> {
-        Self::of(config, scope, true)
+        Self::of(config, scope, true).map(Self::with_default_limits)
     }
 
     fn of(config: &Config, scope: &Scope, has_checks: bool) -> Result<Self> {
@@ -67,7 +72,7 @@ impl Settings {
             Some(folder) => folder,
             None => scope.host.default_workspace()?,
         };
-        Self::read(&named, workspace, scope, has_checks).map(Self::with_default_limits)
+        Self::read(&named, workspace, scope, has_checks)
     }
 
     /// As [`new`](Self::new), in a workspace that an editor has chosen.
@@ -80,6 +85,30 @@ impl Settings {
             .workspace
             .as_deref()
             .context("there is no workspace")
+    }
+
+    /// The files outside the workspace that settings come from, or would if they existed.
+    pub(crate) fn source_files(&self) -> Vec<PathBuf> {
+        let host = &self.scope.host;
+        let standing = host
+            .config_dir()
+            .map(|folder| folder.join(sources::CONFIG_FILE));
+        let trust = self
+            .sandbox
+            .workspace
+            .iter()
+            .filter_map(|top| project::record_path(&self.scope, top));
+        standing
+            .into_iter()
+            .chain(trust)
+            .chain(
+                self.options
+                    .policy
+                    .iter()
+                    .chain(&self.named.policy)
+                    .cloned(),
+            )
+            .collect()
     }
 
     /// Whether the run works on a private copy, where its kind does so `by_default` or not.

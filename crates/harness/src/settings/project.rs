@@ -175,6 +175,12 @@ fn accepted(scope: &Scope, workspace: &Path) -> Option<Digest> {
     fs::read_to_string(folder.join(name)).ok()?.parse().ok()
 }
 
+/// The file that says which bytes are trusted in a workspace.
+pub(super) fn record_path(scope: &Scope, workspace: &Path) -> Option<PathBuf> {
+    let (folder, name) = record(scope, &workspace.canonicalize().ok()?).ok()?;
+    Some(folder.join(name))
+}
+
 /// The folder and the name of a workspace's record.
 fn record(scope: &Scope, workspace: &Path) -> Result<(PathBuf, String)> {
     let folder = scope.state_folder()?.join(TRUSTED);

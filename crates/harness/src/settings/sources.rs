@@ -14,7 +14,7 @@ use crate::error::{Context, Result, refuse};
 use crate::paths::literal;
 use crate::scope::Scope;
 
-const CONFIG_FILE: &str = "policy.toml";
+pub(super) const CONFIG_FILE: &str = "policy.toml";
 
 pub(super) struct Sources {
     pub(super) workspace: PathBuf,

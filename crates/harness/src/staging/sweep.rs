@@ -83,6 +83,11 @@ impl Watch {
         settings.held = self.held.clone();
     }
 
+    /// Forgets them, when nothing was run.
+    pub(crate) fn abandon(self) -> Result<()> {
+        Ok(self.sweep.map_or(Ok(()), Sweep::abandon)?)
+    }
+
     /// Sweeps, once the run's processes are gone, and says what was found.
     pub(crate) fn finish(self) -> Result<Option<SweepReport>> {
         let held =

@@ -5,6 +5,7 @@ mod any_client;
 mod backends;
 mod hosts;
 mod no_shell;
+mod pool;
 mod project;
 mod runs_apart;
 mod session;

@@ -1,0 +1,113 @@
+//! Sessions that are started before they are asked for.
+
+use std::time::{Duration, Instant};
+
+use stockade_harness::{Cancel, Config, Harness, Pool, Standalone};
+
+use crate::project::Project;
+
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn say(session: &Standalone, script: &str) -> String {
+    session.shell(script, PATIENCE, 1 << 20).unwrap().text
+}
+
+fn warm(harness: &Harness) -> Pool {
+    let pool = Pool::new();
+    for _ in 0..2 {
+        let session = pool.open(harness).unwrap();
+        say(&session, "echo used > /tmp/mark");
+        session.end().unwrap();
+    }
+    let began = Instant::now();
+    while !pool.is_warm() {
+        assert!(began.elapsed() < PATIENCE);
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    pool
+}
+
+#[test]
+fn a_session_from_the_pool_is_unused_and_belongs_to_whoever_took_it() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let config = || project.config().hide("absent");
+    let (first, heard_first) = project.harness(config(), &[]);
+    let pool = warm(&first);
+    // File times lag by a tick.
+    std::thread::sleep(Duration::from_millis(30));
+    let taken_at = std::time::SystemTime::now() - Duration::from_millis(20);
+    let (before, cancel) = (heard_first.text(), Cancel::new());
+    let (second, heard) = project.harness(config(), &[]);
+    let session = pool.open(&second.cancelled_by(&cancel)).unwrap();
+    let home = std::fs::File::from(session.sandbox().home_fd().unwrap());
+    assert!(home.metadata().unwrap().modified().unwrap() < taken_at && !pool.is_warm());
+    assert!(heard.text().contains("matches nothing"), "{}", heard.text());
+    assert_eq!(
+        say(&session, "ls /tmp/mark 2>/dev/null; echo planted > .envrc"),
+        ""
+    );
+
+    cancel.cancel();
+    assert!(session.is_cancelled() && session.command("true").status().is_err());
+    session.end().unwrap();
+    assert_eq!(project.read(".envrc"), None);
+    assert!(heard.text().contains(".envrc") && heard_first.text() == before);
+}
+
+#[test]
+fn what_changes_while_a_session_waits_is_guarded_and_is_not_swept() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    project.write("deep/er/file", "");
+    let (harness, _) = project.harness(project.config(), &[]);
+    let pool = warm(&harness);
+    project.write("deep/er/.envrc", "mine");
+    let session = pool.open(&harness).unwrap();
+    assert!(say(&session, "echo theirs > deep/er/.envrc").contains("Read-only"));
+    session.end().unwrap();
+    drop(pool);
+    assert_eq!(project.read("deep/er/.envrc").unwrap(), "mine");
+
+    let pool = warm(&harness);
+    let settings = project.home.path().join(".config/stockade");
+    std::fs::create_dir_all(&settings).unwrap();
+    std::fs::write(settings.join("policy.toml"), "read-only = true").unwrap();
+    assert!(say(&pool.open(&harness).unwrap(), "echo > new").contains("Read-only"));
+}
+
+#[test]
+fn a_session_that_was_never_taken_leaves_no_trace() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let (harness, heard) = project.harness(project.config(), &[]);
+    let pool = warm(&harness);
+    project.write(".envrc", "mine");
+    drop(pool);
+    harness.open().unwrap().end().unwrap();
+    assert_eq!(project.read(".envrc").unwrap(), "mine");
+    assert!(!heard.text().contains(".envrc"), "{}", heard.text());
+}
+
+#[test]
+fn another_config_or_environment_never_gets_the_session_that_waits() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let with = |config: Config, value| project.harness(config.env("WORD"), &[("WORD", value)]).0;
+    for (other, expected) in [
+        (with(project.config(), "other"), "other\n"),
+        (with(project.config().env("MORE=x"), "first"), "firstx\n"),
+    ] {
+        let pool = warm(&with(project.config(), "first"));
+        let sessions = [(); 2].map(|()| pool.open(&other).unwrap());
+        assert!(
+            sessions
+                .iter()
+                .all(|session| say(session, "echo $WORD$MORE") == expected)
+        );
+    }
+}
