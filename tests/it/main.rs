@@ -46,6 +46,7 @@ mod required;
 mod run;
 mod scripted;
 mod serve;
+mod staged_again;
 mod staged_checks;
 mod staged_recovery;
 mod staging;

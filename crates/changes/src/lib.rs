@@ -34,11 +34,13 @@
 
 mod candidate;
 mod classify;
+mod delta;
 mod diff;
 mod error;
 mod git;
 mod guard;
 mod hashing;
+mod intact;
 mod only;
 mod options;
 mod pack;

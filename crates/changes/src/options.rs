@@ -57,6 +57,7 @@ pub struct StageOptions {
     pub(crate) only_head: bool,
     pub(crate) without_overlays: bool,
     pub(crate) at_own_path: bool,
+    pub(crate) reuse: bool,
     pub(crate) allow_runner_edits: bool,
     pub(crate) user_excludes: bool,
     pub(crate) limits: Limits,
@@ -78,6 +79,7 @@ impl Default for StageOptions {
             only_head: false,
             without_overlays: false,
             at_own_path: false,
+            reuse: false,
             allow_runner_edits: false,
             user_excludes: true,
             limits: Limits::default(),
@@ -160,6 +162,16 @@ impl StageOptions {
     /// links and Python environments that name the checkout then name that tree. It needs [`without_overlays`](Self::without_overlays).
     pub fn at_own_path(mut self, yes: bool) -> Self {
         self.at_own_path = yes;
+        self
+    }
+
+    /// For a tree of over 5,000 entries, takes over the files that the agent of an idle stage left alone, and lets a later stage do
+    /// the same with this one's. Staging then writes only what has changed. The store must be on ext4, XFS or Btrfs, or this does nothing.
+    ///
+    /// A file's change time is what vouches for it. So the sandbox must end every process with its turn, and must deny the calls that change
+    /// a file and keep that time: `EXT4_IOC_MOVE_EXT`, `XFS_IOC_SWAPEXT` and `FS_IOC_ENABLE_VERITY`. `stockade-sandbox` does both.
+    pub fn reuse(mut self, yes: bool) -> Self {
+        self.reuse = yes;
         self
     }
 

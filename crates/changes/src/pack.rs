@@ -16,7 +16,8 @@ use serde::de::DeserializeOwned;
 use stockade_confine::{ErrorKind, Root};
 
 use crate::Unreadable;
-use crate::error::{At, Error, Result};
+use crate::delta::Delta;
+use crate::error::{At, Error, Result, present};
 use crate::hashing::Hashing;
 use crate::progress::Reporter;
 use crate::segments::{self, Segments};
@@ -27,10 +28,21 @@ use crate::{Digest, Phase, TreePath, stored};
 const LARGE: u64 = 256 << 10;
 /// The offset of a content that is in one of the stage's segments.
 pub(crate) const IN_SEGMENT: u64 = u64::MAX;
+/// How the names of the files of a base start. That is a pack which never changes, and to which several stages have hard links.
+pub(crate) const BASE: &str = "base";
+/// The offset at which a base starts.
+const IN_BASE: u64 = 1 << 62;
+
+pub(crate) fn is_in_base(entry: &Entry) -> bool {
+    entry.has_content() && (IN_BASE..IN_SEGMENT).contains(&entry.offset)
+}
 
 #[derive(Debug)]
 pub(crate) struct Pack {
     folder: Root,
+    base: Option<File>,
+    /// The offset at which `file` starts.
+    first: u64,
     file: File,
     end: AtomicU64,
     segments: Segments,
@@ -53,9 +65,27 @@ impl Pack {
         Ok(Self {
             end: file.metadata().at(&path)?.len().into(),
             file,
+            first: 0,
+            base: present(folder.open(BASE))?,
             folder: folder.clone(),
             segments: Segments::open(folder)?,
         })
+    }
+
+    /// Starts the base of a stage. Open its own pack again afterwards.
+    pub(crate) fn create_base(folder: &Root) -> Result<Self> {
+        Ok(Self {
+            end: 0.into(),
+            file: folder.create_new(BASE, 0o600)?,
+            first: IN_BASE,
+            base: None,
+            folder: folder.clone(),
+            segments: Segments::default(),
+        })
+    }
+
+    pub(crate) fn has_base(&self) -> bool {
+        self.base.is_some()
     }
 
     /// One of the stage's files, or if that has been folded, what the segments have in its place.
@@ -76,6 +106,19 @@ impl Pack {
         tree::decode(&mut &self.named(name)?[..]).ok_or_else(|| self.damaged(name))
     }
 
+    /// A listing that may be stored as its differences from an `other`.
+    pub(crate) fn listing_from(
+        &self,
+        name: &str,
+        other: impl FnOnce() -> Result<Tree>,
+    ) -> Result<Tree> {
+        let bytes = self.named(name)?;
+        match Delta::from_bytes(&bytes) {
+            Some(delta) => Ok(delta.applied_to(other()?)),
+            None => tree::decode(&mut &bytes[..]).ok_or_else(|| self.damaged(name)),
+        }
+    }
+
     pub(crate) fn record<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         stored::from_json(&self.named(name)?).ok_or_else(|| self.damaged(name))
     }
@@ -87,7 +130,8 @@ impl Pack {
     /// Frees all but the segments. No listing may refer to any of it.
     pub(crate) fn clear(&self) -> Result<()> {
         for entry in self.folder.list(".")? {
-            if entry.name().as_bytes().starts_with(b"pack-") {
+            let name = entry.name().as_bytes();
+            if name.starts_with(b"pack-") || name.starts_with(BASE.as_bytes()) {
                 self.folder.remove_file(entry.path())?;
             }
         }
@@ -104,19 +148,17 @@ impl Pack {
         self.file
             .write_all_at(bytes, offset)
             .at(self.folder.path())
-            .map(|()| offset)
+            .map(|()| self.first + offset)
     }
 
     /// Makes the file for a large content. One byte in the pack reserves its number.
     fn create_large(&self, entry: &mut Entry) -> Result<File> {
         entry.offset = self.append(&[0])?;
-        Ok(self
-            .folder
-            .create_new(format!("pack-{}", entry.offset), 0o600)?)
+        Ok(self.folder.create_new(large_name(entry), 0o600)?)
     }
 
     fn open_large(&self, entry: &Entry) -> Result<File> {
-        Ok(self.folder.open(format!("pack-{}", entry.offset))?)
+        Ok(self.folder.open(large_name(entry))?)
     }
 
     /// Keeps `bytes` as the content of `entry`.
@@ -227,8 +269,14 @@ impl Pack {
 
     fn read_small(&self, entry: &Entry) -> Result<Vec<u8>> {
         let mut bytes = vec![0; entry.len.min(LARGE) as usize];
-        self.file
-            .read_exact_at(&mut bytes, entry.offset)
+        let (file, offset) = match entry.offset.checked_sub(IN_BASE) {
+            Some(offset) => (
+                self.base.as_ref().ok_or_else(|| self.damaged(BASE))?,
+                offset,
+            ),
+            None => (&self.file, entry.offset),
+        };
+        file.read_exact_at(&mut bytes, offset)
             .at(self.folder.path())?;
         Ok(bytes)
     }
@@ -260,7 +308,7 @@ impl Pack {
                 bytes
             }
             ..LARGE => self.read_small(entry)?,
-            _ => self.folder.read(format!("pack-{}", entry.offset))?,
+            _ => self.folder.read(large_name(entry))?,
         };
         self.require(Digest::of(&bytes), entry).map(|()| bytes)
     }
@@ -269,7 +317,7 @@ impl Pack {
         if digest == entry.digest {
             Ok(())
         } else {
-            Err(self.damaged("pack"))
+            Err(self.damaged(if is_in_base(entry) { BASE } else { "pack" }))
         }
     }
 
@@ -340,6 +388,23 @@ impl Pack {
     }
 }
 
+fn large_name(entry: &Entry) -> String {
+    match entry.offset.checked_sub(IN_BASE) {
+        Some(offset) => format!("{BASE}-{offset}"),
+        None => format!("pack-{}", entry.offset),
+    }
+}
+
+/// The mode that [`Pack::unpack`] gives an entry, where a new folder gets the mode `usual`.
+pub(crate) fn written_mode(entry: &Entry, usual: u32) -> u32 {
+    match entry.kind {
+        Kind::Folder if entry.mode & 0o055 == 0o055 => usual,
+        Kind::Folder => usual & entry.mode | 0o700,
+        Kind::File => (entry.mode | 0o400) & usual & 0o777,
+        _ => entry.mode,
+    }
+}
+
 /// A copy has no ACL, so its mode must give nobody what the ACL denies them.
 fn narrow_to_acl(from: &Root, path: &TreePath, entry: &mut Entry) {
     if entry.kind != Kind::Symlink && entry.mode & 0o077 != 0 {
@@ -348,7 +413,7 @@ fn narrow_to_acl(from: &Root, path: &TreePath, entry: &mut Entry) {
 }
 
 /// Makes the folders of `tree`, those of one depth in parallel.
-fn create_folders(tree: &Tree, to: &Root) -> Result<()> {
+pub(crate) fn create_folders(tree: &Tree, to: &Root) -> Result<()> {
     let folders = tree.iter().filter(|(_, entry)| entry.kind == Kind::Folder);
     let mut folders: Vec<_> = folders
         .map(|(path, entry)| (path.folders().count(), path, entry.mode))

@@ -60,6 +60,10 @@ impl TreePath {
         Self::from_bytes(self.split().0)
     }
 
+    pub(crate) fn parent_bytes(&self) -> &[u8] {
+        self.split().0
+    }
+
     pub(crate) fn name(&self) -> &[u8] {
         self.split().1
     }

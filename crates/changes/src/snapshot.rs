@@ -181,15 +181,10 @@ impl Snapshot {
     /// The paths whose content, mode, kind or link target differs in `later`, in order.
     pub fn drift(&self, later: &Self) -> Result<Vec<TreePath>> {
         require_complete([self.unreadable(), later.unreadable()].concat())?;
-        let before = &self.files;
-        let after = &later.files;
         let state = |entry: &tree::Entry| (entry.kind, entry.mode, entry.digest);
-        let changed = (before.iter())
-            .filter(|(path, entry)| after.get(*path).map(state) != Some(state(entry)));
-        let added = after.iter().filter(|(path, _)| !before.contains_key(*path));
-        let mut paths: Vec<_> = changed.chain(added).map(|(path, _)| path.clone()).collect();
-        paths.sort_unstable();
-        Ok(paths)
+        let changed = tree::pairs(&self.files, &later.files)
+            .filter(|(_, before, after)| before.map(state) != after.map(state));
+        Ok(changed.map(|(path, ..)| path.clone()).collect())
     }
 
     /// The stored form, which keeps the stat cache.

@@ -7,17 +7,17 @@ use std::io;
 use stockade_confine::{Root, next_data};
 
 use crate::Unreadable;
-use crate::tree::{Kind, Tree};
+use crate::tree::{Kind, Tree, pairs};
 
 /// How many bytes a tree may gain that nobody wrote: holes, and further names for one file.
 const MAX_UNWRITTEN: u64 = 1 << 30;
 
 /// If `tree` has gained more than that since `earlier`, takes out each file that has a part in it.
 pub(crate) fn set_aside(root: &Root, tree: &mut Tree, earlier: &Tree) -> Vec<Unreadable> {
-    let files = tree.iter().filter(|(_, entry)| entry.kind == Kind::File);
-    let grown: Vec<_> = files
-        .filter_map(|(path, entry)| {
-            let before = earlier.get(path).map_or(0, |old| old.len);
+    let grown: Vec<_> = pairs(earlier, tree)
+        .filter_map(|(path, old, entry)| {
+            let entry = entry.filter(|entry| entry.kind == Kind::File)?;
+            let before = old.map_or(0, |old| old.len);
             (entry.len > before).then(|| (path, entry, entry.len - before))
         })
         .collect();

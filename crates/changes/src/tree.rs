@@ -1,5 +1,6 @@
 //! A listing of a tree, its digest and its stored form.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -24,7 +25,7 @@ pub enum Kind {
     Special,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Entry {
     pub(crate) kind: Kind,
     pub(crate) mode: u32,
@@ -139,20 +140,36 @@ pub(crate) fn content<'a>(tree: &'a Tree, path: &TreePath) -> Option<&'a Entry> 
 
 /// Whether `a` and `b` have the same file or link at `path`, or neither has one.
 pub(crate) fn agree(a: &Tree, b: &Tree, path: &TreePath) -> bool {
-    content(a, path).map(Entry::identity) == content(b, path).map(Entry::identity)
+    are_alike(a.get(path), b.get(path))
+}
+
+/// Whether they are the same file or link, or neither is one.
+pub(crate) fn are_alike(a: Option<&Entry>, b: Option<&Entry>) -> bool {
+    let state = |entry: Option<&Entry>| entry.filter(|it| it.has_content()).map(Entry::identity);
+    state(a) == state(b)
 }
 
 /// The paths at which two trees disagree, in order.
 pub(crate) fn differences(a: &Tree, b: &Tree) -> Vec<TreePath> {
-    let only_b = b.keys().filter(|path| !a.contains_key(*path));
-    let mut paths: Vec<_> = a
-        .keys()
-        .chain(only_b)
-        .filter(|path| !agree(a, b, path))
-        .cloned()
-        .collect();
-    paths.sort_unstable();
-    paths
+    let differing = pairs(a, b).filter(|(_, a, b)| !are_alike(*a, *b));
+    differing.map(|(path, ..)| path.clone()).collect()
+}
+
+/// Each path of either tree in order, with what both have there. It searches neither, so its cost grows only as they do.
+pub(crate) fn pairs<'a>(
+    a: &'a Tree,
+    b: &'a Tree,
+) -> impl Iterator<Item = (&'a TreePath, Option<&'a Entry>, Option<&'a Entry>)> {
+    let (mut a, mut b) = (a.iter().peekable(), b.iter().peekable());
+    std::iter::from_fn(move || {
+        let order = match (a.peek(), b.peek()) {
+            (Some(a), Some(b)) => a.0.cmp(b.0),
+            (Some(_), None) => Ordering::Less,
+            (None, _) => Ordering::Greater,
+        };
+        let (a, b) = (a.next_if(|_| order.is_le()), b.next_if(|_| order.is_ge()));
+        Some((a.or(b)?.0, a.map(|it| it.1), b.map(|it| it.1)))
+    })
 }
 
 /// Puts `entry` at `path`, in place of whatever is in its way.
@@ -204,7 +221,7 @@ const HEADER: &[u8] = b"stockade-listing 1\n";
 const KINDS: [Kind; 4] = [Kind::File, Kind::Symlink, Kind::Folder, Kind::Special];
 
 pub(crate) fn to_bytes(tree: &Tree) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(tree.len() * 160);
     encode(tree, &mut bytes);
     bytes
 }

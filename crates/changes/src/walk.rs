@@ -1,5 +1,6 @@
 //! The parallel, bounded walk, and the hashing of what it finds.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -11,6 +12,7 @@ use stockade_git::Environment;
 use crate::error::{At, Error, Result};
 use crate::git::{self, Repository};
 use crate::hashing::Hashing;
+use crate::intact;
 use crate::progress::Reporter;
 use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
 use crate::tree::{Entry, Kind, Tree};
@@ -18,6 +20,8 @@ use crate::{Digest, Limits, Phase, TreePath, Unreadable};
 
 /// How many files a thread takes at once.
 pub(crate) const BATCH: usize = 64;
+/// From this many entries on, sorting them is worth the threads.
+const PARALLEL_SORT: usize = 20_000;
 
 /// Which entries a walk leaves out.
 #[derive(Clone, Copy)]
@@ -45,6 +49,28 @@ pub(crate) struct Walker<'a> {
     pub(crate) partial: bool,
     /// The source that was there before. A folder with none of it can ignore itself, whatever the fixed rules.
     pub(crate) source: Option<&'a Tree>,
+    /// Folders that it takes without entering them.
+    pub(crate) intact: Option<&'a BTreeSet<&'a [u8]>>,
+}
+
+/// A tree without what lies in its intact folders.
+pub(crate) struct Changed {
+    pub(crate) walked: Walked,
+    /// None lies in another.
+    pub(crate) intact: Vec<TreePath>,
+}
+
+impl Changed {
+    /// The whole tree, given the `cache` that vouched for the rest.
+    pub(crate) fn with_rest(mut self, mut cache: Tree) -> Walked {
+        if !self.intact.is_empty() {
+            let mut is_intact = intact::beneath_any(&self.intact);
+            cache.retain(|path, _| is_intact(path));
+            cache.extend(self.walked.tree);
+            self.walked.tree = cache;
+        }
+        self.walked
+    }
 }
 
 /// Overrides the rules: `Some(true)` leaves an entry out, `Some(false)` takes it.
@@ -58,6 +84,8 @@ pub(crate) struct Walked {
     pub(crate) git_entries: Tree,
     pub(crate) unreadable: Vec<Unreadable>,
     pub(crate) rules: IgnoreRules,
+    /// The index of each repository whose rules it discovered, by its top.
+    pub(crate) indexes: BTreeMap<TreePath, Arc<Tracked>>,
 }
 
 #[derive(Clone, Default)]
@@ -107,6 +135,7 @@ impl<'a> Walker<'a> {
             skips: None,
             partial: false,
             source: None,
+            intact: None,
         }
     }
 
@@ -114,7 +143,7 @@ impl<'a> Walker<'a> {
     pub(crate) fn walk(self) -> Result<Walked> {
         let mut all = Walked::default();
         let mut level = vec![self.top(&mut all.rules)?];
-        let mut entries = Vec::new();
+        let mut entries: Vec<(TreePath, Entry)> = Vec::new();
         let mut over = None;
         let count = self.reporter.counter(Phase::Listing, None);
         for depth in 0.. {
@@ -186,10 +215,14 @@ impl<'a> Walker<'a> {
                 all.ignored.extend(listed.rest.ignored);
                 all.git_entries.extend(listed.rest.git_entries);
                 all.unreadable.extend(listed.rest.unreadable);
+                all.indexes.extend(listed.rest.indexes);
                 all.rules.absorb(listed.rest.rules);
             }
         }
         all.unreadable.extend(over);
+        if entries.len() > PARALLEL_SORT {
+            entries.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        }
         all.tree = entries.into_iter().collect();
         Ok(all)
     }
@@ -342,6 +375,14 @@ impl<'a> Walker<'a> {
                 .is_ok()
         };
         let disowned = self.enter(&mut folder, has, rules)?;
+        if let Some(tracked) = &folder.tracked
+            && matches!(&tracked.anchor, Anchor::At(top) if *top == folder.path)
+        {
+            listed
+                .rest
+                .indexes
+                .insert(folder.path.clone(), tracked.clone());
+        }
         if let Some(entry) = folder.entry {
             if disowned && self.leaves_out(&folder, &folder.path, true, rules) {
                 listed.rest.ignored.insert(folder.path, entry);
@@ -360,7 +401,7 @@ impl<'a> Walker<'a> {
             let ignored = folder.ignored || folder.scope.ignores(&path, is_folder);
             if self.leaves_out(&folder, &path, ignored, rules) {
                 listed.rest.ignored.insert(path, entry);
-            } else if is_folder {
+            } else if is_folder && !self.intact.is_some_and(|it| it.contains(path.bytes())) {
                 let scope = folder.scope.clone();
                 let tracked = folder.tracked.clone();
                 listed.folders.push(Folder {
@@ -381,14 +422,73 @@ impl<'a> Walker<'a> {
     /// Walks the tree and hashes what `cache` does not vouch for.
     pub(crate) fn read(self, cache: &Tree) -> Result<Walked> {
         let mut walked = self.walk()?;
+        self.hash_walked(&mut walked, cache);
+        Ok(walked)
+    }
+
+    fn hash_walked(&self, walked: &mut Walked, cache: &Tree) {
         if matches!(self.ignore, Ignore::Fixed(_)) {
             let unwritten = crate::sparse_files::set_aside(self.root, &mut walked.tree, cache);
             walked.unreadable.extend(unwritten);
         }
         let unreadable = hash(self.root, &mut walked.tree, cache, self.reporter);
         walked.unreadable.extend(unreadable);
-        Ok(walked)
     }
+
+    /// Like [`read`](Self::read), but it lists no folder in which `cache` vouches for everything. The rules must be those of `cache`.
+    pub(crate) fn read_changed(self, cache: &Tree) -> Result<Changed> {
+        let tracked = match self.ignore {
+            Ignore::Fixed(rules) => Some(&rules.tracked),
+            _ => None,
+        };
+        let adopted = tracked.into_iter().flatten();
+        let adopted = adopted.filter(|path| !cache.contains_key(*path));
+        let intact = intact::find(self.root, cache, adopted);
+        let walker = Walker {
+            intact: Some(&intact),
+            ..self
+        };
+        let mut walked = walker.walk()?;
+        let reached = walked
+            .tree
+            .keys()
+            .filter(|path| intact.contains(path.bytes()));
+        let intact = Vec::from_iter(reached.cloned());
+        if intact.is_empty() {
+            self.hash_walked(&mut walked, cache);
+            return Ok(Changed { walked, intact });
+        }
+        let is_over = |rest: usize| (walked.tree.len() + rest) as u64 > self.limits.entries;
+        let within = |folder: &TreePath| cache.range(folder.beneath()).count();
+        if is_over(cache.len()) && is_over(intact.iter().map(within).sum()) {
+            return Err(self.too_many());
+        }
+        let known = walked
+            .tree
+            .keys()
+            .filter_map(|path| cache.get_key_value(path));
+        let known = known.map(|(path, old)| (path.clone(), *old)).collect();
+        self.hash_walked(&mut walked, &known);
+        Ok(Changed { walked, intact })
+    }
+}
+
+/// Gives each entry of `tree` what `cache` has for it, if that is `wanted` and still holds. It returns the others.
+pub(crate) fn take_current<'a>(
+    tree: &'a mut Tree,
+    cache: &Tree,
+    wanted: impl Fn(&Entry) -> bool,
+) -> Vec<(&'a TreePath, &'a mut Entry)> {
+    let mut cached = cache.iter().peekable();
+    let mut stale = Vec::new();
+    for (path, entry) in tree {
+        while cached.next_if(|(known, _)| *known < path).is_some() {}
+        match cached.next_if(|(known, _)| *known == path) {
+            Some((_, old)) if wanted(old) && old.is_current_for(entry) => *entry = *old,
+            _ => stale.push((path, entry)),
+        }
+    }
+    stale
 }
 
 /// Fills in the digests of a tree's files and links, and takes out those that cannot be read.
@@ -398,15 +498,8 @@ pub(crate) fn hash(
     cache: &Tree,
     reporter: &Reporter,
 ) -> Vec<Unreadable> {
-    let mut cached = cache.iter().peekable();
-    let mut stale = Vec::new();
-    for (path, entry) in tree.iter_mut().filter(|(_, entry)| entry.has_content()) {
-        while cached.next_if(|(known, _)| *known < path).is_some() {}
-        match cached.peek() {
-            Some((known, old)) if *known == path && old.is_current_for(entry) => *entry = **old,
-            _ => stale.push((path, entry)),
-        }
-    }
+    let mut stale = take_current(tree, cache, Entry::has_content);
+    stale.retain(|(_, entry)| entry.has_content());
     let count = reporter.counter(Phase::Reading, Some(stale.len()));
     let batches = stale
         .par_chunks_mut(BATCH)

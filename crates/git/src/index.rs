@@ -154,12 +154,13 @@ impl Index {
         } else {
             2
         };
-        let mut bytes = [
-            *b"DIRC",
-            u32::to_be_bytes(version),
-            (self.0.len() as u32).to_be_bytes(),
-        ]
-        .concat();
+        let mut bytes = Vec::with_capacity(self.0.len() * 128);
+        bytes.extend(b"DIRC");
+        bytes.extend(
+            [version, self.0.len() as u32]
+                .map(u32::to_be_bytes)
+                .as_flattened(),
+        );
         for entry in &self.0 {
             let start = bytes.len();
             let status = [
@@ -170,12 +171,9 @@ impl Index {
                 &entry.owner,
                 &[entry.size],
             ];
-            bytes.extend(
-                status
-                    .into_iter()
-                    .flatten()
-                    .flat_map(|number| number.to_be_bytes()),
-            );
+            for number in status.into_iter().flatten() {
+                bytes.extend_from_slice(&number.to_be_bytes());
+            }
             bytes.extend(&entry.object);
             let flags = entry.flags[0] | entry.path.len().min(0xfff) as u16;
             match entry.flags[1] {

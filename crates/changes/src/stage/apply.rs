@@ -1,5 +1,6 @@
 //! Writing the candidate's changes to the operator's checkout.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::{self, Read};
@@ -13,6 +14,7 @@ use super::seal::in_bare_repository;
 use super::{REPLACED, Stage};
 use crate::error::{Error, Result, present};
 use crate::hashing::Hashing;
+use crate::intact::beneath_any;
 use crate::tree::{self, Entry, Kind, Tree, content};
 use crate::{Candidate, Change, Digest, Outcome, Phase, Status, TreePath, Withheld, walk};
 
@@ -142,13 +144,15 @@ impl Stage {
 
     /// The candidate and its tree, if `options` let that land.
     pub(super) fn approved(&self, options: ApplyOptions) -> Result<(Candidate, Tree)> {
-        let (candidate, tree) = self.candidate_tree()?;
+        let (loaded, unchanged) =
+            rayon::join(|| self.candidate_tree(), || self.require_unchanged());
+        let (candidate, tree) = loaded?;
         if self.info.outcome != Some(Outcome::Passed) && !options.allow_unpassed {
             return Err(Error::NotPassed(
                 self.info.outcome.map_or(self.info.status, Status::from),
             ));
         }
-        self.require_unchanged()?;
+        unchanged?;
         let paths = candidate.changes.iter().map(|change| &change.path);
         if options
             .reviewed
@@ -247,8 +251,11 @@ impl Stage {
         let mut transaction = self.store.transaction(&checkout)?;
         let (candidate, whole) = self.approved(options)?;
         let (tree, taken) = match named {
-            [] => (whole.clone(), Vec::new()),
-            named => self.part(&candidate, &whole, named)?,
+            [] => (Cow::Borrowed(&whole), Vec::new()),
+            named => {
+                let (part, taken) = self.part(&candidate, &whole, named)?;
+                (Cow::Owned(part), taken)
+            }
         };
         if options.reviewed.is_some() && !taken.is_empty() {
             return Err(Error::Invalid(
@@ -276,9 +283,9 @@ impl Stage {
             return Err(Error::Conflict(moved.map(|it| (*it).clone()).collect()));
         }
         let rescued = self.commit(transaction, keeper, &old_modes, pending.len() as u64)?;
-        let live = self.read_tree_from(&whole, &checkout, &self.start).ok();
-        let live = live.as_ref().map_or(&tree, |live| &live.tree);
-        let (remaining, unchecked) = tree::differences(&whole, live)
+        let unlike = self.unlike_checkout((&candidate, &whole), &checkout);
+        let (remaining, unchecked) = unlike
+            .unwrap_or_else(|_| tree::differences(&whole, &tree))
             .into_iter()
             .filter(|path| !taken.contains(path))
             .partition(|path| {
@@ -304,6 +311,25 @@ impl Stage {
             unchecked,
             rescued,
         })
+    }
+
+    /// The paths at which the checkout is not as the candidate.
+    fn unlike_checkout(
+        &self,
+        (candidate, tree): (&Candidate, &Tree),
+        checkout: &Root,
+    ) -> Result<Vec<TreePath>> {
+        let live = self.walker(tree, checkout).read_changed(&self.start)?;
+        // An intact folder is as it was at the start.
+        let mut is_intact = beneath_any(&live.intact);
+        let changed = candidate.changes.iter().map(|change| &change.path);
+        let mut paths = Vec::from_iter(changed.filter(|path| is_intact(path)).cloned());
+        let mut is_intact = beneath_any(&live.intact);
+        let listed = tree::pairs(tree, &live.walked.tree).filter(|(path, ..)| !is_intact(path));
+        let unlike = listed.filter(|(_, wanted, found)| !tree::are_alike(*wanted, *found));
+        paths.extend(unlike.map(|(path, ..)| path.clone()));
+        paths.sort_unstable();
+        Ok(paths)
     }
 
     /// Commits, provided that each file which leaves the checkout is the one that was staged.

@@ -260,7 +260,7 @@ impl Stage {
         self.pack
             .unpack(&mut all, &root, true, &self.store.reporter)?;
         super::times::restore(&root, &all)?;
-        self.refresh_indexes(&root, &all)?;
+        self.refresh_indexes(&root, &all, self.read_indexes(&all)?)?;
         // An overlay would cover a check file that was put in an ignored folder.
         let uncovered = ignored
             .iter()

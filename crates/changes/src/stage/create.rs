@@ -1,45 +1,52 @@
 //! Staging a workspace.
 
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use stockade_confine::{DEFAULT_PROTECTED, Lock, Root};
 use stockade_git::Environment;
 
 use super::borrow::is_in_git;
-use super::{
-    Borrowed, CHECK_TREE, INFO, PLAN, Plan, START_TREE, SUPPORT_TREE, Stage, WORK, WORK_TREE,
-};
+use super::{Borrowed, Plan, SMALL_TREE, START_TREE, Stage, base};
+use crate::delta::Delta;
 use crate::error::{At, Error, Result};
 use crate::git::{self, elsewhere::Elsewhere, private::PrivateGit};
 use crate::guard::Targets;
+use crate::intact::has_strict_times;
 use crate::options::{self, Policy};
 use crate::pack::Pack;
 use crate::progress::Reporter;
-use crate::tree::{self, CLOCK_TICK, Entry, Kind, Tree};
+use crate::tree::{self, Entry, Kind, Tree};
 use crate::walk::{self, Ignore, Walked, Walker, require_complete};
-use crate::{StageInfo, StageOptions, Status, Store, TreePath, stored};
+use crate::{StageInfo, StageOptions, Status, Store, TreePath};
 
 impl Stage {
+    /// Only a stage that `is_kept` takes the tree of an earlier one.
     pub(crate) fn create(
         store: &Store,
-        id: &str,
-        folder: Root,
-        lock: Lock,
+        (id, folder, lock): (&str, Root, Lock),
         workspace: &Root,
         mut options: StageOptions,
+        is_kept: bool,
     ) -> Result<Self> {
         let created = SystemTime::now();
         let reporter = &store.reporter;
         let limits = options.limits;
-        let pack = Pack::open(&folder)?;
+        let mut pack = Pack::open(&folder)?;
         let (check_files, held_back) =
             capture_check_files(&mut options, workspace, &pack, reporter)?;
         let mut policy = options.compile()?;
         let named_frozen = options.frozen.clone();
 
         let environment = git::environment(options.user_excludes);
-        let mut walked =
-            Walker::new(workspace, Ignore::Discover(&environment), limits, reporter).walk()?;
+        let may_reuse = options.reuse && has_strict_times(&folder);
+        let (walked, donor) = rayon::join(
+            || Walker::new(workspace, Ignore::Discover(&environment), limits, reporter).walk(),
+            || (may_reuse && is_kept).then(|| store.find_donor(workspace))?,
+        );
+        let mut walked = walked?;
+        let has_base = may_reuse && walked.tree.len() > SMALL_TREE;
+        let donor = donor.filter(|_| has_base);
         if add_targets(&mut options, &policy, workspace, &walked)? {
             policy = options.compile()?;
         }
@@ -60,13 +67,26 @@ impl Stage {
             .unreadable
             .retain(|lost| !policy.guarded.is_hidden(&lost.path));
         require_complete(std::mem::take(&mut walked.unreadable))?;
-        let start = capture_start(
-            std::mem::take(&mut walked.tree),
-            &policy,
-            workspace,
-            &pack,
-            reporter,
-        )?;
+        let mut start = std::mem::take(&mut walked.tree);
+        let hidden = take_hidden(&mut start, &policy, workspace, reporter);
+        let listing = if has_base {
+            settle_folders(&mut start, workspace, created)?;
+            let earlier = donor.as_ref().map(|donor| &donor.stage);
+            let delta = capture_in_base(
+                earlier,
+                (&folder, &pack),
+                workspace,
+                (&mut start, hidden.clone()),
+                reporter,
+            )?;
+            pack = Pack::open(&folder)?;
+            delta.to_bytes()
+        } else {
+            pack.capture_all(workspace, start.iter_mut(), reporter)?;
+            start.extend(hidden.clone());
+            tree::to_bytes(&start)
+        };
+        folder.write(START_TREE, listing)?;
         if policy.capsule.is_some() && !start.keys().any(|path| policy.shows(path)) {
             return Err(Error::Invalid(
                 "the capsule's patterns match nothing in the workspace".into(),
@@ -104,6 +124,7 @@ impl Stage {
             notes,
         };
         let repositories = git.add_all(&walked, &held_back)?;
+        walked.indexes.clear();
         let PrivateGit {
             files: mut support,
             borrowed: git_stores,
@@ -176,50 +197,15 @@ impl Stage {
             policy,
             start,
             pack,
+            written: Mutex::default(),
             installed: None,
             added_runners: Vec::new(),
             unlisted: None,
             _lock: lock.into(),
         };
-        stage.write_out(&support, &check_files).map(|()| stage)
-    }
-
-    /// Writes the agent's tree and the stage's files. `INFO` comes last, as it makes the stage exist.
-    fn write_out(&self, support: &Tree, check_files: &Tree) -> Result<()> {
-        // These flush to disk, which would be slow once the tree's files are waiting for it too.
-        stored::save_tree(&self.folder, START_TREE, &self.start)?;
-        stored::save_tree(&self.folder, SUPPORT_TREE, support)?;
-        stored::save_tree(&self.folder, CHECK_TREE, check_files)?;
-        stored::save(&self.folder, PLAN, &self.plan)?;
-        const PENDING: &str = "pending.json";
-        stored::save(&self.folder, PENDING, &self.info)?;
-
-        let mut work = self.start.clone();
-        work.retain(|path, _| self.policy.shows(path));
-        for (path, entry) in support.iter().filter(|(path, _)| self.agent_gets(path)) {
-            work.insert(path.clone(), *entry);
-        }
-        if self.policy.capsule.is_some() {
-            work.clone()
-                .into_iter()
-                .for_each(|(path, entry)| tree::place(&mut work, &path, entry));
-        }
-        self.folder.create_dir(WORK)?;
-        let root = self.open_tree(WORK)?;
-        self.pack
-            .unpack(&mut work, &root, false, &self.store.reporter)?;
-        super::times::restore(&root, &work)?;
-        self.refresh_indexes(&root, &work)?;
-        let written = SystemTime::now();
-
-        // Once the clock has ticked, nothing that the agent writes can share a change time with these.
-        std::thread::sleep(CLOCK_TICK.saturating_sub(written.elapsed().unwrap_or_default()));
-        let now = SystemTime::now();
-        work.values_mut()
-            .filter(|entry| entry.kind == Kind::File)
-            .for_each(|entry| entry.settle(now));
-        stored::save_unflushed(&self.folder, WORK_TREE, &tree::to_bytes(&work))?;
-        Ok(self.folder.rename(PENDING, INFO)?)
+        stage
+            .write_out((&support, &check_files, &hidden), donor)
+            .map(|()| stage)
     }
 
     /// Whether the agent's tree gets this ignored path, or this part of a git folder.
@@ -257,22 +243,46 @@ fn add_targets(
     Ok(any)
 }
 
-/// Keeps the starting tree. A hidden file is only hashed, so that its content is stored nowhere.
-fn capture_start(
-    mut tree: Tree,
-    policy: &Policy,
-    from: &Root,
-    pack: &Pack,
-    reporter: &Reporter,
-) -> Result<Tree> {
-    tree.retain(|_, entry| entry.kind != Kind::Special);
-    let mut hidden: Tree = tree
-        .extract_if(.., |path, _| policy.guarded.is_hidden(path))
+/// Takes out what no stage keeps, and returns the hidden part of that. It is only hashed, so that its content is stored nowhere.
+fn take_hidden(tree: &mut Tree, policy: &Policy, from: &Root, reporter: &Reporter) -> Tree {
+    let is_left_out = |path: &TreePath, entry: &mut Entry| {
+        entry.kind == Kind::Special || policy.guarded.is_hidden(path)
+    };
+    let left_out = tree.extract_if(.., is_left_out);
+    let mut hidden: Tree = left_out
+        .filter(|(_, entry)| entry.kind != Kind::Special)
         .collect();
-    pack.capture_all(from, tree.iter_mut(), reporter)?;
     walk::hash(from, &mut hidden, &Tree::new(), reporter);
-    tree.extend(hidden);
-    Ok(tree)
+    hidden
+}
+
+/// Has each folder of the checkout vouch for its names, if it can. The walk began at `moment`.
+fn settle_folders(tree: &mut Tree, checkout: &Root, moment: SystemTime) -> Result<()> {
+    let device = Some(checkout.metadata(".")?.device).filter(|_| has_strict_times(checkout));
+    tree.values_mut()
+        .filter(|entry| entry.kind == Kind::Folder && Some(entry.device) == device)
+        .for_each(|entry| entry.settle(moment));
+    Ok(())
+}
+
+/// Keeps `start` in the base of an `earlier` stage, or else in a new one, and adds `hidden` to it. Gives how it differs from that base.
+fn capture_in_base(
+    earlier: Option<&Stage>,
+    (folder, pack): (&Root, &Pack),
+    from: &Root,
+    (start, hidden): (&mut Tree, Tree),
+    reporter: &Reporter,
+) -> Result<Delta> {
+    if let Some(earlier) = earlier
+        && let Some(delta) = earlier.share_base((folder, pack), from, start, &hidden)?
+    {
+        start.extend(hidden);
+        return Ok(delta.then(Delta::between(&earlier.start, start, Entry::eq)));
+    }
+    base::create(folder, from, start, reporter)?;
+    let delta = Delta::adding(&hidden);
+    start.extend(hidden);
+    Ok(delta)
 }
 
 /// Keeps the hidden check files. Also gives those of their sources that lie in the workspace.

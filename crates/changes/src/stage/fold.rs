@@ -12,8 +12,8 @@ use stockade_git::Index;
 use super::borrow::{OVERLAID, is_in_git};
 use super::index::{saw, stamp, with_checksum};
 use super::{
-    CANDIDATE_TREE, CHECK_TREE, COMMITS_TREE, PLAN, SEAL, SETUP, START_TREE, SUPPORT_TREE, Stage,
-    WORK, WORK_TREE,
+    CANDIDATE_TREE, CHECK_TREE, COMMITS_TREE, PLAN, SEAL, SETUP, SMALL_TREE, START_TREE,
+    SUPPORT_TREE, Stage, WORK, WORK_TREE,
 };
 use crate::error::{Error, Result, present};
 use crate::pack::IN_SEGMENT;
@@ -23,13 +23,11 @@ use crate::walk::{self, BATCH, Ignore, Walker};
 use crate::{Status, Store, TreePath, WithheldReason, git, stored};
 
 /// The agent's tree while it is folded.
-const REST: &str = "idle-work";
+pub(super) const REST: &str = "idle-work";
 /// The listing of what was taken out of it.
-const TAKEN_TREE: &str = "taken.tree";
+pub(super) const TAKEN_TREE: &str = "taken.tree";
 /// How many other stages are searched for segments.
 const NEIGHBOURS: usize = 8;
-/// The latest stage shares its pack only up to this many entries, as the operator is waiting for its outcome.
-const QUICKLY_SHARED: usize = 5_000;
 /// A smaller included file or check file may well be a secret, and goes with its own stage.
 const LEAST_DATA: u64 = 64 << 10;
 /// Bytes of the largest file of git's that is kept in pieces.
@@ -37,7 +35,8 @@ const MAX_IN_PIECES: u64 = 128 << 20;
 
 impl Store {
     /// Has the stages of `workspace` that no process holds share what they have in common. It leaves out those that are open, and with
-    /// `keep_latest` the agent's tree of the newest, which is then ready for another turn. `tidy` can free the caller's own space in each.
+    /// `keep_latest` the agent's tree of the newest, which is then ready for another turn. Without it, it leaves the
+    /// tree that the next stage can [reuse](crate::StageOptions::reuse). `tidy` can free the caller's own space in each.
     ///
     /// A stage that cannot be folded stays as it is.
     pub fn fold_idle(
@@ -55,7 +54,13 @@ impl Store {
         };
         let mut quiet = self.clone().with_lock_wait(Duration::ZERO);
         quiet.reporter.callback = None;
+        let donor = all
+            .iter()
+            .position(|info| !keep_latest && self.can_donate(info));
         for (index, info) in all.iter().enumerate().rev() {
+            if Some(index) == donor {
+                continue;
+            }
             let is_kept = keep_latest && index == 0;
             let could_share =
                 || !has(&info.id, segments::OWN) && all.iter().any(|it| has(&it.id, segments::OWN));
@@ -75,7 +80,8 @@ impl Store {
             if !is_kept {
                 tidy(&stage);
                 let _ = stage.fold(&others);
-            } else if stage.start.len() <= QUICKLY_SHARED {
+            } else if stage.start.len() <= SMALL_TREE {
+                // The operator is waiting for its outcome.
                 let _ = stage.share(|_| Ok(()), &others);
             }
         }
@@ -117,13 +123,18 @@ impl Stage {
             |wanted| self.want_taken(wanted, &root, &mut taken, names),
             others,
         )?;
+        present(self.folder.remove_file(TAKEN_TREE))?;
         self.folder.rename(WORK, REST)?;
         for name in [WORK_TREE, OVERLAID] {
             present(self.folder.remove_file(name))?;
         }
         remove(&self.open_tree(REST)?, &taken);
         others.iter().for_each(|other| self.share_histories(other));
-        // Only its ignored folders are ever used.
+        self.trim_setup()
+    }
+
+    /// Only the ignored folders of the set-up's tree are ever used.
+    pub(super) fn trim_setup(&self) -> Result<()> {
         if let Ok(setup) = self.open_tree(SETUP) {
             let mut unused = self.listing(SUPPORT_TREE)?;
             unused.extend(self.start.clone());
@@ -351,15 +362,33 @@ impl Stage {
             root.set_mode(path, mode & 0o777)?;
         }
         super::times::restore(&root, &taken)?;
+        let support = self.listing(SUPPORT_TREE)?;
         for entry in &self.plan.git_entries {
             let (path, hash) = (entry.join("index"), self.hash_of(entry)?);
-            let Some((found, mut index)) =
-                read_index(&root, entry, hash).filter(|_| taken.contains_key(&path))
-            else {
+            let Some((found, mut index)) = read_index(&root, entry, hash) else {
                 continue;
             };
+            let is_folded = taken.contains_key(&path);
+            let first = Index::read_with(entry.as_path(), hash, |name| {
+                let file = tree::content(&support, &entry.join(name));
+                file.map(|file| self.pack.read(file)).transpose()
+            })?;
+            // Where a later stage took the files, the index still names their inodes. An entry as the operator had it names none of them.
+            let saw_taken = |tracked: &stockade_git::Entry| {
+                let file = tracked
+                    .plain_path()
+                    .and_then(|at| taken.get(&entry.parent().join(at)));
+                file.is_some_and(|file| tracked.describes(file.len, file.modified))
+                    && first
+                        .get(&tracked.path)
+                        .is_none_or(|it| it.inode != tracked.inode)
+            };
             for tracked in index.entries_mut() {
-                if (tracked.changed, tracked.inode) == Default::default()
+                let was_current = match is_folded {
+                    true => (tracked.changed, tracked.inode) == Default::default(),
+                    false => saw_taken(tracked),
+                };
+                if was_current
                     && let Some(file) =
                         stat(&root, entry, tracked).filter(|file| tracked.size == file.len as u32)
                 {
@@ -376,12 +405,14 @@ impl Stage {
         }
         std::thread::sleep(CLOCK_TICK);
         let now = SystemTime::now();
-        taken
-            .values_mut()
-            .filter(|entry| entry.kind == Kind::File)
-            .for_each(|entry| entry.settle(now));
+        for entry in taken.values_mut() {
+            entry.settle(now);
+            // A folder may hold what the agent made.
+            entry.settled &= entry.kind == Kind::File;
+        }
         stored::save_tree(&self.folder, WORK_TREE, &taken)?;
-        Ok(self.folder.rename(REST, WORK)?)
+        self.folder.rename(REST, WORK)?;
+        present(self.folder.remove_file(TAKEN_TREE)).map(drop)
     }
 }
 
@@ -404,7 +435,7 @@ fn stat(root: &Root, git: &TreePath, tracked: &stockade_git::Entry) -> Option<En
 }
 
 /// Removes the files of `tree`, and the folders that this empties. Whatever resists only takes space.
-fn remove(root: &Root, tree: &Tree) {
+pub(super) fn remove(root: &Root, tree: &Tree) {
     let (files, folders): (Vec<_>, Vec<_>) = tree.iter().partition(|(_, it)| it.has_content());
     files
         .par_iter()

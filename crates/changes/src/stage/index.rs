@@ -9,18 +9,26 @@ use stockade_git::{Config, Hash, Index};
 
 use super::Stage;
 use crate::TreePath;
-use crate::error::{At, Result};
+use crate::error::{At, Result, present};
 use crate::tree::{Entry, Kind, Tree, content, to_time};
 
+/// A repository's index as the operator had it.
+pub(super) struct GivenIndex {
+    git: TreePath,
+    file: Entry,
+    hash: Hash,
+    index: Index,
+}
+
 impl Stage {
-    /// Rewrites each index in `root`, where `tree` was just written out.
-    ///
-    /// An entry is refreshed only if git trusted it for the checkout's file, and the copy has the same
-    /// content. The index keeps its time, so git still reads each file that it saw too early to be sure of.
-    pub(super) fn refresh_indexes(&self, root: &Root, tree: &Tree) -> Result<()> {
+    /// The index of each repository whose git folder is in `tree`.
+    pub(super) fn read_indexes(&self, tree: &Tree) -> Result<Vec<GivenIndex>> {
+        let mut indexes = Vec::new();
         for git in &self.plan.git_entries {
-            let (top, path) = (git.parent(), git.join("index"));
-            let Some(old) = tree.get(&path).filter(|old| old.kind == Kind::File) else {
+            let Some(file) = tree
+                .get(&git.join("index"))
+                .filter(|it| it.kind == Kind::File)
+            else {
                 continue;
             };
             let read = |name: &str| {
@@ -28,23 +36,57 @@ impl Stage {
                 file.map(|file| self.pack.read(file)).transpose()
             };
             let hash = Config::parse(&read("config")?.unwrap_or_default()).hash();
-            let mut index = Index::read_with(git.as_path(), hash, read)?;
+            indexes.push(GivenIndex {
+                git: git.clone(),
+                file: *file,
+                hash,
+                index: Index::read_with(git.as_path(), hash, read)?,
+            });
+        }
+        Ok(indexes)
+    }
+
+    /// Writes each index in `root`, where `tree` was just written out.
+    ///
+    /// An entry is refreshed only if git trusted it for the checkout's file, and the copy has the same
+    /// content. The index keeps its time, so git still reads each file that it saw too early to be sure of.
+    pub(super) fn refresh_indexes(
+        &self,
+        root: &Root,
+        tree: &Tree,
+        indexes: Vec<GivenIndex>,
+    ) -> Result<()> {
+        for GivenIndex {
+            git,
+            file,
+            hash,
+            mut index,
+        } in indexes
+        {
+            let (top, path) = (git.parent(), git.join("index"));
             let made = std::fs::metadata(root.path()).at(root.path())?;
 
+            // The index is in the order of the trees.
+            let [mut in_start, mut in_copy] = [&self.start, tree].map(|tree| finder(tree, &top));
             for tracked in index.entries_mut().iter_mut() {
-                if tracked.is_unmerged() || tracked.plain_path().is_none() {
+                if tracked.is_unmerged() {
                     continue;
                 }
-                let at = top.join(TreePath::from_bytes(&tracked.path));
-                match (content(&self.start, &at), content(tree, &at)) {
+                let at = || top.join(TreePath::from_bytes(&tracked.path));
+                match (in_start(&tracked.path), in_copy(&tracked.path)) {
                     // Otherwise git would call it deleted.
-                    (_, None) if self.policy.guarded.is_hidden(&at) => tracked.skip(),
+                    (_, None)
+                        if tracked.plain_path().is_some()
+                            && self.policy.guarded.is_hidden(at()) =>
+                    {
+                        tracked.skip();
+                    }
                     (Some(start), Some(copy))
                         if saw(tracked, start) && start.identity() == copy.identity() =>
                     {
                         // Writing out a link does not describe it.
                         let copy = match copy.kind {
-                            Kind::Symlink => Entry::new(&root.symlink_metadata(&at)?),
+                            Kind::Symlink => Entry::new(&root.symlink_metadata(at())?),
                             _ => *copy,
                         };
                         stamp(tracked, &copy);
@@ -54,9 +96,25 @@ impl Stage {
                 }
             }
 
-            replace(root, &path, old, &with_checksum(&index, hash))?;
+            replace(root, &path, &file, &with_checksum(&index, hash))?;
         }
         Ok(())
+    }
+}
+
+/// Gives the file or link at each path from `top`. Ask in order.
+fn finder<'a>(tree: &'a Tree, top: &'a TreePath) -> impl FnMut(&[u8]) -> Option<&'a Entry> {
+    let within = match top.is_top() {
+        true => tree.range::<TreePath, _>(..),
+        false => tree.range(top.beneath()),
+    };
+    let mut rest = within
+        .map(|(path, entry)| (path.after(top), entry))
+        .peekable();
+    move |wanted| {
+        while rest.next_if(|(path, _)| *path < wanted).is_some() {}
+        let (path, entry) = rest.peek()?;
+        (*path == wanted && entry.has_content()).then_some(*entry)
     }
 }
 
@@ -71,7 +129,7 @@ pub(super) fn with_checksum(index: &Index, hash: Hash) -> Vec<u8> {
 
 /// Writes an index anew, with the mode and the time of the `old` one.
 pub(super) fn replace(root: &Root, path: &TreePath, old: &Entry, bytes: &[u8]) -> Result<()> {
-    root.remove_file(path)?;
+    present(root.remove_file(path))?;
     let mut file = root.create_new(path, old.mode | 0o400)?;
     file.write_all(bytes)
         .and_then(|()| file.set_modified(to_time(old.modified)))

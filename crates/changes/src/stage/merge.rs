@@ -97,11 +97,10 @@ impl Stage {
         let unlisted = Unlisted(self.store.clone(), name);
         let mut new = Self::create(
             &self.store,
-            self.id(),
-            folder,
-            lock,
+            (self.id(), folder, lock),
             &workspace,
             self.plan.options.clone(),
+            false,
         )?;
         (new.unlisted, new.info.created) = (Some(unlisted), self.info.created);
         let mut check_files = self.listing(CHECK_TREE)?;

@@ -72,6 +72,7 @@ impl Stage {
             policy: self.plan.options.compile()?,
             start: self.start.clone(),
             pack: Pack::open(&self.folder)?,
+            written: Default::default(),
             installed: None,
             added_runners: Vec::new(),
             unlisted: None,

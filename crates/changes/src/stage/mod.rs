@@ -1,6 +1,7 @@
 //! One private copy of a workspace, from staging to applying.
 
 mod apply;
+mod base;
 mod borrow;
 mod branch;
 mod check_files;
@@ -18,15 +19,17 @@ mod moved;
 mod relocate;
 mod repositories;
 mod restore;
+mod reuse;
 mod scan;
 mod seal;
 mod survey;
 mod times;
 mod tracked;
 mod withheld;
+mod write_out;
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
 use stockade_confine::{Lock, Root};
@@ -63,6 +66,8 @@ const SUPPORT_TREE: &str = "support.tree";
 const CHECK_TREE: &str = "check.tree";
 /// The contents of the agent's commits.
 const COMMITS_TREE: &str = "commits.tree";
+/// Up to this many entries, going through a whole tree is quick.
+const SMALL_TREE: usize = 5_000;
 const RECORDS: &str = "records";
 const SETUP: &str = "setup";
 const COPIES: &str = "copies";
@@ -88,6 +93,8 @@ pub struct Stage {
     policy: Policy,
     pub(crate) start: Tree,
     pub(crate) pack: Pack,
+    /// The listing `WORK_TREE`, from staging until it is first read.
+    written: Mutex<Option<Tree>>,
     installed: Option<installed::Installed>,
     added_runners: Vec<String>,
     /// It is a merge, and goes with this handle.
@@ -149,7 +156,7 @@ impl Store {
         self.recover(workspace.path())?;
         self.remove_unfinished()?;
         let (id, folder, lock) = self.claim("stages")?;
-        let stage = Stage::create(self, &id, folder, lock, &workspace, options);
+        let stage = Stage::create(self, (&id, folder, lock), &workspace, options, true);
         // A step that was stopped may fail in any way.
         self.reporter.check_stop().and(stage).inspect_err(|_| {
             let _ = self.remove_folder(format!("stages/{id}"));
@@ -177,11 +184,12 @@ impl Stage {
         Ok(Self {
             store: store.clone(),
             policy: plan.options.compile()?,
-            start: pack.listing(START_TREE)?,
+            start: base::load_start(&pack)?,
             pack,
             folder,
             info,
             plan,
+            written: Mutex::default(),
             installed: None,
             added_runners: Vec::new(),
             unlisted: None,
@@ -190,7 +198,10 @@ impl Stage {
     }
 
     fn listing(&self, name: &str) -> Result<Tree> {
-        self.pack.listing(name)
+        match name {
+            START_TREE => Ok(self.start.clone()),
+            _ => self.pack.listing_from(name, || Ok(self.start.clone())),
+        }
     }
 
     /// Its id.
@@ -360,19 +371,28 @@ impl Stage {
 
     /// Reads a tree that began as `source`, under the starting rules.
     fn read_tree_from(&self, source: &Tree, root: &Root, cache: &Tree) -> Result<Walked> {
+        self.walker(source, root).read(cache)
+    }
+
+    fn walker<'a>(&'a self, source: &'a Tree, root: &'a Root) -> Walker<'a> {
         let (rules, limits) = (Ignore::Fixed(&self.plan.rules), self.plan.options.limits);
         Walker {
             source: self.plan.drops_caches.then_some(source),
             ..Walker::new(root, rules, limits, &self.store.reporter)
         }
-        .read(cache)
+    }
+
+    fn open_work(&self) -> Result<Root> {
+        // The agent can take the permissions off its own top folder.
+        self.folder.set_mode(WORK, 0o755)?;
+        self.open_tree(WORK)
     }
 
     fn read_work(&self) -> Result<(Root, Walked)> {
-        // The agent can take the permissions off its own top folder.
-        self.folder.set_mode(WORK, 0o755)?;
-        let root = self.open_tree(WORK)?;
-        let walked = self.read_tree(&root, &self.listing(WORK_TREE)?)?;
-        Ok((root, walked))
+        let written = self.written.lock().ok().and_then(|mut it| it.take());
+        let cache = written.map_or_else(|| self.listing(WORK_TREE), Ok)?;
+        let root = self.open_work()?;
+        let changed = self.walker(&self.start, &root).read_changed(&cache)?;
+        Ok((root, changed.with_rest(cache)))
     }
 }

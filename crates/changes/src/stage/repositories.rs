@@ -1,5 +1,7 @@
 //! Giving a stage its own git folder for each repository in the workspace.
 
+use std::borrow::Cow;
+
 use crate::TreePath;
 use crate::error::{Error, Result};
 use crate::git::{self, Repository, private::PrivateGit};
@@ -46,7 +48,10 @@ impl PrivateGit<'_> {
                     continue;
                 }
             };
-            let index = repository.index()?;
+            let index = match walked.indexes.get(&top) {
+                Some(tracked) => Cow::Borrowed(&tracked.index),
+                None => Cow::Owned(repository.index()?),
+            };
             let tracked = |path: &&TreePath| path.is_within(&top) && index.tracks(path.after(&top));
             if let Some(path) = check_files
                 .iter()

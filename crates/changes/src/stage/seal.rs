@@ -26,7 +26,10 @@ impl Stage {
     pub fn seal(&mut self, scanner: &dyn Scanner) -> Result<Candidate> {
         self.reopen()?;
         let work = self.read_tracked_work()?;
-        let (mut touched, mut reasons) = self.touched(&work.walked);
+        let ((mut touched, mut reasons), (work_digest, start)) = rayon::join(
+            || self.touched(&work.walked),
+            || rayon::join(|| tree::digest(&work.walked.tree), || self.start.clone()),
+        );
         for path in self.drop_sparse_changes(&work, &mut touched) {
             touched.insert(path.clone());
             reasons.insert(path, WithheldReason::Sparse);
@@ -71,7 +74,7 @@ impl Stage {
                 Err(reason) => drop(reasons.insert(path.clone(), reason)),
             }
         }
-        let tree = self.assemble(&touched, &added, &mut reasons);
+        let tree = self.assemble(start, &touched, &added, &mut reasons);
 
         let shown = |path: &TreePath| (!unspeakable.contains_key(path)).then(|| path.clone());
         let frozen = &self.policy.frozen;
@@ -100,10 +103,11 @@ impl Stage {
         self.object_to_conflicts(&mut candidate, &tree)?;
         self.keep_commits(scanner, &mut candidate, &tree)?;
 
-        stored::save_tree(&self.folder, CANDIDATE_TREE, &tree)?;
+        let save = || self.save_beside_start(CANDIDATE_TREE, &tree, Entry::eq);
+        rayon::join(save, || drop(work)).0?;
         let seal = Seal {
             candidate,
-            work: tree::digest(&work.tree),
+            work: work_digest,
             has_commits: true,
         };
         stored::save(&self.folder, SEAL, &seal)?;
@@ -196,8 +200,13 @@ impl Stage {
     }
 
     /// Applies the changes that are not withheld to the starting tree, as `apply` will to the checkout.
-    fn assemble(&self, touched: &BTreeSet<TreePath>, added: &Tree, reasons: &mut Reasons) -> Tree {
-        let mut tree = self.start.clone();
+    fn assemble(
+        &self,
+        mut tree: Tree,
+        touched: &BTreeSet<TreePath>,
+        added: &Tree,
+        reasons: &mut Reasons,
+    ) -> Tree {
         let accepted: Vec<_> = touched
             .iter()
             .filter(|path| !reasons.contains_key(*path))
@@ -248,9 +257,13 @@ impl Stage {
         withheld: Vec<Withheld>,
         frozen: Vec<Option<TreePath>>,
     ) -> Result<Candidate> {
+        let ((digest, start_digest), changed) = rayon::join(
+            || rayon::join(|| tree::digest(tree), || self.start_digest()),
+            || tree::differences(&self.start, tree),
+        );
         let mut candidate = Candidate {
-            digest: tree::digest(tree),
-            start_digest: self.start_digest(),
+            digest,
+            start_digest,
             changes: Vec::new(),
             withheld,
             test_edits: Vec::new(),
@@ -267,7 +280,7 @@ impl Stage {
                 .collect(),
         };
         let classifier = Classifier::new()?;
-        for path in tree::differences(&self.start, tree) {
+        for path in changed {
             let old = content(&self.start, &path);
             let new = content(tree, &path);
             let text = |side: Option<&Entry>| -> Result<String> {

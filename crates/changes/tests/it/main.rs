@@ -3,6 +3,7 @@
 mod apply;
 mod checks;
 mod diff;
+mod reuse;
 mod skip;
 mod snapshot;
 mod staging;

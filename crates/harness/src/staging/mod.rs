@@ -12,6 +12,7 @@ use std::path::Path;
 
 use stockade_changes::{Candidate, Stage, StageOptions, Withheld, WithheldReason};
 use stockade_envguard::Redactor;
+use stockade_sandbox::Backend;
 use stockade_text::safe_line;
 
 pub(crate) use self::find::{is_work_tree, store};
@@ -44,6 +45,7 @@ pub(crate) fn options(settings: &Settings) -> Result<StageOptions> {
         .unprotect(sweep::exceptions(&policy))
         .fresh(&given.fresh)
         .include(&given.include)
+        .reuse(settings.sandbox.backend != Backend::DangerouslyUnconfined)
         .only_head(given.history == Some(History::Head));
     Ok(if given.capsule.is_empty() {
         options

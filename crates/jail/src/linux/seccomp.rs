@@ -165,11 +165,21 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
             If::Bits(vec![(0, namespaces as u32 | 0x80)]),
         ));
     }
-    // These type into a terminal.
+    // Two type into a terminal. `EXT4_IOC_MOVE_EXT`, `XFS_IOC_SWAPEXT` and `FS_IOC_ENABLE_VERITY` change a file, and not its change time.
     rules.push((
         SYS_ioctl,
         EPERM,
-        If::Among(1, !0, vec![TIOCSTI as u32, TIOCLINUX as u32]),
+        If::Among(
+            1,
+            !0,
+            vec![
+                TIOCSTI as u32,
+                TIOCLINUX as u32,
+                0xc028_660f,
+                0xc0c0_586d,
+                0x4080_6685,
+            ],
+        ),
     ));
     // Other families, vsock above all, are in no namespace.
     let families = [
