@@ -95,6 +95,28 @@ fn a_test_that_passes_by_luck_fixes_nothing() {
 }
 
 #[test]
+fn a_test_that_depends_on_what_ran_in_its_copy_is_not_flaky() {
+    let once =
+        "self.assertFalse(os.path.exists('__pycache__/ran')); os.makedirs('__pycache__/ran')";
+    let after_zero = "self.assertTrue(os.path.exists('__pycache__/zero'))";
+    for first_line in [once, after_zero] {
+        let project = calculator();
+        let tests = TESTS
+            .replace("import unittest", "import os, unittest")
+            .replace(
+                "test_adds(self):",
+                &format!("test_adds(self):\n        {first_line}"),
+            )
+            .replace(
+                "test_zero(self):",
+                "test_a_zero(self):\n        os.makedirs('__pycache__/zero', exist_ok=True)",
+            );
+        project.write("test_calc.py", &tests);
+        doing(&project, FIX).exits(0).says("repeat");
+    }
+}
+
+#[test]
 fn a_differential_check_needs_a_failure_by_assertion() {
     let new_test = |body: &str| {
         format!(

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod edits;
+mod rounds;
 mod suite;
 mod trials;
 

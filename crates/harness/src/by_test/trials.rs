@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use stockade_changes::{Side, Stage};
 use stockade_verdict::TestStatus::{Errored, Failed, Passed, Skipped};
@@ -10,15 +10,19 @@ use stockade_verdict::{Assessment, CheckStatus, Code, Defence, TestEvidence, Tes
 
 use super::baseline::Runs;
 use super::edits::Edits;
+use super::rounds::{Round, Rounds};
 use super::suite::Suite;
 use crate::agent::checks::{Checked, Checker};
 use crate::agent::job::Job;
 use crate::agent::listener::Tests;
+use crate::join::join;
 
 /// A fixed test runs again at least this often, and then while there is time, up to the second number.
 const REPEATS: (usize, usize) = (2, 12);
-/// The time for that is a quarter of the checks' own. After quick checks, it lasts until they and the repeats have taken this.
+/// The time for that, summed over the copies that run them, is a quarter of the checks' own. After quick checks, it lasts until they and the repeats have taken this.
 const TIME_FOR_REPEATS: Duration = Duration::from_secs(2);
+/// Checks that take less than this build little.
+const QUICK: Duration = Duration::from_secs(2);
 /// How many fixed tests get a canary, and how many others do where none can.
 const CANARIES: (usize, usize) = (20, 3);
 
@@ -63,12 +67,7 @@ impl Trials<'_> {
                 .scope
                 .note("making sure that the tests still bite");
             let known = all.clone();
-            // Python builds nothing, so a copy of their own costs the canaries less than waiting for the repeats.
-            let is_python =
-                |test: &TestResult| test.file.as_ref().is_some_and(|it| it.ends_with(".py"));
-            let plants_beside = self.edits.is_empty()
-                && !self.checker.shares_state()
-                && matches!(&known[..], [only] if only.after.tests.values().all(is_python));
+            let plants_beside = self.plants_beside(&known);
             let on_mixed = || {
                 let planted = plants_beside.then(|| {
                     let (mut job, mut planted) = (
@@ -125,6 +124,24 @@ impl Trials<'_> {
         let runner_holds = old_runner.len() == self.suite.checks.len()
             && old_runner.iter().zip(&assessments).all(holds);
         (assessments, runner_holds)
+    }
+
+    /// Whether a copy of their own costs the canaries less than waiting for the repeats. It does where there is little to build.
+    fn plants_beside(&self, all: &[TestEvidence]) -> bool {
+        let is_python =
+            |test: &TestResult| test.file.as_ref().is_some_and(|it| it.ends_with(".py"));
+        let builds_nothing = matches!(all, [only] if only.after.tests.values().all(is_python));
+        self.edits.is_empty()
+            && !self.checker.shares_state()
+            && (builds_nothing || self.took < QUICK)
+    }
+
+    /// Whether half of the repeats are better run on a second copy. There, no earlier check has built anything.
+    fn repeats_beside(&self) -> bool {
+        self.took < QUICK
+            && self.suite.checks.len() == 1
+            && !self.checker.shares_state()
+            && std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1)
     }
 
     fn evidence(&self, index: usize, before: Option<TestRun>, after: &Checked) -> TestEvidence {
@@ -284,20 +301,38 @@ impl Trials<'_> {
         } else {
             (0, 0)
         };
-        let (tests, began) = (
-            only(names.clone(), std::slice::from_ref(one)),
-            Instant::now(),
-        );
+        let tests = only(names.clone(), std::slice::from_ref(one));
         let time = (self.took / 4).max(TIME_FOR_REPEATS.saturating_sub(self.took));
-        let has_time = |round: &usize| {
-            // The next round must fit too.
-            *round < least || began.elapsed().mul_f64(1.0 + 1.0 / *round as f64) < time
+        let rounds = Rounds::new(least..=most, time);
+        let take_rounds = |job: &mut Job<'_>, first: Option<Round<'_>>| {
+            let all = first
+                .into_iter()
+                .chain(std::iter::from_fn(|| rounds.next()));
+            Vec::from_iter(all.filter_map(|_round| self.step(job, index, &tests)))
         };
-        let runs = Vec::from_iter(
-            (0..most)
-                .take_while(has_time)
-                .filter_map(|_| self.step(job, index, &tests)),
-        );
+        let on_own_copy = || {
+            take_rounds(
+                &mut Job::new(self.checker, self.stage, &Stage::check_copy),
+                None,
+            )
+        };
+        // The first round is always on the copy in which the check has run.
+        let first = rounds.next();
+        let (beside, mut runs) = match self.repeats_beside() {
+            true => join(on_own_copy, || take_rounds(job, first)),
+            false => (Vec::new(), take_rounds(job, first)),
+        };
+        let is_clean = |runs: &[TestRun]| {
+            let passes = |run: &TestRun| names.iter().all(|name| run.status(name) == Some(Passed));
+            runs.iter().all(passes)
+        };
+        // A test may depend on what has run in its copy, so one copy must settle any doubt. A failure in the other takes more rounds to clear.
+        let more = match (is_clean(&runs), is_clean(&beside)) {
+            (true, true) => return [runs, beside].concat(),
+            (true, false) => most.min(3 * (runs.len() + beside.len())),
+            (false, _) => beside.len(),
+        };
+        runs.extend((0..more).filter_map(|_| self.step(job, index, &tests)));
         let gave = |name: &String, status: &dyn Fn(&TestResult) -> bool| {
             runs.iter()
                 .any(|run| run.tests.get(name).is_some_and(status))

@@ -47,7 +47,8 @@ go)
     if [ "$1" = -C ]; then
         cd "$2" && shift 2 || exit
     fi
-    run test -v ${STOCKADE_TEST_NAMES:+"-run=$STOCKADE_TEST_NAMES"} "$@"
+    # The whole check has been vetted already.
+    run test -v ${STOCKADE_TEST_NAMES:+-vet=off "-run=$STOCKADE_TEST_NAMES"} "$@"
     ;;
 node)
     case " $* " in
