@@ -63,6 +63,10 @@ fn comparison(row: &Row, Figures { ours, peer, .. }: Figures) -> Judged {
     let (target, met) = match row.target {
         Target::None => (String::new(), None),
         Target::Ratio(most) => (factor(most), Some(ratio.is_some_and(|ratio| ratio <= most))),
+        Target::RatioPlus(most, more) => (
+            format!("{} + {}", factor(most), show(row.unit, more)),
+            Some(peer.is_some_and(|peer| ours <= most * peer + more)),
+        ),
         Target::Most(most) => (show(row.unit, most), Some(ours <= most)),
     };
     let cells = vec![

@@ -8,6 +8,7 @@ mod direct;
 mod inside;
 mod redact;
 mod sdk;
+mod staged;
 mod start;
 mod tree;
 mod tunnel;
@@ -37,6 +38,8 @@ pub(crate) enum Target {
     None,
     /// The most that our figure may be, as a multiple of the peer's.
     Ratio(f64),
+    /// Such a multiple, and then this much more in the row's unit.
+    RatioPlus(f64, f64),
     /// The most that it may be, in the row's unit.
     Most(f64),
 }
@@ -112,6 +115,7 @@ static ROWS: std::sync::LazyLock<Vec<Row>> = std::sync::LazyLock::new(|| {
         inside::rows(),
         container::rows(),
         check::rows(),
+        staged::rows(),
         tree::rows(),
     ]
     .into_iter()
