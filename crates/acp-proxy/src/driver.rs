@@ -16,6 +16,9 @@ use stockade_acp::{Canceller, Error, Limits, Result};
 
 const TICK: Duration = Duration::from_millis(50);
 
+/// How often the editor is shown what running terminals have printed.
+const REFRESH: Duration = Duration::from_millis(250);
+
 /// The longest wait for an agent to save its history and exit, once its input is closed.
 const FAREWELL: Duration = Duration::from_secs(2);
 
@@ -250,7 +253,12 @@ impl Shared {
     /// Keeps time until the editor is gone. Its last requests get a moment to be answered.
     fn wait(self: &Arc<Self>, is_over: &Receiver<Result<()>>, canceller: &Canceller) -> Result<()> {
         let (start, mut hung_up) = (Instant::now(), None::<Instant>);
+        let mut refreshed = start;
         while !canceller.is_cancelled() {
+            if refreshed.elapsed() >= REFRESH && self.editor.is_empty() {
+                refreshed = Instant::now();
+                self.with(Relay::look_at_terminals);
+            }
             match is_over.recv_timeout(TICK) {
                 Ok(result) => hung_up = hung_up.or(Some(result.map(|()| Instant::now())?)),
                 Err(RecvTimeoutError::Timeout) => self.with(|relay| relay.tick(start.elapsed())),

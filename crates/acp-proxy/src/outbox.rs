@@ -41,6 +41,11 @@ impl Outbox {
         queue.backlog()
     }
 
+    /// Whether the peer has read all that it was sent.
+    pub(crate) fn is_empty(&self) -> bool {
+        lock(&self.queue).backlog() == 0
+    }
+
     /// Waits until at most `backlog` bytes are unread, or nothing more will be taken.
     pub(crate) fn wait_for_room(&self, backlog: usize) {
         drop(self.changed.wait_while(lock(&self.queue), |queue| {

@@ -134,7 +134,8 @@ impl Relay {
             match (asked.method.as_str(), &asked.session) {
                 ("authenticate" | "logout", _) => self.login = asked.login,
                 ("session/list", _) => {
-                    rewrite::keep_listed_inside(result, peer.site.workspace(), &self.folders)
+                    rewrite::keep_listed_inside(result, peer.site.workspace(), &self.folders);
+                    self.listed(agent, result);
                 }
                 ("session/close" | "session/delete", Some(session)) => {
                     self.close_conversation(session)

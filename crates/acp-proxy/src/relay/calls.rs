@@ -111,9 +111,13 @@ impl Relay {
                 crate::rewrite::merge(&mut params, json!({ "sessionId": call.session() }))
             });
             let is_own = self.rename_session(agent, &mut params);
-            is_own
-                .then_some(call)
-                .ok_or_else(|| error(ErrorCode::InvalidParams, "no such session"))
+            if !is_own {
+                return Err(error(ErrorCode::InvalidParams, "no such session"));
+            }
+            if method == "elicitation/create" {
+                self.rename_request(agent, &mut params)?;
+            }
+            Ok(call)
         });
         let session = params["sessionId"].as_str().unwrap_or_default();
         let permission = match &call {
@@ -129,6 +133,12 @@ impl Relay {
         };
         let peer = self.peers.get_mut(&agent).ok_or(Error::Closed)?;
         peer.served.insert(key, served);
+        if method == "session/request_permission" && call.is_ok() {
+            let session = session.to_owned();
+            if let Some(tool_call) = params.get_mut("toolCall") {
+                peer.screens.embed(&session, tool_call);
+            }
+        }
         let next = match call {
             Ok(_) if is_late => Next::Answer(permission_cancelled()),
             Err(refusal) => Next::Answer(Err(refusal)),
@@ -150,7 +160,23 @@ impl Relay {
         Ok(())
     }
 
-    fn start_job(
+    /// An elicitation outside a conversation names the request that it holds up. The editor has another id for that.
+    fn rename_request(&self, agent: AgentId, params: &mut Value) -> Result<(), Value> {
+        let Some(id) = params.get_mut("requestId").filter(|id| !id.is_null()) else {
+            return Ok(());
+        };
+        let editors = self.peers.get(&agent).and_then(|peer| {
+            match peer.sent.get(&id.as_i64()?)?.purpose.asked() {
+                Some(asked) => Some(&asked.id),
+                // The handshake is the proxy's own, and the editor's first request waits for it.
+                None => peer.waiting.iter().flatten().find_map(|it| it.id.as_ref()),
+            }
+        });
+        *id = json!(editors.ok_or_else(|| error(ErrorCode::InvalidParams, "no such request"))?);
+        Ok(())
+    }
+
+    pub(super) fn start_job(
         &mut self,
         agent: AgentId,
         key: i64,
@@ -178,6 +204,10 @@ impl Relay {
         let Some(peer) = self.peers.get_mut(&agent) else {
             return;
         };
+        if let Next::Looked(outputs) = next {
+            peer.screens.is_looking = false;
+            return self.show_output(agent, outputs);
+        }
         let Some(cancelled) = peer.served.get(&key).map(|served| served.cancelled) else {
             return;
         };
@@ -187,17 +217,14 @@ impl Relay {
                 let frame = wire::relayed(Some(key), &method, &params);
                 return self.actions.push(Action::ToEditor(frame));
             }
-            Next::Editor(..) | Next::Nothing => Ok(Value::Null),
+            Next::Editor(..) | Next::Looked(_) | Next::Nothing => Ok(Value::Null),
             Next::Answer(outcome) => outcome,
-            Next::Created(outcome) => {
-                let terminal = outcome
-                    .iter()
-                    .filter_map(|created| created["terminalId"].as_str());
-                terminal.for_each(|terminal| peer.screens.open(terminal.to_owned()));
+            Next::Created(outcome, id, terminal) => {
+                peer.screens.open(id, &terminal);
                 outcome
             }
-            Next::Show(outcome, terminal, text) => {
-                self.show_output(agent, &terminal, text);
+            Next::Show(outcome, output) => {
+                self.show_output(agent, vec![output]);
                 outcome
             }
         };

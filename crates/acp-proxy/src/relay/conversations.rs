@@ -12,7 +12,7 @@ use stockade_acp::wire::forbidden;
 use stockade_acp::{Error, Result};
 
 /// Marks an id that was changed because another agent had given out the same one.
-const ALIAS: &str = "~stockade-";
+pub(super) const ALIAS: &str = "~stockade-";
 
 pub(super) struct Conversation {
     pub(super) agent: AgentId,
@@ -73,23 +73,6 @@ impl Peer {
 }
 
 impl Relay {
-    /// The editor's id for what `agent` calls `id`, or `None` if that is another agent's conversation.
-    ///
-    /// An id that nobody has is let through: agents use one before they announce it, and for their subagents.
-    pub(super) fn editor_side<'a>(&'a self, agent: AgentId, id: &'a str) -> Option<&'a str> {
-        let is_it =
-            |conversation: &Conversation| conversation.agent == agent && conversation.id == id;
-        match self.conversations.get(id) {
-            Some(conversation) if is_it(conversation) => Some(id),
-            taken => (self
-                .conversations
-                .iter()
-                .find(|(_, conversation)| is_it(conversation)))
-            .map(|(alias, _)| alias.as_str())
-            .or(taken.is_none().then_some(id)),
-        }
-    }
-
     /// Applies the profile to a message of the editor's.
     pub(super) fn prepare(
         &mut self,
@@ -166,6 +149,7 @@ impl Relay {
             mode_selector: None,
             needs_instructions: false,
         };
+        self.owners.children.remove(session);
         self.conversations.insert(session.to_owned(), conversation);
     }
 
@@ -196,8 +180,8 @@ impl Relay {
                     asked.method
                 ))
             })?;
-            let mut session = id.clone();
-            while self.conversations.contains_key(&session) || agent_side(&session) != id {
+            let mut session = self.free_name(agent, &id);
+            while self.conversations.contains_key(&session) {
                 session = format!("{id}{ALIAS}{}", self.next_serial());
             }
             merge(&mut result, json!({ "sessionId": session }));
@@ -282,9 +266,11 @@ impl Relay {
         let Some(Conversation { agent, id, .. }) = self.conversations.remove(session) else {
             return;
         };
-        let Some(profile) = self.peers.get(&agent).map(|peer| peer.profile.clone()) else {
+        let Some(peer) = self.peers.get(&agent) else {
             return;
         };
+        self.owners.store(session, peer.site.workspace());
+        let profile = peer.profile.clone();
         self.start_chore(agent, move || {
             profile
                 .services

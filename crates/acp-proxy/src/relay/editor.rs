@@ -67,7 +67,7 @@ impl Relay {
     }
 
     fn route(&mut self, message: &mut FromEditor, place: Place<'_>) -> Result<AgentId, Value> {
-        let FromEditor { method, params, .. } = message;
+        let FromEditor { id, method, params } = message;
         if method == "initialize" {
             self.greeting.get_or_insert_with(|| params.clone());
         } else if self.greeting.is_none() {
@@ -82,16 +82,10 @@ impl Relay {
                 .map_err(|why| error(ErrorCode::InvalidParams, &why))?;
             return self.agent_for(site);
         }
-        if let Some(conversation) = params["sessionId"]
-            .as_str()
-            .and_then(|id| self.conversations.get(id))
+        if let Some(session) = params["sessionId"].as_str()
+            && let Some(owner) = self.owner(session, method, id.is_some())?
         {
-            self.latest = Some(conversation.agent);
-        } else if method == "session/prompt" {
-            return Err(error(
-                ErrorCode::InvalidParams,
-                "this conversation's agent has ended; load it again, or start a new one",
-            ));
+            return Ok(owner);
         }
         match self.latest {
             Some(agent) => Ok(agent),
@@ -99,6 +93,44 @@ impl Relay {
                 workspace: self.fixed_workspace.clone(),
                 ..Site::default()
             }),
+        }
+    }
+
+    /// The agent for a message that names a conversation, or `None` if any agent will do.
+    fn owner(
+        &mut self,
+        session: &str,
+        method: &str,
+        is_request: bool,
+    ) -> Result<Option<AgentId>, Value> {
+        let refuse = |why| Err(error(ErrorCode::InvalidParams, why));
+        if let Some(conversation) = self.conversations.get(session) {
+            self.latest = Some(conversation.agent);
+            return Ok(self.latest);
+        }
+        let ended = "this conversation's agent has ended; load it again, or start a new one";
+        if method == "session/prompt" {
+            return refuse(ended);
+        }
+        if let Some(owner) = self.owners.children.get(session) {
+            return Ok(Some(*owner));
+        }
+        let Some(workspace) = self.owners.stored.get(session) else {
+            if method.starts_with("session/") && self.workspaces.len() > 1 {
+                return refuse(
+                    "nothing says which workspace this conversation belongs to; list that workspace's conversations, then try again",
+                );
+            }
+            return Ok(None);
+        };
+        let site = Site {
+            workspace: Some(workspace.clone()),
+            ..Site::default()
+        };
+        match self.agents_where(|_, peer| peer.site.covers(&site)).first() {
+            Some(running) => Ok(Some(*running)),
+            None if is_request => self.agent_for(site).map(Some),
+            None => refuse(ended),
         }
     }
 

@@ -7,6 +7,8 @@ mod calls;
 mod cancel;
 mod conversations;
 mod editor;
+mod owners;
+mod screens;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -22,7 +24,9 @@ use serde_json::{Value, json};
 pub(crate) use self::calls::Job;
 use self::calls::{AtEditor, Served};
 use self::conversations::{Conversation, Opening};
-use self::updates::{Notices, Screens};
+use self::owners::Owners;
+use self::screens::Screens;
+use self::updates::Notices;
 use super::{Profile, Site, rewrite};
 use crate::redaction::{Ending, Streams};
 use stockade_acp::schema::{ErrorCode, RequestId};
@@ -81,6 +85,7 @@ pub(crate) struct Relay {
     latest: Option<AgentId>,
     /// By the id that the editor knows.
     conversations: HashMap<String, Conversation>,
+    owners: Owners,
     workspaces: Vec<PathBuf>,
     /// Each `cwd` that an agent was given.
     folders: HashSet<PathBuf>,
@@ -106,6 +111,8 @@ struct Peer {
     screens: Screens,
     streams: Streams,
     unclaimed: Unclaimed,
+    /// How many ids it has used that the editor did not open.
+    children: usize,
 }
 
 /// A request or notification of the editor's.
@@ -220,8 +227,10 @@ impl Relay {
         for (id, _) in withdrawn {
             self.tell_editor("$/cancel_request", &json!({ "requestId": id }));
         }
-        self.conversations
-            .retain(|_, conversation| conversation.agent != agent);
+        for (session, _) in self.conversations.extract_if(|_, it| it.agent == agent) {
+            self.owners.store(&session, peer.site.workspace());
+        }
+        self.owners.children.retain(|_, owner| *owner != agent);
         if self.latest == Some(agent) {
             self.latest = self.peers.keys().next_back().copied();
         }

@@ -5,24 +5,25 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::Outcome;
+use super::screens::Output;
 use crate::{Profile, layout};
 use stockade_acp::connection::Call;
 use stockade_acp::permission::{Decision, Ground, Request};
 use stockade_acp::schema::{self, ReadTextFileRequest, WriteTextFileRequest};
 use stockade_acp::service;
-use stockade_acp::{HostFile, ServiceError, safe_text};
-
-/// How much of a terminal's output the editor is shown.
-const MAX_SHOWN: usize = 64 << 10;
+use stockade_acp::{HostFile, ServiceError, Terminal};
 
 pub(super) type Then = Box<dyn FnOnce(Outcome) -> Next + Send>;
 
 /// What comes of a job.
 pub(super) enum Next {
     Answer(Outcome),
-    Created(Outcome),
-    /// An answer, a terminal's id, and its output.
-    Show(Outcome, String, String),
+    /// An answer, with the id of the terminal that it made.
+    Created(Outcome, String, Arc<dyn Terminal>),
+    /// An answer, and the output of the terminal that it is about.
+    Show(Outcome, Output),
+    /// The output of running terminals, which no request asked for.
+    Looked(Vec<Output>),
     /// A request to the editor. Without a `Then`, its answer is the agent's.
     Editor(String, Value, Option<Then>),
     Nothing,
@@ -43,7 +44,7 @@ impl Task {
             Call::Permission(request) => return self.permission(*request),
             Call::Read(request) => return self.read(request),
             Call::Write(request) => return self.write(request),
-            Call::CreateTerminal(_) => return Next::Created(self.serve(call)),
+            Call::CreateTerminal(_) => return self.create_terminal(call),
             Call::TerminalOutput(ref request) => request.terminal_id.clone(),
             Call::WaitForTerminal(ref request) => request.terminal_id.clone(),
             Call::ReleaseTerminal(ref request) => request.terminal_id.clone(),
@@ -51,25 +52,27 @@ impl Task {
         };
         let open = self.profile.services.terminal(call.session(), &terminal);
         let outcome = self.serve(call);
-        let Ok(kept) = open.map(|open| open.output()) else {
-            return Next::Answer(outcome);
-        };
-        // The first line of a cut output may start with half a secret, which no redactor would know.
-        let whole_lines = if kept.truncated && self.profile.secrets.is_some() {
-            kept.output.split_once('\n').unwrap_or_default().1
-        } else {
-            &kept.output
-        };
-        let output = match kept
-            .exit_status
+        match open {
+            Ok(open) => {
+                let output = Output::of(terminal.to_string(), &*open, &self.profile);
+                Next::Show(outcome, output)
+            }
+            Err(_) => Next::Answer(outcome),
+        }
+    }
+
+    fn create_terminal(&self, call: Call) -> Next {
+        let session = call.session().clone();
+        let outcome = self.serve(call);
+        let id = outcome
             .as_ref()
-            .and_then(|status| status.exit_code)
-        {
-            Some(0) => self.profile.redacted(whole_lines),
-            _ => self.profile.redacted_so_far(whole_lines),
-        };
-        let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(MAX_SHOWN))..];
-        Next::Show(outcome, terminal.to_string(), safe_text(tail).into_owned())
+            .ok()
+            .and_then(|it| it["terminalId"].as_str());
+        let id = schema::TerminalId::new(id.unwrap_or_default());
+        match self.profile.services.terminal(&session, &id) {
+            Ok(terminal) => Next::Created(outcome, id.to_string(), terminal),
+            Err(_) => Next::Answer(outcome),
+        }
     }
 
     fn serve(&self, call: Call) -> Outcome {

@@ -1,87 +1,28 @@
 //! An agent's notifications, and the updates that the proxy adds.
 
-use std::collections::VecDeque;
-
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::agent::{acts_on_host, scrubbed};
-use super::conversations::Stage;
+use super::conversations::{Stage, agent_side};
+use super::screens::Output;
+use super::task::Next;
 use super::{Action, AgentId, Relay};
 use crate::Ending;
 use crate::rewrite;
 use stockade_acp::schema::{RawValue, SessionNotification};
 use stockade_acp::wire::forbidden;
 use stockade_acp::wire::whole_or_size;
-use stockade_acp::wire::{self, MAX_ID, parse};
+use stockade_acp::wire::{self, parse};
 use stockade_acp::{Error, Result, safe_line};
 
 const MAX_NOTICES: usize = 32;
-const MAX_SCREENS: usize = 64;
 
 /// The notices of the current turn.
 #[derive(Default)]
 pub(super) struct Notices {
     texts: Vec<String>,
     shown: usize,
-}
-
-/// The output of the terminals that the proxy serves. The editor has never heard of them, so it is given text.
-#[derive(Default)]
-pub(super) struct Screens(VecDeque<Screen>);
-
-struct Screen {
-    terminal: String,
-    /// The ids of the conversation, as the editor knows it, and of the tool call that shows the terminal.
-    shown_in: Option<(Value, Value)>,
-    text: String,
-}
-
-impl Screens {
-    pub(super) fn open(&mut self, terminal: String) {
-        if self.0.len() >= MAX_SCREENS {
-            self.0.pop_front();
-        }
-        self.0.push_back(Screen {
-            terminal,
-            shown_in: None,
-            text: String::new(),
-        });
-    }
-
-    fn find(&mut self, terminal: Option<&str>) -> Option<&mut Screen> {
-        let terminal = terminal?;
-        self.0.iter_mut().find(|screen| screen.terminal == terminal)
-    }
-
-    fn embed(&mut self, params: &mut Value) {
-        let ids = (
-            params["sessionId"].clone(),
-            params["update"]["toolCallId"].clone(),
-        );
-        let small = ids.1.as_str().is_some_and(|id| id.len() <= MAX_ID);
-        let mut embedded = Vec::new();
-        for item in rewrite::items_mut(params, "/update/content") {
-            if let Some(screen) = self.find(item["terminalId"].as_str()) {
-                screen.shown_in = small.then(|| ids.clone());
-                // Once each, or a frame that names one terminal many times would grow as many times.
-                if embedded.contains(&screen.terminal) {
-                    *item = content("");
-                } else {
-                    *item = content(&screen.text);
-                    embedded.push(screen.terminal.clone());
-                }
-            }
-        }
-    }
-}
-
-fn content(output: &str) -> Value {
-    let block: String = output
-        .lines()
-        .flat_map(|line| ["    ", line, "\n"])
-        .collect();
-    json!({ "type": "content", "content": { "type": "text", "text": block } })
 }
 
 /// Enough of an update to tell that no rule applies to it.
@@ -116,7 +57,7 @@ impl Relay {
                 head.update.session_update,
                 "agent_message_chunk" | "agent_thought_chunk" | "user_message_chunk"
             )
-            && self.editor_side(agent, head.session_id) == Some(head.session_id)
+            && self.is_known_as(agent, head.session_id)
         {
             return self.pass(head.session_id, wire::request(None, method, raw)?);
         }
@@ -142,7 +83,7 @@ impl Relay {
             match rewrite::forbidden_mode(update, &peer.profile) {
                 Some(mode) if is_open => return Err(forbidden(&mode)),
                 Some(mode) if !is_known => {
-                    peer.unclaimed.note(&session, &mode)?;
+                    peer.unclaimed.note(agent_side(&session), &mode)?;
                     peer.refuse_unclaimed_modes()?;
                 }
                 _ => {}
@@ -158,7 +99,7 @@ impl Relay {
             }
             let secrets = profile.secrets.as_ref();
             let ahead = secrets.map(|secrets| peer.streams.redact(&mut params, secrets));
-            peer.screens.embed(&mut params);
+            peer.screens.embed(&session, &mut params["update"]);
             // Outside a turn, no answer is coming that would end the text.
             if peer.asked().next().is_none() {
                 late = peer.streams.pause();
@@ -193,22 +134,6 @@ impl Relay {
         self.pass_updates(rest)
     }
 
-    /// Gives `params` the editor's id of its conversation. False if that is not this agent's to name.
-    pub(super) fn rename_session(&self, agent: AgentId, params: &mut Value) -> bool {
-        // serde reads a struct from an array too, so one could name a conversation by position.
-        let mut by_position = rewrite::items(params).filter_map(Value::as_str);
-        if by_position.any(|id| self.editor_side(agent, id) != Some(id)) {
-            return false;
-        }
-        let Some(Value::String(id)) = params.get_mut("sessionId") else {
-            return true;
-        };
-        self.editor_side(agent, id)
-            .map(str::to_owned)
-            .map(|known| *id = known)
-            .is_some()
-    }
-
     fn pass(&mut self, session: &str, frame: Vec<u8>) -> Result<()> {
         match self
             .conversations
@@ -227,17 +152,29 @@ impl Relay {
         Ok(())
     }
 
-    pub(super) fn show_output(&mut self, agent: AgentId, terminal: &str, text: String) {
-        let Some(peer) = self.peers.get_mut(&agent) else {
-            return;
-        };
-        let Some(screen) = peer.screens.find(Some(terminal)) else {
-            return;
-        };
-        screen.text = text;
-        if let Some((session, call)) = &screen.shown_in {
-            let update = json!({ "sessionUpdate": "tool_call_update", "toolCallId": call, "content": [content(&screen.text)] });
-            let params = json!({ "sessionId": session, "update": update });
+    /// Has a job look at the running terminals that the editor shows. Call it a few times a second, while the editor keeps up.
+    pub(crate) fn look_at_terminals(&mut self) {
+        for agent in self.agents_where(|_, peer| !peer.screens.is_looking) {
+            let Some(peer) = self.peers.get_mut(&agent) else {
+                continue;
+            };
+            let (running, profile) = (peer.screens.running(), peer.profile.clone());
+            if running.is_empty() {
+                continue;
+            }
+            peer.screens.is_looking = true;
+            self.start_job(agent, 0, false, move || {
+                let running = running.into_iter();
+                let outputs = running.map(|(id, it)| Output::of(id, &*it, &profile));
+                Next::Looked(outputs.collect())
+            });
+        }
+    }
+
+    pub(super) fn show_output(&mut self, agent: AgentId, outputs: Vec<Output>) {
+        let peer = self.peers.get_mut(&agent);
+        let updates = peer.map(|peer| peer.screens.update(outputs));
+        for params in updates.unwrap_or_default() {
             self.tell_editor("session/update", &params);
         }
     }
