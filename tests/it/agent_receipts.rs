@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use stockade_scripted_agent::Step;
 use stockade_verdict::Digest;
-use stockade_verdict::receipt::{Exposed, Signer, SigningKey};
 
 use crate::agent_follow_up::signal_at;
 use crate::scripted::{OUT, shell, verdict};
@@ -228,10 +227,24 @@ fn signer_trust_a_key_that_the_agent_could_read_is_refused() {
         .says("nothing was started");
     assert_eq!(project.read("made"), None);
 
+    let signing_if = |condition: &str| {
+        let key = project.home.join("key");
+        let sign = format!(
+            "openssl pkeyutl -sign -rawin -inkey {} -in /dev/stdin",
+            key.display()
+        );
+        through(&format!("sh -c '{condition} && {sign}'"))
+    };
+    // As AWS KMS does.
+    signing_if("test $(stat -Lc %s /dev/stdin) -le 4096")
+        .arg("--direct")
+        .exits(125)
+        .says("nothing was started")
+        .says("but not 65536 bytes");
+    assert_eq!(project.read("made"), None);
+
     // Work whose receipt cannot be signed does not count as passed. This signer passes only its trial.
-    let key = SigningKey::read(project.home.join("key"), &Exposed::new([""; 0])).unwrap();
-    let trial = key.sign(b"stockade: a test of this signer").unwrap();
-    through(&format!("echo {}", hex::encode(trial)))
+    signing_if("! grep -q ^DSSE /dev/stdin")
         .exits(125)
         .says("cannot sign the receipt");
     project.stockade("apply").exits(125);

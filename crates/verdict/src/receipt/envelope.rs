@@ -9,6 +9,8 @@ use super::{Error, ErrorKind, Signer};
 const PAYLOAD_TYPE: &str = "application/vnd.in-toto+json";
 /// Each signature costs a pass over the payload for each trusted key.
 const MAX_SIGNATURES: usize = 8;
+/// The receipt of a run that changes a few hundred files. Even the smallest is more than some key services take.
+const PROBE_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,18 +44,30 @@ pub(super) fn message(payload: &[u8]) -> Vec<u8> {
     [head.as_bytes(), payload].concat()
 }
 
-/// Has a signer sign a fixed text that is no receipt, so that a broken one is found before a run.
+/// Has a signer sign 64 KiB of fixed text that is no receipt, so that a broken one is found before a run.
 ///
 /// # Errors
 /// When it fails, or its signature does not verify under its public key.
 pub fn probe(signer: &dyn Signer) -> Result<(), Error> {
-    sign(b"stockade: a test of this signer", signer).map(drop)
+    let text = b"stockade: a test of this signer";
+    let mut long = text.to_vec();
+    long.resize(PROBE_BYTES, b' ');
+    if sign(&long, signer).is_ok() {
+        return Ok(());
+    }
+    sign(text, signer)?;
+    Err(ErrorKind::Signer.error(format!(
+        "the signer signs a short text, but not {PROBE_BYTES} bytes, and a receipt is signed whole; use one without that limit"
+    )))
 }
 
 fn sign(message: &[u8], signer: &dyn Signer) -> Result<[u8; 64], Error> {
     let signature = signer.sign(message).map_err(|error| {
         ErrorKind::Signer
-            .error("the signer failed")
+            .error(format!(
+                "the signer failed on a message of {} bytes",
+                message.len()
+            ))
             .caused_by(error)
     })?;
     if !signer.public_key().verifies(message, &signature) {
