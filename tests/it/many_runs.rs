@@ -6,7 +6,7 @@ use std::process::Command;
 
 use stockade_scripted_agent::Step;
 
-use crate::scripted::{adapter, verdict};
+use crate::scripted::{adapter, shell, verdict};
 use crate::support::{Finish, Project, STOCKADE};
 
 const TASKS: [&str; 3] = ["one", "two", "three"];
@@ -89,4 +89,58 @@ fn a_batch_passes_only_with_every_tasks_own_trusted_pass_and_patch() {
     assert!(verify_all(1).stdout.contains("unknown-signer"));
     run_task(project, "two", "something-else", "ci");
     assert!(verify_all(1).stdout.contains("check-failed"));
+}
+
+#[test]
+fn a_patch_is_rebuilt_byte_for_byte_in_converted_files_and_in_submodules() {
+    let project = &Project::new();
+    project.write("tasks/one.md", "Do it");
+    project.write(".gitattributes", "*.bat text eol=crlf\n*.id ident\n");
+    project.write("run.bat", "old\r\nkept\r\n");
+    project.write("gone.bat", "old\r\n");
+    project.write(
+        "../outside/trust.toml",
+        "version = 1\n[[key]]\nname = 'ci'\nlevel = 'ci'\nfile = 'ci.pub'\n",
+    );
+    project.commit();
+    project.sh("git() { command git -c user.name=t -c user.email=t@t -c protocol.file.allow=always \"$@\"; }
+        for name in inner lib; do git init -q ../outside/$name; echo old > ../outside/$name/file; done
+        (cd ../outside/inner; git add .; git commit -qm start)
+        (cd ../outside/lib; git submodule -q add $PWD/../inner inner; git add .; git commit -qm start)
+        git submodule -q add $PWD/../outside/lib 'vendor/a lib'
+        git submodule -q update --init --recursive
+        git commit -qm lib");
+    let key = project.outside.join("ci");
+    project.stockade("keygen").arg("--out").arg(&key).exits(0);
+    let steps = [
+        Step::write("run.bat", "new \r\nkept\r\n"),
+        Step::write("unix.bat", "new\n"),
+        Step::write("new.id", "$Id$\n"),
+        Step::write("vendor/a lib/inner/file", "new\n"),
+        shell("rm gone.bat"),
+        verdict(true),
+    ];
+    script(project, "run-task")
+        .args([
+            "one",
+            "--permissions=allow-all",
+            "--allow-terminal",
+            "--check=true",
+            "--adapter",
+            &adapter(steps),
+        ])
+        .env("SIGNING_KEY", project.read(&key).unwrap())
+        .exits(0);
+    let patch = project.read("../outside/out/one/changes.patch").unwrap();
+    assert_eq!(patch.matches("diff --git").count(), 5, "{patch}");
+    let verify_all = |code| {
+        script(project, "verify-all")
+            .arg("../outside/trust.toml")
+            .exits(code)
+    };
+    verify_all(0);
+
+    project.sh("cd 'vendor/a lib'; echo other > file; git -c user.name=t -c user.email=t@t commit -qam other");
+    project.commit();
+    verify_all(1).says("wrong-tree");
 }
