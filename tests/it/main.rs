@@ -41,6 +41,7 @@ mod outcomes;
 mod policy;
 mod project_settings;
 mod providers;
+mod proxies;
 mod released_data;
 mod required;
 mod run;

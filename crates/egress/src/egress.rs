@@ -119,10 +119,16 @@ impl Egress {
         self
     }
 
+    /// Also trusts these for brokers' upstreams and an `https` upstream proxy, such as those that the operator's variables name.
+    #[must_use]
+    pub fn authorities(mut self, authorities: crate::Authorities) -> Self {
+        self.connector.tls.authorities.extend(authorities);
+        self
+    }
+
     /// Trusts one more CA, in DER, for brokers' upstreams and an `https` upstream proxy.
     ///
-    /// The system's store is always trusted. Like OpenSSL, its loader honours this process's
-    /// `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+    /// The system's store is trusted too, with this process's `SSL_CERT_FILE` and `SSL_CERT_DIR`.
     ///
     /// # Errors
     /// When the bytes are not a certificate.

@@ -63,6 +63,7 @@ pub use server::{Running, Server};
 /// The crate whose types a broker takes.
 #[cfg(feature = "broker")]
 pub use stockade_envguard as envguard;
+pub use stockade_outbound::Authorities;
 
 #[cfg(all(doctest, feature = "broker"))]
 #[doc = include_str!("../README.md")]

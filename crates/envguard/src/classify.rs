@@ -7,8 +7,13 @@ const BASE_WORDS: &str = "LANG LANGUAGE LC_ALL LC_ADDRESS LC_COLLATE LC_CTYPE LC
     LC_MEASUREMENT LC_MESSAGES LC_MONETARY LC_NAME LC_NUMERIC LC_PAPER LC_TELEPHONE LC_TIME \
     TERM COLORTERM NO_COLOR FORCE_COLOR CLICOLOR CLICOLOR_FORCE";
 
-const BASE_PATHS: &str = "PATH TZ SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE \
-    NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO GIT_SSL_CAPATH PIP_CERT CARGO_HTTP_CAINFO";
+const BASE_PATHS: &str = "PATH TZ";
+
+/// Each names a file or folders of CA certificates. The sandbox has the same list, to show those.
+const CERTIFICATES: &str = "SSL_CERT_FILE SSL_CERT_DIR CURL_CA_BUNDLE REQUESTS_CA_BUNDLE \
+    NODE_EXTRA_CA_CERTS GIT_SSL_CAINFO GIT_SSL_CAPATH PIP_CERT CARGO_HTTP_CAINFO AWS_CA_BUNDLE \
+    CODEX_CA_CERTIFICATE DENO_CERT NIX_SSL_CERT_FILE NPM_CONFIG_CAFILE npm_config_cafile \
+    GRPC_DEFAULT_SSL_ROOTS_FILE_PATH";
 
 const PROXY: &str = "HTTP_PROXY HTTPS_PROXY ALL_PROXY FTP_PROXY NO_PROXY NODE_USE_ENV_PROXY";
 
@@ -103,10 +108,16 @@ pub(crate) fn listed(patterns: &str, name: &str) -> bool {
     patterns.split(' ').any(|pattern| glob(pattern, name))
 }
 
+/// The variables that tell tools where their CA certificates are. Every child gets them.
+pub fn certificate_variables() -> impl Iterator<Item = &'static str> {
+    CERTIFICATES.split(' ')
+}
+
 pub(crate) fn is_base(name: &str) -> bool {
     BASE_WORDS
         .split(' ')
         .chain(BASE_PATHS.split(' '))
+        .chain(certificate_variables())
         .any(|base| base == name)
 }
 

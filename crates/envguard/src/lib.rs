@@ -46,6 +46,7 @@ mod redact;
 mod secret;
 mod spec;
 
+pub use classify::certificate_variables;
 pub use cloud::CloudSpec;
 pub use credential::CredentialRef;
 pub use endpoint::Endpoint;

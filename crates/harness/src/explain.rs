@@ -66,7 +66,7 @@ impl Harness {
                     .as_ref()
                     .map(|name| (name.clone(), value(name.as_str())));
                 let authorizer =
-                    permissions::authorizer(given.authorizer.as_ref()?, token.as_ref());
+                    permissions::authorizer(given.authorizer.as_ref()?, token.as_ref(), scope);
                 Some((
                     "authorizer".to_owned(),
                     authorizer.and_then(|authorizer| Ok(authorizer.check_health()?)),

@@ -1,17 +1,17 @@
+use std::ffi::OsStr;
 use std::net::IpAddr;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
 use stockade_acp::permission::{Authorizer, AuthorizerError, Request, Ruling};
+use stockade_outbound::{Authorities, Proxies};
 use ureq::http::uri::PathAndQuery;
 use ureq::http::{HeaderValue, Response, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Body, RequestBuilder};
 
 const MAX_ANSWER: u64 = 64 << 10;
 
-/// An [`Authorizer`] behind HTTP. It follows no redirect and uses no proxy. Its `Debug` form and its errors hold
+/// An [`Authorizer`] behind HTTP. It follows no redirect. Its `Debug` form and its errors hold
 /// neither the URL nor the token.
 ///
 /// Each request is a `POST` of `{"version": 1, "sessionId", "kind", "paths", "toolCall"}`, where `kind` is
@@ -21,6 +21,7 @@ const MAX_ANSWER: u64 = 64 << 10;
 #[debug("HttpAuthorizer {{ timeout: {timeout:?}, .. }}")]
 pub struct HttpAuthorizer {
     http: ureq::Agent,
+    authorities: Authorities,
     url: Uri,
     health_url: Uri,
     authorization: Option<HeaderValue>,
@@ -33,34 +34,37 @@ impl HttpAuthorizer {
     /// The URL is `https`, checked against the system's CA store, or `http` on loopback, and holds no credentials.
     pub fn new(url: &str) -> Result<Self, AuthorizerError> {
         let url = parse(url)?;
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but needs no CMake"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
-        if url.scheme_str() == Some("https") {
-            let roots = rustls_native_certs::load_native_certs().certs;
-            let roots = roots
-                .iter()
-                .map(|root| Certificate::from_der(root).to_owned());
-            tls = tls.root_certs(RootCerts::from(roots));
-        }
-        let config = ureq::Agent::config_builder()
-            .proxy(None)
-            .max_redirects(0)
-            .tls_config(tls.build());
-        let http = config.max_idle_connections(0).build().new_agent();
+        let authorities = Authorities::default();
         let mut health = url.clone().into_parts();
         health.path_and_query = Some(PathAndQuery::from_static("/health"));
         Ok(Self {
-            http,
+            http: agent(&authorities, None),
+            authorities,
             health_url: Uri::from_parts(health)
                 .map_err(|error| AuthorizerError::Invalid(error.to_string()))?,
             url,
             authorization: None,
             timeout: Duration::from_secs(10),
         })
+    }
+
+    /// Takes the proxy and more CAs from these variables, as [`stockade_outbound`] reads them. Without this, it uses no proxy.
+    ///
+    /// # Errors
+    /// When the proxy for its URL is not an HTTP proxy.
+    pub fn variables<K: AsRef<OsStr>, V: AsRef<OsStr>>(
+        mut self,
+        variables: impl IntoIterator<Item = (K, V)>,
+    ) -> Result<Self, AuthorizerError> {
+        let variables = Vec::from_iter(variables);
+        let pairs = || variables.iter().map(|(name, value)| (name, value));
+        let proxy = Proxies::from_vars(pairs())
+            .route(&self.url)
+            .and_then(|proxy| proxy.map(|it| it.for_ureq()).transpose())
+            .map_err(|invalid| AuthorizerError::Invalid(invalid.to_string()))?;
+        self.authorities = Authorities::from_vars(pairs());
+        self.http = agent(&self.authorities, proxy);
+        Ok(self)
     }
 
     /// Sends `Authorization: Bearer TOKEN` with every request.
@@ -78,6 +82,13 @@ impl HttpAuthorizer {
         Self { timeout, ..self }
     }
 
+    fn unreached(&self, error: ureq::Error) -> AuthorizerError {
+        match self.authorities.tls_fault(&error) {
+            Some(advice) => AuthorizerError::Failed(advice.unwrap_or("TLS failed".into())),
+            None => failed(error),
+        }
+    }
+
     fn prepare<B>(&self, mut request: RequestBuilder<B>) -> RequestBuilder<B> {
         if let Some(value) = &self.authorization {
             request = request.header("Authorization", value);
@@ -91,7 +102,7 @@ impl Authorizer for HttpAuthorizer {
         let response = self
             .prepare(self.http.get(&self.health_url))
             .call()
-            .map_err(failed)?;
+            .map_err(|error| self.unreached(error))?;
         expect(&response, response.status().is_success())
     }
 
@@ -106,7 +117,9 @@ impl Authorizer for HttpAuthorizer {
         let post = self
             .prepare(self.http.post(&self.url))
             .content_type("application/json");
-        let mut response = post.send(question.to_string()).map_err(failed)?;
+        let mut response = post
+            .send(question.to_string())
+            .map_err(|error| self.unreached(error))?;
         expect(&response, response.status() == 200)?;
         let answer = response
             .body_mut()
@@ -122,6 +135,11 @@ impl Authorizer for HttpAuthorizer {
     }
 }
 
+fn agent(authorities: &Authorities, proxy: Option<ureq::Proxy>) -> ureq::Agent {
+    let config = ureq::Agent::config_builder().proxy(proxy).max_redirects(0);
+    authorities.agent(config.max_idle_connections(0).build())
+}
+
 fn expect(response: &Response<Body>, good: bool) -> Result<(), AuthorizerError> {
     good.then_some(())
         .ok_or_else(|| failed(ureq::Error::StatusCode(response.status().as_u16())))
@@ -133,12 +151,8 @@ fn failed(error: ureq::Error) -> AuthorizerError {
         ureq::Error::StatusCode(status) => format!("it answered with status {status}"),
         ureq::Error::Timeout(_) => "it did not answer in time".into(),
         ureq::Error::BodyExceedsLimit(limit) => format!("its answer is over {limit} bytes"),
-        ureq::Error::Io(error)
-            if error
-                .get_ref()
-                .is_some_and(|inner| inner.is::<rustls::Error>()) =>
-        {
-            "TLS failed; check that the system trusts its certificate".into()
+        ureq::Error::ConnectProxyFailed(_) => {
+            "the proxy refused; if the authorizer needs none, add its host to NO_PROXY".into()
         }
         ureq::Error::Io(error) => format!("it could not be reached ({})", error.kind()),
         ureq::Error::HostNotFound => "its host was not found".into(),

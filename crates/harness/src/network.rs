@@ -105,6 +105,7 @@ impl NetworkPlan {
         if !egress.ports().is_empty() {
             egress =
                 egress.upstream_proxy(UpstreamProxy::from_vars(settings.scope.environment.iter())?);
+            egress = egress.authorities(settings.scope.authorities());
         }
         let on_host = shared.then(|| egress.bind_on_host()).transpose()?;
 

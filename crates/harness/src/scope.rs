@@ -57,6 +57,11 @@ impl Scope {
         }
     }
 
+    /// The certificate authorities that the operator's variables name.
+    pub(crate) fn authorities(&self) -> stockade_outbound::Authorities {
+        stockade_outbound::Authorities::from_vars(self.environment.iter())
+    }
+
     /// The same surroundings for another run.
     pub(crate) fn for_run(&self) -> Self {
         Self {

@@ -83,8 +83,8 @@ impl Store {
         Self { limits, ..self }
     }
 
-    /// Takes the proxy from `HTTPS_PROXY` and `NO_PROXY`, and logins from Docker's `config.json`, which `DOCKER_CONFIG` or `HOME` leads
-    /// to. Without this, it uses neither.
+    /// Takes the proxy and CAs as [`stockade_outbound`] reads them, and logins from Docker's `config.json`, which `DOCKER_CONFIG` or `HOME` leads
+    /// to. Without this, it uses no proxy and no login.
     pub fn variables<K: Into<OsString>, V: Into<OsString>>(
         self,
         variables: impl IntoIterator<Item = (K, V)>,

@@ -175,7 +175,7 @@ impl Permits {
     fn authorizer(&self) -> Result<Option<HttpAuthorizer>> {
         self.authorizer
             .as_deref()
-            .map(|url| authorizer(url, self.token.as_ref()))
+            .map(|url| authorizer(url, self.token.as_ref(), &self.scope))
             .transpose()
     }
 
@@ -215,8 +215,9 @@ impl Permits {
 pub(crate) fn authorizer(
     url: &str,
     token: Option<&(VarName, Option<Secret>)>,
+    scope: &Scope,
 ) -> Result<HttpAuthorizer> {
-    let authorizer = HttpAuthorizer::new(url)?;
+    let authorizer = HttpAuthorizer::new(url)?.variables(scope.environment.iter())?;
     Ok(match token {
         Some((_, Some(token))) => authorizer.bearer(token.expose())?,
         Some((name, None)) => {

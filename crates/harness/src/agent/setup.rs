@@ -204,6 +204,7 @@ impl Setup {
                 );
             }
             egress = egress.upstream_proxy(UpstreamProxy::from_vars(settings.parent.iter())?);
+            egress = egress.authorities(settings.scope.authorities());
         }
         if view.policy().network == Network::Host {
             checker.environment = settings

@@ -1,13 +1,11 @@
 //! HTTP for one registry: where a request may go, and where its login may.
 
-use std::ffi::OsStr;
 use std::net::IpAddr;
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use stockade_outbound::{Authorities, Proxies};
 use ureq::http::{Method, Request, Response, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::{Agent, Body, Proxy, ProxyProtocol};
+use ureq::{Agent, Body, Proxy};
 
 use super::{Variables, header};
 use crate::error::{Error, ErrorKind, Result, fail};
@@ -21,41 +19,25 @@ const PATIENCE: Option<Duration> = Some(Duration::from_secs(30));
 pub(super) struct Transport {
     /// Whether the registry is on loopback.
     pub(super) is_local: bool,
-    proxy: Option<Proxy>,
-    /// The hosts and domains that are reached without it.
-    no_proxy: Vec<String>,
-    /// For HTTP and for HTTPS, which must first read the system's certificates.
-    agents: [OnceLock<Agent>; 2],
+    proxies: Proxies,
+    authorities: Authorities,
+    agent: Agent,
 }
 
 impl Transport {
     pub(super) fn new(host: &str, variables: &Variables) -> Result<Self> {
-        let variable = |name: &str| {
-            let values =
-                [name.to_lowercase(), name.into()].map(|it| variables.get(OsStr::new(&it)));
-            let mut values = values.into_iter().flatten().filter_map(|it| it.to_str());
-            values.find(|value| !value.is_empty())
+        let url = format!("https://{host}").parse().ok();
+        let authorities = Authorities::from_vars(variables);
+        let transport = Self {
+            is_local: url.as_ref().is_some_and(is_loopback),
+            proxies: Proxies::from_vars(variables),
+            agent: agent(&authorities),
+            authorities,
         };
-        let is_local = format!("http://{host}")
-            .parse()
-            .is_ok_and(|url| is_loopback(&url));
-        // The HTTP library panics at a SOCKS proxy.
-        let is_http =
-            |it: &Proxy| matches!(it.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
-        let proxy = variable("HTTPS_PROXY").map(|url| Proxy::new(url).ok().filter(is_http));
-        if matches!(proxy, Some(None)) && !is_local {
-            fail!(
-                Invalid,
-                "HTTPS_PROXY is not an HTTP proxy's URL; correct it, or unset it"
-            );
+        if let Some(url) = &url {
+            transport.proxy_for(url)?;
         }
-        let no_proxy = variable("NO_PROXY").unwrap_or_default().split(',');
-        Ok(Self {
-            is_local,
-            proxy: proxy.flatten(),
-            no_proxy: no_proxy.map(|it| it.trim().to_lowercase()).collect(),
-            agents: Default::default(),
-        })
+        Ok(transport)
     }
 
     /// Follows redirects. The authorization goes only to the first URL's own scheme, host and port.
@@ -120,43 +102,21 @@ impl Transport {
         let Ok(request) = request.body(()) else {
             fail!(Denied, "the login holds a control character; log in again");
         };
-        let has_tls = url.scheme_str() == Some("https");
-        let agent = self.agents[usize::from(has_tls)].get_or_init(|| agent(has_tls));
-        let request = agent
-            .configure_request(request)
-            .proxy(self.proxy_for(url))
-            .build();
-        agent.run(request).map_err(|cause| failed(url, &cause))
+        let request = self.agent.configure_request(request);
+        let request = request.proxy(self.proxy_for(url)?).build();
+        let response = self.agent.run(request);
+        response.map_err(|cause| failed(url, &cause, &self.authorities))
     }
 
-    fn proxy_for(&self, url: &Uri) -> Option<Proxy> {
-        let host = url.host().unwrap_or_default().to_lowercase();
-        let covers = |entry: &String| {
-            let domain = entry.trim_start_matches(['*', '.']);
-            entry == "*"
-                || url.authority().is_some_and(|it| it == domain)
-                || !domain.is_empty() && format!(".{host}").ends_with(&format!(".{domain}"))
-        };
-        let is_direct = is_loopback(url) || self.no_proxy.iter().any(covers);
-        self.proxy.clone().filter(|_| !is_direct)
+    fn proxy_for(&self, url: &Uri) -> Result<Option<Proxy>> {
+        let proxy = self.proxies.route(url);
+        let proxy = proxy.and_then(|proxy| proxy.map(|it| it.for_ureq()).transpose());
+        proxy.map_err(|invalid| ErrorKind::Invalid.error(invalid))
     }
 }
 
-fn agent(has_tls: bool) -> Agent {
-    #[allow(
-        deprecated,
-        reason = "ring lacks post-quantum key exchange, but needs no CMake"
-    )]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let roots = has_tls.then(|| rustls_native_certs::load_native_certs().certs);
-    let roots = roots.iter().flatten();
-    let tls = TlsConfig::builder()
-        .unversioned_rustls_crypto_provider(provider)
-        .root_certs(RootCerts::from(
-            roots.map(|it| Certificate::from_der(it).to_owned()),
-        ));
-    Agent::config_builder()
-        .tls_config(tls.build())
+fn agent(authorities: &Authorities) -> Agent {
+    let config = Agent::config_builder()
         .proxy(None)
         .max_redirects(0)
         .http_status_as_error(false)
@@ -164,9 +124,8 @@ fn agent(has_tls: bool) -> Agent {
         .timeout_resolve(PATIENCE)
         .timeout_connect(PATIENCE)
         .timeout_recv_response(PATIENCE)
-        .timeout_per_read(PATIENCE)
-        .build()
-        .new_agent()
+        .timeout_per_read(PATIENCE);
+    authorities.agent(config.build())
 }
 
 fn origin(url: &Uri) -> String {
@@ -182,19 +141,13 @@ fn is_loopback(url: &Uri) -> bool {
             .is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
 }
 
-fn failed(url: &Uri, cause: &ureq::Error) -> Error {
+fn failed(url: &Uri, cause: &ureq::Error, authorities: &Authorities) -> Error {
     let host = url.host().unwrap_or_default();
-    let tls = match cause {
-        ureq::Error::Rustls(cause) => Some(cause),
-        ureq::Error::Io(cause) => cause.get_ref().and_then(|inner| inner.downcast_ref()),
-        _ => None,
-    };
+    let tls = authorities.tls_fault(cause);
+    if let Some(Some(advice)) = tls {
+        return ErrorKind::Invalid.error(format_args!("cannot use {host} or its proxy: {advice}"));
+    }
     let why = match cause {
-        _ if matches!(tls, Some(rustls::Error::InvalidCertificate(_))) => {
-            return ErrorKind::Invalid.error(format_args!(
-                "the certificate of {host} is not trusted; add its CA to the system's store or SSL_CERT_FILE"
-            ));
-        }
         _ if tls.is_some() => "TLS failed, and only a registry on loopback can do without".into(),
         ureq::Error::Timeout(_) => "it did not answer in time".into(),
         ureq::Error::ConnectProxyFailed(_) => "the proxy refused".into(),
@@ -243,6 +196,7 @@ mod tests {
         let is_proxied = |host| {
             transport
                 .proxy_for(&format!("https://{host}/").parse().unwrap())
+                .unwrap()
                 .is_some()
         };
         assert_eq!(
@@ -260,12 +214,7 @@ mod tests {
         for url in ["socks5://proxy.test:1", "not a url"] {
             let variables = [("https_proxy".into(), url.into())].into();
             assert!(Transport::new("registry.test", &variables).is_err());
-            assert!(
-                Transport::new("localhost:1", &variables)
-                    .unwrap()
-                    .proxy
-                    .is_none()
-            );
+            assert!(Transport::new("localhost:1", &variables).is_ok());
         }
     }
 }

@@ -45,6 +45,16 @@ const CA_VARIABLES: &[&str] = &[
     "REQUESTS_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS",
     "GIT_SSL_CAINFO",
+    "GIT_SSL_CAPATH",
+    "PIP_CERT",
+    "CARGO_HTTP_CAINFO",
+    "AWS_CA_BUNDLE",
+    "CODEX_CA_CERTIFICATE",
+    "DENO_CERT",
+    "NIX_SSL_CERT_FILE",
+    "NPM_CONFIG_CAFILE",
+    "npm_config_cafile",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
 ];
 
 impl Plan {
@@ -117,6 +127,18 @@ impl Plan {
             self.view.offer(&resolve(Path::new(tree)), Rule::System);
         }
         let certificates = CA_VARIABLES.iter().filter_map(|name| host.folder(name));
+        // `SSL_CERT_DIR` is a list.
+        let listed = Vec::from_iter(
+            host.folder("SSL_CERT_DIR")
+                .into_iter()
+                .flat_map(env::split_paths),
+        );
+        let certificates = certificates.chain(
+            listed
+                .iter()
+                .map(AsRef::as_ref)
+                .filter(|it: &&Path| it.is_absolute()),
+        );
         for path in LINKED_SETTINGS.iter().map(Path::new).chain(certificates) {
             if let Some(setting) = self
                 .resolve_trusted(path)
