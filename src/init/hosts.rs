@@ -1,10 +1,16 @@
 //! Each host agent's own file of MCP servers.
 
-use anyhow::{Context, Result, ensure};
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use stockade_agents::{HostFiles, Provider};
+use toml::Spanned;
 
 pub(super) const SERVER: &str = "stockade-missions";
+/// Codex ends a call after a minute and Gemini after ten, whatever progress it reports.
+const CALL_SECONDS: u64 = 24 * 60 * 60;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum HostAgent {
@@ -23,41 +29,31 @@ impl HostAgent {
             .context("this agent has no known file of MCP servers")
     }
 
-    /// The file with our server added and all else as it was; `None` if it has the server
-    /// already. A `mode` of permissions is given to the server in either case.
+    /// The file with our server added and all else as it was; `None` if nothing is missing. A server that is there
+    /// already gets the `mode` of permissions too, and the `variables` that it lacks.
     pub(super) fn with_server(
         self,
         text: &str,
         command: &[String],
         mode: Option<&str>,
+        variables: &BTreeSet<String>,
     ) -> Result<Option<String>> {
-        let command = with_mode(command, mode);
         let (program, args) = (&command[0], &command[1..]);
-        let (key, server) = match self {
+        let (key, words, new) = match self {
             Self::Codex => {
-                let table: toml::Table = text.parse().ok().context("it is not TOML")?;
-                if let Some(server) = table
-                    .get("mcp_servers")
-                    .and_then(|servers| servers.get(SERVER))
-                {
-                    return codex_with_mode(text, server, mode);
-                }
-                let gap = if text.is_empty() { "" } else { "\n" };
-                // Codex ends a call after a minute, and passes a server only the variables that are named.
-                let text = format!(
-                    "{text}{gap}[mcp_servers.{SERVER}]\ncommand = {}\nargs = {}\ntool_timeout_sec = 86400\nenv_vars = [\"ANTHROPIC_API_KEY\", \"OPENAI_API_KEY\", \"GEMINI_API_KEY\"]\n",
-                    toml::Value::from(program.as_str()),
-                    toml::Value::from(args.to_vec()),
-                );
-                text.parse::<toml::Table>()
-                    .ok()
-                    .context("its `mcp_servers` cannot be added to")?;
-                return Ok(Some(text));
+                let edited = codex_with_server(text, command, mode, variables)?;
+                return Ok(Some(edited).filter(|edited| edited != text));
             }
-            Self::Opencode => ("mcp", json!({"type": "local", "command": command})),
-            Self::Claude | Self::Gemini => {
-                ("mcpServers", json!({"command": program, "args": args}))
-            }
+            Self::Opencode => (
+                "mcp",
+                "command",
+                json!({"type": "local", "command": command}),
+            ),
+            Self::Claude | Self::Gemini => (
+                "mcpServers",
+                "args",
+                json!({"command": program, "args": args}),
+            ),
         };
         let text = text.trim_start_matches('\u{feff}');
         let mut config: Value = if text.trim().is_empty() {
@@ -65,28 +61,30 @@ impl HostAgent {
         } else {
             serde_json::from_str(text).context("it is not plain JSON")?
         };
+        let before = config.clone();
         let servers = config
             .as_object_mut()
             .and_then(|config| config.entry(key).or_insert(json!({})).as_object_mut());
         let servers = servers.with_context(|| format!("its `{key}` is not an object"))?;
-        if let Some(server) = servers.get_mut(SERVER) {
-            let key = if self == Self::Opencode {
-                "command"
-            } else {
-                "args"
-            };
-            let Some(words) = server.get_mut(key).filter(|_| mode.is_some()) else {
-                return Ok(None);
-            };
+        let server = servers.entry(SERVER).or_insert(new).as_object_mut();
+        let server = server.with_context(|| format!("its `{SERVER}` is not an object"))?;
+        if let Some(words) = server.get_mut(words).filter(|_| mode.is_some()) {
             let old: Vec<String> = serde_json::from_value(words.clone())?;
             *words = json!(with_mode(&old, mode));
-            if *words == json!(old) {
-                return Ok(None);
-            }
-        } else {
-            servers.insert(SERVER.to_owned(), server);
         }
-        Ok(Some(serde_json::to_string_pretty(&config)? + "\n"))
+        if self == Self::Gemini {
+            server
+                .entry("timeout")
+                .or_insert(json!(CALL_SECONDS * 1000));
+            // Gemini keeps from a server whatever looks like a credential, unless its entry names that.
+            let env = server.entry("env").or_insert(json!({})).as_object_mut();
+            let env = env.context("its server's `env` is not an object")?;
+            for name in variables {
+                env.entry(name).or_insert(json!(format!("${{{name}:-}}")));
+            }
+        }
+        let text = serde_json::to_string_pretty(&config)? + "\n";
+        Ok((config != before).then_some(text))
     }
 }
 
@@ -103,20 +101,60 @@ pub(super) fn with_mode(words: &[String], mode: Option<&str>) -> Vec<String> {
     words
 }
 
-/// Changes the one line, so that the operator's comments and layout stay.
-fn codex_with_mode(text: &str, server: &toml::Value, mode: Option<&str>) -> Result<Option<String>> {
-    let Some(args) = server.get("args").filter(|_| mode.is_some()) else {
-        return Ok(None);
-    };
-    let old: Vec<String> = args.clone().try_into()?;
-    let new = with_mode(&old, mode);
-    if new == old {
-        return Ok(None);
+#[derive(Deserialize)]
+struct CodexConfig {
+    #[serde(default)]
+    mcp_servers: BTreeMap<String, CodexServer>,
+}
+
+#[derive(Deserialize)]
+struct CodexServer {
+    args: Option<Spanned<Vec<String>>>,
+    env_vars: Option<Spanned<Vec<toml::Value>>>,
+}
+
+/// Changes single values, so that the operator's comments and layout stay.
+fn codex_with_server(
+    text: &str,
+    command: &[String],
+    mode: Option<&str>,
+    variables: &BTreeSet<String>,
+) -> Result<String> {
+    let parse = |text: &str| toml::from_str::<CodexConfig>(text).ok();
+    let mut text = text.to_owned();
+    let servers = parse(&text).context("it is not TOML")?.mcp_servers;
+    if !servers.contains_key(SERVER) {
+        text += &format!(
+            "{}[mcp_servers.{SERVER}]\ncommand = {}\nargs = {}\ntool_timeout_sec = {CALL_SECONDS}\nenv_vars = []\n",
+            if text.is_empty() { "" } else { "\n" },
+            toml::Value::from(&*command[0]),
+            toml::Value::from(command[1..].to_vec()),
+        );
     }
-    let [old, new] = [old, new].map(|words| format!("args = {}", toml::Value::from(words)));
-    ensure!(
-        text.matches(&old).count() == 1,
-        "its server was edited by hand"
-    );
-    Ok(Some(text.replace(&old, &new)))
+    let server = |text: &str| {
+        let server = parse(text).and_then(|mut it| it.mcp_servers.remove(SERVER));
+        server.context("its `mcp_servers` cannot be added to")
+    };
+    if let Some(args) = server(&text)?.args {
+        let new = with_mode(args.get_ref(), mode);
+        if new != *args.get_ref() {
+            text.replace_range(args.span(), &toml::Value::from(new).to_string());
+        }
+    }
+    // Codex passes a server only the variables that are named. An entry without that list was written by hand.
+    if let Some(listed) = server(&text)?.env_vars {
+        let old = listed.get_ref();
+        let wanted = variables.iter().map(|name| toml::Value::from(&**name));
+        let missing = String::from_iter(
+            wanted
+                .filter(|it| !old.contains(it))
+                .map(|it| format!("\n  {it},")),
+        );
+        let end = if old.is_empty() { "\n" } else { "" };
+        if !missing.is_empty() {
+            text.insert_str(listed.span().start + 1, &(missing + end));
+        }
+    }
+    server(&text)?;
+    Ok(text)
 }

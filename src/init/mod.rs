@@ -12,7 +12,7 @@ use clap::ValueEnum;
 use serde_json::json;
 use stockade_confine::{Root, Transaction};
 use stockade_git::{Environment, Folders, Index};
-use stockade_harness::{PROJECT_FILE, Proposal};
+use stockade_harness::{PROJECT_FILE, Proposal, forwarded_variables};
 use stockade_sandbox::Host;
 use stockade_verdict::Digest;
 
@@ -108,10 +108,16 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
             include_str!("SKILL.md"),
         )?;
     }
+    let variables = forwarded_variables(&std::env::vars_os().collect());
     for agent in &args.host {
         let path = &*agent.files()?.mcp_config;
         let before = changes.read(path)?;
-        let after = agent.with_server(before.as_deref().unwrap_or_default(), &command, mode);
+        let after = agent.with_server(
+            before.as_deref().unwrap_or_default(),
+            &command,
+            mode,
+            &variables,
+        );
         match after.with_context(|| {
             format!(
                 "cannot add the server to {path}, so nothing was written; add `{}` there yourself",

@@ -17,7 +17,7 @@ use super::tools::{Call, Decision};
 use crate::print;
 
 /// Clients give up on a call that reports nothing for long.
-const HEARTBEAT: Duration = Duration::from_secs(15);
+const HEARTBEAT: Duration = Duration::from_secs(5);
 /// How many messages wait for a slow client. Later ones are dropped.
 const BACKLOG: usize = 256;
 

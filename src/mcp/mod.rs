@@ -3,8 +3,9 @@
 mod call;
 mod tools;
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
@@ -14,7 +15,7 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use stockade_harness::Harness;
+use stockade_harness::{Harness, forwarded_variables};
 
 use self::call::Missions;
 use crate::flags::Flags;
@@ -32,7 +33,22 @@ pub(crate) struct Args {
 
 struct Server(Arc<Missions>);
 
+/// Gemini passes a variable that is not set as an empty one, and a tool with an empty `SSL_CERT_FILE` trusts nobody.
+fn restart_without_empty_variables() -> Result<()> {
+    let mut empty = forwarded_variables(&std::env::vars_os().collect());
+    empty.retain(|name| std::env::var_os(name).is_some_and(|value| value.is_empty()));
+    if empty.is_empty() {
+        return Ok(());
+    }
+    let mut command = Command::new(std::env::current_exe()?);
+    for name in empty {
+        command.env_remove(name);
+    }
+    Err(command.args(std::env::args_os().skip(1)).exec()).context("cannot start the server")
+}
+
 pub(crate) fn main(args: Args) -> Result<ExitCode> {
+    restart_without_empty_variables()?;
     let operator = console::harness(args.flags.config())?.operator(&args.operator)?;
     let missions = Arc::new(Missions::new(Harness::new(args.flags.config())?, operator));
     let signalled = Arc::clone(&missions);

@@ -275,3 +275,63 @@ fn init_has_git_ignore_an_untracked_config_that_it_edits() {
     );
     assert!(!project.read(".gitignore").unwrap().contains("opencode"));
 }
+
+/// What a run can depend on, and that Codex or Gemini would keep from a server.
+const NEEDED: &str = "ANTHROPIC_AUTH_TOKEN ANTHROPIC_BASE_URL OPENAI_BASE_URL GOOGLE_API_KEY OPENROUTER_API_KEY \
+    HTTPS_PROXY https_proxy no_proxy NODE_EXTRA_CA_CERTS SSL_CERT_FILE STOCKADE_HOME XDG_CONFIG_HOME \
+    CLAUDE_CODE_USE_BEDROCK AWS_BEARER_TOKEN_BEDROCK AWS_SECRET_ACCESS_KEY AWS_PROFILE AWS_REGION AZURE_OPENAI_API_KEY \
+    AZURE_OPENAI_ENDPOINT GOOGLE_CLOUD_PROJECT GOOGLE_APPLICATION_CREDENTIALS ANTHROPIC_CUSTOM_HEADERS \
+    ANTHROPIC_MODEL GOPRIVATE JAVA_HOME";
+
+#[test]
+fn init_has_codex_and_gemini_pass_on_what_the_server_reads_also_in_an_older_entry() {
+    let codex = "[mcp_servers.stockade-missions]\ncommand = 'mine' # kept\nargs = [ 'mcp' ]\nenv_vars = [\"OPENAI_API_KEY\", \"MINE\" # too\n]\n[mcp_servers.other]\nenv.A = 'b'\n";
+    let gemini =
+        json!({"mcpServers": {"stockade-missions": {"command": "mine", "env": {"MINE": "1"}}}});
+    for is_older in [false, true] {
+        let project = Project::new();
+        if is_older {
+            project.write(".codex/config.toml", codex);
+            project.write(".gemini/settings.json", &gemini.to_string());
+        }
+        let init = || {
+            let mut command = project.stockade("init");
+            command.args([
+                "--json",
+                "--host=codex",
+                "--host=gemini",
+                "--permissions=deny",
+            ]);
+            command.envs(
+                ["ANTHROPIC_MODEL", "GOPRIVATE", "JAVA_HOME", "UNRELATED"].map(|it| (it, "decoy")),
+            );
+            command.exits(0).json()["written"].take()
+        };
+        init();
+        assert_eq!(init(), json!([]));
+        let [codex, gemini] =
+            [".codex/config.toml", ".gemini/settings.json"].map(|it| project.read(it).unwrap());
+        for text in [&codex, &gemini] {
+            assert!(!text.contains("decoy") && !text.contains("UNRELATED"));
+            assert_eq!(text.contains("MINE"), is_older);
+        }
+        assert_eq!(
+            codex.contains("# kept") && codex.contains("# too"),
+            is_older
+        );
+        let codex =
+            toml::from_str::<Value>(&codex).unwrap()["mcp_servers"]["stockade-missions"].take();
+        let gemini =
+            serde_json::from_str::<Value>(&gemini).unwrap()["mcpServers"]["stockade-missions"]
+                .take();
+        assert_eq!(gemini["timeout"], 86_400_000);
+        assert_eq!(codex["args"].as_array().unwrap().last().unwrap(), "deny");
+        for name in NEEDED.split(' ') {
+            assert!(
+                codex["env_vars"].as_array().unwrap().contains(&json!(name)),
+                "{name}"
+            );
+            assert_eq!(gemini["env"][name], format!("${{{name}:-}}"));
+        }
+    }
+}

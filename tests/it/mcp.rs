@@ -214,3 +214,47 @@ fn operator_only_a_host_agent_sets_no_check_signer_or_policy() {
         "check-failed"
     );
 }
+
+#[test]
+fn a_call_has_a_heartbeat_however_often_its_agent_prints() {
+    let talk = (0..100).flat_map(|_| [Step::Say("working".into()), Step::Sleep(200)]);
+    let project = Project::with_plan(&plan_with("worker", talk));
+    let mut client = Client::of(&project);
+    client.call("start", json!({"plan": proposal()})).unwrap();
+    client.send(json!({"id": "slow", "method": "tools/call", "params": {"name": "advance", "_meta": {"progressToken": "slow"}}}));
+    let is_beat = |it: &[String]| it[0] == it[1] && it[0].starts_with("running fix");
+    let mut count = 0.0;
+    while !client.progress.windows(2).any(is_beat) {
+        let message = client.next();
+        assert!(
+            message["params"]["progress"].as_f64() > Some(count),
+            "{message}"
+        );
+        count += 1.0;
+    }
+    client.send(json!({"method": "notifications/cancelled", "params": {"requestId": "slow"}}));
+    assert!(
+        (0..1000)
+            .any(|_| client.call("inspect", json!({})).unwrap()["tasks"][0]["state"] == "ready")
+    );
+}
+
+#[test]
+fn a_variable_that_the_host_left_empty_reaches_no_agent() {
+    let look = Step::run([
+        "sh",
+        "-c",
+        "echo ${SSL_CERT_FILE-unset} ${PIP_CERT-unset} > seen",
+    ]);
+    let project = Project::with_plan(&plan_with(
+        "worker",
+        [look, crate::mission::submit(true, &[])],
+    ));
+    let mut command = project.stockade("mcp");
+    command.args(["--operator=../outside/plan.json", "--permissions=allow-all"]);
+    let mut client = Client::connect(command.envs([("SSL_CERT_FILE", ""), ("PIP_CERT", "/ca")]));
+    client.call("start", json!({"plan": proposal()})).unwrap();
+    client.call("advance", json!({})).unwrap();
+    let seen = project.sh("find ~ -name seen -exec cat {} +");
+    assert_eq!(seen.lines().next(), Some("unset /ca"));
+}

@@ -95,6 +95,20 @@ pub struct SignIn {
 type Answer = (SystemTime, Result<Credential, String>);
 
 impl SignIn {
+    /// The names of the variables that say who signs in to a cloud, and of those in `environment` that its program may read.
+    pub fn variables(environment: &ParentEnv) -> impl Iterator<Item = &str> {
+        let identity = "AWS_PROFILE AWS_ACCESS_KEY_ID AWS_SECRET_ACCESS_KEY AWS_SESSION_TOKEN";
+        let tools = [Tool::Aws, Tool::Gcloud, Tool::Az].into_iter();
+        let places = tools.flat_map(Tool::settings).map(|(name, _)| *name);
+        let set = environment.iter().filter_map(|(name, _)| name.to_str());
+        let set =
+            set.filter(|name| matches!(name.split('_').next(), Some("AWS" | "AZURE" | "CLOUDSDK")));
+        identity
+            .split(' ')
+            .chain(places.map(|name| -> &str { name }))
+            .chain(set)
+    }
+
     /// The programs get `environment`, which must be the operator's own. `is_exposed` says whether
     /// a sandbox can write a path. No program, module or settings file is taken from such a place.
     ///

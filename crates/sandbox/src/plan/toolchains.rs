@@ -83,6 +83,17 @@ const VERSIONS: &[&str] = &["RUSTUP_TOOLCHAIN", "PYENV_VERSION", "RBENV_VERSION"
 /// What version managers read in the home folder without `PATH` naming it.
 const HOME_PARTS: &[&str] = &[".tool-versions", ".python-version"];
 
+impl Host {
+    /// The names of its variables that say where a toolchain or a tool's downloads are, or that are a tool's settings.
+    pub fn tool_variables(&self) -> Vec<String> {
+        let names = LOCATIONS.iter().chain(VERSIONS).chain(&["RUSTUP_HOME"]);
+        let set = names.filter(|name| self.variable(name).is_some());
+        let settings = crate::tools::unconfined_variables(self).into_iter();
+        let settings = settings.filter_map(|(name, _)| name.into_string().ok());
+        set.map(|name| name.to_string()).chain(settings).collect()
+    }
+}
+
 struct Search<'a> {
     plan: &'a mut Plan,
     host: &'a Host,
