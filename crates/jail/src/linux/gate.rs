@@ -62,15 +62,17 @@ impl Gate {
         }
         // Others can connect to the listener too, and must not fill its queue.
         self.accept_from(None, Duration::ZERO);
-        match at_once(socket, || net::connect(socket, &gate))?.0 {
-            Ok(()) | Err(Errno::INPROGRESS) => {}
-            Err(errno) => return Err(errno),
-        }
+        let is_pending = match connect_at_once(socket, gate)?.0 {
+            Err(Errno::ALREADY) => true,
+            result => result.map(|()| false)?,
+        };
         let client = plain(net::getsockname(socket)?.try_into()?);
         let far_end = self.accept_from(Some(client), PATIENCE);
         let far_end = far_end.ok_or(Errno::TIMEDOUT)?;
-        // The kernel counts the socket as connected only after a call that says so.
-        let _ = at_once(socket, || net::connect(socket, &gate));
+        if is_pending {
+            // The kernel counts the socket as connected only after a call that says so.
+            let _ = connect_at_once(socket, gate);
+        }
         gateway.carry(far_end, plain(to));
         Ok(())
     }

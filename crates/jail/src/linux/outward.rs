@@ -55,15 +55,20 @@ impl Outward {
                 |it: &OwnedFd| sockopt::socket_domain(it) == Ok(address::family_of(to.ip()));
             caller.take().ok().filter(is_stream).filter(is_of_family)
         };
+        let pass = |socket: &OwnedFd| match self.gate.pass(socket, to) {
+            // The socket is in the network of a nested sandbox, which has its own ways or none.
+            Err(Errno::CONNREFUSED | Errno::NETUNREACH) => None,
+            result => Some(result),
+        };
         let ip = to.ip().to_canonical();
         if !ip.is_loopback() && !ip.is_unspecified() {
             // The C library connects a UDP socket only to learn of routes, which is no attempt to report.
             let socket = socket().filter(|_| self.gate.admits(to))?;
-            return Some(self.gate.pass(&socket, to));
+            return pass(&socket);
         }
         let socket = self.gate.admits(to).then(socket)??;
         match connect_at_once(&socket, to).ok()? {
-            (Err(Errno::CONNREFUSED | Errno::ADDRNOTAVAIL), _) => Some(self.gate.pass(&socket, to)),
+            (Err(Errno::CONNREFUSED | Errno::ADDRNOTAVAIL), _) => pass(&socket),
             (Err(Errno::ALREADY), true) => None,
             (Err(Errno::ALREADY), false) => Some(Err(Errno::INPROGRESS)),
             (result, _) => Some(result),

@@ -5,6 +5,7 @@
 mod cgroup_v2;
 mod default_limits;
 mod filter;
+mod gateway;
 mod git;
 mod guards;
 mod hosts;
