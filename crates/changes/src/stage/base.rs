@@ -18,6 +18,8 @@ const BASE_TREE: &str = "base.tree";
 const BOOT: &str = "base.boot";
 /// A base is replaced once more than one part in this many of the tree is not as it has it.
 const DRIFT: u64 = 8;
+/// The bytes that a stage, and those before it, kept beside their base. That is also replaced once this comes to its own size.
+const BESIDE: &str = "beside-base.json";
 
 fn this_boot() -> Option<Vec<u8>> {
     std::fs::read("/proc/sys/kernel/random/boot_id").ok()
@@ -67,13 +69,18 @@ impl Stage {
         let is_shared = |old: &Entry| is_in_base(old) || old.kind == Kind::Folder;
         let stale = walk::take_current(tree, &self.start, is_shared);
         let (new_files, new_bytes) = amount(stale.iter().map(|(_, entry)| &**entry));
-        if new_files.max(earlier.len() as u64) > files / DRIFT
+        let beside = stored::load(&self.folder, BESIDE)
+            .unwrap_or(0_u64)
+            .saturating_add(new_bytes);
+        if beside > bytes
+            || new_files.max(earlier.len() as u64) > files / DRIFT
             || new_bytes > bytes / DRIFT
             || !self.link_base(folder)?
         {
             return Ok(None);
         }
         pack.capture_all(from, stale.into_iter(), &self.store.reporter)?;
+        stored::save_unflushed(folder, BESIDE, &stored::to_json(&beside)?)?;
         Ok(Some(earlier))
     }
 

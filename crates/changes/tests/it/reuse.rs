@@ -189,3 +189,17 @@ fn no_auto_accept_a_tree_that_is_open_held_or_changed_is_not_taken() {
         );
     }
 }
+
+#[test]
+fn a_base_is_replaced_once_its_stages_have_kept_as_much_beside_it() {
+    let Some(scene) = large("") else { return };
+    let base = || {
+        let (_, work) = run(&scene, reusing(), "true");
+        work.join("../base").metadata().unwrap().ino()
+    };
+    let first = base();
+    sh(&scene.ws, "head -c 1200 /dev/zero > a/more; sleep 0.05");
+    let later = [0; 10].map(|_| base());
+    assert_eq!(later[..8], [first; 8]);
+    assert!(later[8] != first && later[9] == later[8]);
+}
