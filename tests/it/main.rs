@@ -58,5 +58,6 @@ mod stored_work;
 mod support;
 mod terminal;
 mod text;
+mod tokens;
 mod verify;
 mod what_lands;

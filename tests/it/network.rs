@@ -54,7 +54,7 @@ fn egress_every_decision_is_reported_and_odd_requests_get_nowhere() {
     assert_eq!(run.stdout, "200 403 403 400 000 ");
     assert_eq!(
         run.stderr
-            .matches(&format!("--allow-host {}", other.address()))
+            .matches(&format!("it with --allow-host {}", other.address()))
             .count(),
         1,
         "{run:?}"

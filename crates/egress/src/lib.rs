@@ -54,8 +54,6 @@ pub use direct::Gateway;
 pub use egress::Egress;
 pub use error::Error;
 pub use limits::Limits;
-#[doc(hidden)]
-pub use proxy::hello;
 pub use proxy::{Permit, Question};
 pub use report::{Decision, Monitor, Outcome, Report};
 pub use rules::{Explanation, HostRule, HostRules, Target};

@@ -256,7 +256,7 @@ pub(super) fn is_label(text: &str) -> bool {
 }
 
 /// Whether every server takes the path for the same one, so that it cannot climb out of its route.
-fn is_plain(path: &str, escapes: bool) -> bool {
+pub(super) fn is_plain(path: &str, escapes: bool) -> bool {
     let lower = path.to_ascii_lowercase();
     path.starts_with('/')
         && !path.contains("//")

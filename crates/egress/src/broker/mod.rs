@@ -13,6 +13,7 @@ mod sign_in;
 mod sigv4;
 mod spending;
 mod tab;
+mod token;
 mod upstream;
 mod wiring;
 
@@ -71,6 +72,8 @@ pub struct Broker {
     /// A gateway's own headers, which may hold keys too.
     more_headers: Vec<(HeaderName, Secret)>,
     placeholder: Secret,
+    /// It decides in the place of `api`.
+    token: Option<token::Token>,
     upstream: Upstream,
     max_requests: Option<u64>,
     max_tokens: Option<(u64, Spending)>,
@@ -215,6 +218,7 @@ impl Broker {
                 u128::from_le_bytes(random)
             )),
             upstream,
+            token: None,
             max_requests: None,
             max_tokens: None,
             models: None,

@@ -18,6 +18,7 @@ use super::credential::Credential;
 use super::sigv4::Signable;
 use super::spending::Hold;
 use super::tab::{Log, Tab, Worst};
+use super::token::{Form, Token};
 use super::{BUFFERED_KIB, Source, header_value, reach, response};
 use crate::connect::{Failure, Payload};
 use crate::http::{self, AnyBody};
@@ -123,22 +124,26 @@ async fn pass(
     request: Request<Incoming>,
 ) -> Result<Response<AnyBody>, Problem> {
     let (mut parts, body) = request.into_parts();
-    if !take_placeholder(broker, &mut parts.headers) {
+    let token = broker.token.as_ref();
+    let form = token.and_then(|_| Form::of(&parts.headers, &broker.placeholder));
+    if !take_placeholder(broker, &mut parts.headers) && form.is_none() {
         return Err(Problem::refused(
             StatusCode::UNAUTHORIZED,
             "the request lacks this run's placeholder key",
         ));
     }
     let uri = std::mem::take(&mut parts.uri);
-    let route = broker
-        .api
-        .route(&parts.method, uri.path(), uri.query())
-        .filter(|_| uri.authority().is_none());
+    let route = match token {
+        Some(token) => token.route(&parts.method, &uri, &parts.headers),
+        None => broker.api.route(&parts.method, uri.path(), uri.query()),
+    };
+    let route = route.filter(|_| uri.authority().is_none());
     let route = route.ok_or_else(|| {
         let text = format!(
-            "the broker does not pass this route: {} {}",
+            "the broker does not pass this route: {} {}{}",
             quoted(parts.method.as_str()),
-            quoted(uri.path())
+            quoted(uri.path()),
+            token.map_or("", Token::limit)
         );
         Problem::refused(StatusCode::FORBIDDEN, &text)
     })?;
@@ -177,7 +182,11 @@ async fn pass(
     rewrite(broker, &mut parts.headers)?;
     match (&credential, &broker.api) {
         (Credential::Key(key), _) => {
-            let value = header_value(&broker.prefix, key).map_err(Problem::upstream)?;
+            let value = match form.filter(|_| token.is_some_and(|token| token.follows_child)) {
+                Some(form) => header_value("", &form.with(key)),
+                None => header_value(&broker.prefix, key),
+            };
+            let value = value.map_err(Problem::upstream)?;
             parts.headers.insert(&broker.header, value);
         }
         (Credential::Aws(key), Api::Bedrock { region }) => {
@@ -201,7 +210,7 @@ async fn pass(
         .await
         .map_err(|failure| match failure {
             Failure::Unreachable(reason) => Problem::upstream(reason),
-            Failure::NotPublic(_) => Problem::upstream("its address is not public"),
+            Failure::Refused(_) => Problem::upstream("its address is not public"),
         })?;
     log.update(|report| report.forwarded += 1);
     let tab = log.inference.then(|| Tab {

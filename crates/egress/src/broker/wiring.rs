@@ -96,14 +96,13 @@ impl Egress {
                         false => env.set(name, value),
                     };
                 }
-                env.set(
-                    &broker.base_url_variable,
-                    format!(
-                        "http://{}:{port}{}",
-                        self.inside_host(),
-                        broker.api.base_path()
-                    ),
-                );
+                let inside = format!("http://{}:{port}", self.inside_host());
+                let mut path = broker.api.base_path();
+                if let Some(token) = &broker.token {
+                    token.redirect_git(env, &inside, &broker.placeholder);
+                    path = token.url.path();
+                }
+                env.set(&broker.base_url_variable, inside + path);
             }
         }
         for (name, value) in self.variables() {

@@ -56,7 +56,7 @@ pub(crate) enum Refusal {
 }
 
 pub(crate) enum Failure {
-    NotPublic(Refusal),
+    Refused(Refusal),
     /// The text names no host.
     Unreachable(String),
 }
@@ -69,7 +69,7 @@ impl Failure {
 
 impl From<Refusal> for Failure {
     fn from(refusal: Refusal) -> Self {
-        Self::NotPublic(refusal)
+        Self::Refused(refusal)
     }
 }
 

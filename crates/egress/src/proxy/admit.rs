@@ -62,11 +62,11 @@ async fn decide(
     let mut rules = Cow::Borrowed(&shared.rules);
     let mut reason = match &explained.rule {
         Some(rule) => format!("rule {rule}"),
-        None if is_permitted(shared, target, None).await => {
+        None => {
+            ask(shared, target, None, not_allowed(&explained)).await?;
             rules.to_mut().extend([HostRule::exact(target.clone())]);
             "an answer".into()
         }
-        None => return Err(not_allowed(&explained)),
     };
     let deadline = shared.limits.connect_time;
     let mut asked = 0;
@@ -76,12 +76,12 @@ async fn decide(
             .connect(target, Some(&rules), payload, deadline);
         let address = match connecting.await {
             Ok(link) => return Ok((link, reason)),
-            Err(Failure::NotPublic(Refusal::Private(address))) => Target::from(address),
-            Err(Failure::NotPublic(Refusal::Denied(rule))) => {
+            Err(Failure::Refused(Refusal::Private(address))) => Target::from(address),
+            Err(Failure::Refused(Refusal::Denied(rule))) => {
                 let why = format!("setting `deny-host = {rule}` covers its address");
                 return Err(refusal(Outcome::Denied, &why, None));
             }
-            Err(Failure::NotPublic(Refusal::Unchecked)) => {
+            Err(Failure::Refused(Refusal::Unchecked)) => {
                 let why = "only the upstream proxy can resolve it, so it may not be public";
                 return Err(refusal(Outcome::NotPublic, why, Some(target)));
             }
@@ -90,18 +90,43 @@ async fn decide(
             }
         };
         asked += 1;
-        if asked > MAX_ADDRESS_QUESTIONS || !is_permitted(shared, &address, Some(target)).await {
-            let why = "its address is not public";
-            return Err(refusal(Outcome::NotPublic, why, Some(&address)));
+        let why = "its address is not public";
+        let denial = refusal(Outcome::NotPublic, why, Some(&address));
+        if asked > MAX_ADDRESS_QUESTIONS {
+            return Err(denial);
         }
+        ask(shared, &address, Some(target), denial).await?;
         reason += &format!(", and an answer for {address}");
         rules.to_mut().extend([HostRule::exact(address)]);
     }
 }
 
-async fn is_permitted(shared: &Shared, target: &Target, name: Option<&Target>) -> bool {
-    match &shared.questions {
-        Some(questions) => questions.ask(target, name, shared.limits.decisions).await,
-        None => false,
+/// Gives `denial` back unless someone allows the target.
+async fn ask(
+    shared: &Shared,
+    target: &Target,
+    name: Option<&Target>,
+    denial: Decision,
+) -> Result<(), Decision> {
+    let Some(questions) = &shared.questions else {
+        return Err(denial);
+    };
+    let mut unanswered = Unanswered(shared, Some(denial));
+    let is_allowed = questions.ask(target, name, shared.limits.decisions).await;
+    unanswered
+        .1
+        .take()
+        .filter(|_| !is_allowed)
+        .map_or(Ok(()), Err)
+}
+
+/// Records a denial if the connection, or the run, ends before its answer.
+struct Unanswered<'a>(&'a Shared, Option<Decision>);
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        if let Some(denial) = &self.1 {
+            self.0.record(denial);
+        }
     }
 }

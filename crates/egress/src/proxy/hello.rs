@@ -4,7 +4,7 @@
 //! takes the hellos of old clients, which rustls refuses.
 
 /// The most bytes that a hello may take, with its records' headers.
-pub const MAX_BYTES: usize = 32 << 10;
+pub(super) const MAX_BYTES: usize = 32 << 10;
 
 const HANDSHAKE: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
@@ -13,7 +13,7 @@ const RECORD_HEADER: usize = 5;
 
 /// What a client's first bytes are.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Start {
+pub(super) enum Start {
     /// There is no telling until there are this many.
     Needs(usize),
     /// Another protocol than TLS.
@@ -25,7 +25,7 @@ pub enum Start {
 }
 
 /// Reads all that the client has sent so far. More bytes change no answer but [`Start::Needs`].
-pub fn read(bytes: &[u8]) -> Start {
+pub(super) fn read(bytes: &[u8]) -> Start {
     // Servers differ in the versions that they take, and some skip an alert or an empty record. Yet
     // a database's first message may begin with any length, so one byte does not tell.
     match bytes {

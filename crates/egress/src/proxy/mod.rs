@@ -2,7 +2,7 @@
 
 mod admit;
 mod head;
-pub mod hello;
+mod hello;
 mod plain;
 mod question;
 pub(crate) mod tunnel;

@@ -106,8 +106,10 @@ fn a_question_holds_up_only_its_own_connections_and_ends_with_the_run() {
     let _last = send(proxy, &connect("last.test"));
     let question = next();
     assert_eq!(question.target.host(), "last.test");
-    drop(running);
+    let report = running.finish();
     assert!(question.is_withdrawn());
+    let denied = report.denials().map(|denial| denial.target.as_deref());
+    assert_eq!(Vec::from_iter(denied), [Some("last.test:443")]);
 }
 
 #[test]

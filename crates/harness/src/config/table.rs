@@ -160,8 +160,8 @@ settings! {
             max_tokens: Option<u64> = "max-tokens", "N", Text, text(count);
             /// A model that the provider's broker allows, with an optional final * [default: any]
             allow_model: Vec<String> = "allow-model", "NAME", Text, text(parsed);
-            /// Broker another API: upstream=URL,variable=NAME,base-url-variable=NAME,header=NAME[,prefix=TEXT][,route=ROUTE]...
-            broker: Vec<CustomApi> = "broker", "SETTINGS", Unquoted, text(broker);
+            /// Let the command read beneath URL with the token in the variable NAME, which stays outside; add ,route=METHOD /PATH for more
+            broker: Vec<CustomApi> = "broker", "NAME=URL", Unquoted, text(broker);
         }
         Policy "Network" {
             /// The network to be on [default: none]

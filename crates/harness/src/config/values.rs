@@ -260,14 +260,23 @@ pub(super) fn rule(text: &str) -> Result<Rule> {
     Ok(parts.fold(rule, |rule, pattern| rule.paths([pattern.trim()])))
 }
 
-/// `KEY=VALUE,...`, with `route` once for each route.
+/// `KEY=VALUE,...`, with `route` once for each route. A token's starts with `NAME=URL`.
 pub(super) fn broker(text: &str) -> Result<CustomApi> {
+    let settings = text.split(',').map(|setting| {
+        let (key, value) = setting.split_once('=')?;
+        Some((key.trim(), value))
+    });
+    let settings: Vec<_> = (settings.collect::<Option<_>>())
+        .ok_or("write NAME=URL, and each further setting as KEY=VALUE after a comma")?;
+    let is_known = |key| key == "route" || BROKER_KEYS.contains(&key);
+    let names_variable = settings.iter().any(|(key, _)| *key == "variable");
+    let (token, settings) = match settings.split_first() {
+        Some((first, rest)) if !is_known(first.0) && !names_variable => (Some(first), rest),
+        _ => (None, &*settings),
+    };
     let (mut table, mut routes) = (toml::Table::new(), Vec::new());
-    for setting in text.split(',') {
-        let (key, value) = setting
-            .split_once('=')
-            .ok_or("write each setting as KEY=VALUE, with commas between them")?;
-        match key.trim() {
+    for &(key, value) in settings {
+        match key {
             "route" | "routes" => routes.push(value),
             key if !BROKER_KEYS.contains(&key) => {
                 return Err(format!(
@@ -279,12 +288,38 @@ pub(super) fn broker(text: &str) -> Result<CustomApi> {
             key => drop(table.insert(key.into(), value.into())),
         }
     }
+    if let Some((name, url)) = token {
+        return token_broker(name, url, &table, routes);
+    }
     if !routes.is_empty() {
         table.insert("routes".into(), routes.into());
     }
     table
         .try_into()
         .map_err(|error: toml::de::Error| error.message().to_owned())
+}
+
+fn token_broker(name: &str, url: &str, more: &toml::Table, routes: Vec<&str>) -> Result<CustomApi> {
+    let given = |key| more.get(key).and_then(toml::Value::as_str);
+    if given("upstream").is_some() {
+        return Err("NAME=URL has its upstream already; leave `upstream` out".into());
+    }
+    let mut api = CustomApi::token(parsed(name)?, url).map_err(|error| error.to_string())?;
+    if let Some(variable) = given("base-url-variable") {
+        api = api.base_url_in(parsed(variable)?);
+    }
+    match (given("header"), given("prefix")) {
+        (Some(""), _) | (None, Some(_)) => {
+            return Err("give `header` a name, such as x-api-key".into());
+        }
+        (Some(header), prefix) => api = api.header(header, prefix.unwrap_or_default()),
+        (None, None) => {}
+    }
+    Ok(if routes.is_empty() {
+        api
+    } else {
+        api.routes(routes)
+    })
 }
 
 #[cfg(test)]
