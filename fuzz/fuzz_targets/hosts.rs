@@ -1,5 +1,5 @@
 //! Host rules against a model that reads hosts with the `url` crate. The first line is a target and
-//! the others are rules. Nothing is resolved or dialled.
+//! the others are rules, or denials after a `!`. Nothing is resolved or dialled.
 #![no_main]
 
 use std::net::{IpAddr, SocketAddr};
@@ -53,6 +53,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let fixed = HostRules::from_iter([fix.parse().unwrap()]);
         assert!(fixed.explain(&target).is_allowed(), "{fix}");
     }
+    if let Ok(target) = asked.parse() {
+        check_public_and_denials(&target, listed);
+    }
     // An address as text, and the input's first bytes as one of each family.
     let bytes = text.as_bytes();
     let raw = [
@@ -72,6 +75,27 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         assert_eq!(rules.permits_address(address), permitted, "{address}");
     }
 });
+
+/// `@public` takes no private address, and what a rule would allow is denied when that rule is a denial.
+fn check_public_and_denials(target: &Target, listed: &str) {
+    let public = HostRules::from_iter(["@public".parse().unwrap()]);
+    let expected = match place(&target.to_string()).0 {
+        Host::Domain(name) => name != "localhost",
+        Host::Ipv4(ip) => is_public(ip.into()),
+        Host::Ipv6(ip) => is_public(ip.into()),
+    };
+    assert_eq!(public.explain(target).is_allowed(), expected);
+
+    let denials = listed.lines().filter_map(|line| line.strip_prefix('!'));
+    for denial in denials.filter_map(|text| text.parse::<HostRule>().ok()) {
+        let covers = HostRules::from_iter([denial.clone()]).explain(target);
+        let waits_for_addresses = denial.to_string().starts_with("@public");
+        let rules = HostRules::from_iter([target.rule()]).deny([denial]);
+        assert!(waits_for_addresses || !covers.is_allowed() || !rules.explain(target).is_allowed());
+        let stored = serde_json::to_string(&rules).unwrap();
+        assert_eq!(serde_json::from_str::<HostRules>(&stored).unwrap(), rules);
+    }
+}
 
 /// The host and port that a client means by `text`.
 fn place(text: &str) -> (Host, Option<u16>) {
