@@ -3,6 +3,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use crate::connect::Connector;
+use crate::proxy::{Permit, Question, Questions};
 use crate::rules::Host;
 use crate::server::Service;
 use crate::shared::{OnDenial, Shared};
@@ -33,7 +34,7 @@ pub struct Egress {
     limits: Limits,
     connector: Connector,
     on_denial: Option<OnDenial>,
-    pub(crate) questions: Option<crate::proxy::Questions>,
+    questions: Option<Questions>,
     #[cfg(feature = "broker")]
     pub(crate) brokers: Vec<Arc<crate::Broker>>,
     /// Whether a broker was added that `prepare` has not seen.
@@ -96,6 +97,20 @@ impl Egress {
     #[must_use]
     pub fn on_denial(mut self, callback: impl Fn(&Decision) + Send + Sync + 'static) -> Self {
         self.on_denial = Some(Box::new(callback));
+        self
+    }
+
+    /// Asks `answer` about each host that no rule allows, before its name is looked up. It is never
+    /// asked about a host that is [denied](crate::HostRules::deny). This also turns the proxy on.
+    ///
+    /// `answer` gets one question at a time, on a thread where it may block. Only the connections
+    /// that need an answer wait. It should return once the question [is withdrawn](Question::is_withdrawn).
+    #[must_use]
+    pub fn on_question(
+        mut self,
+        answer: impl Fn(&Question) -> Permit + Send + Sync + 'static,
+    ) -> Self {
+        self.questions = Some(Questions::new(answer));
         self
     }
 

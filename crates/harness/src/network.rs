@@ -135,8 +135,12 @@ impl NetworkPlan {
     /// Starts the proxy and the brokers on the sandbox's loopback, and lends the login.
     pub(crate) fn connect(mut self, sandbox: &Sandbox, scope: &Scope) -> Result<ActiveNetwork> {
         if let Some(asking) = self.asking {
-            self.egress =
-                asking.begin(self.egress, sandbox, &self.grants, &mut self.environment)?;
+            self.egress = asking.begin(
+                self.egress,
+                sandbox,
+                &as_host_names(&self.grants),
+                &mut self.environment,
+            )?;
         }
         let mut lent = None;
         if let Some(login) = &self.login {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
-use crate::{Egress, Target};
+use crate::Target;
 
 /// Whether a child may connect to a host that no rule allows, and none denies.
 ///
@@ -43,27 +43,15 @@ pub(crate) struct Questions {
     turn: Arc<tokio::sync::Mutex<()>>,
 }
 
-impl Egress {
-    /// Asks `answer` about each host that no rule allows, before its name is looked up. It is never
-    /// asked about a host that is [denied](crate::HostRules::deny). This also turns the proxy on.
-    ///
-    /// `answer` gets one question at a time, on a thread where it may block. Only the connections
-    /// that need an answer wait. It should return once the question [is withdrawn](Question::is_withdrawn).
-    #[must_use]
-    pub fn on_question(
-        mut self,
-        answer: impl Fn(&Question) -> Permit + Send + Sync + 'static,
-    ) -> Self {
-        self.questions = Some(Questions {
+impl Questions {
+    pub(crate) fn new(answer: impl Fn(&Question) -> Permit + Send + Sync + 'static) -> Self {
+        Self {
             answer: Arc::new(answer),
             settled: Mutex::default(),
             turn: Arc::default(),
-        });
-        self
+        }
     }
-}
 
-impl Questions {
     /// Whether one connection may be made. Once `room` answers are kept, nothing more is asked.
     pub(super) async fn ask(&self, target: &Target, name: Option<&Target>, room: usize) -> bool {
         let key = target.to_string();

@@ -1,39 +1,20 @@
 //! The hosts that a run may reach beyond its rules: those that a person allows on the spot.
 
+mod answers;
 mod question;
 pub(crate) mod saved;
-
-use std::collections::BTreeMap;
-use std::sync::Mutex;
 
 use stockade_egress::{HostRules, Report};
 use stockade_envguard::Redactor;
 use stockade_text::Fix;
 
+pub(crate) use self::answers::Answers;
 pub(crate) use self::question::Asking;
 pub use self::question::{HostAnswer, HostQuestion};
 use crate::error::{Result, refuse};
 use crate::event::Event;
-use crate::lock::lock;
 use crate::scope::Scope;
 use crate::settings::{Settings, shares_network};
-
-/// A run's answers. They outlast each of its sandboxes.
-#[derive(Default)]
-pub(crate) struct Answers {
-    /// Held while a question stands, so that two sandboxes do not ask the same.
-    turn: Mutex<()>,
-    /// Whether each `HOST:PORT` is allowed for the rest of the run.
-    settled: Mutex<BTreeMap<String, bool>>,
-    allowed: Mutex<Vec<String>>,
-}
-
-impl Answers {
-    /// Each `HOST:PORT` that an answer has allowed, if only once.
-    pub(crate) fn allowed(&self) -> Vec<String> {
-        lock(&self.allowed).clone()
-    }
-}
 
 impl Settings {
     /// What the settings allow and deny.

@@ -10,7 +10,6 @@ use super::saved;
 use crate::cancel::Cancel;
 use crate::error::Result;
 use crate::lock::lock;
-use crate::network::as_host_names;
 use crate::scope::Scope;
 use crate::settings::{Settings, shares_network};
 
@@ -87,12 +86,12 @@ impl Asking {
         (egress.always_proxy(true), Some(asking))
     }
 
-    /// Has `egress` ask, now that the sandbox and all of its secrets are known.
+    /// Has `egress` ask, now that the sandbox and all of its secrets are known. Give those as they would stand in a name.
     pub(crate) fn begin(
         self,
         egress: Egress,
         sandbox: &Sandbox,
-        grants: &Grants,
+        secrets: &Grants,
         environment: &mut Environment,
     ) -> Result<Egress> {
         if self.is_only_use {
@@ -108,7 +107,7 @@ impl Asking {
                 return Ok(egress.always_proxy(false));
             }
         }
-        let secrets = as_host_names(grants).redactor()?;
+        let secrets = secrets.redactor()?;
         Ok(egress.on_question(move |question| self.permit(question, &secrets)))
     }
 
