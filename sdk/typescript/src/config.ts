@@ -60,9 +60,11 @@ export interface Config {
   login?: boolean | undefined;
   /** The most requests that each broker sends on. Takes N. */
   maxRequests?: string | number | undefined;
+  /** The most tokens that the run may spend through the provider's broker. Takes N. */
+  maxTokens?: string | number | undefined;
   /** A model that the provider's broker allows, with an optional final * [default: any]. Takes NAME. */
   allowModel?: string | readonly string[] | undefined;
-  /** Broker another API: upstream=URL,variable=NAME,base-url-variable=NAME,header=NAME[,prefix=TEXT][,route=ROUTE].... Takes SETTINGS. */
+  /** Let the command read beneath URL with the token in the variable NAME, which stays outside; add ,route=METHOD /PATH for more. Takes NAME=URL. */
   broker?: string | readonly string[] | undefined;
   /** The network to be on [default: none]. */
   network?: "none" | "host" | undefined;

@@ -68,10 +68,12 @@ class Config(TypedDict, total=False):
     """Lend the access token of your login to the provider; the command can read it."""
     max_requests: str | float | None
     """The most requests that each broker sends on. Takes N."""
+    max_tokens: str | float | None
+    """The most tokens that the run may spend through the provider's broker. Takes N."""
     allow_model: str | Sequence[str] | None
     """A model that the provider's broker allows, with an optional final * [default: any]. Takes NAME."""
     broker: str | Sequence[str] | None
-    """Broker another API: upstream=URL,variable=NAME,base-url-variable=NAME,header=NAME[,prefix=TEXT][,route=ROUTE].... Takes SETTINGS."""
+    """Let the command read beneath URL with the token in the variable NAME, which stays outside; add ,route=METHOD /PATH for more. Takes NAME=URL."""
     network: Literal["none", "host"] | None
     """The network to be on [default: none]."""
     allow_host: str | Sequence[str] | None
