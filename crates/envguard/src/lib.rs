@@ -31,7 +31,6 @@
 #![forbid(unsafe_code)]
 
 mod classify;
-mod cloud;
 mod credential;
 mod endpoint;
 mod environment;
@@ -47,7 +46,6 @@ mod secret;
 mod spec;
 
 pub use classify::certificate_variables;
-pub use cloud::CloudSpec;
 pub use credential::CredentialRef;
 pub use endpoint::Endpoint;
 pub use environment::{DropReason, Environment};
@@ -57,7 +55,7 @@ pub use grants::{Fingerprint, FingerprintKey, Grants};
 pub use login::{LentLogin, Login, Recheck};
 pub use parent::ParentEnv;
 pub use policy::EnvPolicy;
-pub use provider::{KeySpec, LoginSpec, ProviderKey, ProviderSpec};
+pub use provider::{CloudSpec, KeySpec, LoginSpec, ProviderKey, ProviderSpec};
 pub use redact::{RedactingWriter, Redactor, Scanner};
 pub use secret::Secret;
 pub use spec::{EnvSpec, VarName};
