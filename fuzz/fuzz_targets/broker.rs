@@ -26,7 +26,10 @@ use meter::Meter;
 const FRAMES: &[u8] = b"application/vnd.amazon.eventstream";
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let _ = (Asked::read(bytes), meter::words(bytes));
+    if let Some(at) = Asked::read(bytes).and_then(|asked| asked.live_search) {
+        assert!(bytes[at..].starts_with(b"true"));
+    }
+    let _ = meter::words(bytes);
     for content_type in [&b""[..], FRAMES] {
         for size in [1, 5] {
             assert_eq!(

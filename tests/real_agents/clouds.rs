@@ -216,10 +216,17 @@ fn codex_passes_when_its_title_is_refused() {
         "OPENAI_API_KEY=KEY OPENAI_BASE_URL=URL/v1",
     )
     .exits(0);
+    // Whether it comes last is a race, so this checks that the broker would take it for an errand.
+    let requests = model.requests();
+    let title = requests
+        .iter()
+        .find(|request| request.text.contains("very short title"))
+        .unwrap();
+    assert!(title.tools.is_empty() || title.text.contains(r#""type":"json_schema""#));
 }
 
 #[test]
-fn codex_offers_no_live_search_even_when_unrestricted() {
+fn codex_gets_no_live_search_even_when_unrestricted() {
     for name in ["gpt-5.5", "our-deployment"] {
         let (project, model) = (offline_project(), Model::start([claim_success()]));
         project.write("answer.txt", "right\n");
@@ -231,6 +238,12 @@ fn codex_offers_no_live_search_even_when_unrestricted() {
         )
         .args(["--unrestricted-agent", "--model", name])
         .exits(0);
+        assert!(
+            !model
+                .conversation()
+                .text
+                .contains(r#""external_web_access":true"#)
+        );
     }
 }
 

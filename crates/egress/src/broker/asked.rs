@@ -31,6 +31,8 @@ pub(super) struct Asked {
     pub(super) urls: Vec<String>,
     /// Whether it has a tool with which the provider could contact any host.
     pub(super) fetches: bool,
+    /// The offset of the last `true` that lets OpenAI's search open pages.
+    pub(super) live_search: Option<usize>,
     /// Whether it offers no tools, or dictates a schema for the answer.
     pub(super) errand: bool,
     /// The highest limit on output that it states.
@@ -47,7 +49,10 @@ pub(super) struct Asked {
 impl Asked {
     /// `None` unless the body is one JSON object. A server may read more than that, but the broker could not vouch for it.
     pub(super) fn read(body: &[u8]) -> Option<Self> {
-        let mut reader = Reader::default();
+        let mut reader = Reader {
+            body,
+            ..Reader::default()
+        };
         let is_object = body.trim_ascii_start().starts_with(b"{");
         (is_object && json::walk(body, |path, value| reader.visit(path, value)))
             .then(|| reader.finish())
@@ -55,7 +60,8 @@ impl Asked {
 }
 
 #[derive(Default)]
-struct Reader {
+struct Reader<'b> {
+    body: &'b [u8],
     asked: Asked,
     models: usize,
     prompts: usize,
@@ -70,7 +76,7 @@ struct Reader {
     online: bool,
 }
 
-impl Reader {
+impl Reader<'_> {
     fn visit(&mut self, path: &Path<'_>, value: Raw<'_>) {
         let is_within = |zone: &&[&str]| {
             path.get(..zone.len())
@@ -99,6 +105,9 @@ impl Reader {
             }
             ("tools", "type") => self.tool(&value.text().unwrap_or_default(), path.len()),
             ("tools", "externalwebaccess") => {
+                if value.is("true") {
+                    self.asked.live_search = Some(value.offset_in(self.body));
+                }
                 self.offline = Some(path.len());
                 self.online |= !value.is("false") || path[path.len() - 1] != "external_web_access";
             }

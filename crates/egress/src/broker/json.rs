@@ -30,6 +30,11 @@ impl<'j> Raw<'j> {
         Some(number.ceil() as u64)
     }
 
+    /// Where it starts in the JSON that was walked.
+    pub(super) fn offset_in(self, json: &[u8]) -> usize {
+        self.0.as_ptr().addr() - json.as_ptr().addr()
+    }
+
     pub(super) fn is(self, literal: &str) -> bool {
         self.0 == literal
     }

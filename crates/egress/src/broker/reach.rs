@@ -28,6 +28,15 @@ pub(super) async fn check(shared: &Shared, asked: &Asked) -> Result<(), String> 
     Ok(())
 }
 
+/// The body with its live search turned into a search of the provider's cache, if the rules want
+/// that. Codex asks for a live one whenever its own sandbox is off, and could not go on without any.
+pub(super) fn with_cached_search(rules: &HostRules, asked: &Asked, body: &[u8]) -> Option<Vec<u8>> {
+    let at = asked
+        .live_search
+        .filter(|_| !allows_any_public_host(rules))?;
+    Some([&body[..at], b"false", &body[at + "true".len()..]].concat())
+}
+
 fn allows_any_public_host(rules: &HostRules) -> bool {
     let anywhere = "any.invalid:1".parse();
     !rules.has_denials() && anywhere.is_ok_and(|target| rules.allows_only_as_public(&target))

@@ -162,6 +162,12 @@ async fn pass(
         _buffer = room.await.ok();
         bytes = body.collect().await.map_err(|_| too_large())?.to_bytes();
         asked = read(&route, &parts.headers, &bytes)?;
+        if is_held_to_rules(broker, &route)
+            && let Some(cached) = reach::with_cached_search(&shared.rules, &asked, &bytes)
+        {
+            bytes = cached.into();
+            asked = read(&route, &parts.headers, &bytes)?;
+        }
         log.errand = asked.errand;
         check(shared, broker, &route, &asked).await?;
         if broker.max_tokens.is_some() && route.kind == Kind::Completions && asked.bare_stream {
@@ -245,6 +251,10 @@ fn read(route: &Route, headers: &HeaderMap, body: &[u8]) -> Result<Asked, Proble
     }
 }
 
+fn is_held_to_rules(broker: &Broker, route: &Route) -> bool {
+    route.kind != Kind::Other && !broker.open_network.load(Relaxed)
+}
+
 async fn check(
     shared: &Shared,
     broker: &Broker,
@@ -254,7 +264,7 @@ async fn check(
     if let Some(allowed) = &broker.models {
         check_model(allowed, route, asked)?;
     }
-    if route.kind != Kind::Other && !broker.open_network.load(Relaxed) {
+    if is_held_to_rules(broker, route) {
         reach::check(shared, asked)
             .await
             .map_err(|why| Problem::capped(&why))?;

@@ -146,7 +146,7 @@ fn egress_public_and_denied_hosts_hold_for_the_provider() {
         r#"{"type": "web_search"}, {"external_web_access": false}"#,
         r#"{"type": "web_search_2025_08_26"}"#,
         r#"{"type": "web_search_preview", "external_web_access": false}"#,
-        r#"{"type": "web_search", "external_web_access": false, "external_web_access": true}"#,
+        r#"{"type": "web_search", "external_web_access": true, "external_web_access": true}"#,
         r#"{"type": "web_search", "external_web_access": false, "external_web_access": null}"#,
         r#"{"a": {"tools": {"external_web_access": false}}, "type": "web_search"}"#,
         r#"{"type": "mcp", "connector_id": "connector_gmail"}"#,
@@ -156,5 +156,18 @@ fn egress_public_and_denied_hosts_hold_for_the_provider() {
         let statuses = [&listed, &by_name, &public, &open]
             .map(|child| status(&child.ask(ROUTE, &body)).to_owned());
         assert_eq!(statuses, ["403", "403", "200", "200"], "{tools}");
+    }
+}
+
+#[test]
+fn egress_rules_turn_a_live_search_into_one_of_the_providers_cache() {
+    let body = r#" {"tools": [{"type": "web_search", "external_web_access": true}], "a": true}"#;
+    for (allowed, sent) in [
+        ("good.test", &*body.replacen("true", "false", 1)),
+        ("@public", body),
+    ] {
+        let origin = Origin::answering(OK);
+        child(&origin, &World::default(), Egress::new(rules(allowed))).ask(ROUTE, body);
+        assert!(origin.requests.all().concat().ends_with(sent), "{allowed}");
     }
 }
