@@ -201,7 +201,11 @@ impl SignIn {
             let credential = tool.read(&printed);
             credential.ok_or("printed no credential".into())
         });
-        answer.map_err(|why| format!("`{}` {why}; {}", tool.command(), tool.fix()))
+        let tried = match tool {
+            Tool::Aws => "your AWS profile has no key of its own, and ",
+            _ => "",
+        };
+        answer.map_err(|why| format!("{tried}`{}` {why}; {}", tool.command(), tool.fix()))
     }
 
     /// A search path without the folders that a sandbox can write.
