@@ -456,3 +456,23 @@ fn a_client_that_ignores_the_proxy_reaches_an_allowed_port_and_a_denial_names_it
         assert_eq!(run.says("--allow-host git.corp.test:2222").stdout, "{}");
     }
 }
+
+#[test]
+fn a_command_that_fails_for_want_of_any_network_gets_the_flag() {
+    let Some(_) = host::program("curl") else {
+        return;
+    };
+    let (project, fetch) = (Project::new(), "curl -sS http://git.corp.test");
+    shell(&project, &[], fetch)
+        .exits(6)
+        .says("--allow-host git.corp.test");
+    let odd = shell(
+        &project,
+        &[],
+        "echo 'Could not resolve host: $(id)' >&2; false",
+    )
+    .exits(1);
+    odd.says("--allow-host HOST");
+    let quiet = shell(&project, &[], &format!("{fetch}; true")).exits(0);
+    assert!(!quiet.stderr.contains("--allow-host"), "{quiet:?}");
+}

@@ -20,6 +20,16 @@ const OWN_SANDBOX: [&str; 8] = [
     "creating new namespace failed",
     "unshare failed",
 ];
+/// What curl, git, ssh, Node and Java say just before a name that does not resolve.
+const BEFORE_A_NAME: [&str; 5] = [
+    "resolve host: ",
+    "resolve hostname ",
+    "enotfound ",
+    "eai_again ",
+    "unknownhostexception: ",
+];
+/// What others say.
+const NO_NETWORK: [&str; 2] = ["failure in name resolution", "network is unreachable"];
 
 #[derive(Default)]
 pub(crate) struct Hints {
@@ -31,6 +41,8 @@ pub(crate) struct Hints {
     /// Each path of the workspace that was to be protected, whether or not it exists.
     pub(crate) wanted: Vec<PathBuf>,
     pub(crate) has_mounts: bool,
+    /// Whether nothing else hears of an attempt to reach a host.
+    pub(crate) is_cut_off: bool,
     /// The workspace, if commands work on a copy at another path.
     pub(crate) checkout: Option<PathBuf>,
 }
@@ -63,6 +75,8 @@ impl Hints {
                     "own-sandbox",
                     "a program could not build a sandbox of its own inside this one; start Chromium with `--no-sandbox`, or add setting `nested`",
                 ))
+            } else if self.is_cut_off && (says(&BEFORE_A_NAME) || says(&NO_NETWORK)) {
+                Some(no_network(&lowered))
             } else if says(&["bad system call", "sigsys"]) {
                 self.foreign_calls()
             } else if says(&[
@@ -159,6 +173,26 @@ impl Hints {
         );
         Some(Note::about("missing-program", &program, why))
     }
+}
+
+fn no_network(line: &str) -> Note {
+    let name = BEFORE_A_NAME
+        .iter()
+        .find_map(|start| words(line.split_once(start)?.1).next());
+    let is_plain = |name: &&str| {
+        let is_inner = |byte: u8| byte.is_ascii_alphanumeric() || b".-".contains(&byte);
+        name.len() <= 253 && !name.starts_with('-') && name.bytes().all(is_inner)
+    };
+    let name = name
+        .map(|name| name.trim_end_matches(')'))
+        .filter(is_plain)
+        .unwrap_or("HOST");
+    Note::new(
+        "no-network",
+        format!(
+            "the sandbox has no network, and a command seems to have wanted one; add setting `allow-host = {name}`, with `:PORT` for a port other than 443 and 80"
+        ),
+    )
 }
 
 fn words(line: &str) -> impl Iterator<Item = &str> {

@@ -193,6 +193,8 @@ impl<'a> Checker<'a> {
                     .read_hints(&log[log.floor_char_boundary(log.len().saturating_sub(HINTED))..]);
             }
             hints = sandbox.hints();
+            // No rule gives a check a network.
+            hints.retain(|hint| hint.code != "no-network");
             Ok(ran?)
         });
         let log = tail.text();

@@ -30,8 +30,11 @@ pub struct Pool {
     shelf: Arc<Mutex<Shelf>>,
     /// The harness of the last session.
     last: Mutex<Option<Harness>>,
-    keeper: Mutex<Option<(Arc<Sender<Order>>, JoinHandle<()>)>>,
+    keeper: Mutex<Option<Keeper>>,
 }
+
+/// The thread ends once its orders' sender is gone.
+type Keeper = (Arc<Sender<Order>>, JoinHandle<()>);
 
 #[derive(Default)]
 struct Shelf {

@@ -211,7 +211,11 @@ impl Standalone {
             (json!(traffic.egress), json!(traffic.login), changes);
         let report = traffic.redacted(report)?;
         self.report_file.write(report.clone(), &scope)?;
-        hints.iter().for_each(|hint| scope.note(&hint.message));
+        // Many tools try the network, and do well without.
+        let hints = hints
+            .iter()
+            .filter(|hint| exit_code != 0 || hint.code != "no-network");
+        hints.for_each(|hint| scope.note(&hint.message));
         Ok(Ended {
             exit_code,
             report,

@@ -93,21 +93,18 @@ impl Settings {
         let standing = host
             .config_dir()
             .map(|folder| folder.join(sources::CONFIG_FILE));
-        let trust = self
-            .sandbox
-            .workspace
-            .iter()
-            .filter_map(|top| project::record_path(&self.scope, top));
+        let records = |top: &PathBuf| {
+            [
+                project::record_path(&self.scope, top),
+                crate::hosts::saved::file(&self.scope, top).ok(),
+            ]
+        };
+        let records = self.sandbox.workspace.iter().flat_map(records).flatten();
+        let policies = self.options.policy.iter().chain(&self.named.policy);
         standing
             .into_iter()
-            .chain(trust)
-            .chain(
-                self.options
-                    .policy
-                    .iter()
-                    .chain(&self.named.policy)
-                    .cloned(),
-            )
+            .chain(records)
+            .chain(policies.cloned())
             .collect()
     }
 

@@ -3,7 +3,7 @@
 mod refusals;
 
 use crate::{
-    Backend, Error, ErrorKind, Explanation, Host, Note, Policy, Result,
+    Backend, Error, ErrorKind, Explanation, Host, Network, Note, Policy, Result,
     plan::{Given, Plan, Settings},
     shared::Shared,
 };
@@ -92,7 +92,8 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Shared> 
     for folder in &plan.missing_folders {
         make_private_folder(folder)?;
     }
-    let hints = plan.hints(mounts);
+    let mut hints = plan.hints(mounts);
+    hints.is_cut_off = policy.network == Network::None && !policy.gateway;
     let warnings = std::mem::take(&mut plan.warnings);
     let notes = std::mem::take(&mut plan.notes);
     let rootfs_digest = plan.rootfs_digest.take();
