@@ -476,3 +476,25 @@ fn a_command_that_fails_for_want_of_any_network_gets_the_flag() {
     let quiet = shell(&project, &[], &format!("{fetch}; true")).exits(0);
     assert!(!quiet.stderr.contains("--allow-host"), "{quiet:?}");
 }
+
+#[test]
+fn without_mounts_a_name_is_denied_as_it_was_typed_whatever_the_search_domain() {
+    let Some(_) = host::program("curl") else {
+        return;
+    };
+    let flags = [
+        "--backend",
+        "landlock",
+        "--allow-host",
+        "other.test",
+        "--env",
+        "LOCALDOMAIN=corp.test",
+    ];
+    shell(
+        &Project::new(),
+        &flags,
+        "curl -s --noproxy '*' http://db:5432; true",
+    )
+    .exits(0)
+    .says("--allow-host db:5432");
+}

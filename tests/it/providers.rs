@@ -149,3 +149,50 @@ fn max_tokens_is_shared_by_the_runs_of_a_race() {
         .exits(0);
     assert_eq!(model.requests().len(), 1);
 }
+
+#[test]
+fn key_stays_outside_beside_a_pattern_and_in_a_gateways_header() {
+    let Some(_) = host::program("curl") else {
+        return;
+    };
+    let (project, echo) = (Project::new(), crate::origin::Origin::serve(str::to_owned));
+    crate::run::shell(
+        &project,
+        &["--provider", "claude", "--env", "AWS_*"],
+        "env > seen",
+    )
+    .env("CLAUDE_CODE_USE_BEDROCK", "1")
+    .envs(
+        [
+            "AWS_BEARER_TOKEN_BEDROCK",
+            "AWS_SECRET_ACCESS_KEY",
+            "AWS_SESSION_TOKEN",
+        ]
+        .map(|name| (name, format!("decoy-{name}"))),
+    )
+    .env("AWS_OTHER", "plain")
+    .exits(0);
+    let seen = project.read("seen").unwrap();
+    assert!(
+        seen.contains("AWS_OTHER=plain") && !seen.contains("decoy"),
+        "{seen}"
+    );
+
+    crate::run::shell(
+        &project,
+        &["--provider", "claude"],
+        &format!("{ASK} > seen"),
+    )
+    .env("ANTHROPIC_API_KEY", "decoy-key-90b1e6f4a7c2")
+    .env("ANTHROPIC_BASE_URL", echo.url())
+    .env(
+        "ANTHROPIC_CUSTOM_HEADERS",
+        "X-Gate-Key: decoy-gate-5c1d8e20b7a4",
+    )
+    .exits(0);
+    let seen = project.read("seen").unwrap();
+    assert!(
+        seen.contains("x-gate-key") && !seen.contains("decoy"),
+        "{seen}"
+    );
+}

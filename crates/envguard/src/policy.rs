@@ -8,6 +8,13 @@ use crate::{
     classify,
 };
 
+/// These open a cloud's models, whichever credential its broker uses.
+const CLOUD_KEYS: [&str; 3] = [
+    "AWS_ACCESS_KEY_ID",
+    "AWS_SECRET_ACCESS_KEY",
+    "AWS_SESSION_TOKEN",
+];
+
 /// Which of the parent's variables a child gets.
 ///
 /// With no further calls, that is the base: locale, terminal type and colour, `TZ`, CA settings,
@@ -106,9 +113,16 @@ impl EnvPolicy {
             None | Some(Err(Error::MissingKey { .. })) => None,
             Some(key) => Some(key?),
         };
+        let is_on_cloud = self
+            .provider
+            .as_ref()
+            .is_some_and(|it| it.cloud(parent).is_some());
         let mut child = Environment::default();
         for (name, value) in parent.iter() {
             let verdict = match name.to_str() {
+                Some(name) if is_on_cloud && CLOUD_KEYS.contains(&name) && !self.names(name) => {
+                    self.judge(name, b"", None).and(Err(DropReason::Credential))
+                }
                 Some(name) => self.judge(name, value.as_encoded_bytes(), key.as_ref()),
                 None => Err(DropReason::NotListed),
             };
@@ -148,6 +162,15 @@ impl EnvPolicy {
         }
     }
 
+    /// Whether a variable was asked for by its whole name.
+    fn names(&self, name: &str) -> bool {
+        self.secret.iter().any(|secret| secret.as_str() == name)
+            || self
+                .env
+                .iter()
+                .any(|spec| !spec.is_pattern() && spec.name() == name)
+    }
+
     fn forbids(&self, name: &str) -> bool {
         let name = name.to_ascii_uppercase();
         (name.starts_with("STOCKADE_") && classify::is_credential_name(&name))
@@ -171,11 +194,7 @@ impl EnvPolicy {
         {
             return Ok(Origin::Secret);
         }
-        if self
-            .env
-            .iter()
-            .any(|spec| !spec.is_pattern() && spec.name() == name)
-        {
+        if self.names(name) {
             return Ok(Origin::Named);
         }
         let origin = if classify::is_base(name) || classify::is_proxy(name) {

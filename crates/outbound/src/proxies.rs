@@ -56,8 +56,11 @@ impl Proxies {
             Some(value.as_ref().as_encoded_bytes().trim_ascii()).filter(|it| !it.is_empty())
         };
         let get = |name: &'static str| {
-            let value = exact(&name.to_ascii_lowercase()).or_else(|| exact(name))?;
-            Some((name, value))
+            let lower = ["https_proxy", "http_proxy", "all_proxy", "no_proxy"].into_iter();
+            let mut names = lower
+                .filter(|it| it.eq_ignore_ascii_case(name))
+                .chain([name]);
+            names.find_map(|name| Some((name, exact(name)?)))
         };
         let setting = |name| {
             let found = get(name).or_else(|| get("ALL_PROXY"));

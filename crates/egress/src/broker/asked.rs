@@ -8,7 +8,7 @@ const MAX_URLS: usize = 256;
 const MAX_KEY: usize = 64;
 
 /// Where a conversation keeps tools' arguments, results and schemas. No provider acts on what is in them.
-const OPAQUE: [&[&str]; 10] = [
+const OPAQUE: [&[&str]; 14] = [
     &["messages", "content", "input"],
     &["messages", "content", "toolUse", "input"],
     &["messages", "content", "toolResult", "content", "json"],
@@ -16,6 +16,10 @@ const OPAQUE: [&[&str]; 10] = [
     &["contents", "parts", "functionResponse", "response"],
     &["tools", "input_schema"],
     &["tools", "parameters"],
+    &["tools", "tools", "parameters"],
+    &["text", "format", "schema"],
+    &["response_format", "json_schema"],
+    &["output_config", "format", "schema"],
     &["tools", "function", "parameters"],
     &["tools", "functionDeclarations"],
     &["toolConfig", "tools", "toolSpec"],
@@ -160,6 +164,7 @@ impl Reader<'_> {
             "previousresponseid" | "conversation" | "cachedcontent" | "container" => {
                 self.asked.open_ended = true
             }
+            "websearchoptions" => (self.asked.fetches, self.asked.open_ended) = (true, true),
             "stream" => self.streams = value.is("true"),
             "streamoptions" => self.has_stream_options = true,
             _ => {}
@@ -188,10 +193,15 @@ impl Reader<'_> {
         if url.is_empty() || url.starts_with("data:") {
             return;
         }
-        let end = url
+        // An `@` after `?` or `#` is a login's end to some readers, so such a URL is kept whole, and is refused.
+        let path = url
             .match_indices('/')
             .nth(2)
             .map_or(url.len(), |(at, _)| at);
+        let end = url[..path]
+            .find(['?', '#'])
+            .filter(|_| !url[..path].contains('@'))
+            .unwrap_or(path);
         if self.asked.urls.len() == MAX_URLS {
             self.asked.fetches = true;
         } else if !self.asked.urls.iter().any(|known| *known == url[..end]) {

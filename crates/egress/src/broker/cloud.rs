@@ -184,6 +184,12 @@ impl<'c> Chosen<'c> {
         if tool == Tool::Aws {
             let get = |name| self.parent.secret(name);
             match (get("AWS_ACCESS_KEY_ID")?, get("AWS_SECRET_ACCESS_KEY")?) {
+                // AWS's JavaScript SDK, which the agents use, takes the profile, and its other tools take the key.
+                (Some(_), Some(_)) if get("AWS_PROFILE")?.is_some() => {
+                    return Err(self.refuse(
+                        "AWS_PROFILE and AWS_ACCESS_KEY_ID may be two identities; unset AWS_PROFILE, or the key",
+                    ));
+                }
                 (Some(id), Some(secret)) => {
                     let session = get("AWS_SESSION_TOKEN")?;
                     let session = session.as_ref().map(Secret::expose);

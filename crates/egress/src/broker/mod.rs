@@ -277,9 +277,25 @@ impl Broker {
     /// The keys that came from the parent's variables.
     fn keys(&self) -> Vec<Secret> {
         match &self.source {
-            Source::Fixed(credential) => credential.secrets(),
-            Source::SignedIn(..) => Vec::new(),
+            Source::Fixed(credential) => self.keys_with(credential),
+            Source::SignedIn(..) => self.keys_with(&Credential::None),
         }
+    }
+
+    /// A credential's secrets, and a gateway's keys among the added headers.
+    fn keys_with(&self, credential: &Credential) -> Vec<Secret> {
+        let is_key = |(name, value): &&(HeaderName, Secret)| {
+            ["key", "token", "auth", "secret"]
+                .iter()
+                .any(|word| name.as_str().contains(word))
+                && response::is_real_key(value)
+        };
+        let headers = self
+            .more_headers
+            .iter()
+            .filter(is_key)
+            .map(|(_, value)| value.clone());
+        credential.secrets().into_iter().chain(headers).collect()
     }
 
     /// The credential to use now. The error names the fix.
@@ -304,7 +320,7 @@ impl Broker {
             let headers = self.more_headers.iter().map(|(_, value)| value.clone());
             let mut private = self.upstream.secrets();
             private.extend(headers.filter(response::is_real_key));
-            let redactors = Redactors::new(&credential.secrets(), &private)?;
+            let redactors = Redactors::new(&self.keys_with(credential), &private)?;
             *kept = Some((credential.clone(), Arc::new(redactors)));
         }
         kept.as_ref().map(|(_, redactors)| redactors.clone())

@@ -8,7 +8,7 @@ use crate::{Decision, HostRules, Outcome, Target};
 
 const ON_BEHALF: &str = "a request asks the provider to contact it";
 const ANYWHERE: &str = "the request gives the provider a tool that can fetch from any host; that needs setting `allow-host = @public`, with no host denied";
-const UNREADABLE: &str = "the request names a URL that is not plainly http, https, gs or s3";
+const UNREADABLE: &str = "the request gives an image, a file or a server a URL that is not plainly http, https, gs or s3; send the content itself, or a plain URL";
 
 /// The error says why the request is refused. Each host enters the report, as if the child had tried it.
 pub(super) async fn check(shared: &Shared, asked: &Asked) -> Result<(), String> {

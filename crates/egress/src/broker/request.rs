@@ -215,7 +215,8 @@ async fn pass(
         .connect(&target, None, payload, shared.limits.connect_time)
         .await
         .map_err(|failure| match failure {
-            Failure::Unreachable(reason) => Problem::upstream(reason),
+            Failure::Unreachable(reason) if broker.upstream.private => Problem::upstream(reason),
+            Failure::Unreachable(reason) => Problem::upstream(format_args!("{target}: {reason}")),
             Failure::Refused(_) => Problem::upstream("its address is not public"),
         })?;
     log.update(|report| report.forwarded += 1);

@@ -76,7 +76,16 @@ impl Upstream {
             }
             _ => self.endpoint.clone(),
         };
-        let base = endpoint.path();
+        // Azure has these routes for the whole resource, and takes the deployment from the request.
+        let is_of_resource = self.api_version.is_some()
+            && ["/responses", "/models"]
+                .iter()
+                .any(|it| route.path.starts_with(it));
+        let of_resource = endpoint
+            .path()
+            .split_once("/deployments/")
+            .filter(|_| is_of_resource);
+        let base = of_resource.map_or(endpoint.path(), |(resource, _)| resource);
         // Clients differ on whether a base URL has the version. One that has it keeps it.
         let has_version = base.rsplit('/').next().is_some_and(is_version);
         let version = match route.version.as_deref() {

@@ -185,6 +185,13 @@ fn key_stays_outside_and_reaches_each_cloud_over_tls() {
         ),
         (
             Codex,
+            "AZURE_OPENAI_API_KEY=KEY AZURE_OPENAI_ENDPOINT=https://a.test/openai/deployments/d/chat/completions?api-version=2025-04-01-preview",
+            "POST /responses",
+            "a.test/openai/responses?api-version=2025-04-01-preview",
+            "api-key: ",
+        ),
+        (
+            Codex,
             "OPENAI_API_KEY=KEY OPENAI_BASE_URL=https://a.test/v1",
             "GET /models/llama3:8b",
             "a.test/v1/models/llama3:8b",
@@ -384,6 +391,11 @@ fn a_cloud_that_cannot_be_used_is_refused_with_its_fix() {
         ),
         (
             Claude,
+            "CLAUDE_CODE_USE_BEDROCK=1 AWS_PROFILE=work AWS_ACCESS_KEY_ID=own AWS_SECRET_ACCESS_KEY=KEY",
+            "unset AWS_PROFILE, or the key",
+        ),
+        (
+            Claude,
             "ANTHROPIC_API_KEY=KEY ANTHROPIC_CUSTOM_HEADERS=KEY",
             "must be `Name: value`",
         ),
@@ -434,7 +446,7 @@ fn an_aws_profile_gives_its_own_key_or_else_that_of_the_aws_program() {
         ("", "id-default", "ap-south-1"),
         ("AWS_PROFILE=work", "id-work", "eu-west-1"),
         (
-            "AWS_PROFILE=work AWS_REGION=us-west-2 AWS_ACCESS_KEY_ID=own AWS_SECRET_ACCESS_KEY=KEY",
+            "AWS_REGION=us-west-2 AWS_ACCESS_KEY_ID=own AWS_SECRET_ACCESS_KEY=KEY",
             "own",
             "us-west-2",
         ),

@@ -79,6 +79,7 @@ fn egress_rules_hold_for_a_url_that_the_provider_would_contact() {
     assert!(origin.requests.all().is_empty() && world.lookups.all().is_empty());
     for body in [
         naming("HTTPS://good.test/a@b"),
+        naming("https://good.test?a=1"),
         naming("data:image/png;base64,AA"),
     ]
     .concat()
@@ -110,6 +111,7 @@ fn a_url_that_is_only_talked_about_passes() {
         ],
         "messages": [{"content": [{"text": url}, {"input": arguments}, {"content": [{"type": "web_search_result", "url": url}]}]}],
         "contents": [{"parts": [{"functionCall": {"args": arguments}}, {"functionResponse": {"response": arguments}}]}],
+        "text": {"format": {"schema": {"examples": [arguments]}}},
         "half": "HALF",
     });
     let body = body.to_string().replace("HALF", "\\ud83d");
@@ -141,6 +143,10 @@ fn egress_public_and_denied_hosts_hold_for_the_provider() {
         let body = &naming(&format!("http://{host}/"))[0];
         assert_eq!(status(&child.ask(ROUTE, body)), expected, "{host}");
     }
+    assert_eq!(
+        status(&listed.ask(ROUTE, r#"{"web_search_options": {}}"#)),
+        "403"
+    );
     for tools in [
         r#"{"type": "web_fetch_20250910", "allowed_domains": ["good.test"]}"#,
         r#"{"type": "web_search"}, {"external_web_access": false}"#,

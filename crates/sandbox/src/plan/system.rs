@@ -102,8 +102,14 @@ impl Plan {
                 read_text("/etc/resolv.conf").unwrap_or_default(),
             );
         }
-        if policy.gateway && policy.network == Network::None && self.given.mounts {
-            self.name_own_resolver(policy);
+        match (
+            policy.gateway && policy.network == Network::None,
+            self.given.mounts,
+        ) {
+            (true, true) => self.name_own_resolver(policy),
+            // The host's settings stay, so ask resolvers to try a name as it is before they add a search domain.
+            (true, false) => self.set_env("RES_OPTIONS", "ndots:0"),
+            (false, _) => {}
         }
         Ok(())
     }
