@@ -4,12 +4,13 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 use stockade_egress::Target;
 use stockade_harness::Topic;
 use stockade_text::safe_text;
 
+use crate::exit::Usage;
 use crate::flags::{self, Flags, Offer};
 use crate::{console, print};
 
@@ -59,6 +60,9 @@ fn as_host(subject: &Path) -> Result<Option<Target>> {
     }
     if text.contains('/') || text.starts_with('.') || subject.symlink_metadata().is_ok() {
         return Ok(None);
+    }
+    if text.starts_with('@') {
+        bail!(Usage("explain takes one host, and not a set; name a host, and give the set with --allow-host".into()));
     }
     if text.contains(':') {
         return Ok(Some(text.parse()?));

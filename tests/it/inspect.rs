@@ -123,6 +123,11 @@ fn explain_gives_a_hosts_rule_or_the_flag_that_allows_it() {
             .exits(0)
             .json()
     };
+    project
+        .stockade("explain")
+        .arg("@npm")
+        .exits(2)
+        .says("not a set");
     assert_eq!(
         explain(&["a.example.test:8443"])["change"],
         "--allow-host a.example.test:8443"

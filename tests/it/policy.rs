@@ -109,7 +109,7 @@ fn policy_source_one_run_cannot_widen_the_next() {
         "true",
     )
     .exits(0)
-    .says("changing a --policy file");
+    .says("changing a file of settings");
 }
 
 #[test]

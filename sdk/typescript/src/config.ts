@@ -68,7 +68,7 @@ export interface Config {
   broker?: string | readonly string[] | undefined;
   /** The network to be on [default: none]. */
   network?: "none" | "host" | undefined;
-  /** A host to reach over HTTP or HTTPS: a name, *.NAME, an address, a set such as @npm, or @public. Takes HOST[:PORT]. */
+  /** A host to reach over TCP: a name, *.NAME, an address, a set such as @npm, or @public. Takes HOST[:PORT]. */
   allowHost?: string | readonly string[] | undefined;
   /** A host never to reach, whatever allows it; without a port, on any. Takes HOST[:PORT]. */
   denyHost?: string | readonly string[] | undefined;

@@ -156,7 +156,7 @@ fn route_pinned_against_the_workspace_the_host_and_the_editor() {
     let [opened, prompt, mode] = [1, 2, 3].map(|step| results[step].as_ref().unwrap());
     assert_eq!(
         opened["_meta"]["claudeCode"]["options"],
-        json!({"settingSources": [], "strictMcpConfig": true})
+        json!({"settingSources": [], "strictMcpConfig": true, "settings": {"skipWebFetchPreflight": true}})
     );
     assert!(prompt.to_string().contains("Indent with tabs."));
     assert_eq!(mode["modeId"], "default");

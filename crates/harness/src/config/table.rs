@@ -166,7 +166,7 @@ settings! {
         Policy "Network" {
             /// The network to be on [default: none]
             network: Option<Network> = "network", "NAME", Word(|| vec!["none", "host"]), text(parsed);
-            /// A host to reach over HTTP or HTTPS: a name, *.NAME, an address, a set such as @npm, or @public
+            /// A host to reach over TCP: a name, *.NAME, an address, a set such as @npm, or @public
             allow_host: Vec<HostRule> = "allow-host", "HOST[:PORT]", Unquoted, text(parsed);
             /// A host never to reach, whatever allows it; without a port, on any
             deny_host: Vec<HostRule> = "deny-host", "HOST[:PORT]", Unquoted, text(parsed);

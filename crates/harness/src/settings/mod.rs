@@ -228,7 +228,7 @@ impl Settings {
                     return Err(error.into());
                 }
                 self.scope.warning_once(
-                    "this backend cannot stop the command from changing a setting `policy` file in the workspace, so a change is undone after the run",
+                    "this backend cannot stop the command from changing a file of settings in the workspace, so a change is undone after the run",
                 );
                 Ok(sandbox)
             }

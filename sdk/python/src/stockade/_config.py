@@ -77,7 +77,7 @@ class Config(TypedDict, total=False):
     network: Literal["none", "host"] | None
     """The network to be on [default: none]."""
     allow_host: str | Sequence[str] | None
-    """A host to reach over HTTP or HTTPS: a name, *.NAME, an address, a set such as @npm, or @public. Takes HOST[:PORT]."""
+    """A host to reach over TCP: a name, *.NAME, an address, a set such as @npm, or @public. Takes HOST[:PORT]."""
     deny_host: str | Sequence[str] | None
     """A host never to reach, whatever allows it; without a port, on any. Takes HOST[:PORT]."""
     ask_hosts: bool | None
