@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anstyle::{AnsiColor, Style};
 use anyhow::{Context, Result};
+use rustix::termios::{OutputModes, tcgetattr};
 use serde::Serialize;
 use stockade_harness::reworded;
 use stockade_text::{classify, reword, safe_line, safe_text};
@@ -33,7 +34,11 @@ pub(crate) fn worded(message: impl Display) -> String {
 /// Writes to stderr. The text may quote an agent, so it is escaped; the style shows only at a terminal.
 pub(crate) fn styled(style: Style, text: impl Display) {
     clear_status();
-    let text = format!("{style}{}{style:#}", safe_text(&text.to_string()));
+    let mut text = format!("{style}{}{style:#}", safe_text(&text.to_string()));
+    // While a command has the terminal, a line feed does not return to the margin.
+    if tcgetattr(io::stderr()).is_ok_and(|modes| !modes.output_modes.contains(OutputModes::OPOST)) {
+        text = text.replace('\n', "\r\n");
+    }
     let _ = anstream::stderr().write_all(text.as_bytes());
 }
 

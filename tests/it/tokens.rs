@@ -143,6 +143,7 @@ fn key_stays_outside_and_goes_only_to_reads_beneath_its_url() {
         "/a/b/%2e%2e/c",
         "/a/b/..%2fc",
         "/a/b/c?%5FMethod=DELETE",
+        "/a/b/c?X-HTTP-Method-Override=DELETE",
         "/a/b/c -X PUT",
         "/a/b/c -X DELETE",
         "/a/b/c -X TRACE",

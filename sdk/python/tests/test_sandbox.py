@@ -193,6 +193,15 @@ def test_each_sandbox_has_the_folder_and_variables_of_its_start(box, tmp_path, m
     assert box.run("echo ${PWD##*/}").stdout == b"project\n"
 
 
+def test_a_folder_that_is_made_again_gets_sandboxes(project, monkeypatch):
+    for word in ["one", "two"]:
+        project.rmdir()
+        project.mkdir()
+        monkeypatch.chdir(project)
+        with stockade.Sandbox() as box:
+            assert box.run(["echo", "-n", word], text=True).stdout == word
+
+
 def test_a_package_that_commands_could_change_is_warned_of(project, monkeypatch, caplog):
     (project / ".venv").mkdir()
     (project / ".gitignore").write_text(".venv\n")

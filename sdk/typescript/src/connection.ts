@@ -1,6 +1,7 @@
 // One `stockade serve` process, and the calls that wait for it. Its sandboxes end when this process does.
 
 import { spawn, type ChildProcessByStdio } from "node:child_process";
+import { statSync } from "node:fs";
 import { Socket } from "node:net";
 import { createInterface } from "node:readline";
 import type { Readable, Writable } from "node:stream";
@@ -69,6 +70,7 @@ export class Connection {
   readonly #surroundings: Surroundings;
   readonly #waiting = new Map<number, Waiting>();
   readonly #listeners = new Map<number, Listeners>();
+  readonly #folder: number | undefined;
   #lastId = 0;
   #isRetired = false;
   #failure: string | undefined;
@@ -77,7 +79,8 @@ export class Connection {
   static for(surroundings: Surroundings = { cwd: process.cwd(), env: { ...process.env } }): Connection {
     const current = Connection.#current;
     if (current) {
-      if (!current.#failure && isDeepStrictEqual(current.#surroundings, surroundings)) return current;
+      const isInPlace = current.#folder === inode(surroundings);
+      if (!current.#failure && isInPlace && isDeepStrictEqual(current.#surroundings, surroundings)) return current;
       current.#isRetired = true;
       current.#rest();
     }
@@ -86,6 +89,7 @@ export class Connection {
 
   private constructor(surroundings: Surroundings) {
     this.#surroundings = surroundings;
+    this.#folder = inode(surroundings);
     // In a session of its own, it is spared the Ctrl-C that this process may mean to handle.
     this.#server = spawn(binary(), ["serve"], { ...surroundings, stdio: ["pipe", "pipe", "inherit"], detached: true });
     this.#server.on("error", (error) => {
@@ -206,4 +210,9 @@ async function answerHost(listeners: Listeners | undefined, question: HostQuesti
     process.emitWarning(`onHost failed, so the host is denied: ${String(error)}`, "Stockade");
     return "deny";
   }
+}
+
+/** A folder that was removed and made again is another folder. */
+function inode({ cwd }: Surroundings): number | undefined {
+  return statSync(cwd, { throwIfNoEntry: false })?.ino;
 }

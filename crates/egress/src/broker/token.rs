@@ -176,6 +176,12 @@ fn only_reads(method: &Method, path: &str, query: Option<&str>, headers: &Header
 fn overrides_method(query: &str) -> bool {
     query.split(['&', ';']).any(|pair| {
         let name = percent_decode_str(pair.split('=').next().unwrap_or(pair));
-        name.decode_utf8_lossy().to_lowercase().contains("method")
+        let name = name
+            .decode_utf8_lossy()
+            .to_lowercase()
+            .replace(|it: char| !it.is_ascii_alphabetic(), "");
+        name.trim_start_matches('x')
+            .trim_start_matches("http")
+            .starts_with("method")
     })
 }

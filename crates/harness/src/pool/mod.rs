@@ -21,7 +21,7 @@ const SHELF_LIFE: Duration = Duration::from_secs(60);
 /// Opens sessions in a fraction of the usual time, for a program that takes a new one for each tool call.
 ///
 /// Once two sessions in a row have had the same config, it starts the next one whenever one ends. No command has run in that one. If the
-/// workspace, or a file of settings, changes while it waits, it is thrown away. So is one that has waited a minute.
+/// workspace, a granted path or a file of settings changes while it waits, it is thrown away. So is one that has waited a minute.
 ///
 /// A session that is staged, or has a timeout, an image, a login, an authorizer, a report file or a published port, is never started early.
 #[derive(derive_more::Debug, Default)]
@@ -192,7 +192,7 @@ impl Shelf {
         self.spare = None;
         let began = Instant::now();
         self.freshness = Freshness::since_now(self.freshness.take(), inputs, &harness.scope.host);
-        if self.freshness.is_none() {
+        if !self.freshness.as_ref().is_some_and(Freshness::is_watching) {
             return;
         }
         let (relay, cancel) = (Relay::new(harness.scope.observer.clone()), Cancel::new());

@@ -44,7 +44,7 @@ pub struct Standalone {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Inputs {
     pub(crate) workspace: PathBuf,
-    /// Beside git's. They need not exist.
+    /// The granted paths, and the files of settings but git's. They need not exist.
     pub(crate) files: Vec<PathBuf>,
 }
 
@@ -60,10 +60,22 @@ impl Inputs {
             || options.authorizer.is_some()
             || options.report.is_some();
         let workspace = policy.workspace.clone().filter(|_| !shows)?;
-        Some(Self {
-            workspace,
-            files: settings.source_files(),
-        })
+        let lists = [
+            &policy.read,
+            &policy.write,
+            &policy.socket,
+            &policy.device,
+            &policy.tools,
+            &policy.private,
+        ];
+        let granted = lists
+            .into_iter()
+            .flatten()
+            .chain(&policy.home)
+            .chain(policy.rootfs.iter().map(|it| &it.path));
+        let granted = granted.map(|path| settings.scope.host.current_dir().join(path));
+        let files = granted.chain(settings.source_files()).collect();
+        Some(Self { workspace, files })
     }
 }
 

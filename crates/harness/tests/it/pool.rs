@@ -19,12 +19,16 @@ fn warm(harness: &Harness) -> Pool {
         say(&session, "echo used > /tmp/mark");
         session.end().unwrap();
     }
+    await_spare(&pool);
+    pool
+}
+
+fn await_spare(pool: &Pool) {
     let began = Instant::now();
     while !pool.is_warm() {
         assert!(began.elapsed() < PATIENCE);
         std::thread::sleep(Duration::from_millis(5));
     }
-    pool
 }
 
 #[test]
@@ -61,15 +65,15 @@ fn what_changes_while_a_session_waits_is_guarded_and_is_not_swept() {
     let Some(project) = Project::new() else {
         return;
     };
-    project.write("deep/er/file", "");
+    project.write("target/er/file", "");
     let (harness, _) = project.harness(project.config(), &[]);
     let pool = warm(&harness);
-    project.write("deep/er/.envrc", "mine");
+    project.write("target/er/.envrc", "mine");
     let session = pool.open(&harness).unwrap();
-    assert!(say(&session, "echo theirs > deep/er/.envrc").contains("Read-only"));
+    assert!(say(&session, "echo theirs > target/er/.envrc").contains("Read-only"));
     session.end().unwrap();
     drop(pool);
-    assert_eq!(project.read("deep/er/.envrc").unwrap(), "mine");
+    assert_eq!(project.read("target/er/.envrc").unwrap(), "mine");
 
     let pool = warm(&harness);
     let settings = project.home.path().join(".config/stockade");
@@ -110,4 +114,32 @@ fn another_config_or_environment_never_gets_the_session_that_waits() {
                 .all(|session| say(session, "echo $WORD$MORE") == expected)
         );
     }
+}
+
+#[test]
+fn a_granted_folder_that_is_replaced_while_a_session_waits_is_the_new_one() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let out = project.home.path().join("out");
+    std::fs::create_dir(&out).unwrap();
+    let (harness, _) = project.harness(project.config().write(&out), &[]);
+    let pool = warm(&harness);
+    std::fs::rename(&out, out.with_extension("done")).unwrap();
+    std::fs::create_dir(&out).unwrap();
+    say(&pool.open(&harness).unwrap(), "echo > ../out/result");
+    assert!(out.join("result").exists());
+}
+
+#[test]
+fn a_folder_that_a_session_made_is_watched_for_the_next() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let (harness, _) = project.harness(project.config(), &[]);
+    let pool = warm(&harness);
+    say(&pool.open(&harness).unwrap(), "mkdir -p new/er");
+    await_spare(&pool);
+    project.write("new/er/.envrc", "mine");
+    assert!(say(&pool.open(&harness).unwrap(), "echo > new/er/.envrc").contains("Read-only"));
 }

@@ -265,7 +265,8 @@ def begin(method: str, params: Mapping[str, Any], listeners: Listeners) -> tuple
     """Opens a handle on the shared program, or on a new one if this process's folder or environment has changed."""
     global _current
     with _choosing:
-        surroundings = (os.getcwd(), dict(os.environ))
+        # A folder that was removed and made again is another folder.
+        surroundings = (os.getcwd(), os.stat(".").st_ino, dict(os.environ))
         if _current is None or _current[0] != surroundings or _current[1].failure:
             if _current:
                 _current[1].retire()
