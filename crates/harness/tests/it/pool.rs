@@ -65,15 +65,15 @@ fn what_changes_while_a_session_waits_is_guarded_and_is_not_swept() {
     let Some(project) = Project::new() else {
         return;
     };
-    project.write("target/er/file", "");
+    project.write("deep/er/file", "");
     let (harness, _) = project.harness(project.config(), &[]);
     let pool = warm(&harness);
-    project.write("target/er/.envrc", "mine");
+    project.write("deep/er/.envrc", "mine");
     let session = pool.open(&harness).unwrap();
-    assert!(say(&session, "echo theirs > target/er/.envrc").contains("Read-only"));
+    assert!(say(&session, "echo theirs > deep/er/.envrc").contains("Read-only"));
     session.end().unwrap();
     drop(pool);
-    assert_eq!(project.read("target/er/.envrc").unwrap(), "mine");
+    assert_eq!(project.read("deep/er/.envrc").unwrap(), "mine");
 
     let pool = warm(&harness);
     let settings = project.home.path().join(".config/stockade");
@@ -142,4 +142,17 @@ fn a_folder_that_a_session_made_is_watched_for_the_next() {
     await_spare(&pool);
     project.write("new/er/.envrc", "mine");
     assert!(say(&pool.open(&harness).unwrap(), "echo > new/er/.envrc").contains("Read-only"));
+}
+
+#[test]
+fn a_hidden_file_that_comes_into_build_output_while_a_session_waits_is_hidden_and_stays() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    project.write("target/er/file", "");
+    let (harness, _) = project.harness(project.config().hide(".env"), &[]);
+    let pool = warm(&harness);
+    project.write("target/er/.env", "hidden words");
+    assert!(!say(&pool.open(&harness).unwrap(), "cat target/er/.env").contains("hidden words"));
+    assert_eq!(project.read("target/er/.env").unwrap(), "hidden words");
 }

@@ -127,7 +127,7 @@ fn a_proxy_that_cannot_be_used_is_never_bypassed() {
         let variables = [("all_proxy", url), ("NO_PROXY", "inside.test")];
         assert_eq!(
             route(&variables, "https://a.test"),
-            Err(InvalidProxy("ALL_PROXY")),
+            Err(InvalidProxy("all_proxy")),
             "{url}"
         );
         assert_eq!(route(&variables, "https://inside.test"), Ok(None));
