@@ -20,6 +20,8 @@ const BOOT: &str = "base.boot";
 const DRIFT: u64 = 8;
 /// The bytes that a stage, and those before it, kept beside their base. That is also replaced once this comes to its own size.
 const BESIDE: &str = "beside-base.json";
+/// What a file counts for besides its content, so that a tree of empty files is worth a base too.
+const ENTRY_BYTES: u64 = 256;
 
 fn this_boot() -> Option<Vec<u8>> {
     std::fs::read("/proc/sys/kernel/random/boot_id").ok()
@@ -116,10 +118,13 @@ impl Stage {
     }
 }
 
-/// The number of files and links, and their bytes.
+/// The number of files and links, and the bytes that keeping them costs.
 fn amount<'a>(entries: impl Iterator<Item = &'a Entry>) -> (u64, u64) {
     let contents = entries.filter(|entry| entry.has_content());
     contents.fold((0, 0), |(files, bytes), entry| {
-        (files + 1, entry.len.saturating_add(bytes))
+        (
+            files + 1,
+            entry.len.saturating_add(ENTRY_BYTES).saturating_add(bytes),
+        )
     })
 }

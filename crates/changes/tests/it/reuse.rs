@@ -198,7 +198,7 @@ fn a_base_is_replaced_once_its_stages_have_kept_as_much_beside_it() {
         work.join("../base").metadata().unwrap().ino()
     };
     let first = base();
-    sh(&scene.ws, "head -c 1200 /dev/zero > a/more; sleep 0.05");
+    sh(&scene.ws, "head -c 170000 /dev/zero > a/more; sleep 0.05");
     let later = [0; 10].map(|_| base());
     assert_eq!(later[..8], [first; 8]);
     assert!(later[8] != first && later[9] == later[8]);
