@@ -53,8 +53,13 @@ fn reads_the_same_proxy(text: &str) {
 
     let login = format!("{}:{}", url.username(), url.password().unwrap_or_default());
     let sent = match found.authorization() {
-        Some(value) => STANDARD.decode(&value.as_bytes()["Basic ".len()..]).unwrap(),
+        Some(value) => STANDARD
+            .decode(&value.as_bytes()["Basic ".len()..])
+            .unwrap(),
         None => b":".to_vec(),
     };
-    assert_eq!(sent, Vec::from_iter(percent_encoding::percent_decode_str(&login)));
+    assert_eq!(
+        sent,
+        Vec::from_iter(percent_encoding::percent_decode_str(&login))
+    );
 }
