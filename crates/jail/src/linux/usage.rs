@@ -30,11 +30,18 @@ pub(crate) fn machine_size() -> (Option<u64>, Option<u64>) {
     )
 }
 
-/// The sum of some lines of a table in KiB. A process chooses its name, so that may be no UTF-8.
+/// A process chooses its name, so a table of `/proc` may be no UTF-8.
+fn table(file: impl AsRef<Path>) -> Option<String> {
+    Some(String::from_utf8_lossy(&fs::read(file).ok()?).into_owned())
+}
+
 fn bytes(file: impl AsRef<Path>, keys: &[&str]) -> Option<u64> {
-    let text = fs::read(file).ok()?;
-    let text = String::from_utf8_lossy(&text);
-    let values = text.lines().filter_map(|line| {
+    sum(&table(file)?, keys)
+}
+
+/// The bytes in some lines of a table that counts in KiB.
+fn sum(table: &str, keys: &[&str]) -> Option<u64> {
+    let values = table.lines().filter_map(|line| {
         let value = keys.iter().find_map(|key| line.strip_prefix(key))?;
         value.trim().strip_suffix(" kB")?.parse::<u64>().ok()
     });
@@ -51,8 +58,9 @@ pub(super) fn machine_tasks() -> Option<u64> {
 
 /// The memory and swap that the whole machine has in use.
 pub(super) fn machine_memory() -> Option<u64> {
-    let total = bytes("/proc/meminfo", &["MemTotal:", "SwapTotal:"])?;
-    total.checked_sub(bytes("/proc/meminfo", &["MemAvailable:", "SwapFree:"])?)
+    let table = table("/proc/meminfo")?;
+    let total = sum(&table, &["MemTotal:", "SwapTotal:"])?;
+    total.checked_sub(sum(&table, &["MemAvailable:", "SwapFree:"])?)
 }
 
 /// What `/proc` says of a process.
