@@ -71,7 +71,12 @@ enum Role {
     Work { name: String },
     /// Connects from inside a sandbox, for the `direct` rows
     #[command(hide = true)]
-    Connect { target: String, proxy: Option<u16> },
+    Connect {
+        target: String,
+        proxy: Option<u16>,
+        #[arg(long)]
+        known: bool,
+    },
 }
 
 fn positive(text: &str) -> Result<f64> {
@@ -94,7 +99,11 @@ fn run(arguments: &Arguments) -> Result<bool> {
     match &arguments.role {
         Some(Role::Agent { messages, bytes }) => rows::agent(*messages, *bytes).map(|()| true),
         Some(Role::Work { name }) => rows::work(name).map(|()| true),
-        Some(Role::Connect { target, proxy }) => rows::connect(target, *proxy).map(|()| true),
+        Some(Role::Connect {
+            target,
+            proxy,
+            known,
+        }) => rows::connect(target, *proxy, *known).map(|()| true),
         Some(Role::Worker {
             row,
             size,

@@ -1,7 +1,7 @@
 //! Connections from inside a sandbox that ignore the proxy variables, beside those that heed them.
 
 use std::io::{BufRead, BufReader, Read, Write};
-use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream};
+use std::net::{IpAddr, Ipv4Addr, TcpListener, TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -24,17 +24,27 @@ pub(super) fn rows() -> Vec<Row> {
         row(
             "direct",
             "300 connections by name, with no proxy variable",
-            |bench| race(bench, Backend::Native),
+            |bench| race(bench, Backend::Native, &[]),
         ),
         row(
             "direct-landlock",
             "The same, on the landlock backend",
-            |bench| race(bench, Backend::Landlock),
+            |bench| race(bench, Backend::Landlock, &[]),
+        ),
+        row(
+            "direct-known",
+            "300 connections to a name that was looked up once",
+            |bench| race(bench, Backend::Native, &["--known"]),
+        ),
+        row(
+            "direct-known-landlock",
+            "The same, on the landlock backend",
+            |bench| race(bench, Backend::Landlock, &["--known"]),
         ),
     ]
 }
 
-fn race(bench: &Bench, backend: Backend) -> Result<Figures> {
+fn race(bench: &Bench, backend: Backend, flags: &[&str]) -> Result<Figures> {
     let server = TcpListener::bind("127.0.0.1:0")?;
     let address = server.local_addr()?;
     std::thread::spawn(move || {
@@ -54,12 +64,12 @@ fn race(bench: &Bench, backend: Backend) -> Result<Figures> {
     let port = egress.ports()[0];
     let mut running = egress.start_at([(port, sandbox.listen(port)?)])?;
     sandbox.set_gateway(running.take_gateway().context("there is no gateway")?)?;
-    let turn = |proxy: &[String]| {
+    let turn = |way: &[&str]| {
         let text = printed_inside(
             sandbox
                 .command(&program)
                 .args(["connect", &target])
-                .args(proxy),
+                .args(way),
         )?;
         let (nanoseconds, work) = text.trim().split_once(' ').context("no figures")?;
         Ok(Turn {
@@ -67,15 +77,22 @@ fn race(bench: &Bench, backend: Backend) -> Result<Figures> {
             work: work.parse::<usize>()?,
         })
     };
-    bench.race(15, &CONNECTIONS, || turn(&[]), || turn(&[port.to_string()]))
+    bench.race(
+        15,
+        &CONNECTIONS,
+        || turn(flags),
+        || turn(&[&port.to_string()]),
+    )
 }
 
 /// Connects again and again, and prints the nanoseconds and how often the server's first byte came.
-pub(crate) fn connect(target: &str, proxy: Option<u16>) -> Result<()> {
+pub(crate) fn connect(target: &str, proxy: Option<u16>, is_known: bool) -> Result<()> {
+    let known = is_known.then(|| target.to_socket_addrs()).transpose()?;
     let greeting = || -> Result<u8> {
-        let mut stream = match proxy {
-            None => BufReader::new(TcpStream::connect(target)?),
-            Some(port) => {
+        let mut stream = match (proxy, &known) {
+            (None, None) => BufReader::new(TcpStream::connect(target)?),
+            (None, Some(addresses)) => BufReader::new(TcpStream::connect(addresses.as_slice())?),
+            (Some(port), _) => {
                 let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
                 stream.write_all(format!("CONNECT {target} HTTP/1.1\r\n\r\n").as_bytes())?;
                 let (mut stream, mut head) = (BufReader::new(stream), String::new());

@@ -102,14 +102,13 @@ impl Plan {
                 read_text("/etc/resolv.conf").unwrap_or_default(),
             );
         }
-        match (
-            policy.gateway && policy.network == Network::None,
-            self.given.mounts,
-        ) {
-            (true, true) => self.name_own_resolver(policy),
-            // The host's settings stay, so ask resolvers to try a name as it is before they add a search domain.
-            (true, false) => self.set_env("RES_OPTIONS", "ndots:0"),
-            (false, _) => {}
+        if policy.gateway && policy.network == Network::None {
+            // A gateway is asked for IPv4 addresses alone, which halves a lookup. Some readers of `resolv.conf` refuse that option.
+            // Without mounts the host's search domain stays, so a name is tried as it is first.
+            self.set_env("RES_OPTIONS", "ndots:0 no-aaaa");
+            if self.given.mounts {
+                self.name_own_resolver(policy);
+            }
         }
         Ok(())
     }
