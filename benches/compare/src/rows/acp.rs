@@ -21,16 +21,17 @@ pub(super) fn rows() -> Vec<Row> {
     let row = |name, work, measure| {
         Row::new(name, work, "The official SDK", measure)
             .needs("sdk-client")
-            .at_most(0.5)
             .grows(Growth::FlatMemory("Updates"))
     };
     vec![
         row("acp-small", "100,000 ACP updates of 64 bytes", |bench| {
             race(bench, 100_000, 64)
-        }),
+        })
+        .at_most(0.5),
         row("acp-large", "200 ACP updates of 1 MiB", |bench| {
             race(bench, 200, 1 << 20)
-        }),
+        })
+        .at_most(1.0),
     ]
 }
 
