@@ -93,7 +93,7 @@ fn egress_does_not_bypass_a_proxy_that_it_cannot_use() {
             .expect_err(url)
             .to_string();
         assert!(
-            error.contains("HTTPS_PROXY") && !error.contains("decoy"),
+            error.contains("https_proxy") && !error.contains("decoy"),
             "{error}"
         );
     }
