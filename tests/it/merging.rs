@@ -407,6 +407,24 @@ fn applies_at_once_each_wait_their_turn() {
 }
 
 #[test]
+fn an_apply_waits_for_whoever_is_looking_at_the_checkouts_journal() {
+    let project = Project::numbered("");
+    project.does("run --staged touch f1").exits(0);
+    project.does("apply").exits(0);
+    project.does("run --staged touch f2").exits(0);
+    let mut journals = state(&project).join("journals").read_dir().unwrap();
+    let lock = std::fs::File::open(journals.next().unwrap().unwrap().path().join("lock")).unwrap();
+    lock.lock().unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| project.does("apply").exits(0));
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        assert_eq!(project.sh("ls f*"), "f1\n");
+        lock.unlock().unwrap();
+    });
+    assert_eq!(project.sh("ls f*"), "f1\nf2\n");
+}
+
+#[test]
 fn landed_is_checked_merges_at_once_each_see_those_before() {
     let project = Project::numbered("");
     let check = "sh -c 'sleep 0.3; test $(ls f* | wc -l) = 1'";

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use stockade_changes::{Error as Staging, Recovery, Stage, StageInfo, Status, Store};
@@ -151,14 +150,10 @@ pub(crate) fn staged_workspace(kept: &[StageInfo], scope: &Scope) -> Result<Opti
 pub(crate) fn open(scope: &Scope, id: Option<&str>) -> Result<Stage> {
     let store = store(scope)?;
     let id = identify(&store, scope, id)?;
-    let opened = match store.clone().with_lock_wait(Duration::ZERO).get(&id) {
-        Err(Staging::Busy(_)) => {
-            scope.note(format_args!("waiting for the run that is using {id}"));
-            store.get(&id)
-        }
-        opened => opened,
-    };
-    let stage = opened.map_err(|error| match error {
+    if store.is_in_use(&id) {
+        scope.note(format_args!("waiting for the run that is using {id}"));
+    }
+    let stage = store.get(&id).map_err(|error| match error {
         Staging::Damaged(_) => Error::refused(format!("{error}, with `stockade discard {id}`")),
         error => error.into(),
     })?;
