@@ -37,7 +37,6 @@ pub fn run(socket: Fd, streams: [Fd; 3]) -> ! {
 }
 
 fn start(socket: &Fd, streams: [Fd; 3]) -> Result<Running, Failure> {
-    const VFORK: usize = 0x4000;
     const SET_CONTROLLING: usize = 0x540e;
     let prepare = at(stage::PREPARE);
     // This also replaces the control socket, which no command may hold.
@@ -55,30 +54,23 @@ fn start(socket: &Fd, streams: [Fd; 3]) -> Result<Running, Failure> {
         unsafe { syscall!(IOCTL, terminal, SET_CONTROLLING) }.map_err(at(stage::TERMINAL))?;
     }
     let children = sys::child_events().map_err(&prepare)?;
-    let failure = sys::allocate_shared::<u64>(2)
-        .map_err(&prepare)?
-        .as_mut_ptr()
-        .cast::<[u64; 2]>();
 
-    // The keeper sleeps until the child has executed the command or exited.
-    let command = sys::fork(VFORK | sys::SIGCHLD).map_err(at(stage::FORK))?;
-    if command == 0 {
-        let Err((stage, errno)) = execute(fields, terminal);
-        // SAFETY: the two words are mapped, and the keeper is not running.
-        unsafe { failure.write_volatile([stage, errno.into()]) };
-        sys::exit(127);
-    }
+    let mut failure = None;
+    let command = sys::vfork(sys::SIGCHLD, || {
+        failure = execute(fields.clone(), terminal).err();
+        127
+    })
+    .map_err(at(stage::FORK))?;
     // A reader waits for the end of a pipe, so only the command may hold one.
     (0..3).for_each(sys::close);
-    // SAFETY: the two words are mapped, and the child no longer has them.
-    match unsafe { failure.read_volatile() } {
-        [0, _] => Ok(Running {
+    match failure {
+        None => Ok(Running {
             pid: command as isize,
             children,
             deadline,
             has_terminal: terminal.is_some(),
         }),
-        [stage, errno] => Err((stage, errno as Errno)),
+        Some(failure) => Err(failure),
     }
 }
 

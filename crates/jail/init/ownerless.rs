@@ -18,10 +18,9 @@ pub fn settings() -> Result<Fd> {
 /// A user namespace with that map. Only a process can make one, and none can leave it.
 fn users() -> Result<Fd> {
     const NEW_USERS_SAME_DESCRIPTORS: usize = 0x1000_0400;
-    let child = sys::fork(NEW_USERS_SAME_DESCRIPTORS)?;
-    if child == 0 {
-        sys::exit(leave_mapped_namespace().is_err().into());
-    }
+    let child = sys::vfork(NEW_USERS_SAME_DESCRIPTORS, || {
+        leave_mapped_namespace().is_err().into()
+    })?;
     let mut status = 0u32;
     // SAFETY: the status is a writable word.
     unsafe { syscall!(WAIT4, child, &raw mut status, sys::WCLONE) }?;

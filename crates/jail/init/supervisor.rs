@@ -29,7 +29,6 @@ pub fn run() -> ! {
     // SAFETY: both take numbers.
     let owner = unsafe { syscall!(GETPPID).and_then(|pid| syscall!(PIDFD_OPEN, pid)) }
         .map_or(Fd(-1), Fd::new);
-    let settings = copies_settings.then(ownerless::settings);
     let started = sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1)
         .and_then(|_| sys::child_events())
         .and_then(|children| Ok((children, sys::fork(flags | sys::SIGCHLD)?)));
@@ -42,7 +41,8 @@ pub fn run() -> ! {
         Ok((_, 0)) => become_init(join),
         Ok((children, init)) => {
             sys::close(CONTROL);
-            match settings {
+            // The init makes its namespaces meanwhile.
+            match copies_settings.then(ownerless::settings) {
                 Some(Ok(tree)) => channel::send_with(LIFELINE, event::FORKED, &tree),
                 _ => channel::send(LIFELINE, [event::FORKED, 0, 0, 0]),
             }

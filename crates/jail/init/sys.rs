@@ -82,6 +82,10 @@ pub unsafe fn raw(number: usize, arguments: &[usize]) -> Result {
         core::arch::asm!("svc 0", in("x8") number, inlateout("x0") at(0) => result, in("x1") at(1),
             in("x2") at(2), in("x3") at(3), in("x4") at(4), in("x5") at(5), options(nostack));
     }
+    checked(result)
+}
+
+fn checked(result: usize) -> Result {
     if result > -4096isize as usize {
         Err(result.wrapping_neg() as Errno)
     } else {
@@ -174,21 +178,11 @@ pub fn for_each_name(dir: &Fd, mut each: impl FnMut(&CStr) -> bool) {
 /// Zeroed memory that is never freed.
 pub fn allocate<T: Copy>(count: usize) -> Result<&'static mut [T]> {
     const PRIVATE_ANONYMOUS: usize = 0x22;
-    map(count, PRIVATE_ANONYMOUS)
-}
-
-/// As [`allocate`], and children share it, so they can leave an answer there.
-pub fn allocate_shared<T: Copy>(count: usize) -> Result<&'static mut [T]> {
-    const SHARED_ANONYMOUS: usize = 0x21;
-    map(count, SHARED_ANONYMOUS)
-}
-
-fn map<T: Copy>(count: usize, flags: usize) -> Result<&'static mut [T]> {
     const READ_WRITE: usize = 3;
     let bytes = (count * size_of::<T>()).max(1);
     // SAFETY: a fresh mapping overlaps nothing, and this program only asks for integers.
     unsafe {
-        let start = syscall!(MMAP, 0, bytes, READ_WRITE, flags, -1isize)?;
+        let start = syscall!(MMAP, 0, bytes, READ_WRITE, PRIVATE_ANONYMOUS, -1isize)?;
         Ok(core::slice::from_raw_parts_mut(start as *mut T, count))
     }
 }
@@ -197,6 +191,33 @@ fn map<T: Copy>(count: usize, flags: usize) -> Result<&'static mut [T]> {
 pub fn fork(flags: usize) -> Result {
     // SAFETY: no caller shares memory or a stack, and this program has one thread.
     unsafe { syscall!(CLONE, flags) }
+}
+
+/// Runs `work` in a child that borrows this process's memory, which saves copying and freeing it. This process sleeps until
+/// the child has executed a program or exited, as it does with the code that `work` gives. Returns the child's id.
+pub fn vfork<F: FnMut() -> usize>(flags: usize, mut work: F) -> Result {
+    const BORROW_MEMORY: usize = 0x4100;
+    extern "C" fn child<F: FnMut() -> usize>(work: &mut F) -> ! {
+        exit(work())
+    }
+    let (flags, child) = (
+        flags | BORROW_MEMORY,
+        child::<F> as extern "C" fn(&mut F) -> !,
+    );
+    let result: usize;
+    // SAFETY: the child goes on with this stack, but only below the stack pointer, where nothing is kept across this block. It
+    // never leaves the block, and nothing else runs in this memory until it has let go.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("syscall", "test rax, rax", "jnz 2f", "mov rdi, r12", "call r13", "2:",
+            inlateout("rax") nr::CLONE => result, in("rdi") flags, in("rsi") 0usize,
+            in("r12") &mut work, in("r13") child, lateout("rcx") _, lateout("r11") _);
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("svc 0", "cbnz x0, 2f", "mov x0, x9", "blr x10", "2:",
+            in("x8") nr::CLONE, inlateout("x0") flags => result, in("x1") 0usize,
+            in("x9") &mut work, in("x10") child);
+    }
+    checked(result)
 }
 
 pub fn kill(pid: isize, signal: usize) {
