@@ -81,17 +81,16 @@ impl Gate {
     fn accept_from(&self, client: Option<SocketAddr>, patience: Duration) -> Option<TcpStream> {
         let began = Instant::now();
         while began.elapsed() < PATIENCE {
+            // Accepting nothing costs several times as much as this look.
+            let left = Timespec::try_from(patience.saturating_sub(began.elapsed())).ok()?;
+            let mut ready = [PollFd::new(&self.listener, PollFlags::IN)];
+            if poll(&mut ready, Some(&left)) == Ok(0) {
+                break;
+            }
             match self.listener.accept() {
                 Ok((stream, peer)) if Some(peer) == client => return Some(stream),
-                Ok(_) => {}
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
-                    let left = Timespec::try_from(patience.checked_sub(began.elapsed())?).ok()?;
-                    let _ = poll(
-                        &mut [PollFd::new(&self.listener, PollFlags::IN)],
-                        Some(&left),
-                    );
-                }
-                Err(_) => break,
+                Err(cause) if cause.kind() != io::ErrorKind::WouldBlock => break,
+                _ => {}
             }
         }
         None
