@@ -98,7 +98,7 @@ impl Engine for Confined {
     fn spawn(&self, request: &Request, streams: [OwnedFd; 3]) -> Result<UnixStream> {
         if let Some(why) = self.uncovered() {
             return Err(Error::uncovered(&why));
-        } else if let Some(limit) = self.exhausted() {
+        } else if let Some(limit) = self.monitor.as_ref().and_then(Monitor::stopped_by) {
             let why = format!("the sandbox has ended, since it reached the default {limit} limit");
             return Err(Error::new(ErrorKind::Ended, why));
         }

@@ -92,7 +92,12 @@ impl Monitor {
         state.uncovered.clone()
     }
 
-    /// The default limit that stopped the sandbox. This too looks first.
+    /// The default limit that has stopped the sandbox, by the last round or the end of the last command.
+    pub(super) fn stopped_by(&self) -> Option<Limit> {
+        lock(&self.state).exhausted
+    }
+
+    /// The default limit that stops the sandbox. This too looks first.
     pub(super) fn exhausted(&self) -> Option<Limit> {
         let mut state = lock(&self.state);
         state.measure();
