@@ -60,7 +60,11 @@ pub(super) fn open(pool: &Pool, call: Call, mut calls: Receiver<Call>) {
 /// As when an SDK is in the project's own `.venv` or `node_modules`. What a private copy has at that path is another file.
 fn can_replace_this_program(session: &Session) -> bool {
     let can_replace = || {
-        let (program, files) = (std::env::current_exe().ok()?, session.files().ok()?);
+        let (program, top) = (
+            std::env::current_exe().ok()?,
+            session.sandbox().workspace()?,
+        );
+        let files = program.starts_with(top).then(|| session.files())?.ok()?;
         files.check_write(&program).ok()?;
         let (seen, real) = (files.metadata(&program).ok()?, program.metadata().ok()?);
         Some((seen.device, seen.inode) == (real.dev(), real.ino()))
@@ -98,7 +102,11 @@ pub(super) fn attend(
         idle: AtomicUsize::new(1),
         last_call: Mutex::default(),
     };
-    std::thread::scope(|threads| crew.work(threads));
+    std::thread::scope(|threads| {
+        // If this fails, so does the first call, which tries again.
+        let _ = crew.hire(threads);
+        crew.work(threads);
+    });
     lock(&crew.last_call).take()
 }
 
@@ -116,18 +124,27 @@ struct Crew<'a> {
 impl Crew<'_> {
     fn work<'s>(&'s self, threads: &'s Scope<'s, '_>) {
         while let Some(call) = self.next() {
-            if self.idle.load(SeqCst) == 0 {
+            if self.idle.load(SeqCst) == 0
+                && let Err(error) = self.hire(threads)
+            {
                 self.idle.fetch_add(1, SeqCst);
-                let another = std::thread::Builder::new().name("session".into());
-                if let Err(error) = another.spawn_scoped(threads, || self.work(threads)) {
-                    call.fail(error);
-                    continue;
-                }
+                call.fail(error);
+                continue;
             }
             let answer = self.answer(&call);
             self.idle.fetch_add(1, SeqCst);
             call.answer(answer);
         }
+    }
+
+    /// Starts one more thread.
+    fn hire<'s>(&'s self, threads: &'s Scope<'s, '_>) -> std::io::Result<()> {
+        self.idle.fetch_add(1, SeqCst);
+        let another = std::thread::Builder::new().name("session".into());
+        let started = another.spawn_scoped(threads, || self.work(threads));
+        started.map(drop).inspect_err(|_| {
+            self.idle.fetch_sub(1, SeqCst);
+        })
     }
 
     fn next(&self) -> Option<Call> {
