@@ -1,10 +1,12 @@
 //! Paths as bytes.
 
 use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::ffi::OsStr;
 use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -15,7 +17,7 @@ use crate::text::{escape_bytes, escape_for_terminal};
 /// `Display` writes control characters, backslashes and invalid UTF-8 as `\xNN`. With serde it is a
 /// string in which `%` and each byte of invalid UTF-8 are written `%NN`.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TreePath(Vec<u8>);
+pub struct TreePath(Arc<[u8]>);
 
 impl TreePath {
     /// The path itself.
@@ -28,11 +30,19 @@ impl TreePath {
     }
 
     pub(crate) fn from_bytes(bytes: &[u8]) -> Self {
-        Self(bytes.to_vec())
+        Self(bytes.into())
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.0
+    }
+
+    /// As `cmp`. Two trees mostly share their paths, which then need not be read.
+    pub(crate) fn order(&self, other: &Self) -> Ordering {
+        match Arc::ptr_eq(&self.0, &other.0) {
+            true => Ordering::Equal,
+            false => self.cmp(other),
+        }
     }
 
     pub(crate) fn is_top(&self) -> bool {
@@ -46,7 +56,7 @@ impl TreePath {
         } else {
             b"/"
         };
-        Self([&self.0, slash, rest].concat())
+        Self(self.0.iter().chain(slash).chain(rest).copied().collect())
     }
 
     fn split(&self) -> (&[u8], &[u8]) {
@@ -95,7 +105,8 @@ impl TreePath {
 
     /// The bounds of every path beneath this one.
     pub(crate) fn beneath(&self) -> std::ops::Range<Self> {
-        Self([&self.0[..], b"/"].concat())..Self([&self.0[..], b"0"].concat())
+        let followed_by = |byte| Self(self.0.iter().copied().chain([byte]).collect());
+        followed_by(b'/')..followed_by(b'0')
     }
 
     /// The form that a `Root` takes, where the top is `.`.
@@ -171,7 +182,7 @@ impl<'de> Deserialize<'de> for TreePath {
             bytes.push(byte.ok_or_else(|| serde::de::Error::custom("`%` needs two hex digits"))?);
             bytes.extend(piece[2..].bytes());
         }
-        Ok(Self(bytes))
+        Ok(Self(bytes.into()))
     }
 }
 

@@ -163,7 +163,7 @@ pub(crate) fn pairs<'a>(
     let (mut a, mut b) = (a.iter().peekable(), b.iter().peekable());
     std::iter::from_fn(move || {
         let order = match (a.peek(), b.peek()) {
-            (Some(a), Some(b)) => a.0.cmp(b.0),
+            (Some(a), Some(b)) => a.0.order(b.0),
             (Some(_), None) => Ordering::Less,
             (None, _) => Ordering::Greater,
         };
