@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::link::{Hooks, Link, Owner, Signal, Waiter};
 use super::methods::client_methods;
 use super::ops::{Mailbox, Ops};
+use super::read_ahead::ReadAhead;
 use super::{ClientBuilder, Session, SessionConfig};
 use crate::frame::read_frames;
 use crate::{Error, Result, schema};
@@ -59,8 +60,8 @@ impl Client {
 impl ClientBuilder {
     /// Connects to the agent's stdout and stdin, and agrees on the protocol's version.
     ///
-    /// Each pipe gets a thread. One that is blocked in its pipe ends when the agent does, so end
-    /// the agent once you are done with it.
+    /// Each pipe gets a thread, and a third parses. One that is blocked in its pipe ends when the
+    /// agent does, so end the agent once you are done with it.
     pub fn connect(
         self,
         from_agent: impl Read + Send + 'static,
@@ -82,6 +83,7 @@ impl ClientBuilder {
         thread::Builder::new()
             .name("acp-write".into())
             .spawn(move || write(&link, to_agent, &woken))?;
+        let from_agent = ReadAhead::new(from_agent)?;
         let (link, mut on_update) = (owner.0.clone(), self.on_update);
         let read = move || {
             let ended = read_frames(from_agent, link.limits.frame, |frame| {

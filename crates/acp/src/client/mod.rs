@@ -7,6 +7,7 @@ mod conversations;
 mod link;
 mod methods;
 mod ops;
+mod read_ahead;
 mod session;
 mod settings;
 
