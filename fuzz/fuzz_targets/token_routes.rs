@@ -49,12 +49,12 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     let Some(route) = token.route(request.method(), request.uri(), request.headers()) else {
         return;
     };
-    let is_fetch = route.path.ends_with("/git-upload-pack") && route.query.is_empty();
-    assert!(["GET", "HEAD"].contains(&method) || (method == "POST" && is_fetch));
-    // It stays in the repository, however often a server decodes it.
+    // It only reads, and stays in the repository, however often a server decodes it.
     let mut path = route.path;
     for _ in 0..3 {
         let url = Url::parse(&format!("https://a.test{path}")).unwrap();
+        let is_fetch = url.path().ends_with("/git-upload-pack") && route.query.is_empty();
+        assert!(["GET", "HEAD"].contains(&method) || (method == "POST" && is_fetch));
         let segments = Vec::from_iter(url.path_segments().unwrap());
         assert!(
             matches!(*segments, ["org", "repo" | "repo.git", ..]),

@@ -142,6 +142,7 @@ fn key_stays_outside_and_goes_only_to_reads_beneath_its_url() {
         "/a/b/../c",
         "/a/b/%2e%2e/c",
         "/a/b/..%2fc",
+        "/a/b/..%3fc",
         "/a/b/c?%5FMethod=DELETE",
         "/a/b/c?X-HTTP-Method-Override=DELETE",
         "/a/b/c -X PUT",
@@ -150,6 +151,8 @@ fn key_stays_outside_and_goes_only_to_reads_beneath_its_url() {
         "/a/b/c -d x",
         "/a/b/git-upload-pack -d x",
         &format!("/a/b/git-upload-pack?content=x {fetch}"),
+        &format!("/a/b/forks%3f/git-upload-pack {fetch}"),
+        &format!("/a/b/forks%23/git-upload-pack {fetch}"),
         &format!("/a/b/git-receive-pack {fetch}"),
     ];
     let mut script = String::from(

@@ -257,7 +257,6 @@ pub(super) fn is_label(text: &str) -> bool {
 
 /// Whether every server takes the path for the same one, so that it cannot climb out of its route.
 pub(super) fn is_plain(path: &str, escapes: bool) -> bool {
-    let lower = path.to_ascii_lowercase();
     path.starts_with('/')
         && !path.contains("//")
         && path.bytes().all(|b| {
@@ -265,12 +264,16 @@ pub(super) fn is_plain(path: &str, escapes: bool) -> bool {
                 || b"/-._~:@".contains(&b)
                 || (escapes && b"%+,=".contains(&b))
         })
-        && !path
-            .split('/')
-            .any(|segment| segment == "." || segment == "..")
-        && !["%2e", "%2f", "%5c", "%25", "%3b", "%0", "%u", "%c0"]
-            .iter()
-            .any(|escape| lower.contains(escape))
+        && path.split('/').all(is_one_name)
+}
+
+/// Whether the segment is still one name to a server that decodes it, trims it, and reads the result as a URL.
+fn is_one_name(segment: &str) -> bool {
+    percent_decode_str(segment).decode_utf8().is_ok_and(|name| {
+        let kept = name.replace(|it: char| it.is_whitespace() || it == '+', "");
+        !matches!(&*kept, "." | "..")
+            && !name.contains(|it: char| it.is_control() || r"/\%;?#".contains(it))
+    })
 }
 
 /// Matches exactly, or by prefix when the pattern ends with `*`.

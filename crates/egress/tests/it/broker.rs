@@ -418,6 +418,14 @@ fn key_stays_outside_for_a_custom_api() {
         ("GET /admin", "403"),
         ("GET /docs/../admin", "403"),
         ("GET /docs/%2E%2e/admin", "403"),
+        ("GET /docs/..%3f", "403"),
+        ("GET /docs/..%23", "403"),
+        ("GET /docs/..%20", "403"),
+        ("GET /docs/..+/admin", "403"),
+        ("GET /docs/..%1f", "403"),
+        ("GET /docs/..%c1%9cadmin", "403"),
+        ("GET /docs/%e0%80%ae%e0%80%ae/admin", "403"),
+        ("GET /docs/.well-known/caf%C3%A9..c++", "200"),
     ] {
         assert_eq!(
             status(&rest(child.open(route, "X-Search: Token PLACEHOLDER", ""))),
