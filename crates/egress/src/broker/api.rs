@@ -7,6 +7,10 @@ use percent_encoding::percent_decode_str;
 const QUERY: &str = "alt beta limit after_id pageSize pageToken client_version api-version \
     maxResults nextToken type";
 
+/// What to add to a refusal of a path that is not [plain](is_plain).
+pub(super) const UNCLEAR: &str = "; a server could take this path for another, so write it as escaped UTF-8, \
+    with no `..` segment, `//` or `%2e`, and no `\\`, `%`, `;`, `?` or `#` in a name";
+
 #[derive(Clone, Debug)]
 pub(super) enum Api {
     Anthropic,
@@ -262,15 +266,19 @@ pub(super) fn is_plain(path: &str, escapes: bool) -> bool {
         && path.bytes().all(|b| {
             b.is_ascii_alphanumeric()
                 || b"/-._~:@".contains(&b)
-                || (escapes && b"%+,=".contains(&b))
+                || (escapes && b"%+,=!$&'()*".contains(&b))
         })
+        && !path.to_ascii_lowercase().contains("%2e")
         && path.split('/').all(is_one_name)
 }
 
 /// Whether the segment is still one name to a server that decodes it, trims it, and reads the result as a URL.
 fn is_one_name(segment: &str) -> bool {
     percent_decode_str(segment).decode_utf8().is_ok_and(|name| {
-        let kept = name.replace(|it: char| it.is_whitespace() || it == '+', "");
+        let kept = name.replace(
+            |it: char| it.is_whitespace() || "+\u{feff}".contains(it),
+            "",
+        );
         !matches!(&*kept, "." | "..")
             && !name.contains(|it: char| it.is_control() || r"/\%;?#".contains(it))
     })

@@ -139,11 +139,15 @@ async fn pass(
     };
     let route = route.filter(|_| uri.authority().is_none());
     let route = route.ok_or_else(|| {
+        let why = match (token, &broker.api) {
+            (Some(token), _) => token.limit(uri.path()),
+            (None, Api::Custom(_)) if !api::is_plain(uri.path(), true) => api::UNCLEAR,
+            _ => "",
+        };
         let text = format!(
-            "the broker does not pass this route: {} {}{}",
+            "the broker does not pass this route: {} {}{why}",
             quoted(parts.method.as_str()),
             quoted(uri.path()),
-            token.map_or("", Token::limit)
         );
         Problem::refused(StatusCode::FORBIDDEN, &text)
     })?;

@@ -8,7 +8,7 @@ use hyper::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use stockade_envguard::{Endpoint, Environment, Secret};
 
-use super::api::{Kind, Model, Place, Route, is_plain, matches};
+use super::api::{Kind, Model, Place, Route, UNCLEAR, is_plain, matches};
 
 /// GitHub wants this user beside a token, and other hosts take any.
 const GIT_USER: &str = "x-access-token";
@@ -95,9 +95,10 @@ impl Token {
         path.strip_suffix(".git").unwrap_or(path)
     }
 
-    /// What to add to a refusal.
-    pub(super) fn limit(&self) -> &'static str {
+    /// What to add to a refusal of this path.
+    pub(super) fn limit(&self, path: &str) -> &'static str {
         match *self.passages {
+            _ if !is_clear(path) => UNCLEAR,
             [Passage::Read] => {
                 "; it only reads beneath its URL, unless setting `broker` gives it a route"
             }
@@ -107,8 +108,6 @@ impl Token {
 
     /// The request, if it may pass.
     pub(super) fn route(&self, method: &Method, uri: &Uri, headers: &HeaderMap) -> Option<Route> {
-        // An npm package's scope ends with an escaped slash. Servers differ on whether that divides the path.
-        let decoded = |path: &str| path.replace("%2f", "/").replace("%2F", "/");
         let beneath = uri.path().strip_prefix(self.stem())?;
         let beneath = beneath.strip_prefix(".git").unwrap_or(beneath);
         let passes = |passage: &Passage| match passage {
@@ -121,7 +120,7 @@ impl Token {
         let is_usual = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str());
         let is_allowed = is_usual
             && (beneath.is_empty() || beneath.starts_with('/'))
-            && is_plain(&decoded(uri.path()), true)
+            && is_clear(uri.path())
             && !overrides_method(uri.query().unwrap_or_default())
             && self.passages.iter().any(passes);
         is_allowed.then(|| Route {
@@ -158,6 +157,11 @@ impl Token {
         }
         env.set_secret(GIT_SETTINGS, &Secret::new(settings));
     }
+}
+
+/// An npm package's scope ends with an escaped slash. Servers differ on whether that divides the path, so it must be plain either way.
+fn is_clear(path: &str) -> bool {
+    is_plain(&path.replace("%2f", "/").replace("%2F", "/"), true)
 }
 
 fn only_reads(method: &Method, path: &str, query: Option<&str>, headers: &HeaderMap) -> bool {

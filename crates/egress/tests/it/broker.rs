@@ -425,13 +425,20 @@ fn key_stays_outside_for_a_custom_api() {
         ("GET /docs/..%1f", "403"),
         ("GET /docs/..%c1%9cadmin", "403"),
         ("GET /docs/%e0%80%ae%e0%80%ae/admin", "403"),
+        ("GET /docs/..%EF%BB%BF/admin", "403"),
+        ("GET /docs/%2e%2e%2e/admin", "403"),
         ("GET /docs/.well-known/caf%C3%A9..c++", "200"),
+        ("GET /docs/it's(1)/x-1!2.0&$*.whl", "200"),
     ] {
         assert_eq!(
             status(&rest(child.open(route, "X-Search: Token PLACEHOLDER", ""))),
             expected,
             "{route}"
         );
+    }
+    for (route, is_unclear) in [("GET /docs/C%23", true), ("GET /admin", false)] {
+        let answer = rest(child.open(route, "X-Search: Token PLACEHOLDER", ""));
+        assert_eq!(answer.contains("for another"), is_unclear, "{answer}");
     }
     let seen = origin.requests.all().concat();
     assert!(
