@@ -18,7 +18,7 @@ use super::credential::Credential;
 use super::sigv4::Signable;
 use super::spending::Hold;
 use super::tab::{Log, Tab, Worst};
-use super::token::{Form, Token};
+use super::token::Form;
 use super::{BUFFERED_KIB, Source, header_value, reach, response};
 use crate::connect::{Failure, Payload};
 use crate::http::{self, AnyBody};
