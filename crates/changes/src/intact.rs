@@ -24,6 +24,7 @@ pub(crate) fn has_strict_times(root: &Root) -> bool {
         .to_unrestricted_fd()
         .ok()
         .and_then(|fd| fstatfs(fd).ok());
+    #[allow(clippy::unnecessary_cast, reason = "the type differs between systems")]
     found.is_some_and(|found| STRICT_FILE_SYSTEMS.contains(&(found.f_type as u32)))
 }
 

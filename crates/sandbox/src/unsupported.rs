@@ -16,3 +16,10 @@ pub(crate) fn start(_: &Policy, _: &Host) -> Result<Shared> {
 pub(crate) fn explain(_: &Policy, _: &Host, _: &Path) -> Result<Explanation> {
     Err(unsupported())
 }
+
+impl crate::Host {
+    /// The names of its variables that a sandbox reads to bring tools in. This system has no sandbox, and so none.
+    pub fn tool_variables(&self) -> Vec<String> {
+        Vec::new()
+    }
+}
