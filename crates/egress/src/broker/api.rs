@@ -110,9 +110,7 @@ impl Api {
         if let Self::Custom(routes) = self {
             let is_listed =
                 |(allowed, pattern): &(Method, String)| allowed == method && matches(pattern, path);
-            // TRACE would echo the key.
-            let passes = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"]
-                .contains(&method.as_str())
+            let passes = is_usual(method)
                 && is_plain(path, true)
                 && routes
                     .as_ref()
@@ -257,6 +255,11 @@ fn model_name(segment: &str) -> Option<String> {
 pub(super) fn is_label(text: &str) -> bool {
     let plain = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
     (1..=63).contains(&text.len()) && !text.starts_with('-') && text.bytes().all(plain)
+}
+
+/// Whether a request with this method may pass at all. TRACE would echo the key.
+pub(super) fn is_usual(method: &Method) -> bool {
+    ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str())
 }
 
 /// Whether every server takes the path for the same one, so that it cannot climb out of its route.

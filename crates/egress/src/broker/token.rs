@@ -8,7 +8,7 @@ use hyper::{Method, Uri};
 use percent_encoding::percent_decode_str;
 use stockade_envguard::{Endpoint, Environment, Secret};
 
-use super::api::{Kind, Model, Place, Route, UNCLEAR, is_plain, matches};
+use super::api::{Kind, Model, Place, Route, UNCLEAR, is_plain, is_usual, matches};
 
 /// GitHub wants this user beside a token, and other hosts take any.
 const GIT_USER: &str = "x-access-token";
@@ -116,9 +116,7 @@ impl Token {
                 listed == method && matches(pattern, if beneath.is_empty() { "/" } else { beneath })
             }
         };
-        // TRACE would echo the key.
-        let is_usual = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"].contains(&method.as_str());
-        let is_allowed = is_usual
+        let is_allowed = is_usual(method)
             && (beneath.is_empty() || beneath.starts_with('/'))
             && is_clear(uri.path())
             && !overrides_method(uri.query().unwrap_or_default())
