@@ -130,20 +130,28 @@ impl Root {
     }
 
     pub(crate) fn subroot(&self, path: &Path) -> Step<Root> {
-        let place = self.locate(path, Last::Follow)?;
-        let dir = sys::open_folder(place.parent()?, &place.name)?;
-        let read_only = self.settings.read_only || place.through_protected;
-        Ok(Root {
+        let root_at = |dir: OwnedFd, path: &Path, through_protected: bool| Root {
             dir: Arc::new(Dir::from(dir)),
-            path: below(&self.path, &place.path),
-            alias: self.alias.as_ref().map(|alias| below(alias, &place.path)),
-            prefix: below(&self.prefix, &place.path),
+            path: below(&self.path, path),
+            alias: self.alias.as_ref().map(|alias| below(alias, path)),
+            prefix: below(&self.prefix, path),
             patterns: self.patterns.clone(),
             settings: Settings {
-                read_only,
+                read_only: self.settings.read_only || through_protected,
                 ..self.settings
             },
-        })
+        };
+        let relative = self.relative(path)?;
+        // With no link and no `..` on the way, the path as written is the resolved one.
+        if is_plain(relative)
+            && let Ok(dir) = sys::open_beneath(self.fd(), relative, sys::FOLDER, false)
+        {
+            self.refuse_hidden(relative)?;
+            return Ok(root_at(dir, relative, false));
+        }
+        let place = self.locate(path, Last::Follow)?;
+        let dir = sys::open_folder(place.parent()?, &place.name)?;
+        Ok(root_at(dir, &place.path, place.through_protected))
     }
 
     /// The path, relative to the root, that `path` leads to now. It need not exist.
