@@ -32,13 +32,22 @@ impl Sandbox {
 
     /// Starts a sandbox. If any part of the policy cannot be enforced, nothing is left running.
     pub fn start_on(policy: &Policy, host: &Host) -> Result<Self> {
+        Self::start_during(policy, host, || ())
+    }
+
+    /// As [`start_on`](Self::start_on), for a caller that has work of its own to do meanwhile. `begin_work` is the place to start a
+    /// thread for it, which then delays the sandbox least. It is called once the sandbox's first process runs, and so not if
+    /// the start fails before that, or nothing is confined.
+    pub fn start_during(policy: &Policy, host: &Host, begin_work: impl FnOnce()) -> Result<Self> {
+        let mut begin_work = Some(begin_work);
+        let mut under_way = || begin_work.take().map_or((), |begin| begin());
         policy.limits.validate()?;
         ports::validate(policy)?;
         let shared = match policy.backend {
             Backend::DangerouslyUnconfined => {
                 Shared::new(unconfined::start(policy, host)?, policy, host)
             }
-            _ => backends::start(policy, host)?,
+            _ => backends::start(policy, host, &mut under_way)?,
         };
         let mut sandbox = Self {
             shared: Arc::new(shared),

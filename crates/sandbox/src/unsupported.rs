@@ -9,7 +9,7 @@ fn unsupported() -> Error {
     )
 }
 
-pub(crate) fn start(_: &Policy, _: &Host) -> Result<Shared> {
+pub(crate) fn start(_: &Policy, _: &Host, _: &mut dyn FnMut()) -> Result<Shared> {
     Err(unsupported())
 }
 

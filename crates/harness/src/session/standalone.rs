@@ -261,8 +261,9 @@ impl SessionTree {
         };
         if !settings.is_staged(false) {
             staging::refuse_direct(settings)?;
-            let (watch, sandbox) =
-                Watch::start_during(settings, || settings.start(&settings.sandbox))?;
+            let (watch, sandbox) = Watch::start_during(settings, |cue| {
+                settings.start_during(&settings.sandbox, cue)
+            })?;
             return Ok((place(Kind::Direct(Box::new(watch))), sandbox?));
         }
         // A command's own status decides, so there is no check for an edit to rig.

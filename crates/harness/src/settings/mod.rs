@@ -201,7 +201,12 @@ impl Settings {
 
     /// Starts a sandbox in which the policy's own files are [guarded](Self::guarded).
     pub(crate) fn start(&self, policy: &Policy) -> Result<Sandbox> {
-        let sandbox = self.start_guarded(policy)?;
+        self.start_during(policy, &|| ())
+    }
+
+    /// As [`start`](Self::start), with what [`Sandbox::start_during`] takes.
+    pub(crate) fn start_during(&self, policy: &Policy, begin_work: &dyn Fn()) -> Result<Sandbox> {
+        let sandbox = self.start_guarded(policy, begin_work)?;
         self.held
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -209,11 +214,11 @@ impl Settings {
         Ok(sandbox)
     }
 
-    fn start_guarded(&self, policy: &Policy) -> Result<Sandbox> {
+    fn start_guarded(&self, policy: &Policy, begin_work: &dyn Fn()) -> Result<Sandbox> {
         let guarded = self.guarded(policy);
         let secrets = self.options.secret.iter().map(|name| name.as_str());
         let host = self.scope.host.without(secrets);
-        match Sandbox::start_on(&guarded, &host) {
+        match Sandbox::start_during(&guarded, &host, begin_work) {
             Ok(sandbox) => Ok(sandbox),
             // A backend without mounts relies on the sweep, which covers these files.
             Err(error)

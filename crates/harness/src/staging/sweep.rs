@@ -8,7 +8,7 @@ use stockade_confine::DEFAULT_PROTECTED;
 use stockade_sandbox::{Backend, HeldReadOnly, Policy};
 
 use crate::error::{Context, Result};
-use crate::join::join;
+use crate::join::join_on_cue;
 use crate::scope::Scope;
 use crate::settings::Settings;
 
@@ -26,13 +26,13 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn start(settings: &Settings) -> Result<Self> {
-        Self::start_during(settings, || ()).map(|(watch, ())| watch)
+        Self::start_during(settings, |_| ()).map(|(watch, ())| watch)
     }
 
-    /// Records them while `work` is done, which must leave the workspace alone.
+    /// Records them while `work` is done, which must leave the workspace alone. It gives the cue to begin.
     pub(crate) fn start_during<T>(
         settings: &Settings,
-        work: impl FnOnce() -> T,
+        work: impl FnOnce(&dyn Fn()) -> T,
     ) -> Result<(Self, T)> {
         let policy = settings.guarded(&settings.sandbox);
         let workspace = settings.workspace()?;
@@ -56,7 +56,7 @@ impl Watch {
                     .is_ok_and(|real| home.starts_with(real))
             })
         {
-            return Ok((watching(None), work()));
+            return Ok((watching(None), work(&|| ())));
         }
         let store = super::store(&settings.scope)
             .context("what a run plants in the workspace could not be swept, so none starts")?;
@@ -69,7 +69,7 @@ impl Watch {
             let interrupted = store.interrupted_sweeps(workspace);
             interrupted.map(|reports| (reports, store.watch(workspace, options)))
         };
-        let (watched, done) = join(watch, work);
+        let (watched, done) = join_on_cue(watch, work);
         let (interrupted, watched) = watched?;
         interrupted
             .iter()

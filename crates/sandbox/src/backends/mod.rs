@@ -11,7 +11,7 @@ use std::path::Path;
 use stockade_jail::{Spec, Starting, Support, files::make_private_folder};
 
 pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
-    let works = |&backend: &Backend| start_with(backend, &bare(policy), host).is_ok();
+    let works = |&backend: &Backend| start_bare(backend, policy, host);
     let mounts = match policy.backend {
         Backend::Auto => [Backend::Native, Backend::Bwrap].iter().any(works),
         backend => backend != Backend::Landlock,
@@ -63,7 +63,12 @@ fn spec<'a>(backend: Backend, policy: &Policy, host: &'a Host) -> Spec<'a> {
     }
 }
 
-fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Shared> {
+fn start_with(
+    backend: Backend,
+    policy: &Policy,
+    host: &Host,
+    under_way: &mut dyn FnMut(),
+) -> Result<Shared> {
     let spec = spec(backend, policy, host);
     let support = Support::of_kernel();
     match backend {
@@ -72,6 +77,7 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Shared> 
         _ => {}
     }
     let starting = Starting::new(spec)?;
+    under_way();
     let mounts = backend != Backend::Landlock;
     let mut given = Given {
         sockets_scoped: !mounts || support.landlock_sockets && !policy.nested,
@@ -109,24 +115,25 @@ fn start_with(backend: Backend, policy: &Policy, host: &Host) -> Result<Shared> 
     })
 }
 
-/// A policy that grants nothing, with which only the host can keep a backend from starting.
-fn bare(policy: &Policy) -> Policy {
-    Policy {
+/// Whether a backend starts with nothing granted, when only the host can keep it from that.
+fn start_bare(backend: Backend, policy: &Policy, host: &Host) -> bool {
+    let bare = Policy {
         network: policy.network,
         toolchains: false,
         caches: false,
         ..Policy::default()
-    }
+    };
+    start_with(backend, &bare, host, &mut || ()).is_ok()
 }
 
-pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Shared> {
+pub(crate) fn start(policy: &Policy, host: &Host, under_way: &mut dyn FnMut()) -> Result<Shared> {
     let candidates = match policy.backend {
         Backend::Auto => &[Backend::Native, Backend::Bwrap, Backend::Landlock],
         _ => std::slice::from_ref(&policy.backend),
     };
     let mut unavailable: Vec<(Backend, Error)> = Vec::new();
     for &backend in candidates {
-        let error = match start_with(backend, policy, host) {
+        let error = match start_with(backend, policy, host, under_way) {
             Ok(mut shared) => {
                 if let Some((_, why)) = unavailable.first() {
                     let message = format!(
@@ -146,9 +153,7 @@ pub(crate) fn start(policy: &Policy, host: &Host) -> Result<Shared> {
         // A workspace can make a mount fail, and must not get a weaker backend that way. Only a
         // backend that cannot start with nothing granted is passed over.
         match error.kind() {
-            ErrorKind::Io | ErrorKind::Unenforceable
-                if start_with(backend, &bare(policy), host).is_err() =>
-            {
+            ErrorKind::Io | ErrorKind::Unenforceable if !start_bare(backend, policy, host) => {
                 unavailable.push((backend, error))
             }
             ErrorKind::Unenforceable if !unavailable.is_empty() => {

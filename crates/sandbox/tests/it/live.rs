@@ -7,7 +7,18 @@ use std::{
     net::{Shutdown, TcpListener, TcpStream},
     thread,
 };
-use stockade_sandbox::{ErrorKind, Stdio};
+use stockade_sandbox::{ErrorKind, Sandbox, Stdio};
+
+#[test]
+fn a_callers_own_work_begins_during_the_start() {
+    on(CONFINING, |operator| {
+        let mut has_begun = false;
+        let (policy, host) = (&operator.policy, &operator.host());
+        let sandbox = Sandbox::start_during(policy, host, || has_begun = true).unwrap();
+        assert!(has_begun);
+        sandbox.ok("true");
+    });
+}
 
 #[test]
 fn commands_share_files_and_each_has_its_own_environment() {
