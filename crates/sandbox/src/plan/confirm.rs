@@ -16,7 +16,10 @@ impl Guards<'_> {
     /// A mount covers one name, so each other name of a guarded file in the workspace gets its own.
     pub(super) fn guard_hard_links(&mut self) {
         let mut linked: BTreeMap<u64, (u64, Rule)> = BTreeMap::new();
-        for (path, entry) in self.plan.view.guards() {
+        let guards = self.plan.view.guards();
+        for (path, entry) in
+            guards.filter(|(_, it)| matches!(it.rule, Rule::Hidden(_) | Rule::Protected(_)))
+        {
             let Some(source) = self.plan.view.covered(path) else {
                 continue;
             };
