@@ -1,13 +1,12 @@
 //! Limits on memory, processes and CPU, in cgroups beneath our own.
 
-use super::scratch::unique_name;
-use crate::{Error, Layer, Limits, Result, engine::Counters, lock};
+use super::{counters::CounterFiles, scratch::unique_name};
+use crate::{During, Error, Layer, Limits, Result, lock};
 use std::{
     fs, io,
     path::{Path, PathBuf},
     process,
     sync::Mutex,
-    time::Duration,
 };
 
 const PERIOD_MICROSECONDS: f64 = 100_000.0;
@@ -27,6 +26,7 @@ pub(super) struct Cgroups {
     /// The folders, children first.
     pub(super) made: Vec<PathBuf>,
     pub(super) layers: Vec<Layer>,
+    pub(super) counters: CounterFiles,
 }
 
 /// A limit, as the files to write in each version. A file that starts with `?` may be absent.
@@ -90,6 +90,7 @@ impl Cgroups {
                     refusal(setting.controller, &cause, withholds(setting.controller))
                 })?;
         }
+        cgroups.counters = CounterFiles::open(&cgroups.made).during("open a cgroup's counters")?;
         Ok(cgroups)
     }
 
@@ -141,34 +142,6 @@ impl Cgroups {
             self.layers.push(layer);
         }
         Ok(())
-    }
-}
-
-/// What the kernel has counted in a sandbox's cgroups.
-pub(super) fn counters(made: &[PathBuf]) -> Counters {
-    // The kernel counts some events where the limit is, and some where the process is.
-    let most = |files: &[&str], key: &str| {
-        let texts = made.iter().flat_map(|folder| {
-            files
-                .iter()
-                .filter_map(|file| fs::read_to_string(folder.join(file)).ok())
-        });
-        texts
-            .filter_map(|text| {
-                text.lines()
-                    .find_map(|line| line.strip_prefix(key)?.trim().parse::<u64>().ok())
-            })
-            .max()
-    };
-    let throttled = most(&["cpu.stat"], "throttled_usec ").map(Duration::from_micros);
-    Counters {
-        memory_kills: most(&["memory.events", "memory.oom_control"], "oom_kill ").unwrap_or(0),
-        refused_forks: most(&["pids.events"], "max ").unwrap_or(0),
-        throttled: throttled
-            .or_else(|| most(&["cpu.stat"], "throttled_time ").map(Duration::from_nanos))
-            .unwrap_or_default(),
-        peak_memory: most(&["memory.peak", "memory.max_usage_in_bytes"], ""),
-        scratch_full: false,
     }
 }
 

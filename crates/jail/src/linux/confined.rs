@@ -2,7 +2,7 @@
 
 use super::{
     attendant::Attendant,
-    cgroup::{self, Cgroups},
+    cgroup::Cgroups,
     gate::Slot,
     mediator::Mediator,
     monitor::Monitor,
@@ -184,7 +184,7 @@ impl Engine for Confined {
         let space = self.root.as_ref().and_then(|root| fstatvfs(root).ok());
         Counters {
             scratch_full: space.is_some_and(|space| space.f_bavail == 0 || space.f_favail == 0),
-            ..cgroup::counters(&self.cgroups.made)
+            ..self.cgroups.counters.read()
         }
     }
 

@@ -1,7 +1,8 @@
 //! Enforces the default limits, by the best means that the host and the backend have.
 
 use super::{
-    cgroup::{self, Cgroups},
+    cgroup::Cgroups,
+    counters::CounterFiles,
     usage::{self, Family},
     user::User,
 };
@@ -27,7 +28,7 @@ pub(super) struct ScratchSpace {
 /// Tells when a sandbox has reached a default limit.
 pub(super) struct Gauge {
     limits: Vec<DefaultLimit>,
-    cgroups: Vec<PathBuf>,
+    counters: CounterFiles,
     supervisor: u32,
     scratch: ScratchSpace,
     free_at_start: u64,
@@ -102,7 +103,7 @@ impl Gauge {
         }
         Self {
             limits: report.default_limits.clone(),
-            cgroups: cgroups.made.clone(),
+            counters: cgroups.counters.clone(),
             supervisor,
             scratch,
             free_at_start,
@@ -131,7 +132,7 @@ impl Gauge {
     /// its own processes and files are counted only when the machine's figures are high enough.
     pub(super) fn reached(&self) -> Option<Limit> {
         let family = LazyCell::new(|| Family::of(self.supervisor));
-        let counters = LazyCell::new(|| cgroup::counters(&self.cgroups));
+        let counters = LazyCell::new(|| self.counters.read());
         let space = fstatvfs(&self.scratch.file_system).ok();
         let taken = space
             .as_ref()

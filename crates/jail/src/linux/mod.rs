@@ -7,6 +7,7 @@ mod cache_stores;
 mod caller;
 mod cgroup;
 mod confined;
+mod counters;
 mod gate;
 mod gauge;
 mod landlock;
