@@ -10,6 +10,7 @@ mod router;
 mod session;
 mod settings;
 mod stored;
+mod threads;
 mod work;
 
 use std::io;

@@ -13,6 +13,7 @@ use stockade_jail::lock;
 use super::call::{Call, Live};
 use super::client::{Client, Id, Naming};
 use super::failure::{Failure, Result};
+use super::threads::Threads;
 use super::{session, settings, stored, work};
 
 const PROTOCOL: u64 = 1;
@@ -29,6 +30,7 @@ pub(super) struct Router {
     live: Arc<Live>,
     queues: Arc<Queues>,
     pool: Arc<Pool>,
+    threads: Threads,
     uploads: Mutex<HashMap<Id, Result<Vec<u8>>>>,
 }
 
@@ -51,6 +53,7 @@ impl Router {
             live: Arc::default(),
             queues: Arc::new(Mutex::new(Some(HashMap::new()))),
             pool: Arc::default(),
+            threads: Threads::default(),
             uploads: Mutex::default(),
         }
     }
@@ -221,8 +224,7 @@ impl Router {
             lock(queues).as_mut().map(|queues| queues.remove(&id));
         };
         let queues = self.queues.clone();
-        let thread = std::thread::Builder::new().name(call.method.clone());
-        let started = thread.spawn(move || {
+        let started = self.threads.run(move || {
             attend(call, calls);
             forget(&queues);
             drop(ticket);
