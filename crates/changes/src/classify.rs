@@ -1,6 +1,7 @@
 //! Recognising tests, what runs them, and what a build runs.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use crate::TreePath;
 use crate::error::Result;
@@ -101,11 +102,14 @@ pub(crate) fn run_by_tools() -> Result<Matcher> {
 }
 
 impl Classifier {
-    pub(crate) fn new() -> Result<Self> {
-        Ok(Self {
-            tests: Matcher::new(TESTS)?,
-            runners: runners()?,
-        })
+    /// Its patterns take milliseconds to compile, so there is one for the process.
+    pub(crate) fn get() -> Result<&'static Self> {
+        static ONLY: OnceLock<Classifier> = OnceLock::new();
+        if let Some(only) = ONLY.get() {
+            return Ok(only);
+        }
+        let (tests, runners) = (Matcher::new(TESTS)?, runners()?);
+        Ok(ONLY.get_or_init(|| Self { tests, runners }))
     }
 
     pub(crate) fn is_test(&self, path: &TreePath) -> bool {

@@ -91,7 +91,7 @@ impl Stage {
 
     /// The changed files that are wholly tests or, unless their edits are allowed, run the tests.
     pub fn changed_test_files(&self, candidate: &Candidate) -> Result<Vec<TreePath>> {
-        let classifier = Classifier::new()?;
+        let classifier = Classifier::get()?;
         let tests = candidate
             .test_edits
             .iter()

@@ -279,7 +279,7 @@ impl Stage {
                 .map(|folder| folder.at.clone())
                 .collect(),
         };
-        let classifier = Classifier::new()?;
+        let classifier = Classifier::get()?;
         for path in changed {
             let old = content(&self.start, &path);
             let new = content(tree, &path);

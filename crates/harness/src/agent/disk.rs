@@ -14,7 +14,7 @@ impl Reserve {
     pub(crate) fn take(folder: &Path) -> io::Result<Self> {
         // A file system that compresses would keep no room for zeros.
         let mut bytes = vec![0; ROOM];
-        getrandom::fill(&mut bytes)?;
+        fastrand::fill(&mut bytes);
         let mut reserve = Self(tempfile::tempfile_in(folder)?);
         reserve.0.write_all(&bytes)?;
         Ok(reserve)
