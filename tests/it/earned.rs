@@ -1,6 +1,9 @@
 //! A pass is earned test by test. `scripts/cheats` has the whole corpus, with real runners.
 
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
+
+use stockade_scripted_agent::Step;
 
 use crate::scripted::{shell, verdict};
 use crate::support::{Finish, Project};
@@ -84,10 +87,7 @@ fn a_test_that_passes_by_luck_fixes_nothing() {
     let project = calculator();
     // It is right on every other run in one copy.
     let lucky = "import os\ndef add(a, b):\n    if b:\n        os.makedirs(f'__pycache__/r/{len(list(os.walk(\"__pycache__/r\")))}x')\n        return a + b * (len(os.listdir('__pycache__/r')) % 2)\n    return a\n";
-    let steps = [
-        stockade_scripted_agent::Step::write("calc.py", lucky),
-        verdict(true),
-    ];
+    let steps = [Step::write("calc.py", lucky), verdict(true)];
     assert_eq!(
         project.agent(steps, CHECK).exits(3).reasons(),
         ["test-flaky"]
@@ -113,6 +113,44 @@ fn a_test_that_depends_on_what_ran_in_its_copy_is_not_flaky() {
             );
         project.write("test_calc.py", &tests);
         doing(&project, FIX).exits(0).says("repeat");
+    }
+}
+
+/// Starts its one test program through `-exec`, and ends as `go test` does.
+const GO: &str = r#"#!/bin/sh
+for word; do case $word in -exec=*) through=${word#-exec=} ;; esac; done
+if eval "$through sh calc.sh"; then printf 'ok  \tcalc\t0.0s\n'; else printf 'FAIL\tcalc\t0.0s\n' && false; fi
+"#;
+
+#[test]
+fn go_repeats_a_test_within_one_run_or_else_in_runs_of_its_own() {
+    // It fails by dying, so only its exit status tells that round from an earlier pass.
+    let program = |test: &str| {
+        format!(
+            "mkdir -p built; echo '=== RUN   TestAdds'; {test} && echo '--- PASS: TestAdds (0.00s)'"
+        )
+    };
+    let fails_third = "echo >> built/runs; [ $(($(wc -l < built/runs) % 3)) != 0 ]";
+    let once_in_a_sandbox = "mkdir $TMPDIR/ran";
+    for (check, source, reasons) in [
+        ("go test", "true", &[][..]),
+        ("go test", once_in_a_sandbox, &[]),
+        ("go test", fails_third, &["test-flaky"]),
+        ("go test -exec=env", fails_third, &["test-flaky"]),
+    ] {
+        let project = Project::new();
+        let go = project.write(project.home.join("bin/go"), GO);
+        std::fs::set_permissions(&go, PermissionsExt::from_mode(0o755)).unwrap();
+        project.write("calc.sh", &program("false"));
+        project.write(".gitignore", "built\n");
+        let fix = Step::write("calc.sh", program(source));
+        let mut agent = project.agent([fix, verdict(true)], check);
+        agent.env(
+            "PATH",
+            format!("{}/bin:/usr/bin:/bin", project.home.display()),
+        );
+        let run = agent.exits(if reasons.is_empty() { 0 } else { 3 });
+        assert_eq!(run.says("repeat").reasons(), reasons, "{check}: {source}");
     }
 }
 

@@ -77,6 +77,21 @@ impl Runners {
         self == Self::default()
     }
 
+    /// Whether one of them compiles the code before it runs a test.
+    pub fn compiles(self) -> bool {
+        self.cargo || self.go
+    }
+
+    /// Whether a [`Probe`](crate::Probe) can have them all repeat their tests within one run. Only `go test` is asked to, since it alone links
+    /// its tests anew for each run.
+    pub fn can_loop(self) -> bool {
+        let go = Self {
+            go: true,
+            ..Self::default()
+        };
+        self == go
+    }
+
     /// Those of both sets.
     #[must_use]
     pub fn with(self, other: Self) -> Self {

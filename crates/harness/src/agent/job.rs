@@ -90,6 +90,11 @@ impl<'a> Job<'a> {
         )
     }
 
+    /// Removes its copy now. A further step would get a new one.
+    pub(crate) fn clear(&mut self) {
+        self.tree = None;
+    }
+
     /// Gives some source files other texts, for the steps that follow.
     pub(crate) fn rewrite(&mut self, texts: &BTreeMap<String, String>) -> Result<()> {
         self.ready()?;

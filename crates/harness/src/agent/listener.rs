@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub(crate) struct Ask {
     /// Whether to remove those first. A later step of a job may need an earlier one's.
     pub(crate) clears_reports: bool,
     pub(crate) tests: Tests,
+    /// For [`Probe::looping`]. Nothing is heard of a run that does not comply.
+    pub(crate) rounds: Option<RangeInclusive<usize>>,
     pub(crate) timeout: Option<Duration>,
 }
 
@@ -56,9 +59,12 @@ impl Listener {
             Tests::All => Selection::All,
             Tests::Only(only) => Selection::Only(&only.0, &only.1),
         };
+        let probe = Probe::start(ask.runners, &selection).and_then(|probe| match &ask.rounds {
+            Some(rounds) => probe.looping(rounds),
+            None => Ok(probe),
+        });
         Ok(Self {
-            probe: Probe::start(ask.runners, &selection)
-                .context("cannot make a temporary folder for the tests' reports")?,
+            probe: probe.context("cannot make a temporary folder for the tests' reports")?,
             ask: ask.clone(),
             output: Vec::new(),
             stale: Vec::new(),
@@ -100,14 +106,15 @@ impl Listener {
         )
     }
 
-    /// What it heard. It is `None` if that is too much to read.
+    /// What it heard. It is `None` if that is too much to read, or not what was asked.
     pub(crate) fn finish(
         self,
         (sandbox, folder): (&Sandbox, &Path),
         secrets: &Redactor,
     ) -> Option<TestRun> {
         let files = self.report_files(sandbox, folder);
-        let mut reports = self.probe.finish().ok()?;
+        let has_complied = self.ask.rounds.is_none() || self.probe.has_looped();
+        let mut reports = self.probe.finish().ok().filter(|_| has_complied)?;
         for (root, path) in files {
             if reports.len() <= MAX_BYTES {
                 let report = root.read(&path).unwrap_or_default();

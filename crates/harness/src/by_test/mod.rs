@@ -2,6 +2,7 @@
 
 mod baseline;
 mod edits;
+mod repeats;
 mod rounds;
 mod suite;
 mod trials;

@@ -68,7 +68,7 @@ pub(crate) struct Suite {
     /// What the plan calls each check.
     pub(super) names: Vec<String>,
     pub(super) checks: Vec<Pipeline>,
-    runners: Vec<Runners>,
+    pub(super) runners: Vec<Runners>,
     reports: Vec<String>,
 }
 
@@ -120,6 +120,7 @@ impl Suite {
             reports: self.reports.clone(),
             clears_reports: index == 0 || !matches!(tests, Tests::Check | Tests::All),
             tests,
+            rounds: None,
             timeout,
         };
         Extras {

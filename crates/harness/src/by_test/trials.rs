@@ -1,6 +1,7 @@
 //! The extra runs that show whether a suite's pass was earned. Each takes only the tests that matter.
 
 use std::collections::{BTreeSet, HashSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,19 +11,13 @@ use stockade_verdict::{Assessment, CheckStatus, Code, Defence, TestEvidence, Tes
 
 use super::baseline::Runs;
 use super::edits::Edits;
-use super::rounds::{Round, Rounds};
 use super::suite::Suite;
 use crate::agent::checks::{Checked, Checker};
 use crate::agent::job::Job;
 use crate::agent::listener::Tests;
-use crate::join::join;
 
-/// A fixed test runs again at least this often, and then while there is time, up to the second number.
-const REPEATS: (usize, usize) = (2, 12);
-/// The time for that, summed over the copies that run them, is a quarter of the checks' own. After quick checks, it lasts until they and the repeats have taken this.
-const TIME_FOR_REPEATS: Duration = Duration::from_secs(2);
 /// Checks that take less than this build little.
-const QUICK: Duration = Duration::from_secs(2);
+pub(super) const QUICK: Duration = Duration::from_secs(2);
 /// How many fixed tests get a canary, and how many others do where none can.
 const CANARIES: (usize, usize) = (20, 3);
 
@@ -92,6 +87,8 @@ impl Trials<'_> {
                 if !plants_beside {
                     self.canaries(job, all, reach);
                 }
+                // The other copies may still be at work.
+                job.clear();
             };
             let (planted, old_source, old_tests) = std::thread::scope(|scope| {
                 let beside = (!self.checker.shares_state()).then(|| scope.spawn(on_mixed));
@@ -134,14 +131,6 @@ impl Trials<'_> {
         self.edits.is_empty()
             && !self.checker.shares_state()
             && (builds_nothing || self.took < QUICK)
-    }
-
-    /// Whether half of the repeats are better run on a second copy. There, no earlier check has built anything.
-    fn repeats_beside(&self) -> bool {
-        self.took < QUICK
-            && self.suite.checks.len() == 1
-            && !self.checker.shares_state()
-            && std::thread::available_parallelism().is_ok_and(|cores| cores.get() > 1)
     }
 
     fn evidence(&self, index: usize, before: Option<TestRun>, after: &Checked) -> TestEvidence {
@@ -190,19 +179,33 @@ impl Trials<'_> {
     }
 
     /// Runs the first `count` checks as further steps of `job`.
-    fn run(&self, job: &mut Job<'_>, tests: &Tests, count: usize) -> Runs {
+    pub(super) fn run(&self, job: &mut Job<'_>, tests: &Tests, count: usize) -> Runs {
         (0..count)
             .map(|index| self.step(job, index, tests))
             .collect()
     }
 
-    fn step(&self, job: &mut Job<'_>, index: usize, tests: &Tests) -> Option<TestRun> {
+    pub(super) fn step(&self, job: &mut Job<'_>, index: usize, tests: &Tests) -> Option<TestRun> {
+        self.step_in_rounds(job, index, tests, None)
+    }
+
+    /// A run that was asked for `rounds`, and did not loop, has no tests.
+    pub(super) fn step_in_rounds(
+        &self,
+        job: &mut Job<'_>,
+        index: usize,
+        tests: &Tests,
+        rounds: Option<RangeInclusive<usize>>,
+    ) -> Option<TestRun> {
         if self.checker.settings.scope.cancel.is_cancelled() {
             return None;
         }
-        let extras = self
+        let mut extras = self
             .suite
             .extras(index, tests.clone(), Some(self.patience()));
+        if let Some(ask) = &mut extras.ask {
+            ask.rounds = rounds;
+        }
         let ran = job.step(&self.suite.checks[index], &extras);
         let mut run = ran.tests.unwrap_or_default();
         run.passed = ran.status == CheckStatus::Passed;
@@ -288,76 +291,6 @@ impl Trials<'_> {
             all.len()
         };
         self.mixed(Side::Candidate, all, names, count)
-    }
-
-    fn repeats(&self, job: &mut Job<'_>, index: usize, one: &TestEvidence) -> Vec<TestRun> {
-        let names = BTreeSet::from_iter(one.fixed().into_iter().map(str::to_owned));
-        if names.is_empty() {
-            return Vec::new();
-        }
-        // After a start that did not build, every test counts as fixed, and none is known to have failed.
-        let (least, most) = if one.before.red().next().is_some() {
-            REPEATS
-        } else {
-            (0, 0)
-        };
-        let tests = only(names.clone(), std::slice::from_ref(one));
-        let time = (self.took / 4).max(TIME_FOR_REPEATS.saturating_sub(self.took));
-        let rounds = Rounds::new(least..=most, time);
-        let take_rounds = |job: &mut Job<'_>, first: Option<Round<'_>>| {
-            let all = first
-                .into_iter()
-                .chain(std::iter::from_fn(|| rounds.next()));
-            Vec::from_iter(all.filter_map(|_round| self.step(job, index, &tests)))
-        };
-        let on_own_copy = || {
-            take_rounds(
-                &mut Job::new(self.checker, self.stage, &Stage::check_copy),
-                None,
-            )
-        };
-        // The first round is always on the copy in which the check has run.
-        let first = rounds.next();
-        let (beside, mut runs) = match self.repeats_beside() {
-            true => join(on_own_copy, || take_rounds(job, first)),
-            false => (Vec::new(), take_rounds(job, first)),
-        };
-        let is_clean = |runs: &[TestRun]| {
-            let passes = |run: &TestRun| names.iter().all(|name| run.status(name) == Some(Passed));
-            runs.iter().all(passes)
-        };
-        // A test may depend on what has run in its copy, so one copy must settle any doubt. A failure in the other takes more rounds to clear.
-        let more = match (is_clean(&runs), is_clean(&beside)) {
-            (true, true) => return [runs, beside].concat(),
-            (true, false) => most.min(3 * (runs.len() + beside.len())),
-            (false, _) => beside.len(),
-        };
-        runs.extend((0..more).filter_map(|_| self.step(job, index, &tests)));
-        let gave = |name: &String, status: &dyn Fn(&TestResult) -> bool| {
-            runs.iter()
-                .any(|run| run.tests.get(name).is_some_and(status))
-        };
-        let (is_red, is_green) = (
-            |test: &TestResult| test.status.is_red(),
-            |test: &TestResult| test.status == Passed,
-        );
-        if names
-            .iter()
-            .any(|name| gave(name, &is_red) && gave(name, &is_green))
-            || !names.iter().any(|name| gave(name, &is_red))
-        {
-            return runs;
-        }
-        // A test that always fails alone may need the others, or a copy in which it has not run.
-        let whole = |_| {
-            self.run(
-                &mut Job::new(self.checker, self.stage, &Stage::check_copy),
-                &Tests::All,
-                index + 1,
-            )
-            .pop()?
-        };
-        (0..least).filter_map(whole).collect()
     }
 
     fn canaries(&self, job: &mut Job<'_>, all: &mut [TestEvidence], reach: usize) {
@@ -447,7 +380,7 @@ impl Trials<'_> {
     }
 }
 
-fn only(names: BTreeSet<String>, all: &[TestEvidence]) -> Tests {
+pub(super) fn only(names: BTreeSet<String>, all: &[TestEvidence]) -> Tests {
     let mut known = TestRun::default();
     known
         .tests

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
 use std::io;
+use std::ops::RangeInclusive;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -51,8 +52,7 @@ impl Probe {
             .tempdir()?;
         let (path, bin) = (folder.path(), folder.path().join("bin"));
         fs::create_dir(&bin)?;
-        fs::write(path.join("wrap"), include_str!("wrap.sh"))?;
-        fs::set_permissions(path.join("wrap"), Permissions::from_mode(0o755))?;
+        write_program(&path.join("wrap"), include_str!("wrap.sh"))?;
         for (program, wanted) in [
             ("cargo", runners.cargo),
             ("go", runners.go),
@@ -86,6 +86,20 @@ impl Probe {
             pytest,
             narrowing,
         })
+    }
+
+    /// Asks a runner that [can](Runners::can_loop) to build the tests once, and run them several times, each in a new process: the least
+    /// number of `rounds`, and up to the most within a tenth of a second. It stops at a failure.
+    pub fn looping(mut self, rounds: &RangeInclusive<usize>) -> io::Result<Self> {
+        write_program(&self.folder().join("loop"), include_str!("loop.sh"))?;
+        let rounds = format!("{} {}", rounds.start(), rounds.end());
+        self.narrowing.push(("STOCKADE_TEST_ROUNDS", rounds));
+        Ok(self)
+    }
+
+    /// Whether a runner did as [`looping`](Self::looping) asked. If not, the tests ran once at most.
+    pub fn has_looped(&self) -> bool {
+        self.folder().join("looped").symlink_metadata().is_ok()
     }
 
     /// The folder, which the command must be able to read and write at this path.
@@ -143,6 +157,11 @@ impl Probe {
     pub fn finish(self) -> io::Result<Vec<u8>> {
         self.pipe.finish()
     }
+}
+
+fn write_program(path: &Path, text: &str) -> io::Result<()> {
+    fs::write(path, text)?;
+    fs::set_permissions(path, Permissions::from_mode(0o755))
 }
 
 /// The variables that tell the helpers which tests to run. It adds the same to pytest's options.

@@ -47,6 +47,11 @@ go)
     if [ "$1" = -C ]; then
         cd "$2" && shift 2 || exit
     fi
+    # The command's own `-exec` would win over ours, or lose what it needs.
+    case "$STOCKADE_TEST_ROUNDS: $GOFLAGS $* " in
+    :* | *" -exec"* | *" --exec"*) ;;
+    *) : >"$probe/looped" && set -- "-exec='$probe/loop' $STOCKADE_TEST_ROUNDS" "$@" ;;
+    esac
     # The whole check has been vetted already.
     run test -v ${STOCKADE_TEST_NAMES:+-vet=off "-run=$STOCKADE_TEST_NAMES"} "$@"
     ;;
