@@ -225,6 +225,8 @@ fn fix(bench: &Bench, project: &Project) -> Result<Figures> {
         agent.args(["--check", project.check, "--adapter"]);
         agent.arg(format!("'{stockade}' scripted-agent '{script}'"));
         fail()?;
+        // A changed file is dated a second after the last build. Until then cargo would build it again in each run.
+        std::thread::sleep(std::time::Duration::from_secs(1));
         Turn::time(|| Ok(agent.output()?))?.then(|output| {
             let said = String::from_utf8_lossy(&output.stderr);
             let answer: Value = serde_json::from_slice(&output.stdout).context(said.to_string())?;
