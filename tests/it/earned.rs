@@ -124,19 +124,30 @@ if eval "$through sh calc.sh"; then printf 'ok  \tcalc\t0.0s\n'; else printf 'FA
 
 #[test]
 fn go_repeats_a_test_within_one_run_or_else_in_runs_of_its_own() {
-    // It fails by dying, so only its exit status tells that round from an earlier pass.
+    // It fails by dying, so an earlier round's pass is all that it says.
     let program = |test: &str| {
         format!(
             "mkdir -p built; echo '=== RUN   TestAdds'; {test} && echo '--- PASS: TestAdds (0.00s)'"
         )
     };
-    let fails_third = "echo >> built/runs; [ $(($(wc -l < built/runs) % 3)) != 0 ]";
-    let once_in_a_sandbox = "mkdir $TMPDIR/ran";
+    // The check itself is the first run.
+    let fails_when =
+        |when: &str| format!("echo >> built/runs; [ $(($(wc -l < built/runs) {when})) = 0 ]");
+    let (flaky, none) = (&["test-flaky"][..], &[][..]);
     for (check, source, reasons) in [
-        ("go test", "true", &[][..]),
-        ("go test", once_in_a_sandbox, &[]),
-        ("go test", fails_third, &["test-flaky"]),
-        ("go test -exec=env", fails_third, &["test-flaky"]),
+        ("go test", "true", none),
+        ("go test", "mkdir $HOME/ran", none),
+        ("go test", &fails_when("== 2"), flaky),
+        ("go test", &fails_when("% 4 == 3"), flaky),
+        (
+            "go test",
+            &format!(
+                "[ -e $TMPDIR/warm ] || {{ : > $TMPDIR/warm; {}; }}",
+                fails_when("% 3 == 0")
+            ),
+            flaky,
+        ),
+        ("go test -exec=env", &fails_when("== 3"), flaky),
     ] {
         let project = Project::new();
         let go = project.write(project.home.join("bin/go"), GO);

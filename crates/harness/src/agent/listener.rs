@@ -30,7 +30,7 @@ pub(crate) struct Ask {
     /// Whether to remove those first. A later step of a job may need an earlier one's.
     pub(crate) clears_reports: bool,
     pub(crate) tests: Tests,
-    /// For [`Probe::looping`]. Nothing is heard of a run that does not comply.
+    /// For [`Probe::looping`]. A run that has not looped counts as incomplete as a whole.
     pub(crate) rounds: Option<RangeInclusive<usize>>,
     pub(crate) timeout: Option<Duration>,
 }
@@ -106,15 +106,15 @@ impl Listener {
         )
     }
 
-    /// What it heard. It is `None` if that is too much to read, or not what was asked.
+    /// What it heard. It is `None` if that is too much to read.
     pub(crate) fn finish(
         self,
         (sandbox, folder): (&Sandbox, &Path),
         secrets: &Redactor,
     ) -> Option<TestRun> {
         let files = self.report_files(sandbox, folder);
-        let has_complied = self.ask.rounds.is_none() || self.probe.has_looped();
-        let mut reports = self.probe.finish().ok().filter(|_| has_complied)?;
+        let falls_short = self.ask.rounds.is_some() && !self.probe.has_looped();
+        let mut reports = self.probe.finish().ok()?;
         for (root, path) in files {
             if reports.len() <= MAX_BYTES {
                 let report = root.read(&path).unwrap_or_default();
@@ -127,7 +127,9 @@ impl Listener {
         }
         let reports = secrets.redact_str(&String::from_utf8_lossy(&reports));
         let top = sandbox.workspace()?.to_string_lossy();
-        stockade_testrun::read(reports.as_bytes(), &self.output, &top).ok()
+        let mut run = stockade_testrun::read(reports.as_bytes(), &self.output, &top).ok()?;
+        run.incomplete.extend(falls_short.then(String::new));
+        Some(run)
     }
 
     /// Those that exist, as the sandbox sees them: they often lie in a folder of build output.

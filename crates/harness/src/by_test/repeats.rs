@@ -50,10 +50,12 @@ impl Trials<'_> {
         };
         let may_loop = least > 0 && self.took < QUICK && self.suite.runners[index].can_loop();
         let looped = may_loop.then(|| self.step_in_rounds(job, index, &tests, Some(least..=most)));
-        let looped = Vec::from_iter(looped.flatten().filter(|run| !run.tests.is_empty()));
-        // A round that dies before it names a test shows only in the exit status.
-        if looped.iter().any(|run| run.passed) && is_clean(&looped) {
-            return looped;
+        let looped = looped.flatten().filter(|run| !run.tests.is_empty());
+        let (unsure, mut runs): (Vec<_>, Vec<_>) = looped
+            .into_iter()
+            .partition(|run| run.incomplete.contains(""));
+        if !runs.is_empty() && is_clean(&runs) {
+            return runs;
         }
         let copies = if self.repeats_beside() { 2 } else { 1 };
         let rounds = Rounds::new(least..=most, time_for_repeats(self.took, copies));
@@ -71,11 +73,12 @@ impl Trials<'_> {
         };
         // The first round is always on the copy in which the check has run.
         let first = rounds.next();
-        let (beside, mut runs) = match copies {
-            // The rounds of a loop share a sandbox, so a failure there is only a doubt too.
-            1 => (looped, take_rounds(job, first)),
+        let (beside, own) = match copies {
+            // Like a failure on a second copy, one in an unsure loop is only a doubt.
+            1 => (unsure, take_rounds(job, first)),
             _ => join(on_own_copy, || take_rounds(job, first)),
         };
+        runs.extend(own);
         // A test may depend on what has run in its copy, so one copy must settle any doubt. A failure in the other takes more rounds to clear.
         let more = match (is_clean(&runs), is_clean(&beside)) {
             (true, true) => return [runs, beside].concat(),

@@ -189,7 +189,7 @@ impl Trials<'_> {
         self.step_in_rounds(job, index, tests, None)
     }
 
-    /// A run that was asked for `rounds`, and did not loop, has no tests.
+    /// A run that was asked for `rounds`, and did not loop, is incomplete as a whole.
     pub(super) fn step_in_rounds(
         &self,
         job: &mut Job<'_>,

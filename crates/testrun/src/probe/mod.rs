@@ -88,8 +88,8 @@ impl Probe {
         })
     }
 
-    /// Asks a runner that [can](Runners::can_loop) to build the tests once, and run them several times, each in a new process: the least
-    /// number of `rounds`, and up to the most within a tenth of a second. It stops at a failure.
+    /// Asks a runner that [can](Runners::can_loop) to build the tests once, and run them several times, each in a new process with a new
+    /// `TMPDIR`: the least number of `rounds`, and up to the most within a tenth of a second. It stops at a failure.
     pub fn looping(mut self, rounds: &RangeInclusive<usize>) -> io::Result<Self> {
         write_program(&self.folder().join("loop"), include_str!("loop.sh"))?;
         let rounds = format!("{} {}", rounds.start(), rounds.end());
@@ -97,9 +97,11 @@ impl Probe {
         Ok(self)
     }
 
-    /// Whether a runner did as [`looping`](Self::looping) asked. If not, the tests ran once at most.
+    /// Whether the results stand for the rounds that [`looping`](Self::looping) asked for. They do not if some test ran only once, or
+    /// failed in the second round, which the files of the first may explain.
     pub fn has_looped(&self) -> bool {
-        self.folder().join("looped").symlink_metadata().is_ok()
+        let has = |mark| self.folder().join(mark).symlink_metadata().is_ok();
+        has("looped") && !has("unsure")
     }
 
     /// The folder, which the command must be able to read and write at this path.

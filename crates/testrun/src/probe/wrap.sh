@@ -49,8 +49,9 @@ go)
     fi
     # The command's own `-exec` would win over ours, or lose what it needs.
     case "$STOCKADE_TEST_ROUNDS: $GOFLAGS $* " in
-    :* | *" -exec"* | *" --exec"*) ;;
-    *) : >"$probe/looped" && set -- "-exec='$probe/loop' $STOCKADE_TEST_ROUNDS" "$@" ;;
+    :*) ;;
+    *" -exec"* | *" --exec"*) : >"$probe/unsure" ;;
+    *) set -- "-exec='$probe/loop' $STOCKADE_TEST_ROUNDS" "$@" ;;
     esac
     # The whole check has been vetted already.
     run test -v ${STOCKADE_TEST_NAMES:+-vet=off "-run=$STOCKADE_TEST_NAMES"} "$@"

@@ -16,7 +16,9 @@ struct Event {
 
 #[derive(Default)]
 struct Test<'a> {
+    /// The worst so far. It can run several times.
     status: Option<TestStatus>,
+    is_running: bool,
     /// Where it last logged.
     place: Option<(&'a str, u32)>,
 }
@@ -43,7 +45,7 @@ fn read_text(output: &str, found: &mut Found) -> Result<(), TooLarge> {
                 .nth(1)
                 .filter(|name| regex!("^(Test|Example|Fuzz)").is_match(name));
             if let Some(name) = current {
-                tests.entry(name).or_default();
+                tests.entry(name).or_default().is_running |= rest.starts_with("RUN");
             }
         } else if let Some(rest) = line.strip_prefix("ok  \t").or(line.strip_prefix("FAIL\t")) {
             let package = shared(rest.split_whitespace().next().unwrap_or_default());
@@ -53,9 +55,10 @@ fn read_text(output: &str, found: &mut Found) -> Result<(), TooLarge> {
             }
             for (name, test) in std::mem::take(&mut tests) {
                 let (file, line) = test.place.unzip();
+                let ended = test.status.filter(|it| !test.is_running || it.is_red());
                 found.test(
                     &format!("{package}::{name}"),
-                    test.status.unwrap_or(Errored),
+                    ended.unwrap_or(Errored),
                     file,
                     line,
                 )?;
@@ -73,7 +76,7 @@ fn read_text(output: &str, found: &mut Found) -> Result<(), TooLarge> {
                 _ => Skipped,
             };
             if let Some(test) = tests.get_mut(name) {
-                test.status = test.status.max(Some(status));
+                (test.status, test.is_running) = (test.status.max(Some(status)), false);
             }
         } else if let Some(parts) = regex!(r"^ +(\S+_test\.go):(\d+):").captures(line)
             && let Some(test) = current.and_then(|name| tests.get_mut(name))

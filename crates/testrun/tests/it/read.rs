@@ -125,6 +125,16 @@ fn go_is_read_from_text_and_from_events() {
 }
 
 #[test]
+fn a_go_test_that_dies_in_a_later_round_has_not_passed() {
+    let output =
+        "=== RUN   TestA\n--- PASS: TestA (0.00s)\nPASS\n=== RUN   TestA\nFAIL\tm/a\t0.1s\n";
+    assert_eq!(
+        summary("", output),
+        ["m/a::TestA Errored", "incomplete m/a"]
+    );
+}
+
+#[test]
 fn unittest_counts_only_a_run_that_reached_its_summary() {
     let (thick, thin) = ("=".repeat(70), "-".repeat(70));
     let listed = "test_a (t.C.test_a) ... FAIL\ntest_b (t.C.test_b)\nIts words. ... skipped 'no'\ntest_c (t.C) ... ok\n";
