@@ -110,7 +110,14 @@ fn theirs(dir: &Dir, verb: &str, a: &Path, b: &Path) -> io::Result<String> {
         "rmdir" => dir.remove_dir(a),
         // cap-std would empty a folder that is named by `.` or `..` before it fails.
         "rmall" if a.file_name().is_none() => Err(io::ErrorKind::InvalidInput.into()),
-        "rmall" if dir.symlink_metadata(a)?.is_dir() => dir.remove_dir_all(a),
+        "rmall" if dir.symlink_metadata(a)?.is_dir() => {
+            // cap-std looks the path up again once the folder is empty, when a link on the way may be gone.
+            let real = dir.canonicalize(a)?;
+            dir.remove_dir_all(a).or_else(|error| match error.kind() {
+                io::ErrorKind::NotFound => dir.remove_dir(real),
+                _ => Err(error),
+            })
+        }
         "rmall" => dir.remove_file(a),
         "mv" => dir.rename(a, dir, b),
         _ => dir.symlink_contents(a, b),
