@@ -14,7 +14,7 @@ pub(crate) struct Delta(BTreeMap<TreePath, Option<Entry>>);
 impl Delta {
     /// What makes `to` of `from`, but for the entries that count as the `same`.
     pub(crate) fn between(from: &Tree, to: &Tree, same: impl Fn(&Entry, &Entry) -> bool) -> Self {
-        let differing = tree::pairs(from, to)
+        let differing = tree::unequal(from, to)
             .filter(|(_, old, new)| !old.zip(*new).is_some_and(|(old, new)| same(old, new)));
         Self(
             differing
@@ -62,11 +62,16 @@ impl Delta {
         bytes
     }
 
+    /// Whether a file that starts with these bytes holds one.
+    pub(crate) fn is_start(bytes: &[u8]) -> bool {
+        bytes.starts_with(HEADER)
+    }
+
     /// `None` for anything else, such as a whole listing.
     pub(crate) fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let bytes = &mut bytes.strip_prefix(HEADER)?;
         let (removed, put) = (tree::decode(bytes)?, tree::decode(bytes)?);
-        let removed = removed.into_keys().map(|path| (path, None));
+        let removed = removed.into_iter().map(|(path, _)| (path, None));
         let put = put.into_iter().map(|(path, entry)| (path, Some(entry)));
         Some(Self(removed.chain(put).collect()))
     }

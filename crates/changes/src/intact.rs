@@ -15,8 +15,6 @@ use crate::tree::{Entry, Kind, Tree};
 
 /// The `statfs` numbers of ext4, XFS and Btrfs.
 const STRICT_FILE_SYSTEMS: [u32; 3] = [0xef53, 0x5846_5342, 0x9123_683e];
-/// How many entries a thread takes at once.
-const BATCH: usize = 512;
 
 /// Whether every write there moves a change time. On tmpfs one through `mmap` need not, and FUSE or a network promises nothing.
 pub(crate) fn has_strict_times(root: &Root) -> bool {
@@ -41,9 +39,9 @@ pub(crate) fn find<'a>(
     if intact.is_empty() {
         return intact;
     }
-    let entries = Vec::from_iter(cache);
-    let changed: Vec<&TreePath> = entries
-        .par_chunks(BATCH)
+    let changed: Vec<&TreePath> = cache
+        .runs()
+        .par_iter()
         .flat_map_iter(|batch| {
             let siblings = batch.chunk_by(|a, b| a.0.parent_bytes() == b.0.parent_bytes());
             siblings.flat_map(|siblings| {
@@ -53,7 +51,7 @@ pub(crate) fn find<'a>(
                     let now = folder.as_ref().and_then(|folder| stat(folder, path));
                     !now.is_some_and(|now| old.is_current_for(&now))
                 });
-                changed.map(|(path, _)| *path)
+                changed.map(|(path, _)| path)
             })
         })
         .collect();

@@ -5,7 +5,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -103,15 +103,23 @@ impl Pack {
     }
 
     pub(crate) fn listing(&self, name: &str) -> Result<Tree> {
-        tree::decode(&mut &self.named(name)?[..]).ok_or_else(|| self.damaged(name))
+        self.listing_from(name, &Tree::new(), || Err(self.damaged(name)))
     }
 
-    /// A listing that may be stored as its differences from an `other`.
+    /// A listing that may be stored as its differences from an `other`. A whole one shares its paths with a `similar` one.
     pub(crate) fn listing_from(
         &self,
         name: &str,
+        similar: &Tree,
         other: impl FnOnce() -> Result<Tree>,
     ) -> Result<Tree> {
+        // A whole listing is large, so it is not read into memory first.
+        if let Ok(file) = self.folder.open(name) {
+            let mut file = BufReader::with_capacity(64 << 10, file);
+            if file.fill_buf().is_ok_and(|start| !Delta::is_start(start)) {
+                return tree::decode_beside(&mut file, similar).ok_or_else(|| self.damaged(name));
+            }
+        }
         let bytes = self.named(name)?;
         match Delta::from_bytes(&bytes) {
             Some(delta) => Ok(delta.applied_to(other()?)),

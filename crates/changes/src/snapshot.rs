@@ -99,8 +99,8 @@ impl<'a> SnapshotOptions<'a> {
         let about = About {
             rules,
             unreadable: walked.unreadable,
-            ignored: walked.ignored.into_keys().collect(),
-            git_entries: walked.git_entries.into_keys().collect(),
+            ignored: walked.ignored.keys().cloned().collect(),
+            git_entries: walked.git_entries.keys().cloned().collect(),
         };
         Ok(Snapshot {
             files: walked.tree,

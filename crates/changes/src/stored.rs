@@ -42,6 +42,11 @@ pub(crate) fn save_unflushed(folder: &Root, name: &str, bytes: &[u8]) -> Result<
     std::io::Write::write_all(&mut folder.create_new(name, 0o600)?, bytes).at(folder.path())
 }
 
+/// As [`save_unflushed`], for a listing.
+pub(crate) fn save_tree_unflushed(folder: &Root, name: &str, tree: &Tree) -> Result<()> {
+    tree::write(tree, &mut folder.create_new(name, 0o600)?).at(folder.path())
+}
+
 /// Twelve random hex digits.
 pub(crate) fn new_id() -> Result<String> {
     let random = getrandom::u64()

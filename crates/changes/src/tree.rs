@@ -1,13 +1,13 @@
 //! A listing of a tree, its digest and its stored form.
 
-use std::cmp::Ordering;
-use std::collections::BTreeMap;
+use std::io::{self, BufRead, Write};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 use stockade_confine::{FileKind, Metadata, Timestamp};
 
+pub(crate) use crate::sorted::{Tree, pairs, unequal};
 use crate::{Digest, TreePath};
 
 /// What a path is.
@@ -40,8 +40,6 @@ pub(crate) struct Entry {
     /// Where a pack keeps the content.
     pub(crate) offset: u64,
 }
-
-pub(crate) type Tree = BTreeMap<TreePath, Entry>;
 
 /// File times come from a clock that ticks as seldom as every 10 ms.
 pub(crate) const CLOCK_TICK: Duration = Duration::from_millis(25);
@@ -151,25 +149,8 @@ pub(crate) fn are_alike(a: Option<&Entry>, b: Option<&Entry>) -> bool {
 
 /// The paths at which two trees disagree, in order.
 pub(crate) fn differences(a: &Tree, b: &Tree) -> Vec<TreePath> {
-    let differing = pairs(a, b).filter(|(_, a, b)| !are_alike(*a, *b));
+    let differing = unequal(a, b).filter(|(_, a, b)| !are_alike(*a, *b));
     differing.map(|(path, ..)| path.clone()).collect()
-}
-
-/// Each path of either tree in order, with what both have there. It searches neither, so its cost grows only as they do.
-pub(crate) fn pairs<'a>(
-    a: &'a Tree,
-    b: &'a Tree,
-) -> impl Iterator<Item = (&'a TreePath, Option<&'a Entry>, Option<&'a Entry>)> {
-    let (mut a, mut b) = (a.iter().peekable(), b.iter().peekable());
-    std::iter::from_fn(move || {
-        let order = match (a.peek(), b.peek()) {
-            (Some(a), Some(b)) => a.0.order(b.0),
-            (Some(_), None) => Ordering::Less,
-            (None, _) => Ordering::Greater,
-        };
-        let (a, b) = (a.next_if(|_| order.is_le()), b.next_if(|_| order.is_ge()));
-        Some((a.or(b)?.0, a.map(|it| it.1), b.map(|it| it.1)))
-    })
 }
 
 /// Puts `entry` at `path`, in place of whatever is in its way.
@@ -183,7 +164,7 @@ pub(crate) fn place(tree: &mut Tree, path: &TreePath, entry: Entry) {
         }
     }
     if entry.kind != Kind::Folder {
-        tree.extract_if(path.beneath(), |_, _| true).for_each(drop);
+        tree.remove_beneath(path);
     }
     tree.insert(path.clone(), entry);
 }
@@ -204,20 +185,27 @@ pub(crate) fn remove(tree: &mut Tree, path: &TreePath) {
 pub(crate) fn digest(tree: &Tree) -> Digest {
     let mut hasher = Sha256::new();
     hasher.update(b"stockade-tree-v1\0");
-    for (path, entry) in tree.iter().filter(|(_, entry)| entry.has_content()) {
-        hasher.update(match entry.kind {
-            Kind::Symlink => b"l",
-            _ if entry.is_executable() => b"x",
-            _ => b"f",
-        });
-        hasher.update(path.bytes());
-        hasher.update([0]);
-        hasher.update(entry.digest.as_bytes());
+    let mut bytes = Vec::new();
+    for run in tree.runs() {
+        bytes.clear();
+        for (path, entry) in run.iter().filter(|(_, entry)| entry.has_content()) {
+            bytes.push(match entry.kind {
+                Kind::Symlink => b'l',
+                _ if entry.is_executable() => b'x',
+                _ => b'f',
+            });
+            bytes.extend_from_slice(path.bytes());
+            bytes.push(0);
+            bytes.extend_from_slice(entry.digest.as_bytes());
+        }
+        hasher.update(&bytes);
     }
     Digest::from_bytes(hasher.finalize().into())
 }
 
 const HEADER: &[u8] = b"stockade-listing 1\n";
+/// A damaged listing could claim a path of any length. A real one is far shorter than this.
+const MAX_PATH: usize = 1 << 24;
 const KINDS: [Kind; 4] = [Kind::File, Kind::Symlink, Kind::Folder, Kind::Special];
 
 pub(crate) fn to_bytes(tree: &Tree) -> Vec<u8> {
@@ -227,9 +215,22 @@ pub(crate) fn to_bytes(tree: &Tree) -> Vec<u8> {
 }
 
 pub(crate) fn encode(tree: &Tree, out: &mut Vec<u8>) {
-    out.extend(HEADER);
-    out.extend((tree.len() as u64).to_le_bytes());
-    for (path, e) in tree {
+    write(tree, out).expect("a vector takes every write");
+}
+
+/// Writes the stored form, a run of entries at a time.
+pub(crate) fn write(tree: &Tree, to: &mut impl Write) -> io::Result<()> {
+    let mut bytes = [HEADER, &(tree.len() as u64).to_le_bytes()].concat();
+    for run in tree.runs() {
+        encode_entries(run, &mut bytes);
+        to.write_all(&bytes)?;
+        bytes.clear();
+    }
+    to.write_all(&bytes)
+}
+
+fn encode_entries(entries: &[(TreePath, Entry)], out: &mut Vec<u8>) {
+    for (path, e) in entries {
         let times = [e.modified, e.changed].map(|(seconds, nanos)| [seconds as u64, nanos.into()]);
         let numbers = [
             path.bytes().len() as u64,
@@ -249,11 +250,18 @@ pub(crate) fn encode(tree: &Tree, out: &mut Vec<u8>) {
 }
 
 /// Reads one listing off the front of `bytes`.
-pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Tree> {
-    fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
-        bytes.split_off(..N)?.try_into().ok()
+pub(crate) fn decode(bytes: &mut impl BufRead) -> Option<Tree> {
+    decode_beside(bytes, &Tree::new())
+}
+
+/// As [`decode`]. The paths that the listing has in common with `other` are in memory only once.
+pub(crate) fn decode_beside(bytes: &mut impl BufRead, other: &Tree) -> Option<Tree> {
+    fn take<const N: usize>(bytes: &mut impl BufRead) -> Option<[u8; N]> {
+        let mut taken = [0; N];
+        bytes.read_exact(&mut taken).ok().map(|()| taken)
     }
-    *bytes = bytes.strip_prefix(HEADER)?;
+    take::<{ HEADER.len() }>(bytes).filter(|header| header == HEADER)?;
+    let (mut path, mut known) = (Vec::new(), other.keys().peekable());
     let entries = (0..u64::from_le_bytes(take(bytes)?)).map(|_| {
         let [kind, settled] = take(bytes)?;
         let numbers = take::<80>(bytes)?;
@@ -270,10 +278,14 @@ pub(crate) fn decode(bytes: &mut &[u8]) -> Option<Tree> {
             changed: (n(8) as i64, n(9) as u32),
             digest: Digest::from_bytes(take(bytes)?),
         };
-        Some((
-            TreePath::from_bytes(bytes.split_off(..usize::try_from(n(0)).ok()?)?),
-            entry,
-        ))
+        path.resize(
+            usize::try_from(n(0)).ok().filter(|len| *len <= MAX_PATH)?,
+            0,
+        );
+        bytes.read_exact(&mut path).ok()?;
+        while known.next_if(|it| it.bytes() < &path[..]).is_some() {}
+        let shared = known.next_if(|it| it.bytes() == path).cloned();
+        Some((shared.unwrap_or_else(|| TreePath::from_bytes(&path)), entry))
     });
     entries.collect()
 }

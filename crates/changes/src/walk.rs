@@ -1,27 +1,24 @@
-//! The parallel, bounded walk, and the hashing of what it finds.
+//! The parallel, bounded walk.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use rayon::prelude::*;
 use stockade_confine::{ErrorKind, Root};
 use stockade_git::Environment;
 
-use crate::error::{At, Error, Result};
+use crate::digests::hash;
+use crate::error::{Error, Result};
 use crate::git::{self, Repository};
-use crate::hashing::Hashing;
 use crate::intact;
 use crate::progress::Reporter;
 use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
 use crate::tree::{Entry, Kind, Tree};
-use crate::{Digest, Limits, Phase, TreePath, Unreadable};
+use crate::{Limits, Phase, TreePath, Unreadable};
 
 /// How many files a thread takes at once.
 pub(crate) const BATCH: usize = 64;
-/// From this many entries on, sorting them is worth the threads.
-const PARALLEL_SORT: usize = 20_000;
 
 /// Which entries a walk leaves out.
 #[derive(Clone, Copy)]
@@ -143,7 +140,7 @@ impl<'a> Walker<'a> {
     pub(crate) fn walk(self) -> Result<Walked> {
         let mut all = Walked::default();
         let mut level = vec![self.top(&mut all.rules)?];
-        let mut entries: Vec<(TreePath, Entry)> = Vec::new();
+        let mut entries = Vec::new();
         let mut over = None;
         let count = self.reporter.counter(Phase::Listing, None);
         for depth in 0.. {
@@ -199,7 +196,9 @@ impl<'a> Walker<'a> {
             let listings: Vec<Result<Listed>> = if folders.len() < BATCH {
                 folders.into_iter().map(list).collect()
             } else {
-                folders.into_par_iter().map(list).collect()
+                // In small pieces, so that a thread which comes late still finds some.
+                let pieces = folders.into_par_iter().with_max_len(BATCH);
+                pieces.map(list).collect()
             };
             for listed in listings {
                 let listed = match listed {
@@ -210,7 +209,7 @@ impl<'a> Walker<'a> {
                         continue;
                     }
                 };
-                entries.extend(listed.entries);
+                entries.push(listed.entries);
                 level.extend(listed.folders);
                 all.ignored.extend(listed.rest.ignored);
                 all.git_entries.extend(listed.rest.git_entries);
@@ -220,10 +219,7 @@ impl<'a> Walker<'a> {
             }
         }
         all.unreadable.extend(over);
-        if entries.len() > PARALLEL_SORT {
-            entries.par_sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        }
-        all.tree = entries.into_iter().collect();
+        all.tree = Tree::merged(entries);
         Ok(all)
     }
 
@@ -383,6 +379,7 @@ impl<'a> Walker<'a> {
                 .indexes
                 .insert(folder.path.clone(), tracked.clone());
         }
+        listed.entries.reserve(children.len() + 1);
         if let Some(entry) = folder.entry {
             if disowned && self.leaves_out(&folder, &folder.path, true, rules) {
                 listed.rest.ignored.insert(folder.path, entry);
@@ -471,71 +468,6 @@ impl<'a> Walker<'a> {
         self.hash_walked(&mut walked, &known);
         Ok(Changed { walked, intact })
     }
-}
-
-/// Gives each entry of `tree` what `cache` has for it, if that is `wanted` and still holds. It returns the others.
-pub(crate) fn take_current<'a>(
-    tree: &'a mut Tree,
-    cache: &Tree,
-    wanted: impl Fn(&Entry) -> bool,
-) -> Vec<(&'a TreePath, &'a mut Entry)> {
-    let mut cached = cache.iter().peekable();
-    let mut stale = Vec::new();
-    for (path, entry) in tree {
-        while cached.next_if(|(known, _)| *known < path).is_some() {}
-        match cached.next_if(|(known, _)| *known == path) {
-            Some((_, old)) if wanted(old) && old.is_current_for(entry) => *entry = *old,
-            _ => stale.push((path, entry)),
-        }
-    }
-    stale
-}
-
-/// Fills in the digests of a tree's files and links, and takes out those that cannot be read.
-pub(crate) fn hash(
-    root: &Root,
-    tree: &mut Tree,
-    cache: &Tree,
-    reporter: &Reporter,
-) -> Vec<Unreadable> {
-    let mut stale = take_current(tree, cache, Entry::has_content);
-    stale.retain(|(_, entry)| entry.has_content());
-    let count = reporter.counter(Phase::Reading, Some(stale.len()));
-    let batches = stale
-        .par_chunks_mut(BATCH)
-        .map_init(Vec::new, |buffer, batch| {
-            let failed = batch.iter_mut().filter_map(|(path, entry)| {
-                hash_one(root, path, entry, buffer)
-                    .err()
-                    .map(|error| Unreadable::new(path, error))
-            });
-            let failed: Vec<_> = failed.collect();
-            count(batch.len());
-            failed
-        });
-    let unreadable: Vec<_> = batches.flatten_iter().collect();
-    for gone in &unreadable {
-        tree.remove(&gone.path);
-    }
-    unreadable
-}
-
-pub(crate) fn hash_one(
-    root: &Root,
-    path: &TreePath,
-    entry: &mut Entry,
-    buffer: &mut Vec<u8>,
-) -> Result<()> {
-    let moment = SystemTime::now();
-    if entry.kind == Kind::Symlink {
-        entry.digest = Digest::of(root.read_link(path)?.as_os_str().as_bytes());
-    } else {
-        let (file, found) = root.open_with_metadata(path)?;
-        *entry = Entry::new(&found);
-        entry.digest = Hashing::new(file).drain(found.len, buffer).at(path)?;
-    }
-    entry.settle(moment);
-    Ok(())
 }
 
 pub(crate) fn require_complete(unreadable: Vec<Unreadable>) -> Result<()> {

@@ -163,18 +163,12 @@ impl Index {
         );
         for entry in &self.0 {
             let start = bytes.len();
-            let status = [
-                &entry.changed[..],
-                &entry.modified,
-                &entry.inode,
-                &[entry.mode],
-                &entry.owner,
-                &[entry.size],
-            ];
-            for number in status.into_iter().flatten() {
-                bytes.extend_from_slice(&number.to_be_bytes());
+            let [user, group] = entry.owner;
+            let rest = [[entry.mode, user], [group, entry.size]];
+            for [a, b] in [entry.changed, entry.modified, entry.inode, rest[0], rest[1]] {
+                bytes.extend_from_slice(&(u64::from(a) << 32 | u64::from(b)).to_be_bytes());
             }
-            bytes.extend(&entry.object);
+            bytes.extend_from_slice(&entry.object);
             let flags = entry.flags[0] | entry.path.len().min(0xfff) as u16;
             match entry.flags[1] {
                 0 => bytes.extend(flags.to_be_bytes()),
@@ -234,8 +228,11 @@ fn parse(file: &[u8], width: usize) -> Option<Parsed<'_>> {
         .get(..file.len().checked_sub(width)?)?
         .strip_prefix(b"DIRC")?;
     let version = number(bytes).filter(|version| (2..=4).contains(version))?;
-    let (mut entries, mut path) = (Vec::new(), Vec::new());
-    for _ in 0..number(bytes)? {
+    let count = number(bytes)? as usize;
+    // No entry is shorter than this.
+    let mut entries = Vec::with_capacity(count.min(bytes.len() / 64));
+    let mut path = Vec::new();
+    for _ in 0..count {
         let start = bytes.len();
         let status = take::<40>(bytes)?;
         let field = |at: usize| u32::from_be_bytes(status.as_chunks().0[at]);

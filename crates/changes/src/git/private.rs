@@ -252,13 +252,13 @@ impl PrivateGit<'_> {
         require_complete(walked.unreadable)?;
         walked.tree.retain(|_, entry| entry.kind != Kind::Special);
         // Git writes the command line, or the address that it fetched from, into these.
-        let quotes_urls = |path: &TreePath, entry: &mut Entry| {
+        let quotes_urls = |path: &TreePath, entry: &Entry| {
             entry.kind == Kind::File
                 && (path.bytes().starts_with(b"logs/")
                     || path.bytes() == b"FETCH_HEAD"
                     || path.bytes().ends_with(b"_MSG"))
         };
-        let texts: Tree = walked.tree.extract_if(.., quotes_urls).collect();
+        let texts = walked.tree.extract(quotes_urls);
         self.pack
             .capture_all(from, walked.tree.iter_mut(), self.reporter)?;
         for (path, entry) in walked.tree {
@@ -271,9 +271,7 @@ impl PrivateGit<'_> {
 
     pub(super) fn remove(&mut self, path: &TreePath) {
         self.files.remove(path);
-        self.files
-            .extract_if(path.beneath(), |_, _| true)
-            .for_each(drop);
+        self.files.remove_beneath(path);
     }
 
     pub(super) fn write(&mut self, path: &TreePath, bytes: &[u8]) -> Result<()> {

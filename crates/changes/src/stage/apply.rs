@@ -16,7 +16,7 @@ use crate::error::{Error, Result, present};
 use crate::hashing::Hashing;
 use crate::intact::beneath_any;
 use crate::tree::{self, Entry, Kind, Tree, content};
-use crate::{Candidate, Change, Digest, Outcome, Phase, Status, TreePath, Withheld, walk};
+use crate::{Candidate, Change, Digest, Outcome, Phase, Status, TreePath, Withheld, digests};
 
 /// How to [`apply`](Stage::apply). By default only a run that passed is applied.
 #[derive(Clone, Copy, Debug, Default)]
@@ -397,7 +397,7 @@ impl Stage {
             let mut live =
                 present(checkout.symlink_metadata(path))?.map(|found| Entry::new(&found));
             if let Some(entry) = live.as_mut().filter(|entry| entry.has_content()) {
-                match walk::hash_one(checkout, path, entry, &mut buffer) {
+                match digests::hash_one(checkout, path, entry, &mut buffer) {
                     // It is being saved by rename, or has outgrown what a stage can hold.
                     Err(Error::Confine(error))
                         if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::TooLarge) => {}

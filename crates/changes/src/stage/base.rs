@@ -10,7 +10,7 @@ use crate::error::{Result, present};
 use crate::pack::{BASE, Pack, is_in_base};
 use crate::progress::Reporter;
 use crate::tree::{self, Entry, Kind, Tree};
-use crate::{stored, walk};
+use crate::{digests, stored};
 
 /// The listing of the base, from which that of each starting tree is a [`Delta`].
 const BASE_TREE: &str = "base.tree";
@@ -46,7 +46,7 @@ pub(super) fn create(
 
 /// The starting tree of the stage that has `pack`.
 pub(super) fn load_start(pack: &Pack) -> Result<Tree> {
-    pack.listing_from(START_TREE, || pack.listing(BASE_TREE))
+    pack.listing_from(START_TREE, &Tree::new(), || pack.listing(BASE_TREE))
 }
 
 impl Stage {
@@ -69,7 +69,7 @@ impl Stage {
         };
         let (files, bytes) = amount(tree.values());
         let is_shared = |old: &Entry| is_in_base(old) || old.kind == Kind::Folder;
-        let stale = walk::take_current(tree, &self.start, is_shared);
+        let stale = digests::take_current(tree, &self.start, is_shared);
         let (new_files, new_bytes) = amount(stale.iter().map(|(_, entry)| &**entry));
         let beside = stored::load(&self.folder, BESIDE)
             .unwrap_or(0_u64)

@@ -185,16 +185,16 @@ impl Stage {
                 .is_some_and(|entry| entry.kind == Kind::Symlink)
         };
         let relinked = differing.iter().any(is_link);
-        for (path, entry) in &mut source {
+        for (path, entry) in source.iter_mut() {
             entry.modified = references[0]
                 .get(path)
                 .filter(|_| !relinked)
                 .map_or(fresh, |same| same.modified);
         }
         for path in &differing {
-            source
-                .entry(path.clone())
-                .and_modify(|entry| entry.modified = fresh);
+            if let Some(entry) = source.get_mut(path) {
+                entry.modified = fresh;
+            }
         }
         for (path, entry) in support
             .iter_mut()

@@ -18,7 +18,7 @@ use crate::pack::Pack;
 use crate::progress::Reporter;
 use crate::tree::{self, Entry, Kind, Tree};
 use crate::walk::{self, Ignore, Walked, Walker, require_complete};
-use crate::{StageInfo, StageOptions, Status, Store, TreePath};
+use crate::{StageInfo, StageOptions, Status, Store, TreePath, digests};
 
 impl Stage {
     /// Only a stage that `is_kept` takes the tree of an earlier one.
@@ -245,14 +245,12 @@ fn add_targets(
 
 /// Takes out what no stage keeps, and returns the hidden part of that. It is only hashed, so that its content is stored nowhere.
 fn take_hidden(tree: &mut Tree, policy: &Policy, from: &Root, reporter: &Reporter) -> Tree {
-    let is_left_out = |path: &TreePath, entry: &mut Entry| {
+    let is_left_out = |path: &TreePath, entry: &Entry| {
         entry.kind == Kind::Special || policy.guarded.is_hidden(path)
     };
-    let left_out = tree.extract_if(.., is_left_out);
-    let mut hidden: Tree = left_out
-        .filter(|(_, entry)| entry.kind != Kind::Special)
-        .collect();
-    walk::hash(from, &mut hidden, &Tree::new(), reporter);
+    let mut hidden = tree.extract(is_left_out);
+    hidden.retain(|_, entry| entry.kind != Kind::Special);
+    digests::hash(from, &mut hidden, &Tree::new(), reporter);
     hidden
 }
 

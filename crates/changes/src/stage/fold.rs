@@ -19,8 +19,8 @@ use crate::error::{Error, Result, present};
 use crate::pack::IN_SEGMENT;
 use crate::segments::{self, Sharing, Wanted};
 use crate::tree::{self, CLOCK_TICK, Entry, Kind, Tree};
-use crate::walk::{self, BATCH, Ignore, Walker};
-use crate::{Status, Store, TreePath, WithheldReason, git, stored};
+use crate::walk::{BATCH, Ignore, Walker};
+use crate::{Status, Store, TreePath, WithheldReason, digests, git, stored};
 
 /// The agent's tree while it is folded.
 pub(super) const REST: &str = "idle-work";
@@ -268,30 +268,28 @@ impl Stage {
         let cache = self.listing(WORK_TREE)?;
         // No process can set a change time back.
         let attached = present(self.folder.metadata(OVERLAID))?.map(|found| found.modified);
-        let mut copied: Tree = all
-            .extract_if(.., |path, entry| {
-                entry.has_content()
-                    && Some(entry.changed) <= attached
-                    && self
-                        .plan
-                        .borrowed()
-                        .any(|folder| path.is_within(&folder.at))
-            })
-            .collect();
-        walk::hash(root, &mut copied, &cache, reporter);
-        all.retain(|path, entry| {
-            let known = match source.get(path) {
-                Some(read) => Some(read).filter(|_| tree::agree(source, &self.start, path)),
-                None => cache.get(path).filter(|old| old.is_current_for(entry)),
+        let mut copied = all.extract(|path, entry| {
+            entry.has_content()
+                && Some(entry.changed) <= attached
+                && self
+                    .plan
+                    .borrowed()
+                    .any(|folder| path.is_within(&folder.at))
+        });
+        digests::hash(root, &mut copied, &cache, reporter);
+        let all = all.into_iter().filter_map(|(path, mut entry)| {
+            let known = match source.get(&path) {
+                Some(read) => Some(read).filter(|_| tree::agree(source, &self.start, &path)),
+                None => cache.get(&path).filter(|old| old.is_current_for(&entry)),
             };
             entry.digest = known.map_or(entry.digest, |known| known.digest);
             if entry.kind == Kind::Folder {
                 entry.len = 0;
             }
-            entry.kind == Kind::Folder || entry.has_content() && known.is_some()
+            let is_given = entry.kind == Kind::Folder || entry.has_content() && known.is_some();
+            is_given.then_some((path, entry))
         });
-        all.extend(copied);
-        Ok(all)
+        Ok(all.chain(copied).collect())
     }
 
     /// An index names the inodes of its own tree. Without those, most of it is the same in every stage.

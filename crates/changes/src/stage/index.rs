@@ -96,7 +96,8 @@ impl Stage {
                 }
             }
 
-            replace(root, &path, &file, &with_checksum(&index, hash))?;
+            let bytes = with_checksum(&index, hash);
+            rayon::join(|| replace(root, &path, &file, &bytes), || drop(index)).0?;
         }
         Ok(())
     }
@@ -105,10 +106,11 @@ impl Stage {
 /// Gives the file or link at each path from `top`. Ask in order.
 fn finder<'a>(tree: &'a Tree, top: &'a TreePath) -> impl FnMut(&[u8]) -> Option<&'a Entry> {
     let within = match top.is_top() {
-        true => tree.range::<TreePath, _>(..),
-        false => tree.range(top.beneath()),
+        true => tree.iter(),
+        false => tree.iter_from(&top.beneath().start),
     };
     let mut rest = within
+        .take_while(|(path, _)| path.is_within(top))
         .map(|(path, entry)| (path.after(top), entry))
         .peekable();
     move |wanted| {

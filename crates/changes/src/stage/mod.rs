@@ -200,7 +200,9 @@ impl Stage {
     fn listing(&self, name: &str) -> Result<Tree> {
         match name {
             START_TREE => Ok(self.start.clone()),
-            _ => self.pack.listing_from(name, || Ok(self.start.clone())),
+            _ => self
+                .pack
+                .listing_from(name, &self.start, || Ok(self.start.clone())),
         }
     }
 

@@ -109,12 +109,12 @@ impl Stage {
 }
 
 impl Donor {
-    /// Moves into the empty folder `to` what it has of `wanted`, and gives those entries their inodes and times.
+    /// Moves into the empty folder `to` what it has of `wanted`, and leaves there only those entries, with their inodes and times.
     /// It returns the entries that are still to be written, and the paths that were moved, whose change times that has changed.
     pub(super) fn give(self, wanted: &mut Tree, to: &Root) -> Result<(Tree, Vec<TreePath>)> {
         let Self {
             stage,
-            given,
+            mut given,
             intact,
         } = self;
         let usual = to.metadata(".")?.mode;
@@ -122,7 +122,7 @@ impl Donor {
             || stage.let_go(&given),
             || plan_moves(&given, &intact, wanted, usual),
         ) else {
-            return Ok((wanted.clone(), Vec::new()));
+            return Ok((std::mem::take(wanted), Vec::new()));
         };
         pack::create_folders(&folders, to)?;
         let rename = |path: &TreePath| {
@@ -132,29 +132,18 @@ impl Donor {
         let moves = moves.into_par_iter().with_min_len(BATCH);
         let moved: Vec<TreePath> = moves.filter(rename).collect();
 
-        let (mut left, mut unused) = (Tree::new(), Tree::new());
         let (mut is_beneath, mut tops) = (beneath_any(&moved), moved.iter().peekable());
-        let mut given = given.into_iter().peekable();
-        for (path, entry) in wanted.iter_mut() {
-            while let Some((gone, old)) = given.next_if(|(known, _)| known < path) {
-                unused.insert(gone, old);
-            }
-            let old = given.next_if(|(known, _)| known == path);
-            let is_moved = tops.next_if_eq(&path).is_some() || is_beneath(path);
-            match old {
-                Some((_, old)) if is_moved => {
-                    *entry = Entry {
-                        offset: entry.offset,
-                        ..old
-                    };
-                }
-                old => {
-                    unused.extend(old);
-                    left.insert(path.clone(), *entry);
-                }
+        let unused = given.extract(|path, _| tops.next_if_eq(&path).is_none() && !is_beneath(path));
+        // All that was moved is wanted, and the larger part, so that listing becomes the new one.
+        let (mut left, mut kept) = (Tree::new(), given.iter_mut().peekable());
+        for (path, entry) in &*wanted {
+            match kept.next_if(|(known, _)| *known == path) {
+                Some((_, old)) => old.offset = entry.offset,
+                None => drop(left.insert(path.clone(), *entry)),
             }
         }
-        unused.extend(given);
+        drop(kept);
+        *wanted = given;
         remove(&rest, &unused);
         Ok((left, moved))
     }

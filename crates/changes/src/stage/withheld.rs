@@ -4,7 +4,7 @@ use super::Stage;
 use super::borrow::is_in_git;
 use crate::error::{Error, Result, present};
 use crate::tree::{self, Entry, Tree, content};
-use crate::{Change, TreePath, WithheldReason, walk};
+use crate::{Change, TreePath, WithheldReason, digests};
 
 impl Stage {
     /// The changes that are withheld only because their paths are protected. [`apply_paths`](Self::apply_paths) takes one by name.
@@ -23,7 +23,7 @@ impl Stage {
                     .map(|found| Entry::new(&found))
                     .filter(Entry::has_content);
                 if let Some(entry) = &mut new {
-                    walk::hash_one(&root, &path, entry, &mut Vec::new())?;
+                    digests::hash_one(&root, &path, entry, &mut Vec::new())?;
                 }
                 let old = content(&self.start, &path);
                 edits.push(Change::new(path, old, new.as_ref()));

@@ -54,7 +54,7 @@ impl Stage {
         }
         let (refreshed, saved) = rayon::join(
             || self.refresh_indexes(&root, &work, indexes),
-            || stored::save_unflushed(&self.folder, WORK_TREE, &tree::to_bytes(&work)),
+            || stored::save_tree_unflushed(&self.folder, WORK_TREE, &work),
         );
         refreshed.and(saved)?;
         let latest = work.values().map(|entry| entry.changed).max();

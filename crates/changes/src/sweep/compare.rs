@@ -8,9 +8,10 @@ use super::watch::{self, Watch};
 use super::{Baseline, Finding, Guard, Sweep, SweepReport};
 use crate::TreePath;
 use crate::Unreadable;
+use crate::digests;
 use crate::error::{At, Error, Result};
 use crate::tree::{self, Entry};
-use crate::walk::{self, Ignore};
+use crate::walk::Ignore;
 
 const MAX_ROUNDS: usize = 16;
 
@@ -45,13 +46,14 @@ impl Sweep {
             let walked = walked.unwrap_or_else(|error| watch::top_only(&self.areas[0], &error));
             let nested = Nested::search(&self.areas[0], &walked, Some(&self.baseline.nested));
             let mut seen = Watch::collect(&self.areas, &walked, &nested, &self.patterns);
-            seen.entries.retain(|path, entry| {
-                let (area, inside) = self.locate(path);
-                let hashed = walk::hash_one(area, &inside, entry, &mut Vec::new());
-                hashed
-                    .map_err(|error| seen.unreadable.push(Unreadable::new(path, error)))
-                    .is_ok()
+            let hashed = seen.entries.into_iter().filter_map(|(path, mut entry)| {
+                let (area, inside) = self.locate(&path);
+                digests::hash_one(area, &inside, &mut entry, &mut Vec::new())
+                    .map_err(|error| seen.unreadable.push(Unreadable::new(&path, error)))
+                    .ok()?;
+                Some((path, entry))
             });
+            seen.entries = hashed.collect();
             seen.unreadable.retain(|lost| !known.contains(&lost.path));
             if seen
                 .unreadable

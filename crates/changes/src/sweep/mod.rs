@@ -25,7 +25,7 @@ use crate::options::{guarded, pattern_lists};
 use crate::pack::Pack;
 use crate::tree::{self, Tree};
 use crate::walk::{self, Ignore};
-use crate::{IgnoreRules, Limits, Store, TreePath, stored};
+use crate::{IgnoreRules, Limits, Store, TreePath, digests, stored};
 
 const BASELINE: &str = "baseline";
 
@@ -255,7 +255,7 @@ impl Sweep {
         for (path, mut entry) in entries {
             let (area, inside) = self.locate(&path);
             let kept = match self.is_hidden(&path) {
-                true => walk::hash_one(area, &inside, &mut entry, &mut Vec::new()),
+                true => digests::hash_one(area, &inside, &mut entry, &mut Vec::new()),
                 false => self.pack.capture(area, &inside, &mut entry),
             };
             match kept {
