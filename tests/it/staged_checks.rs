@@ -5,6 +5,7 @@ use stockade_scripted_agent::Step;
 use crate::host;
 use crate::origin::Origin;
 use crate::scripted::{OUT, shell, verdict};
+use crate::staged_recovery::staged;
 use crate::support::{Finish, Project};
 
 #[test]
@@ -36,6 +37,22 @@ fn frozen_no_check_sees_the_agents_build_output() {
         &["--check", clean],
     );
     assert_eq!(project.sh("cat out/result; ls"), "stale\nout\n");
+}
+
+#[test]
+fn a_turns_writes_to_an_overlay_are_flushed_and_those_that_are_thrown_away_are_not() {
+    let project = Project::new();
+    project.write(".gitignore", "out\n");
+    project.sh("mkdir out; cd out; seq 501 | xargs touch");
+    let is_volatile = "grep -q '/out .*volatile' /proc/self/mountinfo";
+    let flags = ["--backend", "native"];
+    staged(&project, &flags, is_volatile).exits(0);
+    project.works(
+        &format!(
+            "grep -q '/out .*overlay' /proc/self/mountinfo; {is_volatile} && exit 1; touch new"
+        ),
+        &[&flags[..], &["--check", is_volatile]].concat(),
+    );
 }
 
 #[test]

@@ -156,17 +156,23 @@ impl Root {
         mount(kind, c"/proc/self/fd/23", flags as usize, options)
     }
 
-    pub fn overlay(&self, [lower, middle, upper, work, target]: [&CStr; 5]) -> Result<()> {
+    pub fn overlay(&self, paths: [&CStr; 5], volatile: bool) -> Result<()> {
+        const VOLATILE: &str = "volatile,";
+        const OPTIONS: [&CStr; 2] = [
+            c"volatile,userxattr,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,lowerdir=/proc/self/fd/20",
+            c"volatile,userxattr,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,lowerdir=/proc/self/fd/24:/proc/self/fd/20",
+        ];
+        let [lower, middle, upper, work, target] = paths;
         let _layers = (
             self.hold(lower, 20)?,
             self.hold(upper, 21)?,
             self.hold(work, 22)?,
         );
-        let (_middle, options) = if middle.is_empty() {
-            (None, c"lowerdir=/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr")
-        } else {
-            (Some(self.hold(middle, 24)?), c"lowerdir=/proc/self/fd/24:/proc/self/fd/20,upperdir=/proc/self/fd/21,workdir=/proc/self/fd/22,userxattr")
+        let (_middle, options) = match middle.is_empty() {
+            true => (None, OPTIONS[0]),
+            false => (Some(self.hold(middle, 24)?), OPTIONS[1]),
         };
+        let options = &options[if volatile { 0 } else { VOLATILE.len() }..];
         self.mount(c"overlay", target, NOSUID_NODEV as u64, options)
     }
 

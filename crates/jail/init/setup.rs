@@ -104,7 +104,10 @@ impl Setup {
                 fields.number(),
                 fields.string(),
             ),
-            step::OVERLAY => root.overlay(core::array::from_fn(|_| fields.string())),
+            step::OVERLAY => root.overlay(
+                core::array::from_fn(|_| fields.string()),
+                fields.number() != 0,
+            ),
             step::COVER => root.cover(fields.string(), fields.strings()),
             step::PIVOT => root.pivot(fields.string()),
             step::NEW_ROOT => Root::fresh(fields.string()).map(|root| self.root = root),

@@ -108,6 +108,8 @@ pub enum Kind {
         earlier: Option<PathBuf>,
         /// The host folder that takes the writes. Default: the scratch space.
         store: Option<PathBuf>,
+        /// Whether the writes need never reach the disk.
+        disposable: bool,
         /// The folders in it that still serve when they are read-only.
         parts: Option<&'static [&'static str]>,
     },

@@ -97,7 +97,7 @@ pub(crate) mod step {
     pub(crate) const BIND: u64 = 8;
     /// Mount a file system: type, target, flags, options.
     pub(crate) const MOUNT: u64 = 9;
-    /// Mount an overlay: lower, upper, work, target.
+    /// Mount an overlay: lower, middle, upper, work, target, and whether it is volatile.
     pub(crate) const OVERLAY: u64 = 10;
     /// Make the new root read-only, move into it and drop the old one.
     pub(crate) const PIVOT: u64 = 11;

@@ -241,6 +241,10 @@ pub struct Overlay {
     /// Default: the sandbox's scratch space.
     #[serde(default)]
     pub store: Option<PathBuf>,
+    /// Says that nothing needs `store` after a crash of the machine. Otherwise the sandbox's end waits until
+    /// the store's whole file system is flushed, which can take seconds. The `bwrap` backend always waits.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub disposable: bool,
     /// Lets commands remove and rename it and all that is in it, as they can a folder. It needs a staged copy,
     /// and is laid only while that has an empty folder at `path`.
     #[serde(default)]
@@ -254,6 +258,7 @@ impl Overlay {
             source: source.into(),
             path: path.into(),
             store: None,
+            disposable: false,
             removable: false,
         }
     }

@@ -272,7 +272,7 @@ impl SessionTree {
             staging::options(settings)?.allow_runner_edits(true),
         )?;
         let sandbox = View::for_turn(&stage, &settings.sandbox).and_then(|view| {
-            let sandbox = settings.start(view.policy())?;
+            let sandbox = settings.start(view.disposable().policy())?;
             let mut confinement = crate::facts::confinement("command", sandbox.report());
             confinement.hosts = crate::network::reachable(settings, None);
             let origin = find::CommandOrigin {

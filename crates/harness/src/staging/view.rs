@@ -32,10 +32,19 @@ impl View {
     /// A copy for one check or one set-up. Stop its sandbox before dropping this.
     pub(crate) fn throwaway(stage: &Stage, mounts: &Mounts, policy: &Policy) -> Result<Self> {
         let (scratch, name) = (scratch(stage)?, format!("{:016x}", getrandom::u64()?));
-        Ok(Self {
+        let view = Self {
             policy: showing(stage, policy, mounts, &scratch, &name)?,
             throwaway: Some((scratch, name)),
-        })
+        };
+        Ok(view.disposable())
+    }
+
+    /// Says that no later command of Stockade's takes up what is written to borrowed folders.
+    pub(crate) fn disposable(mut self) -> Self {
+        for overlay in &mut self.policy.overlays {
+            overlay.disposable = true;
+        }
+        self
     }
 
     /// A copy for a set-up. What that downloads is kept, in place of what an earlier one on the same tree did.
@@ -184,7 +193,7 @@ pub(super) fn overlays_work(settings: &Settings) -> Result<bool> {
             std::fs::create_dir_all(folder.join(name))?;
         }
         let mut overlay = Overlay::new(folder.join("lower"), "at");
-        overlay.store = Some(folder.join("store"));
+        (overlay.store, overlay.disposable) = (Some(folder.join("store")), true);
         let mut policy = bare(settings)?.staged(folder.join("tree"));
         policy.overlays.push(overlay);
         can_mount_overlays(settings, policy)

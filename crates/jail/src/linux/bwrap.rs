@@ -191,6 +191,7 @@ impl Arguments<'_> {
                     upper,
                     work,
                     target,
+                    ..
                 } if overlays_work => {
                     for layer in [lower].into_iter().chain(middle) {
                         self.add([Path::new("--overlay-src"), &root.join(layer)]);

@@ -30,11 +30,13 @@ pub(super) fn assign(view: &mut View, folder: &ScratchFolder) -> Result<()> {
     for (number, (path, mut entry)) in Vec::from_iter(entries).into_iter().enumerate() {
         if let Kind::Overlay {
             store: store @ None,
+            disposable,
             parts: Some(_),
             ..
         } = &mut entry.kind
         {
             make_private_folder(store.insert(folder.path().join(number.to_string())))?;
+            *disposable = true;
             view.insert(path, entry.kind, entry.rule);
         }
     }

@@ -1,5 +1,6 @@
 //! Turns a view into files to create and mounts to make, for the backends that have mounts.
 
+use super::scratch::unique_name;
 use super::script::{Mode, Script, Step, When};
 use crate::view::{Entry, Generated, Grant, Kind, OWN_FOLDER, ResolvedView, Rule, View, rebase};
 use std::{
@@ -171,6 +172,7 @@ impl<'a> Layout<'a> {
             upper,
             work,
             target: self.top.clone(),
+            volatile: false,
         });
     }
 
@@ -300,6 +302,7 @@ impl<'a> Layout<'a> {
                     source,
                     earlier,
                     store,
+                    disposable,
                     parts,
                 },
                 _,
@@ -307,7 +310,7 @@ impl<'a> Layout<'a> {
                 self.create(&point, true);
                 self.place_overlay(
                     (source, earlier.as_deref()),
-                    store.as_deref(),
+                    (store.as_deref(), *disposable),
                     *parts,
                     target,
                 );
@@ -370,10 +373,12 @@ impl<'a> Layout<'a> {
     fn place_overlay(
         &mut self,
         (lower, earlier): (&Path, Option<&Path>),
-        store: Option<&Path>,
+        (store, disposable): (Option<&Path>, bool),
         parts: Option<&[&str]>,
         target: PathBuf,
     ) {
+        // The end of any other overlay waits until the store's whole file system is flushed.
+        let volatile = disposable && store.is_some();
         let store = match store {
             Some(store) => {
                 self.creations.exists(store);
@@ -381,7 +386,11 @@ impl<'a> Layout<'a> {
             }
             None => self.spare(),
         };
-        let [upper, work] = ["upper", "work"].map(|name| store.join(name));
+        let upper = store.join("upper");
+        let work = match volatile {
+            true => store.join(unique_name()),
+            false => store.join("work"),
+        };
         self.creations.dir(&upper, 0o755);
         self.creations.dir(&work, 0o700);
         let left_out = Vec::from_iter(self.left_out.iter().map(|path| self.target(path)));
@@ -395,6 +404,7 @@ impl<'a> Layout<'a> {
             upper,
             work,
             target: target.clone(),
+            volatile,
         };
         let Some(parts) = parts else {
             return self.mounts.push(overlay);

@@ -112,6 +112,8 @@ pub(super) enum Step {
         upper: PathBuf,
         work: PathBuf,
         target: PathBuf,
+        /// The kernel then flushes nothing, and never takes this `work` again.
+        volatile: bool,
     },
     /// A mount point, and pairs of source and target.
     Cover(PathBuf, Vec<PathBuf>),
@@ -205,12 +207,14 @@ impl Step {
                 upper,
                 work,
                 target,
+                volatile,
             } => start(step::OVERLAY)
                 .string(lower)
                 .string(middle.clone().unwrap_or_default())
                 .string(upper)
                 .string(work)
-                .string(target),
+                .string(target)
+                .number((*volatile).into()),
             Self::Cover(top, paths) => start(step::COVER).string(top).strings(paths),
             Self::Hostname(name) => start(step::HOSTNAME).string(name),
             Self::Allow(path, access) => start(step::ALLOW).string(path).number(*access),

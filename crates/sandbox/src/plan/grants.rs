@@ -292,6 +292,7 @@ impl Plan {
                     source,
                     earlier: None,
                     store,
+                    disposable: overlay.disposable,
                     parts: None,
                 },
                 Rule::Overlay,

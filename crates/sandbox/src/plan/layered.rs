@@ -35,6 +35,7 @@ impl Plan {
             source,
             earlier: None,
             store: None,
+            disposable: true,
             parts: None,
         };
         self.view.insert("/", layer, Rule::Image);

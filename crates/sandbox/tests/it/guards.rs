@@ -386,3 +386,19 @@ fn git_control_settings_too_long_to_read_are_refused() {
         }
     });
 }
+
+#[test]
+fn only_a_disposable_overlay_is_spared_the_flush_and_its_store_serves_again() {
+    on(NATIVE, |operator| {
+        operator.outside("mkdir -p target ../../store");
+        let mut overlay = Overlay::new(operator.project.join("target"), "target");
+        overlay.store = Some(operator.top.join("store"));
+        let script = "echo ran >> target/log; wc -l < target/log; grep -c '/target .*volatile' /proc/self/mountinfo || true";
+        for (disposable, seen) in [(true, "1\n1"), (true, "2\n1"), (false, "3\n0")] {
+            overlay.disposable = disposable;
+            operator.policy.overlays = vec![overlay.clone()];
+            assert_eq!(operator.start().ok(script), seen);
+        }
+        operator.outside("chmod -R u+rwx ../../store");
+    });
+}

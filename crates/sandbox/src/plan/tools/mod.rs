@@ -306,6 +306,7 @@ impl Search<'_> {
             source,
             earlier,
             store,
+            disposable: false,
             parts: Some(parts),
         };
         self.plan.view.insert(inside, layer, Rule::Cache);

@@ -35,6 +35,7 @@ impl Search<'_> {
                 source: earlier.map_or(source, |earlier| earlier.join("upper")),
                 earlier: None,
                 store: None,
+                disposable: true,
                 parts: Some(parts),
             },
         };
