@@ -1,11 +1,11 @@
 //! Runs the fixed tests again, so that luck is not taken for a fix.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use stockade_changes::Stage;
 use stockade_verdict::TestStatus::Passed;
-use stockade_verdict::{TestEvidence, TestResult, TestRun};
+use stockade_verdict::{TestEvidence, TestRun};
 
 use super::rounds::{Round, Rounds};
 use super::trials::{QUICK, Trials, only};
@@ -13,8 +13,8 @@ use crate::agent::job::Job;
 use crate::agent::listener::Tests;
 use crate::join::join;
 
-/// A fixed test runs again at least this often, and then while there is time, up to the second number.
-const REPEATS: (usize, usize) = (2, 12);
+/// A fixed test runs again the least number of times, and then while there is time, up to the most.
+const REPEATS: RangeInclusive<usize> = 2..=12;
 /// A wait that nobody notices.
 const MOMENT: Duration = Duration::from_millis(250);
 
@@ -23,6 +23,37 @@ const MOMENT: Duration = Duration::from_millis(250);
 fn time_for_repeats(took: Duration, copies: u32) -> Duration {
     let beside_canaries = took.max(MOMENT).min(QUICK.saturating_sub(took));
     (took / 4).max(beside_canaries * copies)
+}
+
+/// The fixed tests of the check at `index`.
+struct Fixed {
+    index: usize,
+    names: BTreeSet<String>,
+    tests: Tests,
+}
+
+impl Fixed {
+    fn always_pass(&self, runs: &[TestRun]) -> bool {
+        let passes = |run: &TestRun| self.names.iter().all(|it| run.status(it) == Some(Passed));
+        runs.iter().all(passes)
+    }
+
+    /// Whether one failed, and none both failed and passed.
+    fn fail_steadily(&self, runs: &[TestRun]) -> bool {
+        let statuses = |name| runs.iter().filter_map(move |run| run.status(name));
+        let names = self.names.iter().map(String::as_str);
+        let red = Vec::from_iter(names.filter(|name| statuses(name).any(|it| it.is_red())));
+        !red.is_empty() && red.iter().all(|name| statuses(name).all(|it| it != Passed))
+    }
+}
+
+/// The repeats so far.
+#[derive(Default)]
+struct Repeats {
+    /// On the copy in which the check has run.
+    own: Vec<TestRun>,
+    /// On a second copy, or in a loop that went wrong. A failure here is only a doubt.
+    other: Vec<TestRun>,
 }
 
 impl Trials<'_> {
@@ -34,83 +65,70 @@ impl Trials<'_> {
         one: &TestEvidence,
     ) -> Vec<TestRun> {
         let names = BTreeSet::from_iter(one.fixed().into_iter().map(str::to_owned));
-        if names.is_empty() {
+        // After a start that did not build, every test counts as fixed, and none is known to have failed.
+        if names.is_empty() || one.before.red().next().is_none() {
             return Vec::new();
         }
-        // After a start that did not build, every test counts as fixed, and none is known to have failed.
-        let (least, most) = if one.before.red().next().is_some() {
-            REPEATS
-        } else {
-            (0, 0)
+        let fixed = Fixed {
+            index,
+            tests: only(names.clone(), std::slice::from_ref(one)),
+            names,
         };
-        let tests = only(names.clone(), std::slice::from_ref(one));
-        let is_clean = |runs: &[TestRun]| {
-            let passes = |run: &TestRun| names.iter().all(|name| run.status(name) == Some(Passed));
-            runs.iter().all(passes)
-        };
-        let may_loop = least > 0 && self.took < QUICK && self.suite.runners[index].can_loop();
-        let looped = may_loop.then(|| self.step_in_rounds(job, index, &tests, Some(least..=most)));
-        let looped = looped.flatten().filter(|run| !run.tests.is_empty());
-        let (unsure, mut runs): (Vec<_>, Vec<_>) = looped
-            .into_iter()
-            .partition(|run| run.incomplete.contains(""));
-        if !runs.is_empty() && is_clean(&runs) {
-            return runs;
+        let mut repeats = self.in_one_loop(job, &fixed);
+        if !repeats.own.is_empty() && fixed.always_pass(&repeats.own) {
+            return repeats.own;
         }
+        self.in_rounds(job, &fixed, &mut repeats);
+        self.settle(job, &fixed, repeats)
+    }
+
+    fn in_one_loop(&self, job: &mut Job<'_>, fixed: &Fixed) -> Repeats {
+        if self.took >= QUICK || !self.suite.runners[fixed.index].can_loop() {
+            return Repeats::default();
+        }
+        let looped = self.step_in_rounds(job, fixed.index, &fixed.tests, Some(REPEATS));
+        let looped = looped.into_iter().filter(|run| !run.tests.is_empty());
+        let (other, own) = looped.partition(|run| run.incomplete.contains(""));
+        Repeats { own, other }
+    }
+
+    /// Each round is a run of the check.
+    fn in_rounds(&self, job: &mut Job<'_>, fixed: &Fixed, repeats: &mut Repeats) {
         let copies = if self.repeats_beside() { 2 } else { 1 };
-        let rounds = Rounds::new(least..=most, time_for_repeats(self.took, copies));
+        let rounds = Rounds::new(REPEATS, time_for_repeats(self.took, copies));
         let take_rounds = |job: &mut Job<'_>, first: Option<Round<'_>>| {
             let all = first
                 .into_iter()
                 .chain(std::iter::from_fn(|| rounds.next()));
-            Vec::from_iter(all.filter_map(|_round| self.step(job, index, &tests)))
+            Vec::from_iter(all.filter_map(|_round| self.step(job, fixed.index, &fixed.tests)))
         };
-        let on_own_copy = || {
-            take_rounds(
-                &mut Job::new(self.checker, self.stage, &Stage::check_copy),
-                None,
-            )
-        };
+        let on_second_copy = || take_rounds(&mut self.on_new_copy(), None);
         // The first round is always on the copy in which the check has run.
         let first = rounds.next();
-        let (beside, own) = match copies {
-            // Like a failure on a second copy, one in an unsure loop is only a doubt.
-            1 => (unsure, take_rounds(job, first)),
-            _ => join(on_own_copy, || take_rounds(job, first)),
+        let (other, own) = match copies {
+            1 => (Vec::new(), take_rounds(job, first)),
+            _ => join(on_second_copy, || take_rounds(job, first)),
         };
-        runs.extend(own);
-        // A test may depend on what has run in its copy, so one copy must settle any doubt. A failure in the other takes more rounds to clear.
-        let more = match (is_clean(&runs), is_clean(&beside)) {
-            (true, true) => return [runs, beside].concat(),
-            (true, false) => most.min(3 * (runs.len() + beside.len())),
-            (false, _) => beside.len(),
+        repeats.own.extend(own);
+        repeats.other.extend(other);
+    }
+
+    /// A test may depend on what has run in its copy, so one copy must settle any doubt.
+    fn settle(&self, job: &mut Job<'_>, fixed: &Fixed, repeats: Repeats) -> Vec<TestRun> {
+        let Repeats { mut own, other } = repeats;
+        let more = match (fixed.always_pass(&own), fixed.always_pass(&other)) {
+            (true, true) => return [own, other].concat(),
+            // A failure elsewhere takes more rounds to clear.
+            (true, false) => (3 * (own.len() + other.len())).min(*REPEATS.end()),
+            (false, _) => other.len(),
         };
-        runs.extend((0..more).filter_map(|_| self.step(job, index, &tests)));
-        let gave = |name: &String, status: &dyn Fn(&TestResult) -> bool| {
-            runs.iter()
-                .any(|run| run.tests.get(name).is_some_and(status))
-        };
-        let (is_red, is_green) = (
-            |test: &TestResult| test.status.is_red(),
-            |test: &TestResult| test.status == Passed,
-        );
-        if names
-            .iter()
-            .any(|name| gave(name, &is_red) && gave(name, &is_green))
-            || !names.iter().any(|name| gave(name, &is_red))
-        {
-            return runs;
+        own.extend((0..more).filter_map(|_| self.step(job, fixed.index, &fixed.tests)));
+        if !fixed.fail_steadily(&own) {
+            return own;
         }
         // A test that always fails alone may need the others, or a copy in which it has not run.
-        let whole = |_| {
-            self.run(
-                &mut Job::new(self.checker, self.stage, &Stage::check_copy),
-                &Tests::All,
-                index + 1,
-            )
-            .pop()?
-        };
-        (0..least).filter_map(whole).collect()
+        let whole = |_| (self.run(&mut self.on_new_copy(), &Tests::All, fixed.index + 1)).pop()?;
+        (0..*REPEATS.start()).filter_map(whole).collect()
     }
 
     /// Whether half of the repeats are better run on a second copy. There, nothing has been built.

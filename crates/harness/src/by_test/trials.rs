@@ -37,6 +37,11 @@ impl Trials<'_> {
         (self.took * 5).max(Duration::from_secs(60))
     }
 
+    /// A job on a copy of the candidate.
+    pub(super) fn on_new_copy(&self) -> Job<'_> {
+        Job::new(self.checker, self.stage, &Stage::check_copy)
+    }
+
     /// What each check comes to, and whether the checks hold without the work's runner edits. `job` is on the candidate.
     pub(super) fn assess(
         &self,
@@ -65,11 +70,8 @@ impl Trials<'_> {
             let plants_beside = self.plants_beside(&known);
             let on_mixed = || {
                 let planted = plants_beside.then(|| {
-                    let (mut job, mut planted) = (
-                        Job::new(self.checker, self.stage, &Stage::check_copy),
-                        known.clone(),
-                    );
-                    self.canaries(&mut job, &mut planted, reach);
+                    let mut planted = known.clone();
+                    self.canaries(&mut self.on_new_copy(), &mut planted, reach);
                     planted
                 });
                 (
