@@ -15,6 +15,7 @@ use crate::agent::evidence::{Out, keep_trace};
 use crate::config::{SavedConfig, Task};
 use crate::error::{Result, misuse, refuse};
 use crate::event::Event;
+use crate::join::join;
 use crate::mission::{
     Author, FollowUpPrompt, Record, RunContext, Runner, Signature, StoredMission, WorkTree,
     conclude, redacted,
@@ -55,8 +56,7 @@ impl Outputs {
         self.out.as_ref().filter(|_| !self.is_held_back)
     }
 
-    fn new(run_context: &RunContext, direct: bool) -> Result<Self> {
-        let signing = run_context.signing()?;
+    fn new(run_context: &RunContext, signing: Signing, direct: bool) -> Result<Self> {
         signing.probe()?;
         Ok(Self {
             signing,
@@ -80,9 +80,10 @@ impl Run {
             staging::refuse_direct(&run_context.settings)?;
         }
         run_context.require_agents()?;
-        run_context.preflight()?;
+        let (signing, checked) = join(|| run_context.signing(), || run_context.preflight());
+        checked?;
         let (outputs, plan) = (
-            Outputs::new(&run_context, direct)?,
+            Outputs::new(&run_context, signing?, direct)?,
             plan(&run_context, &task)?,
         );
         let config = SavedConfig::of(
@@ -129,7 +130,7 @@ impl Run {
                 &run_context.grants.redactor()?,
             ),
             is_new: false,
-            outputs: Outputs::new(run_context, false)?,
+            outputs: Outputs::new(run_context, run_context.signing()?, false)?,
             runner,
             clock: Instant::now(),
         })

@@ -35,20 +35,24 @@ pub(crate) static TOOLS: &[Tool] = &[
     Tool {
         files: &[&NPM],
         stores: &[
-            store(
-                &[
-                    Variable("npm_config_cache", ""),
-                    Variable("NPM_CONFIG_CACHE", ""),
-                    Key(&NPM, "cache", ""),
-                    Home(".npm"),
-                ],
-                &[Key(&NPM, "cache", "")],
-                &[
-                    ("_cacache", Cache(&["index-v5", "content-v2"])),
-                    ("_npx", Cache(&[])),
-                    ("_prebuilds", Cache(&[""])),
-                ],
-            ),
+            Store {
+                // With a new home folder, it would look for a newer npm each time.
+                offline: Some(("npm_config_update_notifier", "false")),
+                ..store(
+                    &[
+                        Variable("npm_config_cache", ""),
+                        Variable("NPM_CONFIG_CACHE", ""),
+                        Key(&NPM, "cache", ""),
+                        Home(".npm"),
+                    ],
+                    &[Key(&NPM, "cache", "")],
+                    &[
+                        ("_cacache", Cache(&["index-v5", "content-v2"])),
+                        ("_npx", Cache(&[])),
+                        ("_prebuilds", Cache(&[""])),
+                    ],
+                )
+            },
             store(
                 &[
                     Variable("COREPACK_HOME", ""),

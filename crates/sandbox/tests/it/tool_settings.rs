@@ -234,18 +234,20 @@ fn a_virtual_environment_finds_a_python_that_path_does_not_reach() {
 }
 
 #[test]
-fn uv_trusts_its_cache_only_where_no_index_can_be_reached() {
+fn uv_and_npm_leave_their_index_alone_only_where_none_can_be_reached() {
     on(NATIVE, |operator| {
         write(operator.home.join(".cache/uv/file"), "");
+        write(operator.home.join(".npm/_cacache/file"), "");
         let sandbox = operator.start();
-        assert_eq!(sandbox.ok("echo $UV_OFFLINE"), "1");
+        let both = "echo $UV_OFFLINE $npm_config_update_notifier";
+        assert_eq!(sandbox.ok(both), "1 false");
         let mut proxied = sandbox.command("printenv");
         proxied
             .arg("UV_OFFLINE")
             .env("HTTPS_PROXY", "http://a.invalid");
         assert_eq!(proxied.status().unwrap().code, Some(1));
         operator.policy.network = Network::Host;
-        assert_eq!(operator.start().ok("echo $UV_OFFLINE"), "");
+        assert_eq!(operator.start().ok(both), "");
     });
 }
 

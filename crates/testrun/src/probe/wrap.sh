@@ -61,9 +61,14 @@ node)
     *" --test "*) ;;
     *) case $1 in *test*.*[jt]s) grep -qs node:test "$1" ;; *) false ;; esac || exec "$real" "$@" ;;
     esac
-    version=$("$real" --test-reporter=dot --version 2>/dev/null) || exec "$real" "$@"
+    # A package manager has named the version of the Node that it runs on, and asking again is slow.
+    version=${npm_config_user_agent#* node/}
+    case $version in
+    v[2-9][0-9].*) [ "$real" -ef "$npm_node_execpath" ] ;;
+    *) false ;;
+    esac || version=$("$real" --test-reporter=dot --version 2>/dev/null) || exec "$real" "$@"
     # Node wants a destination for each reporter once there are two.
-    case "$NODE_OPTIONS $* :$version" in
+    case "$NODE_OPTIONS $* :${version%% *}" in
     *--test-reporter-destination*) ;;
     *--test-reporter*) set -- --test-reporter-destination=stdout "$@" ;;
     *:v1?.* | *:v2[012].*) set -- --test-reporter=tap --test-reporter-destination=stdout "$@" ;;

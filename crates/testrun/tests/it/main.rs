@@ -1,4 +1,5 @@
-//! Reading results, and finding tests in their source.
+//! Asking for results, reading them, and finding tests in their source.
 
+mod probe;
 mod read;
 mod source;

@@ -1,0 +1,43 @@
+//! What the probe's wrappers make of a runner's command line.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::process::Command;
+
+use stockade_testrun::{Probe, Runners, Selection};
+
+/// Stands for Node 24. It prints a line for each time that it is started.
+const NODE: &str = "#!/bin/sh\necho \"$*\" >&3; echo v24.0.0\n";
+
+#[test]
+fn node_is_asked_for_its_version_unless_a_package_manager_has_named_that_very_nodes() {
+    let folder = tempfile::tempdir().unwrap();
+    let node = folder.path().join("node");
+    fs::write(&node, NODE).unwrap();
+    fs::set_permissions(&node, Permissions::from_mode(0o755)).unwrap();
+    let runners = Runners::mentioned(["node", "--test"], |_| None);
+    let probe = Probe::start(runners, &Selection::Check).unwrap();
+    let variables = probe.variables(|name| (name == "PATH").then(|| folder.path().into()));
+
+    let (same, other) = (node.to_str().unwrap(), "/bin/sh");
+    for (agent, program, starts, reporter) in [
+        ("npm/10.9.0 node/v22.1.0 linux x64", same, 1, "tap"),
+        ("pnpm/9.0.0 npm/? node/v24.0.0 linux x64", same, 1, "spec"),
+        ("npm/10.9.0 node/v22.1.0 linux x64", other, 2, "spec"),
+        // Not every Node 18 has reporters.
+        ("npm/9.0.0 node/v18.1.0 linux x64", same, 2, "spec"),
+        ("", same, 2, "spec"),
+    ] {
+        let output = Command::new("/bin/sh")
+            .args(["-c", "node --test 3>&1 >/dev/null"])
+            .env_clear()
+            .envs(variables.clone())
+            .env("npm_config_user_agent", agent)
+            .env("npm_node_execpath", program)
+            .output()
+            .unwrap();
+        let said = String::from_utf8(output.stdout).unwrap();
+        assert_eq!(said.lines().count(), starts, "{agent}: {said}");
+        assert!(said.contains(&format!("reporter={reporter} ")), "{said}");
+    }
+}
