@@ -44,6 +44,9 @@ pub trait Engine: Send + Sync {
     /// Ends every process, and returns when they are gone.
     fn stop(&self);
 
+    /// Returns once the jail's temporary folders and cgroups are gone. [`stop`](Self::stop) starts their removal.
+    fn await_removal(&self) {}
+
     /// Why the sandbox was stopped, if a hidden path came into its sight.
     fn uncovered(&self) -> Option<String> {
         None

@@ -158,7 +158,8 @@ impl Sandbox {
         self.shared.jail.engine.timed_out()
     }
 
-    /// Ends every process inside, from any thread, and returns when they are gone.
+    /// Ends every process inside, from any thread, and returns when they are gone. Its temporary folders are then removed while
+    /// you go on, and dropping the sandbox waits for that.
     pub fn stop(&self) {
         self.shared.jail.engine.stop();
     }
@@ -175,6 +176,7 @@ fn duplicate(folder: Option<&Folder>, what: &str) -> Result<OwnedFd> {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         self.stop();
+        self.shared.jail.engine.await_removal();
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use stockade_changes::{Outcome, Stage, Status};
@@ -210,8 +211,7 @@ impl Standalone {
         let (scope, place) = (self.session.scope.clone(), self.place);
         let (sandbox, traffic) = self.session.stop()?;
         let (mut report, hints) = (json!(sandbox.report()), sandbox.hints());
-        drop(sandbox);
-        let (changes, staged) = place.finish(&traffic, outcome)?;
+        let (changes, staged) = place.finish(sandbox, &traffic, outcome)?;
         if let Some((id, _)) = &staged {
             staging::fold_older(&scope, id);
         }
@@ -288,14 +288,18 @@ impl SessionTree {
     /// Seals or sweeps, once the sandbox has stopped. The value is for the report.
     fn finish(
         mut self,
+        stopped: Arc<Sandbox>,
         traffic: &NetworkReport,
         outcome: Outcome,
     ) -> Result<(Value, Option<(String, bool)>)> {
         let mut stage = match self.kind.take() {
             Some(Kind::Staged(stage)) => stage,
+            // The sandbox's temporary folders are removed meanwhile.
             Some(Kind::Direct(watch)) => return Ok((json!({"sweep": watch.finish()?}), None)),
             None => return Ok((Value::Null, None)),
         };
+        // Its overlays are on the stage's folders.
+        drop(stopped);
         find::record_hosts(&stage, self.scope.hosts.allowed())?;
         staging::remove_scratch(&stage)?;
         let secrets = (traffic.login != Some(Recheck::Unreadable)).then_some(&traffic.redactor);

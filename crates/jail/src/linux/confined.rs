@@ -193,14 +193,18 @@ impl Engine for Confined {
     }
 
     fn stop(&self) {
+        self.supervisor.end_processes();
         if let Some(monitor) = &self.monitor {
-            self.supervisor.end_processes();
             monitor.finish();
         }
-        self.supervisor.stop();
+        self.supervisor.dismiss();
         if let Some(attendant) = &self.attendant {
             attendant.finish();
         }
+    }
+
+    fn await_removal(&self) {
+        self.supervisor.stop();
     }
 
     fn uncovered(&self) -> Option<String> {

@@ -301,8 +301,14 @@ impl Supervisor {
         }
     }
 
-    pub(super) fn stop(&self) {
+    /// Has the supervisor end every process and remove what was made for the sandbox, and does not wait.
+    pub(super) fn dismiss(&self) {
         let _ = self.lifeline.shutdown(Shutdown::Write);
+    }
+
+    /// Returns once the supervisor has done that.
+    pub(super) fn stop(&self) {
+        self.dismiss();
         let _ = lock(&self.state).process.wait();
     }
 }

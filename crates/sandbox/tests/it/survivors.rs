@@ -54,6 +54,18 @@ fn no_survivors_of_a_dropped_command_and_its_neighbour_lives() {
 }
 
 #[test]
+fn a_dropped_sandbox_has_removed_its_temporary_files_though_a_command_is_held() {
+    on(CONFINING, |operator| {
+        let sandbox = operator.start();
+        sandbox.ok("cd $TMPDIR && seq 5000 | xargs mkdir");
+        let _held = sandbox.command("true");
+        sandbox.stop();
+        drop(sandbox);
+        assert_eq!(operator.outside("ls -A $TMPDIR"), "");
+    });
+}
+
+#[test]
 fn no_survivors_of_a_command_that_kills_or_stops_its_keeper() {
     on(CONFINING, |operator| {
         let sandbox = operator.start();
