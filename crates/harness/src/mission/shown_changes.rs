@@ -15,11 +15,12 @@ const MAX_DIFF: usize = 128 << 10;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// Takes the mission's patch back out of an index of the whole copy, which leaves the starting tree, and commits that.
+/// That index keeps the old one's time, by which git knows to read a file that changed in the second in which it was added.
 const START_AS_HEAD: &str = r#"
 test -e .git || exit 0
 own=$(git rev-parse --git-path index)
 export GIT_INDEX_FILE="$own.start" GIT_AUTHOR_NAME=stockade GIT_AUTHOR_EMAIL= GIT_COMMITTER_NAME=stockade GIT_COMMITTER_EMAIL=
-if test -e "$own"; then cp "$own" "$GIT_INDEX_FILE"; fi
+if test -e "$own"; then cp -p "$own" "$GIT_INDEX_FILE"; fi
 git add -A
 if test "$1" != 0; then git apply --cached -R --whitespace=nowarn; fi
 tree=$(git write-tree)
@@ -73,4 +74,33 @@ pub(super) fn as_git_diff(
         Ok(ran) if ran.exit.success() => String::new(),
         _ => "\n\n`git diff` may also show edits that were there before the mission.".into(),
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::START_AS_HEAD;
+
+    #[test]
+    fn a_change_of_the_same_size_in_the_second_of_the_last_commit_is_the_missions() {
+        let script = r#"
+            save() { echo "$1" > answer; touch -t 202001010000 answer; }
+            git init -q && git config core.checkStat minimal && git config core.trustctime false
+            save wrong && git add -A && git -c user.name=a -c user.email= commit -qm start
+            save right && touch -r answer .git/index
+            printf '%s\n' '--- a/answer' '+++ b/answer' '@@ -1 +1 @@' -half +right | sh -ec "$0" sh 1
+            git show HEAD:answer
+        "#;
+        let folder = tempfile::tempdir().unwrap();
+        let ran = Command::new("sh")
+            .args(["-ec", script, START_AS_HEAD])
+            .current_dir(&folder)
+            .env_clear()
+            .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+            .env("GIT_CONFIG_NOSYSTEM", "1")
+            .output()
+            .unwrap();
+        assert_eq!(ran.stdout, b"half\n", "{ran:?}");
+    }
 }
