@@ -9,8 +9,7 @@ use stockade_confine::Root;
 use crate::error::{At, Result};
 use crate::hashing::Hashing;
 use crate::progress::Reporter;
-use crate::tree::{Entry, Kind, Tree};
-use crate::walk::BATCH;
+use crate::tree::{BATCH, Entry, Kind, Tree};
 use crate::{Digest, Phase, TreePath, Unreadable};
 
 /// Gives each entry of `tree` what `cache` has for it, if that is `wanted` and still holds. It returns the others.

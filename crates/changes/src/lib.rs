@@ -37,6 +37,7 @@ mod classify;
 mod delta;
 mod diff;
 mod digests;
+mod entry;
 mod error;
 mod git;
 mod guard;
@@ -67,6 +68,7 @@ mod walk;
 
 pub use candidate::{Candidate, Change, ChangeKind, Objection, Version, Withheld, WithheldReason};
 pub use diff::{CloserLook, Concern, Diff, FileDiff};
+pub use entry::Kind;
 pub use error::{Error, Result};
 pub use options::{Limits, StageOptions};
 pub use path::TreePath;
@@ -84,7 +86,6 @@ pub use stockade_confine::{Recovery, Rescued};
 pub use stockade_verdict::{Digest, Outcome};
 pub use store::{StageInfo, Store};
 pub use sweep::{Finding, FindingKind, Guard, Sweep, SweepOptions, SweepReport};
-pub use tree::Kind;
 pub use unreadable::Unreadable;
 
 #[cfg(doctest)]

@@ -21,8 +21,8 @@ use crate::error::{At, Error, Result, present};
 use crate::hashing::Hashing;
 use crate::progress::Reporter;
 use crate::segments::{self, Segments};
-use crate::tree::{self, Entry, Kind, Tree, to_time};
-use crate::walk::{BATCH, require_complete};
+use crate::tree::{self, BATCH, Entry, Kind, Tree, to_time};
+use crate::walk::require_complete;
 use crate::{Digest, Phase, TreePath, stored};
 
 const LARGE: u64 = 256 << 10;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::{slice, vec};
 
 use crate::TreePath;
-use crate::tree::Entry;
+use crate::entry::Entry;
 
 /// The length of a new run. One that grows to twice this is split.
 const RUN: usize = if cfg!(test) { 4 } else { 256 };

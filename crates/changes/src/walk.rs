@@ -14,11 +14,8 @@ use crate::git::{self, Repository};
 use crate::intact;
 use crate::progress::Reporter;
 use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
-use crate::tree::{Entry, Kind, Tree};
+use crate::tree::{BATCH, Entry, Kind, Tree};
 use crate::{Limits, Phase, TreePath, Unreadable};
-
-/// How many files a thread takes at once.
-pub(crate) const BATCH: usize = 64;
 
 /// Which entries a walk leaves out.
 #[derive(Clone, Copy)]

@@ -11,8 +11,8 @@ use super::relocate::{self, Relocation};
 use super::{COPIES, Stage, WORK, survey, times};
 use crate::error::{At, Result, present};
 use crate::options::Policy;
-use crate::tree::{Kind, Tree, to_time};
-use crate::walk::{self, BATCH, Ignore, Walker};
+use crate::tree::{BATCH, Kind, Tree, to_time};
+use crate::walk::{self, Ignore, Walker};
 use crate::{Phase, Status, TreePath, stored};
 
 /// Lists the overlays of the agent's tree, once that has its ignored folders.

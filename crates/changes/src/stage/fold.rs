@@ -18,8 +18,8 @@ use super::{
 use crate::error::{Error, Result, present};
 use crate::pack::IN_SEGMENT;
 use crate::segments::{self, Sharing, Wanted};
-use crate::tree::{self, CLOCK_TICK, Entry, Kind, Tree};
-use crate::walk::{BATCH, Ignore, Walker};
+use crate::tree::{self, BATCH, CLOCK_TICK, Entry, Kind, Tree};
+use crate::walk::{Ignore, Walker};
 use crate::{Status, Store, TreePath, WithheldReason, digests, git, stored};
 
 /// The agent's tree while it is folded.

@@ -14,8 +14,7 @@ use super::fold::{REST, TAKEN_TREE, remove};
 use super::{Stage, WORK, WORK_TREE, base};
 use crate::error::{Result, present};
 use crate::intact::beneath_any;
-use crate::tree::{self, Entry, Kind, Tree};
-use crate::walk::BATCH;
+use crate::tree::{self, BATCH, Entry, Kind, Tree};
 use crate::{StageInfo, Status, Store, TreePath, pack};
 
 /// An idle stage, and what its agent left alone.

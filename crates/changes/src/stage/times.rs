@@ -8,8 +8,7 @@ use stockade_confine::{Root, Timestamp};
 
 use crate::TreePath;
 use crate::error::{At, Result};
-use crate::tree::{Kind, Tree};
-use crate::walk::BATCH;
+use crate::tree::{BATCH, Kind, Tree};
 
 /// Gives the folders and links of a tree that was just written the times that `tree` has.
 pub(super) fn restore(root: &Root, tree: &Tree) -> Result<()> {

@@ -9,8 +9,8 @@ use stockade_confine::{Root, Timestamp};
 use super::reuse::Donor;
 use super::{CHECK_TREE, INFO, PLAN, SUPPORT_TREE, Stage, WORK, WORK_TREE, times};
 use crate::error::Result;
-use crate::tree::{self, CLOCK_TICK, Entry, Kind, Tree};
-use crate::{TreePath, stored, walk};
+use crate::tree::{self, BATCH, CLOCK_TICK, Entry, Kind, Tree};
+use crate::{TreePath, stored};
 
 const PENDING: &str = "pending.json";
 
@@ -122,7 +122,7 @@ impl Stage {
 
 /// Gives the entries at `paths` the inodes and times that they have in `root`.
 fn describe(root: &Root, tree: &mut Tree, paths: &[TreePath]) -> Result<()> {
-    let found = paths.par_iter().with_min_len(walk::BATCH);
+    let found = paths.par_iter().with_min_len(BATCH);
     let found: Result<Vec<_>> = found.map(|path| Ok(root.symlink_metadata(path)?)).collect();
     for (path, found) in paths.iter().zip(found?) {
         if let Some(entry) = tree.get_mut(path) {
