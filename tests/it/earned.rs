@@ -139,6 +139,13 @@ fn go_repeats_a_test_within_one_run_or_else_in_runs_of_its_own() {
         ("go test", "mkdir $HOME/ran", none),
         ("go test", &fails_when("== 2"), flaky),
         ("go test", &fails_when("% 4 == 3"), flaky),
+        ("go test", "mkdir built/ran", none),
+        // Only the loop sees it both fail and pass.
+        (
+            "go test",
+            &fails_when("== 2 || $(wc -l < built/runs) > 3"),
+            flaky,
+        ),
         (
             "go test",
             &format!(

@@ -75,7 +75,8 @@ impl Trials<'_> {
             names,
         };
         let mut repeats = self.in_one_loop(job, &fixed);
-        if !repeats.own.is_empty() && fixed.always_pass(&repeats.own) {
+        let has_failed = repeats.own.iter().any(|run| run.red().next().is_some());
+        if has_failed || !repeats.own.is_empty() && fixed.always_pass(&repeats.own) {
             return repeats.own;
         }
         self.in_rounds(job, &fixed, &mut repeats);

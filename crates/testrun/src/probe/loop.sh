@@ -5,14 +5,18 @@ shift 2
 : >"$probe/looped"
 read -r now _ </proc/uptime
 end=$((${now%.*} * 100 + 1${now#*.} + 10))
-"$@" || exit
+again() {
+    own=${TMPDIR:-/tmp}/$$.$((round + 10))
+    mkdir "$own" && TMPDIR=$own "$@" && return
+    # A test that trips over what it left, or cannot run alone, fails the second round.
+    [ $round != 2 ] || : >"$probe/unsure"
+    exit 1
+}
+# After a failure, the second round only tells whether that was chance. Its output would hide a test that died.
+"$@" || { round=2 && again "$@" >/dev/null 2>&1 && exit 1; }
 while
     read -r now _ </proc/uptime
     [ $((round += 1)) -le "$least" ] || { [ $round -le "$most" ] && [ $((${now%.*} * 100 + 1${now#*.})) -lt $end ]; }
 do
-    own=${TMPDIR:-/tmp}/$$.$((round + 10))
-    mkdir "$own" && TMPDIR=$own "$@" && continue
-    # A test that trips over what it left does so at once.
-    [ $round != 2 ] || : >"$probe/unsure"
-    exit 1
+    again "$@"
 done

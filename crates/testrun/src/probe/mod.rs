@@ -98,7 +98,7 @@ impl Probe {
     }
 
     /// Whether the results stand for the rounds that [`looping`](Self::looping) asked for. They do not if some test ran only once, or
-    /// failed in the second round, which the files of the first may explain.
+    /// failed in the second round, which the files of the first may explain. So a failure that stands is of a test that also passed.
     pub fn has_looped(&self) -> bool {
         let has = |mark| self.folder().join(mark).symlink_metadata().is_ok();
         has("looped") && !has("unsure")
