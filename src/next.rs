@@ -70,7 +70,7 @@ pub(crate) fn after_task(summary: &Summary) -> Vec<Next> {
     let [diff, apply, discard] = review(id, passed);
     let mut commands = Vec::from_iter((changes > 0).then_some(diff));
     let with = |flag, is_needed| if is_needed { flag } else { "" };
-    if !passed && !has(Code::LoginChanged) {
+    if !passed && summary.has_agent && !has(Code::LoginChanged) {
         let was_denied = reasons.iter().any(needs_permissions);
         let flag = with(" --permissions allow-all", was_denied);
         let command = format!("stockade agent --continue {id}{flag}");

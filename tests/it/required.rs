@@ -209,6 +209,7 @@ fn the_profile_lets_the_agent_write_tests_and_binds_the_checks() {
     agent().args(&profile[..2]).exits(125).says("--rootfs");
 
     assert_eq!(agent().exits(1).reasons(), ["check-failed"]);
+    project.stockade("check").exits(1).says("agent --continue");
     project.stockade("check").args(profile).exits(0);
 }
 
@@ -246,7 +247,9 @@ fn the_work_of_a_command_can_be_checked_and_signed() {
     );
 
     run(&[], "touch a; exit 3", 3);
-    assert_eq!(check("true").exits(1).reasons(), ["agent-veto"]);
+    let vetoed = check("true").exits(1);
+    assert_eq!(vetoed.reasons(), ["agent-veto"]);
+    assert!(!vetoed.stderr.contains("--continue"), "{}", vetoed.stderr);
     run(&[], "echo exit 0 > ci.sh", 0);
     assert_eq!(check("sh ci.sh").exits(3).reasons(), ["runner-edited"]);
     run(&["--secret", "TOKEN"], "echo $TOKEN > a", 0);

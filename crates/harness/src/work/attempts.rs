@@ -359,6 +359,7 @@ impl Run {
                     .as_ref()
                     .map_or(0, |candidate| candidate.changes.len())
             }),
+            has_agent: !run_context.agents.is_empty(),
             verification: self.outputs.signing.verifier(&receipt, tree),
             receipt,
             rivals: Vec::new(),

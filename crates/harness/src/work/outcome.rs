@@ -49,6 +49,9 @@ pub struct Summary {
     /// How many changes are staged. `None` after a direct run.
     #[serde(skip)]
     pub changes: Option<usize>,
+    /// Whether an agent can take another turn. The work of a command or of a model loop has none.
+    #[serde(skip)]
+    pub has_agent: bool,
     /// What it takes to verify the receipt.
     #[serde(skip)]
     pub verification: Verification,
