@@ -51,7 +51,7 @@ impl Cancel {
         Self::default()
     }
 
-    /// Cancels, and returns when the runs' sandboxes are gone.
+    /// Cancels, and returns when the processes of the runs' sandboxes are gone.
     pub fn cancel(&self) {
         self.0.stop();
     }

@@ -243,6 +243,7 @@ pub struct Overlay {
     pub store: Option<PathBuf>,
     /// Says that nothing needs `store` after a crash of the machine. Otherwise the sandbox's end waits until
     /// the store's whole file system is flushed, which can take seconds. The `bwrap` backend always waits.
+    /// Each start leaves a small work folder in the store.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub disposable: bool,
     /// Lets commands remove and rename it and all that is in it, as they can a folder. It needs a staged copy,

@@ -12,10 +12,12 @@ use stockade_sandbox::{ErrorKind, Sandbox, Stdio};
 #[test]
 fn a_callers_own_work_begins_during_the_start() {
     on(CONFINING, |operator| {
-        let mut has_begun = false;
+        let children = || std::fs::read_to_string("/proc/thread-self/children").unwrap();
+        let (before, mut has_supervisor) = (children(), false);
         let (policy, host) = (&operator.policy, &operator.host());
-        let sandbox = Sandbox::start_during(policy, host, || has_begun = true).unwrap();
-        assert!(has_begun);
+        let sandbox =
+            Sandbox::start_during(policy, host, || has_supervisor = children() != before).unwrap();
+        assert!(has_supervisor);
         sandbox.ok("true");
     });
 }
