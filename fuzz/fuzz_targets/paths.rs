@@ -111,6 +111,10 @@ fn theirs(dir: &Dir, verb: &str, a: &Path, b: &Path) -> io::Result<String> {
         // cap-std would empty a folder that is named by `.` or `..` before it fails.
         "rmall" if a.file_name().is_none() => Err(io::ErrorKind::InvalidInput.into()),
         "rmall" if dir.symlink_metadata(a)?.is_dir() => {
+            // So it would with one that is named by a link and a final `/`.
+            if dir.symlink_metadata(a.components().as_path())?.is_symlink() {
+                return Err(io::ErrorKind::InvalidInput.into());
+            }
             // cap-std looks the path up again once the folder is empty, when a link on the way may be gone.
             let real = dir.canonicalize(a)?;
             dir.remove_dir_all(a).or_else(|error| match error.kind() {
