@@ -248,8 +248,6 @@ fn rules(needs: Needs) -> Vec<(c_long, c_int, If)> {
             )
         }));
     }
-    // The kernel remembers calls that are always allowed. The others walk the list, so go first.
-    rules.sort_by_key(|(_, _, condition)| matches!(condition, If::Always));
     rules
 }
 
@@ -374,8 +372,11 @@ pub(super) fn program(needs: Needs) -> Vec<u8> {
     assemble(&Vec::from_iter(rules))
 }
 
-/// A filter from calls, their actions and when those apply. The first rule that applies decides.
-pub(super) fn assemble(rules: &[(c_long, u32, If)]) -> Vec<u8> {
+/// A call, its action, and when that applies.
+type Rule = (c_long, u32, If);
+
+/// A filter in which the first rule that applies decides.
+pub(super) fn assemble(rules: &[Rule]) -> Vec<u8> {
     const X32: u32 = 0x4000_0000;
     // The 32-bit and x32 entry points number their calls differently, so nothing passes there.
     let mut program = vec![
@@ -386,23 +387,40 @@ pub(super) fn assemble(rules: &[(c_long, u32, If)]) -> Vec<u8> {
         Instruction(IF_AT_LEAST, 0, 1, X32),
         answer(libc::SECCOMP_RET_ERRNO | ENOSYS as u32),
     ];
-    for (index, &(call, action, ref condition)) in rules.iter().enumerate() {
-        // If the call has another rule, take up its number again and go on.
-        let has_more = rules[index + 1..].iter().any(|rule| rule.0 == call);
-        let body = judge(
-            action,
-            condition,
-            if has_more {
-                Instruction(LOAD, 0, 0, 0)
-            } else {
-                answer(libc::SECCOMP_RET_ALLOW)
-            },
-        );
-        program.push(Instruction(IF_EQUAL, 0, body.len(), call as u32));
-        program.extend(body);
+    let mut rules = Vec::from_iter(rules);
+    rules.sort_by_key(|(call, ..)| *call);
+    let calls = Vec::from_iter(rules.chunk_by(|one, other| one.0 == other.0));
+    program.extend(search(&calls));
+    encode(program)
+}
+
+/// Finds a call's rules by halves. The kernel runs a new filter once for every call's number, so a plain list is slow to install.
+fn search(calls: &[&[&Rule]]) -> Vec<Instruction> {
+    const FEW: usize = 4;
+    let mut program = Vec::new();
+    if calls.len() > FEW {
+        let (low, high) = calls.split_at(calls.len() / 2);
+        let below = search(low);
+        // Only a plain jump reaches further than 255 instructions.
+        program.push(Instruction(IF_AT_LEAST, 0, 1, high[0][0].0 as u32));
+        program.push(Instruction(SKIP, 0, 0, below.len() as u32));
+        program.extend(below.into_iter().chain(search(high)));
+        return program;
+    }
+    for rules in calls {
+        for (index, (call, action, condition)) in rules.iter().enumerate() {
+            // If the call has another rule, take up its number again and go on.
+            let otherwise = match index + 1 < rules.len() {
+                true => Instruction(LOAD, 0, 0, 0),
+                false => answer(libc::SECCOMP_RET_ALLOW),
+            };
+            let body = judge(*action, condition, otherwise);
+            program.push(Instruction(IF_EQUAL, 0, body.len(), *call as u32));
+            program.extend(body);
+        }
     }
     program.push(answer(libc::SECCOMP_RET_ALLOW));
-    encode(program)
+    program
 }
 
 /// A second filter, which reports these calls. It reports `unlinkat` only for a folder.
