@@ -444,3 +444,47 @@ fn encode(program: Vec<Instruction>) -> Vec<u8> {
     };
     program.into_iter().flat_map(encode).collect()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a filter answers to a call whose arguments all have this value.
+    fn run(program: &[u8], call: u32, argument: u32) -> u32 {
+        let (mut at, mut value) = (0, 0);
+        loop {
+            let [low, high, yes, no, operand @ ..] = program.as_chunks::<8>().0[at];
+            let operand = u32::from_ne_bytes(operand);
+            let jump = |holds| usize::from(if holds { yes } else { no });
+            match u16::from_ne_bytes([low, high]) {
+                LOAD if operand == 0 => value = call,
+                LOAD if operand == 4 => value = AUDIT_ARCH,
+                LOAD => value = argument,
+                SKIP => at += operand as usize,
+                IF_EQUAL => at += jump(value == operand),
+                IF_AT_LEAST => at += jump(value >= operand),
+                IF_ANY_BIT => at += jump(value & operand != 0),
+                _ => return operand,
+            }
+            at += 1;
+        }
+    }
+
+    #[test]
+    fn each_call_meets_its_own_rules_in_order_however_many_there_are() {
+        for count in [0, 1, 4, 5, 9, 200] {
+            let calls = || (0..count).rev().map(|index| c_long::from(index * 2));
+            let first = calls().map(|call| (call, failing(1), If::Bits(vec![(0, 1)])));
+            let second = calls().map(|call| (call, failing(call as c_int + 2), If::Always));
+            let program = assemble(&Vec::from_iter(first.chain(second)));
+            for call in 0..500 {
+                let expected = match call % 2 == 0 && call < count * 2 {
+                    true => [failing(1), failing(call as c_int + 2)],
+                    false => [libc::SECCOMP_RET_ALLOW; 2],
+                };
+                let answers = [1, 0].map(|argument| run(&program, call, argument));
+                assert_eq!(answers, expected, "call {call} of {count}");
+            }
+        }
+    }
+}
