@@ -25,6 +25,14 @@ impl Store {
         }
     }
 
+    /// The folders in `sweeps` that may hold a baseline.
+    pub(super) fn baseline_folders(&self) -> Result<Vec<String>> {
+        let is_used = self.root.exists(format!("sweeps/{PERMANENT}/{BASELINE}"))?;
+        let mut names = self.ids("sweeps")?;
+        names.retain(|name| is_used || name != PERMANENT);
+        Ok(names)
+    }
+
     /// Whether no report has named this folder before. If that cannot be recorded, it is named again.
     pub(super) fn is_first_mention(&self, folder: &TreePath) -> bool {
         let mark = format!("sweeps/named-{}", Digest::of(folder.bytes()));

@@ -189,7 +189,7 @@ impl Store {
     pub fn interrupted_sweeps(&self, workspace: impl AsRef<Path>) -> Result<Vec<SweepReport>> {
         let workspace = TreePath::new(Root::open_ambient(workspace)?.path());
         let mut reports = Vec::new();
-        for id in self.ids("sweeps")? {
+        for id in self.baseline_folders()? {
             let Some((folder, lock)) = self.lock_if_abandoned("sweeps", &id)? else {
                 continue;
             };

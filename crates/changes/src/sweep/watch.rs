@@ -1,6 +1,7 @@
 //! Finding the files through which a workspace can run code.
 
 use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
 
 use stockade_confine::{Metadata, Patterns, Root};
 
@@ -79,6 +80,11 @@ pub(super) struct Watch {
     pub(super) gitlinks: BTreeSet<TreePath>,
     pub(super) unreadable: Vec<Unreadable>,
     visited: BTreeSet<TreePath>,
+}
+
+/// Whether this is one of the example hooks that every new repository has, and git never runs.
+fn is_sample(name: &[u8]) -> bool {
+    name.ends_with(b".sample")
 }
 
 fn absolute(area: &Root, path: &TreePath) -> TreePath {
@@ -191,20 +197,23 @@ impl Watch {
                 continue;
             }
             let files = stockade_git::control_files().filter(|name| !WAYS.contains(name));
-            for name in &files
-                .chain(IN_PROGRESS.iter().chain(WAYS).copied())
-                .collect::<Vec<_>>()
-            {
+            let files = files.chain(IN_PROGRESS.iter().copied());
+            let mut absent = Vec::new();
+            for name in WAYS.iter().copied().chain(files) {
+                if (name.rsplit_once('/')).is_some_and(|(way, _)| absent.contains(&way)) {
+                    continue;
+                }
                 let path = folder.join(name);
                 match self.stat(area, &path) {
-                    Some(found) if found.is_symlink() || !WAYS.contains(name) => {
+                    Some(found) if found.is_symlink() || !WAYS.contains(&name) => {
                         self.add(area, &path, &found)
                     }
-                    Some(_) if matches!(*name, "modules" | "worktrees") => {
+                    Some(_) if matches!(name, "modules" | "worktrees") => {
                         pending.extend(self.subfolders(area, &path));
                     }
-                    Some(_) if *name == "hooks" => self.hooks(area, &folder),
-                    _ => {}
+                    Some(_) if name == "hooks" => self.hooks(area, &folder),
+                    Some(_) => {}
+                    None => absent.push(name),
                 }
             }
         }
@@ -236,9 +245,7 @@ impl Watch {
             for (path, found) in self.list(area, &folder) {
                 if found.is_dir() {
                     pending.extend(is_real.then_some(path));
-                } else if !path.name().ends_with(b".sample")
-                    && (is_real || !path.name().contains(&b'.'))
-                {
+                } else if !is_sample(path.name()) && (is_real || !path.name().contains(&b'.')) {
                     self.add(area, &path, &found);
                 }
             }
@@ -262,9 +269,8 @@ impl Watch {
     }
 
     fn list(&mut self, area: &Root, folder: &TreePath) -> Vec<(TreePath, Metadata)> {
-        let entries = self
-            .note(area, folder, present(area.list(folder.or_dot())))
-            .unwrap_or_default();
+        let listed = area.list_skipping_files(folder.or_dot(), |name| is_sample(name.as_bytes()));
+        let entries = self.note(area, folder, present(listed)).unwrap_or_default();
         entries
             .iter()
             .map(|entry| (folder.join(entry.path()), *entry.metadata()))
