@@ -99,7 +99,6 @@ fn execute(
     let arguments = fields.vector().map_err(at(stage::PREPARE))?;
     let environment = fields.vector().map_err(at(stage::PREPARE))?;
     set_rlimits(rlimits).map_err(at(stage::RLIMIT))?;
-    (1..32).for_each(sys::reset_signal);
     sys::block_signals(0);
 
     // As execvp searches, but a file that is no program is never handed to a shell.

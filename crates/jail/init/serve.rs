@@ -6,6 +6,8 @@ use crate::wire::{event, request, stage};
 use crate::{CONTROL, descendants, keeper, setup};
 
 pub fn run() -> ! {
+    // No command inherits a signal that Stockade's own caller ignores.
+    (1..32).for_each(sys::reset_signal);
     let children =
         match sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1).and_then(|_| sys::child_events()) {
             Ok(children) => children,
