@@ -75,7 +75,7 @@ impl Grant {
 }
 
 /// A file that exists only in the sandbox.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Generated {
     /// Its first bytes.
     pub content: Vec<u8>,
@@ -87,8 +87,17 @@ pub struct Generated {
     pub mtime: [u32; 2],
 }
 
+/// Where on the host an overlay's writes go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Store {
+    /// The folder that takes them.
+    pub folder: PathBuf,
+    /// Whether they need never reach the disk.
+    pub disposable: bool,
+}
+
 /// What is at a path.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Kind {
     /// A path of the host.
     Host {
@@ -104,12 +113,10 @@ pub enum Kind {
     Overlay {
         /// Where it is on the host.
         source: PathBuf,
-        /// The `store` of an earlier overlay, whose writes are shown over `source`.
+        /// The store's folder of an earlier overlay, whose writes are shown over `source`.
         earlier: Option<PathBuf>,
-        /// The host folder that takes the writes. Default: the scratch space.
-        store: Option<PathBuf>,
-        /// Whether the writes need never reach the disk.
-        disposable: bool,
+        /// What takes the writes. Default: the scratch space.
+        store: Option<Store>,
         /// The folders in it that still serve when they are read-only.
         parts: Option<&'static [&'static str]>,
     },
@@ -218,7 +225,7 @@ impl Rule {
 }
 
 /// What is at a path, and why.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Entry {
     /// What is there.
     pub kind: Kind,

@@ -36,7 +36,7 @@ impl Sandbox {
     }
 
     /// As [`start_on`](Self::start_on), for a caller that has work of its own to do meanwhile. `begin_work` is the place to start a
-    /// thread for it, which then delays the sandbox least. It is called once the sandbox's first process runs, and so not if
+    /// thread for it, which then delays the sandbox least. It is called as the search of the workspace begins, and so not if
     /// the start fails before that, or nothing is confined.
     pub fn start_during(policy: &Policy, host: &Host, begin_work: impl FnOnce()) -> Result<Self> {
         let mut begin_work = Some(begin_work);

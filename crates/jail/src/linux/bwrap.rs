@@ -30,7 +30,7 @@ pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Resul
         .ok_or_else(|| Error::unenforceable("is not installed"))?;
     let root = setup.scratch_folder();
     setup.late_links = avoid_links(plan)?;
-    let layout = Layout::new(plan, false);
+    let layout = Layout::new(plan, None);
     let has_overlays = layout
         .mounts
         .0

@@ -7,7 +7,7 @@ use super::scratch::ScratchFolder;
 use crate::{
     Result, Spec,
     files::make_private_folder,
-    view::{Kind, View},
+    view::{Kind, Store, View},
 };
 use rustix::{
     fs::{MemfdFlags, XattrFlags, fsetxattr, memfd_create},
@@ -30,13 +30,16 @@ pub(super) fn assign(view: &mut View, folder: &ScratchFolder) -> Result<()> {
     for (number, (path, mut entry)) in Vec::from_iter(entries).into_iter().enumerate() {
         if let Kind::Overlay {
             store: store @ None,
-            disposable,
             parts: Some(_),
             ..
         } = &mut entry.kind
         {
-            make_private_folder(store.insert(folder.path().join(number.to_string())))?;
-            *disposable = true;
+            let folder = folder.path().join(number.to_string());
+            make_private_folder(&folder)?;
+            *store = Some(Store {
+                folder,
+                disposable: true,
+            });
             view.insert(path, entry.kind, entry.rule);
         }
     }

@@ -2,7 +2,9 @@
 
 use super::scratch::unique_name;
 use super::script::{Mode, Script, Step, When};
-use crate::view::{Entry, Generated, Grant, Kind, OWN_FOLDER, ResolvedView, Rule, View, rebase};
+use crate::view::{
+    Entry, Generated, Grant, Kind, OWN_FOLDER, ResolvedView, Rule, Store, View, rebase,
+};
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
@@ -110,6 +112,51 @@ enum MountPoint {
     Existing,
 }
 
+/// The part of a view that has been laid out.
+#[derive(Default)]
+pub(super) struct Laid {
+    entries: View,
+    /// Where the content of each empty folder really is.
+    backing: BTreeMap<PathBuf, PathBuf>,
+    /// How many places backstage are taken.
+    spares: usize,
+}
+
+impl Laid {
+    /// Returns the steps for what a view has so far, as far as entries beneath cannot change them. They write nothing on the host.
+    pub(super) fn draft(view: &View) -> (Self, Script) {
+        let left_out = BTreeSet::new();
+        let mut layout = Layout::empty(view, &left_out, Self::default());
+        for (path, entry) in view.iter() {
+            let is_settled = match &entry.kind {
+                Kind::Host { .. } => entry.rule != Rule::Ownerless,
+                Kind::Overlay { store, .. } => entry.rule == Rule::Cache && store.is_none(),
+                Kind::Scratch | Kind::Link(_) | Kind::Terminals => true,
+                _ => false,
+            };
+            let has_ground = view.ground(path).is_none_or(|(top, ground)| {
+                ground.kind == Kind::Scratch && layout.laid.entries.has_entry(top)
+            });
+            if is_settled && has_ground {
+                layout.place(path, entry);
+                let Entry { kind, rule } = entry.clone();
+                layout.laid.entries.insert(path, kind, rule);
+            }
+        }
+        let mut script = layout.creations.script;
+        script.append(layout.mounts);
+        (layout.laid, script)
+    }
+
+    /// Whether a view has each of these entries as it was, with nothing new above it.
+    pub(super) fn is_part_of(&self, view: &View) -> bool {
+        self.entries.iter().all(|(path, entry)| {
+            view.governing(path) == Some((path, entry))
+                && view.ground(path) == self.entries.ground(path)
+        })
+    }
+}
+
 pub(super) struct Layout<'a> {
     pub(super) creations: Creations,
     pub(super) mounts: Script,
@@ -118,27 +165,35 @@ pub(super) struct Layout<'a> {
     is_layered: bool,
     view: &'a View,
     left_out: &'a BTreeSet<PathBuf>,
-    /// Where the content of each empty folder really is.
-    backing: BTreeMap<&'a Path, PathBuf>,
-    count: usize,
+    laid: Laid,
 }
 
 impl<'a> Layout<'a> {
-    /// The native backend `has_proc` in the new root already.
-    pub(super) fn new(plan: &'a ResolvedView, has_proc: bool) -> Self {
-        let is_layered = plan.view.has_entry(Path::new("/"));
-        let mut layout = Self {
-            creations: Creations::with_masks(),
+    fn empty(view: &'a View, left_out: &'a BTreeSet<PathBuf>, laid: Laid) -> Self {
+        Self {
+            creations: Creations::default(),
             mounts: Script::default(),
-            top: PathBuf::from(if is_layered && has_proc { "image" } else { "" }),
-            is_layered,
-            view: &plan.view,
-            left_out: &plan.left_out,
-            backing: BTreeMap::new(),
-            count: 0,
-        };
+            top: PathBuf::new(),
+            is_layered: view.has_entry(Path::new("/")),
+            view,
+            left_out,
+            laid,
+        }
+    }
+
+    /// The native backend has `/proc`, the masks and what is `laid` in the new root already.
+    pub(super) fn new(plan: &'a ResolvedView, laid: Option<Laid>) -> Self {
+        let has_proc = laid.is_some();
+        let mut layout = Self::empty(&plan.view, &plan.left_out, laid.unwrap_or_default());
+        let is_layered = layout.is_layered;
+        if !has_proc {
+            layout.creations = Creations::with_masks();
+        } else if is_layered {
+            layout.top = "image".into();
+        }
         for (path, entry) in plan.view.iter() {
             match &entry.kind {
+                _ if layout.laid.entries.has_entry(path) => {}
                 Kind::Overlay { source, .. } if path.parent().is_none() => layout.lay_root(source),
                 Kind::Proc if has_proc && is_layered => {
                     let target = layout.mount_point(&relative(path));
@@ -190,8 +245,8 @@ impl<'a> Layout<'a> {
     }
 
     fn spare(&mut self) -> PathBuf {
-        self.count += 1;
-        backstage().join(self.count.to_string())
+        self.laid.spares += 1;
+        backstage().join(self.laid.spares.to_string())
     }
 
     fn spare_dir(&mut self) -> PathBuf {
@@ -212,7 +267,7 @@ impl<'a> Layout<'a> {
         let Some((top, ground)) = self.view.ground(path) else {
             return MountPoint::Ours(relative(path), false);
         };
-        match (&ground.kind, self.backing.get(top)) {
+        match (&ground.kind, self.laid.backing.get(top)) {
             _ if top.parent().is_none() => MountPoint::Lent(addition(path)),
             (kind, Some(backing)) => {
                 MountPoint::Ours(rebase(path, top, backing), matches!(kind, Kind::Scratch))
@@ -246,7 +301,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn place(&mut self, path: &'a Path, entry: &Entry) {
+    fn place(&mut self, path: &Path, entry: &Entry) {
         let (point, target) = (self.locate(path, entry), self.target(path));
         // A convenience needs something to stand on. A guard without it must fail the start.
         let optional = matches!(entry.rule, Rule::Own | Rule::Home | Rule::Toolchain);
@@ -302,18 +357,12 @@ impl<'a> Layout<'a> {
                     source,
                     earlier,
                     store,
-                    disposable,
                     parts,
                 },
                 _,
             ) => {
                 self.create(&point, true);
-                self.place_overlay(
-                    (source, earlier.as_deref()),
-                    (store.as_deref(), *disposable),
-                    *parts,
-                    target,
-                );
+                self.place_overlay((source, earlier.as_deref()), store.as_ref(), *parts, target);
             }
             (Kind::Proc, _) => {
                 self.create(&point, true);
@@ -333,7 +382,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    fn place_empty_folder(&mut self, path: &'a Path, entry: &Entry, point: &MountPoint) {
+    fn place_empty_folder(&mut self, path: &Path, entry: &Entry, point: &MountPoint) {
         let writable = matches!(entry.kind, Kind::Scratch);
         let backing = match point {
             MountPoint::Ours(at, _) => {
@@ -367,22 +416,22 @@ impl<'a> Layout<'a> {
                 },
             );
         }
-        self.backing.insert(path, backing);
+        self.laid.backing.insert(path.to_owned(), backing);
     }
 
     fn place_overlay(
         &mut self,
         (lower, earlier): (&Path, Option<&Path>),
-        (store, disposable): (Option<&Path>, bool),
+        store: Option<&Store>,
         parts: Option<&[&str]>,
         target: PathBuf,
     ) {
         // The end of any other overlay waits until the store's whole file system is flushed.
-        let volatile = disposable && store.is_some();
+        let volatile = store.is_some_and(|store| store.disposable);
         let store = match store {
             Some(store) => {
-                self.creations.exists(store);
-                store.to_owned()
+                self.creations.exists(&store.folder);
+                store.folder.clone()
             }
             None => self.spare(),
         };
@@ -449,7 +498,7 @@ impl<'a> Layout<'a> {
             let Some((top, entry)) = self.view.governing(path) else {
                 continue;
             };
-            let source = match (&entry.kind, self.backing.get(top)) {
+            let source = match (&entry.kind, self.laid.backing.get(top)) {
                 (Kind::Host { source, .. }, _) | (Kind::Scratch, Some(source)) => source.clone(),
                 _ => continue,
             };

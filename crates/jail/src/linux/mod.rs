@@ -31,12 +31,13 @@ mod user;
 use crate::{
     Backend, During, Error, Folder, Jail, Layer, Limits, Network, Note, Report, Result, Spec,
     Workspace, sys,
-    view::{ResolvedView, Rule},
+    view::{Kind, ResolvedView, Rule, View},
 };
 use attendant::Attendant;
 use cgroup::Cgroups;
 use confined::Confined;
 use gauge::{Gauge, ScratchSpace};
+use layout::Laid;
 use monitor::Monitor;
 use mover::Mover;
 use programs::system_program;
@@ -108,6 +109,8 @@ pub struct Starting<'a> {
     ownerless_settings: Option<OwnedFd>,
     defaults_in_cgroup: bool,
     late_links: LateLinks,
+    /// What was mounted from a draft of the view.
+    laid: Option<Laid>,
 }
 
 impl<'a> Starting<'a> {
@@ -163,30 +166,27 @@ impl<'a> Starting<'a> {
             rlimits: spec.limits.rlimits(),
             no_sockets: None,
         };
+        let copies_settings = native && spec.shows_host_settings && Support::may_disown();
         running.supervisor.order(
             namespaces,
-            native && spec.shows_host_settings && Support::may_disown(),
+            copies_settings,
             spec.limits.timeout,
             &running.cgroups,
             (running.scratch.as_ref().or(running.cache_stores.as_ref())).map(ScratchFolder::path),
         )?;
         if native {
-            running.supervisor.send(native::prelude(&spec), None);
+            running.supervisor.send(native::prelude(&spec)?, None);
         }
-        // In a virtual machine the supervisor tends to share this thread's core, though another is idle.
-        // Without this wait it would start the init only once the view is made.
-        let ownerless_settings = running.supervisor.await_fork();
-        if native {
-            running.supervisor.send(layout::proc(proc_covers()?), None);
-        }
+        let copy = copies_settings.then(|| running.supervisor.copy_of_settings());
         Ok(Self {
             spec,
             landlock_abi,
             report,
             running,
-            ownerless_settings,
+            ownerless_settings: copy.flatten(),
             defaults_in_cgroup,
             late_links: LateLinks::default(),
+            laid: None,
         })
     }
 
@@ -195,9 +195,24 @@ impl<'a> Starting<'a> {
         self.ownerless_settings.is_some()
     }
 
+    /// Begins the mounts of a view that is still being worked out, and whose host paths exist. That only saves time: if
+    /// [`enforce`](Self::enforce) gets a view that changes one of them, it starts over.
+    pub fn prepare(&mut self, draft: &View) {
+        let is_plain = self.spec.shows_host_settings && self.running.cache_stores.is_none();
+        if self.spec.backend == Backend::Native && is_plain && self.laid.is_none() {
+            let (laid, script) = Laid::draft(draft);
+            self.running.supervisor.send(script, None);
+            self.laid = Some(laid);
+        }
+    }
+
     /// Enforces a view. The landlock backend cannot keep a [protected](Rule::Protected) path read-only,
     /// and says so in a warning.
     pub fn enforce(mut self, mut plan: ResolvedView) -> Result<Jail> {
+        if (self.laid.as_ref()).is_some_and(|laid| !laid.is_part_of(&plan.view)) {
+            drop(self.running);
+            return Self::new(self.spec)?.enforce(plan);
+        }
         let named = plan.workspace.clone();
         let root = match self.spec.backend {
             Backend::Native => {
@@ -215,6 +230,13 @@ impl<'a> Starting<'a> {
             _ => landlock::set_up(&mut self, &mut plan)?,
         };
         let mounts = self.spec.backend != Backend::Landlock;
+        // The next sandbox may need an overlay's store as soon as this one has stopped.
+        let has_stores = (plan.view.iter())
+            .any(|(_, entry)| matches!(entry.kind, Kind::Overlay { store: Some(_), .. }));
+        let namespace = self.running.supervisor.namespace.as_ref();
+        let lingering = namespace
+            .filter(|_| !has_stores)
+            .and_then(|it| it.try_clone().ok());
         let upkeep = mounts.then(|| self.upkeep(&mut plan, &root)).transpose()?;
         let gauge = self.gauge(&root)?;
         let Self {
@@ -226,6 +248,7 @@ impl<'a> Starting<'a> {
             upkeep,
             gauge,
             running.supervisor.lifeline()?,
+            lingering,
         )?);
         let listener = running.supervisor.listener.take();
         let outward = match mounts.then(|| running.outward(listener.is_some())) {

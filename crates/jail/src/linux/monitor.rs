@@ -6,7 +6,10 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::{
     io::Write,
     net::Shutdown,
-    os::{fd::AsFd, unix::net::UnixStream},
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
     sync::{Arc, Mutex},
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -20,7 +23,7 @@ pub(super) struct Monitor {
     state: Arc<Mutex<State>>,
     held: HeldReadOnly,
     /// The thread ends when this socket is shut down.
-    thread: Mutex<Option<(UnixStream, JoinHandle<()>)>>,
+    thread: Option<(UnixStream, JoinHandle<()>)>,
 }
 
 struct State {
@@ -53,11 +56,13 @@ impl State {
 }
 
 impl Monitor {
-    /// Starts no thread if there is nothing to mind.
+    /// Starts no thread if there is nothing to mind. The thread closes `namespace` as it ends, and so
+    /// waits for the kernel to take the mounts down in place of whoever stops the sandbox.
     pub(super) fn start(
         upkeep: Option<Upkeep>,
         gauge: Option<Gauge>,
         lifeline: UnixStream,
+        namespace: Option<OwnedFd>,
     ) -> Result<Self> {
         let upkeep = upkeep.filter(|upkeep| !upkeep.is_idle());
         let is_needed = upkeep.is_some() || gauge.is_some();
@@ -74,13 +79,16 @@ impl Monitor {
             let state = Arc::clone(&state);
             let spawned = thread::Builder::new()
                 .name("stockade-monitor".into())
-                .spawn(move || mind(&state, &theirs));
+                .spawn(move || {
+                    mind(&state, &theirs);
+                    drop(namespace);
+                });
             thread = Some((ours, spawned.during("start a thread")?));
         }
         Ok(Self {
             state,
             held: HeldReadOnly::default(),
-            thread: Mutex::new(thread),
+            thread,
         })
     }
 
@@ -108,17 +116,16 @@ impl Monitor {
         self.held.clone()
     }
 
-    /// Ends the thread. Call it once the sandbox's processes are gone.
+    /// Takes a last look, and tells the thread to end. Call it once the sandbox's processes are gone.
     pub(super) fn finish(&self) {
-        if let Some((socket, thread)) = lock(&self.thread).take() {
-            let _ = socket.shutdown(Shutdown::Both);
-            let _ = thread.join();
-        }
         let mut state = lock(&self.state);
         // The supervisor's id may now be another process's.
         state.gauge = None;
         if let Some(upkeep) = &mut state.upkeep {
             self.held.0.get_or_init(|| upkeep.finish());
+        }
+        if let Some((socket, _)) = &self.thread {
+            let _ = socket.shutdown(Shutdown::Both);
         }
     }
 }
@@ -126,6 +133,9 @@ impl Monitor {
 impl Drop for Monitor {
     fn drop(&mut self) {
         self.finish();
+        if let Some((_, thread)) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }
 

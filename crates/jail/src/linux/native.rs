@@ -2,8 +2,8 @@
 
 use super::{
     Starting,
-    layout::Layout,
-    mover,
+    layout::{self, Layout},
+    mover, proc_covers,
     ruleset::{self, Rules},
     script::{Script, Step, When},
     seccomp::{self, Needs},
@@ -22,7 +22,7 @@ pub(super) const NAMESPACES: libc::c_int =
     libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID;
 
 /// The steps that need no view.
-pub(super) fn prelude(spec: &Spec<'_>) -> Script {
+pub(super) fn prelude(spec: &Spec<'_>) -> Result<Script> {
     let (mut script, user) = (Script::default(), User::current());
     script.push(Step::Write("/proc/self/setgroups", "deny".into()));
     script.push(Step::Write(
@@ -51,7 +51,8 @@ pub(super) fn prelude(spec: &Spec<'_>) -> Script {
         "mode=0755{}",
         size.unwrap_or_default()
     )));
-    script
+    script.append(layout::proc(proc_covers()?));
+    Ok(script)
 }
 
 /// `settings` is the copy of `/etc` without owners, if the view counts on it.
@@ -61,7 +62,7 @@ pub(super) fn set_up(
     settings: Option<OwnedFd>,
 ) -> Result<OwnedFd> {
     let mut script = Script::default();
-    let layout = Layout::new(plan, true);
+    let layout = Layout::new(plan, Some(setup.laid.take().unwrap_or_default()));
     script.append(layout.creations.script);
     script.append(layout.mounts);
     script.push(Step::Pivot(layout.top));

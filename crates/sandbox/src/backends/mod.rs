@@ -33,7 +33,7 @@ pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Expla
         proc: false,
         mounts,
     };
-    let plan = Plan::new(policy, host, given)?;
+    let plan = Plan::new(policy, host, given, &mut |_| ())?;
     check_plan(policy, &plan, mounts)?;
     plan.explain(policy, path, mounts)
 }
@@ -76,8 +76,7 @@ fn start_with(
         Backend::Landlock => refusals::check_landlock(policy, support)?,
         _ => {}
     }
-    let starting = Starting::new(spec)?;
-    under_way();
+    let mut starting = Starting::new(spec)?;
     let mounts = backend != Backend::Landlock;
     let mut given = Given {
         sockets_scoped: !mounts || support.landlock_sockets && !policy.nested,
@@ -89,10 +88,15 @@ fn start_with(
         proc: backend == Backend::Native,
         mounts,
     };
-    let mut plan = Plan::new(policy, host, given)?;
+    let mut plan = Plan::new(policy, host, given, &mut |draft| {
+        if draft.missing_folders.is_empty() {
+            starting.prepare(&draft.view);
+        }
+        under_way();
+    })?;
     if given.settings == Settings::Ownerless && !plan.fits_ownerless_settings() {
         given.settings = Settings::Masked;
-        plan = Plan::new(policy, host, given)?;
+        plan = Plan::new(policy, host, given, &mut |_| ())?;
     }
     check_plan(policy, &plan, mounts)?;
     for folder in &plan.missing_folders {

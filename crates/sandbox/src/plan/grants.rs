@@ -3,7 +3,7 @@
 use super::{
     OWN_FOLDER, Plan,
     show::Show,
-    view::{Grant, Kind, Rule, rebase},
+    view::{Grant, Kind, Rule, Store, rebase},
 };
 use crate::{
     Error, Host, Policy, Result,
@@ -291,8 +291,10 @@ impl Plan {
                 Kind::Overlay {
                     source,
                     earlier: None,
-                    store,
-                    disposable: overlay.disposable,
+                    store: store.map(|folder| Store {
+                        folder,
+                        disposable: overlay.disposable,
+                    }),
                     parts: None,
                 },
                 Rule::Overlay,

@@ -35,7 +35,6 @@ impl Plan {
             source,
             earlier: None,
             store: None,
-            disposable: true,
             parts: None,
         };
         self.view.insert("/", layer, Rule::Image);

@@ -85,8 +85,13 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Reads the host and changes nothing.
-    pub(crate) fn new(policy: &Policy, host: &Host, given: Given) -> Result<Self> {
+    /// Reads the host and changes nothing. `drafted` is shown the plan before the search for what to guard.
+    pub(crate) fn new(
+        policy: &Policy,
+        host: &Host,
+        given: Given,
+        drafted: &mut dyn FnMut(&Self),
+    ) -> Result<Self> {
         let mut plan = Self {
             given,
             ..Self::default()
@@ -100,6 +105,7 @@ impl Plan {
         }
         plan.add_grants(policy, grants)?;
         plan.mask_private(policy, host)?;
+        drafted(&plan);
         plan.carry_git_settings(policy, host)?;
         plan.guard_workspace(policy, host)?;
         plan.guard_kept_home()?;

@@ -26,7 +26,7 @@ impl Plan {
         if !self.removable.contains(top) {
             return false;
         }
-        match store.as_ref().map(|store| store.join("upper")) {
+        match store.as_ref().map(|store| store.folder.join("upper")) {
             Some(upper) if upper.exists() => covers(&upper, inside),
             _ => self.left_out.insert(path.to_owned()),
         }

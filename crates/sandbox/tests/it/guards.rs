@@ -37,6 +37,21 @@ fn a_protected_path_cannot_be_changed_replaced_or_moved_aside() {
     });
 }
 
+/// The grant is mounted before the search that finds the link.
+#[test]
+fn a_granted_folder_is_protected_when_the_hooks_turn_out_to_be_there() {
+    on(NATIVE, |operator| {
+        let hooks = operator.project.with_file_name("shared-hooks");
+        write(hooks.join("pre-commit"), "kept");
+        operator.outside("git init -q && rm -rf .git/hooks && ln -s ../../shared-hooks .git/hooks");
+        operator.policy = operator.policy.clone().write(&hooks);
+        let sandbox = operator.start();
+        assert_eq!(sandbox.ok("cat .git/hooks/pre-commit"), "kept");
+        sandbox.fails("echo planted > ../shared-hooks/pre-commit");
+        sandbox.fails("echo planted > ../shared-hooks/pre-push");
+    });
+}
+
 #[test]
 fn a_hidden_path_cannot_be_read_or_uncovered() {
     on(MOUNTING, |operator| {

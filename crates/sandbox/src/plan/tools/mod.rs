@@ -7,7 +7,7 @@ use super::{
     Plan, User,
     credentials::is_suspect_line,
     show::Show,
-    view::{Kind, Rule},
+    view::{self, Kind, Rule},
 };
 use crate::Downloads;
 use crate::{
@@ -305,8 +305,10 @@ impl Search<'_> {
         let layer = Kind::Overlay {
             source,
             earlier,
-            store,
-            disposable: false,
+            store: store.map(|folder| view::Store {
+                folder,
+                disposable: false,
+            }),
             parts: Some(parts),
         };
         self.plan.view.insert(inside, layer, Rule::Cache);

@@ -35,7 +35,6 @@ impl Search<'_> {
                 source: earlier.map_or(source, |earlier| earlier.join("upper")),
                 earlier: None,
                 store: None,
-                disposable: true,
                 parts: Some(parts),
             },
         };
