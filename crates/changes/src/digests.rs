@@ -18,11 +18,11 @@ pub(crate) fn take_current<'a>(
     cache: &Tree,
     wanted: impl Fn(&Entry) -> bool,
 ) -> Vec<(&'a TreePath, &'a mut Entry)> {
-    let mut cached = cache.iter().peekable();
+    let top = TreePath::default();
+    let mut cached = cache.finder(&top);
     let mut stale = Vec::new();
     for (path, entry) in tree.iter_mut() {
-        while cached.next_if(|(known, _)| *known < path).is_some() {}
-        match cached.next_if(|(known, _)| *known == path) {
+        match cached(path.bytes()) {
             Some((_, old)) if wanted(old) && old.is_current_for(entry) => *entry = *old,
             _ => stale.push((path, entry)),
         }

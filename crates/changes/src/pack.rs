@@ -113,18 +113,23 @@ impl Pack {
         similar: &Tree,
         other: impl FnOnce() -> Result<Tree>,
     ) -> Result<Tree> {
-        // A whole listing is large, so it is not read into memory first.
-        if let Ok(file) = self.folder.open(name) {
-            let mut file = BufReader::with_capacity(64 << 10, file);
-            if file.fill_buf().is_ok_and(|start| !Delta::is_start(start)) {
-                return tree::decode_beside(&mut file, similar).ok_or_else(|| self.damaged(name));
-            }
+        let mut bytes = self.open_named(name)?;
+        let start = bytes.fill_buf().at(self.folder.path())?;
+        if !Delta::is_start(start) {
+            return tree::decode_beside(&mut bytes, similar).ok_or_else(|| self.damaged(name));
         }
-        let bytes = self.named(name)?;
-        match Delta::from_bytes(&bytes) {
-            Some(delta) => Ok(delta.applied_to(other()?)),
-            None => tree::decode(&mut &bytes[..]).ok_or_else(|| self.damaged(name)),
-        }
+        let mut delta = Vec::new();
+        bytes.read_to_end(&mut delta).at(self.folder.path())?;
+        let delta = Delta::from_bytes(&delta).ok_or_else(|| self.damaged(name))?;
+        Ok(delta.applied_to(other()?))
+    }
+
+    /// As [`named`](Self::named). A whole listing is large, so its file is not read into memory first.
+    fn open_named(&self, name: &str) -> Result<Box<dyn BufRead>> {
+        Ok(match present(self.folder.open(name))? {
+            Some(file) => Box::new(BufReader::with_capacity(64 << 10, file)),
+            None => Box::new(io::Cursor::new(self.named(name)?)),
+        })
     }
 
     pub(crate) fn record<T: DeserializeOwned>(&self, name: &str) -> Result<T> {

@@ -184,6 +184,25 @@ impl Tree {
         (self.iter_from(&start)).take_while(move |(path, _)| **path < end)
     }
 
+    /// Gives the entry at each path from `top`, in one pass. Ask for each once, and in order.
+    pub(crate) fn finder<'a>(
+        &'a self,
+        top: &'a TreePath,
+    ) -> impl FnMut(&[u8]) -> Option<(&'a TreePath, &'a Entry)> {
+        let mut rest = match top.is_top() {
+            true => self.iter(),
+            false => self.iter_from(&top.beneath().start),
+        };
+        move |wanted| loop {
+            let (next, _) = (rest.rest_of_run().first()).filter(|it| it.0.is_within(top))?;
+            match next.after(top).cmp(wanted) {
+                Ordering::Less => rest.next(),
+                Ordering::Equal => return rest.next(),
+                Ordering::Greater => return None,
+            };
+        }
+    }
+
     pub(crate) fn keys(&self) -> impl Iterator<Item = &TreePath> + Clone {
         self.iter().map(|(path, _)| path)
     }

@@ -141,7 +141,8 @@ pub(crate) fn decode_beside(bytes: &mut impl BufRead, other: &Tree) -> Option<Tr
         bytes.read_exact(&mut taken).ok().map(|()| taken)
     }
     take::<{ HEADER.len() }>(bytes).filter(|header| header == HEADER)?;
-    let (mut path, mut known) = (Vec::new(), other.keys().peekable());
+    let top = TreePath::default();
+    let (mut path, mut known) = (Vec::new(), other.finder(&top));
     let entries = (0..u64::from_le_bytes(take(bytes)?)).map(|_| {
         let [kind, settled] = take(bytes)?;
         let numbers = take::<80>(bytes)?;
@@ -163,8 +164,7 @@ pub(crate) fn decode_beside(bytes: &mut impl BufRead, other: &Tree) -> Option<Tr
             0,
         );
         bytes.read_exact(&mut path).ok()?;
-        while known.next_if(|it| it.bytes() < &path[..]).is_some() {}
-        let shared = known.next_if(|it| it.bytes() == path).cloned();
+        let shared = known(&path).map(|(shared, _)| shared.clone());
         Some((shared.unwrap_or_else(|| TreePath::from_bytes(&path)), entry))
     });
     entries.collect()

@@ -67,7 +67,10 @@ impl Stage {
             let made = std::fs::metadata(root.path()).at(root.path())?;
 
             // The index is in the order of the trees.
-            let [mut in_start, mut in_copy] = [&self.start, tree].map(|tree| finder(tree, &top));
+            let [mut in_start, mut in_copy] = [&self.start, tree].map(|tree| {
+                let mut find = tree.finder(&top);
+                move |path: &[u8]| Some(find(path)?.1).filter(|entry| entry.has_content())
+            });
             for tracked in index.entries_mut().iter_mut() {
                 if tracked.is_unmerged() {
                     continue;
@@ -97,26 +100,10 @@ impl Stage {
             }
 
             let bytes = with_checksum(&index, hash);
+            // Freeing a large index takes as long as writing it.
             rayon::join(|| replace(root, &path, &file, &bytes), || drop(index)).0?;
         }
         Ok(())
-    }
-}
-
-/// Gives the file or link at each path from `top`. Ask in order.
-fn finder<'a>(tree: &'a Tree, top: &'a TreePath) -> impl FnMut(&[u8]) -> Option<&'a Entry> {
-    let within = match top.is_top() {
-        true => tree.iter(),
-        false => tree.iter_from(&top.beneath().start),
-    };
-    let mut rest = within
-        .take_while(|(path, _)| path.is_within(top))
-        .map(|(path, entry)| (path.after(top), entry))
-        .peekable();
-    move |wanted| {
-        while rest.next_if(|(path, _)| *path < wanted).is_some() {}
-        let (path, entry) = rest.peek()?;
-        (*path == wanted && entry.has_content()).then_some(*entry)
     }
 }
 
