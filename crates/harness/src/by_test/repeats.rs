@@ -56,6 +56,14 @@ struct Repeats {
     other: Vec<TestRun>,
 }
 
+impl Repeats {
+    /// Whether those of a loop need no more after them: a test failed, or every fixed one passed each time.
+    fn are_conclusive(&self, fixed: &Fixed) -> bool {
+        let has_failed = self.own.iter().any(|run| run.red().next().is_some());
+        has_failed || !self.own.is_empty() && fixed.always_pass(&self.own)
+    }
+}
+
 impl Trials<'_> {
     /// Further runs of a check's fixed tests. `job` is on the copy in which the check has run.
     pub(super) fn repeats(
@@ -75,8 +83,7 @@ impl Trials<'_> {
             names,
         };
         let mut repeats = self.in_one_loop(job, &fixed);
-        let has_failed = repeats.own.iter().any(|run| run.red().next().is_some());
-        if has_failed || !repeats.own.is_empty() && fixed.always_pass(&repeats.own) {
+        if repeats.are_conclusive(&fixed) {
             return repeats.own;
         }
         self.in_rounds(job, &fixed, &mut repeats);
