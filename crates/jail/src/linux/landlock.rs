@@ -175,8 +175,7 @@ fn cache_parts(source: &Path, parts: Option<&[&str]>) -> Vec<PathBuf> {
 
 /// Builds the view's empty folders, with links where it has mounts.
 fn stand_ins(plan: &ResolvedView) -> Script {
-    /// A stand-in is found only through a variable, and usually none names these.
-    const UNNAMED: [&str; 2] = ["/var/tmp", "/dev/shm"];
+    // The stand-in for a temporary folder is found only through a variable.
     let is_named = |path: &Path| plan.env.values().any(|it| Path::new(it).starts_with(path));
     let mut creations = Creations::default();
     let is_made_here = |top: &Path, ground: &Entry| {
@@ -185,7 +184,7 @@ fn stand_ins(plan: &ResolvedView) -> Script {
     for (path, entry) in plan.view.iter() {
         let (at, ground) = (relative(path), plan.view.ground(path));
         match (&entry.kind, ground) {
-            (Kind::Scratch, _) if UNNAMED.map(Path::new).contains(&path) && !is_named(path) => {}
+            (Kind::Scratch, _) if entry.rule == Rule::Own && !is_named(path) => {}
             (Kind::Scratch, _) => creations.dir(&at, 0o700),
             (Kind::File(file), None) if path.starts_with(OWN_FOLDER) => {
                 creations.file(&at, file.clone())
