@@ -166,10 +166,9 @@ impl<'a> Starting<'a> {
             rlimits: spec.limits.rlimits(),
             no_sockets: None,
         };
-        let copies_settings = native && spec.shows_host_settings && Support::may_disown();
         running.supervisor.order(
             namespaces,
-            copies_settings,
+            native && spec.shows_host_settings && Support::may_disown(),
             spec.limits.timeout,
             &running.cgroups,
             (running.scratch.as_ref().or(running.cache_stores.as_ref())).map(ScratchFolder::path),
@@ -177,13 +176,15 @@ impl<'a> Starting<'a> {
         if native {
             running.supervisor.send(native::prelude(&spec)?, None);
         }
-        let copy = copies_settings.then(|| running.supervisor.copy_of_settings());
+        // In a virtual machine the supervisor tends to share this thread's core, though another is idle.
+        // Without this wait it would start the init only once the view is made.
+        let ownerless_settings = running.supervisor.await_fork();
         Ok(Self {
             spec,
             landlock_abi,
             report,
             running,
-            ownerless_settings: copy.flatten(),
+            ownerless_settings,
             defaults_in_cgroup,
             late_links: LateLinks::default(),
             laid: None,

@@ -165,7 +165,7 @@ impl Supervisor {
         })
     }
 
-    /// Has the supervisor start the init in new namespaces. [`Self::ready`] says if it could not.
+    /// Has the supervisor start the init in new namespaces. Call [`Self::await_fork`] next.
     pub(super) fn order(
         &self,
         namespaces: libc::c_int,
@@ -192,8 +192,9 @@ impl Supervisor {
             .during("reach the sandbox's supervisor")
     }
 
-    /// Waits for the copy of `/etc` without owners that was ordered. Not every host can make one.
-    pub(super) fn copy_of_settings(&self) -> Option<OwnedFd> {
+    /// Waits until the supervisor has carried out the order; [`Self::ready`] says if it failed. Returns
+    /// the copy of `/etc` without owners, if that was ordered and this host can make one.
+    pub(super) fn await_fork(&self) -> Option<OwnedFd> {
         loop {
             match receive(&self.lifeline).ok()?? {
                 ([event::STARTED, ..], _) => {}
