@@ -4,7 +4,7 @@ use super::cgroup::{self, number};
 use crate::files::entries;
 use rustix::process::{Resource, getrlimit};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs,
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
@@ -133,6 +133,24 @@ impl Family {
     }
 }
 
+/// As [`Family::members`], at a cost that does not grow with the rest of the machine. It more often misses a process whose
+/// relatives end meanwhile, so no limit or guard may count on it.
+pub(super) fn descendants(ancestor: u32) -> Vec<u32> {
+    // Not every kernel is built with these lists.
+    if !Path::new("/proc/thread-self/children").exists() {
+        return Family::of(ancestor).members;
+    }
+    let (mut found, mut pending) = (BTreeSet::new(), vec![ancestor]);
+    while let Some(parent) = pending.pop() {
+        let threads = entries(format!("/proc/{parent}/task"));
+        for list in threads.filter_map(|thread| table(thread.path().join("children"))) {
+            let children = list.split(' ').filter_map(|pid| pid.parse::<u32>().ok());
+            pending.extend(children.filter(|pid| found.insert(*pid)));
+        }
+    }
+    Vec::from_iter(found)
+}
+
 /// The bytes of their disk that the files beneath a folder take. It stops counting past `limit`.
 pub(super) fn space_taken(folder: &Path, limit: u64) -> u64 {
     let (mut total, mut pending): (u64, Vec<PathBuf>) = (0, vec![folder.to_owned()]);
@@ -151,4 +169,34 @@ pub(super) fn space_taken(folder: &Path, limit: u64) -> u64 {
         }
     }
     total
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::{
+        io::{BufRead, BufReader},
+        process::{Command, Stdio},
+    };
+
+    #[test]
+    fn descendants_are_found_at_any_depth_and_nothing_else_is() {
+        let mut top = Command::new("sh")
+            .args(["-c", r#"sh -c 'sh -c "echo $$ \$\$; read it"; true'; true"#])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut line = String::new();
+        let mut said = BufReader::new(top.stdout.take().unwrap());
+        said.read_line(&mut line).unwrap();
+        let mut expected =
+            Vec::from_iter(line.split_whitespace().map(|it| it.parse::<u32>().unwrap()));
+        expected.sort();
+        assert_eq!(expected.len(), 2);
+        assert_eq!(descendants(top.id()), expected);
+        // This thread, which started it, is not the first of its process.
+        assert!(descendants(std::process::id()).contains(&top.id()));
+        top.wait().unwrap();
+    }
 }

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     files::entries,
-    linux::{caller::socket_inode, gate::Gate, usage::Family},
+    linux::{caller::socket_inode, gate::Gate, usage::descendants},
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -135,7 +135,7 @@ impl Sockets {
 
     /// The sockets that the sandbox's processes have open. We are not told when one is closed.
     pub(super) fn search(&self) -> HashSet<u64> {
-        let folders = Family::of(self.supervisor).members.into_iter();
+        let folders = descendants(self.supervisor).into_iter();
         let links = folders.flat_map(|pid| entries(format!("/proc/{pid}/fd")));
         let targets = links.filter_map(|link| std::fs::read_link(link.path()).ok());
         targets
