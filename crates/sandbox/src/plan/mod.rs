@@ -265,9 +265,9 @@ impl Plan {
             .extend(parents.into_iter().map(|parent| (parent, true)));
         // An entry is a mount point, which is as good as a pin.
         let view = &self.view;
-        self.pins.retain(|path, _| {
-            // In a kept home, only the way to a mount is sure to exist.
-            (!view.in_kept_home(path) || view.beneath(path).next().is_some())
+        self.pins.retain(|path, dir| {
+            // A kept home has none of the host's links, and only the way to a mount is sure to exist there.
+            (!view.in_kept_home(path) || *dir && view.beneath(path).next().is_some())
                 && view.writes_through(path)
                 && view.governing(path).is_some_and(|(top, _)| top != path)
         });

@@ -356,6 +356,18 @@ fn an_overlay_shows_a_folder_and_throws_writes_away() {
 }
 
 #[test]
+fn a_kept_home_works_where_the_operators_settings_folder_is_a_link() {
+    on(CONFINING, |operator| {
+        write(operator.home.join("dotfiles/git/ignore"), "*.o\n");
+        operator.outside("git init -q && touch a.o a.c && ln -s dotfiles ../.config");
+        operator.policy.home = Some(operator.top.join("kept"));
+        for _ in 0..2 {
+            assert_eq!(operator.start().ok("git status --short"), "?? a.c");
+        }
+    });
+}
+
+#[test]
 fn a_kept_home_lasts_and_a_throwaway_one_does_not() {
     on(CONFINING, |operator| {
         let sandbox = operator.start();
