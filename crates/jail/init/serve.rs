@@ -7,7 +7,7 @@ use crate::{CONTROL, descendants, keeper, setup};
 
 pub fn run() -> ! {
     // No command inherits a signal that Stockade's own caller ignores.
-    (1..32).for_each(sys::reset_signal);
+    (1..=64).for_each(sys::reset_signal);
     let children =
         match sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1).and_then(|_| sys::child_events()) {
             Ok(children) => children,

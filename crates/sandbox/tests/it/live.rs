@@ -25,13 +25,12 @@ fn a_callers_own_work_begins_during_the_start() {
 #[test]
 fn a_command_ignores_no_signal_that_its_caller_does() {
     if inner().is_none() {
-        let ignoring = ["sh", "-c", "trap '' HUP INT QUIT; exec \"$@\"", "sh"];
+        let ignoring = ["sh", "-c", "trap '' HUP INT QUIT 40; exec \"$@\"", "sh"];
         return passes(again(&ignoring, "ignoring"));
     }
     on(CONFINING, |operator| {
         let status = operator.start().ok("grep SigIgn /proc/self/status");
-        let ignored = u64::from_str_radix(status.trim_start_matches("SigIgn:\t"), 16).unwrap();
-        assert_eq!(ignored & 0x7fff_ffff, 0, "{status}");
+        assert_eq!(status, "SigIgn:\t0000000000000000");
     });
 }
 
