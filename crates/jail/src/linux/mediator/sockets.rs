@@ -7,7 +7,11 @@ use super::{
 };
 use crate::{
     files::entries,
-    linux::{caller::socket_inode, gate::Gate, usage::descendants},
+    linux::{
+        caller::socket_inode,
+        gate::Gate,
+        usage::{Family, descendants},
+    },
 };
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
@@ -135,12 +139,7 @@ impl Sockets {
 
     /// The sockets that the sandbox's processes have open. We are not told when one is closed.
     pub(super) fn search(&self) -> HashSet<u64> {
-        let folders = descendants(self.supervisor).into_iter();
-        let links = folders.flat_map(|pid| entries(format!("/proc/{pid}/fd")));
-        let targets = links.filter_map(|link| std::fs::read_link(link.path()).ok());
-        targets
-            .filter_map(|target| socket_inode(target.as_os_str().as_bytes()))
-            .collect()
+        open_in(Family::of(self.supervisor).members)
     }
 
     /// Forgets closed sockets now and then, and bounds the descriptors that the rest cost us.
@@ -167,7 +166,8 @@ impl Sockets {
     }
 
     fn forget_closed(&mut self) {
-        let open = self.search();
+        // The quicker search serves here, since a socket must be missed twice.
+        let open = open_in(descendants(self.supervisor));
         self.all.retain(|inode, socket| {
             let is_missed = !open.contains(inode) && !matches!(socket.state, State::Ours);
             let was_missed = std::mem::replace(&mut socket.is_missed, is_missed);
@@ -183,4 +183,13 @@ impl Sockets {
         self.ports.0.retain(|port, _| used.contains(port));
         self.doors.retain(|inode| self.all.contains_key(&inode));
     }
+}
+
+/// The inodes of the sockets that these processes have open.
+fn open_in(processes: Vec<u32>) -> HashSet<u64> {
+    let links = (processes.into_iter()).flat_map(|pid| entries(format!("/proc/{pid}/fd")));
+    let targets = links.filter_map(|link| std::fs::read_link(link.path()).ok());
+    targets
+        .filter_map(|target| socket_inode(target.as_os_str().as_bytes()))
+        .collect()
 }
