@@ -197,7 +197,8 @@ impl<'a> Starting<'a> {
     }
 
     /// Begins the mounts of a view that is still being worked out, and whose host paths exist. That only saves time: if
-    /// [`enforce`](Self::enforce) gets a view that changes one of them, it starts over.
+    /// [`enforce`](Self::enforce) gets a view that changes one of them, it starts over. Only the native backend does
+    /// anything here, and not with an image or before Linux 6.6.
     pub fn prepare(&mut self, draft: &View) {
         let is_plain = self.spec.shows_host_settings && self.running.cache_stores.is_none();
         if self.spec.backend == Backend::Native && is_plain && self.laid.is_none() {
@@ -222,6 +223,11 @@ impl<'a> Starting<'a> {
                     .iter()
                     .any(|(_, entry)| entry.rule == Rule::Ownerless);
                 let settings = self.ownerless_settings.take().filter(|_| is_used);
+                if is_used && settings.is_none() {
+                    return Err(Error::unenforceable(
+                        "cannot make a copy of /etc without owners just now; nothing was run, so try again",
+                    ));
+                }
                 if let Some(folder) = &self.running.cache_stores {
                     cache_stores::assign(&mut plan.view, folder)?;
                 }
