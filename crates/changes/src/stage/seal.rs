@@ -1,6 +1,6 @@
 //! From the agent's tree to the candidate.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use rayon::prelude::*;
 use stockade_confine::Root;
@@ -196,7 +196,34 @@ impl Stage {
         for path in in_nested.chain(in_bare) {
             reasons.entry(path.clone()).or_insert(Repository);
         }
+        for path in self.deleted_with_repository(work, touched, reasons) {
+            reasons.entry(path.clone()).or_insert(Repository);
+        }
         Ok(())
+    }
+
+    /// The deletions that are half of a change whose other half cannot land, so that applying them would lose the files: those
+    /// in a repository that was moved or removed, and those whose content went into a withheld one.
+    fn deleted_with_repository<'a>(
+        &self,
+        work: &Walked,
+        touched: &'a BTreeSet<TreePath>,
+        reasons: &Reasons,
+    ) -> Vec<&'a TreePath> {
+        let given = self.plan.git_entries.iter();
+        let gone = given.filter(|path| !work.git_entries.contains_key(*path));
+        let gone = BTreeSet::from_iter(gone.map(TreePath::parent).filter(|top| !top.is_top()));
+        let withheld = reasons.iter().filter(|(_, reason)| **reason == Repository);
+        let files = withheld.filter_map(|(path, _)| content(&work.tree, path));
+        let moved = HashSet::<_>::from_iter(files.filter(|it| it.len > 0).map(|it| it.digest));
+        let is_lost = |path: &&TreePath| {
+            let deleted =
+                content(&self.start, path).filter(|_| content(&work.tree, path).is_none());
+            deleted.is_some_and(|old| {
+                moved.contains(&old.digest) || path.folders().any(|folder| gone.contains(folder))
+            })
+        };
+        touched.iter().filter(is_lost).collect()
     }
 
     /// Applies the changes that are not withheld to the starting tree, as `apply` will to the checkout.

@@ -37,6 +37,39 @@ fn reserved_paths_a_staged_change_never_reaches_the_checkout() {
 }
 
 #[test]
+fn moving_or_removing_a_repository_or_moving_files_into_one_loses_nothing() {
+    for script in [
+        "mv tools scripts",
+        "mv tools scripts; put scripts/x/draft edited",
+        "rm -rf tools",
+        "git init -q new; mv notes new/",
+    ] {
+        let scene = Scene::repo("put old stale; put notes mine");
+        sh(&scene.ws, "git init -q tools/x; put tools/x/draft unsaved");
+        let (mut stage, candidate) = scene.turn(defaults(), &format!("{script}; rm old"));
+        assert_eq!(changed(&candidate), ["old"], "{script}");
+        let source = if script.contains("tools") {
+            "tools/x/draft"
+        } else {
+            "notes"
+        };
+        assert!(
+            withheld(&candidate, Repository).contains(&source.into()),
+            "{script}"
+        );
+        stage.apply(force()).unwrap();
+        sh(
+            &scene.ws,
+            "grep -q unsaved tools/x/draft; grep -q mine notes; test ! -e old",
+        );
+    }
+    let scene = Scene::repo("put old");
+    sh(&scene.ws, "git init -q tools/x; put tools/x/draft");
+    let (_, candidate) = scene.turn(defaults(), "rm -rf tools/x/draft old .git");
+    assert_eq!(changed(&candidate), ["old", "tools/x/draft"]);
+}
+
+#[test]
 fn git_control_nothing_staged_makes_the_hosts_git_run_code() {
     let scene = Scene::repo(
         "put half/objects/keep; mkdir half/refs; git init -q sub; put sub/a; git -C sub add a; git -C sub commit -qm a",
