@@ -27,7 +27,7 @@ pub(crate) struct List {
 #[derive(Debug, clap::Args)]
 pub(crate) struct Prune {
     /// Remove only what is older than this, such as 7d
-    #[arg(long, value_name = "TIME")]
+    #[arg(long, value_name = "TIME", value_parser = with_unit)]
     older_than: Option<String>,
     /// Remove the oldest until the rest takes at most this much, such as 2G
     #[arg(long, value_name = "SIZE")]
@@ -44,6 +44,14 @@ pub(crate) struct Prune {
     /// Print the result as one JSON object
     #[arg(long)]
     json: bool,
+}
+
+/// Elsewhere a bare number is seconds. Whoever means days by one here would lose work.
+fn with_unit(age: &str) -> Result<String, String> {
+    match age.trim().parse::<f64>() {
+        Ok(number) if number != 0.0 => Err(format!("add a unit, as in {number}d or {number}h")),
+        _ => Ok(age.into()),
+    }
 }
 
 impl List {

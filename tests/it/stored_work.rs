@@ -163,6 +163,10 @@ fn prune_goes_by_age_or_size_and_keeps_unapplied_work_unless_asked() {
         .exits(2)
         .says("--older-than");
     project
+        .does("prune --older-than 7 --unapplied")
+        .exits(2)
+        .says("7d");
+    project
         .does("prune --max-size much")
         .exits(2)
         .says("--max-size");
@@ -170,7 +174,7 @@ fn prune_goes_by_age_or_size_and_keeps_unapplied_work_unless_asked() {
     assert_eq!(prune("--max-size 1G --unapplied"), [0; 0]);
     assert_eq!(prune("--dry-run"), [1, 2, 3]);
     assert_eq!(prune("--max-size 7M --unapplied"), [1]);
-    assert_eq!(prune("--older-than 0.001"), [2, 3]);
+    assert_eq!(prune("--older-than 1ms"), [2, 3]);
     project
         .does("prune --max-size 0")
         .exits(0)

@@ -218,6 +218,12 @@ pub(crate) fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error
                 "nothing was applied: {error}; a withheld edit is not merged, so read it with `stockade diff {id}` and make it by hand"
             )
         }
+        Staging::Conflict(ref paths)
+            if (stage.candidate().iter().flat_map(|it| &it.changes))
+                .all(|change| !paths.contains(&change.path)) =>
+        {
+            format!("nothing was applied: {error}; move that away, and apply again")
+        }
         Staging::Conflict(_) => format!(
             "nothing was applied: {error}; add setting `merge` to merge the work with your edits, and run its checks on the result"
         ),
