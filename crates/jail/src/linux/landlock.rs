@@ -23,7 +23,7 @@ use crate::{
 use landlock::{AccessFs, make_bitflags};
 use std::{
     os::fd::OwnedFd,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
 };
 
 fn cannot(what: &str, instead: &str) -> Error {
@@ -35,7 +35,7 @@ pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Resul
     let root = setup.scratch_folder();
     let mut script = Script::default();
     script.push(Step::UseRoot(root.clone()));
-    script.append(stand_ins(plan));
+    script.append(stand_ins(plan, &root));
 
     let mut rules = Rules::new(abi, true);
     rules.grant(&root, Grant::Write, true);
@@ -174,7 +174,7 @@ fn cache_parts(source: &Path, parts: Option<&[&str]>) -> Vec<PathBuf> {
 }
 
 /// Builds the view's empty folders, with links where it has mounts.
-fn stand_ins(plan: &ResolvedView) -> Script {
+fn stand_ins(plan: &ResolvedView, root: &Path) -> Script {
     // The stand-in for a temporary folder is found only through a variable.
     let is_named = |path: &Path| plan.env.values().any(|it| Path::new(it).starts_with(path));
     let mut creations = Creations::default();
@@ -197,7 +197,22 @@ fn stand_ins(plan: &ResolvedView) -> Script {
             }
             (kind, Some((top, ground))) if is_made_here(top, ground) => match kind {
                 Kind::File(file) => creations.file(&at, file.clone()),
-                Kind::Link(_) => creations.link(&at, path),
+                Kind::Link(to) => {
+                    let end = next_stop(path, to);
+                    let is_ours = |(top, entry)| is_made_here(top, entry);
+                    if plan.view.governing(&end).is_some_and(is_ours) {
+                        creations.dir(&relative(&end), 0o700);
+                    }
+                    let mut around = plan
+                        .view
+                        .governing(&end)
+                        .into_iter()
+                        .chain(plan.view.ground(&end));
+                    match around.any(is_ours) {
+                        true => creations.link(&at, &root.join(relative(&end))),
+                        false => creations.link(&at, path),
+                    }
+                }
                 Kind::Host { source, .. } => creations.link(&at, source),
                 Kind::Overlay { source, parts, .. } => {
                     for part in cache_parts(source, *parts) {
@@ -210,6 +225,19 @@ fn stand_ins(plan: &ResolvedView) -> Script {
         }
     }
     creations.script
+}
+
+/// Where a link points, whose own path has no link in it.
+fn next_stop(link: &Path, target: &Path) -> PathBuf {
+    let mut stop = link.parent().unwrap_or(link).to_owned();
+    for part in target.components() {
+        match part {
+            Component::ParentDir => drop(stop.pop()),
+            Component::CurDir => {}
+            name => stop.push(name),
+        }
+    }
+    stop
 }
 
 fn allow_view(plan: &ResolvedView, rules: &mut Rules) -> Result<()> {

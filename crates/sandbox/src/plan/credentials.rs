@@ -27,23 +27,64 @@ const SCRUBBED: &[&str] = &[
     "/etc/pip.conf",
 ];
 
+/// In a conda prefix: the scripts in which people export their keys, more settings, and the addresses of what was downloaded.
+const CONDA_BLANKED: &[&str] = &[
+    "etc/conda/activate.d",
+    "condarc.d",
+    "pkgs/cache",
+    "pkgs/urls",
+    "pkgs/urls.txt",
+];
+const CONDA_SCRUBBED: &[&str] = &[
+    ".condarc",
+    "condarc",
+    ".mambarc",
+    "conda-meta/history",
+    "etc/npmrc",
+    "pip.conf",
+];
+
 const SUSPECT_WORDS: &[&str] = &["token", "secret", "password", "_auth", "extraheader"];
 
 impl Plan {
     pub(super) fn mask_system_credentials(&mut self, host: &Host) {
-        for path in BLANKED.iter().map(Path::new) {
-            if !path.is_dir() {
-                self.drop_lines(path, |line| !line.trim().is_empty());
-            } else if entries(path).next().is_some() && self.view.shows(&resolve(path).path) {
-                self.view
-                    .insert(resolve(path).path, Kind::Blank, Rule::Credential);
-            }
-        }
+        BLANKED.iter().for_each(|path| self.blank(Path::new(path)));
         SCRUBBED.iter().for_each(|path| self.scrub(Path::new(path)));
         let mut of_git = vec!["/etc/gitconfig".into()];
         of_git.extend(host.git().system_file());
         of_git.dedup();
         of_git.iter().for_each(|path| self.scrub(path));
+    }
+
+    /// Keeps the credentials of a conda installation, and of each of its environments, out of a view that shows it whole.
+    pub(super) fn mask_conda_credentials(&mut self, prefix: &Path) {
+        // A private channel's address has its token after `/t/`.
+        let is_suspect = |line: &str| is_suspect_line(line) || line.contains("/t/");
+        let environments = entries(prefix.join("envs")).map(|it| it.path());
+        for top in environments.chain([prefix.to_owned()]) {
+            for name in CONDA_BLANKED {
+                self.blank(&top.join(name));
+            }
+            for name in CONDA_SCRUBBED {
+                self.drop_lines(&top.join(name), is_suspect);
+            }
+            // It has the variables that `conda env config vars` set, and conda reads it as JSON.
+            let state = resolve(&top.join("conda-meta/state"));
+            if state.found.is_some() && self.view.shows(&state.path) {
+                self.view
+                    .insert(state.path, Kind::file("{}\n"), Rule::Credential);
+            }
+        }
+    }
+
+    /// Empties a file or a folder in view.
+    fn blank(&mut self, path: &Path) {
+        if !path.is_dir() {
+            self.drop_lines(path, |line| !line.trim().is_empty());
+        } else if entries(path).next().is_some() && self.view.shows(&resolve(path).path) {
+            self.view
+                .insert(resolve(path).path, Kind::Blank, Rule::Credential);
+        }
     }
 
     /// Replaces a settings file in view, if it has a line that looks like a credential.

@@ -65,8 +65,14 @@ impl Plan {
             .view
             .governing(path)
             .is_some_and(|(_, entry)| matches!(entry.kind, Kind::Proc | Kind::Mask));
+        // A generated file stands where the host may have a link.
+        let is_generated = |part: &Path| {
+            let found = self.view.governing(part).filter(|_| mounts);
+            found.is_some_and(|(top, entry)| top == part && matches!(entry.kind, Kind::File(_)))
+        };
         let resolved = resolve_through(path, |part| match self.view.source(part) {
             _ if own => Path::new("/").to_owned(),
+            _ if is_generated(part) => Path::new("/").to_owned(),
             Some(source) if !self.view.in_kept_home(part) => source,
             _ => part.to_owned(),
         });

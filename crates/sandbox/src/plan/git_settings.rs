@@ -219,10 +219,7 @@ impl Plan {
     /// Puts a generated file at a host path that the sandbox does not see.
     pub(super) fn stand_in_for(&mut self, file: &Resolved, content: Vec<u8>) {
         let path = &file.path;
-        let is_free = self.view.governing(path).is_none_or(|(top, entry)| {
-            top != path && (matches!(entry.kind, Kind::Scratch) || entry.rule == Rule::KeptHome)
-        });
-        if (is_free || self.is_free_in_layer(path)) && self.view.beneath(path).next().is_none() {
+        if self.is_vacant(path) {
             self.view.link(file, &Rule::Home);
             self.view.insert(path, Kind::file(content), Rule::Home);
             // Without mounts, git reads the real one.

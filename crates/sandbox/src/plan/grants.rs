@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Error, Host, Policy, Result,
-    files::{Resolved, resolve},
+    files::{Resolved, entries, resolve},
 };
 use std::{
     ffi::OsStr,
@@ -246,6 +246,12 @@ impl Plan {
                     Rule::Own => resolved.path.starts_with("/dev"),
                     _ => false,
                 });
+            // The operator's whole file takes the place of a filtered copy at a link to it.
+            for (link, _) in &resolved.links {
+                if self.view.is_under(link, Rule::Home) && *link != self.home {
+                    self.view.remove(link);
+                }
+            }
             self.view.show(&resolved, grant, rule);
         }
         let Some(workspace) = self.workspace.clone() else {
@@ -335,10 +341,19 @@ impl Plan {
                 missing.display()
             )));
         }
+        // A manager of dotfiles keeps each settings file elsewhere, and leaves a link.
+        let linked = host
+            .config_dir()
+            .into_iter()
+            .flat_map(entries)
+            .map(|file| file.path());
+        let linked =
+            linked.filter(|file| file.extension() == Some("toml".as_ref()) && file.is_symlink());
         for path in host
             .state_dir()
             .into_iter()
             .chain(host.config_dir())
+            .chain(linked)
             .chain(named)
         {
             let private = resolve(&path);

@@ -95,10 +95,19 @@ impl Plan {
         self.set_env("SHELL", shell);
     }
 
+    /// Whether a generated file can go at a path, with nothing of the host's in its way.
+    pub(super) fn is_vacant(&self, path: &Path) -> bool {
+        let is_free = self.view.governing(path).is_none_or(|(top, entry)| {
+            top != path && (matches!(entry.kind, Kind::Scratch) || entry.rule == Rule::KeptHome)
+        });
+        (is_free || self.is_free_in_layer(path)) && self.view.beneath(path).next().is_none()
+    }
+
     /// Gives the sandbox's own home a file. A kept home that has one by that name keeps it.
     pub(super) fn add_home_file(&mut self, name: &str, content: impl Into<Vec<u8>>) {
         let path = self.home.join(name);
         if self.view.is_under(&path, Rule::Home)
+            || self.is_beneath_link(&path)
             || self.view.in_kept_home(&path)
             || self.is_free_in_layer(&path)
         {

@@ -7,6 +7,7 @@ mod git_settings;
 mod grants;
 mod hiding;
 mod home;
+mod home_links;
 mod layered;
 mod pattern;
 mod protect;
@@ -104,6 +105,7 @@ impl Plan {
             plan.add_tools(policy, host);
         }
         plan.add_grants(policy, grants)?;
+        plan.back_home_links();
         plan.mask_private(policy, host)?;
         drafted(&plan);
         plan.carry_git_settings(policy, host)?;
@@ -113,6 +115,7 @@ impl Plan {
             plan.mask_host_sockets();
         }
         plan.add_git_config(policy, host);
+        plan.move_files_past_links();
         plan.lead_python_to_copy();
         if policy.rootfs.is_some() && policy.layered().is_none() {
             plan.make_room_in_image()?;

@@ -56,12 +56,7 @@ const PREFIX_PARTS: &[&str] = &[
 /// A prefix with one of these is a whole distribution: conda, Go, Homebrew.
 const DISTRIBUTION_MARKS: &[&str] = &["conda-meta", "pkg/tool", "Cellar"];
 
-const PREFIX_CREDENTIALS: &[&str] = &[
-    "etc/npmrc",
-    "pip.conf",
-    ".condarc",
-    "lib/node_modules/npm/npmrc",
-];
+const PREFIX_CREDENTIALS: &[&str] = &["etc/npmrc", "pip.conf", "lib/node_modules/npm/npmrc"];
 
 /// Passed on when what they name is in view.
 const LOCATIONS: &[&str] = &[
@@ -344,6 +339,9 @@ impl Search<'_> {
         if let Some(prefix) = prefix {
             for (name, row) in IN_PREFIX {
                 self.plan.filter_in_place(row, &prefix.join(name));
+            }
+            if prefix.join("conda-meta").is_dir() {
+                self.plan.mask_conda_credentials(prefix);
             }
         }
         found

@@ -12,6 +12,7 @@ mod hosts;
 mod image;
 mod isolation;
 mod limits;
+mod linked_home;
 mod live;
 mod loopback;
 mod mistakes;

@@ -122,6 +122,33 @@ fn host_hidden_credentials_beside_toolchains_stay_out() {
 }
 
 #[test]
+fn host_hidden_a_conda_installation_comes_without_its_credentials() {
+    on(CONFINING, |operator| {
+        let base = operator.home.join("miniconda3");
+        let channel = format!("https://conda.invalid/t/{SECRET}/private\n");
+        let secrets = [
+            ("conda-meta/state", SECRET),
+            ("conda-meta/history", &channel),
+            ("etc/conda/activate.d/keys.sh", SECRET),
+            ("condarc", &channel),
+            (".condarc", &channel),
+            ("pkgs/urls.txt", &channel),
+        ];
+        for (top, (path, content)) in ["", "envs/other"]
+            .iter()
+            .flat_map(|top| secrets.map(|it| (top, it)))
+        {
+            write(base.join(top).join(path), content);
+        }
+        operator.add_script(&base.join("bin/tool"), "true");
+        operator.prepend_path(&base.join("bin"));
+        let sandbox = operator.start();
+        sandbox.ok("tool");
+        operator.keeps_secret(&sandbox, &format!("grep -r {SECRET} {}", base.display()));
+    });
+}
+
+#[test]
 fn a_tool_named_by_the_policy_comes_with_its_install_folder() {
     on(CONFINING, |operator| {
         let program = operator.top.join("agents/node_modules/adapter/dist/main");

@@ -172,7 +172,10 @@ impl Search<'_> {
             return;
         };
         match self.plan.view.governing(&path).map(|(_, entry)| entry) {
-            Some(entry) if matches!(entry.rule, Rule::Home | Rule::KeptHome) => {
+            Some(entry)
+                if matches!(entry.rule, Rule::Home | Rule::KeptHome)
+                    || self.plan.is_beneath_link(&path) =>
+            {
                 self.plan.view.insert(path, Kind::file(text()), Rule::Home);
             }
             Some(entry) if matches!(entry.kind, Kind::Scratch) => {

@@ -1,0 +1,54 @@
+//! Keeps the sandbox's home usable where it has a link of the operator's, such as `~/.cache` to another disk.
+//!
+//! Such a link is there because it leads to something that is shown. What else belongs in its folder must go where it leads.
+
+use super::{
+    Plan,
+    view::{Kind, Rule, rebase},
+};
+use crate::files::resolve;
+use std::path::{Path, PathBuf};
+
+impl Plan {
+    /// Each link to a folder that the sandbox's home has, and where it ends.
+    fn home_links(&self) -> Vec<(PathBuf, PathBuf)> {
+        let entries = self.view.beneath(&self.home);
+        let links = entries.filter(|(_, entry)| matches!(entry.kind, Kind::Link(_)));
+        let ends = links.map(|(link, _)| (link.to_owned(), resolve(link)));
+        let folders = ends.filter(|(_, end)| end.is_dir());
+        folders.map(|(link, end)| (link, end.path)).collect()
+    }
+
+    /// Whether a path lies beneath such a link, from where [`Self::move_files_past_links`] takes a file.
+    pub(super) fn is_beneath_link(&self, path: &Path) -> bool {
+        self.view.ground(path).is_some_and(|(top, entry)| {
+            top.starts_with(&self.home) && matches!(entry.kind, Kind::Link(_))
+        })
+    }
+
+    /// Puts an empty, writable folder where such a link leads out of the view.
+    pub(super) fn back_home_links(&mut self) {
+        for (_, end) in self.home_links() {
+            if end.parent().is_some() && self.view.governing(&end).is_none() {
+                self.view.insert(end, Kind::Scratch, Rule::Home);
+            }
+        }
+    }
+
+    /// Moves the home's generated files from beneath such a link to where it leads, if that is free.
+    pub(super) fn move_files_past_links(&mut self) {
+        for (link, end) in self.home_links() {
+            let files = self.view.beneath(&link).filter_map(|(path, entry)| {
+                let is_ours = entry.rule == Rule::Home && matches!(entry.kind, Kind::File(_));
+                is_ours.then(|| (path.to_owned(), entry.kind.clone()))
+            });
+            for (path, file) in Vec::from_iter(files) {
+                let moved = rebase(&path, &link, &end);
+                self.view.remove(&path);
+                if self.is_vacant(&moved) {
+                    self.view.insert(moved, file, Rule::Home);
+                }
+            }
+        }
+    }
+}
