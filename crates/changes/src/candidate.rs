@@ -138,7 +138,9 @@ impl fmt::Display for Withheld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self.reason {
             WithheldReason::Protected => "protected",
-            WithheldReason::Repository => "a nested or embedded repository",
+            WithheldReason::Repository => {
+                "a nested or embedded repository, or moved with or into one"
+            }
             WithheldReason::Secret => "holds a secret",
             WithheldReason::Unscanned => "could not be read or scanned",
             WithheldReason::Special => "not a file or a link",

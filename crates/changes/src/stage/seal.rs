@@ -196,26 +196,31 @@ impl Stage {
         for path in in_nested.chain(in_bare) {
             reasons.entry(path.clone()).or_insert(Repository);
         }
-        for path in self.deleted_with_repository(work, touched, reasons) {
+        for path in self.deleted_with_repository(root, work, touched, reasons) {
             reasons.entry(path.clone()).or_insert(Repository);
         }
         Ok(())
     }
 
     /// The deletions that are half of a change whose other half cannot land, so that applying them would lose the files: those
-    /// in a repository that was moved or removed, and those whose content went into a withheld one.
+    /// in a repository that was moved or removed, and those whose content went only into a withheld one.
     fn deleted_with_repository<'a>(
         &self,
+        root: &Root,
         work: &Walked,
         touched: &'a BTreeSet<TreePath>,
         reasons: &Reasons,
     ) -> Vec<&'a TreePath> {
-        let given = self.plan.git_entries.iter();
-        let gone = given.filter(|path| !work.git_entries.contains_key(*path));
+        // A capsule has no git folders. And `rm -r` leaves part of one, where the borrowed objects are mounted.
+        let given = (self.plan.git_entries.iter()).filter(|_| self.policy.capsule.is_none());
+        let gone = given.filter(|git| root.symlink_metadata(git.join("HEAD")).is_err());
         let gone = BTreeSet::from_iter(gone.map(TreePath::parent).filter(|top| !top.is_top()));
-        let withheld = reasons.iter().filter(|(_, reason)| **reason == Repository);
-        let files = withheld.filter_map(|(path, _)| content(&work.tree, path));
-        let moved = HashSet::<_>::from_iter(files.filter(|it| it.len > 0).map(|it| it.digest));
+        let contents = |reason: Option<&WithheldReason>| {
+            let paths = touched.iter().filter(|path| reasons.get(*path) == reason);
+            let files = paths.filter_map(|path| content(&work.tree, path));
+            HashSet::<_>::from_iter(files.filter(|it| it.len > 0).map(|it| it.digest))
+        };
+        let moved = &contents(Some(&Repository)) - &contents(None);
         let is_lost = |path: &&TreePath| {
             let deleted =
                 content(&self.start, path).filter(|_| content(&work.tree, path).is_none());

@@ -42,6 +42,7 @@ fn moving_or_removing_a_repository_or_moving_files_into_one_loses_nothing() {
         "mv tools scripts",
         "mv tools scripts; put scripts/x/draft edited",
         "rm -rf tools",
+        "rm -rf tools/x/draft tools/x/.git/*",
         "git init -q new; mv notes new/",
     ] {
         let scene = Scene::repo("put old stale; put notes mine");
@@ -63,10 +64,18 @@ fn moving_or_removing_a_repository_or_moving_files_into_one_loses_nothing() {
             "grep -q unsaved tools/x/draft; grep -q mine notes; test ! -e old",
         );
     }
-    let scene = Scene::repo("put old");
+}
+
+#[test]
+fn an_ordinary_deletion_in_or_beside_a_nested_repository_lands() {
+    let scene = Scene::repo("put old kept");
     sh(&scene.ws, "git init -q tools/x; put tools/x/draft");
     let (_, candidate) = scene.turn(defaults(), "rm -rf tools/x/draft old .git");
     assert_eq!(changed(&candidate), ["old", "tools/x/draft"]);
+    let (_, candidate) = scene.turn(defaults().capsule(["tools/**"]), "rm tools/x/draft");
+    assert_eq!(changed(&candidate), ["tools/x/draft"]);
+    let (_, candidate) = scene.turn(defaults(), "git init -q trial; cp old trial/; mv old new");
+    assert_eq!(changed(&candidate), ["new", "old"]);
 }
 
 #[test]
