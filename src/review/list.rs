@@ -49,7 +49,9 @@ pub(crate) struct Prune {
 /// Elsewhere a bare number is seconds. Whoever means days by one here would lose work.
 fn with_unit(age: &str) -> Result<String, String> {
     match age.trim().parse::<f64>() {
-        Ok(number) if number != 0.0 => Err(format!("add a unit, as in {number}d or {number}h")),
+        Ok(number) if number.is_normal() => {
+            Err(format!("add a unit, as in {number}d or {number}h"))
+        }
         _ => Ok(age.into()),
     }
 }

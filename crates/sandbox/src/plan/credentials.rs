@@ -27,14 +27,8 @@ const SCRUBBED: &[&str] = &[
     "/etc/pip.conf",
 ];
 
-/// In a conda prefix: the scripts in which people export their keys, more settings, and the addresses of what was downloaded.
-const CONDA_BLANKED: &[&str] = &[
-    "etc/conda/activate.d",
-    "condarc.d",
-    "pkgs/cache",
-    "pkgs/urls",
-    "pkgs/urls.txt",
-];
+/// In a conda prefix: the scripts in which people export their keys, more settings, and the downloads with their addresses.
+const CONDA_BLANKED: &[&str] = &["etc/conda/activate.d", "condarc.d", "pkgs"];
 const CONDA_SCRUBBED: &[&str] = &[
     ".condarc",
     "condarc",

@@ -144,7 +144,7 @@ impl Plan {
         })
     }
 
-    fn in_workspace<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    pub(super) fn in_workspace<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         path.strip_prefix(self.workspace.as_ref()?).ok()
     }
 

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     Error, Host, Policy, Result,
-    files::{Resolved, entries, resolve},
+    files::{Resolved, resolve},
 };
 use std::{
     ffi::OsStr,
@@ -248,7 +248,10 @@ impl Plan {
                 });
             // The operator's whole file takes the place of a filtered copy at a link to it.
             for (link, _) in &resolved.links {
-                if self.view.is_under(link, Rule::Home) && *link != self.home {
+                if self.view.is_under(link, Rule::Home)
+                    && *link != self.home
+                    && policy.home.is_none()
+                {
                     self.view.remove(link);
                 }
             }
@@ -341,14 +344,7 @@ impl Plan {
                 missing.display()
             )));
         }
-        // A manager of dotfiles keeps each settings file elsewhere, and leaves a link.
-        let linked = host
-            .config_dir()
-            .into_iter()
-            .flat_map(entries)
-            .map(|file| file.path());
-        let linked =
-            linked.filter(|file| file.extension() == Some("toml".as_ref()) && file.is_symlink());
+        let linked = self.protect_linked_settings(policy, host)?;
         for path in host
             .state_dir()
             .into_iter()

@@ -1,15 +1,50 @@
-//! Keeps the sandbox's home usable where it has a link of the operator's, such as `~/.cache` to another disk.
+//! Links in the operator's home, such as `~/.cache` to another disk, or those that a manager of dotfiles leaves.
 //!
-//! Such a link is there because it leads to something that is shown. What else belongs in its folder must go where it leads.
+//! The sandbox's home has such a link if it leads to something that is shown. What else belongs in its folder must go where it leads.
 
 use super::{
     Plan,
-    view::{Kind, Rule, rebase},
+    pattern::Patterns,
+    view::{Grant, Kind, Rule, rebase},
 };
-use crate::files::resolve;
+use crate::{Host, Policy, Result, files::resolve};
 use std::path::{Path, PathBuf};
 
+/// The files in the config folder that every run obeys.
+const STANDING_SETTINGS: [&str; 2] = ["policy.toml", "agents.toml"];
+
 impl Plan {
+    /// Makes those files read-only where they are links to somewhere that a sandbox can write. Returns the ones for which
+    /// that cannot be done, which must be private.
+    pub(super) fn protect_linked_settings(
+        &mut self,
+        policy: &Policy,
+        host: &Host,
+    ) -> Result<Vec<PathBuf>> {
+        let files = (host.config_dir().into_iter())
+            .flat_map(|folder| STANDING_SETTINGS.map(|name| folder.join(name)));
+        let mut unprotected = Vec::new();
+        for file in files.filter(|file| file.is_symlink()) {
+            let end = resolve(&file);
+            self.pins
+                .extend(end.links.iter().map(|(link, _)| (link.clone(), false)));
+            let lifted = Patterns::new("unprotect", &policy.unprotect)?;
+            let is_lifted = self
+                .in_workspace(&end.path)
+                .is_some_and(|it| lifted.covering(it).is_some());
+            if is_lifted || !self.view.writes_in_place(&end.path) {
+                continue;
+            }
+            if self.given.mounts && end.found.is_some() {
+                let kind = Kind::host(end.path.clone(), Grant::Read, end.is_dir());
+                self.view.insert(end.path, kind, Rule::Protected(None));
+            } else {
+                unprotected.push(file);
+            }
+        }
+        Ok(unprotected)
+    }
+
     /// Each link to a folder that the sandbox's home has, and where it ends.
     fn home_links(&self) -> Vec<(PathBuf, PathBuf)> {
         let entries = self.view.beneath(&self.home);

@@ -69,7 +69,7 @@ fn a_linked_settings_file_is_filtered_until_it_is_granted() {
 }
 
 #[test]
-fn policy_source_a_linked_policy_file_is_private_inside_a_grant() {
+fn policy_source_a_linked_policy_file_cannot_be_written_inside_a_grant() {
     on(CONFINING, |operator| {
         let dotfiles = operator.home.join("dotfiles");
         write(dotfiles.join("policy.toml"), "");
@@ -81,9 +81,19 @@ fn policy_source_a_linked_policy_file_is_private_inside_a_grant() {
             return assert!(operator.refusal().contains("policy.toml"));
         }
         let sandbox = operator.start();
-        sandbox.ok("echo free > ~/dotfiles/other");
+        sandbox.ok("cat ~/dotfiles/policy.toml && echo free > ~/dotfiles/other");
         sandbox.fails("echo wider >> ~/dotfiles/policy.toml");
         sandbox.fails("mv ~/dotfiles/other ~/dotfiles/policy.toml");
         assert_eq!(read(dotfiles.join("policy.toml")), "");
+    });
+}
+
+#[test]
+fn a_linked_policy_file_in_the_workspace_is_protected_until_that_is_lifted() {
+    on(MOUNTING, |operator| {
+        operator.outside("mkdir -p ~/.config/stockade; touch mine.toml; ln -s $PWD/mine.toml ~/.config/stockade/policy.toml");
+        operator.start().fails("echo wider >> mine.toml");
+        operator.policy.unprotect.push("/mine.toml".into());
+        operator.start().ok("echo wider >> mine.toml");
     });
 }
