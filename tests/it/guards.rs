@@ -328,6 +328,11 @@ fn guards_confirmed_a_hidden_path_that_is_read_before_its_mask_stops_the_sandbox
     // While Stockade stands still, it can place no mask.
     let signal = |name| project.sh(&format!("kill -{name} {}", paused.0.id()));
     signal("STOP");
+    // Each thread stops a little after the signal is sent.
+    let threads = format!("/proc/{}/task/*/status", paused.0.id());
+    project.sh(&format!(
+        "while grep -h ^State: {threads} | grep -qv stopped; do sleep 0.01; done"
+    ));
     writeln!(paused.0.stdin.as_ref().unwrap(), "\n").unwrap();
     let waited = Command::new("timeout")
         .args(["60", "sh", "-c", "until [ -e read ]; do sleep 0.01; done"])
