@@ -50,7 +50,7 @@ const LAYERS: [(Layer, &str); 15] = [
 /// Try each backend, layer and limit on this host, and print the fix for each that is missing
 #[derive(Debug, clap::Args)]
 #[command(
-    after_help = "Exits 0 if commands can be confined here and your config is valid, else 1."
+    after_help = "Exits 0 if commands can be confined here, your config is valid and the state folder can be written, else 1."
 )]
 pub(crate) struct Args {
     /// Print the result as one JSON object
@@ -132,9 +132,9 @@ fn diagnose(host: &Host) -> Result<Diagnosis> {
         let outcome = usable().and_then(|backend| bench.limit(backend, trial));
         checks.push(Check::new("limit", trial.name, &outcome));
     }
-    let tried = Harness::new(Config::default())?
-        .check_user_config()?
-        .into_iter();
+    let harness = Harness::new(Config::default())?;
+    let state = ("state folder".to_owned(), harness.check_state_folder());
+    let tried = harness.check_user_config()?.into_iter().chain([state]);
     let configured = Vec::from_iter(
         tried.map(|(name, result)| Check::new("config", name, &result.map_err(Into::into))),
     );

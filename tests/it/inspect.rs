@@ -60,6 +60,24 @@ fn doctor_agrees_with_what_run_can_do() {
 }
 
 #[test]
+fn doctor_and_run_name_a_link_that_leads_nowhere() {
+    let project = Project::new();
+    let link = project.home.join("unplugged");
+    std::os::unix::fs::symlink("gone", &link).unwrap();
+    let cause = format!("{link:?} is a link to \"gone\"");
+    let mut doctor = project.stockade("doctor");
+    doctor
+        .arg("--json")
+        .env("STOCKADE_HOME", link.join("state"));
+    let diagnosis = doctor.exits(1).json();
+    let fix = &check(&diagnosis, "config", "state folder")["fix"];
+    assert!(fix.as_str().unwrap().contains(&cause), "{fix}");
+    shell(&project, &["--policy", link.to_str().unwrap()], "true")
+        .exits(125)
+        .says(&cause);
+}
+
+#[test]
 fn doctor_gives_the_fix_where_namespaces_are_denied() {
     let Some(unshare) = crate::host::program("unshare") else {
         return;
@@ -102,14 +120,14 @@ fn explain_gives_a_paths_access_and_the_flag_that_changes_it() {
     assert_eq!(explain(&["notes.md"])["access"], "write");
     assert_eq!(explain(&["notes.md", "--hide", "*.md"])["access"], "hidden");
     assert_eq!(explain(&["~/decoy", "--read", "~/decoy"])["access"], "read");
-    assert!(
-        project
-            .stockade("explain")
-            .arg("~/decoy")
-            .exits(0)
-            .stdout
-            .contains("--read")
-    );
+    let (decoy, found) = (project.home.join("decoy"), explain(&["~/decoy"]));
+    for flag in ["--read", "--write"] {
+        let advice = format!("{flag} {} ", decoy.display());
+        assert!(
+            found["change"].as_str().unwrap().contains(&advice),
+            "{found}"
+        );
+    }
 }
 
 #[test]

@@ -246,7 +246,7 @@ impl Store {
         let workspace = root.path();
         if store.starts_with(workspace) || workspace.starts_with(store) {
             let why = format!(
-                "the state folder {store:?} and the workspace {workspace:?} overlap; move the state elsewhere"
+                "the state folder {store:?} and the workspace {workspace:?} overlap; keep the state elsewhere (the command line takes its folder from STOCKADE_HOME)"
             );
             return Err(Error::Invalid(why));
         }

@@ -10,7 +10,7 @@ use stockade_envguard::Secret;
 use stockade_sandbox::{Access, Explanation};
 
 use crate::agent::permissions;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::harness::Harness;
 use crate::hosts::saved;
 use crate::settings::{Settings, config_file, read_config, shares_network};
@@ -50,6 +50,19 @@ impl Harness {
     /// Whether a command may reach a host, and why.
     pub fn explain_host(&self, target: &Target) -> Result<HostAccess> {
         self.run(|scope| host_access(&Settings::new(&self.config, scope)?, target))
+    }
+
+    /// Tries the state folder, without which no run starts. It creates one that is missing.
+    pub fn check_state_folder(&self) -> Result<()> {
+        self.run(|scope| {
+            crate::staging::store(scope)?.list()?;
+            let folder = scope.state_folder()?;
+            tempfile::tempfile_in(&folder).map(drop).with_context(|| {
+                format!(
+                    "cannot write in {folder:?}; set STOCKADE_HOME to a folder that you can write"
+                )
+            })
+        })
     }
 
     /// Tries the user's standing policy, and the authorizer that it names. Each that there is comes with its name.

@@ -2,6 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use crate::error::Error;
+
 /// Whether this names a device or one of our descriptors, as `/dev/stdout` and a shell's `>(...)` do.
 pub(crate) fn is_stream(path: &Path) -> bool {
     ["/dev", "/dev/fd", "/proc/self/fd"]
@@ -29,4 +31,15 @@ pub(crate) fn literal(inside: &Path) -> String {
         .into_iter()
         .chain(inside.to_string_lossy().chars().flat_map(escape))
         .collect()
+}
+
+/// The error for a path that could not be used. Where a link to nothing is the cause, the system's own does not say so.
+pub(crate) fn blame(path: &Path, error: impl Into<Error>) -> Error {
+    let mut missing = path.ancestors().take_while(|it| !it.exists());
+    match missing.find_map(|link| Some((link, link.read_link().ok()?))) {
+        Some((link, target)) => Error::refused(format!(
+            "{link:?} is a link to {target:?}, which cannot be reached; mend or remove the link"
+        )),
+        None => error.into(),
+    }
 }

@@ -35,7 +35,9 @@ pub(crate) struct PolicyFile {
 }
 
 pub(crate) fn read(path: &Path) -> Result<PolicyFile> {
-    let file = File::open(path).with_context(|| unreadable(path))?;
+    let file = File::open(path)
+        .map_err(|error| crate::paths::blame(path, error))
+        .with_context(|| unreadable(path))?;
     // A pipe has no folder, so its paths start at the current one.
     let folder = path
         .parent()

@@ -221,7 +221,7 @@ impl StoredMission {
             Some(_) => refuse!("several missions start with {id:?}; give more of the id"),
             None if find::is_whole_id(id) => refuse!("there is no mission {id:?}"),
             None => refuse!(
-                "there is no mission {id:?} in this workspace; for that of another, give its whole id"
+                "there is no mission or agent's run {id:?} in this workspace; for that of another, give its whole id"
             ),
         }
     }

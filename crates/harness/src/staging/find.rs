@@ -38,7 +38,9 @@ pub(crate) struct CommandOrigin {
 
 /// The state folder's staged work. Long operations on it report their progress.
 pub(crate) fn store(scope: &Scope) -> Result<Store> {
-    let store = Store::open(scope.state_folder()?)
+    let folder = scope.state_folder()?;
+    let store = Store::open(&folder)
+        .map_err(|error| crate::paths::blame(&folder, error))
         .context("cannot use the state folder; set STOCKADE_HOME to one that you can write")?;
     let observer = scope.observer.clone();
     Ok(store

@@ -20,6 +20,8 @@ struct Subject {
     path: PathBuf,
     /// What the host has there.
     kind: Option<FileType>,
+    /// What to make writable: a file is often saved by renaming another over it.
+    to_write: PathBuf,
 }
 
 fn quoted(path: &Path) -> String {
@@ -37,18 +39,9 @@ impl Subject {
             }
             _ => format!(
                 "setting `read = {whole}` shows the host's; setting `write = {}` makes it writable",
-                quoted(self.folder())
+                quoted(&self.to_write)
             ),
         })
-    }
-
-    /// What to make writable: a file is often saved by renaming another over it.
-    fn folder(&self) -> &Path {
-        let is_dir = self.kind.is_some_and(|kind| kind.is_dir());
-        self.path
-            .parent()
-            .filter(|parent| !is_dir && parent.parent().is_some())
-            .unwrap_or(&self.path)
     }
 }
 
@@ -76,7 +69,11 @@ impl Plan {
             Some(source) if !self.view.in_kept_home(part) => source,
             _ => part.to_owned(),
         });
+        // One file is no reason to open the whole home.
+        let folder = (resolved.path.parent())
+            .filter(|parent| !resolved.is_dir() && !self.home.starts_with(parent));
         let subject = Subject {
+            to_write: folder.unwrap_or(&resolved.path).to_owned(),
             path: resolved.path,
             kind: resolved.found.map(|found| found.file_type()),
         };
@@ -178,7 +175,7 @@ impl Plan {
         };
         let writable = Some(format!(
             "setting `write = {}` makes it writable",
-            quoted(subject.folder())
+            quoted(&subject.to_write)
         ));
         let at = top.display();
         let in_proc = path.starts_with("/proc");
