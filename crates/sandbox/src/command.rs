@@ -331,7 +331,13 @@ impl Command {
         if let Some(path) = on_host.filter(|_| out_of_view) {
             let interpreter = interpreter(&path)
                 .filter(|interpreter| in_workspace(&path) || !interpreter.exists());
+            let is_linked_in =
+                is_path && !in_workspace(&self.folder.join(program)) && in_workspace(&path);
             let why = match interpreter {
+                _ if is_linked_in => format!(
+                    "{name} did not start, and the sandbox may lack a link on its way; name it as {}",
+                    path.display()
+                ),
                 Some(interpreter) if interpreter.exists() => format!(
                     "{name} needs {interpreter:?}, which is on the host but not in the sandbox; add setting `read = {:?}`",
                     install_folder(&interpreter)

@@ -33,6 +33,15 @@ pub(crate) fn python_hook(checkout: &Path, copy: &Path) -> String {
     )
 }
 
+/// Where a path of the checkout is in the copy. It may name the checkout through a link, as in a home beneath a linked `/home`.
+fn in_copy(path: &Path, checkout: &Path, copy: &Path) -> PathBuf {
+    let is_checkout = |top: &&Path| {
+        *top == checkout || top.is_absolute() && top.canonicalize().is_ok_and(|it| it == checkout)
+    };
+    let top = path.ancestors().filter(is_checkout).last();
+    top.map_or_else(|| path.to_owned(), |top| rebase(path, top, copy))
+}
+
 /// `own` is the sandbox's variables, which say where that module is.
 pub(crate) fn redirect(
     request: &mut Request,
@@ -44,8 +53,8 @@ pub(crate) fn redirect(
         return;
     }
     let moved = |path: PathBuf, is_certain: bool| {
-        let there = rebase(&path, checkout, copy);
-        let is_file_of_it = || path != *checkout && there != path && there.exists();
+        let there = in_copy(&path, checkout, copy);
+        let is_file_of_it = || there != *copy && there != path && there.exists();
         if is_certain || is_file_of_it() {
             there
         } else {
@@ -53,7 +62,7 @@ pub(crate) fn redirect(
         }
     };
     for program in &mut request.programs {
-        *program = rebase(program, checkout, copy);
+        *program = in_copy(program, checkout, copy);
     }
     for argument in &mut request.arguments {
         *argument = moved(std::mem::take(argument).into(), false).into();

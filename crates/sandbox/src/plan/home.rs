@@ -95,12 +95,17 @@ impl Plan {
         self.set_env("SHELL", shell);
     }
 
+    /// Whether a path has no entry, and lies in nothing of the host's.
+    pub(super) fn is_free(&self, path: &Path) -> bool {
+        self.view.governing(path).is_none_or(|(top, entry)| {
+            top != path && (matches!(entry.kind, Kind::Scratch) || entry.rule == Rule::KeptHome)
+        })
+    }
+
     /// Whether a generated file can go at a path, with nothing of the host's in its way.
     pub(super) fn is_vacant(&self, path: &Path) -> bool {
-        let is_free = self.view.governing(path).is_none_or(|(top, entry)| {
-            top != path && (matches!(entry.kind, Kind::Scratch) || entry.rule == Rule::KeptHome)
-        });
-        (is_free || self.is_free_in_layer(path)) && self.view.beneath(path).next().is_none()
+        (self.is_free(path) || self.is_free_in_layer(path))
+            && self.view.beneath(path).next().is_none()
     }
 
     /// Gives the sandbox's own home a file. A kept home that has one by that name keeps it.

@@ -5,6 +5,7 @@
 use super::{
     Plan,
     pattern::Patterns,
+    show::Show,
     view::{Grant, Kind, Rule, rebase},
 };
 use crate::{Host, Policy, Result, files::resolve};
@@ -45,6 +46,18 @@ impl Plan {
         Ok(unprotected)
     }
 
+    /// Recreates the links by which the operator's shell entered the workspace. Arguments and the first lines of scripts name it so.
+    pub(super) fn link_way_to_workspace(&mut self, policy: &Policy, host: &Host) {
+        let entered = host.folder("PWD").filter(|it| *it != host.current_dir());
+        if let Some(mut way) = entered.map(resolve)
+            && policy.rootfs.is_none()
+            && self.is_in_workspace(&way.path)
+        {
+            way.links.retain(|(link, _)| !self.is_untrusted(link));
+            self.view.link(&way, &Rule::Home);
+        }
+    }
+
     /// Each link to a folder that the sandbox's home has, and where it ends.
     fn home_links(&self) -> Vec<(PathBuf, PathBuf)> {
         let entries = self.view.beneath(&self.home);
@@ -59,6 +72,31 @@ impl Plan {
         self.view.ground(path).is_some_and(|(top, entry)| {
             top.starts_with(&self.home) && matches!(entry.kind, Kind::Link(_))
         })
+    }
+
+    /// Gives a kept home a folder in place of such a link, so that what is written there is kept. In it is a link to each
+    /// thing that is shown where the operator's link ends.
+    pub(super) fn keep_linked_folders(&mut self) {
+        for (link, end) in self.home_links() {
+            let ground = self.view.ground(&link);
+            let is_kept = ground.is_some_and(|(_, entry)| entry.rule == Rule::KeptHome);
+            // Nothing can be made beneath a link that the kept home has already.
+            let is_taken = || self.view.covered(&link).is_some_and(|it| it.is_symlink());
+            if !is_kept || !self.is_free(&end) || is_taken() {
+                continue;
+            }
+            self.view.remove(&link);
+            let shown = self.view.beneath(&end).map(|(path, _)| path);
+            let outermost = shown.filter(|path| {
+                (self.view.ground(path)).is_none_or(|(top, _)| !top.starts_with(&end))
+            });
+            for path in Vec::from_iter(outermost.map(Path::to_owned)) {
+                let way = rebase(&path, &end, &link);
+                // What was granted wins over a generated file.
+                self.view.remove_beneath(&way, |it| it.rule == Rule::Home);
+                self.view.insert(way, Kind::Link(path), Rule::Home);
+            }
+        }
     }
 
     /// Puts an empty, writable folder where such a link leads out of the view.

@@ -105,6 +105,8 @@ impl Plan {
             plan.add_tools(policy, host);
         }
         plan.add_grants(policy, grants)?;
+        plan.link_way_to_workspace(policy, host);
+        plan.keep_linked_folders();
         plan.back_home_links();
         plan.mask_private(policy, host)?;
         drafted(&plan);

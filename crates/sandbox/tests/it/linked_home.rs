@@ -97,3 +97,85 @@ fn a_linked_policy_file_in_the_workspace_is_protected_until_that_is_lifted() {
         operator.start().ok("echo wider >> mine.toml");
     });
 }
+
+#[test]
+fn a_kept_home_keeps_what_is_written_where_the_operator_has_a_link() {
+    on(CONFINING, |operator| {
+        let disk = operator.top.join("disk");
+        write(disk.join("cache/pip/http/entry"), "cached");
+        write(disk.join("cache/other/key"), SECRET);
+        write(
+            operator.home.join("dotfiles/config/pip/pip.conf"),
+            "[global]\ntimeout = 9",
+        );
+        operator.add_script(&operator.home.join("dotfiles/local/bin/tool"), "true");
+        operator.outside(&format!(
+            "ln -s {}/cache ~/.cache; ln -s dotfiles/local ~/.local; ln -s dotfiles/config ~/.config",
+            text(&disk)
+        ));
+        operator.prepend_path(&operator.home.join(".local/bin"));
+        operator.policy.read.push(operator.home.join(".config/pip"));
+        let kept = operator.top.join("kept");
+        operator.policy.home = Some(kept.clone());
+        for _ in 0..2 {
+            let sandbox = operator.start();
+            sandbox.ok("tool && for it in cache local config; do mkdir -p ~/.$it && echo run >> ~/.$it/log || exit; done");
+            if MOUNTING.contains(&operator.policy.backend) {
+                assert_eq!(sandbox.ok("cat ~/.cache/pip/http/entry"), "cached");
+                sandbox.ok("~/.local/bin/tool && grep timeout ~/.config/pip/pip.conf");
+            }
+            operator.keeps_secret(
+                &sandbox,
+                &format!("cat ~/.cache/other/key {}/cache/other/key", text(&disk)),
+            );
+        }
+        for folder in [".cache", ".local", ".config"] {
+            assert_eq!(read(kept.join(folder).join("log")), "run\nrun\n");
+            assert!(!operator.home.join(folder).join("log").exists());
+        }
+    });
+}
+
+#[test]
+fn a_kept_home_that_has_the_operators_link_still_starts() {
+    on(CONFINING, |operator| {
+        let (disk, kept) = (operator.top.join("disk"), operator.top.join("kept"));
+        operator.add_script(&disk.join("bin/tool"), "true");
+        operator.outside(&format!(
+            "mkdir {1} && ln -s {0} {1}/.local && ln -s {0} ~/.local",
+            text(&disk),
+            text(&kept)
+        ));
+        operator.prepend_path(&operator.home.join(".local/bin"));
+        operator.policy.home = Some(kept);
+        operator.start().ok("tool && ~/.local/bin/tool");
+    });
+}
+
+#[test]
+fn the_workspace_is_reached_by_the_link_that_the_shell_entered_it_by() {
+    for is_staged in [false, true] {
+        on(CONFINING, |operator| {
+            let (copy, link) = (operator.top.join("copy"), operator.home.join("linked"));
+            operator.outside("ln -s $PWD ~/linked");
+            let tool = link.join("bin/tool");
+            operator.add_script(&tool, "echo checkout");
+            operator.add_script(&copy.join("bin/tool"), "echo copy");
+            if MOUNTING.contains(&operator.policy.backend) {
+                let error = operator.start().command(&tool).output().unwrap_err();
+                assert!(error.to_string().contains("may lack a link"), "{error}");
+            }
+            operator.variables.insert("PWD".into(), text(&link).into());
+            if is_staged {
+                operator.policy = operator.policy.clone().staged(copy);
+            }
+            let sandbox = operator.start();
+            let mut commands = [sandbox.command(&tool), sandbox.command("sh")];
+            commands[1].arg(&tool);
+            for mut command in commands {
+                let said = String::from_utf8(command.output().unwrap().stdout).unwrap();
+                assert_eq!(said.trim(), if is_staged { "copy" } else { "checkout" });
+            }
+        });
+    }
+}
