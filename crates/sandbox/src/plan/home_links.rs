@@ -49,11 +49,10 @@ impl Plan {
     /// Recreates the links by which the operator's shell entered the workspace. Arguments and the first lines of scripts name it so.
     pub(super) fn link_way_to_workspace(&mut self, policy: &Policy, host: &Host) {
         let entered = host.folder("PWD").filter(|it| *it != host.current_dir());
-        if let Some(mut way) = entered.map(resolve)
+        if let Some(way) = entered.map(resolve)
             && policy.rootfs.is_none()
             && self.is_in_workspace(&way.path)
         {
-            way.links.retain(|(link, _)| !self.is_untrusted(link));
             self.view.link(&way, &Rule::Home);
         }
     }

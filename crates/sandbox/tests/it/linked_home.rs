@@ -179,3 +179,17 @@ fn the_workspace_is_reached_by_the_link_that_the_shell_entered_it_by() {
         });
     }
 }
+
+#[test]
+fn a_link_that_leads_elsewhere_or_lies_in_the_checkout_is_not_recreated() {
+    for (target, link) in [("..", "$HOME/stale"), (".", "$PWD/itself")] {
+        on(MOUNTING, |operator| {
+            let copy = operator.top.join("copy");
+            write(copy.join("file"), "");
+            let link = operator.outside(&format!("ln -s {target} {link} && printf %s {link}"));
+            operator.variables.insert("PWD".into(), link.clone());
+            operator.policy = operator.policy.clone().staged(copy);
+            operator.start().ok(&format!("test ! -L {link}"));
+        });
+    }
+}
