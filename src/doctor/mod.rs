@@ -166,6 +166,10 @@ fn show(diagnosis: &Diagnosis) -> std::io::Result<()> {
         }
     }
     match diagnosis.backend {
+        Some(_) if !diagnosis.ok => writeln!(
+            out,
+            "\nA backend works here, but your config or state folder needs the fix above."
+        ),
         Some(backend) => writeln!(out, "\nCommands run on the {backend} backend here."),
         None => writeln!(out, "\nNo backend works here, so nothing can be confined."),
     }

@@ -101,7 +101,7 @@ impl Store {
 
     /// Refuses a store in which no work can be kept, and names the folder at fault.
     pub fn check_writable(&self) -> Result<()> {
-        [".", "stages", "journals"]
+        [".", "stages", "journals", "sweeps", "quarantine"]
             .iter()
             .try_for_each(|folder| Ok(self.root.check_dir_writable(folder)?))
     }

@@ -55,13 +55,9 @@ impl Harness {
     /// Tries the state folder, without which no run starts. It creates one that is missing.
     pub fn check_state_folder(&self) -> Result<()> {
         self.run(|scope| {
-            crate::staging::store(scope)?.list()?;
-            let folder = scope.state_folder()?;
-            tempfile::tempfile_in(&folder).map(drop).with_context(|| {
-                format!(
-                    "cannot write in {folder:?}; set STOCKADE_HOME to a folder that you can write"
-                )
-            })
+            let store = crate::staging::store(scope)?;
+            store.list()?;
+            (store.check_writable()).context("set STOCKADE_HOME to a folder that you can write")
         })
     }
 

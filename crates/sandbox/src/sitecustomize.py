@@ -9,7 +9,11 @@ def lead_to_copy(checkout_hex: str, copy_hex: str) -> None:
     checkout, copy = (os.fsdecode(bytes.fromhex(path)) for path in (checkout_hex, copy_hex))
 
     def moved(path: str) -> str:
-        return copy + path[len(checkout) :] if (path + "/").startswith(checkout + "/") else path
+        # An install may name the checkout through a link.
+        for name in (path, os.path.realpath(path)):
+            if (name + "/").startswith(checkout + "/"):
+                return copy + name[len(checkout) :]
+        return path
 
     here = os.path.dirname(__file__)
     sys.path[:] = [moved(path) for path in sys.path if path != here]

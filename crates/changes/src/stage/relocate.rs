@@ -2,7 +2,7 @@
 //!
 //! Links and Python environments name the folder in which they were made: the checkout, or a set-up's copy.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
@@ -10,6 +10,9 @@ use crate::TreePath;
 
 /// A larger file is no script or list of paths.
 pub(super) const MAX_BYTES: u64 = 1 << 20;
+
+/// A longer path is not tried as a link to the checkout.
+const MAX_NAMED_BYTES: usize = 512;
 
 pub(super) struct Relocation<'a> {
     pub(super) checkout: &'a Path,
@@ -48,7 +51,7 @@ impl Relocation<'_> {
         let (mut made, mut rest) = (Vec::with_capacity(text.len()), text);
         while let Some((byte, after)) = rest.split_first() {
             let starts_path = made.ends_with(b"file://") || made.last().is_none_or(is_separator);
-            match self.after_top(rest).filter(|_| starts_path) {
+            match starts_path.then(|| self.after_top(rest)).flatten() {
                 Some(after) => {
                     made.extend(self.tree.as_os_str().as_bytes());
                     rest = after;
@@ -67,11 +70,35 @@ impl Relocation<'_> {
         let in_copies = text.strip_prefix(self.copies.as_os_str().as_bytes());
         let after = match in_copies.and_then(|rest| rest.strip_prefix(b"/")) {
             Some(rest) => &rest[rest.iter().take_while(|it| it.is_ascii_hexdigit()).count()..],
-            None => text.strip_prefix(self.checkout.as_os_str().as_bytes())?,
+            None => text
+                .strip_prefix(self.checkout.as_os_str().as_bytes())
+                .unwrap_or(text),
         };
-        let ends_name = |byte: &u8| *byte == b'/' || is_separator(byte);
-        after.first().is_none_or(ends_name).then_some(after)
+        match after.len() < text.len() && after.first().is_none_or(ends_name) {
+            true => Some(after),
+            false => self.after_link_to_checkout(text),
+        }
     }
+
+    /// The same, if the text names the checkout through a link, as the shell that made an environment may have.
+    fn after_link_to_checkout<'t>(&self, text: &'t [u8]) -> Option<&'t [u8]> {
+        text.strip_prefix(b"/")?;
+        let lengths = 2..=text.len().min(MAX_NAMED_BYTES);
+        for length in lengths.filter(|length| text.get(*length).is_none_or(ends_name)) {
+            let (top, after) = text.split_at(length);
+            match Path::new(OsStr::from_bytes(top)).canonicalize() {
+                Ok(end) if end == self.checkout => return Some(after),
+                // A name may go on after a space, but nothing lies beneath one that is missing.
+                Err(_) if !after.starts_with(b" ") => break,
+                _ => {}
+            }
+        }
+        None
+    }
+}
+
+fn ends_name(byte: &u8) -> bool {
+    *byte == b'/' || is_separator(byte)
 }
 
 fn is_separator(byte: &u8) -> bool {
@@ -93,5 +120,22 @@ mod tests {
         let moved = "#!/tree/.venv/bin/python\n/tree\n'/tree/src' file:///tree /tree/x\n/apple /usr/app http://host/app";
         assert_eq!(relocation.text(text.as_bytes()), moved.as_bytes());
         assert_eq!(relocation.text(b"/app\n\0"), b"/app\n\0");
+    }
+
+    #[test]
+    fn a_path_through_a_link_to_the_checkout_moves() {
+        let scratch = tempfile::tempdir().unwrap();
+        let top = scratch.path().canonicalize().unwrap();
+        std::fs::create_dir_all(top.join("disk/app")).unwrap();
+        std::os::unix::fs::symlink("disk", top.join("my code")).unwrap();
+        let relocation = Relocation {
+            checkout: &top.join("disk/app"),
+            copies: "/state/copies".into(),
+            tree: "/tree".as_ref(),
+        };
+        let code = format!("{}/my code", top.display());
+        let text = format!("#!{code}/app/bin/python\n'{code}/app' {code}/apple {code}");
+        let moved = format!("#!/tree/bin/python\n'/tree' {code}/apple {code}");
+        assert_eq!(relocation.text(text.as_bytes()), moved.as_bytes());
     }
 }

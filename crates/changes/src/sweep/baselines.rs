@@ -17,7 +17,10 @@ impl Store {
     /// A locked folder in `sweeps` with no baseline, and its name.
     pub(super) fn claim_baseline_folder(&self) -> Result<(String, Root, Lock)> {
         let path = format!("sweeps/{PERMANENT}");
-        self.root.create_dir_all(&path)?;
+        if let Err(cause) = self.root.create_dir_all(&path) {
+            // That names the folder at fault in full.
+            return self.check_writable().and(Err(cause.into()));
+        }
         let folder = self.root.open_dir(path)?;
         match folder.lock("lock", Duration::ZERO) {
             Ok(lock) if !folder.exists(BASELINE)? => Ok((PERMANENT.into(), folder, lock)),

@@ -102,6 +102,7 @@ fn start_with(
     for folder in &plan.missing_folders {
         make_private_folder(folder)?;
     }
+    plan.remove_stale_links()?;
     let mut hints = plan.hints(mounts);
     hints.is_cut_off = policy.network == Network::None && !policy.gateway;
     let warnings = std::mem::take(&mut plan.warnings);

@@ -151,13 +151,14 @@ impl Plan {
                     .is_some_and(|(_, ground)| ground.rule == Rule::KeptHome)
             });
             for place in on_the_way.map(|part| rebase(part, &self.home, &kept)) {
-                if place.symlink_metadata().is_ok_and(|found| !found.is_dir()) {
+                let is_in_way = place.symlink_metadata().is_ok_and(|found| !found.is_dir());
+                if is_in_way && !self.is_stale(&place) {
                     return Err(Error::refused(format!(
                         "cannot mount {path:?}: the kept home has a link or a file in its way, which a sandbox may have planted; remove {place:?}"
                     )));
                 }
             }
         }
-        Ok(())
+        self.refuse_blocked_links()
     }
 }

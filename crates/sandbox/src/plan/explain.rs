@@ -63,9 +63,12 @@ impl Plan {
             let found = self.view.governing(part).filter(|_| mounts);
             found.is_some_and(|(top, entry)| top == part && matches!(entry.kind, Kind::File(_)))
         };
+        // A kept home has its own folder where the operator's has a link, unless it was given that link.
+        let is_kept_folder =
+            |part: &Path| mounts && self.view.in_kept_home(part) && part.is_symlink();
         let resolved = resolve_through(path, |part| match self.view.source(part) {
             _ if own => Path::new("/").to_owned(),
-            _ if is_generated(part) => Path::new("/").to_owned(),
+            _ if is_generated(part) || is_kept_folder(part) => Path::new("/").to_owned(),
             Some(source) if !self.view.in_kept_home(part) => source,
             _ => part.to_owned(),
         });

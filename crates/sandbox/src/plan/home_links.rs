@@ -58,7 +58,7 @@ impl Plan {
     }
 
     /// Each link to a folder that the sandbox's home has, and where it ends.
-    fn home_links(&self) -> Vec<(PathBuf, PathBuf)> {
+    pub(super) fn home_links(&self) -> Vec<(PathBuf, PathBuf)> {
         let entries = self.view.beneath(&self.home);
         let links = entries.filter(|(_, entry)| matches!(entry.kind, Kind::Link(_)));
         let ends = links.map(|(link, _)| (link.to_owned(), resolve(link)));
@@ -71,31 +71,6 @@ impl Plan {
         self.view.ground(path).is_some_and(|(top, entry)| {
             top.starts_with(&self.home) && matches!(entry.kind, Kind::Link(_))
         })
-    }
-
-    /// Gives a kept home a folder in place of such a link, so that what is written there is kept. In it is a link to each
-    /// thing that is shown where the operator's link ends.
-    pub(super) fn keep_linked_folders(&mut self) {
-        for (link, end) in self.home_links() {
-            let ground = self.view.ground(&link);
-            let is_kept = ground.is_some_and(|(_, entry)| entry.rule == Rule::KeptHome);
-            // Nothing can be made beneath a link that the kept home has already.
-            let is_taken = || self.view.covered(&link).is_some_and(|it| it.is_symlink());
-            if !is_kept || !self.is_free(&end) || is_taken() {
-                continue;
-            }
-            self.view.remove(&link);
-            let shown = self.view.beneath(&end).map(|(path, _)| path);
-            let outermost = shown.filter(|path| {
-                (self.view.ground(path)).is_none_or(|(top, _)| !top.starts_with(&end))
-            });
-            for path in Vec::from_iter(outermost.map(Path::to_owned)) {
-                let way = rebase(&path, &end, &link);
-                // What was granted wins over a generated file.
-                self.view.remove_beneath(&way, |it| it.rule == Rule::Home);
-                self.view.insert(way, Kind::Link(path), Rule::Home);
-            }
-        }
     }
 
     /// Puts an empty, writable folder where such a link leads out of the view.

@@ -8,6 +8,7 @@ mod grants;
 mod hiding;
 mod home;
 mod home_links;
+mod kept_links;
 mod layered;
 mod pattern;
 mod protect;
@@ -69,6 +70,8 @@ pub(crate) struct Plan {
     pub(crate) home: PathBuf,
     /// Host folders to make, for the operator alone, before the sandbox starts.
     pub(crate) missing_folders: BTreeSet<PathBuf>,
+    /// Links in the kept home to remove before the sandbox starts.
+    stale_links: BTreeSet<PathBuf>,
     /// What to keep hidden while the sandbox runs.
     hiding: Option<hiding::HiddenPaths>,
     /// Each path that is to be hidden or protected, as it was named.
@@ -127,6 +130,7 @@ impl Plan {
         plan.confirm_guards()?;
         plan.hiding = plan.find_hiding(policy)?;
         plan.pin_way_to_hidden();
+        plan.mount_in_place_of_links();
         Ok(plan)
     }
 

@@ -137,7 +137,7 @@ fn a_kept_home_keeps_what_is_written_where_the_operator_has_a_link() {
 }
 
 #[test]
-fn a_kept_home_that_has_the_operators_link_still_starts() {
+fn a_kept_home_that_has_the_operators_link_gets_a_folder_for_it() {
     on(CONFINING, |operator| {
         let (disk, kept) = (operator.top.join("disk"), operator.top.join("kept"));
         operator.add_script(&disk.join("bin/tool"), "true");
@@ -147,8 +147,57 @@ fn a_kept_home_that_has_the_operators_link_still_starts() {
             text(&kept)
         ));
         operator.prepend_path(&operator.home.join(".local/bin"));
-        operator.policy.home = Some(kept);
-        operator.start().ok("tool && ~/.local/bin/tool");
+        operator.policy.home = Some(kept.clone());
+        let sandbox = operator.start();
+        sandbox.ok("tool && mkdir -p ~/.local && echo run > ~/.local/log");
+        if MOUNTING.contains(&operator.policy.backend) {
+            sandbox.ok("~/.local/bin/tool");
+        }
+        assert_eq!(read(kept.join(".local/log")), "run\n");
+        assert!(!disk.join("log").exists());
+    });
+}
+
+#[test]
+fn a_grant_through_a_link_holds_whatever_other_runs_do_with_the_kept_home() {
+    for granted in [".cache", ".cache/models"] {
+        on(MOUNTING, |operator| {
+            let (disk, kept) = (operator.top.join("disk"), operator.top.join("kept"));
+            write(disk.join("models/log"), "");
+            operator.outside(&format!("ln -s {} ~/.cache", text(&disk)));
+            operator.policy.home = Some(kept.clone());
+            let log = operator.home.join(".cache/models/log");
+            for word in ["host", "kept", "host", "kept"] {
+                let grant = (word == "host").then(|| operator.home.join(granted));
+                operator.policy.write = Vec::from_iter(grant);
+                let script =
+                    format!("mkdir -p ~/.cache/models && echo {word} >> ~/.cache/models/log");
+                operator.start().ok(&script);
+                let explained = operator.policy.explain(&operator.host(), &log).unwrap();
+                assert_eq!(explained.access, Access::Write, "{explained:?}");
+            }
+            assert_eq!(read(disk.join("models/log")), "host\nhost\n");
+            assert_eq!(read(kept.join(".cache/models/log")), "kept\nkept\n");
+        });
+    }
+}
+
+#[test]
+fn a_kept_home_gets_no_second_way_to_a_guarded_path() {
+    on(MOUNTING, |operator| {
+        let (disk, kept) = (operator.top.join("disk"), operator.top.join("kept"));
+        write(disk.join("key"), SECRET);
+        write(disk.join("open"), "open");
+        operator.outside(&format!("ln -s {} ~/data", text(&disk)));
+        operator.policy.home = Some(kept.clone());
+        operator.policy.read.push(operator.home.join("data"));
+        operator.policy.private.push(disk.join("key"));
+        let sandbox = operator.start();
+        assert_eq!(sandbox.ok("test -L ~/data && cat ~/data/open"), "open");
+        operator.keeps_secret(&sandbox, "cat ~/data/key");
+        drop(sandbox);
+        operator.outside(&format!("cd {} && rm data && mkdir data", text(&kept)));
+        assert!(operator.refusal().contains("has something else there"));
     });
 }
 

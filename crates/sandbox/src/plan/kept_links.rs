@@ -1,0 +1,148 @@
+//! A kept home, where the operator's has links.
+//!
+//! A link that is made in a kept home outlasts the run that it served, and what is written through it is not kept. So a kept
+//! home gets folders and mounts instead, wherever that is safe.
+
+use super::{
+    Plan,
+    view::{Entry, Hiding, Kind, Rule, rebase},
+};
+use crate::{Error, Result, files::resolve};
+use std::path::{Path, PathBuf};
+
+impl Plan {
+    /// Where on the host an entry would be made, if that is in a kept home.
+    fn place_in_kept_home(&self, path: &Path) -> Option<PathBuf> {
+        let (_, ground) = self.view.ground(path)?;
+        (ground.rule == Rule::KeptHome).then(|| self.view.covered(path))?
+    }
+
+    /// Whether the kept home has a link at that place, and goes on having it.
+    fn keeps_link(&self, place: &Path) -> bool {
+        place.is_symlink() && !self.stale_links.contains(place)
+    }
+
+    /// Whether a place of the kept home is, or lies beneath, a link that is removed before the start.
+    pub(super) fn is_stale(&self, place: &Path) -> bool {
+        self.stale_links.iter().any(|link| place.starts_with(link))
+    }
+
+    /// Removes those links.
+    pub(crate) fn remove_stale_links(&self) -> Result<()> {
+        for link in &self.stale_links {
+            // Another run with this home may have been quicker.
+            if let Err(cause) = std::fs::remove_file(link)
+                && link.is_symlink()
+            {
+                return Err(Error::refused(format!(
+                    "the kept home needs a folder in place of the link {link:?}, which cannot be removed: {cause}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives a kept home a folder in place of a link to a folder of which only parts are shown. Each part gets a link in it.
+    pub(super) fn keep_linked_folders(&mut self) {
+        for (link, end) in self.home_links() {
+            let Some(place) = self.place_in_kept_home(&link) else {
+                continue;
+            };
+            if !self.is_free(&end) {
+                continue;
+            }
+            // An earlier run left this copy of the operator's link, which leads to nothing that is kept.
+            let target = place.read_link().ok();
+            if target.is_some() && target == link.read_link().ok() && !end.starts_with(&self.home) {
+                self.stale_links.insert(place.clone());
+            }
+            if self.keeps_link(&place) {
+                continue;
+            }
+            self.view.remove(&link);
+            let shown = self.view.beneath(&end).map(|(path, _)| path);
+            let outermost = shown.filter(|path| {
+                (self.view.ground(path)).is_none_or(|(top, _)| !top.starts_with(&end))
+            });
+            for path in Vec::from_iter(outermost.map(Path::to_owned)) {
+                let way = rebase(&path, &end, &link);
+                // What was granted wins over a generated file.
+                self.view.remove_beneath(&way, |it| it.rule == Rule::Home);
+                self.view.insert(way, Kind::Link(path), Rule::Home);
+            }
+        }
+    }
+
+    /// Each link that is to be made in the kept home, and its place on the host.
+    fn links_to_keep(&self) -> Vec<(PathBuf, PathBuf)> {
+        let entries = self.view.beneath(&self.home);
+        let links = entries.filter(|(_, entry)| matches!(entry.kind, Kind::Link(_)));
+        let placed = |link: &Path| Some((link.to_owned(), self.place_in_kept_home(link)?));
+        links.filter_map(|(link, _)| placed(link)).collect()
+    }
+
+    /// Mounts what such a link leads to in its place. This comes last, when every guard is known.
+    pub(super) fn mount_in_place_of_links(&mut self) {
+        if !self.given.mounts {
+            return;
+        }
+        for (link, place) in self.links_to_keep() {
+            // A tool finds its other files from where it really is, so its own link is best if there is room.
+            let is_tools = self.view.is_under(&link, Rule::Toolchain) && !place.exists();
+            if !is_tools
+                && (self.is_stale(&place) || !self.keeps_link(&place))
+                && let Some(entries) = self.second_showing(&link)
+            {
+                for (path, entry) in entries {
+                    self.view.insert(path, entry.kind, entry.rule);
+                }
+            }
+        }
+    }
+
+    /// The entries that show a link's end at the link's own path. `None` if a second path would get round a guard, or split a tree
+    /// whose writes count.
+    fn second_showing(&self, link: &Path) -> Option<Vec<(PathBuf, Entry)>> {
+        let found = resolve(link);
+        let (end, (top, governing)) = (&found.path, self.view.governing(&found.path)?);
+        let kind = match &governing.kind {
+            _ if found.found.is_none() => return None,
+            Kind::Host { source, grant, .. } => {
+                Kind::host(rebase(end, top, source), *grant, found.is_dir())
+            }
+            overlay @ Kind::Overlay { .. } if top == end => overlay.clone(),
+            _ => return None,
+        };
+        let rule = governing.rule.clone();
+        let beneath = self.view.beneath(end);
+        let beneath = beneath.map(|(path, entry)| (rebase(path, end, link), entry.clone()));
+        let entries = Vec::from_iter(beneath.chain([(link.to_owned(), Entry { kind, rule })]));
+
+        let is_plain = |(_, entry): &(PathBuf, Entry)| {
+            !matches!(entry.kind, Kind::Overlay { store: Some(_), .. })
+                && !entry.rule.is_guard()
+                && !matches!(
+                    entry.rule,
+                    Rule::Workspace | Rule::GitFolder | Rule::KeptHome | Rule::Ownerless
+                )
+        };
+        let is_minded = self.hiding.iter().any(|it| it.reaches_into(end))
+            || (self.pins.keys().chain(&self.private)).any(|path| path.starts_with(end));
+        (entries.iter().all(is_plain) && !is_minded && !self.is_in_workspace(end))
+            .then_some(entries)
+    }
+
+    /// A link that is left cannot be made where the kept home has something else, and its path would lead astray.
+    pub(super) fn refuse_blocked_links(&self) -> Result<()> {
+        for (link, place) in self.links_to_keep() {
+            let is_other = place.symlink_metadata().is_ok_and(|it| !it.is_symlink());
+            let end = resolve(&link).path;
+            if is_other && !self.is_stale(&place) && !self.is_free(&end) {
+                return Err(Error::refused(format!(
+                    "{link:?} must lead to {end:?}, but the kept home has something else there; move {place:?} away"
+                )));
+            }
+        }
+        Ok(())
+    }
+}
