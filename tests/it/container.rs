@@ -185,6 +185,33 @@ fn checks_test_the_copy_through_editable_installs_and_absolute_links() {
 }
 
 #[test]
+fn an_environment_that_names_the_checkout_through_a_link_tests_the_copy() {
+    let Some(_) = host::program("python3") else {
+        return;
+    };
+    let container = Container::new();
+    let project = &container.0;
+    project.write(".gitignore", ".venv\n__pycache__\n");
+    project.write("environment", &ENVIRONMENT.replace("realpath", "echo"));
+    let (link, outside) = (project.home.join("linked"), project.home.join("venv"));
+    project.sh(&format!(
+        "mkdir src; ln -s $PWD {0}; cd {0}; sh environment $PWD/.venv; sh environment {1}",
+        link.display(),
+        outside.display()
+    ));
+    for file in ["src/app.py", "flat.py"] {
+        project.write(file, "FIXED = False\n");
+    }
+    for tester in [".venv/bin/tester", "tester"] {
+        let script = format!("echo FIXED = True | tee src/app.py flat.py && {tester}");
+        let mut run = crate::run::shell(project, &["--staged"], &script);
+        let path = format!("{}/bin:/usr/local/bin:/usr/bin:/bin", outside.display());
+        run.env("PATH", path).env("VIRTUAL_ENV", &outside);
+        container.holding(&run).exits(0);
+    }
+}
+
+#[test]
 fn the_github_actions_step_passes_its_inputs_as_text_and_names_the_outcome() {
     let container = Container::new();
     let project = &container.0;

@@ -308,3 +308,17 @@ fn a_read_only_state_folder_is_named_and_can_be_read() {
     project.sh(&format!("chmod -R u+w {state}"));
     project.stockade("apply").exits(0);
 }
+
+#[test]
+fn doctor_and_a_run_in_place_name_a_read_only_part_of_the_state() {
+    let project = Project::new();
+    let sweeps = state(&project).join("sweeps");
+    project.sh(&format!("mkdir -p {0} && chmod a-w {0}", sweeps.display()));
+    let cause = format!("the folder {sweeps:?} is read-only");
+    let doctor = unprivileged(&project.stockade("doctor")).exits(1).stdout;
+    assert!(doctor.contains(&cause), "{doctor}");
+    assert!(doctor.ends_with("needs the fix above.\n"), "{doctor}");
+    unprivileged(project.stockade("run").arg("true"))
+        .exits(125)
+        .says(&cause);
+}

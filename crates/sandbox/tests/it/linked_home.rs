@@ -175,6 +175,7 @@ fn a_grant_through_a_link_holds_whatever_other_runs_do_with_the_kept_home() {
                 operator.start().ok(&script);
                 let explained = operator.policy.explain(&operator.host(), &log).unwrap();
                 assert_eq!(explained.access, Access::Write, "{explained:?}");
+                assert!(word == "host" || explained.path == log, "{explained:?}");
             }
             assert_eq!(read(disk.join("models/log")), "host\nhost\n");
             assert_eq!(read(kept.join(".cache/models/log")), "kept\nkept\n");
