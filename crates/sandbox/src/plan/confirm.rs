@@ -65,7 +65,7 @@ impl Guards<'_> {
 
 impl Plan {
     /// The kept home's folder on the host.
-    fn kept_home(&self) -> Option<PathBuf> {
+    pub(super) fn kept_home(&self) -> Option<PathBuf> {
         let (_, entry) = self.view.governing(&self.home)?;
         (entry.rule == Rule::KeptHome).then(|| self.view.source(&self.home))?
     }
@@ -138,14 +138,12 @@ impl Plan {
         let Some(kept) = self.kept_home() else {
             return Ok(());
         };
-        let needed = self.view.beneath(&self.home).filter(|(_, entry)| {
-            matches!(
+        for (path, entry) in self.view.beneath(&self.home) {
+            let is_folder = matches!(
                 entry.kind,
                 Kind::Host { dir: true, .. } | Kind::Overlay { .. }
-            )
-        });
-        for (path, _) in needed {
-            let on_the_way = path.ancestors().filter(|part| {
+            );
+            let on_the_way = path.ancestors().skip((!is_folder).into()).filter(|part| {
                 self.view
                     .ground(part)
                     .is_some_and(|(_, ground)| ground.rule == Rule::KeptHome)

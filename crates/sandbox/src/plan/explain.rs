@@ -63,9 +63,11 @@ impl Plan {
             let found = self.view.governing(part).filter(|_| mounts);
             found.is_some_and(|(top, entry)| top == part && matches!(entry.kind, Kind::File(_)))
         };
-        // A kept home has its own folder where the operator's has a link, unless it was given that link.
+        // A kept home has its own folder where the operator's has a link, unless a link in the view leads on.
+        let is_linked =
+            (self.view.governing(path)).is_some_and(|(_, it)| matches!(it.kind, Kind::Link(_)));
         let is_kept_folder =
-            |part: &Path| mounts && self.view.in_kept_home(part) && part.is_symlink();
+            |part: &Path| mounts && !is_linked && self.view.in_kept_home(part) && part.is_symlink();
         let resolved = resolve_through(path, |part| match self.view.source(part) {
             _ if own => Path::new("/").to_owned(),
             _ if is_generated(part) || is_kept_folder(part) => Path::new("/").to_owned(),

@@ -1,13 +1,16 @@
 //! A kept home, where the operator's has links.
 //!
 //! A link that is made in a kept home outlasts the run that it served, and what is written through it is not kept. So a kept
-//! home gets folders and mounts instead, wherever that is safe.
+//! home gets such a link only to something that is shown whole, and loses it in a run that does not show that.
 
 use super::{
     Plan,
     view::{Entry, Hiding, Kind, Rule, rebase},
 };
-use crate::{Error, Result, files::resolve};
+use crate::{
+    Error, Result,
+    files::{entries, resolve},
+};
 use std::path::{Path, PathBuf};
 
 impl Plan {
@@ -15,6 +18,26 @@ impl Plan {
     fn place_in_kept_home(&self, path: &Path) -> Option<PathBuf> {
         let (_, ground) = self.view.ground(path)?;
         (ground.rule == Rule::KeptHome).then(|| self.view.covered(path))?
+    }
+
+    /// Finds the copies of the operator's links that earlier runs left, and that now lead to nothing shown or kept.
+    /// Only those at the top count: the way to a deeper one may hold a link that a sandbox planted.
+    fn find_stale_links(&mut self) {
+        let Some(kept) = self.kept_home() else {
+            return;
+        };
+        let links = entries(&kept).filter(|it| it.file_type().is_ok_and(|kind| kind.is_symlink()));
+        let stale = links.map(|it| it.path()).filter(|place| {
+            let link = rebase(place, &kept, &self.home);
+            let is_copy = |target| place.read_link().is_ok_and(|it| it == target);
+            link.read_link().is_ok_and(is_copy) && {
+                let end = resolve(&link).path;
+                let is_kept =
+                    end.starts_with(&self.home) && holds_data(rebase(&end, &self.home, &kept));
+                self.is_free(&end) && !is_kept
+            }
+        });
+        self.stale_links = stale.collect();
     }
 
     /// Whether the kept home has a link at that place, and goes on having it.
@@ -44,19 +67,12 @@ impl Plan {
 
     /// Gives a kept home a folder in place of a link to a folder of which only parts are shown. Each part gets a link in it.
     pub(super) fn keep_linked_folders(&mut self) {
+        self.find_stale_links();
         for (link, end) in self.home_links() {
             let Some(place) = self.place_in_kept_home(&link) else {
                 continue;
             };
-            if !self.is_free(&end) {
-                continue;
-            }
-            // An earlier run left this copy of the operator's link, which leads to nothing that is kept.
-            let target = place.read_link().ok();
-            if target.is_some() && target == link.read_link().ok() && !end.starts_with(&self.home) {
-                self.stale_links.insert(place.clone());
-            }
-            if self.keeps_link(&place) {
+            if !self.is_free(&end) || self.keeps_link(&place) {
                 continue;
             }
             self.view.remove(&link);
@@ -75,25 +91,28 @@ impl Plan {
 
     /// Each link that is to be made in the kept home, and its place on the host.
     fn links_to_keep(&self) -> Vec<(PathBuf, PathBuf)> {
-        let entries = self.view.beneath(&self.home);
-        let links = entries.filter(|(_, entry)| matches!(entry.kind, Kind::Link(_)));
+        let links = self
+            .view
+            .beneath(&self.home)
+            .filter(|(_, entry)| matches!(entry.kind, Kind::Link(_)));
         let placed = |link: &Path| Some((link.to_owned(), self.place_in_kept_home(link)?));
         links.filter_map(|(link, _)| placed(link)).collect()
     }
 
-    /// Mounts what such a link leads to in its place. This comes last, when every guard is known.
+    /// Mounts what a link leads to in its place, if the operator has no link there or the kept home has no room.
+    /// This comes last, when every guard is known.
     pub(super) fn mount_in_place_of_links(&mut self) {
         if !self.given.mounts {
             return;
         }
         for (link, place) in self.links_to_keep() {
-            // A tool finds its other files from where it really is, so its own link is best if there is room.
-            let is_tools = self.view.is_under(&link, Rule::Toolchain) && !place.exists();
-            if !is_tools
+            // Tools and relative links find other files from where they really are, so the operator's own link is best.
+            let has_room = link.is_symlink() && !place.exists();
+            if !has_room
                 && (self.is_stale(&place) || !self.keeps_link(&place))
-                && let Some(entries) = self.second_showing(&link)
+                && let Some(shown) = self.second_showing(&link)
             {
-                for (path, entry) in entries {
+                for (path, entry) in shown {
                     self.view.insert(path, entry.kind, entry.rule);
                 }
             }
@@ -116,7 +135,7 @@ impl Plan {
         let rule = governing.rule.clone();
         let beneath = self.view.beneath(end);
         let beneath = beneath.map(|(path, entry)| (rebase(path, end, link), entry.clone()));
-        let entries = Vec::from_iter(beneath.chain([(link.to_owned(), Entry { kind, rule })]));
+        let shown = Vec::from_iter(beneath.chain([(link.to_owned(), Entry { kind, rule })]));
 
         let is_plain = |(_, entry): &(PathBuf, Entry)| {
             !matches!(entry.kind, Kind::Overlay { store: Some(_), .. })
@@ -128,8 +147,7 @@ impl Plan {
         };
         let is_minded = self.hiding.iter().any(|it| it.reaches_into(end))
             || (self.pins.keys().chain(&self.private)).any(|path| path.starts_with(end));
-        (entries.iter().all(is_plain) && !is_minded && !self.is_in_workspace(end))
-            .then_some(entries)
+        (shown.iter().all(is_plain) && !is_minded && !self.is_in_workspace(end)).then_some(shown)
     }
 
     /// A link that is left cannot be made where the kept home has something else, and its path would lead astray.
@@ -145,4 +163,17 @@ impl Plan {
         }
         Ok(())
     }
+}
+
+/// Whether a path is or holds more than the empty folders and files on which earlier runs mounted.
+fn holds_data(top: PathBuf) -> bool {
+    let mut pending = vec![top];
+    while let Some(path) = pending.pop() {
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => pending.extend(entries(path).map(|it| it.path())),
+            Ok(found) if found.len() > 0 => return true,
+            _ => {}
+        }
+    }
+    false
 }

@@ -215,7 +215,7 @@ fn the_workspace_is_reached_by_the_link_that_the_shell_entered_it_by() {
                 let error = operator.start().command(&tool).output().unwrap_err();
                 assert!(error.to_string().contains("may lack a link"), "{error}");
             }
-            operator.variables.insert("PWD".into(), text(&link).into());
+            operator.variables.insert("PWD".into(), text(&link));
             if is_staged {
                 operator.policy = operator.policy.clone().staged(copy);
             }
@@ -242,4 +242,49 @@ fn a_link_that_leads_elsewhere_or_lies_in_the_checkout_is_not_recreated() {
             operator.start().ok(&format!("test ! -L {link}"));
         });
     }
+}
+
+#[test]
+fn a_link_planted_in_a_kept_home_removes_none_of_the_operators() {
+    on(CONFINING, |operator| {
+        let (disk, kept) = (operator.top.join("disk"), operator.top.join("kept"));
+        write(disk.join("file"), "");
+        operator.outside(&format!(
+            "mkdir ~/a {1} && ln -s {0} ~/a/link && ln -s ~/a {1}/a",
+            text(&disk),
+            text(&kept)
+        ));
+        operator.policy.home = Some(kept);
+        operator.policy.read.push(operator.home.join("a/link/file"));
+        if MOUNTING.contains(&operator.policy.backend) {
+            assert!(operator.refusal().contains("may have planted"));
+        } else {
+            operator.start().ok("true");
+        }
+        assert!(operator.home.join("a/link").is_symlink());
+    });
+}
+
+#[test]
+fn a_kept_home_loses_a_link_that_served_one_run_and_keeps_one_that_leads_to_its_files() {
+    on(MOUNTING, |operator| {
+        let (dotfiles, kept) = (operator.home.join("dotfiles"), operator.top.join("kept"));
+        write(
+            dotfiles.join("config/pip/pip.conf"),
+            "[global]\ntimeout = 9",
+        );
+        write(dotfiles.join("blob"), "blob");
+        write(kept.join("dotfiles/notes/own"), "own");
+        operator.outside(&format!(
+            "ln -s ../blob ~/dotfiles/config/near; for home in ~ {}; do ln -s dotfiles/notes $home/notes; done; ln -s dotfiles/config ~/.config",
+            text(&kept)
+        ));
+        operator.policy.home = Some(kept);
+        operator.policy.read = vec![operator.home.join(".config"), dotfiles.join("blob")];
+        assert_eq!(operator.start().ok("cat ~/.config/near"), "blob");
+        operator.policy.read.clear();
+        let script =
+            "test ! -L ~/.config && grep -q timeout ~/.config/pip/pip.conf && cat ~/notes/own";
+        assert_eq!(operator.start().ok(script), "own");
+    });
 }
