@@ -339,10 +339,7 @@ impl Plan {
             .clone()
             .find(|path| !path.exists() && in_workspace(path))
         {
-            return Err(Error::refused(format!(
-                "setting `private = {}` does not exist; create it or correct the path",
-                missing.display()
-            )));
+            return Err(no_such_private(&missing));
         }
         let linked = self.protect_linked_settings(policy, host)?;
         for path in host
@@ -350,7 +347,7 @@ impl Plan {
             .into_iter()
             .chain(host.config_dir())
             .chain(linked)
-            .chain(named)
+            .chain(named.clone())
         {
             let private = resolve(&path);
             let mut masked = Vec::new();
@@ -379,9 +376,15 @@ impl Plan {
             for inside in masked {
                 if private.found.is_none() {
                     if !self.view.writes_through(&inside) {
-                        continue;
+                        if named.clone().any(|it| it == path) {
+                            return Err(no_such_private(&path));
+                        }
+                        let is_granted = self.view.is_under(&inside, Rule::Granted(Grant::Read));
+                        if !is_granted || !can_be_made(&private.path) {
+                            continue;
+                        }
                     }
-                    // Otherwise the sandbox could create it, with a policy of its own choosing.
+                    // Otherwise the sandbox could create it with a policy of its own choosing, or read it once the host has.
                     self.missing_folders.insert(private.path.clone());
                 }
                 self.view.insert(
@@ -430,4 +433,17 @@ fn workspace_grant(policy: &Policy) -> Grant {
 fn existing_folder(path: &Path, what: &str) -> Result<PathBuf> {
     let folder = path.canonicalize().ok().filter(|folder| folder.is_dir());
     folder.ok_or_else(|| Error::refused(format!("{what} {} is not a folder", path.display())))
+}
+
+fn no_such_private(path: &Path) -> Error {
+    Error::refused(format!(
+        "setting `private = {}` does not exist; create it or correct the path",
+        path.display()
+    ))
+}
+
+/// Whether this user can make a path that is missing.
+fn can_be_made(path: &Path) -> bool {
+    let nearest = path.ancestors().find(|folder| folder.exists());
+    nearest.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok())
 }

@@ -190,3 +190,21 @@ fn no_auto_accept_no_grant_shows_the_checkout_in_a_staged_copy() {
         assert!(!workspace.join("planted").exists());
     });
 }
+
+#[test]
+fn a_private_folder_that_is_missing_from_a_read_grant_never_comes_into_sight() {
+    on(CONFINING, |operator| {
+        let (config, keys) = (
+            operator.home.join(".config"),
+            operator.home.join(".config/keys"),
+        );
+        write(config.join("open"), "");
+        operator.policy.read.push(config.clone());
+        let sandbox = operator.start();
+        write(config.join("stockade/key"), SECRET);
+        operator.keeps_secret(&sandbox, &format!("cat {}/stockade/key", text(&config)));
+        operator.policy.private.push(keys.clone());
+        assert!(operator.refusal().contains("does not exist"));
+        assert!(!keys.exists());
+    });
+}
