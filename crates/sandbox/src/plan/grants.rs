@@ -379,8 +379,10 @@ impl Plan {
                         if named.clone().any(|it| it == path) {
                             return Err(no_such_private(&path));
                         }
-                        let is_granted = self.view.is_under(&inside, Rule::Granted(Grant::Read));
-                        if !is_granted || !can_be_made(&private.path) {
+                        let is_users = [Rule::Granted(Grant::Read), Rule::Toolchain]
+                            .into_iter()
+                            .any(|rule| self.view.is_under(&inside, rule));
+                        if !is_users || !can_be_made(&private.path) {
                             continue;
                         }
                     }

@@ -1,7 +1,7 @@
 //! A kept home, where the operator's has links.
 //!
 //! A link that is made in a kept home outlasts the run that it served, and what is written through it is not kept. So a kept
-//! home gets such a link only to something that is shown whole, and loses it in a run that does not show that.
+//! home gets such a link only to something that is shown whole, or that holds the workspace.
 
 use super::{
     Plan,
@@ -13,14 +13,21 @@ use crate::{
 };
 use std::path::{Path, PathBuf};
 
+/// The folders of a home in which tools and Stockade write.
+const TOOLS_FOLDERS: [&str; 3] = [".cache", ".config", ".local"];
+
 impl Plan {
+    fn holds_workspace(&self, folder: &Path) -> bool {
+        self.workspace.iter().any(|it| it.starts_with(folder))
+    }
+
     /// Where on the host an entry would be made, if that is in a kept home.
     fn place_in_kept_home(&self, path: &Path) -> Option<PathBuf> {
         let (_, ground) = self.view.ground(path)?;
         (ground.rule == Rule::KeptHome).then(|| self.view.covered(path))?
     }
 
-    /// Finds the copies of the operator's links that earlier runs left, and that now lead to nothing shown or kept.
+    /// Finds the copies of the operator's links that earlier runs left, that are in the way, and that lead to nothing shown or kept.
     /// Only those at the top count: the way to a deeper one may hold a link that a sandbox planted.
     fn find_stale_links(&mut self) {
         let Some(kept) = self.kept_home() else {
@@ -30,11 +37,13 @@ impl Plan {
         let stale = links.map(|it| it.path()).filter(|place| {
             let link = rebase(place, &kept, &self.home);
             let is_copy = |target| place.read_link().is_ok_and(|it| it == target);
-            link.read_link().is_ok_and(is_copy) && {
+            let is_in_way =
+                self.view.has_entry(&link) || TOOLS_FOLDERS.iter().any(|name| link.ends_with(name));
+            is_in_way && link.read_link().is_ok_and(is_copy) && {
                 let end = resolve(&link).path;
                 let is_kept =
                     end.starts_with(&self.home) && holds_data(rebase(&end, &self.home, &kept));
-                self.is_free(&end) && !is_kept
+                self.is_free(&end) && !is_kept && !self.holds_workspace(&end)
             }
         });
         self.stale_links = stale.collect();
@@ -72,7 +81,9 @@ impl Plan {
             let Some(place) = self.place_in_kept_home(&link) else {
                 continue;
             };
-            if !self.is_free(&end) || self.keeps_link(&place) {
+            // A later run may need any project beside this one, and only a link can lead to a workspace.
+            let leads_to_projects = self.holds_workspace(&end) && !place.is_dir();
+            if !self.is_free(&end) || self.keeps_link(&place) || leads_to_projects {
                 continue;
             }
             self.view.remove(&link);
@@ -153,9 +164,14 @@ impl Plan {
     /// A link that is left cannot be made where the kept home has something else, and its path would lead astray.
     pub(super) fn refuse_blocked_links(&self) -> Result<()> {
         for (link, place) in self.links_to_keep() {
-            let is_other = place.symlink_metadata().is_ok_and(|it| !it.is_symlink());
             let end = resolve(&link).path;
-            if is_other && !self.is_stale(&place) && !self.is_free(&end) {
+            let is_blocked = match (place.read_link(), self.view.governing(&link)) {
+                (Ok(target), Some((_, entry))) => {
+                    matches!(entry.rule, Rule::Granted(_)) && entry.kind != Kind::Link(target)
+                }
+                _ => place.exists() && !self.is_free(&end),
+            };
+            if is_blocked && !self.is_stale(&place) {
                 return Err(Error::refused(format!(
                     "{link:?} must lead to {end:?}, but the kept home has something else there; move {place:?} away"
                 )));

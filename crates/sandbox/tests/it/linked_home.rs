@@ -288,3 +288,61 @@ fn a_kept_home_loses_a_link_that_served_one_run_and_keeps_one_that_leads_to_its_
         assert_eq!(operator.start().ok(script), "own");
     });
 }
+
+#[test]
+fn a_kept_home_keeps_its_own_links_and_gets_the_operators_to_a_grant() {
+    on(MOUNTING, |operator| {
+        let (disk, kept) = (operator.top.join("disk"), operator.top.join("kept"));
+        write(disk.join("blob"), "blob");
+        write(disk.join("data/file"), "");
+        operator.outside(&format!(
+            "mkdir {1}; ln -s ../blob {0}/data/near; ln -s {0}/data ~/data; ln -s {0} ~/media; ln -s {0} {1}/media",
+            text(&disk),
+            text(&kept)
+        ));
+        operator.policy.home = Some(kept);
+        operator.policy.read = vec![operator.home.join("data"), disk.join("blob")];
+        assert_eq!(operator.start().ok("cat ~/data/near"), "blob");
+        operator.policy.read.clear();
+        operator
+            .start()
+            .ok("test -L ~/media && ln -sfn /tmp ~/data");
+        operator.policy.read.push(operator.home.join("data/file"));
+        assert!(operator.refusal().contains("has something else there"));
+    });
+}
+
+#[test]
+fn a_kept_home_leads_to_every_project_beneath_the_link_to_the_workspace() {
+    on(MOUNTING, |operator| {
+        let (disk, code) = (operator.top.join("disk"), operator.home.join("code"));
+        write(disk.join("app/file"), "");
+        write(disk.join("lib/file"), "lib");
+        operator.outside(&format!("ln -s {} ~/code", text(&disk)));
+        operator.policy.workspace = Some(disk.join("app"));
+        operator.policy.home = Some(operator.top.join("kept"));
+        operator
+            .variables
+            .insert("PWD".into(), text(&code.join("app")));
+        operator
+            .start()
+            .ok("cat ~/code/app/file && test ! -e ~/code/lib");
+        operator.policy.read.push(code);
+        assert_eq!(operator.start().ok("cat ~/code/lib/file"), "lib");
+    });
+}
+
+#[test]
+fn a_linked_cache_can_be_private() {
+    on(CONFINING, |operator| {
+        let disk = operator.top.join("disk");
+        write(disk.join("pip/http/entry"), SECRET);
+        operator.outside(&format!("ln -s {} ~/.cache", text(&disk)));
+        operator
+            .policy
+            .private
+            .push(operator.home.join(".cache/pip"));
+        let sandbox = operator.start();
+        operator.keeps_secret(&sandbox, "cat ~/.cache/pip/http/entry");
+    });
+}

@@ -441,7 +441,8 @@ impl Search<'_> {
     fn find(&self, path: &Path) -> Option<Resolved> {
         let found = self.plan.resolve_trusted(path)?;
         let in_home = NEVER_IN_HOME.iter().map(|name| self.plan.home.join(name));
-        let private = self.policy.private.iter().cloned();
+        let private = (self.policy.private.iter())
+            .map(|path| crate::files::resolve(&self.host.current_dir().join(path)).path);
         let private = private
             .chain(self.host.state_dir())
             .chain(self.host.config_dir());
