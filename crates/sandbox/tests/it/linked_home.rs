@@ -276,7 +276,7 @@ fn a_kept_home_loses_a_link_that_served_one_run_and_keeps_one_that_leads_to_its_
         write(dotfiles.join("blob"), "blob");
         write(kept.join("dotfiles/notes/own"), "own");
         operator.outside(&format!(
-            "ln -s ../blob ~/dotfiles/config/near; for home in ~ {}; do ln -s dotfiles/notes $home/notes; done; ln -s dotfiles/config ~/.config",
+            "ln -s ../blob ~/dotfiles/config/near; for home in ~ {}; do ln -s dotfiles/notes $home/notes; ln -s dotfiles/notes $home/.local; done; ln -s dotfiles/config ~/.config",
             text(&kept)
         ));
         operator.policy.home = Some(kept);
@@ -286,6 +286,7 @@ fn a_kept_home_loses_a_link_that_served_one_run_and_keeps_one_that_leads_to_its_
         let script =
             "test ! -L ~/.config && grep -q timeout ~/.config/pip/pip.conf && cat ~/notes/own";
         assert_eq!(operator.start().ok(script), "own");
+        assert_eq!(operator.start().ok("cat ~/.local/own"), "own");
     });
 }
 
