@@ -69,15 +69,12 @@ impl Relocation<'_> {
     fn after_top<'t>(&self, text: &'t [u8]) -> Option<&'t [u8]> {
         let in_copies = text.strip_prefix(self.copies.as_os_str().as_bytes());
         let after = match in_copies.and_then(|rest| rest.strip_prefix(b"/")) {
-            Some(rest) => &rest[rest.iter().take_while(|it| it.is_ascii_hexdigit()).count()..],
-            None => text
-                .strip_prefix(self.checkout.as_os_str().as_bytes())
-                .unwrap_or(text),
+            Some(rest) => rest.get(rest.iter().take_while(|it| it.is_ascii_hexdigit()).count()..),
+            None => text.strip_prefix(self.checkout.as_os_str().as_bytes()),
         };
-        match after.len() < text.len() && after.first().is_none_or(ends_name) {
-            true => Some(after),
-            false => self.after_link_to_checkout(text),
-        }
+        after
+            .filter(|after| after.first().is_none_or(ends_name))
+            .or_else(|| self.after_link_to_checkout(text))
     }
 
     /// The same, if the text names the checkout through a link, as the shell that made an environment may have.

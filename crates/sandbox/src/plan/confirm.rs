@@ -135,20 +135,16 @@ impl Plan {
 
     /// An earlier run can leave a link or a file in a kept home, where the way to a mount must go.
     pub(crate) fn refuse_planted_links(&self) -> Result<()> {
-        let Some(kept) = self.kept_home() else {
+        if self.kept_home().is_none() {
             return Ok(());
-        };
+        }
         for (path, entry) in self.view.beneath(&self.home) {
             let is_folder = matches!(
                 entry.kind,
                 Kind::Host { dir: true, .. } | Kind::Overlay { .. }
             );
-            let on_the_way = path.ancestors().skip((!is_folder).into()).filter(|part| {
-                self.view
-                    .ground(part)
-                    .is_some_and(|(_, ground)| ground.rule == Rule::KeptHome)
-            });
-            for place in on_the_way.map(|part| rebase(part, &self.home, &kept)) {
+            let on_the_way = path.ancestors().skip((!is_folder).into());
+            for place in on_the_way.filter_map(|part| self.place_in_kept_home(part)) {
                 let is_in_way = place.symlink_metadata().is_ok_and(|found| !found.is_dir());
                 if is_in_way && !self.is_stale(&place) {
                     return Err(Error::refused(format!(

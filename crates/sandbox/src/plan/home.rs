@@ -36,11 +36,7 @@ impl Plan {
                     )));
                 }
                 self.refuse_in_checkout(policy, "home", &kept.path)?;
-                let holds_workspace = self
-                    .workspace
-                    .as_ref()
-                    .is_some_and(|workspace| workspace.starts_with(&kept.path));
-                if holds_workspace || kept.found.is_some() && !kept.is_dir() {
+                if self.holds_workspace(&kept.path) || kept.found.is_some() && !kept.is_dir() {
                     return Err(Error::refused(format!(
                         "setting `home = {}` must be a folder of its own, and not the workspace or a file",
                         kept.path.display()

@@ -17,12 +17,8 @@ use std::path::{Path, PathBuf};
 const TOOLS_FOLDERS: [&str; 3] = [".cache", ".config", ".local"];
 
 impl Plan {
-    fn holds_workspace(&self, folder: &Path) -> bool {
-        self.workspace.iter().any(|it| it.starts_with(folder))
-    }
-
     /// Where on the host an entry would be made, if that is in a kept home.
-    fn place_in_kept_home(&self, path: &Path) -> Option<PathBuf> {
+    pub(super) fn place_in_kept_home(&self, path: &Path) -> Option<PathBuf> {
         let (_, ground) = self.view.ground(path)?;
         (ground.rule == Rule::KeptHome).then(|| self.view.covered(path))?
     }
@@ -51,7 +47,7 @@ impl Plan {
 
     /// Whether the kept home has a link at that place, and goes on having it.
     fn keeps_link(&self, place: &Path) -> bool {
-        place.is_symlink() && !self.stale_links.contains(place)
+        place.is_symlink() && !self.is_stale(place)
     }
 
     /// Whether a place of the kept home is, or lies beneath, a link that is removed before the start.
@@ -120,7 +116,7 @@ impl Plan {
             // Tools and relative links find other files from where they really are, so the operator's own link is best.
             let has_room = link.is_symlink() && !place.exists();
             if !has_room
-                && (self.is_stale(&place) || !self.keeps_link(&place))
+                && !self.keeps_link(&place)
                 && let Some(shown) = self.second_showing(&link)
             {
                 for (path, entry) in shown {

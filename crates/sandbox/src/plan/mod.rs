@@ -237,6 +237,10 @@ impl Plan {
         self.workspace.iter().any(|top| path.starts_with(top))
     }
 
+    fn holds_workspace(&self, folder: &Path) -> bool {
+        self.workspace.iter().any(|it| it.starts_with(folder))
+    }
+
     fn is_untrusted(&self, path: &Path) -> bool {
         self.writable.iter().any(|folder| path.starts_with(folder))
     }

@@ -74,15 +74,26 @@ struct Search<'a> {
     policy: &'a Policy,
     host: &'a Host,
     files: Vec<Settings>,
+    /// The folders in which nothing is looked for, because no sandbox may see them.
+    never: Vec<PathBuf>,
 }
 
 impl Plan {
     pub(super) fn add_tools(&mut self, policy: &Policy, host: &Host) {
+        let in_home = NEVER_IN_HOME.iter().map(|name| self.home.join(name));
+        let named = policy.private.iter();
+        let own = host.state_dir().into_iter().chain(host.config_dir());
+        let never = in_home
+            .chain(NEVER.iter().map(PathBuf::from))
+            .chain(named.map(|path| crate::files::resolve(&host.current_dir().join(path)).path))
+            .chain(own.map(|path| host.current_dir().join(path)))
+            .collect();
         let mut search = Search {
             plan: self,
             policy,
             host,
             files: Vec::new(),
+            never,
         };
         let mut named = Vec::new();
         for row in TOOLS.iter().flat_map(|tool| tool.files) {
@@ -440,17 +451,11 @@ impl Search<'_> {
     /// Resolves a path, unless a sandbox could have steered it or no sandbox may see it.
     fn find(&self, path: &Path) -> Option<Resolved> {
         let found = self.plan.resolve_trusted(path)?;
-        let in_home = NEVER_IN_HOME.iter().map(|name| self.plan.home.join(name));
-        let private = (self.policy.private.iter())
-            .map(|path| crate::files::resolve(&self.host.current_dir().join(path)).path);
-        let private = private
-            .chain(self.host.state_dir())
-            .chain(self.host.config_dir());
-        let mut never = in_home
-            .chain(NEVER.iter().map(PathBuf::from))
-            .chain(private.map(|path| self.host.current_dir().join(path)));
         let is_barred = !found.path.starts_with("/dev/shm/")
-            && never.any(|folder| found.path.starts_with(folder));
+            && self
+                .never
+                .iter()
+                .any(|folder| found.path.starts_with(folder));
         (!is_barred).then_some(found)
     }
 
