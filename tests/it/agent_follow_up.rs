@@ -12,6 +12,22 @@ use crate::support::{Finish, Project};
 const CHECK: &str =
     "sh -c 'grep -qx right answer || { echo \"wanted right, got $(cat answer)\"; exit 1; }'";
 
+#[test]
+fn the_checks_again_leave_the_turns_decisions_in_the_report() {
+    let project = Project::new();
+    let steps = [Step::permission("execute", "Run it"), verdict(true)];
+    project.agent(steps, "true").args(REPORT).exits(0);
+    let first = project.json("report.json");
+    assert!(first["permissions"].to_string().contains("Run it"));
+
+    project.stockade("check").arg("--check=pwd").exits(0);
+    let again = project.json("report.json");
+    assert_eq!(again["checks"].as_array().unwrap().len(), 2);
+    for field in ["backend", "egress", "login", "permissions"] {
+        assert_eq!(again.get(field), Some(&first[field]), "{field}");
+    }
+}
+
 /// Gets it wrong in a new conversation, and right in a reloaded one if its home and tree were kept.
 fn learner() -> Script {
     let mut script = Script::new([shell("echo wrong > answer; touch ~/memory"), verdict(true)]);

@@ -5,6 +5,7 @@
 mod best_of;
 mod bounds;
 pub(crate) mod by_hand;
+mod decisions;
 mod direct;
 mod ending;
 mod landing;

@@ -14,6 +14,7 @@ use serde_json::{Map, Value, json};
 use stockade_changes::{Candidate, Outcome, SweepReport};
 use stockade_envguard::{Recheck, Redactor};
 use stockade_mission::{Mission, RunnerLock, Status};
+use stockade_sandbox::Report;
 use stockade_verdict::{Assessment, Code, Reason};
 
 use super::node::FollowUpPrompt;
@@ -84,6 +85,15 @@ impl Seen {
     }
 }
 
+/// The fields of a report that come from a worker's turn.
+fn turn_report(sandbox: Option<&Report>, decisions: &Value) -> Map<String, Value> {
+    [&json!(sandbox), decisions]
+        .into_iter()
+        .filter_map(|part| part.as_object().cloned())
+        .flatten()
+        .collect()
+}
+
 impl Runner {
     pub(crate) fn new(
         runner_lock: RunnerLock,
@@ -101,7 +111,7 @@ impl Runner {
             WorkTree::Direct(_) => Suites::default(),
         };
         stored.scope.emit(Event::Step(Step::Running));
-        let report = json!(stored.record()?.sandbox);
+        let report = turn_report(stored.record()?.sandbox.as_ref(), &stored.decisions()?);
         Ok(Self {
             baseline: None,
             suites,
@@ -109,7 +119,7 @@ impl Runner {
             _journal: stored.open_journal(),
             _watch: (!stored.is_single()).then(|| watch(&stored)).transpose()?,
             seen: Seen {
-                report: report.as_object().cloned().unwrap_or_default(),
+                report,
                 ..Seen::default()
             },
             stored,

@@ -171,12 +171,7 @@ impl Runner {
         };
         let changed = turn.login.filter(|login| *login != Recheck::Unchanged);
         self.seen.changed_login = changed.map(|login| (login, turn.redactor.clone()));
-        let parts = [&json!(turn.result.sandbox), &turn.report];
-        self.seen.report = parts
-            .iter()
-            .filter_map(|part| part.as_object().cloned())
-            .flatten()
-            .collect();
+        self.seen.report = super::turn_report(turn.result.sandbox.as_ref(), &turn.report);
         bounds::clip(&mut turn.result);
         self.keep_turn(&node, &turn, reserve, |record| {
             record.run.sandboxes.pop();
@@ -190,6 +185,9 @@ impl Runner {
                 stage,
                 &Redactor::new(run_context.forbidden.iter().chain([&turn.token]))?,
             )?;
+            if follow_up.is_some() {
+                self.stored.keep_decisions(&turn.report)?;
+            }
         }
         Ok(turn)
     }
