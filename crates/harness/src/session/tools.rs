@@ -185,8 +185,13 @@ impl Session {
     }
 
     /// Whether a tool of your own may go ahead, by the permission rules, the authorizer or else the [observer](crate::Observer::ask).
+    ///
+    /// If none of those is there and no mode is set, it may, as the session's own calls do.
     pub fn is_allowed(&self, request: &Request) -> Result<bool> {
         self.require_live()?;
+        if !self.permits.has_a_say() {
+            return Ok(true);
+        }
         let policy = match self.permissions.get() {
             Some(policy) => policy,
             None => {
@@ -202,8 +207,7 @@ impl Session {
     /// Does a tool's work, if the session is live and the request is allowed.
     pub(super) fn tool<T>(&self, request: Request, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.scope.redacting(|| {
-            self.require_live()?;
-            if self.permits.has_a_say() && !self.is_allowed(&request)? {
+            if !self.is_allowed(&request)? {
                 refuse!(
                     "permission was denied; see setting `permissions` and setting `permission-rule`"
                 );

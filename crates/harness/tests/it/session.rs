@@ -268,6 +268,7 @@ fn rules_and_then_the_observer_answer_a_question() {
             .each_ref()
             .map(|request| session.is_allowed(request).unwrap())
     };
+    assert_eq!(answers(project.harness(project.config(), &[]).0), [true; 3]);
     assert_eq!(answers(silent.clone()), [false; 3]);
     assert_eq!(answers(silent.observer(AllowsEdits)), [true, false, false]);
 }
