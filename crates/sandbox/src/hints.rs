@@ -38,6 +38,8 @@ pub(crate) struct Hints {
     /// Host paths that need no grant, or that none would uncover. Empty if nothing is confined.
     settled: Vec<PathBuf>,
     found: Mutex<Vec<Note>>,
+    /// Relative to the workspace.
+    pub(crate) hidden: Vec<PathBuf>,
     /// Each path of the workspace that was to be protected, whether or not it exists.
     pub(crate) wanted: Vec<PathBuf>,
     pub(crate) has_mounts: bool,
@@ -69,7 +71,7 @@ impl Hints {
             let lowered = line.to_lowercase();
             let says = |phrases: &[&str]| phrases.iter().any(|phrase| lowered.contains(phrase));
             let hint = if says(&["resource busy", "read-only file system"]) {
-                self.protection(line)
+                self.skipped_by_git(line).or_else(|| self.protection(line))
             } else if says(&OWN_SANDBOX) && self.is_confined() {
                 Some(Note::new(
                     "own-sandbox",
@@ -139,6 +141,23 @@ impl Hints {
         }
     }
 
+    /// After this error, `git checkout` moves `HEAD` and the index all the same, and exits 0.
+    fn skipped_by_git(&self, line: &str) -> Option<Note> {
+        let named = Path::new(line.split_once("unable to unlink")?.1.split('\'').nth(1)?);
+        let covers = |path: &&PathBuf| named.starts_with(path);
+        let (path, code, kind, fix) = match self.protected.iter().find(covers) {
+            Some(path) => (path, "protected-path", "protected", unprotect(path)),
+            None => {
+                let path = self.hidden.iter().find(covers)?;
+                (path, "hidden-path", "hidden", "setting `staged`".to_owned())
+            }
+        };
+        let why = format_args!(
+            "is {kind}, so git could not replace it, and may have gone on as if it had. Then `git status` shows the old version as an edit, which a commit may have taken in; {fix} avoids that"
+        );
+        Some(Note::about(code, path, why))
+    }
+
     fn protection(&self, line: &str) -> Option<Note> {
         let named = |path: &&PathBuf| line.contains(&*path.to_string_lossy());
         let in_named_folder = |path: &&PathBuf| {
@@ -150,7 +169,7 @@ impl Hints {
             .iter()
             .rfind(named)
             .or_else(|| self.protected.iter().find(in_named_folder))?;
-        let fix = format!("setting `unprotect = {:?}`", Path::new("/").join(path));
+        let fix = unprotect(path);
         Some(Note::about(
             "protected-path",
             path,
@@ -173,6 +192,10 @@ impl Hints {
         );
         Some(Note::about("missing-program", &program, why))
     }
+}
+
+fn unprotect(path: &Path) -> String {
+    format!("setting `unprotect = {:?}`", Path::new("/").join(path))
 }
 
 fn no_network(line: &str) -> Note {

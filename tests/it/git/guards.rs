@@ -271,3 +271,16 @@ fn without_mounts_the_operators_own_edit_is_kept_and_can_be_restored() {
     }
     assert_eq!(checkout.outside("cat AGENTS.md CLAUDE.md"), "mine\nside\n");
 }
+
+#[test]
+fn a_checkout_that_could_not_replace_a_guarded_file_is_named() {
+    let checkout = Checkout::after(
+        "echo old | tee AGENTS.md > key; git add .; git commit -qm old
+         git checkout -qb side; echo side | tee AGENTS.md > key; git commit -qam side; git checkout -q main",
+    );
+    let run = checkout.run(&["--hide", "key"], "git checkout -q side || true");
+    run.says("AGENTS.md is protected, so git could not replace it")
+        .says(r#"--unprotect "/AGENTS.md""#)
+        .says("key is hidden, so git could not replace it");
+    assert_eq!(checkout.outside("cat AGENTS.md key"), "old\nold\n");
+}

@@ -175,24 +175,25 @@ impl Plan {
 
     /// What it takes to tell the operator which setting a command missed.
     pub(crate) fn hints(&self, protects: bool) -> Hints {
-        let protected = self
-            .view
-            .iter()
-            .filter(|(_, entry)| protects && matches!(entry.rule, Rule::Protected(_)));
-        let protected = protected.filter_map(|(path, _)| {
-            Some(path.strip_prefix(self.workspace.as_ref()?).ok()?.to_owned())
-        });
+        let guarded = |is_kind: fn(&Rule) -> bool| {
+            let entries = self.view.iter();
+            let entries = entries.filter(|(_, entry)| protects && is_kind(&entry.rule));
+            Vec::from_iter(entries.filter_map(|(path, _)| {
+                Some(path.strip_prefix(self.workspace.as_ref()?).ok()?.to_owned())
+            }))
+        };
         let shown = self
             .view
             .iter()
             .filter(|(_, entry)| entry.kind.source().is_some() && entry.rule != Rule::KeptHome);
         let mut hints = Hints::new(
-            protected.collect(),
+            guarded(|rule| matches!(rule, Rule::Protected(_))),
             shown
                 .map(|(path, _)| path.to_owned())
                 .chain(self.private.clone())
                 .collect(),
         );
+        hints.hidden = guarded(|rule| matches!(rule, Rule::Hidden(_)));
         hints.has_mounts = protects;
         let is_moved = |top: &PathBuf| !protects && !self.view.shows(top);
         hints.checkout = self.workspace.clone().filter(is_moved);
