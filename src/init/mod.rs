@@ -76,18 +76,13 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     };
 
     let (proposal, mode) = (Proposal::of(&workspace)?, args.permissions.as_deref());
-    let mut plan = stockade_mission::EXAMPLE_PLAN.to_owned();
     let is_recognised = !proposal.checks().is_empty();
-    if is_recognised {
-        plan = plan.replace(
-            EXAMPLE_CHECKS,
-            &toml::Value::from(proposal.checks()).to_string(),
-        );
-        // It is the project's, and meant to be committed.
-        if changes.root.symlink_metadata(PROJECT_FILE).is_err() {
-            changes.write(PROJECT_FILE, &proposal.to_toml(mode), 0o644)?;
-        }
+    // It is the project's, and meant to be committed.
+    if is_recognised && changes.root.symlink_metadata(PROJECT_FILE).is_err() {
+        changes.write(PROJECT_FILE, &proposal.to_toml(mode), 0o644)?;
     }
+    let checks = toml::Value::from(proposal.checks()).to_string();
+    let plan = stockade_mission::EXAMPLE_PLAN.replace(EXAMPLE_CHECKS, &checks);
     changes.create(PLAN, &plan)?;
     let text = |path: &Path| {
         path.to_str()
@@ -150,7 +145,7 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     });
     if !is_recognised && !workspace.join(PROJECT_FILE).exists() {
         print::note(format_args!(
-            "no manifest here says how to run the tests; write check = [\"COMMAND\"] in {PROJECT_FILE} yourself"
+            "no manifest here says how to run the tests; write check = [\"COMMAND\"] in {PROJECT_FILE} and run `stockade trust`, or no mission starts"
         ));
     }
     if changes.written.is_empty() {

@@ -14,6 +14,8 @@ const SKILL: &str = ".claude/skills/stockade-mission/SKILL.md";
 fn init_writes_private_ignored_files_with_no_secret_and_its_server_starts() {
     let project = Project::new();
     project.write(".gitignore", "/target");
+    project.write("Makefile", "test:\n\ttrue\n");
+    project.write("stockade.toml", "");
     project.commit();
     let init = || {
         project
@@ -79,8 +81,17 @@ fn init_writes_private_ignored_files_with_no_secret_and_its_server_starts() {
         client.request("tools/list", json!({}))["tools"][0]["description"]
             .as_str()
             .unwrap()
-            .contains("cargo test")
+            .contains("make test")
     );
+}
+
+#[test]
+fn init_makes_up_no_check() {
+    let project = Project::new();
+    let init = project.stockade("init").exits(0);
+    init.says("no manifest here says how to run the tests");
+    let plan: toml::Table = project.read("stockade-plan.toml").unwrap().parse().unwrap();
+    assert_eq!(plan["checks"], toml::Value::Array(Vec::new()));
 }
 
 #[test]
