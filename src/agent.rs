@@ -95,9 +95,15 @@ pub(crate) fn main(mut args: Args) -> Result<ExitCode> {
     let task = args.agent.iter().fold(flags.task(prompt), Task::agent);
     let mut work = match &args.resume {
         Some(id) => harness.resume(id.as_deref(), task)?,
-        None if !has_prompt => bail!(Usage(
-            "say what the agent should do, in quotes after its name, or with --prompt or --prompt-file".into()
-        )),
+        None if !has_prompt => {
+            let taken = args
+                .agent
+                .map(|word| format!("`{word}` is taken for the agent's name; "));
+            bail!(Usage(
+                taken.unwrap_or_default()
+                    + "say what the agent should do, in quotes after its name, or with --prompt or --prompt-file"
+            ))
+        }
         None => harness.stage(task.with_an_agent())?,
     };
     let ended = work.turn();

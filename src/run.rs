@@ -60,7 +60,10 @@ pub(crate) fn main<const ONLY_TYPED: bool>(args: Args<ONLY_TYPED>) -> Result<Exi
     drop(command);
     let ended = session.end_after(exit)?;
     if let Some((id, passed)) = &ended.staged {
-        next::show(next::review(id, *passed));
+        match next::review(id, *passed) {
+            [.., discard] if ended.unchanged => next::show([discard]),
+            all => next::show(all),
+        }
     }
     if flags.json {
         print::json(

@@ -39,6 +39,15 @@ fn a_pass_prints_one_object_and_shows_the_turn_on_stderr() {
 }
 
 #[test]
+fn a_task_of_one_word_is_told_where_it_belongs() {
+    let project = Project::new();
+    let mut agent = project.stockade("agent");
+    let run = agent.args(["--adapter", "true", "Fix"]).exits(2);
+    run.says("`Fix` is taken for the agent's name")
+        .says("--prompt");
+}
+
+#[test]
 fn a_failed_check_shows_its_tail_only() {
     let run = Project::new()
         .agent(

@@ -96,9 +96,9 @@ fn authorizer_rules_and_a_failure_or_an_uncontained_shell_is_denied() {
         command
     };
     let allowing = Origin::serve(|_| r#"{"decision": "allow"}"#.into());
-    governed(&allowing.url())
-        .exits(1)
-        .says("a shell needs --memory");
+    let run = governed(&allowing.url()).exits(1);
+    run.says("a shell needs --memory");
+    assert_eq!(run.stderr.matches("GUARD is not passed").count(), 1);
     assert_eq!(answers(&project), "yyyny");
     assert!(
         allowing

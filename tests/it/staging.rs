@@ -33,6 +33,15 @@ impl Project {
 }
 
 #[test]
+fn a_command_that_changed_nothing_leaves_nothing_to_review() {
+    let project = Project::new();
+    project.commit();
+    let offers_apply = |script| project.works(script, &[]).stderr.contains("stockade apply");
+    assert!(!offers_apply("true"));
+    assert!(offers_apply("echo rules > AGENTS.md"));
+}
+
+#[test]
 fn no_auto_accept_only_apply_changes_the_checkout_and_it_commits_nothing() {
     let project = Project::new();
     project.write("src/old.txt", "old\n");

@@ -170,6 +170,7 @@ fn key_stays_outside_and_goes_only_to_reads_beneath_its_url() {
     assert_eq!(run.stdout, statuses.concat());
     assert_eq!(index.heads().len(), passing.len());
     assert!(index.heads()[1].starts_with("get /a/b/@scope%2fname?page=2 "));
+    run.says("a parameter of its query");
 }
 
 #[test]

@@ -144,7 +144,9 @@ impl fmt::Display for Withheld {
             WithheldReason::Secret => "holds a secret",
             WithheldReason::Unscanned => "could not be read or scanned",
             WithheldReason::Special => "not a file or a link",
-            WithheldReason::Blocked => "would replace something that stays",
+            WithheldReason::Blocked => {
+                "would replace or alter something that stays, such as an ignored folder"
+            }
             WithheldReason::Covered => "a check file takes its place, so no check would see it",
             WithheldReason::Sparse => {
                 "changed only in the stage's git, outside its sparse checkout"

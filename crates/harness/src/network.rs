@@ -281,7 +281,7 @@ fn warn_of_unmet(settings: &Settings, environment: &Environment) {
     for (name, why) in environment.dropped() {
         let mut secrets = settings.options.secret.iter();
         if why == DropReason::Never && secrets.any(|secret| name == secret.as_str()) {
-            settings.scope.warning(format_args!(
+            settings.scope.warning_once(format_args!(
                 "setting `secret` {} is not passed: {why}",
                 name.display()
             ));
@@ -296,13 +296,13 @@ fn warn_of_unmet(settings: &Settings, environment: &Environment) {
         {
             settings
                 .scope
-                .warning(format_args!("setting `env` {name} is not passed: {why}"));
+                .warning_once(format_args!("setting `env` {name} is not passed: {why}"));
         } else if name.to_ascii_lowercase().ends_with("_proxy")
             && spec
                 .value()
                 .is_some_and(|value| given != Some(value.as_ref()))
         {
-            settings.scope.warning(format_args!(
+            settings.scope.warning_once(format_args!(
                 "setting `env` {name} is replaced by the settings of Stockade's own proxy; export it to have Stockade chain through yours"
             ));
         }

@@ -122,7 +122,7 @@ impl fmt::Display for Assessment {
             ("fixed", &self.fixed),
             ("broken", &self.broken),
             ("added", &self.added),
-            ("removed", &self.removed),
+            ("removed or skipped", &self.removed),
             ("renamed", &self.renamed),
             ("accepted", &self.accepted),
         ] {

@@ -140,7 +140,7 @@ async fn pass(
     let route = route.filter(|_| uri.authority().is_none());
     let route = route.ok_or_else(|| {
         let why = match (token, &broker.api) {
-            (Some(token), _) => token.limit(uri.path()),
+            (Some(token), _) => token.limit(&uri),
             (None, Api::Custom(_)) if !api::is_plain(uri.path(), true) => api::UNCLEAR,
             _ => "",
         };

@@ -95,10 +95,13 @@ impl Token {
         path.strip_suffix(".git").unwrap_or(path)
     }
 
-    /// What to add to a refusal of this path.
-    pub(super) fn limit(&self, path: &str) -> &'static str {
+    /// What to add to a refusal of this URL.
+    pub(super) fn limit(&self, uri: &Uri) -> &'static str {
         match *self.passages {
-            _ if !is_clear(path) => UNCLEAR,
+            _ if !is_clear(uri.path()) => UNCLEAR,
+            _ if overrides_method(uri.query().unwrap_or_default()) => {
+                "; a server could take a parameter of its query for another method, so leave that out"
+            }
             [Passage::Read] => {
                 "; it only reads beneath its URL, unless setting `broker` gives it a route"
             }

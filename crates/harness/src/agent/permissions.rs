@@ -207,7 +207,7 @@ impl Permits {
             restricted_egress: report.network == Network::None,
             asks_before_commands: asks_before_commands && !self.allow_terminal,
         };
-        policy.governed(authorizer, containment).context("cannot run under setting `authorizer`, where a shell needs setting `memory` and setting `pids`, whose defaults do not count, and no setting `network = host`")
+        policy.governed(authorizer, containment).context("cannot run under setting `authorizer`. For an agent that runs commands without asking, give setting `memory` and setting `pids` yourself, and leave out setting `network = host`")
     }
 }
 

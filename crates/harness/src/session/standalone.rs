@@ -90,6 +90,8 @@ pub struct Ended {
     pub report: Value,
     /// The id of the staged work and whether it passed, if the session was staged.
     pub staged: Option<(String, bool)>,
+    /// Whether it was staged, and left no commit and no change, not even a withheld one.
+    pub unchanged: bool,
 }
 
 impl Harness {
@@ -211,7 +213,11 @@ impl Standalone {
         let (scope, place) = (self.session.scope.clone(), self.place);
         let (sandbox, traffic) = self.session.stop()?;
         let (mut report, hints) = (json!(sandbox.report()), sandbox.hints());
-        let (changes, staged) = place.finish(sandbox, &traffic, outcome)?;
+        let Left {
+            changes,
+            staged,
+            unchanged,
+        } = place.finish(sandbox, &traffic, outcome)?;
         if let Some((id, _)) = &staged {
             staging::fold_older(&scope, id);
         }
@@ -232,8 +238,18 @@ impl Standalone {
             exit_code,
             report,
             staged,
+            unchanged,
         })
     }
+}
+
+/// What a session left in its tree.
+#[derive(Default)]
+struct Left {
+    /// For the report.
+    changes: Value,
+    staged: Option<(String, bool)>,
+    unchanged: bool,
 }
 
 /// Where a session works.
@@ -285,18 +301,24 @@ impl SessionTree {
         Ok((place(Kind::Staged(Box::new(stage))), sandbox?))
     }
 
-    /// Seals or sweeps, once the sandbox has stopped. The value is for the report.
+    /// Seals or sweeps, once the sandbox has stopped.
     fn finish(
         mut self,
         stopped: Arc<Sandbox>,
         traffic: &NetworkReport,
         outcome: Outcome,
-    ) -> Result<(Value, Option<(String, bool)>)> {
+    ) -> Result<Left> {
         let mut stage = match self.kind.take() {
             Some(Kind::Staged(stage)) => stage,
             // The sandbox's temporary folders are removed meanwhile.
-            Some(Kind::Direct(watch)) => return Ok((json!({"sweep": watch.finish()?}), None)),
-            None => return Ok((Value::Null, None)),
+            Some(Kind::Direct(watch)) => {
+                let changes = json!({"sweep": watch.finish()?});
+                return Ok(Left {
+                    changes,
+                    ..Left::default()
+                });
+            }
+            None => return Ok(Left::default()),
         };
         // Its overlays are on the stage's folders.
         drop(stopped);
@@ -313,10 +335,13 @@ impl SessionTree {
             ));
         }
         let changes = json!({"id": stage.id(), "outcome": outcome, "digest": candidate.digest, "withheld": candidate.withheld});
-        Ok((
+        Ok(Left {
             changes,
-            Some((stage.id().to_owned(), outcome == Outcome::Passed)),
-        ))
+            staged: Some((stage.id().to_owned(), outcome == Outcome::Passed)),
+            unchanged: candidate.changes.is_empty()
+                && candidate.withheld.is_empty()
+                && candidate.commits == 0,
+        })
     }
 }
 
