@@ -54,6 +54,8 @@ pub(crate) enum Substitute {
     Copied(&'static str),
     /// A link to each file of its caches, in folders that can be written. The tool needs the old files beside its downloads.
     Linked,
+    /// What Go used last of its build cache, in folders that can be written.
+    GoBuilds,
     /// A file in the home folder, and its text.
     HomeFile(&'static str, &'static str),
 }

@@ -319,16 +319,19 @@ pub(crate) static TOOLS: &[Tool] = &[
                 &[],
                 WRITABLE,
             ),
-            store(
-                &[
-                    Variable("GOCACHE", ""),
-                    Key(&GO, "GOCACHE", ""),
-                    Variable("XDG_CACHE_HOME", "go-build"),
-                    Home(".cache/go-build"),
-                ],
-                &[Variable("GOCACHE", "")],
-                WRITABLE,
-            ),
+            Store {
+                without_mounts: Some(Substitute::GoBuilds),
+                ..store(
+                    &[
+                        Variable("GOCACHE", ""),
+                        Key(&GO, "GOCACHE", ""),
+                        Variable("XDG_CACHE_HOME", "go-build"),
+                        Home(".cache/go-build"),
+                    ],
+                    &[Variable("GOCACHE", "")],
+                    WRITABLE,
+                )
+            },
         ],
         variables: GO_KEYS,
     },

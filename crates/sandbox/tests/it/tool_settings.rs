@@ -168,6 +168,35 @@ fn a_moved_cache_can_be_written_on_every_backend() {
 }
 
 #[test]
+fn go_gets_its_builds_and_can_replace_them_on_every_backend() {
+    let places = [
+        "mkdir -p ~/.cache/go-build",
+        "mkdir -p ~/../disk/go-build && ln -s ../disk ~/.cache",
+        "mkdir -p ~/../moved ~/.cache ~/.config/go && echo GOCACHE=$(realpath ~/../moved) > ~/.config/go/env",
+    ];
+    for place in places {
+        on(&[Backend::Native, Backend::Landlock], |operator| {
+            let [built, linked] = ["a", "b"].map(|digit| digit.repeat(64));
+            let enter = "cd $(sed -n s/GOCACHE=//p ~/.config/go/env 2> /dev/null | grep . || echo ${GOCACHE:-~/.cache/go-build})";
+            write(operator.home.join("secret"), SECRET);
+            operator.outside(&format!(
+                "mkdir server; touch server/go.mod; {place}; {enter}; mkdir 01 aa bb
+                 echo v1 01 {built} 6 1 > 01/01-a; echo built > aa/{built}-d
+                 echo v1 02 {linked} 6 1 > 01/02-a; ln -s ~/secret bb/{linked}-d; ln -s ~/secret 01/03-a"
+            ));
+            let list = format!("{enter}; find . -type f | sort | xargs cksum");
+            let before = operator.outside(&list);
+            let seen = operator.start().ok(&format!(
+                "{enter}; cat 01/01-a aa/*; cat bb/* 01/03-a 2> /dev/null || true
+                 echo new > 01/01-a; echo new > aa/other-d; (echo new > aa/{built}-d) 2> /dev/null || true"
+            ));
+            assert_eq!(seen, format!("v1 01 {built} 6 1\nbuilt"), "{place}");
+            assert_eq!(operator.outside(&list), before);
+        });
+    }
+}
+
+#[test]
 fn policy_source_nothing_in_the_workspace_chooses_a_cache() {
     on(CONFINING, |operator| {
         let (home, project) = (text(&operator.home), text(&operator.project));

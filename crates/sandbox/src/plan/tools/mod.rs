@@ -1,6 +1,7 @@
 //! Shows the caches and settings of the tools in the table. Only the operator's variables and own
 //! files say where they are.
 
+mod go_builds;
 mod without_mounts;
 
 use super::{
@@ -272,6 +273,7 @@ impl Search<'_> {
             .filter(|_| !self.plan.given.mounts)
         {
             Some(Substitute::HomeFile(name, text)) => self.plan.add_home_file(name, *text),
+            Some(Substitute::GoBuilds) => return self.show_go_builds(&root.path, &inside),
             Some(Substitute::Copied(name)) if !self.can_download() => {
                 return self.show_around(&root.path, &inside, name);
             }
