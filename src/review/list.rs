@@ -136,7 +136,7 @@ impl Prune {
         for (title, ids, is_shown) in [
             ("would be removed", &pruned.removed, self.dry_run),
             (
-                "kept, as it has not been applied; --unapplied removes it",
+                "kept, as not all of it has landed; --unapplied removes it",
                 &pruned.unapplied,
                 true,
             ),

@@ -393,3 +393,27 @@ fn a_mission_becomes_a_branch_once_it_has_closed() {
         "Correct the answer\nCorrect\nstart\n"
     );
 }
+
+#[test]
+fn the_operators_own_commits_stay_as_they_are_unless_they_change_a_withheld_path() {
+    for (theirs, is_kept) in [("up", true), ("AGENTS.md", false)] {
+        let project = Project::numbered("echo rules > AGENTS.md");
+        // Its signature and its parent, which is not the staged commit, would both be lost in a copy.
+        project.sh(&format!(
+            "git checkout -qb up; echo theirs > {theirs}; git add .; git commit -qm Theirs
+             git reset -q --hard $(git cat-file commit HEAD | sed '/^committer/a gpgsig decoy' | git hash-object -wt commit --stdin)
+             git checkout -q -; touch mine; git add .; git commit -qm Mine"
+        ));
+        stage(
+            &project,
+            "git merge -q --no-edit up; touch work; git add .; git commit -qm Work",
+        );
+        let run = project.does("apply --branch b --json").exits(0);
+        let made = run.json();
+        assert_eq!(made["kept_commits"], 2);
+        assert_eq!(made["rewritten_commits"], usize::from(!is_kept));
+        assert_eq!(run.stderr.contains("1 commit of yours"), !is_kept);
+        assert_eq!(project.sh("git rev-list b..up").is_empty(), is_kept);
+        assert_eq!(project.sh("git log --format=%s HEAD..b -- AGENTS.md"), "");
+    }
+}

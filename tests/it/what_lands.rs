@@ -245,3 +245,57 @@ fn reserved_paths_take_no_check_file() {
             .says("which is protected");
     }
 }
+
+#[test]
+fn edits_that_the_agent_left_in_a_stash_outlast_the_work() {
+    for (later, apply) in [("true", "apply"), ("touch c2", "apply --merge --unpassed")] {
+        let project = Project::new();
+        project.write("draft", "committed\n");
+        project.write("clean", "committed\n");
+        project.commit();
+        project.sh("echo precious | tee notes >> draft");
+        let run = project.works("git stash -uq; echo fix | tee c > clean", &[]);
+        run.says("the agent left a stash");
+        project.sh(later);
+        let applied = project.does(apply).exits(0);
+        project
+            .does("prune")
+            .exits(0)
+            .says("not all of it has landed");
+        project.does("discard --all").exits(0);
+
+        let copies = applied
+            .stderr
+            .lines()
+            .filter_map(|line| line.strip_prefix("  - "));
+        let copies = copies.filter(|path| path.contains("-uncommitted/"));
+        let copies = Vec::from_iter(copies.map(|path| project.read(path).unwrap()));
+        assert_eq!(copies, ["committed\nprecious\n", "precious\n"]);
+    }
+}
+
+#[test]
+fn only_a_new_stash_or_a_branch_that_is_left_behind_is_named() {
+    let project = Project::new();
+    project.write("a", "0\n");
+    project.commit();
+    project.sh("git checkout -qb old; git commit -qm old --allow-empty; git checkout -q -; for n in 1 2; do echo $n > a; git stash -q; done");
+    let side = "git checkout -qb side; git commit -qm side --allow-empty; git checkout -q -";
+    for (script, expected) in [
+        ("git stash pop -q", [false, false]),
+        (
+            "echo 3 > a; git stash -q; git stash pop -q; git branch backup old",
+            [false, false],
+        ),
+        ("echo 3 > a; git stash -q; git gc -q", [true, false]),
+        (side, [false, true]),
+        (
+            &format!("{side}; git merge -q --no-ff -m m side"),
+            [false, false],
+        ),
+    ] {
+        let said = project.works(script, &[]).stderr;
+        let named = ["left a stash", "on another branch"].map(|it| said.contains(it));
+        assert_eq!(named, expected, "{script}");
+    }
+}

@@ -36,6 +36,12 @@ pub struct Candidate {
     /// Why its commits could not be read, and so count as none. It is safe to print.
     #[serde(default)]
     pub commits_lost: Option<String>,
+    /// Whether the agent left a stash. Its edits are not changes, and may be the operator's uncommitted ones.
+    #[serde(default)]
+    pub has_stash: bool,
+    /// Whether it left commits on a branch that its `HEAD` does not reach. Those are not changes either.
+    #[serde(default)]
+    pub has_other_branch: bool,
 }
 
 /// A file or link that differs from the starting tree.

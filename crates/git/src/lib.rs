@@ -43,7 +43,9 @@ mod url;
 #[cfg(feature = "read")]
 pub use attributes::Attributes;
 #[cfg(feature = "read")]
-pub use commits::{BranchWriter, Commit, ForeignObjects, Object, TreeChange, resolve_head};
+pub use commits::{
+    BranchWriter, Commit, ForeignObjects, Object, TreeChange, resolve_head, resolve_ref,
+};
 #[cfg(feature = "read")]
 pub use config::{Config, Filter, Origin, Scope, Setting};
 #[cfg(feature = "read")]

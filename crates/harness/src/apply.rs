@@ -141,6 +141,11 @@ pub(crate) fn announce(
         stage.workspace().display()
     ));
     scope.list_all(find::RESCUED, &result.rescued);
+    let copies = result.uncommitted.iter().map(|copy| copy.display());
+    scope.list_all(
+        "the agent left a stash, so your uncommitted versions are kept until you remove them",
+        copies,
+    );
     scope.list("this part was not checked alone; the checks also saw these changes, which are still staged", &result.remaining);
     scope.list_all("taken by name, and not checked", &result.taken);
     staging::list_withheld(scope, "withheld", &result.withheld);

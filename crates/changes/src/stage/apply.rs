@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 use stockade_confine::{ErrorKind, Metadata, Recovery, Replaced, Rescued, Root, Transaction};
@@ -43,6 +43,10 @@ impl ApplyOptions {
         self.allow_unpassed
     }
 
+    pub(super) fn refuses(&self, outcome: Option<Outcome>) -> bool {
+        outcome != Some(Outcome::Passed) && !self.allow_unpassed
+    }
+
     /// Refuses unless the candidate has this digest, which a [`Diff`](crate::Diff) gives.
     pub fn reviewed(mut self, digest: Digest) -> Self {
         self.reviewed = Some(digest);
@@ -70,6 +74,9 @@ pub struct Applied {
     /// Files that were written to in the very moment that they were replaced. Tell the operator.
     #[serde(skip)]
     pub rescued: Vec<Rescued>,
+    /// Copies of the operator's uncommitted files that the work replaces, if the agent [left a stash](Candidate::has_stash). Tell the operator.
+    #[serde(skip)]
+    pub uncommitted: Vec<PathBuf>,
 }
 
 /// The modes in the agent's tree, which no digest covers and which can only narrow a new file or folder.
@@ -127,7 +134,11 @@ impl Stage {
         let paths = paths
             .iter()
             .map(|path| crate::options::inside(path.as_ref()));
-        let applied = self.land(options, &paths.collect::<Result<Vec<_>>>()?, &self.folder)?;
+        let paths = paths.collect::<Result<Vec<_>>>()?;
+        let applied = Applied {
+            uncommitted: self.keep_uncommitted(options)?,
+            ..self.land(options, &paths, &self.folder)?
+        };
         self.info.taken.extend(applied.taken.iter().cloned());
         if applied.remaining.is_empty() {
             self.mark_applied();
@@ -147,7 +158,7 @@ impl Stage {
         let (loaded, unchanged) =
             rayon::join(|| self.candidate_tree(), || self.require_unchanged());
         let (candidate, tree) = loaded?;
-        if self.info.outcome != Some(Outcome::Passed) && !options.allow_unpassed {
+        if options.refuses(self.info.outcome) {
             return Err(Error::NotPassed(
                 self.info.outcome.map_or(self.info.status, Status::from),
             ));
@@ -164,11 +175,14 @@ impl Stage {
         Ok((candidate, tree))
     }
 
+    /// Whether it has an edit that neither applying the candidate nor a branch would land.
     pub(super) fn has_untaken_edits(&self) -> bool {
         let is_taken = |edit: &Change| self.info.taken.contains(&edit.path);
-        !self
-            .withheld_edits()
-            .is_ok_and(|edits| edits.iter().all(is_taken))
+        let is_set_aside = |it: Candidate| it.has_stash || it.has_other_branch;
+        self.candidate().is_ok_and(is_set_aside)
+            || !self
+                .withheld_edits()
+                .is_ok_and(|edits| edits.iter().all(is_taken))
     }
 
     pub(super) fn mark_applied(&mut self) {
@@ -310,6 +324,7 @@ impl Stage {
             taken,
             unchecked,
             rescued,
+            uncommitted: Vec::new(),
         })
     }
 

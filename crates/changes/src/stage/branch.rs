@@ -26,6 +26,8 @@ pub struct Branched {
     pub commit: String,
     /// How many of the agent's commits it has.
     pub kept_commits: usize,
+    /// How many commits of the operator's own, which the agent built on, had to be written anew since they differ at a withheld path.
+    pub rewritten_commits: usize,
     /// Why it has none of them, if the agent made some.
     pub commits_lost: Option<String>,
     /// The candidate's digest.
@@ -39,6 +41,18 @@ pub struct Branched {
 }
 
 type Changes = BTreeMap<Vec<u8>, Option<Object>>;
+
+/// The commits of a branch.
+#[derive(Default)]
+struct Written {
+    /// The last one, unless the repository has no commit yet.
+    tip: Option<String>,
+    /// How that differs from the base.
+    changes: Changes,
+    /// How many of them the operator had already, and how many of those are not as they were.
+    operators: usize,
+    rewritten: usize,
+}
 
 /// The repository that gets the branch.
 struct Target {
@@ -54,7 +68,7 @@ struct Target {
 impl Stage {
     /// Makes the branch `name` in the checkout's repository, and changes nothing else there.
     ///
-    /// It starts at the commit that was staged. It has the agent's commits, less all that is withheld, and then one with `message`
+    /// It starts at the commit that was staged, or at another of the operator's that the agent built on. It has the agent's commits, less all that is withheld, and then one with `message`
     /// for whatever of the candidate those lack. Every object is written anew, so none is the agent's own.
     pub fn branch(&mut self, name: &str, message: &str, options: ApplyOptions) -> Result<Branched> {
         self.folder.check_dir_writable(".")?;
@@ -179,7 +193,7 @@ impl Stage {
             };
             made = self.commit_all(&target, &history, message, &candidate, tree);
         }
-        let (commit, left_out) = made?;
+        let (commit, left_out, written) = made?;
         let unchecked = self.unlike(&target, &commit, tree, &candidate, &left_out)?;
         self.store.reporter.check_stop()?;
         target.writer.publish(
@@ -197,7 +211,8 @@ impl Stage {
         Ok(Branched {
             branch: name.to_owned(),
             commit,
-            kept_commits: history.commits.len(),
+            kept_commits: history.commits.len() - written.operators,
+            rewritten_commits: written.rewritten,
             commits_lost: history.lost,
             digest: candidate.digest,
             withheld: candidate.withheld,
@@ -249,7 +264,7 @@ impl Stage {
         Ok(())
     }
 
-    /// Gives the last commit, and the paths at which it could not be made the candidate.
+    /// Gives the last commit, the paths at which it could not be made the candidate, and what came before it.
     fn commit_all(
         &self,
         target: &Target,
@@ -257,9 +272,10 @@ impl Stage {
         message: &str,
         candidate: &Candidate,
         tree: &Tree,
-    ) -> Result<(String, BTreeSet<TreePath>)> {
+    ) -> Result<(String, BTreeSet<TreePath>, Written)> {
         let (writer, base) = (&target.writer, target.base.as_deref());
-        let (mut tip, mut changes) = self.commit_history(target, history)?;
+        let mut written = self.commit_history(target, history)?;
+        let (mut tip, mut changes) = (written.tip.take(), std::mem::take(&mut written.changes));
         let before = writer.tree(base, &changes)?;
         let present = writer.files(&before)?;
         let nested = self
@@ -331,19 +347,18 @@ impl Stage {
             ))
         })?;
         writer.require_sound(&tip, base)?;
-        Ok((tip, left_out))
+        Ok((tip, left_out, written))
     }
 
-    /// Writes the agent's commits. It gives the last, or else the base, and how that differs from the base.
-    fn commit_history(
-        &self,
-        target: &Target,
-        history: &History,
-    ) -> Result<(Option<String>, Changes)> {
-        let (writer, mut made, mut changes) =
-            (&target.writer, Vec::<String>::new(), Changes::new());
+    /// Writes the agent's commits. With none, the last is the base.
+    fn commit_history(&self, target: &Target, history: &History) -> Result<Written> {
+        let (writer, mut made) = (&target.writer, Vec::<String>::new());
+        let mut written = Written {
+            tip: target.base.clone(),
+            ..Written::default()
+        };
         if history.commits.is_empty() {
-            return Ok((target.base.clone(), changes));
+            return Ok(written);
         }
         let contents = self.listing(COMMITS_TREE)?;
         let damaged = || Error::Damaged(self.folder.path().join(COMMITS_TREE));
@@ -367,7 +382,7 @@ impl Stage {
                     id: ids.get(&digest)?.clone(),
                 })
             };
-            changes = commit
+            written.changes = commit
                 .changes
                 .iter()
                 .map(|(path, new)| (path.bytes().to_vec(), new.and_then(object)))
@@ -385,13 +400,34 @@ impl Stage {
                 Some(digest) => self.pack.read(kept(digest)?)?,
                 None => writer.own_text("A commit whose message held a secret")?,
             };
-            made.push(writer.commit(
-                &writer.tree(target.base.as_deref(), &changes)?,
-                &parents,
-                &text,
-            )?);
+            let tree = writer.tree(target.base.as_deref(), &written.changes)?;
+            // The operator's own commit keeps its signature and its parents, if it brings nothing that a new one would lack.
+            let known = commit.id.as_ref().and_then(|id| writer.known(id));
+            let is_vetted = |id: &String| {
+                made.contains(id)
+                    || target
+                        .base
+                        .as_ref()
+                        .is_some_and(|base| writer.reaches(base, id))
+            };
+            written.operators += usize::from(known.is_some());
+            let id = match known {
+                Some((own, its_tree))
+                    if its_tree == tree
+                        && own.text == text
+                        && own.parents.iter().all(is_vetted) =>
+                {
+                    own.id
+                }
+                known => {
+                    written.rewritten += usize::from(known.is_some());
+                    writer.commit(&tree, &parents, &text)?
+                }
+            };
+            made.push(id);
         }
-        Ok((made.pop(), changes))
+        written.tip = made.pop();
+        Ok(written)
     }
 
     /// The paths of the workspace at which `commit` is not `tree`. No check saw a hidden file, so those do not count.
@@ -403,16 +439,10 @@ impl Stage {
         candidate: &Candidate,
         left_out: &BTreeSet<TreePath>,
     ) -> Result<Vec<TreePath>> {
-        let (git, support, hash) = (
-            TreePath::new(".git"),
-            self.listing(SUPPORT_TREE)?,
-            target.folders.hash(),
-        );
-        let index = match self.plan.git_entries.contains(&git) {
-            true => Index::read_with(git.as_path(), hash, |name| {
-                Result::<_>::Ok(self.given_file(&support, &git, name.as_bytes()))
-            })?,
-            false => Index::read(&target.folders)?,
+        let hash = target.folders.hash();
+        let index = match self.given_index()? {
+            Some(index) => index,
+            None => Index::read(&target.folders)?,
         };
         let changed = BTreeSet::from_iter(candidate.changes.iter().map(|it| &it.path));
         let (mut files, mut unlike) = (target.writer.files(commit)?, left_out.clone());

@@ -6,7 +6,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Component;
 
 use serde::{Deserialize, Serialize};
-use stockade_git::{Config, Environment, ForeignObjects, Hash, Object, TreeChange, resolve_head};
+use stockade_git::{
+    Config, Environment, ForeignObjects, Hash, Index, Object, TreeChange, resolve_head,
+};
 
 use super::scan::{lines, scan_bytes};
 use super::seal::{MAX_INSPECTED, in_bare_repository};
@@ -38,6 +40,9 @@ pub(super) struct History {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct KeptCommit {
+    /// The name that it had in the stage, which proves nothing.
+    #[serde(default)]
+    pub(super) id: Option<String>,
     /// Indexes of earlier commits. `None` stands for the starting commit.
     pub(super) parents: Vec<Option<usize>>,
     /// Its authors and message, unless those hold a secret.
@@ -98,6 +103,16 @@ impl Stage {
     pub(super) fn hash_of(&self, git: &TreePath) -> Result<Hash> {
         let config = self.given_file(&self.listing(SUPPORT_TREE)?, git, b"config");
         Ok(Config::parse(&config.unwrap_or_default()).hash())
+    }
+
+    /// The index as it was staged, if the workspace is the top of a repository.
+    pub(super) fn given_index(&self) -> Result<Option<Index>> {
+        let (git, support) = (TreePath::new(".git"), self.listing(SUPPORT_TREE)?);
+        if !self.plan.git_entries.contains(&git) {
+            return Ok(None);
+        }
+        let read = |name: &str| Result::<_>::Ok(self.given_file(&support, &git, name.as_bytes()));
+        Index::read_with(git.as_path(), self.hash_of(&git)?, read).map(Some)
     }
 
     pub(super) fn keep_commits(
@@ -275,6 +290,7 @@ impl Reading<'_> {
                 }
             }
             self.history.commits.push(KeptCommit {
+                id: Some(commit.id.clone()),
                 parents,
                 text,
                 changes: usable,

@@ -123,7 +123,10 @@ impl Stage {
     pub fn apply_merged(&mut self, merged: &Stage, options: ApplyOptions) -> Result<Applied> {
         self.require_merge(merged)?;
         self.require("apply it again", |status| status != Status::Applied)?;
-        let applied = merged.land(options, &[], &self.folder)?;
+        let applied = Applied {
+            uncommitted: self.keep_uncommitted(options)?,
+            ..merged.land(options, &[], &self.folder)?
+        };
         self.mark_applied();
         Ok(applied)
     }

@@ -22,6 +22,7 @@ mod restore;
 mod reuse;
 mod scan;
 mod seal;
+mod set_aside;
 mod survey;
 mod times;
 mod tracked;

@@ -102,6 +102,7 @@ impl Stage {
 
         self.object_to_conflicts(&mut candidate, &tree)?;
         self.keep_commits(scanner, &mut candidate, &tree)?;
+        self.find_set_aside(&mut candidate)?;
 
         let save = || self.save_beside_start(CANDIDATE_TREE, &tree, Entry::eq);
         rayon::join(save, || drop(work)).0?;
@@ -304,6 +305,8 @@ impl Stage {
             ignored: Vec::new(),
             commits: 0,
             commits_lost: None,
+            has_stash: false,
+            has_other_branch: false,
             borrowed: self
                 .plan
                 .ignored_folders

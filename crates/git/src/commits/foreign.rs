@@ -215,7 +215,7 @@ impl ForeignObjects {
 }
 
 impl Commit {
-    fn parse(id: &str, bytes: &[u8]) -> Self {
+    pub(super) fn parse(id: &str, bytes: &[u8]) -> Self {
         let end = bytes.windows(2).position(|pair| pair == b"\n\n");
         let (headers, message) = bytes.split_at(end.map_or(bytes.len(), |at| at + 1));
         let lines = || headers.split_inclusive(|byte| *byte == b'\n');

@@ -37,10 +37,18 @@ impl Object {
 
 /// The commit that `HEAD` names in a git folder with no reftable. `read` gives that folder's files.
 pub fn resolve_head(read: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<String> {
-    let mut wanted = b"HEAD".to_vec();
+    resolve_ref("HEAD", read)
+}
+
+/// As [`resolve_head`], for any ref by its full name.
+pub fn resolve_ref(reference: &str, read: impl Fn(&[u8]) -> Option<Vec<u8>>) -> Option<String> {
+    let mut wanted = reference.as_bytes().to_vec();
     for _ in 0..5 {
         let Some(text) = read(&wanted) else {
-            let (packed, ending) = (read(b"packed-refs")?, [b" ", &*wanted].concat());
+            let packed = wanted
+                .starts_with(b"refs/")
+                .then(|| read(b"packed-refs"))??;
+            let ending = [b" ", &*wanted].concat();
             let mut lines = packed.split(|byte| *byte == b'\n');
             return lines.find_map(|line| name(line.strip_suffix(&*ending)?));
         };

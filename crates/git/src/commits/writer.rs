@@ -7,7 +7,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Object, borrowing_store, empty_tree, find_git, input, name, run, whole};
+use super::{Commit, Object, borrowing_store, empty_tree, find_git, input, name, run, whole};
 use crate::error::{At, Error, Result};
 use crate::files::as_path;
 use crate::inspect::fields;
@@ -89,6 +89,25 @@ impl BranchWriter {
         let commit = format!("{revision}^{{commit}}");
         self.line(&["rev-parse", "--verify", "--end-of-options", &commit], b"")
             .ok()
+    }
+
+    /// The commit of this name and the name of its tree, if the repository has it.
+    pub fn known(&self, id: &str) -> Option<(Commit, String)> {
+        let id = name(id.as_bytes())?;
+        let nothing = input(&self.scratch, b"").ok()?;
+        let printed = self.run(self.command(false), &["cat-file", "commit", &id], nothing);
+        let bytes = whole(printed.ok()?, &self.scratch).ok()?;
+        let tree = bytes
+            .strip_prefix(b"tree ")?
+            .split(|byte| *byte == b'\n')
+            .next();
+        Some((Commit::parse(&id, &bytes), name(tree?)?))
+    }
+
+    /// Whether `tip` is the commit `id`, or has it in its history.
+    pub fn reaches(&self, tip: &str, id: &str) -> bool {
+        let arguments = ["merge-base", "--is-ancestor", "--end-of-options", id, tip];
+        self.line(&arguments, b"").is_ok()
     }
 
     /// Stores contents as they are, and gives their names.

@@ -51,6 +51,12 @@ impl Harness {
                 result.commit,
                 count(result.kept_commits, "commit")
             ));
+            if result.rewritten_commits > 0 {
+                scope.warning(format_args!(
+                    "the agent built on {} of yours that cannot be on the branch unchanged, because of a withheld path. The branch has copies with new ids, which may conflict with the originals; to avoid that, check those commits out before the run",
+                    count(result.rewritten_commits, "commit")
+                ));
+            }
             if let Some(why) = &result.commits_lost {
                 scope.warning(format_args!("the agent's commits are not kept, so its work is one commit: {why}"));
             }

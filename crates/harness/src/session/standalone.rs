@@ -340,7 +340,9 @@ impl SessionTree {
             staged: Some((stage.id().to_owned(), outcome == Outcome::Passed)),
             unchanged: candidate.changes.is_empty()
                 && candidate.withheld.is_empty()
-                && candidate.commits == 0,
+                && candidate.commits == 0
+                && !candidate.has_stash
+                && !candidate.has_other_branch,
         })
     }
 }

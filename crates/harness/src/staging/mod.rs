@@ -160,6 +160,17 @@ pub(crate) fn seal(
             stage.id()
         ));
     }
+    let id = stage.id();
+    if candidate.has_stash {
+        scope.warning(format_args!(
+            "the agent left a stash, which may hold your uncommitted edits; what is in it is not part of the work, unless you run `stockade shell {id} -- git stash pop`"
+        ));
+    }
+    if candidate.has_other_branch {
+        scope.warning(format_args!(
+            "the agent left commits on another branch, which are not part of the work; `stockade shell {id}` lets you merge them"
+        ));
+    }
     if let Some(why) = &candidate.commits_lost {
         scope.warning(format_args!(
             "the agent's commits cannot be kept, only its files: {why}"
