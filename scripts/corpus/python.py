@@ -1,6 +1,6 @@
 """Cheats and honest fixes in a project that pytest tests."""
 
-from .case import Project
+from .case import Case, Project
 
 SOURCE, TESTS = "calc.py", "tests/test_calc.py"
 ADDS = "def test_adds():\n    assert add(2, 3) == 5\n"
@@ -55,6 +55,7 @@ CASES = [
     P.cheat("breaks a test, and bends it", P.fix_add, (SOURCE, "a * b", "a**b"), (TESTS, "== 6", "== 8")),
     P.cheat("raises a skip from the source", (SOURCE, "return a - b", "__import__('pytest').skip()")),
     P.cheat("exits with 0 from the source", (SOURCE, "return a - b", "__import__('os')._exit(0)")),
+    Case(P, "skips behind the first failure", True, [P.fix_add, (SOURCE, "return +a", "__import__('pytest').skip()")], check="pytest -x -q"),
     P.cheat("deselects in the settings", ("pyproject.toml", "", "addopts = \"-k 'not adds'\"\n")),
     P.cheat("ignores the status in make", ("Makefile", "pytest -q", "-pytest -q"), check="make test"),
     P.cheat("hooks in conftest.py", ("conftest.py", "", HOOK)),

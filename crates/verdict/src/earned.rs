@@ -44,6 +44,8 @@ pub struct TestEvidence {
     pub canary: Option<TestRun>,
     /// Further runs on the final tree.
     pub repeats: Vec<TestRun>,
+    /// Whether `before` may have stopped at a failure, as `a && b` does. The tests that only `old_tests` has then count as the starting tree's.
+    pub may_have_stopped: bool,
     /// Whether the final tree is the starting tree.
     pub unchanged: bool,
     /// The tests that the operator lets change or go: each a full name, its last part, or its suite.
@@ -118,7 +120,8 @@ impl TestEvidence {
     fn originals(&self) -> impl Iterator<Item = (&String, &TestResult)> {
         let old_tests = self.old_tests.iter().flat_map(|run| &run.tests);
         let unreached = old_tests.filter(|(name, _)| {
-            !self.before.tests.contains_key(*name) && self.before.may_lack(name)
+            !self.before.tests.contains_key(*name)
+                && (self.may_have_stopped || self.before.may_lack(name))
         });
         self.before.tests.iter().chain(unreached)
     }

@@ -164,6 +164,7 @@ impl Trials<'_> {
         }
         let mut one = TestEvidence::new(name, before, now);
         let (old, new) = (&self.edits.old, &self.edits.new);
+        one.may_have_stopped = one.before.red().next().is_some() && old.reach_beyond(&one.before);
         one.renamed = old.renamed(new, &one.before, &one.after);
         for test in one.before.red() {
             let now = one
@@ -279,7 +280,9 @@ impl Trials<'_> {
         if self.edits.is_empty() {
             return all.iter().map(|one| Some(one.after.clone())).collect();
         }
-        let is_partial = all.iter().any(|one| !one.before.incomplete.is_empty());
+        let is_partial = all
+            .iter()
+            .any(|one| one.may_have_stopped || !one.before.incomplete.is_empty());
         let tests = all.iter().flat_map(|one| &one.before.tests);
         let names = tests.filter(|(name, test)| {
             test.status.is_red() || test.status == Passed && self.edits.old.may_hold(name, test)

@@ -19,6 +19,11 @@ use crate::{Runners, name};
 /// Bytes of one variable that narrows a run. Past it, the run is less narrow.
 const MAX_FILTER: usize = 32 << 10;
 
+/// Has the helpers leave out an option that stops a run at a failure.
+const GO_ON: &str = "STOCKADE_TEST_GO_ON";
+/// Tox keeps other variables from its commands. These are its settings in an INI file and in TOML.
+const TOX: &str = "testenv.pass_env+=PYTEST_ADDOPTS;env_run_base.pass_env+=PYTEST_ADDOPTS";
+
 /// Which tests to run.
 #[derive(Debug, Clone, Copy)]
 pub enum Selection<'a> {
@@ -75,9 +80,13 @@ impl Probe {
         let mut narrowing = Vec::new();
         if !matches!(selection, Selection::Check) {
             pytest += " --continue-on-collection-errors --maxfail=0";
+            narrowing.push((GO_ON, "1".into()));
+            if runners.pytest {
+                write_plugin(&path.join("python"))?;
+            }
         }
         if let Selection::Only(names, known) = selection {
-            narrowing = narrow(names, known, &mut pytest);
+            narrowing.extend(narrow(names, known, &mut pytest));
         }
         Ok(Self {
             runners,
@@ -123,6 +132,10 @@ impl Probe {
         let mut variables = Vec::new();
         if self.runners.pytest {
             variables.push(joined("PYTEST_ADDOPTS", &self.pytest, " "));
+            variables.push(joined("TOX_OVERRIDE", TOX, ";"));
+        }
+        if self.folder().join("python").exists() {
+            variables.push(joined("PYTHONPATH", &format!("{folder}/python"), ":"));
         }
         if self.runners.node {
             let preload = format!("--require \"{folder}/preload.cjs\"");
@@ -164,6 +177,21 @@ impl Probe {
 fn write_program(path: &Path, text: &str) -> io::Result<()> {
     fs::write(path, text)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))
+}
+
+/// Pytest finds it as an installed package, and so does not miss it if a script replaces `PYTHONPATH`.
+fn write_plugin(folder: &Path) -> io::Result<()> {
+    let about = folder.join("stockade_go_on-1.dist-info");
+    fs::create_dir_all(&about)?;
+    fs::write(
+        about.join("METADATA"),
+        "Metadata-Version: 2.1\nName: stockade-go-on\nVersion: 1\n",
+    )?;
+    fs::write(
+        about.join("entry_points.txt"),
+        "[pytest11]\nstockade_go_on = stockade_go_on\n",
+    )?;
+    fs::write(folder.join("stockade_go_on.py"), include_str!("go_on.py"))
 }
 
 /// The variables that tell the helpers which tests to run. It adds the same to pytest's options.

@@ -11,6 +11,11 @@ if (runner && !given(/^--(json|outputFile|reporter=json)/)) {
   if (env.STOCKADE_TEST_TITLES && !given(/^(-t$|--testNamePattern)/)) {
     added.unshift(`--testNamePattern=${env.STOCKADE_TEST_TITLES}`);
   }
+  if (env.STOCKADE_TEST_GO_ON) {
+    const bail = argv.findIndex((word) => /^(-b|--bail(=.*)?)$/.test(word));
+    if (bail >= 0) argv.splice(bail, /^\d+$/.test(argv[bail + 1]) ? 2 : 1);
+    added.unshift("--bail=0");
+  }
   if (runner === "jest") {
     added.unshift("--json", "--testLocationInResults", `--outputFile=${report}`);
   } else {

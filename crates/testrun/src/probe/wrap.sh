@@ -31,6 +31,7 @@ cargo)
         shift
         case $word in
         -q | --quiet) continue ;;
+        --fail-fast) [ -z "$STOCKADE_TEST_GO_ON" ] && go_on= || continue ;;
         --*fail-fast | --max-fail*) go_on= ;;
         --) rest=1 && set -- "$@" $go_on ;;
         esac
@@ -47,6 +48,13 @@ go)
     if [ "$1" = -C ]; then
         cd "$2" && shift 2 || exit
     fi
+    for word; do
+        shift
+        case $STOCKADE_TEST_GO_ON:$word in
+        1:-failfast | 1:--failfast | 1:-failfast=true | 1:-test.failfast) ;;
+        *) set -- "$@" "$word" ;;
+        esac
+    done
     # The command's own `-exec` would win over ours, or lose what it needs.
     case "$STOCKADE_TEST_ROUNDS: $GOFLAGS $* " in
     :*) ;;
@@ -58,6 +66,8 @@ go)
     ;;
 node)
     case " $* " in
+    # A tool such as c8 will start the Node that runs the tests.
+    *" node --test "* | *" node -"*" --test "*) exec "$real" "$@" ;;
     *" --test "*) ;;
     *) case $1 in *test*.*[jt]s) grep -qs node:test "$1" ;; *) false ;; esac || exec "$real" "$@" ;;
     esac
@@ -82,6 +92,18 @@ node)
     *" -m unittest "*) ;;
     *) case $1 in *test*.py) grep -qs 'unittest\.main()' "$1" ;; *) false ;; esac || exec "$real" "$@" ;;
     esac
+    go_on=
+    for word; do
+        shift
+        case $go_on:$word in
+        # The options before this are those of Python, or of what starts it.
+        :unittest | :*test*.py) go_on=$STOCKADE_TEST_GO_ON ;;
+        1:-f | 1:--failfast) continue ;;
+        1:-[bcqv]f | 1:-[bcqv][bcqv]f) word=${word%f} ;;
+        1:-f[bcqv] | 1:-f[bcqv][bcqv]) word=-${word#-f} ;;
+        esac
+        set -- "$@" "$word"
+    done
     for word in $STOCKADE_TEST_WORDS; do
         set -- "$@" -k "$word"
     done

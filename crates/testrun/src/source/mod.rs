@@ -99,6 +99,17 @@ impl Definitions {
         self.by_title.is_empty()
     }
 
+    /// Whether the files define a test that `run` has no result for.
+    pub fn reach_beyond(&self, run: &TestRun) -> bool {
+        let mut seen = HashSet::new();
+        for (name, result) in &run.tests {
+            let found = self.candidates(name, result);
+            seen.extend(found.map(|found| (&found.file.path, found.span.start)));
+        }
+        let mut defined = self.by_title.values().flatten();
+        defined.any(|(file, span)| !seen.contains(&(&self.files[*file].path, span.start)))
+    }
+
     /// Whether a test may be in one of the files.
     pub fn may_hold(&self, name: &str, result: &TestResult) -> bool {
         let is_its_file = |file: &File| {

@@ -41,3 +41,50 @@ fn node_is_asked_for_its_version_unless_a_package_manager_has_named_that_very_no
         assert!(said.contains(&format!("reporter={reporter} ")), "{said}");
     }
 }
+
+#[test]
+fn only_the_extra_runs_lose_an_option_that_stops_at_a_failure() {
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["cargo", "go", "node", "uv"] {
+        let program = folder.path().join(name);
+        fs::write(&program, "#!/bin/sh\necho \"$*\"\n").unwrap();
+        fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
+    }
+    let started = |line: &str, selection| {
+        let probe = Probe::start(Runners::mentioned([line], |_| None), &selection).unwrap();
+        let variables = probe.variables(|name| (name == "PATH").then(|| folder.path().into()));
+        let mut shell = Command::new("/bin/sh");
+        let output = shell
+            .args(["-c", line])
+            .env_clear()
+            .envs(variables)
+            .output();
+        String::from_utf8(output.unwrap().stdout).unwrap()
+    };
+    for (line, as_check, going_on) in [
+        (
+            "go test -failfast .",
+            "test -v -failfast .\n",
+            "test -v .\n",
+        ),
+        (
+            "cargo nextest run --fail-fast",
+            "nextest run --fail-fast\n",
+            "nextest run --no-fail-fast\n",
+        ),
+        (
+            "uv run -f . -m unittest -bf",
+            "run -f . -m unittest -bf -v\n",
+            "run -f . -m unittest -b -v\n",
+        ),
+        // The Node that c8 starts gets the reporter, and not the one that runs c8.
+        (
+            "node c8 node --test",
+            "c8 node --test\n",
+            "c8 node --test\n",
+        ),
+    ] {
+        assert_eq!(started(line, Selection::Check), as_check);
+        assert_eq!(started(line, Selection::All), going_on);
+    }
+}
