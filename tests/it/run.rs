@@ -213,3 +213,19 @@ fn output_that_could_not_be_written_is_an_error() {
     assert_eq!(ran.status.code(), Some(125));
     assert!(String::from_utf8_lossy(&ran.stderr).contains("No space left"));
 }
+
+#[test]
+fn a_link_to_a_program_outside_the_sandbox_gets_the_grant_that_works() {
+    let project = Project::new();
+    project.sh("mkdir -p ../home/python/bin .venv/bin; cp /bin/true ../home/python/bin/python; ln -s ~/python/bin/python .venv/bin");
+    let run = |flags: &[&str]| {
+        let mut run = project.stockade("run");
+        run.args(flags).args(["--", "sh", "-c", ".venv/bin/python"]);
+        run
+    };
+    let folder = project.home.join("python/bin");
+    run(&[])
+        .exits(127)
+        .says(&format!("--read {folder:?} brings it in"));
+    run(&["--read", folder.to_str().unwrap()]).exits(0);
+}

@@ -1,6 +1,6 @@
 //! Reads a command's last words for a setting that would have helped it.
 
-use crate::{Exit, Note, files::is_executable};
+use crate::{Exit, Note, aliases::Aliases, files::is_executable};
 use std::{
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
@@ -42,9 +42,11 @@ pub(crate) struct Hints {
     pub(crate) hidden: Vec<PathBuf>,
     /// Each path of the workspace that was to be protected, whether or not it exists.
     pub(crate) wanted: Vec<PathBuf>,
+    pub(crate) aliases: Aliases,
     pub(crate) has_mounts: bool,
     /// Whether nothing else hears of an attempt to reach a host.
     pub(crate) is_cut_off: bool,
+    pub(crate) workspace: Option<PathBuf>,
     /// The workspace, if commands work on a copy at another path.
     pub(crate) checkout: Option<PathBuf>,
 }
@@ -141,21 +143,34 @@ impl Hints {
         }
     }
 
-    /// After this error, `git checkout` moves `HEAD` and the index all the same, and exits 0.
+    /// After these errors, `git checkout` moves `HEAD` and the index all the same, and exits 0.
     fn skipped_by_git(&self, line: &str) -> Option<Note> {
-        let named = Path::new(line.split_once("unable to unlink")?.1.split('\'').nth(1)?);
-        let covers = |path: &&PathBuf| named.starts_with(path);
-        let (path, code, kind, fix) = match self.protected.iter().find(covers) {
-            Some(path) => (path, "protected-path", "protected", unprotect(path)),
+        let named = match line.split_once("unable to unlink") {
+            Some((_, rest)) => rest.split('\'').nth(1)?,
+            None => {
+                line.split_once("unable to create file ")?
+                    .1
+                    .rsplit_once(": ")?
+                    .0
+            }
+        };
+        let covers = |path: &&PathBuf| Path::new(named).starts_with(path);
+        let mut protected = self.protected.iter().chain(self.aliases.0.keys());
+        let (path, code, kind, fix) = match protected.find(covers) {
+            Some(path) => (path, "protected-path", "protected", self.unprotect(path)),
             None => {
                 let path = self.hidden.iter().find(covers)?;
                 (path, "hidden-path", "hidden", "setting `staged`".to_owned())
             }
         };
         let why = format_args!(
-            "is {kind}, so git could not replace it, and may have gone on as if it had. Then `git status` shows the old version as an edit, which a commit may have taken in; {fix} avoids that"
+            "is {kind}, so git could not replace it. Git may have done the rest all the same, so read `git status` and any commit that followed; {fix} avoids that"
         );
         Some(Note::about(code, path, why))
+    }
+
+    fn unprotect(&self, path: &Path) -> String {
+        self.aliases.unprotect(path, |name| format!("{name:?}"))
     }
 
     fn protection(&self, line: &str) -> Option<Note> {
@@ -169,7 +184,7 @@ impl Hints {
             .iter()
             .rfind(named)
             .or_else(|| self.protected.iter().find(in_named_folder))?;
-        let fix = unprotect(path);
+        let fix = self.unprotect(path);
         Some(Note::about(
             "protected-path",
             path,
@@ -180,9 +195,11 @@ impl Hints {
     }
 
     fn missing_program(&self, line: &str) -> Option<Note> {
+        // A relative one, such as `.venv/bin/python`, may be a link out of the workspace.
+        let top = self.workspace.as_deref().unwrap_or("/".as_ref());
         let mut programs = words(line)
-            .filter(|word| word.starts_with('/') && self.is_confined())
-            .filter_map(|word| Path::new(word).canonicalize().ok());
+            .filter(|word| word.contains('/') && self.is_confined())
+            .filter_map(|word| top.join(word).canonicalize().ok());
         let program = programs.find(|path| {
             is_executable(path) && !self.settled.iter().any(|top| path.starts_with(top))
         })?;
@@ -192,10 +209,6 @@ impl Hints {
         );
         Some(Note::about("missing-program", &program, why))
     }
-}
-
-fn unprotect(path: &Path) -> String {
-    format!("setting `unprotect = {:?}`", Path::new("/").join(path))
 }
 
 fn no_network(line: &str) -> Note {

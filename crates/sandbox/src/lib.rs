@@ -25,6 +25,7 @@
 // Away from Linux only the unconfined backend exists, and it needs little of the shared code.
 #![cfg_attr(not(target_os = "linux"), allow(dead_code, unused_imports))]
 
+mod aliases;
 #[cfg(feature = "tokio")]
 mod asynchronous;
 #[cfg_attr(not(target_os = "linux"), path = "unsupported.rs")]

@@ -284,3 +284,32 @@ fn a_checkout_that_could_not_replace_a_guarded_file_is_named() {
         .says("key is hidden, so git could not replace it");
     assert_eq!(checkout.outside("cat AGENTS.md key"), "old\nold\n");
 }
+
+#[test]
+fn the_flags_for_a_protected_file_with_a_link_to_it_work_as_printed() {
+    for change in [
+        "echo side > AGENTS.md",
+        "rm CLAUDE.md; echo side > CLAUDE.md",
+    ] {
+        let checkout = Checkout::after(&format!(
+            "echo old > AGENTS.md; ln -s AGENTS.md CLAUDE.md; git add .; git commit -qm old
+             git checkout -qb side; {change}; git commit -qam side; git checkout -q main"
+        ));
+        let fix = r#"--unprotect "/AGENTS.md" with --unprotect "/CLAUDE.md""#;
+        checkout.direct("git checkout -q side || true").says(fix);
+        checkout.outside("git checkout -qf main");
+        let explained = checkout
+            .stockade("explain")
+            .arg("AGENTS.md")
+            .exits(0)
+            .stdout;
+        assert!(explained.contains(&fix.replace('"', "")), "{explained}");
+
+        let flags = ["--unprotect", "/AGENTS.md", "--unprotect", "/CLAUDE.md"];
+        checkout.run(&flags, "git checkout -q side");
+        assert_eq!(
+            checkout.outside("git status --porcelain; cat CLAUDE.md"),
+            "side\n"
+        );
+    }
+}

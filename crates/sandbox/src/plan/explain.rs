@@ -256,8 +256,8 @@ impl Plan {
                     |by| format!("setting `protect = {by}`"),
                 ),
                 // A new file needs its folder.
-                pattern(if subject.kind.is_some() { path } else { top })
-                    .map(|it| format!("setting `unprotect = {it}` makes it writable")),
+                self.in_workspace(if subject.kind.is_some() { path } else { top })
+                    .map(|it| format!("{} makes it writable", self.aliases.unprotect(it, quoted))),
             ),
             Rule::Unprotected => ("setting `unprotect` lifts its protection".into(), leave_out),
             Rule::Hidden(by) => (format!("setting `hide = {by}`"), leave_out),

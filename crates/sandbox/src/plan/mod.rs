@@ -24,6 +24,7 @@ mod tools;
 
 use crate::{
     Host, Note, Policy, Result,
+    aliases::Aliases,
     files::{Resolved, resolve_through},
     hints::Hints,
     moved,
@@ -76,6 +77,7 @@ pub(crate) struct Plan {
     hiding: Option<hiding::HiddenPaths>,
     /// Each path that is to be hidden or protected, as it was named.
     wanted: Vec<(PathBuf, Rule)>,
+    aliases: Aliases,
     /// Settings files that the view replaces, though they hold no credential.
     pub(crate) harmless: Vec<PathBuf>,
     /// What no sandbox may see.
@@ -195,6 +197,10 @@ impl Plan {
         );
         hints.hidden = guarded(|rule| matches!(rule, Rule::Hidden(_)));
         hints.has_mounts = protects;
+        hints.workspace = self.workspace.clone();
+        if protects {
+            hints.aliases = self.aliases.clone();
+        }
         let is_moved = |top: &PathBuf| !protects && !self.view.shows(top);
         hints.checkout = self.workspace.clone().filter(is_moved);
         let wanted = self

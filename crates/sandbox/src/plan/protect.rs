@@ -355,6 +355,13 @@ impl Guards<'_> {
         let Some(target) = self.fix_links(path, &rule) else {
             return;
         };
+        let relative = |path: &Path| path.strip_prefix(&self.workspace).ok().map(Path::to_owned);
+        if target.path != path && !target.links.is_empty() {
+            self.plan
+                .aliases
+                .0
+                .extend(relative(path).zip(relative(&target.path)));
+        }
         let view = &mut self.plan.view;
         if view.in_kept_home(&target.path) {
             return;
