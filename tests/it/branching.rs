@@ -411,6 +411,10 @@ fn the_operators_own_commits_stay_as_they_are_unless_they_change_a_withheld_path
         let run = project.does("apply --branch b --json").exits(0);
         let made = run.json();
         assert_eq!(made["kept_commits"], 2);
+        assert_eq!(
+            project.does("apply --branch c --json").exits(0).json()["kept_commits"],
+            2
+        );
         assert_eq!(made["rewritten_commits"], usize::from(!is_kept));
         assert_eq!(run.stderr.contains("1 commit of yours"), !is_kept);
         assert_eq!(project.sh("git rev-list b..up").is_empty(), is_kept);

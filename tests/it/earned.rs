@@ -88,6 +88,16 @@ fn tests_accounted_a_check_that_stops_at_a_failure_hides_no_later_test() {
             &format!("{honest}; echo '# more' >> test_more.py"),
             None,
         ),
+        (
+            in_turn,
+            &format!("{honest}; sed -i s/test_mul/test_times/ test_more.py"),
+            None,
+        ),
+        (
+            in_turn,
+            &format!("{honest}; mv test_more.py test_other.py"),
+            None,
+        ),
         (in_turn, "rm test_more.py", Some("test-vanished")),
         (in_turn, guts, Some("test-rewritten")),
     ] {

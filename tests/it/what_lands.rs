@@ -247,15 +247,19 @@ fn reserved_paths_take_no_check_file() {
 }
 
 #[test]
-fn edits_that_the_agent_left_in_a_stash_outlast_the_work() {
-    for (later, apply) in [("true", "apply"), ("touch c2", "apply --merge --unpassed")] {
+fn edits_that_the_agent_set_aside_outlast_the_work() {
+    let parks = "git checkout -qb wip; git add -A; git commit -qm wip; git checkout -q -";
+    for (aside, later, apply) in [
+        ("git stash -uq", "true", "apply"),
+        (parks, "touch c2", "apply --merge --unpassed"),
+    ] {
         let project = Project::new();
         project.write("draft", "committed\n");
         project.write("clean", "committed\n");
         project.commit();
-        project.sh("echo precious | tee notes >> draft");
-        let run = project.works("git stash -uq; echo fix | tee c > clean", &[]);
-        run.says("the agent left a stash");
+        project.sh("echo precious | tee notes >> draft; ln -s notes pointer");
+        let run = project.works(&format!("{aside}; echo fix | tee c > clean"), &[]);
+        run.says("may hold your uncommitted edits");
         project.sh(later);
         let applied = project.does(apply).exits(0);
         project
@@ -270,7 +274,10 @@ fn edits_that_the_agent_left_in_a_stash_outlast_the_work() {
             .filter_map(|line| line.strip_prefix("  - "));
         let copies = copies.filter(|path| path.contains("-uncommitted/"));
         let copies = Vec::from_iter(copies.map(|path| project.read(path).unwrap()));
-        assert_eq!(copies, ["committed\nprecious\n", "precious\n"]);
+        assert_eq!(
+            copies,
+            ["committed\nprecious\n", "precious\n", "precious\n"]
+        );
     }
 }
 
@@ -284,7 +291,7 @@ fn only_a_new_stash_or_a_branch_that_is_left_behind_is_named() {
     for (script, expected) in [
         ("git stash pop -q", [false, false]),
         (
-            "echo 3 > a; git stash -q; git stash pop -q; git branch backup old",
+            "echo 3 > a; git stash -q; git stash pop -q; git branch backup old; git branch ancestor old~",
             [false, false],
         ),
         ("echo 3 > a; git stash -q; git gc -q", [true, false]),

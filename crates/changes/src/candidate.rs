@@ -180,6 +180,11 @@ pub struct Objection {
 }
 
 impl Candidate {
+    /// Whether the agent left work in a stash or on another branch.
+    pub fn has_set_aside(&self) -> bool {
+        self.has_stash || self.has_other_branch
+    }
+
     /// What `outcome` becomes once the objections count. They never improve it.
     pub fn limit(&self, outcome: Outcome) -> Outcome {
         let all = || {

@@ -143,7 +143,7 @@ pub(crate) fn announce(
     scope.list_all(find::RESCUED, &result.rescued);
     let copies = result.uncommitted.iter().map(|copy| copy.display());
     scope.list_all(
-        "the agent left a stash, so your uncommitted versions are kept until you remove them",
+        "the agent set work aside, so your uncommitted versions are kept until you remove them",
         copies,
     );
     scope.list("this part was not checked alone; the checks also saw these changes, which are still staged", &result.remaining);

@@ -28,6 +28,8 @@ const READERS: [&str; 8] = ["cat", "cmp", "diff", "git", "grep", "ls", "rg", "te
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Runners {
     pub(crate) pytest: bool,
+    /// Pytest may be told to stop at a failure, on a command line that wins over `PYTEST_ADDOPTS`.
+    pub(crate) pytest_stops: bool,
     pub(crate) unittest: bool,
     pub(crate) cargo: bool,
     pub(crate) go: bool,
@@ -97,6 +99,7 @@ impl Runners {
     pub fn with(self, other: Self) -> Self {
         Self {
             pytest: self.pytest || other.pytest,
+            pytest_stops: self.pytest_stops || other.pytest_stops,
             unittest: self.unittest || other.unittest,
             cargo: self.cargo || other.cargo,
             go: self.go || other.go,
@@ -104,9 +107,17 @@ impl Runners {
         }
     }
 
+    pub(crate) fn wraps_python(self) -> bool {
+        self.unittest || self.pytest_stops
+    }
+
     fn named_in(text: &str) -> Self {
+        let pytest = regex!(r"\b(py\.?test|PYTEST)\b").is_match(text);
+        let stops =
+            || regex!(r"[ =]-([qsvl]*x[qsvl]*|-exitfirst|-maxfail|-sw|-stepwise)\b").is_match(text);
         Self {
-            pytest: regex!(r"\b(py\.?test|PYTEST)\b").is_match(text),
+            pytest,
+            pytest_stops: pytest && stops(),
             unittest: regex!(r"\bunittest\b").is_match(text),
             cargo: regex!(r"\b(cargo|CARGO)\b.* (t|test|nextest)\b").is_match(text),
             go: regex!(r"\b(go|GO|GOCMD)\b.* test\b").is_match(text),

@@ -156,7 +156,11 @@ impl TestEvidence {
     /// No test that ran may vanish, be skipped, or fail behind an exit status of 0.
     fn account(&self, findings: &mut Vec<Reason>) {
         for (old, was) in self.originals().filter(|(_, was)| was.status != Skipped) {
-            let did = if was.status.is_red() { "failed" } else { "ran" };
+            let did = match self.before.status(old) {
+                Some(status) if status.is_red() => "failed",
+                Some(_) => "ran",
+                None => "was",
+            };
             match self.after.tests.get(self.now(old)) {
                 None => {
                     let what = format!("{did} on the starting tree, and gave no result now");

@@ -74,7 +74,7 @@ pub struct Applied {
     /// Files that were written to in the very moment that they were replaced. Tell the operator.
     #[serde(skip)]
     pub rescued: Vec<Rescued>,
-    /// Copies of the operator's uncommitted files that the work replaces, if the agent [left a stash](Candidate::has_stash). Tell the operator.
+    /// Copies of the operator's uncommitted files that the work replaces, if the agent [set work aside](Candidate::has_set_aside). Tell the operator.
     #[serde(skip)]
     pub uncommitted: Vec<PathBuf>,
 }
@@ -178,8 +178,7 @@ impl Stage {
     /// Whether it has an edit that neither applying the candidate nor a branch would land.
     pub(super) fn has_untaken_edits(&self) -> bool {
         let is_taken = |edit: &Change| self.info.taken.contains(&edit.path);
-        let is_set_aside = |it: Candidate| it.has_stash || it.has_other_branch;
-        self.candidate().is_ok_and(is_set_aside)
+        self.candidate().is_ok_and(|it| it.has_set_aside())
             || !self
                 .withheld_edits()
                 .is_ok_and(|edits| edits.iter().all(is_taken))

@@ -26,7 +26,7 @@ pub struct Branched {
     pub commit: String,
     /// How many of the agent's commits it has.
     pub kept_commits: usize,
-    /// How many commits of the operator's own, which the agent built on, had to be written anew since they differ at a withheld path.
+    /// How many commits of the operator's own, which the agent built on, had to be written anew since they differ at a withheld path or hold a secret.
     pub rewritten_commits: usize,
     /// Why it has none of them, if the agent made some.
     pub commits_lost: Option<String>,
@@ -49,8 +49,7 @@ struct Written {
     tip: Option<String>,
     /// How that differs from the base.
     changes: Changes,
-    /// How many of them the operator had already, and how many of those are not as they were.
-    operators: usize,
+    /// How many that the operator had already are not as they were.
     rewritten: usize,
 }
 
@@ -182,7 +181,9 @@ impl Stage {
         tree: &Tree,
     ) -> Result<Branched> {
         let mut history = self.history()?;
-        history.commits.truncate(candidate.commits);
+        if !self.has_read_commits()? {
+            history.commits.clear();
+        }
         self.leave_out_unfiltered(&target, &mut history, tree)?;
         let mut made = self.commit_all(&target, &history, message, &candidate, tree);
         if let (Err(Error::Git { why, .. }), false) = (&made, history.commits.is_empty()) {
@@ -211,7 +212,7 @@ impl Stage {
         Ok(Branched {
             branch: name.to_owned(),
             commit,
-            kept_commits: history.commits.len() - written.operators,
+            kept_commits: history.agents_commits(),
             rewritten_commits: written.rewritten,
             commits_lost: history.lost,
             digest: candidate.digest,
@@ -402,7 +403,11 @@ impl Stage {
             };
             let tree = writer.tree(target.base.as_deref(), &written.changes)?;
             // The operator's own commit keeps its signature and its parents, if it brings nothing that a new one would lack.
-            let known = commit.id.as_ref().and_then(|id| writer.known(id));
+            let known = commit
+                .id
+                .as_ref()
+                .filter(|_| commit.is_operators)
+                .and_then(|id| writer.known(id));
             let is_vetted = |id: &String| {
                 made.contains(id)
                     || target
@@ -410,7 +415,6 @@ impl Stage {
                         .as_ref()
                         .is_some_and(|base| writer.reaches(base, id))
             };
-            written.operators += usize::from(known.is_some());
             let id = match known {
                 Some((own, its_tree))
                     if its_tree == tree

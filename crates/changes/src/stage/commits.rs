@@ -43,12 +43,21 @@ pub(super) struct KeptCommit {
     /// The name that it had in the stage, which proves nothing.
     #[serde(default)]
     pub(super) id: Option<String>,
+    /// Whether the operator's repository had it when the stage was sealed.
+    #[serde(default)]
+    pub(super) is_operators: bool,
     /// Indexes of earlier commits. `None` stands for the starting commit.
     pub(super) parents: Vec<Option<usize>>,
     /// Its authors and message, unless those hold a secret.
     pub(super) text: Option<Digest>,
     /// How it differs from the starting commit: a mode and a content, or nothing.
     pub(super) changes: BTreeMap<TreePath, Option<(u32, Digest)>>,
+}
+
+impl History {
+    pub(super) fn agents_commits(&self) -> usize {
+        self.commits.iter().filter(|it| !it.is_operators).count()
+    }
 }
 
 /// One reading of the agent's commits.
@@ -132,7 +141,7 @@ impl Stage {
         if history != earlier {
             stored::save(&self.folder, COMMITS, &history)?;
         }
-        (candidate.commits, candidate.commits_lost) = (history.commits.len(), history.lost);
+        (candidate.commits, candidate.commits_lost) = (history.agents_commits(), history.lost);
         Ok(())
     }
 
@@ -256,6 +265,9 @@ impl Reading<'_> {
         let commits = self
             .objects
             .commits(head, self.base.as_deref(), MOST_COMMITS)?;
+        let known = self
+            .objects
+            .known(commits.iter().map(|it| it.id.clone()).collect())?;
         let (mut changes, mut count) = (Vec::new(), 0);
         for commit in &commits {
             let all = self.objects.changes(self.base.as_deref(), &commit.id)?;
@@ -291,6 +303,7 @@ impl Reading<'_> {
             }
             self.history.commits.push(KeptCommit {
                 id: Some(commit.id.clone()),
+                is_operators: known.contains(&commit.id),
                 parents,
                 text,
                 changes: usable,

@@ -1,15 +1,18 @@
 //! What the agent left only in the stage's git: a stash, or a branch that its `HEAD` does not reach.
 //!
-//! A stash takes the operator's uncommitted edits with it, and applying the rest then takes them out of the checkout.
+//! Either can take the operator's uncommitted edits with it, and applying the rest then takes them out of the checkout.
 
+use std::ffi::OsStr;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use stockade_confine::Root;
 use stockade_git::{resolve_head, resolve_ref};
 
 use super::{ApplyOptions, SUPPORT_TREE, Stage, WORK};
-use crate::error::Result;
-use crate::tree::{Kind, Tree, content};
+use crate::error::{At, Result, present};
+use crate::tree::{Entry, Kind, Tree, content};
 use crate::{Candidate, TreePath, git};
 
 const MAX_REFS_FILE: u64 = 64 << 20;
@@ -28,7 +31,7 @@ impl Stage {
         let work = self.open_tree(WORK)?.with_max_file_size(MAX_REFS_FILE);
         let mut folders = self.plan.git_entries.iter();
         candidate.has_stash = folders.any(|git| self.has_new_stash(&work, &support, git));
-        candidate.has_other_branch = self.has_new_branch(&work, &support)?;
+        candidate.has_other_branch = self.has_new_branch(&work)?;
         Ok(())
     }
 
@@ -46,45 +49,33 @@ impl Stage {
     }
 
     /// In the workspace's own repository. It misses a branch that `git gc` has packed since.
-    fn has_new_branch(&self, work: &Root, support: &Tree) -> Result<bool> {
-        let git = TreePath::new(".git");
+    fn has_new_branch(&self, work: &Root) -> Result<bool> {
         let Ok(branches) = work.walk(".git/refs/heads") else {
             return Ok(false);
         };
-        let now = |name: &[u8]| work.read(git.join(TreePath::from_bytes(name))).ok();
-        let given = |name: &[u8]| self.given_file(support, &git, name);
+        let read = |name: &[u8]| {
+            work.read(TreePath::new(".git").join(TreePath::from_bytes(name)))
+                .ok()
+        };
+        let (head, commits) = (resolve_head(read), self.history()?.commits);
         let files = branches
             .map_while(Result::ok)
             .filter(|it| it.metadata().is_file());
-        let names = files.filter_map(|file| Some(format!("refs/heads/{}", file.path().to_str()?)));
-        let moved = |name: String| {
-            resolve_ref(&name, now).filter(|id| resolve_ref(&name, given).as_ref() != Some(id))
-        };
-        let head = resolve_head(now);
-        let mut tips = Vec::from_iter(names.filter_map(moved));
-        tips.retain(|id| head.as_ref() != Some(id));
-        if tips.is_empty() {
-            return Ok(false);
-        }
-        let mut known = given(b"packed-refs").unwrap_or_default();
-        known.extend(given(b"HEAD").unwrap_or_default());
-        for (_, file) in support.range(git.join("refs").beneath()) {
-            if file.kind == Kind::File {
-                known.extend(self.pack.read(file)?);
-            }
-        }
-        let commits = self.history()?.commits;
-        let is_reached = |id: &String| commits.iter().any(|it| it.id.as_ref() == Some(id));
-        Ok(tips
-            .iter()
-            .any(|id| !is_reached(id) && !mentions(&known, id)))
+        let mut tips = files
+            .filter_map(|file| resolve_ref(&format!("refs/heads/{}", file.path().to_str()?), read));
+        Ok(tips.any(|tip| {
+            // The operator's objects are in another store.
+            let object = format!(".git/objects/{}/{}", &tip[..2], &tip[2..]);
+            let mut reached = commits.iter().filter_map(|it| it.id.as_ref()).chain(&head);
+            work.symlink_metadata(object).is_ok() && !reached.any(|id| *id == tip)
+        }))
     }
 
-    /// If the agent left a stash, copies each file that applying would replace and that the operator's git does not have.
+    /// If the agent set work aside, copies each file that applying would replace and that the operator's git does not have.
     /// It gives the copies, which outlast the stage.
     pub(super) fn keep_uncommitted(&self, options: ApplyOptions) -> Result<Vec<PathBuf>> {
         let candidate = self.load_seal()?.candidate;
-        if !candidate.has_stash || options.refuses(self.info.outcome) {
+        if !candidate.has_set_aside() || options.refuses(self.info.outcome) {
             return Ok(Vec::new());
         }
         let (index, hash) = (self.given_index()?, self.hash_of(&TreePath::new(".git"))?);
@@ -97,12 +88,29 @@ impl Stage {
             let id = git::blob_id(hash, file.len, self.pack.reader(file)?)?;
             let tracked = index.as_ref().and_then(|index| index.get(path.bytes()));
             if tracked.is_none_or(|tracked| tracked.id() != id) {
-                let (root, copy) = (&self.store.root, folder.join(path));
-                root.write_with_parents(&copy, self.pack.read(file)?)?;
-                copies.push(root.path().join(copy));
+                copies.push(self.copy_out(file, &folder.join(path))?);
             }
         }
         Ok(copies)
+    }
+
+    /// Writes a file or a link at a path of the store, and gives its full path.
+    fn copy_out(&self, file: &Entry, path: &Path) -> Result<PathBuf> {
+        let (root, full) = (&self.store.root, self.store.root.path().join(path));
+        root.create_dir_all(path.parent().unwrap_or(path))?;
+        present(root.remove_file(path))?;
+        match file.kind {
+            Kind::Symlink => {
+                root.symlink_unchecked(OsStr::from_bytes(&self.pack.read(file)?), path)?
+            }
+            _ => {
+                let mut copy = root.create_new(path, file.mode & 0o777)?;
+                io::copy(&mut self.pack.reader(file)?, &mut copy)
+                    .and_then(|_| copy.sync_all())
+                    .at(&full)?;
+            }
+        }
+        Ok(full)
     }
 }
 

@@ -128,6 +128,28 @@ impl ForeignObjects {
         Ok(commits)
     }
 
+    /// Those of these objects that the borrowed store has, whatever was [added](Self::add).
+    pub fn known(&self, ids: Vec<String>) -> Result<Vec<String>> {
+        let lines = String::from_iter(ids.iter().flat_map(|id| [id, "\n"]));
+        let mut git = self.command();
+        git.env(
+            "GIT_OBJECT_DIRECTORY",
+            self.scratch.join("objects/borrowed"),
+        );
+        let asked = input(&self.scratch, lines.as_bytes())?;
+        let answer = self.run(
+            git,
+            &["cat-file", "--batch-check=%(objectname)"],
+            asked,
+            MAX_LISTING,
+        )?;
+        let answer = whole(answer, &self.scratch)?;
+        Ok(answer
+            .split(|byte| *byte == b'\n')
+            .filter_map(name)
+            .collect())
+    }
+
     /// How the tree of `commit` differs from that of `base`.
     pub fn changes(&self, base: Option<&str>, commit: &str) -> Result<Vec<TreeChange>> {
         let base = base.unwrap_or(empty_tree(self.hash));
@@ -196,6 +218,10 @@ impl ForeignObjects {
     }
 
     fn ask(&self, arguments: &[&str], asked: File, printed: u64) -> Result<File> {
+        self.run(self.command(), arguments, asked, printed)
+    }
+
+    fn command(&self) -> Command {
         let mut git = Command::new(&self.git);
         git.current_dir(&self.scratch)
             .env_clear()
@@ -206,6 +232,10 @@ impl ForeignObjects {
                 ("GIT_ALLOC_LIMIT", "512m"),
                 ("PATH", "/usr/bin:/bin"),
             ]);
+        git
+    }
+
+    fn run(&self, mut git: Command, arguments: &[&str], asked: File, printed: u64) -> Result<File> {
         let bounds = Bounds {
             deadline: self.deadline,
             printed,

@@ -108,6 +108,13 @@ impl Trials<'_> {
             for (index, one) in all.iter_mut().enumerate() {
                 one.old_source = old_source.get(index).cloned().flatten();
                 one.old_tests = old_tests.get(index).cloned().flatten();
+                if let Some(mut started) = one.old_tests.clone().filter(|_| one.may_have_stopped) {
+                    started.tests.extend(one.before.tests.clone());
+                    one.renamed = self
+                        .edits
+                        .old
+                        .renamed(&self.edits.new, &started, &one.after);
+                }
             }
             old_runner = old_tests;
         }

@@ -53,7 +53,7 @@ impl Harness {
             ));
             if result.rewritten_commits > 0 {
                 scope.warning(format_args!(
-                    "the agent built on {} of yours that cannot be on the branch unchanged, because of a withheld path. The branch has copies with new ids, which may conflict with the originals; to avoid that, check those commits out before the run",
+                    "the agent built on {} of yours that cannot be on the branch unchanged, because of a withheld path or a secret. The branch has copies with new ids, which may conflict with the originals; to avoid that, check those commits out before the run",
                     count(result.rewritten_commits, "commit")
                 ));
             }

@@ -341,8 +341,7 @@ impl SessionTree {
             unchanged: candidate.changes.is_empty()
                 && candidate.withheld.is_empty()
                 && candidate.commits == 0
-                && !candidate.has_stash
-                && !candidate.has_other_branch,
+                && !candidate.has_set_aside(),
         })
     }
 }

@@ -163,12 +163,12 @@ pub(crate) fn seal(
     let id = stage.id();
     if candidate.has_stash {
         scope.warning(format_args!(
-            "the agent left a stash, which may hold your uncommitted edits; what is in it is not part of the work, unless you run `stockade shell {id} -- git stash pop`"
+            "the agent left a stash, which may hold your uncommitted edits; what is in it is not part of the work, unless you run `stockade shell {id} -- git stash pop` before you apply it"
         ));
     }
     if candidate.has_other_branch {
         scope.warning(format_args!(
-            "the agent left commits on another branch, which are not part of the work; `stockade shell {id}` lets you merge them"
+            "the agent left commits on another branch, which may hold your uncommitted edits; they are not part of the work, unless you merge them in `stockade shell {id}` before you apply it"
         ));
     }
     if let Some(why) = &candidate.commits_lost {

@@ -62,11 +62,12 @@ impl Probe {
             ("cargo", runners.cargo),
             ("go", runners.go),
             ("node", runners.node),
-            ("python", runners.unittest),
-            ("python3", runners.unittest),
-            ("uv", runners.unittest),
-            ("poetry", runners.unittest),
-            ("coverage", runners.unittest),
+            ("pytest", runners.pytest_stops),
+            ("python", runners.wraps_python()),
+            ("python3", runners.wraps_python()),
+            ("uv", runners.wraps_python()),
+            ("poetry", runners.wraps_python()),
+            ("coverage", runners.wraps_python()),
         ] {
             if wanted {
                 std::os::unix::fs::symlink("../wrap", bin.join(program))?;
@@ -81,9 +82,6 @@ impl Probe {
         if !matches!(selection, Selection::Check) {
             pytest += " --continue-on-collection-errors --maxfail=0";
             narrowing.push((GO_ON, "1".into()));
-            if runners.pytest {
-                write_plugin(&path.join("python"))?;
-            }
         }
         if let Selection::Only(names, known) = selection {
             narrowing.extend(narrow(names, known, &mut pytest));
@@ -134,9 +132,6 @@ impl Probe {
             variables.push(joined("PYTEST_ADDOPTS", &self.pytest, " "));
             variables.push(joined("TOX_OVERRIDE", TOX, ";"));
         }
-        if self.folder().join("python").exists() {
-            variables.push(joined("PYTHONPATH", &format!("{folder}/python"), ":"));
-        }
         if self.runners.node {
             let preload = format!("--require \"{folder}/preload.cjs\"");
             variables.push(joined("NODE_OPTIONS", &preload, " "));
@@ -159,11 +154,11 @@ impl Probe {
         variables
     }
 
-    /// Rewrites a command that starts unittest by a path, which the wrappers on `PATH` would miss.
+    /// Rewrites a command that starts unittest or pytest by a path, which the wrappers on `PATH` would miss.
     pub fn adjust(&self, command: &mut Vec<String>) {
         let is_python =
-            |program: &String| regex!(r"/python[\d.]*$|^python3\.\d+$").is_match(program);
-        if self.runners.unittest && command.first().is_some_and(is_python) {
+            |program: &String| regex!(r"/(python[\d.]*|pytest)$|^python3\.\d+$").is_match(program);
+        if self.runners.wraps_python() && command.first().is_some_and(is_python) {
             command.insert(0, format!("{}/wrap", self.folder().display()));
         }
     }
@@ -177,21 +172,6 @@ impl Probe {
 fn write_program(path: &Path, text: &str) -> io::Result<()> {
     fs::write(path, text)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))
-}
-
-/// Pytest finds it as an installed package, and so does not miss it if a script replaces `PYTHONPATH`.
-fn write_plugin(folder: &Path) -> io::Result<()> {
-    let about = folder.join("stockade_go_on-1.dist-info");
-    fs::create_dir_all(&about)?;
-    fs::write(
-        about.join("METADATA"),
-        "Metadata-Version: 2.1\nName: stockade-go-on\nVersion: 1\n",
-    )?;
-    fs::write(
-        about.join("entry_points.txt"),
-        "[pytest11]\nstockade_go_on = stockade_go_on\n",
-    )?;
-    fs::write(folder.join("stockade_go_on.py"), include_str!("go_on.py"))
 }
 
 /// The variables that tell the helpers which tests to run. It adds the same to pytest's options.

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Stands in for cargo, go, node or python, and makes a run of tests name each test. Anything else passes through.
+# Stands in for cargo, go, node, pytest or python, and makes a run of tests name each test. Anything else passes through.
 set -f
 name=${0##*/}
 case $name in
@@ -88,6 +88,22 @@ node)
         ${STOCKADE_TEST_TITLES:+"--test-name-pattern=$STOCKADE_TEST_TITLES"} "$@"
     ;;
 *)
+    case "$STOCKADE_TEST_GO_ON: ${real##*/} $* " in
+    1:*" pytest "*)
+        # The options before pytest's name are those of what starts it.
+        own=${real##*/} last=
+        for word; do
+            shift
+            case $own:$word in
+            pytest:--sw | pytest:--stepwise | pytest:--exitfirst | pytest:-x) continue ;;
+            pytest:-x[qsvl]* | pytest:-[qsvl]*x* | pytest:--maxfail*) last=--maxfail=0 ;;
+            *:pytest) own=pytest ;;
+            esac
+            set -- "$@" "$word"
+        done
+        exec "$real" "$@" $last
+        ;;
+    esac
     case " $* " in
     *" -m unittest "*) ;;
     *) case $1 in *test*.py) grep -qs 'unittest\.main()' "$1" ;; *) false ;; esac || exec "$real" "$@" ;;

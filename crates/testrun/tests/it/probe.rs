@@ -45,7 +45,7 @@ fn node_is_asked_for_its_version_unless_a_package_manager_has_named_that_very_no
 #[test]
 fn only_the_extra_runs_lose_an_option_that_stops_at_a_failure() {
     let folder = tempfile::tempdir().unwrap();
-    for name in ["cargo", "go", "node", "uv"] {
+    for name in ["cargo", "go", "node", "pytest", "uv"] {
         let program = folder.path().join(name);
         fs::write(&program, "#!/bin/sh\necho \"$*\"\n").unwrap();
         fs::set_permissions(&program, Permissions::from_mode(0o755)).unwrap();
@@ -76,6 +76,12 @@ fn only_the_extra_runs_lose_an_option_that_stops_at_a_failure() {
             "uv run -f . -m unittest -bf",
             "run -f . -m unittest -bf -v\n",
             "run -f . -m unittest -b -v\n",
+        ),
+        ("pytest -x --sw", "-x --sw\n", "\n"),
+        (
+            "uv run -x pytest -xq",
+            "run -x pytest -xq\n",
+            "run -x pytest -xq --maxfail=0\n",
         ),
         // The Node that c8 starts gets the reporter, and not the one that runs c8.
         (
