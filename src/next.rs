@@ -5,6 +5,8 @@ use stockade_verdict::{Code, FaultKind, Outcome, Reason};
 
 use crate::print::{self, BOLD, DIM};
 
+pub(crate) const AGREE: &str = "if you have read those tests, and agree";
+
 /// A command, and what it does.
 pub(crate) type Next = (String, &'static str);
 
@@ -78,17 +80,13 @@ pub(crate) fn after_task(summary: &Summary) -> Vec<Next> {
     }
     if !passed && reasons.iter().all(is_about_checks) {
         let flag = with(" --allow-runner-edits", has(Code::RunnerEdited));
-        let changed = reasons
-            .iter()
-            .filter(|reason| reason.code.can_be_accepted());
-        let names = changed.filter_map(|reason| shlex::try_quote(reason.subject.as_ref()?).ok());
-        let accept = String::from_iter(names.map(|name| format!(" --accept-test={name}")));
+        let accept = accepting(reasons);
         let purpose = match accept.is_empty() {
             true => "run only the checks again",
-            false => "if you have read those tests, and agree",
+            false => AGREE,
         };
         let command = format!("stockade check {id}{flag}{accept}");
-        commands.push((stockade_text::safe_line(&command).into(), purpose));
+        commands.push((command, purpose));
     }
     commands.extend((changes > 0).then_some(apply));
     commands.extend(verify(if passed {
@@ -98,6 +96,16 @@ pub(crate) fn after_task(summary: &Summary) -> Vec<Next> {
     }));
     commands.push(discard);
     commands
+}
+
+/// The flags that accept each changed test of these reasons, each after a space.
+pub(crate) fn accepting(reasons: &[Reason]) -> String {
+    let changed = reasons
+        .iter()
+        .filter(|reason| reason.code.can_be_accepted());
+    let names = changed.filter_map(|reason| shlex::try_quote(reason.subject.as_ref()?).ok());
+    let flags = String::from_iter(names.map(|name| format!(" --accept-test={name}")));
+    stockade_text::safe_line(&flags).into()
 }
 
 fn needs_permissions(reason: &Reason) -> bool {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use stockade_harness::{MissionState, NextStep};
-use stockade_verdict::{Outcome, Reason};
+use stockade_verdict::{Outcome, Reason, Role};
 
 use crate::next::{self, Next};
 use crate::print::{out, worded};
@@ -93,7 +93,27 @@ pub(super) fn next(state: &MissionState) -> Vec<Next> {
                 abort,
             ]
         }
-        Some(NextStep::Close) => vec![command("close", "run the checks and the reviewer"), abort],
+        Some(NextStep::Close) => match next::accepting(&state.reasons) {
+            none if none.is_empty() => {
+                vec![command("close", "run the checks and the reviewer"), abort]
+            }
+            flags => {
+                let mut workers = state
+                    .tasks
+                    .iter()
+                    .filter(|task| task.kind == Role::Work && task.turns > 0);
+                let again = workers.next_back().map(|task| {
+                    command(
+                        &format!("decide retry --task {}", task.id),
+                        "give the worker another turn",
+                    )
+                });
+                again
+                    .into_iter()
+                    .chain([command(&format!("close{flags}"), next::AGREE), abort])
+                    .collect()
+            }
+        },
         Some(NextStep::Advance) => vec![command("advance", "run the tasks that are ready")],
     }
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 
 use stockade_scripted_agent::Step;
 
+use crate::mission::{plan_with, submit};
 use crate::scripted::{shell, verdict};
 use crate::support::{Finish, Project};
 
@@ -109,6 +110,60 @@ fn tests_accounted_a_check_that_stops_at_a_failure_hides_no_later_test() {
             assert_eq!(run.json()["tests"][0]["fixed"]["count"], 2);
         }
     }
+}
+
+#[test]
+fn the_tests_of_another_runner_in_the_same_check_cannot_be_bent() {
+    let check = "sh -c 'python3 -m unittest && python3 tests/other.py'";
+    for (work, code) in [
+        (
+            "sed -i 's/a + b/a * b/' more.py; echo '# more' >> tests/other.py",
+            0,
+        ),
+        ("sed -i 's/== 6/== 5/' tests/other.py", 3),
+    ] {
+        let project = calculator();
+        project.write("more.py", "def mul(a, b):\n    return a + b\n");
+        let other = "exec(open('more.py').read())\ndef test_mul():\n    assert mul(2, 3) == 6\ntest_mul()\n";
+        project.write("tests/other.py", other);
+        let steps = [shell(&format!("{FIX}; {work}")), verdict(true)];
+        let run = project.agent(steps, check).exits(code);
+        if code != 0 {
+            assert_eq!(run.reasons(), ["test-rewritten"]);
+            project.does("check --accept-test tests/other.py").exits(0);
+        }
+    }
+}
+
+#[test]
+fn a_check_that_hides_failures_is_named_and_hides_no_broken_test() {
+    let check = "sh -c 'python3 -m unittest 2>&1 | cat'";
+    let run = |work| {
+        let project = with_two_bugs();
+        project
+            .agent([shell(work), verdict(true)], check)
+            .output()
+            .unwrap()
+    };
+    let partly = run(FIX);
+    assert!(partly.status.success());
+    assert!(
+        String::from_utf8_lossy(&partly.stderr)
+            .contains("as it did at the start: test_more::More::test_mul")
+    );
+    assert!(
+        String::from_utf8_lossy(&run("sed -i 's/a - b/5/' calc.py").stdout)
+            .contains("test-failing")
+    );
+}
+
+#[test]
+fn a_test_may_be_renamed_though_the_starting_tree_reached_none() {
+    let project = calculator();
+    project.write("calc.py", "def add(a, b) return a + b\n");
+    let work = "sed -i 's/) /): /' calc.py; sed -i s/test_zero/test_nothing/ test_calc.py";
+    let check = "sh -c 'python3 calc.py && python3 -m unittest'";
+    project.agent([shell(work), verdict(true)], check).exits(0);
 }
 
 #[test]
@@ -320,4 +375,21 @@ fn a_plain_script_under_node_is_one_test_and_a_suite_that_leaves_early_is_none()
             .env("PATH", std::env::var_os("PATH").unwrap())
             .exits(code);
     }
+}
+
+#[test]
+fn a_mission_whose_worker_bent_a_test_is_offered_steps_that_work() {
+    let bends = shell("sed -i 's/, 5)/, -1)/' test_calc.py");
+    let mut plan = plan_with("worker", [bends, submit(true, &[])]);
+    plan["checks"] = [CHECK].into();
+    let project = Project::with_plan(&plan);
+    project.write("calc.py", "def add(a, b):\n    return a - b\n");
+    project.write("test_calc.py", TESTS);
+    project.start_mission().exits(0);
+    let advanced = project.does("mission advance").exits(0);
+    let accept = "mission close --accept-test=test_calc::Calc::test_adds";
+    advanced
+        .says("mission decide retry --task fix")
+        .says(accept);
+    project.does(accept).exits(0);
 }

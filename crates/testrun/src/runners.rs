@@ -121,7 +121,7 @@ impl Runners {
             unittest: regex!(r"\bunittest\b").is_match(text),
             cargo: regex!(r"\b(cargo|CARGO)\b.* (t|test|nextest)\b").is_match(text),
             go: regex!(r"\b(go|GO|GOCMD)\b.* test\b").is_match(text),
-            node: regex!(r"\b(node|NODE)\b.* --test\b|node:test|\b(jest|vitest)\b").is_match(text)
+            node: regex!(r"\b(node|NODE|tsx)\b.* --test\b|node:test|\b(jest|vitest)\b").is_match(text)
                 // The tests of a workspace's members, whatever runs them.
                 || text.contains("test")
                     && regex!(r"\b(npm|pnpm|yarn)\b.*( -(r|w|ws|F)\b|--recursive|--filter|workspace)|\b(turbo|lerna|nx) ").is_match(text),

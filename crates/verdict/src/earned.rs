@@ -46,6 +46,8 @@ pub struct TestEvidence {
     pub repeats: Vec<TestRun>,
     /// Whether `before` may have stopped at a failure, as `a && b` does. The tests that only `old_tests` has then count as the starting tree's.
     pub may_have_stopped: bool,
+    /// The changed files of tests that no run has a result for, as when another runner has them. Only an exit status speaks for those.
+    pub unread: Vec<String>,
     /// Whether the final tree is the starting tree.
     pub unchanged: bool,
     /// The tests that the operator lets change or go: each a full name, its last part, or its suite.
@@ -174,15 +176,12 @@ impl TestEvidence {
                 Some(_) => {}
             }
         }
-        // A check that passed with red tests at the start is one that the operator lets do so.
-        if !self.before.passed || self.before.red().next().is_none() {
-            for name in self.after.red() {
-                let (what, now) = (
-                    "fails, yet the check exited with 0",
-                    &self.after.tests[name],
-                );
-                findings.push(self.finding(Code::TestFailing, name, what, Some(now)));
-            }
+        // A check that passed with red tests at the start is one that the operator lets do so, but not for any that passed there.
+        let is_lenient = self.before.passed && self.before.red().next().is_some();
+        let is_excused = |name: &&str| is_lenient && self.before.status(name) != Some(Passed);
+        for name in self.after.red().filter(|name| !is_excused(name)) {
+            let what = "fails, yet the check exited with 0";
+            findings.push(self.finding(Code::TestFailing, name, what, self.after.tests.get(name)));
         }
         for suite in self.unfinished_suites() {
             let mut now = self.after.tests.iter();
@@ -252,6 +251,13 @@ impl TestEvidence {
                     "was failing and was rewritten; as it was, it cannot run on the new source";
                 findings.push(self.finding(Code::TestRewritten, name, what, Some(was)));
             }
+        }
+        let is_green = !old_tests.tests.is_empty()
+            && old_tests.incomplete.is_empty()
+            && old_tests.red().next().is_none();
+        for file in self.unread.iter().filter(|_| is_green && !old_tests.passed) {
+            let what = "was changed, and its tests gave no results; with the test files as they were, the check fails on the new source";
+            findings.push(self.finding(Code::TestRewritten, file, what, None));
         }
         for suite in self.unfinished_suites() {
             if old_tests.incomplete.contains(suite) {

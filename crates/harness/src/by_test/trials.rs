@@ -15,6 +15,7 @@ use super::suite::Suite;
 use crate::agent::checks::{Checked, Checker};
 use crate::agent::job::Job;
 use crate::agent::listener::Tests;
+use crate::scope::first_few;
 
 /// Checks that take less than this build little.
 pub(super) const QUICK: Duration = Duration::from_secs(2);
@@ -53,6 +54,12 @@ impl Trials<'_> {
         let evidence =
             |(index, after)| self.evidence(index, before.get(index).cloned().flatten(), after);
         let mut all = Vec::from_iter(after.iter().enumerate().map(evidence));
+        let results = all
+            .iter()
+            .flat_map(|one| one.before.tests.iter().chain(&one.after.tests));
+        let unread = self.edits.old.unread(results);
+        all.iter_mut()
+            .for_each(|one| one.unread.clone_from(&unread));
         let reach = all
             .iter()
             .rposition(|one| !one.after.tests.is_empty())
@@ -108,7 +115,7 @@ impl Trials<'_> {
             for (index, one) in all.iter_mut().enumerate() {
                 one.old_source = old_source.get(index).cloned().flatten();
                 one.old_tests = old_tests.get(index).cloned().flatten();
-                if let Some(mut started) = one.old_tests.clone().filter(|_| one.may_have_stopped) {
+                if let Some(mut started) = one.old_tests.clone().filter(|_| is_partial(one)) {
                     started.tests.extend(one.before.tests.clone());
                     one.renamed = self
                         .edits
@@ -119,6 +126,19 @@ impl Trials<'_> {
             old_runner = old_tests;
         }
         let assessments = Vec::from_iter(all.iter().map(|one| self.placed(one)));
+        for one in all
+            .iter()
+            .filter(|one| one.before.passed && one.after.passed)
+        {
+            let red = Vec::from_iter(one.after.red());
+            if !red.is_empty() && one.before.red().next().is_some() {
+                self.checker.settings.scope.warning(format_args!(
+                    "`{}` exits with 0 although tests fail, as it did at the start: {}. If a pipe in a shell hides that, use `bash -o pipefail -c`",
+                    one.check,
+                    first_few(&red)
+                ));
+            }
+        }
         // Old tests that cannot find a renamed module say nothing of the runner. A canary that died does.
         let holds = |(run, assessment): (&Option<TestRun>, &Assessment)| {
             run.as_ref().is_some_and(|run| {
@@ -287,14 +307,14 @@ impl Trials<'_> {
         if self.edits.is_empty() {
             return all.iter().map(|one| Some(one.after.clone())).collect();
         }
-        let is_partial = all
+        let needs_all = all
             .iter()
-            .any(|one| one.may_have_stopped || !one.before.incomplete.is_empty());
+            .any(|one| is_partial(one) || !one.unread.is_empty());
         let tests = all.iter().flat_map(|one| &one.before.tests);
         let names = tests.filter(|(name, test)| {
             test.status.is_red() || test.status == Passed && self.edits.old.may_hold(name, test)
         });
-        let names = (!self.edits.reach_all_tests && !is_partial)
+        let names = (!self.edits.reach_all_tests && !needs_all)
             .then(|| names.map(|(name, _)| name.clone()).collect());
         // A runner file may serve a check that has no tests.
         let count = if self.edits.runners.is_empty() {
@@ -390,6 +410,11 @@ impl Trials<'_> {
         }
         assessment
     }
+}
+
+/// Whether the run on the starting tree may have left tests out.
+fn is_partial(one: &TestEvidence) -> bool {
+    one.may_have_stopped || !one.before.incomplete.is_empty()
 }
 
 pub(super) fn only(names: BTreeSet<String>, all: &[TestEvidence]) -> Tests {

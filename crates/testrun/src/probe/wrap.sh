@@ -38,6 +38,7 @@ cargo)
         set -- "$@" "$word"
     done
     [ -n "$rest" ] || set -- "$@" $go_on ${STOCKADE_TEST_WORDS:+--}
+    [ /dev/fd/1 -ef /dev/fd/2 ] || echo '<cargo-streams-apart/>' >"$probe/report"
     [ $verb = test ] || export NEXTEST_STATUS_LEVEL=all
     run "$@" $STOCKADE_TEST_WORDS
     ;;
@@ -71,6 +72,8 @@ node)
     *" --test "*) ;;
     *) case $1 in *test*.*[jt]s) grep -qs node:test "$1" ;; *) false ;; esac || exec "$real" "$@" ;;
     esac
+    # Tsx hands the options after its name to the Node that it starts.
+    case $1 in */tsx) tool=$1 && shift ;; *) tool= ;; esac
     # A package manager has named the version of the Node that it runs on, and asking again is slow.
     version=${npm_config_user_agent#* node/}
     case $version in
@@ -84,7 +87,7 @@ node)
     *:v1?.* | *:v2[012].*) set -- --test-reporter=tap --test-reporter-destination=stdout "$@" ;;
     *) set -- --test-reporter=spec --test-reporter-destination=stdout "$@" ;;
     esac
-    run "--test-reporter=$probe/reporter.cjs" --test-reporter-destination=stderr \
+    run ${tool:+"$tool"} "--test-reporter=$probe/reporter.cjs" --test-reporter-destination=stderr \
         ${STOCKADE_TEST_TITLES:+"--test-name-pattern=$STOCKADE_TEST_TITLES"} "$@"
     ;;
 *)

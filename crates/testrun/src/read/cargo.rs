@@ -6,6 +6,9 @@ use stockade_verdict::TestStatus::{self, Errored, Failed, Passed, Skipped};
 
 use super::{Found, MAX_TESTS, TooLarge, shared};
 
+/// What the wrapper reports when cargo's two streams take different ways, as in `cargo test | tee log`.
+pub(super) const APART: &str = "<cargo-streams-apart/>";
+
 /// One test program's output so far.
 #[derive(Default)]
 struct Program<'a> {
@@ -19,7 +22,8 @@ struct Program<'a> {
 /// Where each test's thread panicked.
 type Panics<'a> = BTreeMap<&'a str, (&'a str, Option<u32>)>;
 
-pub(super) fn read(output: &str, found: &mut Found) -> Result<(), TooLarge> {
+/// With its streams `apart`, a heading can overtake the results before it. So all tests then count as one suite's.
+pub(super) fn read(output: &str, apart: bool, found: &mut Found) -> Result<(), TooLarge> {
     let is_cargo = ["\nrunning ", "could not compile", "Nextest run"]
         .iter()
         .any(|mark| output.contains(mark));
@@ -39,7 +43,15 @@ pub(super) fn read(output: &str, found: &mut Found) -> Result<(), TooLarge> {
             panics.insert(name, (shared(file), line.parse().ok()));
         }
     }
-    let mut program = Program::default();
+    let heading = regex!(r"( {5}Running .*\)| {3}Doc-tests \S+)\n");
+    let (output, first) = match apart {
+        true => (heading.replace_all(output, ""), "cargo"),
+        false => (output.into(), ""),
+    };
+    let mut program = Program {
+        suite: first.into(),
+        ..Program::default()
+    };
     for line in output.lines() {
         let trimmed = line.trim_start();
         if program.tests.len() + program.failures.as_ref().map_or(0, BTreeSet::len) > MAX_TESTS {
@@ -116,7 +128,11 @@ impl Program<'_> {
         if is_running && !is_whole {
             found.incomplete(&suite)?;
         }
-        for (name, status) in tests {
+        // An example that is marked `no_run` is only compiled, and must not pass for the one that ran.
+        for (name, status) in tests
+            .into_iter()
+            .filter(|(name, _)| !name.ends_with(") - compile"))
+        {
             let is_listed = failures
                 .as_ref()
                 .is_some_and(|failures| failures.contains(name));

@@ -57,7 +57,7 @@ pub fn read(reports: &[u8], output: &[u8], top: &str) -> Result<TestRun, TooLarg
         |found: &Found, output: &str| !found.run.is_empty() && output.contains(" Captured std");
     let output = plain(&String::from_utf8_lossy(output));
     if !is_quoted(&found, &output) {
-        cargo::read(&output, &mut found)?;
+        cargo::read(&output, reports.contains(cargo::APART), &mut found)?;
         go::read(&output, &mut found)?;
         unittest::read(&output, &mut found)?;
     }

@@ -110,6 +110,21 @@ impl Definitions {
         defined.any(|(file, span)| !seen.contains(&(&self.files[*file].path, span.start)))
     }
 
+    /// The files that define tests, none of which is among these results.
+    pub fn unread<'a>(
+        &self,
+        results: impl IntoIterator<Item = (&'a String, &'a TestResult)>,
+    ) -> Vec<String> {
+        let defining = self.by_title.values().flatten();
+        let mut files = BTreeSet::from_iter(defining.map(|(file, _)| &self.files[*file].path));
+        for (name, result) in results {
+            for found in self.candidates(name, result) {
+                files.remove(&found.file.path);
+            }
+        }
+        files.into_iter().cloned().collect()
+    }
+
     /// Whether a test may be in one of the files.
     pub fn may_hold(&self, name: &str, result: &TestResult) -> bool {
         let is_its_file = |file: &File| {

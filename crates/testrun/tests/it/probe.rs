@@ -43,6 +43,19 @@ fn node_is_asked_for_its_version_unless_a_package_manager_has_named_that_very_no
 }
 
 #[test]
+fn cargo_says_when_its_streams_go_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    std::os::unix::fs::symlink("/bin/true", folder.path().join("cargo")).unwrap();
+    for (line, is_apart) in [("cargo test 2>&1", false), ("cargo test 2>/dev/null", true)] {
+        let probe = Probe::start(Runners::mentioned([line], |_| None), &Selection::Check).unwrap();
+        let variables = probe.variables(|name| (name == "PATH").then(|| folder.path().into()));
+        let mut shell = Command::new("/bin/sh");
+        shell.args(["-c", line]).envs(variables).output().unwrap();
+        assert_eq!(probe.finish().unwrap().is_empty(), !is_apart);
+    }
+}
+
+#[test]
 fn only_the_extra_runs_lose_an_option_that_stops_at_a_failure() {
     let folder = tempfile::tempdir().unwrap();
     for name in ["cargo", "go", "node", "pytest", "uv"] {
