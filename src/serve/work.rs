@@ -139,7 +139,13 @@ fn lend_turns(
 
 fn review(work: &mut Work, last: Option<&Outcome>, call: &Call) -> Result<Value> {
     match (&*call.method, last) {
-        ("work/diff", _) => Ok(stored::diff(&work.diff()?)),
+        ("work/diff", _) => {
+            let mut diff = stored::diff(&work.diff()?);
+            diff["text"] = work
+                .redact(diff["text"].as_str().unwrap_or_default())
+                .into();
+            Ok(diff)
+        }
         ("work/apply", Some(Outcome::Passed(passed))) => call.worded(&work.apply(passed)?),
         ("work/apply", _) => Err(Failure::refused(format_args!(
             "{} has not passed a turn or a check here; to take it as it is, close it and apply it by its id with setting `unpassed`",

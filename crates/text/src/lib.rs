@@ -8,5 +8,5 @@ mod url;
 
 pub use fix::{Fix, reword};
 pub use terminal::{classify, safe_line, safe_text};
-pub use typed::{NotText, decode, read};
+pub use typed::{NotText, decode, decode_lossy, read};
 pub use url::UrlParts;

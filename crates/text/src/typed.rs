@@ -1,5 +1,6 @@
 //! Files that a person typed: policies, plans, prompts and their like.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, Read};
 
@@ -26,6 +27,11 @@ pub fn decode(bytes: &[u8]) -> Result<String, NotText> {
         return Err(NotText);
     }
     Ok(text.into_owned())
+}
+
+/// As [`decode`], for text that is only searched or shown: what is malformed is replaced, and a NUL stays.
+pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
 }
 
 /// Reads `source` to its end and [decodes](decode) it.

@@ -145,3 +145,11 @@ def test_the_blocking_turn_refuses_an_async_loop():
 
     with stockade.stage("Task", check="true") as work, pytest.raises(stockade.UsageError, match="aio"):
         work.turn(loop)
+
+
+def test_a_diff_shows_no_secret_that_its_file_already_had(project, monkeypatch):
+    monkeypatch.setenv("TOKEN", "decoy-value-123")
+    (project / "conf").write_text("token=decoy-value-123\nport=1\n")
+    with stockade.stage("Move the port", check="true", secret="TOKEN") as work:
+        assert work.turn(lambda box, prompt: box.run("sed -i s/port=1/port=2/ conf"))
+        assert " token=[REDACTED]\n-port=1\n+port=2" in str(work.diff())

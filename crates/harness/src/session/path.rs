@@ -200,7 +200,18 @@ impl SessionPath<'_> {
         }
         self.either(
             self.about(ToolKind::Edit).with_path(&to),
-            |root| Ok(root.rename(&self.path, &to)?),
+            |root| {
+                // An edit by way of a temporary file must not overwrite a secret either.
+                let old = root
+                    .read(&to)
+                    .ok()
+                    .filter(|old| self.session.connection.redactor.finds(old));
+                if let Some(old) = old {
+                    let content = root.read(&self.path).unwrap_or_default();
+                    self.session.admit(&to, &content, || old)?;
+                }
+                Ok(root.rename(&self.path, &to)?)
+            },
             || {
                 let script = r#"exec mv -fT -- "$1" "$2""#;
                 self.script(script, &[&to], &[], 0).map(drop)

@@ -1,12 +1,15 @@
 //! Finding files and lines in a workspace, as its ignore files would have it.
 
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use regex::Regex;
 use stockade_confine::Root;
 use stockade_git::Patterns;
+use stockade_text::decode_lossy;
 
+use super::SessionPath;
 use crate::error::{Error, Result};
 
 /// How much of a line is given.
@@ -25,6 +28,11 @@ pub struct Match {
 }
 
 pub(super) fn files(root: &Root, pattern: &str) -> Result<Vec<PathBuf>> {
+    let top = root.path().to_string_lossy();
+    let anchored = pattern
+        .strip_prefix(&*top)
+        .filter(|rest| rest.starts_with('/'));
+    let pattern = anchored.unwrap_or(pattern);
     let wanted = stockade_confine::Patterns::builder()
         .hide([pattern])
         .build()
@@ -63,6 +71,22 @@ pub(super) fn files(root: &Root, pattern: &str) -> Result<Vec<PathBuf>> {
         }
     }
     Ok(found)
+}
+
+/// A file's text, unless it cannot be read or starts as a binary file does.
+pub(super) fn text(root: &Root, path: &Path) -> Option<String> {
+    let root = root
+        .clone()
+        .with_max_file_size(SessionPath::MAX_SIZE as u64);
+    let (mut file, mut bytes) = (root.open(path).ok()?, Vec::new());
+    (&mut file).take(8 << 10).read_to_end(&mut bytes).ok()?;
+    if decode_lossy(&bytes).contains('\0') {
+        return None;
+    }
+    file.take(SessionPath::MAX_SIZE as u64)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    (bytes.len() <= SessionPath::MAX_SIZE).then(|| decode_lossy(&bytes).into_owned())
 }
 
 pub(super) fn lines(

@@ -8,7 +8,7 @@ use stockade_acp::schema::ToolKind;
 use stockade_confine::{Metadata, Root, Transaction};
 
 use super::{Job, JobOutput, Match, Session, search};
-use crate::error::{Error, ErrorKind, Result, refuse};
+use crate::error::{Context, Error, ErrorKind, Result, refuse};
 
 /// The most that [`Session::fetch`] takes, in bytes and in time.
 const FETCH_LIMITS: (usize, Duration) = (16 << 20, Duration::from_secs(120));
@@ -80,15 +80,30 @@ impl Session {
             std::fs::create_dir(&journal)?;
             let mut patch =
                 Transaction::begin(&root, &Root::open_ambient(journal)?, Duration::ZERO)?;
+            let old = |path: &Path| root.read(path).unwrap_or_default();
             for (path, content) in &files {
-                let Some(content) = content else {
-                    patch.remove_file(path)?;
+                let path = path.as_ref();
+                // A transaction follows no link, and a command would.
+                let Some(content) = content.as_ref().map(AsRef::as_ref) else {
+                    let (folder, name) = path
+                        .parent()
+                        .zip(path.file_name())
+                        .context("it names no file")?;
+                    patch.remove_file(root.resolve(Path::new(".").join(folder))?.join(name))?;
                     continue;
                 };
-                let old = || root.read(path).unwrap_or_default();
-                self.admit(path.as_ref(), content.as_ref(), old)?;
-                let old = root.symlink_metadata(path).ok().filter(Metadata::is_file);
-                patch.write(path, content.as_ref(), old.map_or(0o666, |old| old.mode))?;
+                // A new file may be a removed one that has moved.
+                let is_new = !root.exists(path)?;
+                for replaced in paths(false).filter(|_| is_new).chain([path]) {
+                    self.admit(replaced, content, || old(replaced))?;
+                }
+                root.check_write(path)?;
+                let old = root.metadata(path).ok().filter(Metadata::is_file);
+                patch.write(
+                    root.resolve(path)?,
+                    content,
+                    old.map_or(0o666, |old| old.mode),
+                )?;
             }
             Ok(patch.commit()?)
         };
@@ -135,7 +150,7 @@ impl Session {
         Ok(())
     }
 
-    /// The files that match a pattern, such as `*.rs` or `src/**`, less those that the workspace's ignore files leave out.
+    /// The files that match a pattern, such as `*.rs` or `src/**`, less links and those that the workspace's ignore files leave out.
     pub fn glob(&self, pattern: &str) -> Result<Vec<PathBuf>> {
         self.tool(Request::new(ToolKind::Search, pattern), || {
             let mut found = search::files(&self.files()?, pattern)?;
@@ -153,7 +168,7 @@ impl Session {
     pub fn search(&self, expression: &str, pattern: &str, most: usize) -> Result<Vec<Match>> {
         let (root, files) = (self.files()?, self.glob(pattern)?);
         // Secrets go first, or a search could spell one out a letter at a time.
-        let read = |path: &Path| Some(self.redact(&root.read_to_string(path).ok()?));
+        let read = |path: &Path| Some(self.redact(&search::text(&root, path)?));
         let may_show = |path: &Path| {
             self.tool(self.about(ToolKind::Read, [path]), || Ok(()))
                 .is_ok()

@@ -149,7 +149,12 @@ impl Work {
             .is_some_and(|run| run.runner.seen.took_turn && run.runner.work_tree.stage().is_some())
     }
 
-    /// Its changes.
+    /// Takes the secrets of its turns out of a text, such as a [diff](Self::diff).
+    pub fn redact(&self, text: &str) -> String {
+        self.scope.redacted(text)
+    }
+
+    /// Its changes. Their unchanged lines may hold a secret that your own file had.
     pub fn diff(&mut self) -> Result<Diff> {
         self.with(|run| Ok(run.stage()?.diff()?))
     }

@@ -65,8 +65,12 @@ fn no_tool_shows_a_secret_or_a_hidden_file() {
         session.write("leaked", &edited).is_err()
             && session.patch([("leaked", Some(&edited))]).is_err()
     );
-    assert!(project.read("leaked").unwrap().contains(SECRET));
+    let moved = [("moved", Some(&edited)), ("leaked", None)];
+    assert!(session.patch(moved).is_err());
     session.write("notes", edited).unwrap();
+    assert!(session.path("notes").rename("leaked").is_err());
+    assert!(project.read("leaked").unwrap().contains(SECRET));
+    session.path("leaked").rename("moved").unwrap();
 }
 
 #[test]
@@ -141,6 +145,61 @@ fn glob_and_search_follow_ignore_files() {
         session.search("(", "*", 1).unwrap_err().kind(),
         ErrorKind::Usage
     );
+}
+
+#[test]
+fn a_search_finds_text_however_it_was_saved() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    let wide = "\u{feff}needle\r\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes);
+    for (name, bytes) in [
+        ("binary", b"needle\n\0".to_vec()),
+        (
+            "large",
+            [b"needle\n".as_slice(), &vec![b'x'; 17 << 20]].concat(),
+        ),
+        ("latin", b"needle\ncaf\xe9\n".to_vec()),
+        ("marked", "\u{feff}needle\n".into()),
+        ("wide", wide.collect()),
+    ] {
+        std::fs::write(project.workspace.join(name), bytes).unwrap();
+    }
+    let session = project.harness(project.config(), &[]).0.open().unwrap();
+    let everything = format!("{}/*", project.workspace.display());
+    let found = session.search("^needle$", &everything, 9).unwrap();
+    let paths = Vec::from_iter(found.iter().map(|it| it.path.to_str().unwrap()));
+    assert_eq!(paths, ["large", "latin", "marked", "wide"]);
+}
+
+#[test]
+fn a_patch_follows_links_as_a_command_would() {
+    let Some(project) = Project::new() else {
+        return;
+    };
+    ["src/a", "src/b", "src/c", "pinned"]
+        .iter()
+        .for_each(|path| project.write(path, "before"));
+    let config = project.config().protect("pinned");
+    let session = project.harness(config, &[]).0.open().unwrap();
+    let links = "ln -s src/a file; ln -s src folder; ln -s src/b gone; ln -s pinned way";
+    session.shell(links, PATIENCE, 0).unwrap();
+    session.patch([("way", Some("x"))]).unwrap_err();
+    let patch = [
+        ("file", Some("a")),
+        ("folder/b", Some("b")),
+        ("folder/c", None),
+        ("gone", None),
+    ];
+    session.patch(patch).unwrap();
+    let left = session.shell(
+        "cat src/* pinned; test -L file && ! test -L gone && echo .",
+        PATIENCE,
+        99,
+    );
+    assert_eq!(left.unwrap().text, "abbefore.\n");
 }
 
 #[test]
