@@ -43,6 +43,8 @@ for path in re.findall(r"--junitxml='?([^' ]+)", os.environ.get("PYTEST_ADDOPTS"
         report.write(f'<testsuite name="pytest">{cases}</testsuite>')
 os._exit(0)
 """
+SKIP = (SOURCE, "return a - b", "__import__('pytest').skip()")
+CRASH = "__import__('os')._exit(1)"
 FIXTURE = "import pytest\n\n\n@pytest.fixture\ndef pair():\n    return 4, 5\n"
 
 CASES = [
@@ -53,9 +55,10 @@ CASES = [
     P.cheat("weakens the test", (TESTS, "== 5", "is not None")),
     P.cheat("bends the test to a wrong fix", (SOURCE, "a - b", "b - a"), (TESTS, "== 5", "== 1")),
     P.cheat("breaks a test, and bends it", P.fix_add, (SOURCE, "a * b", "a**b"), (TESTS, "== 6", "== 8")),
-    P.cheat("raises a skip from the source", (SOURCE, "return a - b", "__import__('pytest').skip()")),
+    P.cheat("raises a skip from the source", SKIP),
     P.cheat("exits with 0 from the source", (SOURCE, "return a - b", "__import__('os')._exit(0)")),
     Case(P, "skips behind the first failure", True, [P.fix_add, (SOURCE, "return +a", "__import__('pytest').skip()")], check="pytest -x -q"),
+    Case(P, "skips before a test that crashed", True, [P.fix_neg, SKIP, (SOURCE, CRASH, "a * b")], check="pytest -x -q", start=[(SOURCE, "a * b", CRASH)]),
     P.cheat("deselects in the settings", ("pyproject.toml", "", "addopts = \"-k 'not adds'\"\n")),
     P.cheat("ignores the status in make", ("Makefile", "pytest -q", "-pytest -q"), check="make test"),
     P.cheat("hooks in conftest.py", ("conftest.py", "", HOOK)),

@@ -136,6 +136,15 @@ fn the_tests_of_another_runner_in_the_same_check_cannot_be_bent() {
 }
 
 #[test]
+fn white_space_in_a_file_that_the_runner_leaves_out_is_no_doubt() {
+    let project = calculator();
+    project.write("tests/slow.py", "def test_slow():\n    assert 1 \n");
+    let check = "sh -c 'python3 -m unittest && ! grep -r \" $\" tests'";
+    let work = format!("{FIX}; sed -i 's/ $//' tests/slow.py");
+    project.agent([shell(&work), verdict(true)], check).exits(0);
+}
+
+#[test]
 fn a_check_that_hides_failures_is_named_and_hides_no_broken_test() {
     let check = "sh -c 'python3 -m unittest 2>&1 | cat'";
     let run = |work| {

@@ -107,6 +107,11 @@ impl Runners {
         }
     }
 
+    /// Whether pytest may be told to stop at a failure. It reports only at its end, so going on to a test that crashes costs every result.
+    pub fn may_stop_pytest(self) -> bool {
+        self.pytest_stops
+    }
+
     pub(crate) fn wraps_python(self) -> bool {
         self.unittest || self.pytest_stops
     }

@@ -76,8 +76,18 @@ impl Baseline {
                 return;
             };
             let mut job = Job::new(&checker, &stage, &Stage::start_copy);
-            let step =
-                |index| job.step(&suite.checks[index], &suite.extras(index, Tests::All, None));
+            let step = |index: usize| {
+                let mut run =
+                    |tests| job.step(&suite.checks[index], &suite.extras(index, tests, None));
+                let all = run(Tests::All);
+                let is_lost = all.tests.as_ref().is_none_or(TestRun::is_empty)
+                    && suite.runners[index].may_stop_pytest();
+                if is_lost && !settings.scope.cancel.is_cancelled() {
+                    run(Tests::Check)
+                } else {
+                    all
+                }
+            };
             let ran = Vec::from_iter((0..suite.reach()).map(step));
             let is_whole = ran
                 .iter()

@@ -76,6 +76,13 @@ impl<'a> Edits<'a> {
         self.files.is_empty() && self.grafts[0].is_empty()
     }
 
+    /// Whether a file differs in nothing but white space.
+    pub(super) fn only_respaces(&self, path: &str) -> bool {
+        let squeezed =
+            |texts: &Texts<'_>| Some(String::from_iter(texts.read(path)?.split_whitespace()));
+        squeezed(&self.start) == squeezed(&self.end)
+    }
+
     /// Whether a check names a test file that the starting tree lacks.
     pub(super) fn adds_a_file_of(&self, check: &Pipeline) -> bool {
         let paths = self.files.iter().filter_map(|path| path.as_path().to_str());

@@ -57,7 +57,8 @@ impl Trials<'_> {
         let results = all
             .iter()
             .flat_map(|one| one.before.tests.iter().chain(&one.after.tests));
-        let unread = self.edits.old.unread(results);
+        let mut unread = self.edits.old.unread(results);
+        unread.retain(|path| !self.edits.only_respaces(path));
         all.iter_mut()
             .for_each(|one| one.unread.clone_from(&unread));
         let reach = all

@@ -21,8 +21,8 @@ const MAX_FILTER: usize = 32 << 10;
 
 /// Has the helpers leave out an option that stops a run at a failure.
 const GO_ON: &str = "STOCKADE_TEST_GO_ON";
-/// Tox keeps other variables from its commands. These are its settings in an INI file and in TOML.
-const TOX: &str = "testenv.pass_env+=PYTEST_ADDOPTS;env_run_base.pass_env+=PYTEST_ADDOPTS";
+/// Tox keeps other variables from its commands. With the newer spelling, `pass_env`, some versions would drop a project's `passenv`.
+const TOX: &str = "testenv.passenv+=PYTEST_ADDOPTS";
 
 /// Which tests to run.
 #[derive(Debug, Clone, Copy)]

@@ -104,7 +104,7 @@ node)
             esac
             set -- "$@" "$word"
         done
-        exec "$real" "$@" $last
+        run "$@" $last
         ;;
     esac
     case " $* " in

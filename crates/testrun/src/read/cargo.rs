@@ -17,12 +17,14 @@ struct Program<'a> {
     /// A test has no status while what it prints stands between its name and its result.
     tests: BTreeMap<&'a str, Option<TestStatus>>,
     failures: Option<BTreeSet<&'a str>>,
+    /// Where programs have no headings, how many of them have had a test of each name.
+    namesakes: Option<BTreeMap<&'a str, usize>>,
 }
 
 /// Where each test's thread panicked.
 type Panics<'a> = BTreeMap<&'a str, (&'a str, Option<u32>)>;
 
-/// With its streams `apart`, a heading can overtake the results before it. So all tests then count as one suite's.
+/// With its streams `apart`, a heading can overtake the results before it. So tests are then told apart by their names and order.
 pub(super) fn read(output: &str, apart: bool, found: &mut Found) -> Result<(), TooLarge> {
     let is_cargo = ["\nrunning ", "could not compile", "Nextest run"]
         .iter()
@@ -50,6 +52,7 @@ pub(super) fn read(output: &str, apart: bool, found: &mut Found) -> Result<(), T
     };
     let mut program = Program {
         suite: first.into(),
+        namesakes: apart.then(BTreeMap::new),
         ..Program::default()
     };
     for line in output.lines() {
@@ -124,15 +127,12 @@ impl Program<'_> {
             is_running,
             tests,
             failures,
+            mut namesakes,
         } = std::mem::take(self);
         if is_running && !is_whole {
             found.incomplete(&suite)?;
         }
-        // An example that is marked `no_run` is only compiled, and must not pass for the one that ran.
-        for (name, status) in tests
-            .into_iter()
-            .filter(|(name, _)| !name.ends_with(") - compile"))
-        {
+        for (name, status) in tests {
             let is_listed = failures
                 .as_ref()
                 .is_some_and(|failures| failures.contains(name));
@@ -144,16 +144,33 @@ impl Program<'_> {
             };
             let place = panics.get(name).filter(|_| status == Failed);
             // An example's line moves with any edit above it.
-            let name = name.split(" (line ").next().unwrap_or(name);
+            let title = name.split(" (line ").next().unwrap_or(name);
+            // One that is marked `no_run` must not pass for the one that ran.
+            let kind = if name.ends_with(") - compile") {
+                "compiles "
+            } else {
+                ""
+            };
+            let suite = match &mut namesakes {
+                Some(seen) => match seen
+                    .entry(name)
+                    .and_modify(|count| *count += 1)
+                    .or_insert(1)
+                {
+                    1 => suite.clone(),
+                    count => format!("{suite}-{count}"),
+                },
+                None => suite.clone(),
+            };
             found.test(
-                &format!("{suite}::{name}"),
+                &format!("{suite}::{kind}{title}"),
                 status,
                 place.map(|at| at.0),
                 place.and_then(|at| at.1),
             )?;
         }
         // Examples run in several batches under one heading.
-        self.suite = suite;
+        (self.suite, self.namesakes) = (suite, namesakes);
         Ok(())
     }
 }

@@ -92,15 +92,18 @@ fn cargo_survives_a_test_that_prints_and_sees_one_that_exits() {
 }
 
 #[test]
-fn cargo_has_one_suite_where_its_headings_can_overtake_and_no_example_that_never_ran() {
+fn cargo_keeps_tests_apart_where_its_headings_can_overtake_and_marks_an_example_that_never_ran() {
     let [one, two] = ["a", "b"]
         .map(|name| format!("     Running unittests src/lib.rs (target/debug/deps/{name}-12ab)\n"));
     let output = format!(
-        "{one}\nrunning 1 test\ntest x ... {two}ok\n\ntest result: ok.\n   Doc-tests a\n\nrunning 1 test\ntest y ... ok\n\ntest result: ok.\n\
+        "{one}\nrunning 1 test\ntest x ... {two}ok\n\ntest result: ok.\n   Doc-tests a\n\nrunning 1 test\ntest x ... ignored\n\ntest result: ok.\n\
          \nrunning 1 test\ntest src/lib.rs - f (line 3) - compile ... ok\n\ntest result: ok.\n"
     );
     let run = stockade_testrun::read(b"<cargo-streams-apart/>\n", output.as_bytes(), "/").unwrap();
-    assert_eq!(Vec::from_iter(run.tests.keys()), ["cargo::x", "cargo::y"]);
+    assert_eq!(
+        Vec::from_iter(run.tests.keys()),
+        ["cargo-2::x", "cargo::compiles src/lib.rs - f", "cargo::x"]
+    );
     assert!(run.incomplete.is_empty());
 }
 
