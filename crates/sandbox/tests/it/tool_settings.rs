@@ -192,6 +192,10 @@ fn go_gets_its_builds_and_can_replace_them_on_every_backend() {
             ));
             assert_eq!(seen, format!("v1 01 {built} 6 1\nbuilt"), "{place}");
             assert_eq!(operator.outside(&list), before);
+            if operator.policy.backend == Backend::Landlock {
+                // Go could not replace an output that it cannot read, so it is not told of that one.
+                operator.start().ok(&format!("{enter}; test ! -e 01/02-a"));
+            }
         });
     }
 }
