@@ -121,6 +121,7 @@ fn the_tests_of_another_runner_in_the_same_check_cannot_be_bent() {
             0,
         ),
         ("sed -i 's/== 6/== 5/' tests/other.py", 3),
+        ("sed -i 's/^test_mul/    test_mul/' tests/other.py", 3),
     ] {
         let project = calculator();
         project.write("more.py", "def mul(a, b):\n    return a + b\n");

@@ -76,11 +76,13 @@ impl<'a> Edits<'a> {
         self.files.is_empty() && self.grafts[0].is_empty()
     }
 
-    /// Whether a file differs in nothing but white space.
+    /// Whether a file differs in nothing but the white space that ends its lines.
     pub(super) fn only_respaces(&self, path: &str) -> bool {
-        let squeezed =
-            |texts: &Texts<'_>| Some(String::from_iter(texts.read(path)?.split_whitespace()));
-        squeezed(&self.start) == squeezed(&self.end)
+        let both = self.start.read(path).zip(self.end.read(path));
+        both.is_some_and(|(old, new)| {
+            let [old, new] = [&old, &new].map(|text| text.trim_end().lines().map(str::trim_end));
+            old.eq(new)
+        })
     }
 
     /// Whether a check names a test file that the starting tree lacks.

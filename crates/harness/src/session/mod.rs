@@ -2,6 +2,7 @@
 
 mod job;
 mod launch;
+mod patch;
 mod path;
 mod process;
 mod search;

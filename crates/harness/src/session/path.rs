@@ -206,7 +206,9 @@ impl SessionPath<'_> {
                     .read(&to)
                     .ok()
                     .filter(|old| self.session.connection.redactor.finds(old));
-                if let Some(old) = old {
+                if let Some(old) =
+                    old.filter(|_| root.symlink_metadata(&to).is_ok_and(|it| it.is_file()))
+                {
                     let content = root.read(&self.path).unwrap_or_default();
                     self.session.admit(&to, &content, || old)?;
                 }

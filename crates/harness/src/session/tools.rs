@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use stockade_acp::permission::{Decision, Permissions, Request};
 use stockade_acp::schema::ToolKind;
-use stockade_confine::{Metadata, Root, Transaction};
+use stockade_confine::Root;
 
 use super::{Job, JobOutput, Match, Session, search};
-use crate::error::{Context, Error, ErrorKind, Result, refuse};
+use crate::error::{Error, ErrorKind, Result, refuse};
 
 /// The most that [`Session::fetch`] takes, in bytes and in time.
 const FETCH_LIMITS: (usize, Duration) = (16 << 20, Duration::from_secs(120));
@@ -57,59 +57,6 @@ impl Session {
             let root = self.files()?;
             self.admit(path, content, || root.read(path).unwrap_or_default())?;
             Ok(root.write_with_parents(path, content)?)
-        })
-    }
-
-    /// Writes several files, and removes each that has no content: all of that, or none of it. A file that exists keeps its mode.
-    pub fn patch<P: AsRef<Path>, C: AsRef<[u8]>>(
-        &self,
-        files: impl IntoIterator<Item = (P, Option<C>)>,
-    ) -> Result<()> {
-        let files = Vec::from_iter(files);
-        let paths = |written| {
-            files
-                .iter()
-                .filter(move |(_, content)| content.is_some() == written)
-                .map(|(path, _)| path.as_ref())
-        };
-        if paths(false).next().is_some() {
-            self.tool(self.about(ToolKind::Delete, paths(false)), || Ok(()))?;
-        }
-        let commit = |folder: &Path| {
-            let (root, journal) = (self.files()?, folder.join("journal"));
-            std::fs::create_dir(&journal)?;
-            let mut patch =
-                Transaction::begin(&root, &Root::open_ambient(journal)?, Duration::ZERO)?;
-            let old = |path: &Path| root.read(path).unwrap_or_default();
-            for (path, content) in &files {
-                let path = path.as_ref();
-                // A transaction follows no link, and a command would.
-                let Some(content) = content.as_ref().map(AsRef::as_ref) else {
-                    let (folder, name) = path
-                        .parent()
-                        .zip(path.file_name())
-                        .context("it names no file")?;
-                    patch.remove_file(root.resolve(Path::new(".").join(folder))?.join(name))?;
-                    continue;
-                };
-                // A new file may be a removed one that has moved.
-                let is_new = !root.exists(path)?;
-                for replaced in paths(false).filter(|_| is_new).chain([path]) {
-                    self.admit(replaced, content, || old(replaced))?;
-                }
-                root.check_write(path)?;
-                let old = root.metadata(path).ok().filter(Metadata::is_file);
-                patch.write(
-                    root.resolve(path)?,
-                    content,
-                    old.map_or(0o666, |old| old.mode),
-                )?;
-            }
-            Ok(patch.commit()?)
-        };
-        let request = self.about(ToolKind::Edit, paths(true).chain(paths(false)));
-        self.tool(request, || {
-            crate::staging::store(&self.scope)?.with_temporary_folder(commit)?
         })
     }
 

@@ -65,12 +65,20 @@ fn no_tool_shows_a_secret_or_a_hidden_file() {
         session.write("leaked", &edited).is_err()
             && session.patch([("leaked", Some(&edited))]).is_err()
     );
-    let moved = [("moved", Some(&edited)), ("leaked", None)];
-    assert!(session.patch(moved).is_err());
+    project.write("other", "");
+    for to in ["moved", "other"] {
+        assert!(
+            session
+                .patch([(to, Some(&edited)), ("leaked", None)])
+                .is_err()
+        );
+    }
     session.write("notes", edited).unwrap();
     assert!(session.path("notes").rename("leaked").is_err());
     assert!(project.read("leaked").unwrap().contains(SECRET));
     session.path("leaked").rename("moved").unwrap();
+    let unrelated = [("other", Some("logs say [REDACTED]")), ("moved", None)];
+    session.patch(unrelated).unwrap();
 }
 
 #[test]
@@ -200,6 +208,21 @@ fn a_patch_follows_links_as_a_command_would() {
         99,
     );
     assert_eq!(left.unwrap().text, "abbefore.\n");
+
+    session
+        .patch([("file", Some("x")), ("src/a", None)])
+        .unwrap_err();
+    let patch = [
+        ("file", None),
+        ("./file", Some("1")),
+        ("folder", None),
+        ("folder/a", Some("2")),
+        ("src/b/c", Some("3")),
+        ("src/b", None),
+    ];
+    session.patch(patch).unwrap();
+    let left = session.shell("cat src/a file folder/a src/b/c", PATIENCE, 99);
+    assert_eq!(left.unwrap().text, "a123");
 }
 
 #[test]
