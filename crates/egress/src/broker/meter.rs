@@ -218,8 +218,12 @@ impl Meter {
     }
 
     pub(super) fn feed(&mut self, bytes: &[u8]) {
+        let bytes = match self.framing {
+            Some(_) => bytes,
+            None => bytes.trim_ascii_start(),
+        };
         // Gateways are careless with the type of a text.
-        self.framing = self.framing.or(match bytes.trim_ascii_start().first() {
+        self.framing = self.framing.or(match bytes.first() {
             Some(b'{' | b'[') => Some(Framing::Json),
             Some(_) => Some(Framing::Lines),
             None => None,
@@ -316,4 +320,20 @@ pub(super) fn words(body: &[u8]) -> Option<String> {
     let text = best.map_or_else(|| String::from_utf8_lossy(body), |(_, text)| text);
     let text = text.trim();
     (!text.is_empty() && text.len() <= MAX_WORDS && !text.starts_with('<')).then(|| text.into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn space_before_an_answer_counts_the_same_in_any_pieces() {
+        let answer = b"\x0c {\"usage\": {\"input_tokens\": 4}}";
+        for size in [1, answer.len()] {
+            let mut meter = Meter::new(b"");
+            answer.chunks(size).for_each(|piece| meter.feed(piece));
+            meter.finish();
+            assert_eq!(meter.reading.input(), Some(4));
+        }
+    }
 }
