@@ -121,11 +121,10 @@ impl Script {
         {
             return Step::Refuse(404);
         }
-        // A request with no tools is a side errand, such as a title for the conversation.
         match self
             .steps
             .get(request.results.len())
-            .filter(|_| !request.tools.is_empty())
+            .filter(|_| !is_errand(request))
         {
             None => Step::Say("Done.".into()),
             Some(Step::Call(name, input)) => {
@@ -258,8 +257,13 @@ impl Model {
         let requests = self.script.requests.lock().unwrap();
         requests
             .iter()
-            .rfind(|request| !request.tools.is_empty())
+            .rfind(|request| !is_errand(request))
             .expect("the agent never reached the model")
             .clone()
     }
+}
+
+/// Whether a request is beside the conversation, as one for its title is. Codex asks for that with all its tools.
+fn is_errand(request: &Request) -> bool {
+    request.tools.is_empty() || request.text.contains("User's first message:")
 }
