@@ -12,7 +12,7 @@ use crate::store::INFO;
 use crate::{Store, stored};
 
 const TRASH: &str = "trash";
-const RESCUED: &str = "rescued";
+pub(crate) const RESCUED: &str = "rescued";
 
 impl Store {
     /// Removes a stage, even a damaged one or one with folders that the agent made unreadable.

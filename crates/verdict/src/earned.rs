@@ -78,6 +78,11 @@ impl TestEvidence {
             .collect()
     }
 
+    /// Whether the check passed on the starting tree although tests failed there.
+    pub fn is_lenient(&self) -> bool {
+        self.before.passed && self.before.red().next().is_some()
+    }
+
     /// Weighs the runs. This is a pure function. A check that failed gets no finding, since it needs none.
     pub fn assess(&self) -> Assessment {
         let mut assessment = Assessment::by_exit_status(&self.check);
@@ -177,7 +182,7 @@ impl TestEvidence {
             }
         }
         // A check that passed with red tests at the start is one that the operator lets do so, but not for any that passed there.
-        let is_lenient = self.before.passed && self.before.red().next().is_some();
+        let is_lenient = self.is_lenient();
         let is_excused = |name: &&str| is_lenient && self.before.status(name) != Some(Passed);
         for name in self.after.red().filter(|name| !is_excused(name)) {
             let what = "fails, yet the check exited with 0";

@@ -194,7 +194,7 @@ impl Stage {
             };
             made = self.commit_all(&target, &history, message, &candidate, tree);
         }
-        let (commit, left_out, written) = made?;
+        let (commit, left_out, rewritten_commits) = made?;
         let unchecked = self.unlike(&target, &commit, tree, &candidate, &left_out)?;
         self.store.reporter.check_stop()?;
         target.writer.publish(
@@ -213,7 +213,7 @@ impl Stage {
             branch: name.to_owned(),
             commit,
             kept_commits: history.agents_commits(),
-            rewritten_commits: written.rewritten,
+            rewritten_commits,
             commits_lost: history.lost,
             digest: candidate.digest,
             withheld: candidate.withheld,
@@ -265,7 +265,7 @@ impl Stage {
         Ok(())
     }
 
-    /// Gives the last commit, the paths at which it could not be made the candidate, and what came before it.
+    /// Gives the last commit, the paths at which it could not be made the candidate, and how many of the operator's commits were rewritten.
     fn commit_all(
         &self,
         target: &Target,
@@ -273,10 +273,13 @@ impl Stage {
         message: &str,
         candidate: &Candidate,
         tree: &Tree,
-    ) -> Result<(String, BTreeSet<TreePath>, Written)> {
+    ) -> Result<(String, BTreeSet<TreePath>, usize)> {
         let (writer, base) = (&target.writer, target.base.as_deref());
-        let mut written = self.commit_history(target, history)?;
-        let (mut tip, mut changes) = (written.tip.take(), std::mem::take(&mut written.changes));
+        let Written {
+            mut tip,
+            mut changes,
+            rewritten,
+        } = self.commit_history(target, history)?;
         let before = writer.tree(base, &changes)?;
         let present = writer.files(&before)?;
         let nested = self
@@ -348,7 +351,7 @@ impl Stage {
             ))
         })?;
         writer.require_sound(&tip, base)?;
-        Ok((tip, left_out, written))
+        Ok((tip, left_out, rewritten))
     }
 
     /// Writes the agent's commits. With none, the last is the base.

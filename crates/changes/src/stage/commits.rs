@@ -21,7 +21,7 @@ const COMMITS: &str = "commits.json";
 const MOST_COMMITS: usize = 500;
 /// Changed paths, counted once in every commit that has the change.
 const MOST_CHANGES: usize = 500_000;
-const MAX_FILE: u64 = 64 << 20;
+pub(super) const MAX_FILE: u64 = 64 << 20;
 const MAX_OBJECTS: u64 = 2 << 30;
 pub(super) const LINK: u32 = 0o120_000;
 pub(super) const SUBMODULE: u32 = 0o160_000;

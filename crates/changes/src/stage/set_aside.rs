@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use stockade_confine::Root;
 use stockade_git::{resolve_head, resolve_ref};
 
+use super::commits::MAX_FILE;
 use super::{ApplyOptions, SUPPORT_TREE, Stage, WORK};
 use crate::error::{At, Result, present};
+use crate::trash::RESCUED;
 use crate::tree::{Entry, Kind, Tree, content};
 use crate::{Candidate, TreePath, git};
 
-const MAX_REFS_FILE: u64 = 64 << 20;
 /// Where git names a stash. A rebase or a merge that stopped has the last three.
 const STASHES: [&str; 4] = [
     "refs/stash",
@@ -28,7 +29,7 @@ impl Stage {
     /// Call it once the commits have been read.
     pub(super) fn find_set_aside(&self, candidate: &mut Candidate) -> Result<()> {
         let support = self.listing(SUPPORT_TREE)?;
-        let work = self.open_tree(WORK)?.with_max_file_size(MAX_REFS_FILE);
+        let work = self.open_tree(WORK)?.with_max_file_size(MAX_FILE);
         let mut folders = self.plan.git_entries.iter();
         candidate.has_stash = folders.any(|git| self.has_new_stash(&work, &support, git));
         candidate.has_other_branch = self.has_new_branch(&work)?;
@@ -79,7 +80,7 @@ impl Stage {
             return Ok(Vec::new());
         }
         let (index, hash) = (self.given_index()?, self.hash_of(&TreePath::new(".git"))?);
-        let folder = Path::new("rescued").join(format!("{}-uncommitted", self.id()));
+        let folder = Path::new(RESCUED).join(format!("{}-uncommitted", self.id()));
         let mut copies = Vec::new();
         for path in candidate.changes.iter().map(|change| &change.path) {
             let Some(file) = content(&self.start, path) else {

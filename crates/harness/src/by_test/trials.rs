@@ -129,10 +129,10 @@ impl Trials<'_> {
         let assessments = Vec::from_iter(all.iter().map(|one| self.placed(one)));
         for one in all
             .iter()
-            .filter(|one| one.before.passed && one.after.passed)
+            .filter(|one| one.is_lenient() && one.after.passed)
         {
             let red = Vec::from_iter(one.after.red());
-            if !red.is_empty() && one.before.red().next().is_some() {
+            if !red.is_empty() {
                 self.checker.settings.scope.warning(format_args!(
                     "`{}` exits with 0 although tests fail, as it did at the start: {}. If a pipe in a shell hides that, use `bash -o pipefail -c`",
                     one.check,

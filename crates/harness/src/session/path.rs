@@ -202,13 +202,9 @@ impl SessionPath<'_> {
             self.about(ToolKind::Edit).with_path(&to),
             |root| {
                 // An edit by way of a temporary file must not overwrite a secret either.
-                let old = root
-                    .read(&to)
-                    .ok()
-                    .filter(|old| self.session.connection.redactor.finds(old));
-                if let Some(old) =
-                    old.filter(|_| root.symlink_metadata(&to).is_ok_and(|it| it.is_file()))
-                {
+                let is_file = root.symlink_metadata(&to).is_ok_and(|it| it.is_file());
+                let old = is_file.then(|| root.read(&to).ok()).flatten();
+                if let Some(old) = old.filter(|old| self.session.connection.redactor.finds(old)) {
                     let content = root.read(&self.path).unwrap_or_default();
                     self.session.admit(&to, &content, || old)?;
                 }

@@ -177,12 +177,11 @@ impl Plan {
 
     /// What it takes to tell the operator which setting a command missed.
     pub(crate) fn hints(&self, protects: bool) -> Hints {
+        let inside = |path: &Path| self.in_workspace(path).map(Path::to_owned);
         let guarded = |is_kind: fn(&Rule) -> bool| {
             let entries = self.view.iter();
             let entries = entries.filter(|(_, entry)| protects && is_kind(&entry.rule));
-            Vec::from_iter(entries.filter_map(|(path, _)| {
-                Some(path.strip_prefix(self.workspace.as_ref()?).ok()?.to_owned())
-            }))
+            Vec::from_iter(entries.filter_map(|(path, _)| inside(path)))
         };
         let shown = self
             .view
@@ -207,8 +206,6 @@ impl Plan {
             .wanted
             .iter()
             .filter(|(_, rule)| matches!(rule, Rule::Protected(_)));
-        let inside =
-            |path: &Path| Some(path.strip_prefix(self.workspace.as_ref()?).ok()?.to_owned());
         hints
             .wanted
             .extend(wanted.filter_map(|(path, _)| inside(path)));
