@@ -17,6 +17,7 @@
 mod amend;
 mod channel;
 mod descendants;
+mod entry;
 mod keeper;
 mod mounts;
 mod ownerless;

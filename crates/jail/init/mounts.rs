@@ -76,55 +76,6 @@ impl Root {
         Ok(found)
     }
 
-    pub fn dir(&self, parent: &CStr, name: &CStr, mode: u64) -> Result<()> {
-        let parent = self.find(parent)?;
-        // SAFETY: the name is a C string.
-        unless_present(unsafe { syscall!(MKDIRAT, parent.0, name.as_ptr(), mode) })
-    }
-
-    pub fn link(&self, parent: &CStr, name: &CStr, target: &CStr) -> Result<()> {
-        let parent = self.find(parent)?;
-        // SAFETY: both are C strings.
-        unless_present(unsafe { syscall!(SYMLINKAT, target.as_ptr(), parent.0, name.as_ptr()) })
-    }
-
-    pub fn whiteout(&self, parent: &CStr, name: &CStr) -> Result<()> {
-        const CHARACTER_DEVICE: usize = 0o020000;
-        let parent = self.find(parent)?;
-        // SAFETY: the name is a C string.
-        unsafe { syscall!(MKNODAT, parent.0, name.as_ptr(), CHARACTER_DEVICE, 0) }.map(drop)
-    }
-
-    pub fn file(
-        &self,
-        parent: &CStr,
-        name: &CStr,
-        content: &[u8],
-        [mode, size, seconds, nanoseconds]: [u64; 4],
-    ) -> Result<()> {
-        let file = match sys::open(
-            self.find(parent)?.0,
-            name,
-            sys::O_WRONLY | sys::O_CREAT_EXCL,
-            mode as usize,
-        ) {
-            Err(sys::EEXIST) => return Ok(()),
-            file => file?,
-        };
-        sys::write_all(file.0, content)?;
-        let times = [seconds, nanoseconds, seconds, nanoseconds];
-        // SAFETY: these take numbers, and four words are two timespecs.
-        unsafe {
-            if size != content.len() as u64 {
-                syscall!(FTRUNCATE, file.0, size)?;
-            }
-            if seconds != 0 {
-                syscall!(UTIMENSAT, file.0, 0, times.as_ptr())?;
-            }
-        }
-        Ok(())
-    }
-
     pub fn bind(&self, source: &CStr, target: &CStr, attributes: u64) -> Result<()> {
         let tree = copy_tree(&self.find(source)?)?;
         restrict(tree.0, RECURSIVE, attributes)?;
@@ -215,13 +166,6 @@ pub fn map_owners(tree: &Fd, users: &Fd) -> Result<()> {
     // The copy of a shared mount is shared too: what is mounted on it would appear on the host.
     let private = PRIVATE as u64;
     change(tree.0, RECURSIVE, [attributes, 0, private, users.0 as u64])
-}
-
-fn unless_present(result: Result) -> Result<()> {
-    match result {
-        Ok(_) | Err(sys::EEXIST) => Ok(()),
-        Err(errno) => Err(errno),
-    }
 }
 
 fn mount(kind: &CStr, target: &CStr, flags: usize, options: &CStr) -> Result<()> {

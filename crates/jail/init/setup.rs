@@ -2,6 +2,7 @@
 
 use crate::CONTROL;
 use crate::channel::{self, Fields};
+use crate::entry::Entry;
 use crate::mounts::Root;
 use crate::sys::{self, AT_FDCWD, Fd, Result, syscall};
 use crate::wire::{self, event, step, when};
@@ -12,6 +13,8 @@ pub struct Setup {
     root: Root,
     /// The descriptors that came with the batch.
     sent: [Option<Fd>; 2],
+    /// The folder in which the last step created something, if it did.
+    parent: Option<(&'static CStr, Fd)>,
     /// Whether the step is only to be read past.
     skipping: bool,
 }
@@ -46,7 +49,7 @@ pub fn run(mut setup: Setup, sent: [Option<Fd>; 2]) -> Option<Setup> {
     }
     // SAFETY: takes a number.
     let _ = unsafe { syscall!(UMASK, umask) };
-    if last != step::SECCOMP {
+    if !matches!(last, step::SECCOMP | step::REPORT) {
         return Some(setup);
     }
     let Ok(root) = sys::open(AT_FDCWD, c"/", sys::O_PATH, 0) else {
@@ -63,6 +66,7 @@ impl Setup {
     pub const NEW: Self = Self {
         root: Root::NONE,
         sent: [None, None],
+        parent: None,
         skipping: false,
     };
 
@@ -72,20 +76,13 @@ impl Setup {
     }
 
     fn step(&mut self, kind: u64, fields: &mut Fields, umask: usize) -> Result<()> {
+        if let step::DIR | step::FILE | step::LINK | step::WHITEOUT = kind {
+            return self.create(kind, fields);
+        }
+        // A mount may change where its path leads.
+        self.parent = None;
         let root = &self.root;
         match kind {
-            step::DIR => {
-                let (parent, name, mode) = (fields.string(), fields.string(), fields.number());
-                self.unless_skipping(|| root.dir(parent, name, mode))
-            }
-            step::FILE => {
-                let parent = fields.string();
-                let name = fields.string();
-                let mode = fields.number();
-                let content = fields.bytes();
-                let numbers = [mode, fields.number(), fields.number(), fields.number()];
-                self.unless_skipping(|| root.file(parent, name, content, numbers))
-            }
             step::BIND => {
                 let source = fields.string();
                 let target = fields.string();
@@ -97,7 +94,6 @@ impl Setup {
                 self.unless_skipping(|| seccomp(program, 0).map(drop))
             }
             _ if self.skipping => Err(sys::EINVAL),
-            step::LINK => root.link(fields.string(), fields.string(), fields.string()),
             step::MOUNT => root.mount(
                 fields.string(),
                 fields.string(),
@@ -130,10 +126,32 @@ impl Setup {
             // SAFETY: takes numbers.
             step::LANDLOCK => unsafe { syscall!(LANDLOCK_RESTRICT_SELF, self.extra()) }.map(drop),
             step::REPORT => report_calls(fields.bytes()),
-            step::WHITEOUT => root.whiteout(fields.string(), fields.string()),
             step::EXEC => self.execute(fields.vector()?, umask),
             _ => Err(sys::EINVAL),
         }
+    }
+
+    fn create(&mut self, kind: u64, fields: &mut Fields) -> Result<()> {
+        let (parent, name) = (fields.string(), fields.string());
+        let entry = match kind {
+            step::DIR => Entry::Folder(fields.number()),
+            step::LINK => Entry::Link(fields.string()),
+            step::WHITEOUT => Entry::Whiteout,
+            _ => Entry::File {
+                mode: fields.number(),
+                content: fields.bytes(),
+                size: fields.number(),
+                changed: [fields.number(), fields.number()],
+            },
+        };
+        if self.skipping {
+            return Ok(());
+        }
+        let folder = match self.parent.take() {
+            Some((path, folder)) if path == parent => folder,
+            _ => self.root.find(parent)?,
+        };
+        entry.create(&self.parent.insert((parent, folder)).1, name)
     }
 
     fn unless_skipping(&self, action: impl FnOnce() -> Result<()>) -> Result<()> {

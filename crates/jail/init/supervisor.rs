@@ -6,9 +6,9 @@ use crate::sys::{self, Deadline, Fd, syscall};
 use crate::wire::{event, stage};
 use crate::{CONTROL, descendants, ownerless, remove, serve};
 
-/// The socket whose other end the owner holds for as long as it wants the sandbox. Its message:
-/// clone flags, whether to copy `/etc`, deadline, cgroups to join, cgroups to remove, trees to remove.
-/// After it, a byte ends the sandbox's processes, and the socket's end also removes the rest.
+/// The socket whose other end the owner holds for as long as it wants the sandbox. Its first message:
+/// clone flags, whether to copy `/etc`, cgroups to join, cgroups to remove. Its second: deadline, trees to remove.
+/// After those, a byte ends the sandbox's processes, and the socket's end also removes the rest.
 const LIFELINE: i32 = 1;
 
 pub fn run() -> ! {
@@ -22,32 +22,36 @@ pub fn run() -> ! {
     };
     let flags = orders.number() as usize;
     let copies_settings = orders.number() != 0;
-    let deadline = Deadline::after(orders.number());
-    let (join, cgroups, trees) = (orders.strings(), orders.strings(), orders.strings());
+    let (join, cgroups) = (orders.strings(), orders.strings());
 
     // A fork of the owner that never execs would hold the lifeline open, so watch the owner too.
     // SAFETY: both take numbers.
     let owner = unsafe { syscall!(GETPPID).and_then(|pid| syscall!(PIDFD_OPEN, pid)) }
         .map_or(Fd(-1), Fd::new);
+    // The owner waits for this, and the init would take the core from it.
+    match copies_settings.then(ownerless::settings) {
+        Some(Ok(tree)) => channel::send_with(LIFELINE, event::SETTINGS, &tree),
+        Some(Err(_)) => channel::send(LIFELINE, [event::SETTINGS, 0, 0, 0]),
+        None => {}
+    }
     let started = sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1)
         .and_then(|_| sys::child_events())
         .and_then(|children| Ok((children, sys::fork(flags | sys::SIGCHLD)?)));
     match started {
-        Err(errno) => {
-            channel::send_failure(CONTROL, stage::FORK, errno);
-            // Nobody will read the steps, and the owner must not wait to send them.
-            sys::close(CONTROL);
-        }
+        Err(errno) => channel::send_failure(CONTROL, stage::FORK, errno),
         Ok((_, 0)) => become_init(join),
-        Ok((children, init)) => {
-            sys::close(CONTROL);
-            // The init makes its namespaces meanwhile.
-            match copies_settings.then(ownerless::settings) {
-                Some(Ok(tree)) => channel::send_with(LIFELINE, event::FORKED, &tree),
-                _ => channel::send(LIFELINE, [event::FORKED, 0, 0, 0]),
-            }
-            watch(init, &owner, &children, deadline);
-        }
+        Ok(_) => {}
+    }
+    // If there is no init to read the steps, the owner must not wait to send them.
+    sys::close(CONTROL);
+
+    let is_asked = matches!(sys::poll([LIFELINE, owner.0], None), Some([true, _]));
+    let mut terms = is_asked.then(|| Fields::receive(LIFELINE).ok()).flatten();
+    let deadline = terms.as_mut().map(|terms| Deadline::after(terms.number()));
+    match (started, deadline) {
+        (Ok((children, init)), Some(deadline)) => watch(init, &owner, &children, deadline),
+        (Ok((_, init)), None) => end(init),
+        (Err(_), _) => {}
     }
     channel::send(LIFELINE, [event::ENDED, 0, 0, 0]);
 
@@ -56,7 +60,9 @@ pub fn run() -> ! {
         && sys::read(LIFELINE, &mut [0]) == Ok(1)
     {}
     cgroups.for_each(remove::cgroup);
-    trees.for_each(remove::tree);
+    if let Some(mut terms) = terms {
+        terms.strings().for_each(remove::tree);
+    }
     sys::exit(0)
 }
 
@@ -73,6 +79,10 @@ fn watch(init: usize, owner: &Fd, children: &Fd, deadline: Option<Deadline>) {
             Some(_) => break,
         }
     }
+    end(init)
+}
+
+fn end(init: usize) {
     // When the init is a PID namespace's, the kernel ends the rest before the wait returns.
     sys::kill(init as isize, sys::SIGKILL);
     while matches!(sys::wait(0), Ok((pid, _)) if pid != init) {}

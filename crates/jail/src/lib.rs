@@ -32,7 +32,7 @@ pub use gateway::Gateway;
 pub use held::HeldReadOnly;
 pub use limits::{Limit, Limits};
 #[cfg(target_os = "linux")]
-pub use linux::{HOSTNAME, Starting, Support, User, proc_covers};
+pub use linux::{Groundwork, HOSTNAME, Starting, Support, User, proc_covers};
 pub use report::{Layer, Note, Report};
 pub use spec::Spec;
 pub use sys::signals::CaughtSignals;

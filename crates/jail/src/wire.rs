@@ -41,8 +41,8 @@ pub(crate) mod event {
     pub(crate) const SOCKET: u64 = 8;
     /// The supervisor has ended every process of the sandbox.
     pub(crate) const ENDED: u64 = 9;
-    /// The supervisor has started the init. May carry a copy of `/etc` without owners.
-    pub(crate) const FORKED: u64 = 10;
+    /// Answers the order to copy `/etc` without owners. Carries the copy, if one could be made.
+    pub(crate) const SETTINGS: u64 = 10;
     /// Comes before `READY`. Carries the sandbox's mount namespace.
     pub(crate) const NAMESPACE: u64 = 11;
     /// Comes before `READY`. Carries the listener of the filter that reports calls.
@@ -111,7 +111,7 @@ pub(crate) mod step {
     pub(crate) const DROP_PRIVILEGE: u64 = 15;
     /// Enforce the ruleset.
     pub(crate) const LANDLOCK: u64 = 16;
-    /// Install a filter: program.
+    /// Install the filter, which ends the setup: program.
     pub(crate) const SECCOMP: u64 = 17;
     /// Become another program, whose standard error is the descriptor sent: arguments.
     pub(crate) const EXEC: u64 = 18;
@@ -120,7 +120,7 @@ pub(crate) mod step {
     pub(crate) const COVER: u64 = 19;
     /// Mount the tree that was sent: target.
     pub(crate) const ATTACH: u64 = 20;
-    /// Install a filter, and send its listener: program.
+    /// As `SECCOMP`, and send the filter's listener.
     pub(crate) const REPORT: u64 = 30;
     /// Make an overlay's whiteout: parent, name.
     pub(crate) const WHITEOUT: u64 = 31;

@@ -39,6 +39,15 @@ impl Sandbox {
     /// thread for it, which then delays the sandbox least. It is called as the search of the workspace begins, and so not if
     /// the start fails before that, or nothing is confined.
     pub fn start_during(policy: &Policy, host: &Host, begin_work: impl FnOnce()) -> Result<Self> {
+        Self::start_from(None, policy, host, begin_work)
+    }
+
+    pub(crate) fn start_from(
+        groundwork: Option<backends::Groundwork>,
+        policy: &Policy,
+        host: &Host,
+        begin_work: impl FnOnce(),
+    ) -> Result<Self> {
         let mut begin_work = Some(begin_work);
         let mut under_way = || begin_work.take().map_or((), |begin| begin());
         policy.limits.validate()?;
@@ -47,7 +56,7 @@ impl Sandbox {
             Backend::DangerouslyUnconfined => {
                 Shared::new(unconfined::start(policy, host)?, policy, host)
             }
-            _ => backends::start(policy, host, &mut under_way)?,
+            _ => backends::start(groundwork, policy, host, &mut under_way)?,
         };
         let mut sandbox = Self {
             shared: Arc::new(shared),

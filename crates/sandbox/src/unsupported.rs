@@ -9,7 +9,21 @@ fn unsupported() -> Error {
     )
 }
 
-pub(crate) fn start(_: &Policy, _: &Host, _: &mut dyn FnMut()) -> Result<Shared> {
+/// There is none here.
+pub(crate) enum Groundwork {}
+
+impl Groundwork {
+    pub(crate) fn usual() -> Option<Self> {
+        None
+    }
+}
+
+pub(crate) fn start(
+    _: Option<Groundwork>,
+    _: &Policy,
+    _: &Host,
+    _: &mut dyn FnMut(),
+) -> Result<Shared> {
     Err(unsupported())
 }
 

@@ -92,7 +92,7 @@ impl Pool {
                 link = Some(stop as _);
                 session
             }
-            None => harness.open()?,
+            None => harness.open_pooled()?,
         };
         let order = session
             .inputs

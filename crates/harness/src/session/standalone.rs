@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use stockade_changes::{Outcome, Stage, Status};
 use stockade_envguard::Recheck;
-use stockade_sandbox::{Exit, Sandbox};
+use stockade_sandbox::{Exit, HeadStart, Sandbox};
 
 use super::{Session, network_plan};
 use crate::agent::permissions::Permits;
@@ -34,7 +34,7 @@ pub struct Standalone {
     place: SessionTree,
     report_file: ReportFile,
     has_timeout: bool,
-    /// `None` if one like it cannot be started ahead of its use.
+    /// `None` unless it is a pool's, and one like it can be started ahead of its use.
     pub(crate) inputs: Option<Inputs>,
     /// Is dropped once it has been swept.
     #[debug(skip)]
@@ -80,6 +80,16 @@ impl Inputs {
     }
 }
 
+/// Who a session is started for.
+#[derive(Clone, Copy)]
+enum Purpose<'a> {
+    Caller,
+    /// The caller of a pool, which may then start another like it.
+    Pool,
+    /// Nobody yet. Its settings must still come from here.
+    Spare(&'a Inputs),
+}
+
 /// How a [`Standalone`] session ended.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -97,23 +107,44 @@ pub struct Ended {
 impl Harness {
     /// Starts a session in the checkout itself, or on a private copy if the config says `staged`.
     pub fn open(&self) -> Result<Standalone> {
-        self.open_expecting(None)
+        self.open_for(Purpose::Caller)
+    }
+
+    /// As [`open`](Self::open), and notes where the session's settings came from.
+    pub(crate) fn open_pooled(&self) -> Result<Standalone> {
+        self.open_for(Purpose::Pool)
     }
 
     /// Starts a session that nobody has asked for yet, if the settings still come from `inputs`. It is not swept unless it
     /// [begins](Standalone::begin), since only the operator can have changed anything until then.
     pub(crate) fn open_early(&self, inputs: &Inputs) -> Result<Standalone> {
-        self.open_expecting(Some(inputs))
+        self.open_for(Purpose::Spare(inputs))
     }
 
-    fn open_expecting(&self, expected: Option<&Inputs>) -> Result<Standalone> {
+    /// Begins the sandbox before any file of settings is read, unless the config already shows that it would not serve.
+    fn head_start(&self) -> HeadStart {
+        const UNUSUAL: &[&str] = &[
+            "backend", "network", "image", "rootfs", "profile", "memory", "pids", "cpus",
+        ];
+        let mut given = self.config.given.iter();
+        match self.default_limits || given.any(|(name, _)| UNUSUAL.contains(&&**name)) {
+            true => HeadStart::default(),
+            false => HeadStart::begin(),
+        }
+    }
+
+    fn open_for(&self, purpose: Purpose<'_>) -> Result<Standalone> {
+        let head = self.head_start();
         self.run(|scope| {
             let mut settings = match self.default_limits {
                 true => Settings::new(&self.config, scope)?,
                 false => Settings::unlimited(&self.config, scope)?,
             };
-            let inputs = Inputs::of(&settings);
-            if expected.is_some() && expected != inputs.as_ref() {
+            let inputs = match purpose {
+                Purpose::Caller => None,
+                _ => Inputs::of(&settings),
+            };
+            if matches!(purpose, Purpose::Spare(expected) if Some(expected) != inputs.as_ref()) {
                 refuse!("the settings have changed");
             }
             let permits = Permits::new(&mut settings)?;
@@ -124,15 +155,16 @@ impl Harness {
             let report_file = ReportFile::create(settings.options.report.as_deref(), scope)?;
             let has_timeout = settings.sandbox.limits.timeout.is_some();
             let config = SavedConfig::of(&settings.config, &network_plan.redactor);
-            let (mut place, sandbox) =
-                SessionTree::start(&settings, config).map_err(|error| match error.cause() {
+            let (mut place, sandbox) = SessionTree::start(head, &settings, config).map_err(
+                |error| match error.cause() {
                     Some(cause) if has_timeout && has_ended(cause) => Error::new(
                         ErrorKind::TimedOut,
                         "the time was up before the sandbox had started; raise setting `timeout`",
                     ),
                     _ => error,
-                })?;
-            place.has_begun = expected.is_none();
+                },
+            )?;
+            place.has_begun = !matches!(purpose, Purpose::Spare(_));
             let mut session = Session::start(&settings, &permits, sandbox, network_plan)?;
             session
                 .folder
@@ -269,7 +301,7 @@ enum Kind {
 
 impl SessionTree {
     /// Stages the workspace, or starts to watch it, and starts a sandbox there.
-    fn start(settings: &Settings, config: SavedConfig) -> Result<(Self, Sandbox)> {
+    fn start(head: HeadStart, settings: &Settings, config: SavedConfig) -> Result<(Self, Sandbox)> {
         let place = |kind| Self {
             scope: settings.scope.clone(),
             kind: Some(kind),
@@ -278,7 +310,7 @@ impl SessionTree {
         if !settings.is_staged(false) {
             staging::refuse_direct(settings)?;
             let (watch, sandbox) = Watch::start_during(settings, |cue| {
-                settings.start_during(&settings.sandbox, cue)
+                settings.start_during(head, &settings.sandbox, cue)
             })?;
             return Ok((place(Kind::Direct(Box::new(watch))), sandbox?));
         }
@@ -288,7 +320,7 @@ impl SessionTree {
             staging::options(settings)?.allow_runner_edits(true),
         )?;
         let sandbox = View::for_turn(&stage, &settings.sandbox).and_then(|view| {
-            let sandbox = settings.start(view.disposable().policy())?;
+            let sandbox = settings.start_during(head, view.disposable().policy(), &|| ())?;
             let mut confinement = crate::facts::confinement("command", sandbox.report());
             confinement.hosts = crate::network::reachable(settings, None);
             let origin = find::CommandOrigin {

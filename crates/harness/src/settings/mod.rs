@@ -10,7 +10,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
-use stockade_sandbox::{Backend, DefaultLimits, HeldReadOnly, Network, Policy, Rootfs, Sandbox};
+use stockade_sandbox::{
+    Backend, DefaultLimits, HeadStart, HeldReadOnly, Network, Policy, Rootfs, Sandbox,
+};
 
 pub use self::project::{PROJECT_FILE, ProjectFile, ProjectSetting};
 pub use self::proposal::Proposal;
@@ -201,12 +203,17 @@ impl Settings {
 
     /// Starts a sandbox in which the policy's own files are [guarded](Self::guarded).
     pub(crate) fn start(&self, policy: &Policy) -> Result<Sandbox> {
-        self.start_during(policy, &|| ())
+        self.start_during(HeadStart::default(), policy, &|| ())
     }
 
-    /// As [`start`](Self::start), with what [`Sandbox::start_during`] takes.
-    pub(crate) fn start_during(&self, policy: &Policy, begin_work: &dyn Fn()) -> Result<Sandbox> {
-        let sandbox = self.start_guarded(policy, begin_work)?;
+    /// As [`start`](Self::start), with what [`HeadStart::finish`] takes.
+    pub(crate) fn start_during(
+        &self,
+        head: HeadStart,
+        policy: &Policy,
+        begin_work: &dyn Fn(),
+    ) -> Result<Sandbox> {
+        let sandbox = self.start_guarded(head, policy, begin_work)?;
         self.held
             .lock()
             .unwrap_or_else(PoisonError::into_inner)
@@ -214,11 +221,16 @@ impl Settings {
         Ok(sandbox)
     }
 
-    fn start_guarded(&self, policy: &Policy, begin_work: &dyn Fn()) -> Result<Sandbox> {
+    fn start_guarded(
+        &self,
+        head: HeadStart,
+        policy: &Policy,
+        begin_work: &dyn Fn(),
+    ) -> Result<Sandbox> {
         let guarded = self.guarded(policy);
         let secrets = self.options.secret.iter().map(|name| name.as_str());
         let host = self.scope.host.without(secrets);
-        match Sandbox::start_during(&guarded, &host, begin_work) {
+        match head.finish(&guarded, &host, begin_work) {
             Ok(sandbox) => Ok(sandbox),
             // A backend without mounts relies on the sweep, which covers these files.
             Err(error)

@@ -72,6 +72,10 @@ fn settings(limits: &Limits, own_processes: u64) -> Vec<Setting> {
 }
 
 impl Cgroups {
+    pub(super) fn are_needed(limits: &Limits) -> bool {
+        !settings(limits, 0).is_empty()
+    }
+
     /// Makes cgroups beneath those of process `pid`. `own_processes` are ours, and do not count
     /// toward the limit. A `nested` sandbox can mount its own cgroup, so the limits go one above it.
     pub(super) fn create(

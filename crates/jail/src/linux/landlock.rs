@@ -62,16 +62,14 @@ pub(super) fn set_up(setup: &mut Starting<'_>, plan: &mut ResolvedView) -> Resul
         mediated: mediated.sockets,
         ..unmediated
     };
-    let ruleset = rules.finish(seccomp::program(needs), &mut script, &mut setup.report)?;
-    if mediated.sockets || mediated.signals {
-        let steps = [
-            (When::Try, Step::Mediate(filter::program(mediated))),
-            (When::Else, Step::Seccomp(seccomp::program(unmediated))),
-        ];
-        // The init takes the main filter for the end of its setup.
-        let last = script.0.len() - 1;
-        script.0.splice(last..last, steps);
-    }
+    let plain = Step::Seccomp(seccomp::program(unmediated, []));
+    let filters = if mediated.sockets || mediated.signals {
+        let reporting = seccomp::program(needs, filter::rules(mediated));
+        vec![(When::Try, Step::Mediate(reporting)), (When::Else, plain)]
+    } else {
+        vec![(When::Always, plain)]
+    };
+    let ruleset = rules.finish(Script(filters), &mut script, &mut setup.report)?;
     setup.running.supervisor.send(script, ruleset);
     let (host_root, refused) = setup.running.supervisor.ready()?;
 

@@ -118,15 +118,18 @@ pub(super) struct Laid {
     entries: View,
     /// Where the content of each empty folder really is.
     backing: BTreeMap<PathBuf, PathBuf>,
+    /// The folders that were created.
+    folders: BTreeSet<PathBuf>,
     /// How many places backstage are taken.
     spares: usize,
 }
 
 impl Laid {
     /// Returns the steps for what a view has so far, as far as entries beneath cannot change them. They write nothing on the host.
-    pub(super) fn draft(view: &View) -> (Self, Script) {
+    /// What is laid already must be [part of](Self::is_part_of) the view.
+    pub(super) fn draft(self, view: &View) -> (Self, Script) {
         let left_out = BTreeSet::new();
-        let mut layout = Layout::empty(view, &left_out, Self::default());
+        let mut layout = Layout::empty(view, &left_out, self);
         for (path, entry) in view.iter() {
             let is_settled = match &entry.kind {
                 Kind::Host { .. } => entry.rule != Rule::Ownerless,
@@ -137,12 +140,13 @@ impl Laid {
             let has_ground = view.ground(path).is_none_or(|(top, ground)| {
                 ground.kind == Kind::Scratch && layout.laid.entries.has_entry(top)
             });
-            if is_settled && has_ground {
+            if is_settled && has_ground && !layout.laid.entries.has_entry(path) {
                 layout.place(path, entry);
                 let Entry { kind, rule } = entry.clone();
                 layout.laid.entries.insert(path, kind, rule);
             }
         }
+        layout.laid.folders = layout.creations.folders;
         let mut script = layout.creations.script;
         script.append(layout.mounts);
         (layout.laid, script)
@@ -169,9 +173,12 @@ pub(super) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    fn empty(view: &'a View, left_out: &'a BTreeSet<PathBuf>, laid: Laid) -> Self {
+    fn empty(view: &'a View, left_out: &'a BTreeSet<PathBuf>, mut laid: Laid) -> Self {
         Self {
-            creations: Creations::default(),
+            creations: Creations {
+                script: Script::default(),
+                folders: std::mem::take(&mut laid.folders),
+            },
             mounts: Script::default(),
             top: PathBuf::new(),
             is_layered: view.has_entry(Path::new("/")),

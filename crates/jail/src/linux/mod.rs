@@ -10,6 +10,7 @@ mod confined;
 mod counters;
 mod gate;
 mod gauge;
+mod groundwork;
 mod landlock;
 mod layout;
 mod mediator;
@@ -37,6 +38,7 @@ use attendant::Attendant;
 use cgroup::Cgroups;
 use confined::Confined;
 use gauge::{Gauge, ScratchSpace};
+use groundwork::Outline;
 use layout::Laid;
 use monitor::Monitor;
 use mover::Mover;
@@ -57,6 +59,7 @@ use std::{
 use supervisor::Supervisor;
 use upkeep::{LateLinks, Mounts, Upkeep};
 
+pub use groundwork::Groundwork;
 pub use proc_covers::proc_covers;
 pub(crate) use usage::machine_size;
 pub use user::{HOSTNAME, User};
@@ -117,18 +120,23 @@ impl<'a> Starting<'a> {
     /// Starts the supervisor, and the steps that need no view. On the native backend those mount
     /// `/proc`, with [`proc_covers`] on it.
     pub fn new(spec: Spec<'a>) -> Result<Self> {
+        Self::on(&mut None, spec)
+    }
+
+    /// As [`new`](Self::new), and takes the groundwork if that suits this jail.
+    pub fn on(groundwork: &mut Option<Groundwork>, spec: Spec<'a>) -> Result<Self> {
         let (backend, landlock_abi) = (spec.backend, sys::landlock_abi());
-        let (namespaces, own_processes) = match backend {
+        let own_processes = match backend {
             // Finding that out by trying would take longer than the whole start of the landlock backend.
             Backend::Native | Backend::Bwrap if sys::is_clone_filtered() => {
                 return Err(Error::io("make namespaces", rustix::io::Errno::PERM));
             }
-            Backend::Native => (native::NAMESPACES, 2),
-            Backend::Bwrap if spec.limits.scratch.is_none() => (0, 3),
+            Backend::Native => 2,
+            Backend::Bwrap if spec.limits.scratch.is_none() => 3,
             Backend::Landlock
                 if landlock_abi > 0 && spec.limits.scratch.is_none() && !spec.nested =>
             {
-                (0, 2)
+                2
             }
             _ => {
                 return Err(Error::unenforceable(format!(
@@ -144,15 +152,26 @@ impl<'a> Starting<'a> {
             pids: spec.limits.pids.or(defaults.pids),
             ..spec.limits
         };
-        let supervise = |limits| supervise(&spec, limits, own_processes);
-        let ((supervisor, cgroups), defaults_in_cgroup) = match supervise(&with_defaults) {
-            Err(_) if with_defaults != spec.limits => (supervise(&spec.limits)?, false),
-            supervised => (supervised?, true),
-        };
         let mut report = Report::new(backend, spec.network, spec.limits);
-        if defaults.memory.is_some() && gauge::offer_to_oom_killer(supervisor.id()) {
-            report.layers.push(Layer::OomScore);
-        }
+        let outline = Outline::of(&spec);
+        // Its init is in no cgroup, and its processes could be in the way of one.
+        groundwork.take_if(|_| Cgroups::are_needed(&with_defaults));
+        let (mut cgroups, mut defaults_in_cgroup) = (Cgroups::default(), true);
+        let Groundwork { supervisor, .. } = match groundwork.take_if(|it| it.is_for(outline)) {
+            Some(groundwork) => groundwork,
+            None => {
+                let (supervisor, supervise);
+                supervise = |limits| self::supervise(&spec, limits, own_processes);
+                ((supervisor, cgroups), defaults_in_cgroup) = match supervise(&with_defaults) {
+                    Err(_) if with_defaults != spec.limits => (supervise(&spec.limits)?, false),
+                    supervised => (supervised?, true),
+                };
+                if defaults.memory.is_some() && gauge::offer_to_oom_killer(supervisor.id()) {
+                    report.layers.push(Layer::OomScore);
+                }
+                Groundwork::lay(supervisor, outline, &cgroups)?
+            }
+        };
         let mut running = Confined {
             supervisor,
             cgroups,
@@ -166,19 +185,14 @@ impl<'a> Starting<'a> {
             rlimits: spec.limits.rlimits(),
             no_sockets: None,
         };
-        running.supervisor.order(
-            namespaces,
-            native && spec.shows_host_settings && Support::may_disown(),
+        running.supervisor.set_terms(
             spec.limits.timeout,
-            &running.cgroups,
             (running.scratch.as_ref().or(running.cache_stores.as_ref())).map(ScratchFolder::path),
         )?;
         if native {
             running.supervisor.send(native::prelude(&spec)?, None);
         }
-        // In a virtual machine the supervisor tends to share this thread's core, though another is idle.
-        // Without this wait it would start the init only once the view is made.
-        let ownerless_settings = running.supervisor.await_fork();
+        let ownerless_settings = running.supervisor.ownerless_settings();
         Ok(Self {
             spec,
             landlock_abi,
@@ -196,13 +210,14 @@ impl<'a> Starting<'a> {
         self.ownerless_settings.is_some()
     }
 
-    /// Begins the mounts of a view that is still being worked out, and whose host paths exist. That only saves time: if
+    /// Begins the mounts of a view that is still being worked out, and whose host paths exist. Call it again as the view grows. That only saves time: if
     /// [`enforce`](Self::enforce) gets a view that changes one of them, it starts over. Only the native backend does
     /// anything here, and not with an image or before Linux 6.6.
     pub fn prepare(&mut self, draft: &View) {
         let is_plain = self.spec.shows_host_settings && self.running.cache_stores.is_none();
-        if self.spec.backend == Backend::Native && is_plain && self.laid.is_none() {
-            let (laid, script) = Laid::draft(draft);
+        let goes_on = self.laid.as_ref().is_none_or(|laid| laid.is_part_of(draft));
+        if self.spec.backend == Backend::Native && is_plain && goes_on {
+            let (laid, script) = self.laid.take().unwrap_or_default().draft(draft);
             self.running.supervisor.send(script, None);
             self.laid = Some(laid);
         }
@@ -357,7 +372,7 @@ fn supervise(
 ) -> Result<(Supervisor, Cgroups)> {
     let create = |pid| Cgroups::create(limits, pid, own_processes, spec.nested);
     let refusal = match create(std::process::id()) {
-        Ok(cgroups) => return Ok((Supervisor::launch(spec, None)?, cgroups)),
+        Ok(cgroups) => return Ok((Supervisor::launch(Some(spec), None)?, cgroups)),
         Err(refusal) => refusal,
     };
     let Some(systemd_run) = system_program(spec, "systemd-run") else {
@@ -382,7 +397,7 @@ fn supervise(
         ]);
         command
     };
-    let Ok(supervisor) = Supervisor::launch(spec, Some(&wrapper)) else {
+    let Ok(supervisor) = Supervisor::launch(Some(spec), Some(&wrapper)) else {
         return Err(refusal);
     };
     let cgroups = create(supervisor.id())?;

@@ -21,8 +21,8 @@ use std::{os::fd::OwnedFd, path::Path};
 pub(super) const NAMESPACES: libc::c_int =
     libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_NEWPID;
 
-/// The steps that need no view.
-pub(super) fn prelude(spec: &Spec<'_>) -> Result<Script> {
+/// The steps that make the other namespaces.
+pub(super) fn namespaces(network: Network) -> Script {
     let (mut script, user) = (Script::default(), User::current());
     script.push(Step::Write("/proc/self/setgroups", "deny".into()));
     script.push(Step::Write(
@@ -33,7 +33,7 @@ pub(super) fn prelude(spec: &Spec<'_>) -> Result<Script> {
         "/proc/self/gid_map",
         format!("{} {} 1", user.gid, getegid().as_raw()),
     ));
-    let offline = spec.network == Network::None;
+    let offline = network == Network::None;
     let network = if offline { libc::CLONE_NEWNET } else { 0 };
     script.push(Step::Unshare(
         network | libc::CLONE_NEWIPC | libc::CLONE_NEWUTS | libc::CLONE_NEWCGROUP,
@@ -42,6 +42,12 @@ pub(super) fn prelude(spec: &Spec<'_>) -> Result<Script> {
     if offline {
         script.push(Step::Loopback);
     }
+    script
+}
+
+/// The steps after those that need no view.
+pub(super) fn prelude(spec: &Spec<'_>) -> Result<Script> {
+    let mut script = Script::default();
     // Empty files take memory too, so their number is bounded with the size.
     let options = |bytes: u64, per_file| format!(",size={bytes},nr_inodes={}", bytes / per_file);
     let default = spec.default_limits.beside(&spec.limits).scratch;
@@ -151,16 +157,17 @@ pub(super) fn confine(
         mediated: false,
         truncation_open: false,
     };
-    let ruleset = rules.finish(seccomp::program(needs), script, report)?;
     let moves = !plan.removable.is_empty();
     let calls = mover::call::numbers().filter(|_| moves);
-    let filter = || seccomp::reporting(calls.chain(connects.then_some(libc::SYS_connect)));
-    let reporting = match (moves, connects) {
-        (true, _) => (When::Always, Step::ReportMoves(filter())),
-        (false, true) => (When::Try, Step::Mediate(filter())),
-        (false, false) => return Ok(ruleset),
+    let reported = seccomp::reporting(calls.chain(connects.then_some(libc::SYS_connect)));
+    let filter = seccomp::program(needs, reported);
+    let filters = match (moves, connects) {
+        (true, _) => vec![(When::Always, Step::ReportMoves(filter))],
+        (false, true) => vec![
+            (When::Try, Step::Mediate(filter)),
+            (When::Else, Step::Seccomp(seccomp::program(needs, []))),
+        ],
+        (false, false) => vec![(When::Always, Step::Seccomp(filter))],
     };
-    // The init takes the main filter for the end of its setup.
-    script.0.insert(script.0.len() - 1, reporting);
-    Ok(ruleset)
+    rules.finish(Script(filters), script, report)
 }

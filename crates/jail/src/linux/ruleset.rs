@@ -69,10 +69,10 @@ impl Rules {
         }
     }
 
-    /// Adds the last steps of every setup, and returns the ruleset that they need.
+    /// Adds the last steps of every setup, and returns the ruleset that they need. `filter` must install one filter, or fail.
     pub(super) fn finish(
         self,
-        seccomp: Vec<u8>,
+        filter: Script,
         script: &mut Script,
         report: &mut Report,
     ) -> Result<Option<OwnedFd>> {
@@ -106,7 +106,7 @@ impl Rules {
                     .filter_map(|(layer, applied)| applied.then_some(layer)),
             );
         }
-        script.push(Step::Seccomp(seccomp));
+        script.append(filter);
         Ok(ruleset)
     }
 

@@ -18,7 +18,7 @@ pub(super) struct Needs {
     pub(super) internet: bool,
     /// Whether Unix sockets other than connected pairs can be made.
     pub(super) unix: bool,
-    /// Whether another filter has the mediator make every socket, or refuses them.
+    /// Whether further rules have the mediator make every socket.
     pub(super) mediated: bool,
     /// Nothing else keeps a file that cannot be written from being truncated.
     pub(super) truncation_open: bool,
@@ -365,18 +365,18 @@ fn judge(action: u32, condition: &If, allow: Instruction) -> Vec<Instruction> {
     }
 }
 
-/// The filter, as the kernel takes it.
-pub(super) fn program(needs: Needs) -> Vec<u8> {
+/// The filter, as the kernel takes it. `more` decides only calls that it would let through.
+pub(super) fn program(needs: Needs, more: impl IntoIterator<Item = Rule>) -> Vec<u8> {
     let rules = rules(needs).into_iter();
     let rules = rules.map(|(call, errno, condition)| (call, failing(errno), condition));
-    assemble(&Vec::from_iter(rules))
+    assemble(&Vec::from_iter(rules.chain(more)))
 }
 
 /// A call, its action, and when that applies.
-type Rule = (c_long, u32, If);
+pub(super) type Rule = (c_long, u32, If);
 
 /// A filter in which the first rule that applies decides.
-pub(super) fn assemble(rules: &[Rule]) -> Vec<u8> {
+fn assemble(rules: &[Rule]) -> Vec<u8> {
     const X32: u32 = 0x4000_0000;
     // The 32-bit and x32 entry points number their calls differently, so nothing passes there.
     let mut program = vec![
@@ -423,26 +423,23 @@ fn search(calls: &[&[&Rule]]) -> Vec<Instruction> {
     program
 }
 
-/// A second filter, which reports these calls. It reports `unlinkat` only for a folder.
-pub(super) fn reporting(calls: impl Iterator<Item = c_long>) -> Vec<u8> {
-    let rules = calls.map(|call| {
+/// Rules that report these calls. They report `unlinkat` only for a folder.
+pub(super) fn reporting(calls: impl Iterator<Item = c_long>) -> impl Iterator<Item = Rule> {
+    calls.map(|call| {
         let condition = match call {
             libc::SYS_unlinkat => If::Bits(vec![(2, libc::AT_REMOVEDIR as u32)]),
             _ => If::Always,
         };
         (call, libc::SECCOMP_RET_USER_NOTIF, condition)
-    });
-    assemble(&Vec::from_iter(rules))
+    })
 }
 
 fn encode(program: Vec<Instruction>) -> Vec<u8> {
     let encode = |Instruction(code, yes, no, operand): Instruction| {
-        code.to_ne_bytes()
-            .into_iter()
-            .chain([yes as u8, no as u8])
-            .chain(operand.to_ne_bytes())
+        let ([a, b], [c, d, e, f]) = (code.to_ne_bytes(), operand.to_ne_bytes());
+        [a, b, yes as u8, no as u8, c, d, e, f]
     };
-    program.into_iter().flat_map(encode).collect()
+    Vec::from_iter(program.into_iter().map(encode)).into_flattened()
 }
 
 #[cfg(test)]

@@ -50,6 +50,8 @@ pub(super) struct Supervisor {
     /// Holds the init where a memfd cannot be executed.
     on_disk: Option<ScratchFolder>,
     memory: Option<File>,
+    /// Whether the supervisor has yet to answer an order to copy `/etc`.
+    copies_settings: bool,
     /// The sandbox's mount namespace, once it is ready.
     pub(super) namespace: Option<OwnedFd>,
     /// The listener of the filter that reports calls, if the sandbox has one.
@@ -71,8 +73,12 @@ impl State {
 }
 
 impl Supervisor {
-    /// Starts the supervisor, through `wrapper` if that is given. It waits for [`Self::order`].
-    pub(super) fn launch(spec: &Spec<'_>, wrapper: Option<&dyn Fn() -> Command>) -> Result<Self> {
+    /// Starts the supervisor, through `wrapper` if that is given. It waits for [`Self::start_init`]. Without a `spec`, which says
+    /// where a temporary file may go, it can start only from memory.
+    pub(super) fn launch(
+        spec: Option<&Spec<'_>>,
+        wrapper: Option<&dyn Fn() -> Command>,
+    ) -> Result<Self> {
         let (control, their_control) = UnixStream::pair().during("make a socket pair")?;
         let (lifeline, their_lifeline) = UnixStream::pair().during("make a socket pair")?;
         let spawn = |program: &Path| {
@@ -103,6 +109,7 @@ impl Supervisor {
         let (process, on_disk) = match from_memory {
             Some(Ok(process)) => (process, None),
             _ => {
+                let spec = spec.ok_or_else(|| Error::unenforceable("cannot execute a memfd"))?;
                 let folder = ScratchFolder::new(spec)?;
                 let step = format_args!(
                     "start the init from memory or from {} (set TMPDIR to a folder that allows programs)",
@@ -126,6 +133,7 @@ impl Supervisor {
             sent: Script::default(),
             on_disk,
             memory: memory.ok(),
+            copies_settings: false,
             namespace: None,
             listener: None,
         };
@@ -165,13 +173,27 @@ impl Supervisor {
         })
     }
 
-    /// Has the supervisor start the init in new namespaces. Call [`Self::await_fork`] next.
-    pub(super) fn order(
-        &self,
+    /// Has the supervisor start the init in new namespaces; [`Self::ready`] says if that failed. Call [`Self::set_terms`] next.
+    pub(super) fn start_init(
+        &mut self,
         namespaces: libc::c_int,
         copies_settings: bool,
-        timeout: Option<Duration>,
         cgroups: &Cgroups,
+    ) -> Result<()> {
+        self.copies_settings = copies_settings;
+        self.tell(
+            Message::new()
+                .number(namespaces as u64)
+                .number(copies_settings.into())
+                .strings(&cgroups.members)
+                .strings(&cgroups.made),
+        )
+    }
+
+    /// Says when the sandbox must end, and what to remove then.
+    pub(super) fn set_terms(
+        &self,
+        timeout: Option<Duration>,
         scratch: Option<&Path>,
     ) -> Result<()> {
         let trees: Vec<PathBuf> = scratch
@@ -179,29 +201,25 @@ impl Supervisor {
             .chain(self.on_disk.as_ref().map(ScratchFolder::path))
             .map(Path::to_owned)
             .collect();
-        let mut message = Message::new();
-        message
-            .number(namespaces as u64)
-            .number(copies_settings.into())
-            .timeout(timeout)
-            .strings(&cgroups.members)
-            .strings(&cgroups.made)
-            .strings(trees);
+        self.tell(Message::new().timeout(timeout).strings(trees))
+    }
+
+    fn tell(&self, message: &mut Message) -> Result<()> {
         (&self.lifeline)
             .write_all(message.finish())
             .during("reach the sandbox's supervisor")
     }
 
-    /// Waits until the supervisor has carried out the order; [`Self::ready`] says if it failed. Returns
-    /// the copy of `/etc` without owners, if that was ordered and this host can make one.
-    pub(super) fn await_fork(&self) -> Option<OwnedFd> {
-        loop {
-            match receive(&self.lifeline).ok()?? {
-                ([event::STARTED, ..], _) => {}
-                ([event::FORKED, ..], tree) => return tree,
-                _ => return None,
+    /// Waits for the copy of `/etc` without owners, if that was ordered and this host can make one.
+    pub(super) fn ownerless_settings(&mut self) -> Option<OwnedFd> {
+        while self.copies_settings {
+            let (kind, tree) = receive(&self.lifeline).ok()??;
+            if kind[0] != event::STARTED {
+                self.copies_settings = false;
+                return tree;
             }
         }
+        None
     }
 
     /// Sends steps, and the descriptors that they use. If the init has failed, [`Self::ready`] says why.

@@ -4,11 +4,13 @@ mod refusals;
 
 use crate::{
     Backend, Error, ErrorKind, Explanation, Host, Network, Note, Policy, Result,
-    plan::{Given, Plan, Settings},
+    plan::{Draft, Given, Plan, Settings},
     shared::Shared,
 };
 use std::path::Path;
 use stockade_jail::{Spec, Starting, Support, files::make_private_folder};
+
+pub(crate) use stockade_jail::Groundwork;
 
 pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Explanation> {
     let works = |&backend: &Backend| start_bare(backend, policy, host);
@@ -33,7 +35,7 @@ pub(crate) fn explain(policy: &Policy, host: &Host, path: &Path) -> Result<Expla
         proc: false,
         mounts,
     };
-    let plan = Plan::new(policy, host, given, &mut |_| ())?;
+    let plan = Plan::new(policy, host, given, &mut |_, _| ())?;
     check_plan(policy, &plan, mounts)?;
     plan.explain(policy, path, mounts)
 }
@@ -64,6 +66,7 @@ fn spec<'a>(backend: Backend, policy: &Policy, host: &'a Host) -> Spec<'a> {
 }
 
 fn start_with(
+    groundwork: &mut Option<Groundwork>,
     backend: Backend,
     policy: &Policy,
     host: &Host,
@@ -76,7 +79,7 @@ fn start_with(
         Backend::Landlock => refusals::check_landlock(policy, support)?,
         _ => {}
     }
-    let mut starting = Starting::new(spec)?;
+    let mut starting = Starting::on(groundwork, spec)?;
     let mounts = backend != Backend::Landlock;
     let mut given = Given {
         sockets_scoped: !mounts || support.landlock_sockets && !policy.nested,
@@ -88,15 +91,17 @@ fn start_with(
         proc: backend == Backend::Native,
         mounts,
     };
-    let mut plan = Plan::new(policy, host, given, &mut |draft| {
+    let mut plan = Plan::new(policy, host, given, &mut |draft, stage| {
         if draft.missing_folders.is_empty() {
             starting.prepare(&draft.view);
         }
-        under_way();
+        if stage == Draft::Unguarded {
+            under_way();
+        }
     })?;
     if given.settings == Settings::Ownerless && !plan.fits_ownerless_settings() {
         given.settings = Settings::Masked;
-        plan = Plan::new(policy, host, given, &mut |_| ())?;
+        plan = Plan::new(policy, host, given, &mut |_, _| ())?;
     }
     check_plan(policy, &plan, mounts)?;
     for folder in &plan.missing_folders {
@@ -128,17 +133,22 @@ fn start_bare(backend: Backend, policy: &Policy, host: &Host) -> bool {
         caches: false,
         ..Policy::default()
     };
-    start_with(backend, &bare, host, &mut || ()).is_ok()
+    start_with(&mut None, backend, &bare, host, &mut || ()).is_ok()
 }
 
-pub(crate) fn start(policy: &Policy, host: &Host, under_way: &mut dyn FnMut()) -> Result<Shared> {
+pub(crate) fn start(
+    mut groundwork: Option<Groundwork>,
+    policy: &Policy,
+    host: &Host,
+    under_way: &mut dyn FnMut(),
+) -> Result<Shared> {
     let candidates = match policy.backend {
         Backend::Auto => &[Backend::Native, Backend::Bwrap, Backend::Landlock],
         _ => std::slice::from_ref(&policy.backend),
     };
     let mut unavailable: Vec<(Backend, Error)> = Vec::new();
     for &backend in candidates {
-        let error = match start_with(backend, policy, host, under_way) {
+        let error = match start_with(&mut groundwork, backend, policy, host, under_way) {
             Ok(mut shared) => {
                 if let Some((_, why)) = unavailable.first() {
                     let message = format!(

@@ -111,18 +111,17 @@ impl Plan {
                 Some((_, entry)) => entry.kind.writes_through(),
                 None => false,
             };
-            let is_plain = self
-                .view
-                .source(path)
-                .and_then(|source| source.symlink_metadata().ok())
-                .is_some_and(|found| !found.is_symlink());
+            let is_plain = || {
+                let source = self.view.source(path);
+                source.is_some_and(|it| it.symlink_metadata().is_ok_and(|it| !it.is_symlink()))
+            };
             let why = match &target.obstacle {
                 _ if !is_open(path) && (hides || !is_open(&target.path)) => continue,
                 Some(cause) if is_open(&target.path) => cause.to_string(),
                 None if target.found.is_some() && is_open(&target.path) => {
                     "nothing in the sandbox's view covers it".to_owned()
                 }
-                None if target.found.is_none() && is_plain => "it cannot be found".to_owned(),
+                None if target.found.is_none() && is_plain() => "it cannot be found".to_owned(),
                 _ => continue,
             };
             return Err(Error::unenforceable(format!(

@@ -91,8 +91,15 @@ impl Plan {
             return;
         }
         // One that cannot be read as text is left blank.
-        let (text, path) = (read_text(path), resolve(path).path);
-        if text.as_ref().is_none_or(|text| text.lines().any(&suspect)) && self.view.shows(&path) {
+        let text = read_text(path);
+        if text
+            .as_ref()
+            .is_some_and(|text| !text.lines().any(&suspect))
+        {
+            return;
+        }
+        let path = resolve(path).path;
+        if self.view.shows(&path) {
             let kept = text
                 .iter()
                 .flat_map(|text| text.lines())

@@ -3,7 +3,7 @@
 use super::{
     OWN_FOLDER, Plan,
     show::Show,
-    view::{Grant, Kind, Rule, Store, rebase},
+    view::{Grant, Kind, Rule, Store, View, rebase},
 };
 use crate::{
     Error, Host, Policy, Result,
@@ -24,6 +24,14 @@ pub(super) struct Granted {
     resolved: Resolved,
     grant: Grant,
     rule: Rule,
+}
+
+impl Granted {
+    /// Whether it is at or above an entry of the view.
+    pub(super) fn covers_part_of(&self, view: &View) -> bool {
+        let path = &self.resolved.path;
+        view.has_entry(path) || view.beneath(path).next().is_some()
+    }
 }
 
 impl Plan {

@@ -53,6 +53,15 @@ pub(crate) struct Given {
     pub(crate) mounts: bool,
 }
 
+/// How far a plan has come. What it has by then is unlikely to change.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Draft {
+    /// It has the system and the home folder.
+    System,
+    /// It has all but the guards, for which the workspace is searched next.
+    Unguarded,
+}
+
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(crate) view: View,
@@ -91,12 +100,12 @@ pub(crate) struct Plan {
 }
 
 impl Plan {
-    /// Reads the host and changes nothing. `drafted` is shown the plan before the search for what to guard.
+    /// Reads the host and changes nothing. `drafted` is shown the plan as it grows.
     pub(crate) fn new(
         policy: &Policy,
         host: &Host,
         given: Given,
-        drafted: &mut dyn FnMut(&Self),
+        drafted: &mut dyn FnMut(&Self, Draft),
     ) -> Result<Self> {
         let mut plan = Self {
             given,
@@ -105,6 +114,9 @@ impl Plan {
         let grants = plan.resolve_grants(policy, host)?;
         plan.add_system(policy, host)?;
         plan.add_home(policy, host)?;
+        if policy.private.is_empty() && !grants.iter().any(|it| it.covers_part_of(&plan.view)) {
+            drafted(&plan, Draft::System);
+        }
         if policy.rootfs.is_none() {
             plan.add_toolchains(policy, host);
             plan.add_tools(policy, host);
@@ -114,7 +126,7 @@ impl Plan {
         plan.keep_linked_folders();
         plan.back_home_links();
         plan.mask_private(policy, host)?;
-        drafted(&plan);
+        drafted(&plan, Draft::Unguarded);
         plan.carry_git_settings(policy, host)?;
         plan.guard_workspace(policy, host)?;
         plan.guard_kept_home()?;

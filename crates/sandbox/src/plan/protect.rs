@@ -7,13 +7,13 @@ use super::{
 };
 use crate::{Error, Host, Note, Policy, Result, files::Resolved};
 use std::{
-    collections::{BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     ffi::OsStr,
     fs, io,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
 };
-use stockade_git::is_protected_name;
+use stockade_git::{Folders, is_protected_name};
 
 /// Folders that tools empty and refill. A default protection in one would only break them.
 const GENERATED_NAMES: &[&str] = &[
@@ -54,6 +54,8 @@ pub(super) struct Guards<'a> {
     matched: BTreeSet<(&'static str, usize)>,
     /// The folders that have a `.git`.
     pub(super) work_trees: Vec<PathBuf>,
+    /// What each work tree's `.git` was found to lead to, by its path on the host.
+    pub(super) claims: BTreeMap<PathBuf, Option<Folders>>,
 }
 
 /// A folder still to be searched, and what holds for everything in it.
@@ -85,6 +87,7 @@ impl Plan {
             defaults,
             matched: BTreeSet::new(),
             work_trees: Vec::new(),
+            claims: BTreeMap::new(),
         };
         guards.search()?;
         guards.follow_literal_patterns()?;

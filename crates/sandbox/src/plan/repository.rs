@@ -19,8 +19,17 @@ fn refused(error: stockade_git::Error) -> Error {
 
 impl Guards<'_> {
     /// A work tree's git folders, on the host.
-    pub(super) fn folders(&self, work_tree: &Path) -> Option<Folders> {
-        Folders::claimed_by(&self.plan.view.source(work_tree)?).ok()?
+    pub(super) fn folders(&mut self, work_tree: &Path) -> Option<Folders> {
+        self.claimed_by(self.plan.view.source(work_tree)?).ok()?
+    }
+
+    /// [`Folders::claimed_by`], asked once for each folder of the host.
+    fn claimed_by(&mut self, source: PathBuf) -> Result<Option<Folders>> {
+        if let Some(known) = self.claims.get(&source) {
+            return Ok(known.clone());
+        }
+        let folders = Folders::claimed_by(&source).map_err(refused)?;
+        Ok(self.claims.entry(source).or_insert(folders).clone())
     }
 
     /// Where the sandbox sees a host path. The two differ in a staged workspace.
@@ -34,7 +43,7 @@ impl Guards<'_> {
 
     pub(super) fn note_alternates(&mut self) {
         let objects = self
-            .folders(&self.workspace)
+            .folders(&self.workspace.clone())
             .map(|folders| folders.common.join("objects"));
         let stores = objects.and_then(|objects| Folders::alternates(&objects, 256 << 10).ok());
         for store in stores
@@ -52,9 +61,10 @@ impl Guards<'_> {
 
     /// Git prunes a linked worktree whose `.git` it cannot see, so each live one gets a stand-in for that file.
     pub(super) fn keep_sibling_worktrees(&mut self) {
-        let work_trees = self.work_trees.iter().chain([&self.workspace]);
+        let work_trees = self.work_trees.clone().into_iter();
         let commons: BTreeSet<_> = work_trees
-            .filter_map(|top| Some(self.folders(top)?.common))
+            .chain([self.workspace.clone()])
+            .filter_map(|top| Some(self.folders(&top)?.common))
             .collect();
         for admin in commons
             .iter()
@@ -80,7 +90,7 @@ impl Guards<'_> {
             let Some(source) = self.plan.view.source(&work_tree) else {
                 continue;
             };
-            if let Some(folders) = Folders::claimed_by(&source).map_err(refused)? {
+            if let Some(folders) = self.claimed_by(source)? {
                 if folders.is_linked() {
                     pending.push((self.inside(&folders.common), None));
                 }
@@ -95,7 +105,7 @@ impl Guards<'_> {
         if let Some(top) = above {
             self.protect_code(&top, Folders::of(&top).map_err(refused)?.as_ref())?;
         }
-        if self.folders(&self.workspace).is_none() {
+        if self.folders(&self.workspace.clone()).is_none() {
             self.protect_code(&self.workspace.clone(), None)?;
         }
         let mut done = BTreeSet::new();

@@ -5,7 +5,7 @@ use std::{fs, io::Read, time::Duration};
 use stockade_sandbox::{Backend, ErrorKind, Limit, Sandbox, Stdio};
 
 /// Starts with a limit that needs a cgroup, if this user can make one.
-fn with_cgroup(operator: &mut Operator) -> Option<Sandbox> {
+pub(crate) fn with_cgroup(operator: &mut Operator) -> Option<Sandbox> {
     operator.with_real_systemd();
     match operator.try_start() {
         Ok(sandbox) => Some(sandbox),

@@ -8,6 +8,7 @@ mod filter;
 mod gateway;
 mod git;
 mod guards;
+mod head_start;
 mod hosts;
 mod image;
 mod isolation;

@@ -1,7 +1,7 @@
-//! The filter that reports calls to the mediator, and refuses the ways around it.
+//! The rules that report calls to the mediator, and refuse the ways around it.
 
 use super::signals;
-use crate::linux::seccomp::{If, assemble, failing};
+use crate::linux::seccomp::{If, Rule, failing};
 use libc::*;
 use std::ops::Range;
 
@@ -18,7 +18,7 @@ pub(in crate::linux) struct Mediated {
     pub(in crate::linux) signals: bool,
 }
 
-pub(in crate::linux) fn program(mediated: Mediated) -> Vec<u8> {
+pub(in crate::linux) fn rules(mediated: Mediated) -> Vec<Rule> {
     const REPORT: u32 = SECCOMP_RET_USER_NOTIF;
     let is = |argument, values: &[c_int]| {
         If::Among(argument, !0, values.iter().map(|it| *it as u32).collect())
@@ -90,5 +90,5 @@ pub(in crate::linux) fn program(mediated: Mediated) -> Vec<u8> {
             (SYS_pidfd_send_signal, failing(ENOSYS), If::Always),
         ]);
     }
-    assemble(&rules)
+    rules
 }
