@@ -16,11 +16,13 @@ fn main() -> io::Result<()> {
     }
     let out = PathBuf::from(variable("OUT_DIR"));
     let (script, trial) = (out.join("start-order.ld"), out.join("trial.rs"));
-    let sections = String::from_iter(
-        fs::read_to_string(ORDER)?
-            .lines()
-            .map(|name| format!("*(.text*.{name})\n")),
-    );
+    // Another compiler or lockfile changes the hash that ends a name. Without it, a generic function's unused copies match too.
+    let order = fs::read_to_string(ORDER)?;
+    let hashed = order.lines().filter(|name| name.starts_with("_ZN"));
+    let loose = hashed.filter_map(|name| Some(format!("{}17h*", name.rsplit_once("17h")?.0)));
+    let mut names = Vec::from_iter(order.lines().map(String::from).chain(loose));
+    names.dedup();
+    let sections = String::from_iter(names.iter().map(|name| format!("*(.text*.{name})\n")));
     fs::write(
         &script,
         format!("SECTIONS {{ .text.start : {{\n{sections}}} }} INSERT BEFORE .text;\n"),

@@ -41,6 +41,14 @@ pub(crate) struct Flags<O> {
 }
 
 impl<O: Offer> Flags<O> {
+    pub(crate) fn none() -> Self {
+        Self {
+            given: Vec::new(),
+            json: false,
+            offer: PhantomData,
+        }
+    }
+
     fn offered() -> impl Iterator<Item = &'static Setting> {
         let is_offered = |setting: &&Setting| {
             O::TOPICS.contains(&setting.topic) && !O::EXCEPT.contains(&setting.name)

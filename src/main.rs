@@ -114,9 +114,10 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    let ran = match OnlyRun::try_parse() {
-        Ok(OnlyRun::Run(args)) => Ok(run::main(args)),
-        Err(_) => Command::try_parse().map(Command::main),
+    let only_run = || OnlyRun::try_parse().ok().map(|OnlyRun::Run(args)| args);
+    let ran = match run::Args::without_flags().or_else(only_run) {
+        Some(args) => Ok(run::main(args)),
+        None => Command::try_parse().map(Command::main),
     };
     match ran {
         Ok(ran) => ran

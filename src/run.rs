@@ -32,6 +32,18 @@ impl<const ONLY_TYPED: bool> Offer for Args<ONLY_TYPED> {
     const TOPICS: &[Topic] = &[Topic::Invocation, Topic::Policy, Topic::Staging];
 }
 
+impl Args<true> {
+    /// The arguments of `run -- CMD...`, which need no parser.
+    pub(crate) fn without_flags() -> Option<Self> {
+        let mut words = std::env::args_os().skip(1);
+        let has_none = words.next()? == "run" && words.next()? == "--" && words.len() > 0;
+        has_none.then(|| Self {
+            command: words.collect(),
+            flags: Flags::none(),
+        })
+    }
+}
+
 pub(crate) fn main<const ONLY_TYPED: bool>(args: Args<ONLY_TYPED>) -> Result<ExitCode> {
     let (words, flags) = (args.command, args.flags);
     let session = match console::for_command(flags.config(), !flags.json)?

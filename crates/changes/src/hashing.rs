@@ -28,7 +28,8 @@ impl<R: Read> Hashing<R> {
 
     /// Reads up to `len` bytes in all, and gives their digest.
     pub(crate) fn drain(&mut self, len: u64, buffer: &mut Vec<u8>) -> io::Result<Digest> {
-        buffer.resize(64 << 10, 0);
+        // Most files are small, and memory is slow the first time that it is touched.
+        buffer.resize(buffer.len().max(len.min(64 << 10) as usize), 0);
         while self.len < len {
             let room = buffer
                 .len()

@@ -66,8 +66,9 @@ impl Store {
     /// Opens the store at `folder`, and creates it with mode 0700 if needed. It uses the names
     /// `stages`, `journals`, `sweeps`, `quarantine`, `rescued`, `queues`, `trash` and `fold.lock` there.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        for name in ["stages", "journals", "sweeps", "quarantine"] {
-            let path = folder.as_ref().join(name);
+        let paths =
+            ["stages", "journals", "sweeps", "quarantine"].map(|it| folder.as_ref().join(it));
+        for path in paths.into_iter().filter(|path| !path.is_dir()) {
             std::fs::DirBuilder::new()
                 .recursive(true)
                 .mode(0o700)

@@ -43,10 +43,13 @@ pub fn discover(start: &Path, environment: &Environment) -> Option<PathBuf> {
                 && (crosses || device(folder) == first)
     };
     for folder in start.ancestors().take_while(in_reach) {
+        let Ok(entry) = folder.join(".git").metadata() else {
+            continue;
+        };
         match Folders::of(folder) {
             Ok(Some(folders)) => return folders.has_work_tree(folder).then(|| folder.to_owned()),
             // Git passes over a folder that is no repository, and stops at such a pointer.
-            _ if folder.join(".git").is_file() => return None,
+            _ if entry.is_file() => return None,
             _ => {}
         }
     }
@@ -55,10 +58,10 @@ pub fn discover(start: &Path, environment: &Environment) -> Option<PathBuf> {
 
 /// Reads the path in a pointer file. Git drops line breaks at the end, and takes blanks for part of the name.
 fn pointer(file: &Path) -> Result<Option<Vec<u8>>> {
-    if file
-        .metadata()
-        .is_ok_and(|found| found.is_file() && found.len() > POINTER_BYTES)
-    {
+    let Ok(found) = file.metadata() else {
+        return Ok(None);
+    };
+    if found.is_file() && found.len() > POINTER_BYTES {
         let why = format!(
             "it is over the limit of {POINTER_BYTES} bytes for a git pointer; leave only its path in it, or remove it"
         );

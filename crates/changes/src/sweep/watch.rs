@@ -198,13 +198,17 @@ impl Watch {
             }
             let files = stockade_git::control_files().filter(|name| !WAYS.contains(name));
             let files = files.chain(IN_PROGRESS.iter().copied());
+            let opened = present(area.open_dir(folder.or_dot()));
+            let Some(opened) = self.note(area, &folder, opened) else {
+                continue;
+            };
             let mut absent = Vec::new();
             for name in WAYS.iter().copied().chain(files) {
                 if (name.rsplit_once('/')).is_some_and(|(way, _)| absent.contains(&way)) {
                     continue;
                 }
-                let path = folder.join(name);
-                match self.stat(area, &path) {
+                let (path, found) = (folder.join(name), opened.symlink_metadata(name));
+                match self.note(area, &path.parent(), present(found)) {
                     Some(found) if found.is_symlink() || !WAYS.contains(&name) => {
                         self.add(area, &path, &found)
                     }

@@ -105,7 +105,8 @@ impl Matcher {
 /// It knows the grams at the first `stride` offsets of every pattern. Wherever a match begins, one
 /// of those falls on a sampled place.
 struct Sieve {
-    bits: Box<[u64; 1 << (SIEVE_BITS - 6)]>,
+    /// Empty if there is no pattern.
+    bits: Vec<u64>,
     /// The bytes in a gram, which no pattern is shorter than.
     gram: usize,
     stride: usize,
@@ -116,7 +117,7 @@ impl Sieve {
         let shortest = patterns.iter().map(String::len).min().unwrap_or(usize::MAX);
         let gram = shortest.min(MAX_GRAM);
         let mut sieve = Self {
-            bits: Box::new([0; _]),
+            bits: vec![0; usize::from(!patterns.is_empty()) << (SIEVE_BITS - 6)],
             gram,
             stride: (shortest - gram + 1).min(MAX_STRIDE),
         };
@@ -148,7 +149,7 @@ impl Sieve {
             .and_then(<[u8]>::first_chunk)
         {
             let (word, bit) = self.slot(gram);
-            if self.bits[word] & bit != 0 {
+            if self.bits.get(word).is_some_and(|bits| bits & bit != 0) {
                 break;
             }
             at += self.stride;

@@ -112,6 +112,9 @@ impl Redactor {
 
     /// Redacts a whole text.
     pub fn redact_str(&self, text: &str) -> String {
+        if !self.finds(text.as_bytes()) {
+            return text.to_owned();
+        }
         String::from_utf8_lossy(&self.redact(text.as_bytes())).into_owned()
     }
 
