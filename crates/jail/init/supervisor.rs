@@ -28,12 +28,8 @@ pub fn run() -> ! {
     // SAFETY: both take numbers.
     let owner = unsafe { syscall!(GETPPID).and_then(|pid| syscall!(PIDFD_OPEN, pid)) }
         .map_or(Fd(-1), Fd::new);
-    // The owner waits for this, and the init would take the core from it.
-    match copies_settings.then(ownerless::settings) {
-        Some(Ok(tree)) => channel::send_with(LIFELINE, event::SETTINGS, &tree),
-        Some(Err(_)) => channel::send(LIFELINE, [event::SETTINGS, 0, 0, 0]),
-        None => {}
-    }
+    // The owner waits for this, so it comes before there is an init to take the core.
+    let settings = copies_settings.then(ownerless::settings);
     let started = sys::prctl(sys::PR_SET_CHILD_SUBREAPER, 1)
         .and_then(|_| sys::child_events())
         .and_then(|children| Ok((children, sys::fork(flags | sys::SIGCHLD)?)));
@@ -44,6 +40,10 @@ pub fn run() -> ! {
     }
     // If there is no init to read the steps, the owner must not wait to send them.
     sys::close(CONTROL);
+    match settings {
+        Some(Ok(tree)) => channel::send_with(LIFELINE, event::FORKED, &tree),
+        _ => channel::send(LIFELINE, [event::FORKED, 0, 0, 0]),
+    }
 
     let is_asked = matches!(sys::poll([LIFELINE, owner.0], None), Some([true, _]));
     let mut terms = is_asked.then(|| Fields::receive(LIFELINE).ok()).flatten();

@@ -41,8 +41,8 @@ pub(crate) mod event {
     pub(crate) const SOCKET: u64 = 8;
     /// The supervisor has ended every process of the sandbox.
     pub(crate) const ENDED: u64 = 9;
-    /// Answers the order to copy `/etc` without owners. Carries the copy, if one could be made.
-    pub(crate) const SETTINGS: u64 = 10;
+    /// The supervisor has started the init, or failed to. May carry a copy of `/etc` without owners.
+    pub(crate) const FORKED: u64 = 10;
     /// Comes before `READY`. Carries the sandbox's mount namespace.
     pub(crate) const NAMESPACE: u64 = 11;
     /// Comes before `READY`. Carries the listener of the filter that reports calls.

@@ -1,30 +1,24 @@
-//! The part of a jail that can be made before its limits and its view are known.
+//! Starts the supervisor and its init: for a jail's limits, or before those are known.
 
-use super::{Support, cgroup::Cgroups, native, supervisor::Supervisor};
-use crate::{Backend, Network, Result, Spec, sys};
+use super::{
+    Support, cgroup::Cgroups, gauge, native, programs::system_program, supervisor::Supervisor,
+};
+use crate::{Backend, Layer, Limits, Network, Report, Result, Spec, sys};
+use rustix::process::geteuid;
+use std::process::Command;
 
 /// A supervisor, and an init that is making its namespaces. Dropping it ends both.
 pub struct Groundwork {
-    pub(super) supervisor: Supervisor,
+    supervisor: Supervisor,
     outline: Outline,
 }
 
-/// What groundwork depends on, beside cgroups.
+/// What the init's start depends on, beside cgroups.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Outline {
+struct Outline {
     backend: Backend,
     network: Network,
     shows_host_settings: bool,
-}
-
-impl Outline {
-    pub(super) fn of(spec: &Spec<'_>) -> Self {
-        Self {
-            backend: spec.backend,
-            network: spec.network,
-            shows_host_settings: spec.shows_host_settings,
-        }
-    }
 }
 
 impl Groundwork {
@@ -39,29 +33,119 @@ impl Groundwork {
             network: Network::None,
             shows_host_settings: true,
         };
-        let supervisor = Supervisor::launch(None, None).ok()?;
-        Self::lay(supervisor, outline, &Cgroups::default()).ok()
-    }
-
-    pub(super) fn lay(
-        mut supervisor: Supervisor,
-        outline: Outline,
-        cgroups: &Cgroups,
-    ) -> Result<Self> {
-        if outline.backend == Backend::Native {
-            let copies_settings = outline.shows_host_settings && Support::may_disown();
-            supervisor.send(native::namespaces(outline.network), None);
-            supervisor.start_init(native::NAMESPACES, copies_settings, cgroups)?;
-        } else {
-            supervisor.start_init(0, false, cgroups)?;
-        }
-        Ok(Self {
+        let mut supervisor = Supervisor::launch(None, None).ok()?;
+        outline
+            .start_init(&mut supervisor, &Cgroups::default())
+            .ok()?;
+        Some(Self {
             supervisor,
             outline,
         })
     }
+}
 
-    pub(super) fn is_for(&self, outline: Outline) -> bool {
-        self.outline == outline
+impl Outline {
+    fn start_init(self, supervisor: &mut Supervisor, cgroups: &Cgroups) -> Result<()> {
+        if self.backend != Backend::Native {
+            return supervisor.start_init(0, false, cgroups);
+        }
+        supervisor.send(native::namespaces(self.network), None);
+        let copies_settings = self.shows_host_settings && Support::may_disown();
+        supervisor.start_init(native::NAMESPACES, copies_settings, cgroups)
     }
+}
+
+/// A supervisor whose init suits one jail.
+pub(super) struct Supervised {
+    pub(super) supervisor: Supervisor,
+    pub(super) cgroups: Cgroups,
+    /// Whether the cgroups hold the default limits too.
+    pub(super) defaults_in_cgroup: bool,
+}
+
+impl Supervised {
+    /// Takes the groundwork if that suits. `own_processes` are ours, and do not count toward a limit.
+    pub(super) fn start(
+        groundwork: &mut Option<Groundwork>,
+        spec: &Spec<'_>,
+        own_processes: u64,
+        report: &mut Report,
+    ) -> Result<Self> {
+        let outline = Outline {
+            backend: spec.backend,
+            network: spec.network,
+            shows_host_settings: spec.shows_host_settings,
+        };
+        let defaults = spec.default_limits.beside(&spec.limits);
+        let with_defaults = Limits {
+            memory: spec.limits.memory.or(defaults.memory),
+            pids: spec.limits.pids.or(defaults.pids),
+            ..spec.limits
+        };
+        if Cgroups::are_needed(&with_defaults) {
+            // Its init is in no cgroup, and its processes could be in the way of one.
+            *groundwork = None;
+        }
+        if let Some(groundwork) = groundwork.take_if(|it| it.outline == outline) {
+            return Ok(Self {
+                supervisor: groundwork.supervisor,
+                cgroups: Cgroups::default(),
+                defaults_in_cgroup: true,
+            });
+        }
+        let supervise = |limits| supervise(spec, limits, own_processes);
+        let ((mut supervisor, cgroups), defaults_in_cgroup) = match supervise(&with_defaults) {
+            Err(_) if with_defaults != spec.limits => (supervise(&spec.limits)?, false),
+            supervised => (supervised?, true),
+        };
+        if defaults.memory.is_some() && gauge::offer_to_oom_killer(supervisor.id()) {
+            report.layers.push(Layer::OomScore);
+        }
+        outline.start_init(&mut supervisor, &cgroups)?;
+        Ok(Self {
+            supervisor,
+            cgroups,
+            defaults_in_cgroup,
+        })
+    }
+}
+
+/// Starts a supervisor that can put the sandbox in cgroups: our own, else a systemd user scope's.
+fn supervise(
+    spec: &Spec<'_>,
+    limits: &Limits,
+    own_processes: u64,
+) -> Result<(Supervisor, Cgroups)> {
+    let create = |pid| Cgroups::create(limits, pid, own_processes, spec.nested);
+    let refusal = match create(std::process::id()) {
+        Ok(cgroups) => return Ok((Supervisor::launch(Some(spec), None)?, cgroups)),
+        Err(refusal) => refusal,
+    };
+    let Some(systemd_run) = system_program(spec, "systemd-run") else {
+        return Err(refusal);
+    };
+    let wrapper = || {
+        let mut command = Command::new(&systemd_run);
+        let bus = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"]
+            .map(|name| Some((name, spec.variable(name)?)));
+        let manager = if geteuid().is_root() {
+            "--system"
+        } else {
+            "--user"
+        };
+        command.env_clear().envs(bus.into_iter().flatten()).args([
+            manager,
+            "--scope",
+            "--quiet",
+            "--collect",
+            "--property=Delegate=yes",
+            "--",
+        ]);
+        command
+    };
+    let Ok(supervisor) = Supervisor::launch(Some(spec), Some(&wrapper)) else {
+        return Err(refusal);
+    };
+    let cgroups = create(supervisor.id())?;
+    Ok((supervisor, cgroups))
 }

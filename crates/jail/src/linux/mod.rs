@@ -30,15 +30,13 @@ mod usage;
 mod user;
 
 use crate::{
-    Backend, During, Error, Folder, Jail, Layer, Limits, Network, Note, Report, Result, Spec,
-    Workspace, sys,
+    Backend, During, Error, Folder, Jail, Network, Note, Report, Result, Spec, Workspace, sys,
     view::{Kind, ResolvedView, Rule, View},
 };
 use attendant::Attendant;
-use cgroup::Cgroups;
 use confined::Confined;
 use gauge::{Gauge, ScratchSpace};
-use groundwork::Outline;
+use groundwork::Supervised;
 use layout::Laid;
 use monitor::Monitor;
 use mover::Mover;
@@ -54,9 +52,7 @@ use std::{
     io,
     os::fd::OwnedFd,
     path::{Path, PathBuf},
-    process::Command,
 };
-use supervisor::Supervisor;
 use upkeep::{LateLinks, Mounts, Upkeep};
 
 pub use groundwork::Groundwork;
@@ -146,32 +142,12 @@ impl<'a> Starting<'a> {
         };
         let native = backend == Backend::Native;
         let scratch = (!native).then(|| ScratchFolder::new(&spec)).transpose()?;
-        let defaults = spec.default_limits.beside(&spec.limits);
-        let with_defaults = Limits {
-            memory: spec.limits.memory.or(defaults.memory),
-            pids: spec.limits.pids.or(defaults.pids),
-            ..spec.limits
-        };
         let mut report = Report::new(backend, spec.network, spec.limits);
-        let outline = Outline::of(&spec);
-        // Its init is in no cgroup, and its processes could be in the way of one.
-        groundwork.take_if(|_| Cgroups::are_needed(&with_defaults));
-        let (mut cgroups, mut defaults_in_cgroup) = (Cgroups::default(), true);
-        let Groundwork { supervisor, .. } = match groundwork.take_if(|it| it.is_for(outline)) {
-            Some(groundwork) => groundwork,
-            None => {
-                let (supervisor, supervise);
-                supervise = |limits| self::supervise(&spec, limits, own_processes);
-                ((supervisor, cgroups), defaults_in_cgroup) = match supervise(&with_defaults) {
-                    Err(_) if with_defaults != spec.limits => (supervise(&spec.limits)?, false),
-                    supervised => (supervised?, true),
-                };
-                if defaults.memory.is_some() && gauge::offer_to_oom_killer(supervisor.id()) {
-                    report.layers.push(Layer::OomScore);
-                }
-                Groundwork::lay(supervisor, outline, &cgroups)?
-            }
-        };
+        let Supervised {
+            supervisor,
+            cgroups,
+            defaults_in_cgroup,
+        } = Supervised::start(groundwork, &spec, own_processes, &mut report)?;
         let mut running = Confined {
             supervisor,
             cgroups,
@@ -192,7 +168,9 @@ impl<'a> Starting<'a> {
         if native {
             running.supervisor.send(native::prelude(&spec)?, None);
         }
-        let ownerless_settings = running.supervisor.ownerless_settings();
+        // In a virtual machine the supervisor tends to share this thread's core, though another is idle.
+        // Without this wait it would start the init only once the view is made.
+        let ownerless_settings = running.supervisor.await_fork();
         Ok(Self {
             spec,
             landlock_abi,
@@ -362,46 +340,6 @@ impl<'a> Starting<'a> {
             .extend(processes.map(|count| (Resource::Nproc, [count; 2])));
         Ok(Some(gauge))
     }
-}
-
-/// Starts a supervisor that can put the sandbox in cgroups: our own, else a systemd user scope's.
-fn supervise(
-    spec: &Spec<'_>,
-    limits: &Limits,
-    own_processes: u64,
-) -> Result<(Supervisor, Cgroups)> {
-    let create = |pid| Cgroups::create(limits, pid, own_processes, spec.nested);
-    let refusal = match create(std::process::id()) {
-        Ok(cgroups) => return Ok((Supervisor::launch(Some(spec), None)?, cgroups)),
-        Err(refusal) => refusal,
-    };
-    let Some(systemd_run) = system_program(spec, "systemd-run") else {
-        return Err(refusal);
-    };
-    let wrapper = || {
-        let mut command = Command::new(&systemd_run);
-        let bus = ["XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS"]
-            .map(|name| Some((name, spec.variable(name)?)));
-        let manager = if geteuid().is_root() {
-            "--system"
-        } else {
-            "--user"
-        };
-        command.env_clear().envs(bus.into_iter().flatten()).args([
-            manager,
-            "--scope",
-            "--quiet",
-            "--collect",
-            "--property=Delegate=yes",
-            "--",
-        ]);
-        command
-    };
-    let Ok(supervisor) = Supervisor::launch(Some(spec), Some(&wrapper)) else {
-        return Err(refusal);
-    };
-    let cgroups = create(supervisor.id())?;
-    Ok((supervisor, cgroups))
 }
 
 /// Opens a folder beneath a root, following no link.

@@ -50,8 +50,6 @@ pub(super) struct Supervisor {
     /// Holds the init where a memfd cannot be executed.
     on_disk: Option<ScratchFolder>,
     memory: Option<File>,
-    /// Whether the supervisor has yet to answer an order to copy `/etc`.
-    copies_settings: bool,
     /// The sandbox's mount namespace, once it is ready.
     pub(super) namespace: Option<OwnedFd>,
     /// The listener of the filter that reports calls, if the sandbox has one.
@@ -133,7 +131,6 @@ impl Supervisor {
             sent: Script::default(),
             on_disk,
             memory: memory.ok(),
-            copies_settings: false,
             namespace: None,
             listener: None,
         };
@@ -175,12 +172,11 @@ impl Supervisor {
 
     /// Has the supervisor start the init in new namespaces; [`Self::ready`] says if that failed. Call [`Self::set_terms`] next.
     pub(super) fn start_init(
-        &mut self,
+        &self,
         namespaces: libc::c_int,
         copies_settings: bool,
         cgroups: &Cgroups,
     ) -> Result<()> {
-        self.copies_settings = copies_settings;
         self.tell(
             Message::new()
                 .number(namespaces as u64)
@@ -210,16 +206,16 @@ impl Supervisor {
             .during("reach the sandbox's supervisor")
     }
 
-    /// Waits for the copy of `/etc` without owners, if that was ordered and this host can make one.
-    pub(super) fn ownerless_settings(&mut self) -> Option<OwnedFd> {
-        while self.copies_settings {
-            let (kind, tree) = receive(&self.lifeline).ok()??;
-            if kind[0] != event::STARTED {
-                self.copies_settings = false;
-                return tree;
+    /// Waits until the supervisor has carried out [`Self::start_init`]. Returns the copy of `/etc` without owners, if that was
+    /// ordered and this host can make one.
+    pub(super) fn await_fork(&self) -> Option<OwnedFd> {
+        loop {
+            match receive(&self.lifeline).ok()?? {
+                ([event::STARTED, ..], _) => {}
+                ([event::FORKED, ..], tree) => return tree,
+                _ => return None,
             }
         }
-        None
     }
 
     /// Sends steps, and the descriptors that they use. If the init has failed, [`Self::ready`] says why.
