@@ -15,6 +15,8 @@ use crate::entry::Entry;
 
 /// The length of a new run. One that grows to twice this is split.
 const RUN: usize = if cfg!(test) { 4 } else { 256 };
+/// So many entries take a millisecond or more to free.
+const SLOW_TO_FREE: usize = 20_000;
 
 type Item = (TreePath, Entry);
 /// It is never empty.
@@ -25,6 +27,16 @@ type Run = Arc<Vec<Item>>;
 pub(crate) struct Tree {
     runs: Vec<Run>,
     len: usize,
+}
+
+impl Drop for Tree {
+    /// Nobody need wait while a large one is freed, least of all a program that is about to end.
+    fn drop(&mut self) {
+        if self.len >= SLOW_TO_FREE {
+            let runs = std::mem::take(&mut self.runs);
+            rayon::spawn(move || drop(runs));
+        }
+    }
 }
 
 impl Tree {
@@ -312,8 +324,9 @@ impl IntoIterator for Tree {
     type Item = Item;
     type IntoIter = std::iter::FlatMap<vec::IntoIter<Run>, Vec<Item>, fn(Run) -> Vec<Item>>;
 
-    fn into_iter(self) -> Self::IntoIter {
-        self.runs.into_iter().flat_map(Arc::unwrap_or_clone)
+    fn into_iter(mut self) -> Self::IntoIter {
+        let runs = std::mem::take(&mut self.runs);
+        runs.into_iter().flat_map(Arc::unwrap_or_clone)
     }
 }
 

@@ -101,7 +101,8 @@ impl Stage {
 
             let bytes = with_checksum(&index, hash);
             // Freeing a large index takes as long as writing it.
-            rayon::join(|| replace(root, &path, &file, &bytes), || drop(index)).0?;
+            rayon::spawn(move || drop(index));
+            replace(root, &path, &file, &bytes)?;
         }
         Ok(())
     }
