@@ -20,6 +20,10 @@ pub(super) fn add(value: &str, all: &mut BTreeSet<String>) {
         // Host names are recorded in lower case.
         if value.len() >= DISTINCTIVE_LEN {
             all.insert(value.to_ascii_lowercase());
+            // PowerShell writes UTF-16, and a terminal does not show its NULs.
+            if value.is_ascii() {
+                all.insert(value.chars().flat_map(|c| [c, '\0']).collect());
+            }
         }
         base64(value, all);
         hex(value, all);
