@@ -35,13 +35,18 @@ pub(crate) fn main(args: Args) -> Result<ExitCode> {
     })?;
     let id = &visited.id;
     if visited.needs_checks {
+        let flag = if visited.has_checks {
+            ""
+        } else {
+            " --check CMD"
+        };
         next::show([match visited.is_mission {
             true => (
                 format!("stockade mission advance {id}"),
                 "have the work judged as it is now",
             ),
             false => (
-                format!("stockade check {id}"),
+                format!("stockade check {id}{flag}"),
                 "judge the work as it is now",
             ),
         }]);

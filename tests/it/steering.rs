@@ -488,3 +488,19 @@ fn best_of_fails_if_none_passes_and_refuses_what_runs_cannot_share() {
     );
     assert!(passed["rivals"].is_null());
 }
+
+#[test]
+fn the_next_step_after_a_visit_asks_for_a_check_only_where_there_is_none() {
+    let project = Project::new();
+    let mut run = project.stockade("run");
+    run.args(["--staged", "--", "touch", "answer"]).exits(0);
+    let mut visit = project.by_hand("echo right >> answer");
+    visit.exits(0).says(" --check CMD  # judge");
+    project.stockade("check").args(["--check", RIGHT]).exits(0);
+    let again = visit.output().unwrap();
+    let said = String::from_utf8_lossy(&again.stderr);
+    assert!(
+        said.contains("# judge") && !said.contains("--check"),
+        "{said}"
+    );
+}

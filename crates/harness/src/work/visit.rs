@@ -25,6 +25,8 @@ pub struct Visited<T> {
     pub result: T,
     /// Whether the work now needs its checks again. If not, it has the outcome that it had.
     pub needs_checks: bool,
+    /// Whether it has checks. A command's work has none, unless a file of settings gave them.
+    pub has_checks: bool,
     /// Whether it is a mission with a plan, whose checks come with its next steps.
     pub is_mission: bool,
 }
@@ -47,6 +49,7 @@ impl Harness {
             let (stored, mut result) = (StoredMission::of(scope, &id)?, None);
             let errand: Errand<'_> = Box::new(|session| result = Some(errand(session)));
             let is_mission = stored.as_ref().is_some_and(|stored| !stored.is_single());
+            let mut has_checks = true;
             let changed = match stored {
                 Some(_) if is_mission && take_over => misuse!(
                     "setting `take-over` is for the work of one agent; in a mission, answer a worker's failure with a retry or a patch"
@@ -54,11 +57,18 @@ impl Harness {
                 Some(stored) if is_mission => in_mission(&stored, errand)?,
                 Some(_) => resume::take_up(open(scope, &id)?, &Config::default(), scope)?
                     .visit(take_over, errand)?,
-                None => after_command(open(scope, &id)?, take_over, errand, scope)?,
+                None => {
+                    let stage = open(scope, &id)?;
+                    let origin = find::command_record(&stage).and_then(|record| record.origin);
+                    let origin = origin.ok_or_else(|| find::has_no_agent(&stage))?;
+                    has_checks = origin.config.has_from_file("check");
+                    after_command(stage, origin, take_over, errand, scope)?
+                }
             };
             Ok(Visited {
                 result: result.context("the sandbox did not start")?,
                 needs_checks: changed || take_over,
+                has_checks,
                 is_mission,
                 id,
             })
@@ -89,12 +99,11 @@ fn in_mission(stored: &StoredMission, errand: Errand<'_>) -> Result<bool> {
 
 fn after_command(
     mut stage: Stage,
+    origin: find::CommandOrigin,
     take_over: bool,
     errand: Errand<'_>,
     scope: &Scope,
 ) -> Result<bool> {
-    let origin = find::command_record(&stage).and_then(|record| record.origin);
-    let origin = origin.ok_or_else(|| find::has_no_agent(&stage))?;
     let (before, status) = (adopt::collected(&stage)?, stage.info().status);
     let config = origin
         .config
