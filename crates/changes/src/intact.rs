@@ -26,37 +26,18 @@ pub(crate) fn has_strict_times(root: &Root) -> bool {
     found.is_some_and(|found| STRICT_FILE_SYSTEMS.contains(&(found.f_type as u32)))
 }
 
-/// Folders that are as some listing has them, with all that is beneath them.
-pub(crate) struct Intact<'a>(BTreeSet<&'a [u8]>);
-
-impl Intact<'_> {
-    pub(crate) fn contains(&self, folder: &TreePath) -> bool {
-        self.0.contains(folder.bytes())
-    }
-
-    /// Leaves out these paths, and the folders above them.
-    pub(crate) fn without<'p>(mut self, changed: impl IntoIterator<Item = &'p TreePath>) -> Self {
-        for path in changed {
-            for folder in path.folders().chain([path.bytes()]) {
-                self.0.remove(folder);
-            }
-        }
-        self
-    }
-}
-
 /// The folders of `cache` that are as it has them, with all that is beneath them. None lies above one of `others`.
 pub(crate) fn find<'a>(
     root: &Root,
     cache: &'a Tree,
     others: impl Iterator<Item = &'a TreePath>,
-) -> Intact<'a> {
+) -> BTreeSet<&'a [u8]> {
     let vouched = cache
         .iter()
         .filter(|(_, entry)| entry.kind == Kind::Folder && entry.settled);
-    let intact = BTreeSet::from_iter(vouched.map(|(path, _)| path.bytes()));
+    let mut intact = BTreeSet::from_iter(vouched.map(|(path, _)| path.bytes()));
     if intact.is_empty() {
-        return Intact(intact);
+        return intact;
     }
     let changed: Vec<&TreePath> = cache
         .runs()
@@ -74,7 +55,12 @@ pub(crate) fn find<'a>(
             })
         })
         .collect();
-    Intact(intact).without(changed.into_iter().chain(others))
+    for path in changed.into_iter().chain(others) {
+        for folder in path.folders().chain([path.bytes()]) {
+            intact.remove(folder);
+        }
+    }
+    intact
 }
 
 #[allow(

@@ -1,6 +1,6 @@
 //! The parallel, bounded walk.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use stockade_git::Environment;
 use crate::digests::hash;
 use crate::error::{Error, Result};
 use crate::git::{self, Repository};
-use crate::intact::{self, Intact};
+use crate::intact;
 use crate::progress::Reporter;
 use crate::rules::{self, Anchor, IgnoreRules, Scope, Tracked};
 use crate::tree::{BATCH, Entry, Kind, Tree};
@@ -44,7 +44,7 @@ pub(crate) struct Walker<'a> {
     /// The source that was there before. A folder with none of it can ignore itself, whatever the fixed rules.
     pub(crate) source: Option<&'a Tree>,
     /// Folders that it takes without entering them.
-    pub(crate) intact: Option<&'a Intact<'a>>,
+    pub(crate) intact: Option<&'a BTreeSet<&'a [u8]>>,
 }
 
 /// A tree without what lies in its intact folders.
@@ -395,7 +395,7 @@ impl<'a> Walker<'a> {
             let ignored = folder.ignored || folder.scope.ignores(&path, is_folder);
             if self.leaves_out(&folder, &path, ignored, rules) {
                 listed.rest.ignored.insert(path, entry);
-            } else if is_folder && !self.intact.is_some_and(|it| it.contains(&path)) {
+            } else if is_folder && !self.intact.is_some_and(|it| it.contains(path.bytes())) {
                 let scope = folder.scope.clone();
                 let tracked = folder.tracked.clone();
                 listed.folders.push(Folder {
@@ -430,29 +430,23 @@ impl<'a> Walker<'a> {
     }
 
     /// Like [`read`](Self::read), but it lists no folder in which `cache` vouches for everything. The rules must be those of `cache`.
-    pub(crate) fn read_changed(self, cache: &'a Tree) -> Result<Changed> {
-        self.read_beside(cache, self.find_intact(cache))
-    }
-
-    /// The folders in which `cache` vouches for everything.
-    pub(crate) fn find_intact(self, cache: &'a Tree) -> Intact<'a> {
+    pub(crate) fn read_changed(self, cache: &Tree) -> Result<Changed> {
         let tracked = match self.ignore {
             Ignore::Fixed(rules) => Some(&rules.tracked),
             _ => None,
         };
         let adopted = tracked.into_iter().flatten();
         let adopted = adopted.filter(|path| !cache.contains_key(*path));
-        intact::find(self.root, cache, adopted)
-    }
-
-    /// The rest of [`read_changed`](Self::read_changed).
-    pub(crate) fn read_beside(self, cache: &Tree, intact: Intact<'_>) -> Result<Changed> {
+        let intact = intact::find(self.root, cache, adopted);
         let walker = Walker {
             intact: Some(&intact),
             ..self
         };
         let mut walked = walker.walk()?;
-        let reached = walked.tree.keys().filter(|path| intact.contains(path));
+        let reached = walked
+            .tree
+            .keys()
+            .filter(|path| intact.contains(path.bytes()));
         let intact = Vec::from_iter(reached.cloned());
         if intact.is_empty() {
             self.hash_walked(&mut walked, cache);

@@ -14,7 +14,7 @@ use super::seal::in_bare_repository;
 use super::{REPLACED, Stage};
 use crate::error::{Error, Result, present};
 use crate::hashing::Hashing;
-use crate::intact::{Intact, beneath_any};
+use crate::intact::beneath_any;
 use crate::tree::{self, Entry, Kind, Tree, content};
 use crate::{Candidate, Change, Digest, Outcome, Phase, Status, TreePath, Withheld, digests};
 
@@ -262,11 +262,7 @@ impl Stage {
         self.folder.check_dir_writable(".")?;
         let checkout = self.checkout()?;
         let mut transaction = self.store.transaction(&checkout)?;
-        let (approved, intact) = rayon::join(
-            || self.approved(options),
-            || self.walker(&self.start, &checkout).find_intact(&self.start),
-        );
-        let (candidate, whole) = approved?;
+        let (candidate, whole) = self.approved(options)?;
         let (tree, taken) = match named {
             [] => (Cow::Borrowed(&whole), Vec::new()),
             named => {
@@ -300,8 +296,7 @@ impl Stage {
             return Err(Error::Conflict(moved.map(|it| (*it).clone()).collect()));
         }
         let rescued = self.commit(transaction, keeper, &old_modes, pending.len() as u64)?;
-        let unlike =
-            self.unlike_checkout((&candidate, &whole), &checkout, intact.without(&changed));
+        let unlike = self.unlike_checkout((&candidate, &whole), &checkout);
         let (remaining, unchecked) = unlike
             .unwrap_or_else(|_| tree::differences(&whole, &tree))
             .into_iter()
@@ -337,11 +332,8 @@ impl Stage {
         &self,
         (candidate, tree): (&Candidate, &Tree),
         checkout: &Root,
-        intact: Intact<'_>,
     ) -> Result<Vec<TreePath>> {
-        let live = self
-            .walker(tree, checkout)
-            .read_beside(&self.start, intact)?;
+        let live = self.walker(tree, checkout).read_changed(&self.start)?;
         // An intact folder is as it was at the start.
         let mut is_intact = beneath_any(&live.intact);
         let changed = candidate.changes.iter().map(|change| &change.path);

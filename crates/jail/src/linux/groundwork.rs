@@ -64,7 +64,7 @@ pub(super) struct Supervised {
 }
 
 impl Supervised {
-    /// Takes the groundwork if that suits. `own_processes` are ours, and do not count toward a limit.
+    /// Takes the groundwork, and uses it if it suits. `own_processes` are ours, and do not count toward a limit.
     pub(super) fn start(
         groundwork: &mut Option<Groundwork>,
         spec: &Spec<'_>,
@@ -82,11 +82,9 @@ impl Supervised {
             pids: spec.limits.pids.or(defaults.pids),
             ..spec.limits
         };
-        if Cgroups::are_needed(&with_defaults) {
-            // Its init is in no cgroup, and its processes could be in the way of one.
-            *groundwork = None;
-        }
-        if let Some(groundwork) = groundwork.take_if(|it| it.outline == outline) {
+        // Any other ends first. Its processes could be in the way of a cgroup, and its namespaces count toward a quota.
+        let suits = |it: &Groundwork| it.outline == outline && !Cgroups::are_needed(&with_defaults);
+        if let Some(groundwork) = groundwork.take().filter(suits) {
             return Ok(Self {
                 supervisor: groundwork.supervisor,
                 cgroups: Cgroups::default(),

@@ -119,7 +119,7 @@ impl<'a> Starting<'a> {
         Self::on(&mut None, spec)
     }
 
-    /// As [`new`](Self::new), and takes the groundwork if that suits this jail.
+    /// As [`new`](Self::new), on the groundwork if that suits this jail. The groundwork is left only if the backend is ruled out at once.
     pub fn on(groundwork: &mut Option<Groundwork>, spec: Spec<'a>) -> Result<Self> {
         let (backend, landlock_abi) = (spec.backend, sys::landlock_abi());
         let own_processes = match backend {

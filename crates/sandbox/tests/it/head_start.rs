@@ -14,8 +14,8 @@ fn finish(operator: &Operator) -> stockade_sandbox::Result<(Sandbox, bool)> {
     let head = HeadStart::begin();
     let ahead = children();
     assert_eq!(ahead.len(), 1);
-    let sandbox = head.finish(&operator.policy, &operator.host(), || ())?;
-    assert_eq!(children().len(), 1);
+    let is_alone = || assert_eq!(children().len(), 1);
+    let sandbox = head.finish(&operator.policy, &operator.host(), is_alone)?;
     Ok((sandbox, children() == ahead))
 }
 
