@@ -20,11 +20,8 @@ pub(super) fn add(value: &str, all: &mut BTreeSet<String>) {
         // Host names are recorded in lower case.
         if value.len() >= DISTINCTIVE_LEN {
             all.insert(value.to_ascii_lowercase());
-            // PowerShell writes UTF-16, and a terminal does not show its NULs.
-            if value.is_ascii() {
-                all.insert(value.chars().flat_map(|c| [c, '\0']).collect());
-            }
         }
+        utf16(value, all);
         base64(value, all);
         hex(value, all);
         percent(value, all);
@@ -39,9 +36,19 @@ pub(super) fn add_lines(value: &str, all: &mut BTreeSet<String>) {
         for line in value.lines().map(str::trim) {
             if line.chars().filter(|c| c.is_alphanumeric()).count() >= MIN_LINE {
                 json(line, all);
+                utf16(line, all);
                 all.insert(line.into());
             }
         }
+    }
+}
+
+/// PowerShell writes UTF-16, and a terminal does not show its NULs.
+fn utf16(value: &str, all: &mut BTreeSet<String>) {
+    if value.is_ascii() && value.len() >= DISTINCTIVE_LEN {
+        let wide = String::from_iter(value.chars().flat_map(|c| [c, '\0']));
+        // In big-endian text no NUL need follow the last character. An odd length would put the rest out of step.
+        all.extend([wide[..wide.len() - 2].to_owned(), wide]);
     }
 }
 

@@ -115,13 +115,25 @@ fn redaction_knows_the_usual_encodings() {
 
 #[test]
 fn redaction_finds_a_value_in_utf16_and_keeps_the_rest_in_step() {
-    let redactor = redactor(&["tok-5f1c9e77"]);
+    let redactor = redactor(&["tok-5f1c9e77", "first-line\nsecond-line"]);
     for order in [u16::to_le_bytes, u16::to_be_bytes] {
         let wide = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(order));
         let left = redactor.redact(&wide("\u{feff}KEY=tok-5f1c9e77\r\nnext"));
         let shown = String::from_utf8_lossy(&left).replace('\0', "");
         assert!(shown.ends_with("KEY=[REDACTED]\r\nnext"), "{shown}");
         assert!(left.len().is_multiple_of(2) && left.ends_with(&wide("\nnext")));
+        for text in [
+            "tok-5f1c9e77",
+            "“tok-5f1c9e77”",
+            "first-line\r\nsecond-line",
+        ] {
+            let left = redactor.redact(&wide(text));
+            let shown = String::from_utf8_lossy(&left).replace('\0', "");
+            assert!(
+                !shown.contains("5f1c") && !shown.contains("line"),
+                "{shown}"
+            );
+        }
     }
 }
 
