@@ -296,6 +296,7 @@ impl Stage {
             return Err(Error::Conflict(moved.map(|it| (*it).clone()).collect()));
         }
         let rescued = self.commit(transaction, keeper, &old_modes, pending.len() as u64)?;
+        // Only now, so that an edit which the operator made meanwhile is listed too.
         let unlike = self.unlike_checkout((&candidate, &whole), &checkout);
         let (remaining, unchecked) = unlike
             .unwrap_or_else(|_| tree::differences(&whole, &tree))

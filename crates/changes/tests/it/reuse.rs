@@ -107,6 +107,20 @@ fn fresh_stage_has_nothing_that_an_earlier_agent_wrote() {
 }
 
 #[test]
+fn an_edit_that_is_made_during_apply_is_listed_as_unchecked() {
+    let Some(scene) = large("") else { return };
+    let (id, _) = run(&scene, reusing(), "echo new > a/two");
+    let mine = scene.ws.join("bulk/2/7");
+    let store = scene.store.clone().with_progress(move |progress| {
+        if progress.phase == Phase::Applying {
+            std::fs::write(&mine, "mine").unwrap();
+        }
+    });
+    let applied = store.get(&id).unwrap().apply(force()).unwrap();
+    assert_eq!(names(&applied.unchecked), ["bulk/2/7"]);
+}
+
+#[test]
 fn fresh_stage_follows_the_checkout_and_its_rules() {
     let Some(scene) = large("echo '*.log' > .gitignore; put b/in/x.log; put e/in/secret") else {
         return;
