@@ -11,7 +11,7 @@ use anyhow::Result;
 use rustix::fs::FileType;
 use stockade_envguard::Redactor;
 use stockade_harness::{
-    Answer, Config, Event, Harness, HostAnswer, HostQuestion, Observer, Request,
+    Answer, Config, Event, Harness, HostAnswer, HostQuestion, Observer, Request, Step,
 };
 use stockade_jail::files::{file_type, standard};
 use stockade_verdict::{Outcome, Reason};
@@ -62,7 +62,12 @@ impl Observer for Console {
         let _terminal = loan::hold();
         match event {
             Event::HostsDenied(rules) => hosts::note_denied(rules),
-            Event::Step(step) => signals::reached(step),
+            Event::Step(step) => {
+                if step == Step::Staging {
+                    stockade_jail::expect_large_heaps();
+                }
+                signals::reached(step)
+            }
             Event::Progress(progress) => self.meter.show(progress),
             Event::Note(text) => print::note(text),
             Event::Warning(text) => print::warning(text),

@@ -45,6 +45,7 @@ pub(crate) struct Apply {
 impl Apply {
     pub(crate) fn main(mut self) -> Result<ExitCode> {
         signals::defer()?;
+        stockade_jail::expect_large_heaps();
         let mut options = ApplyOptions::new().allow_unpassed(self.unpassed);
         if let Some(digest) = self.reviewed {
             options = options.reviewed(digest);

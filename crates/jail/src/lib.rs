@@ -35,6 +35,7 @@ pub use limits::{Limit, Limits};
 pub use linux::{Groundwork, HOSTNAME, Starting, Support, User, proc_covers};
 pub use report::{Layer, Note, Report};
 pub use spec::Spec;
+pub use sys::heap::expect_large_heaps;
 pub use sys::signals::CaughtSignals;
 pub use unconfined::unconfined;
 

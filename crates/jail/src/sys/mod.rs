@@ -1,5 +1,6 @@
 //! The calls that have no safe form. With the init, this is all of the crate's `unsafe`.
 
+pub(crate) mod heap;
 #[cfg(target_os = "linux")]
 pub(crate) mod notify;
 pub(crate) mod process;
