@@ -171,6 +171,7 @@ fn parse(bytes: &[u8], workspace: &Path) -> Result<PolicyFile> {
 }
 
 fn accepted(scope: &Scope, workspace: &Path) -> Option<Digest> {
+    // Where nothing was ever trusted, one look saves following the way to a record.
     scope.state_folder().ok()?.join(TRUSTED).metadata().ok()?;
     let (folder, name) = record(scope, workspace).ok()?;
     fs::read_to_string(folder.join(name)).ok()?.parse().ok()

@@ -45,7 +45,7 @@ pub(super) fn namespaces(network: Network) -> Script {
     script
 }
 
-/// The steps after those that need no view.
+/// The steps that follow [`namespaces`], and need the limits but no view.
 pub(super) fn prelude(spec: &Spec<'_>) -> Result<Script> {
     let mut script = Script::default();
     // Empty files take memory too, so their number is bounded with the size.

@@ -61,13 +61,12 @@ fn another_network_starts_from_nothing() {
 
 #[test]
 fn another_backend_starts_from_nothing() {
-    let is_usual = |policy: &Policy| policy.backend == Backend::Native;
     if Sandbox::start(&Policy::default()).is_ok_and(|it| it.report().backend != Backend::Native) {
         return skip("the native backend does not work here");
     }
     on(CONFINING, |operator| {
         let (sandbox, was_taken) = finish(operator).unwrap();
-        assert_eq!(was_taken, is_usual(&operator.policy));
+        assert_eq!(was_taken, operator.is(Backend::Native));
         assert_eq!(sandbox.report().backend, operator.policy.backend);
         sandbox.ok("true");
     });
