@@ -135,6 +135,35 @@ fn landed_is_checked_a_secret_that_git_never_had_stays_out_of_the_last_commit() 
 }
 
 #[test]
+fn no_lost_edit_no_way_of_landing_replaces_an_ignored_file() {
+    let project = Project::numbered("echo .env > .gitignore");
+    project.write(".env", "mine\n");
+    let script = "echo agent | tee .env late other; git add -f .env; git commit -qm Add; \
+        mkdir way; echo agent > way/file";
+    project.passes(script, "true");
+    project.sh("printf 'late\\nway\\n' >> .git/info/exclude; echo mine | tee late way");
+
+    let shown = project.does("diff").exits(0).stdout;
+    assert_eq!(shown.matches("a file of yours that git ignores").count(), 3);
+    project.does("apply").exits(125).says("move yours away");
+    let made = project.does("apply --branch b --json").exits(0).json();
+    assert_eq!(made["left_out"], json!([".env", "late", "way/file"]));
+    assert_eq!(
+        project.sh("git log --format= --name-only HEAD..b"),
+        "other\n"
+    );
+    assert_eq!(
+        project.sh("git merge -q b; cat .env late way"),
+        "mine\nmine\nmine\n"
+    );
+
+    project.sh("rm .env late way");
+    project.does("apply").exits(0);
+    let made = project.does("apply --branch whole --json").exits(0).json();
+    assert_eq!(made["left_out"], json!([]));
+}
+
+#[test]
 fn landed_is_checked_a_branch_without_the_operators_drafts_says_so() {
     let project = Project::numbered("");
     project.sh("echo draft > draft; echo mine >> n");

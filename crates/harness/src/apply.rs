@@ -229,6 +229,13 @@ pub(crate) fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error
         {
             format!("nothing was applied: {error}; move that away, and apply again")
         }
+        Staging::Conflict(ref paths)
+            if (stage.blocked_by_ignored().iter().flatten()).any(|path| paths.contains(path)) =>
+        {
+            format!(
+                "nothing was applied: {error}; the work would replace a file of yours that git ignores, as `stockade diff {id}` shows, so move yours away, or take the rest with setting `path`"
+            )
+        }
         Staging::Conflict(_) => format!(
             "nothing was applied: {error}; add setting `merge` to merge the work with your edits, and run its checks on the result"
         ),

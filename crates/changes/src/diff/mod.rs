@@ -103,6 +103,8 @@ pub enum Concern {
     LinkLeadsOut,
     /// The diff does not show its content.
     NotShown,
+    /// It would [replace an ignored file](Stage::blocked_by_ignored) of the checkout.
+    ReplacesIgnored,
 }
 
 impl Stage {
@@ -111,6 +113,8 @@ impl Stage {
         let (candidate, tree) = self.candidate_tree()?;
         let work = self.changed_files().ok();
         let run_by_tools = classify::run_by_tools()?;
+        // Work can be read after its checkout has gone.
+        let blocked = self.find_blocked(&candidate, &tree).unwrap_or_default();
         let mut files = Vec::new();
         let mut closer_look = Vec::new();
         let mut room = MAX_SHOWN;
@@ -149,6 +153,7 @@ impl Stage {
                     is_link && self.leads_out(&tree, path),
                 ),
                 (Concern::NotShown, new.is_some() && file.hunks.is_none()),
+                (Concern::ReplacesIgnored, blocked.contains(path)),
             ];
             let raised = concerns.into_iter().filter(|(_, raised)| *raised);
             closer_look.extend(raised.map(|(concern, _)| CloserLook {

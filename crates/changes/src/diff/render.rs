@@ -170,6 +170,7 @@ impl Diff {
                 Concern::NewExecutable => "newly executable",
                 Concern::LinkLeadsOut => "a link that leads out of the work tree",
                 Concern::NotShown => "its content is not shown",
+                Concern::ReplacesIgnored => "it would replace a file of yours that git ignores",
             };
             format!("{}: {why}", look.path)
         });

@@ -34,7 +34,8 @@ pub struct Branched {
     pub digest: Digest,
     /// The changes that are in no commit.
     pub withheld: Vec<Withheld>,
-    /// The other paths whose change some commit lacks, as it is withheld, holds a secret, or is in a submodule.
+    /// The other paths whose change some commit lacks, as it is withheld, holds a secret, is in a submodule, or would
+    /// [replace an ignored file](Stage::blocked_by_ignored).
     pub left_out: Vec<TreePath>,
     /// Where the last commit is not the candidate, as when the operator had uncommitted files. With none, it is the tree that was checked.
     pub unchecked: Vec<TreePath>,
@@ -62,6 +63,8 @@ struct Target {
     base: Option<String>,
     /// Whether `git add` may store other bytes than a file has.
     converts: bool,
+    /// Where a merge of the branch would overwrite an ignored file.
+    blocked: Vec<TreePath>,
 }
 
 impl Stage {
@@ -75,7 +78,11 @@ impl Stage {
         self.require_known_filters(&candidate, &tree)?;
         let scratch = format!("{COPIES}/{}", stored::new_id()?);
         self.folder.create_dir_all(&scratch)?;
-        let target = self.target(name, &tree, &self.folder.path().join(&scratch));
+        let target = self.target(
+            name,
+            (&candidate, &tree),
+            &self.folder.path().join(&scratch),
+        );
         let made =
             target.and_then(|target| self.write_branch(target, (name, message), candidate, &tree));
         let _ = self.folder.remove_all(&scratch);
@@ -119,7 +126,12 @@ impl Stage {
         Ok(())
     }
 
-    fn target(&self, name: &str, tree: &Tree, scratch: &Path) -> Result<Target> {
+    fn target(
+        &self,
+        name: &str,
+        (candidate, tree): (&Candidate, &Tree),
+        scratch: &Path,
+    ) -> Result<Target> {
         let environment = Environment::current();
         let none = || {
             Error::Invalid(format!(
@@ -170,6 +182,7 @@ impl Stage {
             way,
             base,
             converts,
+            blocked: self.find_blocked(candidate, tree)?,
         })
     }
 
@@ -183,6 +196,11 @@ impl Stage {
         let mut history = self.history()?;
         if !self.has_read_commits()? {
             history.commits.clear();
+        }
+        for commit in &mut history.commits {
+            commit
+                .changes
+                .retain(|path, _| !target.blocked.contains(path));
         }
         self.leave_out_unfiltered(&target, &mut history, tree)?;
         let mut made = self.commit_all(&target, &history, message, &candidate, tree);
@@ -305,6 +323,7 @@ impl Stage {
             let file = content(tree, path);
             if path.folders().any(|above| nested.contains(above))
                 || at.folders().chain([at.bytes()]).any(is_submodule)
+                || target.blocked.contains(path)
                 || file.is_some_and(|file| history.tainted.contains(&file.digest))
             {
                 left_out.insert(path.clone());
@@ -343,7 +362,7 @@ impl Stage {
         let tip = tip.filter(|tip| Some(&**tip) != base);
         let tip = tip.ok_or_else(|| {
             let why = left_out.first().map(|path| {
-                format!(": {path} holds a secret, or is in a submodule or a nested repository")
+                format!(": {path} holds a secret, would replace an ignored file of yours, or is in a submodule or a nested repository")
             });
             Error::Invalid(format!(
                 "the work has no change that a commit could hold{}",

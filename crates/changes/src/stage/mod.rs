@@ -9,6 +9,7 @@ mod commits;
 mod copy;
 mod create;
 mod fold;
+mod ignored;
 mod index;
 mod inputs;
 mod installed;

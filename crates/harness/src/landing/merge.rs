@@ -100,6 +100,10 @@ fn merge(
             "nothing was applied, because of these conflicts",
             &result.conflicts,
         );
+        scope.list(
+            "there you have a file that git ignores; to take the work's, move yours away",
+            &stage.blocked_by_ignored()?,
+        );
         return leave_to_agent(stage, stored.as_ref(), result);
     }
     if let Some((stored, run_context)) = checks {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use stockade_changes::{Conflict, ConflictKind, Stage};
+use stockade_changes::{Conflict, ConflictKind, Stage, TreePath};
 use stockade_confine::Root;
 
 use crate::error::Result;
@@ -28,7 +28,7 @@ pub(crate) fn is_due(stage: &Stage) -> bool {
 /// Merges the work into the checkout as it is now, and gives what to tell the agent. Call [`settle`] once that is recorded.
 pub(crate) fn take(stage: &mut Stage) -> Result<String> {
     let reasons = records(stage)?.read_to_string(DUE)?;
-    let merged = stage.merged()?;
+    let (merged, blocked) = (stage.merged()?, stage.blocked_by_ignored()?);
     let records = records(stage)?;
     for entry in records.list(".")? {
         if entry.name().to_string_lossy().starts_with(BASELINE) {
@@ -38,20 +38,24 @@ pub(crate) fn take(stage: &mut Stage) -> Result<String> {
     // The overlays' writes were made over the old folders.
     super::view::forget_overlays(stage)?;
     stage.replace_with(merged)?;
-    Ok(news(stage.conflicts(), &reasons))
+    Ok(news(stage.conflicts(), &blocked, &reasons))
 }
 
 pub(crate) fn settle(stage: &Stage) -> Result<()> {
     Ok(records(stage)?.remove_file(DUE)?)
 }
 
-fn news(conflicts: &[Conflict], reasons: &str) -> String {
+fn news(conflicts: &[Conflict], blocked: &[TreePath], reasons: &str) -> String {
     let mut text = String::from(
         "The project has changed since this work began. The workspace is now the new version, with the work so far merged into it as uncommitted changes. Keep what both sides meant to do.\n",
     );
     for Conflict { path, kind, .. } in conflicts {
         let _ = match kind {
             ConflictKind::Lines => writeln!(text, "- {path} has conflict markers. Resolve them."),
+            ConflictKind::Aside(beside) if blocked.contains(path) => writeln!(
+                text,
+                "- {path} would replace a file that git ignores, and that is not shown here. Leave that path alone. This work's version is {beside}. Give it another name, or delete it."
+            ),
             ConflictKind::Aside(beside) => writeln!(
                 text,
                 "- {path} could not be merged, and is as the project has it. This work's version is {beside}. Take what is needed from that, and delete it."
