@@ -210,6 +210,24 @@ fn a_merge_follows_moved_files_and_keeps_any_bytes() {
 }
 
 #[test]
+fn landed_is_checked_an_output_folder_in_the_workspace_is_no_part_of_the_tree() {
+    let project = Project::numbered("mkdir used; touch used/file");
+    let run = |out: &str| {
+        let steps = [
+            shell("echo more >> n; echo forged > out/trace.jsonl"),
+            verdict(true),
+        ];
+        project.agent(steps, "true").args(["--out", out]).exits(0)
+    };
+    for _ in 0..2 {
+        run("out");
+        project.does("apply").exits(0).says("applied 1 change");
+        project.verifies(&json!("out"));
+    }
+    run("used").says("will not match the receipt");
+}
+
+#[test]
 fn no_lost_edit_a_merge_replaces_no_ignored_file() {
     let project = Project::numbered("");
     project.passes("echo agent > local", "true");
@@ -217,7 +235,8 @@ fn no_lost_edit_a_merge_replaces_no_ignored_file() {
     project
         .does("apply --merge")
         .exits(1)
-        .says("local: both sides");
+        .says("local: both sides")
+        .says("git ignores");
     assert_eq!(project.read("local").unwrap(), "mine\n");
     project.sh("rm local");
     project.does("apply --merge").exits(0);

@@ -6,7 +6,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::json;
-use stockade_changes::Stage;
+use stockade_changes::{Presence, Stage, StageOptions};
 use stockade_confine::Root;
 use stockade_envguard::Redactor;
 use stockade_verdict::Digest;
@@ -71,10 +71,28 @@ impl Out {
         }
         let top = Root::open_ambient("/")?.no_follow();
         top.create_dir_all(&path).context("it must be a folder that you can write, with no link on the way, since a sandbox may have planted one")?;
-        Ok(Self(
-            top.open_dir(&path)?.with_max_file_size(u64::MAX),
-            settings.scope.clone(),
-        ))
+        let folder = top.open_dir(&path)?.with_max_file_size(u64::MAX);
+        let out = Self(folder, settings.scope.clone());
+        out.keep_out_of_tree(settings).map(|()| out)
+    }
+
+    /// Files that are saved among the workspace's source would make it another tree than the receipt's.
+    fn keep_out_of_tree(&self, settings: &Settings) -> Result<()> {
+        let workspace = settings.workspace()?.canonicalize()?;
+        let Ok(inside) = self.0.path().strip_prefix(&workspace) else {
+            return Ok(());
+        };
+        let presence = StageOptions::new().presence(&workspace, inside.join(RECEIPT_FILE))?;
+        if !matches!(presence, Presence::Source | Presence::Protected) {
+            return Ok(());
+        }
+        if self.0.path() != workspace && self.0.list(".")?.is_empty() {
+            return Ok(self.0.write(".gitignore", "*\n")?);
+        }
+        self.1.warning_once(
+            "setting `out` saves files among your source, so your tree will not match the receipt; choose a new folder, or one that git ignores",
+        );
+        Ok(())
     }
 
     fn ours(&self) -> Result<Vec<String>> {
