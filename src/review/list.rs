@@ -87,7 +87,12 @@ fn row(work: &Listed, with_workspace: bool) -> [String; 7] {
         status += &format!(", on {branch}");
     }
     let title = work.label.as_ref().or(work.prompt.as_ref());
-    let words = title.map_or("(a command)", |it| it).split_whitespace();
+    let untitled = if work.is_command {
+        "(a command)"
+    } else {
+        "(cannot be read)"
+    };
+    let words = title.map_or(untitled, |it| it).split_whitespace();
     let mut title = Vec::from_iter(words).join(" ");
     if let Some((end, _)) = title.char_indices().nth(TITLE) {
         title.replace_range(end.., "...");

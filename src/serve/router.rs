@@ -67,6 +67,10 @@ impl Router {
 
     pub(super) fn receive(&self, frame: &[u8]) {
         let (id, handled) = match serde_json::from_slice::<Frame>(frame) {
+            _ if frame.trim_ascii_start().starts_with(b"[") => {
+                let why = "a batch is not served; send each call on a line of its own";
+                (Value::Null, Err(Failure::invalid(why)))
+            }
             Ok(frame) => (frame.id.clone(), self.handle(frame)),
             Err(error) if error.is_data() => (Value::Null, Err(Failure::invalid(error))),
             Err(error) => (Value::Null, Err(Failure::not_json(error))),

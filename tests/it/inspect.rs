@@ -120,6 +120,12 @@ fn explain_gives_a_paths_access_and_the_flag_that_changes_it() {
     assert_eq!(explain(&["notes.md"])["access"], "write");
     assert_eq!(explain(&["notes.md", "--hide", "*.md"])["access"], "hidden");
     assert_eq!(explain(&["~/decoy", "--read", "~/decoy"])["access"], "read");
+    project.write(project.home.join(".npmrc"), "registry=https://npm.test/\n");
+    let filtered = explain(&["~/.npmrc"]).to_string();
+    assert!(
+        filtered.contains("is a copy") && filtered.contains("credential"),
+        "{filtered}"
+    );
     let (decoy, found) = (project.home.join("decoy"), explain(&["~/decoy"]));
     for flag in ["--read", "--write"] {
         let advice = format!("{flag} {} ", decoy.display());

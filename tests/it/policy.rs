@@ -317,6 +317,8 @@ fn a_command_that_needs_nesting_is_told_the_flag() {
     shell(&Project::new(), &[], "unshare --user true")
         .exits(1)
         .says("--nested");
+    let refused = shell(&Project::new(), &[], "unshare --user true").exits(1);
+    assert_eq!(refused.stderr.matches("--nested").count(), 1);
     shell(&Project::new(), &["--nested"], "unshare --user true").exits(0);
 }
 
@@ -365,6 +367,10 @@ fn pinned_image_is_demanded_by_the_profile_and_refused_once_it_differs() {
             .json()["report"]["rootfs_digest"],
         digest.trim()
     );
+    let lifted = ["--memory=unlimited", "--pids=unlimited", "--cpus=unlimited"];
+    let run = profile(&[&["--rootfs", &pinned, "--json"], &lifted[..]].concat()).exits(127);
+    let run = run.says("not found in the image").json();
+    assert_eq!(run["report"]["limits"]["cpus"], serde_json::Value::Null);
     project.write(project.outside.join("etc/motd"), "two");
     shell(&project, &["--rootfs", &pinned], "true")
         .exits(125)

@@ -144,6 +144,7 @@ fn bad_frames_get_errors_and_the_server_goes_on() {
     server.ok("initialize", json!({"protocol": 1, "naming": "camel"}));
     for (line, code) in [
         ("{", -32700),
+        (r#"[{"jsonrpc":"2.0","id":89,"method":"settings"}]"#, -32600),
         (&"[".repeat(100_000), -32600),
         (r#"{"jsonrpc":"1.0","id":90,"method":"settings"}"#, -32600),
         (r#"{"jsonrpc":"2.0","id":"a","method":"settings"}"#, -32600),

@@ -297,7 +297,11 @@ fn a_read_only_state_folder_is_named_and_can_be_read() {
         diff.stdout.contains("+new") && diff.stderr.is_empty(),
         "{diff:?}"
     );
-    assert_eq!(unprivileged(&project.stockade("list")).exits(0).stderr, "");
+    let list = unprivileged(&project.stockade("list")).exits(0);
+    assert_eq!(
+        (list.stdout.matches("(a command)").count(), &*list.stderr),
+        (1, "")
+    );
     let commands = ["apply", "discard", "check"].map(|name| project.stockade(name));
     for command in commands.iter().chain([&staged(&project, &[], "true")]) {
         unprivileged(command)

@@ -25,6 +25,8 @@ pub struct Listed {
     pub label: Option<String>,
     /// Its task, or its mission's brief. The work of a command has none.
     pub prompt: Option<String>,
+    /// Whether it is the work of a command. Other work lacks its prompt only if that cannot be read.
+    pub is_command: bool,
     /// Whether an agent or a check is at work on it, or it is a mission that has not ended.
     pub is_running: bool,
     /// The bytes that it takes on disk, with its part of what it shares with other work.
@@ -125,10 +127,9 @@ pub(crate) fn list(scope: &Scope, everywhere: bool) -> Result<Vec<Listed>> {
 
 fn describe(scope: &Scope, store: &Store, info: StageInfo) -> Result<Listed> {
     // Its mission may be damaged, be going, or lie in a folder that cannot be written.
-    let about = StoredMission::of(scope, &info.id)
-        .ok()
-        .flatten()
-        .and_then(|stored| stored.about().ok());
+    let stored = StoredMission::of(scope, &info.id);
+    let is_command = matches!(stored, Ok(None));
+    let about = stored.ok().flatten().and_then(|stored| stored.about().ok());
     let (label, prompt, is_mission) = about
         .map_or((None, None, false), |(label, task, is_running)| {
             (label, Some(task), is_running)
@@ -152,6 +153,7 @@ fn describe(scope: &Scope, store: &Store, info: StageInfo) -> Result<Listed> {
         info,
         label,
         prompt,
+        is_command,
         space,
     })
 }

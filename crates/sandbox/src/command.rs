@@ -315,6 +315,12 @@ impl Command {
         let name = program.display();
         let missing = cause.kind() == io::ErrorKind::NotFound;
         let is_path = program.as_os_str().as_bytes().contains(&b'/');
+        if missing && !is_path && self.shared.policy.rootfs.is_some() {
+            let why = format!(
+                "{name}: command not found in the image; install it there, or add setting `read` for it and give its full path"
+            );
+            return Error::new(ErrorKind::NotFound, why);
+        }
         let on_host = if is_path {
             Some(self.folder.join(program))
         } else {

@@ -77,7 +77,7 @@ impl Hints {
             } else if says(&OWN_SANDBOX) && self.is_confined() {
                 Some(Note::new(
                     "own-sandbox",
-                    "a program could not build a sandbox of its own inside this one; start Chromium with `--no-sandbox`, or add setting `nested`",
+                    "a program could not build a sandbox of its own inside this one; add setting `nested`, or if it is Chromium, start it with `--no-sandbox`",
                 ))
             } else if self.is_cut_off && (says(&BEFORE_A_NAME) || says(&NO_NETWORK)) {
                 Some(no_network(&lowered))

@@ -100,7 +100,7 @@ export interface Config {
   memory?: string | number | undefined;
   /** Processes and threads at once, or `unlimited` [default for agents: 512 a CPU, and at least 4096]. Takes N. */
   pids?: string | number | undefined;
-  /** How many CPUs' worth of time, such as 2 or 0.5. Takes N. */
+  /** How many CPUs' worth of time, such as 2 or 0.5, or `unlimited`. Takes N. */
   cpus?: string | number | undefined;
   /** Processor time for each process, such as 30s. Takes TIME, or a number of seconds. */
   cpuTime?: string | number | undefined;

@@ -141,6 +141,11 @@ impl Setup {
         (copy, on_candidate): (&SetupCopy, bool),
         network: Network,
     ) -> Result<Ran> {
+        if network == Network::Host && !settings.options.deny_host.is_empty() {
+            refuse!(
+                "setting `deny-host` cannot be enforced with setting `setup-network = host`; use setting `setup-host = @public`"
+            );
+        }
         let mut policy = settings.check_policy();
         (policy.network, policy.read_only) = (network, false);
         policy.proxied = !self.hosts.is_empty();
@@ -188,11 +193,6 @@ impl Setup {
         let nothing = CheckGrants::default();
         let mut checker = Checker::new(settings, grants, &nothing)?;
         let observer = scope.clone();
-        if view.policy().network == Network::Host && !settings.options.deny_host.is_empty() {
-            refuse!(
-                "setting `deny-host` cannot be enforced with setting `setup-network = host`; use setting `setup-host = @public`"
-            );
-        }
         let rules = HostRules::from_iter(self.hosts.iter().cloned());
         let mut egress = Egress::new(rules.deny(settings.options.deny_host.iter().cloned()))
             .on_denial(move |denial| note_decision(&observer, denial));

@@ -19,8 +19,8 @@ use stockade_sandbox::{Backend, Network, Rootfs};
 use super::setting::Form::{Bool, File, Folder, Path, Switch, Text, Unquoted, Word};
 use super::setting::{Setting, Topic, Value};
 use super::values::{
-    Bound, History, Profile, attempts, broker, count, cpus, duration, not_empty, parsed, path,
-    pattern, port, rivals, rootfs, rule, size, text,
+    Bound, History, Profile, attempts, broker, count, duration, not_empty, parsed, path, pattern,
+    port, rivals, rootfs, rule, size, text,
 };
 use super::{Config, Task};
 
@@ -204,8 +204,8 @@ settings! {
             memory: Option<Bound> = "memory", "SIZE", Text, text(Bound::size);
             /// Processes and threads at once, or `unlimited` [default for agents: 512 a CPU, and at least 4096]
             pids: Option<Bound> = "pids", "N", Text, text(Bound::count);
-            /// How many CPUs' worth of time, such as 2 or 0.5
-            cpus: Option<f64> = "cpus", "N", Text, text(cpus);
+            /// How many CPUs' worth of time, such as 2 or 0.5, or `unlimited`
+            cpus: Option<Bound<f64>> = "cpus", "N", Text, text(Bound::cpus);
             /// Processor time for each process, such as 30s
             cpu_time: Option<Duration> = "cpu-time", "TIME", Text, text(duration);
             /// The size of any one file that is written

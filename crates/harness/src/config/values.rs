@@ -165,13 +165,13 @@ pub(super) fn count(text: &str) -> Result<u64> {
 
 /// The value of a limit that may have a default.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Bound {
-    At(u64),
+pub(crate) enum Bound<T = u64> {
+    At(T),
     Unlimited,
 }
 
-impl Bound {
-    fn parse(text: &str, number: fn(&str) -> Result<u64>) -> Result<Self> {
+impl<T> Bound<T> {
+    fn parse(text: &str, number: fn(&str) -> Result<T>) -> Result<Self> {
         if text.trim().eq_ignore_ascii_case("unlimited") {
             return Ok(Self::Unlimited);
         }
@@ -180,6 +180,22 @@ impl Bound {
             .map_err(|advice| advice + ", or `unlimited`")
     }
 
+    /// `None` if there is to be no limit.
+    pub(crate) fn value(self) -> Option<T> {
+        match self {
+            Self::At(value) => Some(value),
+            Self::Unlimited => None,
+        }
+    }
+}
+
+impl Bound<f64> {
+    pub(super) fn cpus(text: &str) -> Result<Self> {
+        Self::parse(text, cpus)
+    }
+}
+
+impl Bound {
     pub(super) fn size(text: &str) -> Result<Self> {
         Self::parse(text, size)
     }
@@ -189,7 +205,7 @@ impl Bound {
     }
 }
 
-pub(super) fn cpus(text: &str) -> Result<f64> {
+fn cpus(text: &str) -> Result<f64> {
     let cpus = text
         .trim()
         .parse()

@@ -215,9 +215,6 @@ impl Standalone {
                         "the command {exit}; raise setting `{limit}` to give it more"
                     ));
                 }
-                if exit.needs_nesting {
-                    scope.note("the command seems to build a sandbox of its own; setting `nested` allows that");
-                }
             }
             Err(error) if ended.exit_code == REFUSED => {
                 return scope.redacting(|| Err(error.into()));
@@ -265,7 +262,13 @@ impl Standalone {
         let hints = hints
             .iter()
             .filter(|hint| exit_code != 0 || hint.code != "no-network");
+        let is_hinted = hints.clone().any(|hint| hint.code == "own-sandbox");
         hints.for_each(|hint| scope.note(&hint.message));
+        if !is_hinted && matches!(command, Some(Ok(exit)) if exit.needs_nesting) {
+            scope.note(
+                "the command seems to build a sandbox of its own; setting `nested` allows that",
+            );
+        }
         Ok(Ended {
             exit_code,
             report,

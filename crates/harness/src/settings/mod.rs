@@ -317,22 +317,14 @@ fn sandbox_policy(workspace: PathBuf, options: Options) -> Result<Policy> {
 fn set_limits(policy: &mut Policy, options: &Options) {
     let limits = &mut policy.limits;
     limits.timeout = options.timeout.or(limits.timeout);
-    limits.cpus = options.cpus.or(limits.cpus);
+    limits.cpus = options.cpus.map_or(limits.cpus, Bound::value);
     limits.cpu_time = options.cpu_time.or(limits.cpu_time);
     limits.file_size = options.file_size.or(limits.file_size);
     limits.open_files = options.open_files.or(limits.open_files);
     limits.output = options.output.or(limits.output);
-    for (bound, limit) in [
-        (options.memory, &mut limits.memory),
-        (options.pids, &mut limits.pids),
-        (options.scratch, &mut limits.scratch),
-    ] {
-        match bound {
-            Some(Bound::At(value)) => *limit = Some(value),
-            Some(Bound::Unlimited) => *limit = None,
-            None => {}
-        }
-    }
+    limits.memory = options.memory.map_or(limits.memory, Bound::value);
+    limits.pids = options.pids.map_or(limits.pids, Bound::value);
+    limits.scratch = options.scratch.map_or(limits.scratch, Bound::value);
 }
 
 fn generated_tests(workspace: PathBuf, options: &Options) -> Result<Policy> {

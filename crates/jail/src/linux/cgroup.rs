@@ -349,7 +349,7 @@ fn refusal(controller: &str, cause: &io::Error, is_withheld: bool) -> Error {
         ),
         false => format!(
             "Run under `systemd-run --user --scope -p Delegate=yes`, or have root give you a cgroup; \
-             in a container, set the limit on the container and leave setting `{name}` out"
+             in a container, set the limit on the container, and lift ours with setting `{name} = unlimited`"
         ),
     };
     Error::unenforceable(format!(

@@ -206,6 +206,10 @@ impl Plan {
                 format!("{at} is shown without the lines that may be credentials"),
                 Some(format!("setting `read = {}` shows it whole", quoted(top))),
             ),
+            Rule::Home if matches!(entry.kind, Kind::File(_)) => (
+                format!("{at} is a copy with only the settings that are known to be harmless"),
+                subject.grant().map(|grant| grant + ", with any credential in it"),
+            ),
             Rule::Home => (
                 "the home folder is an empty one".into(),
                 subject

@@ -279,8 +279,12 @@ impl Guards<'_> {
                         if setting == "hide" && !self.plan.view.shows(&self.workspace) {
                             continue;
                         }
+                        let start = match text.trim_end_matches('/').contains('/') {
+                            true => "; one with a slash starts at the workspace's top",
+                            false => "",
+                        };
                         let why = format!(
-                            "matches nothing in the workspace yet, so check that setting `{setting}` pattern; patterns start at the workspace's top"
+                            "matches nothing in the workspace yet, so check that setting `{setting}` pattern{start}"
                         );
                         self.plan.warn("unmatched-pattern", text, &why);
                     }

@@ -109,7 +109,7 @@ class Config(TypedDict, total=False):
     pids: str | float | None
     """Processes and threads at once, or `unlimited` [default for agents: 512 a CPU, and at least 4096]. Takes N."""
     cpus: str | float | None
-    """How many CPUs' worth of time, such as 2 or 0.5. Takes N."""
+    """How many CPUs' worth of time, such as 2 or 0.5, or `unlimited`. Takes N."""
     cpu_time: str | float | None
     """Processor time for each process, such as 30s. Takes TIME, or a number of seconds."""
     file_size: str | float | None
