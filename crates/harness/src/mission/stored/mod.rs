@@ -1,5 +1,8 @@
 //! A mission in the state folder. It has the id of its staged work.
 
+mod logs;
+mod lookup;
+
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -9,15 +12,14 @@ use serde::{Deserialize, Serialize};
 use stockade_confine::{Lock, Root};
 use stockade_mission::{Mission, Plan, RunnerLock, Source, Store, TaskState};
 use stockade_verdict::Digest;
-use stockade_verdict::receipt::Artifact;
 
+use self::lookup::ids;
 use super::record::Record;
 use super::run_context::RunContext;
 use super::work_tree::WorkTree;
 use crate::agent::evidence::Out;
 use crate::config::{Config, SavedConfig};
 use crate::error::{Context, Result, refuse};
-use crate::journal::{Line, Until};
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::staging::{self, find};
@@ -197,102 +199,11 @@ impl StoredMission {
         }))
     }
 
-    /// The mission with this id, or this workspace's whose id starts so. Without an id, the latest with a
-    /// written plan in the nearest workspace above the current folder.
-    pub(crate) fn find(scope: &Scope, id: Option<&str>) -> Result<Self> {
-        let id = id.unwrap_or_default();
-        let mut all = Self::all(scope, id)?;
-        if id.is_empty() {
-            all.retain(|stored| !stored.is_single());
-            let latest = nearest(scope, all)?.pop().with_context(|| {
-                format!(
-                    "there is no mission for {}; start one with `stockade mission start PLAN`",
-                    scope.here.display()
-                )
-            })?;
-            return latest.require_latest(scope);
-        }
-        if !find::is_whole_id(id) {
-            all = nearest(scope, Self::all(scope, "")?)?;
-            all.retain(|stored| stored.id.starts_with(id));
-        }
-        match all.pop() {
-            Some(stored) if all.is_empty() => Ok(stored),
-            Some(_) => refuse!("several missions start with {id:?}; give more of the id"),
-            None if find::is_whole_id(id) => refuse!("there is no mission {id:?}"),
-            None => refuse!(
-                "there is no mission or agent's run {id:?} in this workspace; for that of another, give its whole id"
-            ),
-        }
-    }
-
-    /// Every mission whose id starts so, oldest first. What is damaged gets a warning.
-    pub(crate) fn all(scope: &Scope, start: &str) -> Result<Vec<Self>> {
-        let (missions, mut all) = (scope.state_folder()?.join(MISSIONS), Vec::new());
-        for id in ids(scope, start)? {
-            match Self::of(scope, &id) {
-                Ok(stored) => all.extend(stored),
-                // Another process has just removed it.
-                Err(_) if !missions.join(&id).join(ORIGIN).exists() => {}
-                Err(error) => scope.warning(format_args!("{error}")),
-            }
-        }
-        all.sort_by_key(|stored| stored.origin.chosen.unwrap_or(stored.origin.started));
-        Ok(all)
-    }
-
-    /// Refuses to stand in for a later plan of its workspace that is damaged: an abort cannot be undone.
-    pub(crate) fn require_latest(self, scope: &Scope) -> Result<Self> {
-        let is_single = |id: &str| -> Result<bool> {
-            let folder = self.state.open_dir(Path::new(MISSIONS).join(id))?;
-            Ok(Store::open(folder)?.read()?.plan().is_single())
-        };
-        for stage in staging::store(scope)?.list()? {
-            if stage.workspace == self.origin.workspace
-                && stage.created > self.origin.started
-                && Self::of(scope, &stage.id).is_err()
-                && !is_single(&stage.id).unwrap_or(false)
-            {
-                refuse!(
-                    "the damaged {} may be this workspace's latest mission; discard it, or give an id",
-                    stage.id
-                );
-            }
-        }
-        Ok(self)
-    }
-
-    /// This workspace's direct runs that were killed.
-    pub(crate) fn abandoned(scope: &Scope) -> Result<Vec<String>> {
-        let _missions = lock_missions(scope)?;
-        let stages = staging::store(scope)?.list()?;
-        let left = nearest(scope, Self::all(scope, "")?)?
-            .into_iter()
-            .filter(|stored| {
-                stored.is_single()
-                    && stages.iter().all(|stage| stage.id != stored.id)
-                    && !stored.is_running()
-            });
-        Ok(left.map(|stored| stored.id).collect())
-    }
-
     pub(super) fn make_latest(&mut self) -> Result<()> {
         self.origin.chosen = Some(SystemTime::now());
         Ok(self
             .folder
             .write(ORIGIN, serde_json::to_vec(&self.origin)?)?)
-    }
-
-    /// This workspace's latest, of either kind.
-    pub(crate) fn latest(scope: &Scope) -> Result<Option<Self>> {
-        Ok(nearest(scope, Self::all(scope, "")?)?.pop())
-    }
-
-    /// The id of this workspace's one mission that starts so.
-    pub(crate) fn complete(scope: &Scope, start: &str) -> Result<Option<String>> {
-        let mut all = nearest(scope, Self::all(scope, "")?)?;
-        all.retain(|stored| !start.is_empty() && stored.id.starts_with(start));
-        Ok(all.pop().filter(|_| all.is_empty()).map(|stored| stored.id))
     }
 
     /// Removes the folders of missions that were killed while they were being stored or removed.
@@ -437,60 +348,6 @@ impl StoredMission {
         Ok(self.state.path().join(name))
     }
 
-    pub(crate) fn logs(&self) -> PathBuf {
-        self.folder.path().join("logs")
-    }
-
-    pub(crate) fn journal(&self) -> PathBuf {
-        self.folder.path().join("journal.jsonl")
-    }
-
-    /// Keeps the events of this process from now on.
-    pub(crate) fn open_journal(&self) -> Until {
-        self.scope
-            .journal
-            .open(&self.journal(), || self.kept_logs())
-    }
-
-    /// What stands in for the journal of work that has none.
-    pub(crate) fn kept_logs(&self) -> Vec<Line> {
-        let line = |log: Artifact| match log.name.starts_with("turn-") {
-            true => Line::Trace(log.name),
-            false => Line::Log {
-                file: log.name,
-                command: None,
-                status: None,
-            },
-        };
-        let logs = self.record().map(|record| record.logs);
-        logs.unwrap_or_default().into_iter().map(line).collect()
-    }
-
-    pub(crate) fn read_log(&self, name: &str) -> Result<Vec<u8>> {
-        Ok(self.folder.read(Path::new("logs").join(name))?)
-    }
-
-    /// Keeps a text that has been redacted, for the record's list.
-    pub(crate) fn log(&self, name: &str, text: &str) -> Result<Artifact> {
-        self.folder
-            .write_with_parents(Path::new("logs").join(name), text)?;
-        Ok(Artifact::new(name, text))
-    }
-
-    /// The redacted events of every turn so far, one to a line.
-    pub(crate) fn trace(&self) -> Result<Vec<u8>> {
-        let mut trace = Vec::new();
-        for log in self
-            .record()?
-            .logs
-            .iter()
-            .filter(|log| log.name.starts_with("turn-"))
-        {
-            trace.append(&mut self.read_log(&log.name)?);
-        }
-        Ok(trace)
-    }
-
     /// Removes its folder.
     pub(crate) fn forget(&self) -> Result<()> {
         let store = stockade_changes::Store::open(self.state.path())?;
@@ -507,26 +364,4 @@ fn lock_missions(scope: &Scope) -> Result<Option<Lock>> {
         Err(error) if error.kind() == stockade_confine::ErrorKind::StorageFull => Ok(None),
         lock => Ok(Some(lock?)),
     }
-}
-
-/// The names in the folder of missions that start so.
-fn ids(scope: &Scope, start: &str) -> Result<Vec<String>> {
-    let path = scope.state_folder()?.join(MISSIONS);
-    if !path.exists() {
-        return Ok(Vec::new());
-    }
-    let entries = Root::open_ambient(path)?.list(".")?.into_iter();
-    let names = entries.map(|entry| entry.name().to_string_lossy().into_owned());
-    Ok(names.filter(|name| name.starts_with(start)).collect())
-}
-
-/// Those of the nearest workspace at or above the current folder, within the same repository.
-fn nearest(scope: &Scope, mut all: Vec<StoredMission>) -> Result<Vec<StoredMission>> {
-    let here = scope.here.canonicalize()?;
-    let workspace = here.ancestors().find(|folder| {
-        all.iter().any(|stored| stored.origin.workspace == *folder)
-            || crate::staging::is_work_tree(folder)
-    });
-    all.retain(|stored| Some(&*stored.origin.workspace) == workspace);
-    Ok(all)
 }
