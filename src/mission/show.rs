@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use stockade_harness::{MissionState, NextStep};
+use stockade_mission::TaskState;
 use stockade_verdict::{Outcome, Reason, Role};
 
 use crate::next::{self, Next};
@@ -68,7 +69,12 @@ pub(super) fn next(state: &MissionState) -> Vec<Next> {
     let command = |words: &str, why| (format!("stockade mission {words} {id}"), why);
     let ([diff, apply, discard], abort) =
         (next::review(id, passed), command("abort", "give it up"));
+    let is_at_work = state
+        .tasks
+        .iter()
+        .any(|task| task.state == TaskState::Running);
     match state.next {
+        None if is_at_work => vec![(format!("stockade logs {id} --follow"), "watch the turn")],
         None if state.is_single && !passed => {
             let again = (
                 format!("stockade agent --continue {id}"),

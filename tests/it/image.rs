@@ -269,6 +269,27 @@ fn an_agent_and_its_checks_work_in_the_workspace_and_the_receipt_pins_their_imag
 }
 
 #[test]
+fn a_check_that_the_image_lacks_is_refused_before_the_turn() {
+    let Some((project, base)) = project() else {
+        return;
+    };
+    let layout = project.layout(&task(&with_libraries(base, STOCKADE), "one"));
+    let agent = |check: &str, flags: &[&str]| {
+        let work = shell("mkdir bin; cat /opt/tools/greet > bin/git; busybox chmod +x bin/git");
+        let mut agent = project.agent([work, verdict(true)], check);
+        agent
+            .args(["--image", &layout, "--read", STOCKADE])
+            .args(flags);
+        agent
+    };
+    agent("greet | git status", &[])
+        .exits(125)
+        .says("`git`, which is not on the image's PATH");
+    let path = format!("PATH=/bin:{}/bin", project.workspace.display());
+    agent("git status", &["--env", &path]).exits(0);
+}
+
+#[test]
 fn a_mission_keeps_the_image_that_it_started_with() {
     let Some((_, base)) = project() else { return };
     let base = with_libraries(base, STOCKADE);

@@ -164,7 +164,7 @@ impl Case {
                 .collect();
         }
         match self.latest(&step.id) {
-            None => vec![Reason::new(Code::TaskOpen, "it has not run")],
+            None => vec![Reason::new(Code::TaskOpen, "it has not finished a turn")],
             Some(turn)
                 if step.role != Role::Work && (turn.tree != self.tree || turn.tree.is_none()) =>
             {

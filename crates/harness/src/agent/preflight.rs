@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Read};
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use stockade_changes::Presence;
 use stockade_sandbox::{Access, Backend, Sandbox};
@@ -20,6 +21,9 @@ use crate::staging;
 const MAX_INTERPRETERS: usize = 5;
 /// Where `uv run`, Poetry and most Makefiles look for a Python.
 const VENV_PYTHONS: [&str; 2] = [".venv/bin/python", "venv/bin/python"];
+/// Fails if the program `$0` is there, and otherwise prints where it was looked for.
+const PATH_IF_MISSING: &str = r#"! command -v "$0" > /dev/null && echo "$PATH""#;
+const LOOKUP_TIME: Duration = Duration::from_secs(10);
 
 impl Checker<'_> {
     /// Refuses a port that the checks cannot be given, and names what they will lack.
@@ -65,7 +69,9 @@ impl Checker<'_> {
     /// not those that the checks get.
     pub(crate) fn require_reachable(&self, checks: &[&Pipeline], has_setup: bool) -> Result<()> {
         let (settings, policy) = (self.settings, self.policy());
-        if policy.rootfs.is_some() || policy.backend == Backend::DangerouslyUnconfined {
+        if policy.rootfs.is_some() {
+            return self.require_in_image(checks);
+        } else if policy.backend == Backend::DangerouslyUnconfined {
             return Ok(());
         }
         let workspace = settings.workspace()?.canonicalize()?;
@@ -110,6 +116,43 @@ impl Checker<'_> {
             settings.scope.warning_once(format_args!(
                 "a check that uses the project's Python will fail: {why}"
             ));
+        }
+        Ok(())
+    }
+
+    /// Asks the image's shell for each program. Where that gives no answer, the check itself will.
+    fn require_in_image(&self, checks: &[&Pipeline]) -> Result<()> {
+        let mut policy = self.policy();
+        let workspace = policy.workspace.take();
+        (policy.hide, policy.protect, policy.unprotect) = Default::default();
+        (policy.forward, policy.limits.timeout) = (Vec::new(), Some(LOOKUP_TIME));
+        let Ok(sandbox) = Sandbox::start_on(&policy, &self.settings.scope.host) else {
+            return Ok(());
+        };
+        // A set-up or the agent can put a program in any other folder.
+        let writable = workspace.iter().chain(&policy.write);
+        let writable = Vec::from_iter(writable.filter_map(|top| top.canonicalize().ok()));
+        let is_fixed = |folder: PathBuf| {
+            folder.is_absolute() && !writable.iter().any(|top| folder.starts_with(top))
+        };
+        for check in checks {
+            for name in check
+                .stages()
+                .map(|words| &words[0])
+                .filter(|name| !name.contains('/'))
+            {
+                let mut shell = sandbox.command("/bin/sh");
+                shell.envs(self.environment.iter().filter(|(name, _)| *name == "PATH"));
+                if let Ok(asked) = shell.args(["-c", PATH_IF_MISSING, name]).output()
+                    && asked.exit.success()
+                    && std::env::split_paths(OsStr::from_bytes(asked.stdout.trim_ascii_end()))
+                        .all(is_fixed)
+                {
+                    refuse!(
+                        "the check `{check}` runs `{name}`, which is not on the image's PATH; install it there, or give its path"
+                    );
+                }
+            }
         }
         Ok(())
     }
