@@ -73,25 +73,24 @@ impl Out {
         top.create_dir_all(&path).context("it must be a folder that you can write, with no link on the way, since a sandbox may have planted one")?;
         let folder = top.open_dir(&path)?.with_max_file_size(u64::MAX);
         let out = Self(folder, settings.scope.clone());
-        out.keep_out_of_tree(settings).map(|()| out)
+        out.warn_if_in_tree(settings).map(|()| out)
     }
 
     /// Files that are saved among the workspace's source would make it another tree than the receipt's.
-    fn keep_out_of_tree(&self, settings: &Settings) -> Result<()> {
+    fn warn_if_in_tree(&self, settings: &Settings) -> Result<()> {
         let workspace = settings.workspace()?.canonicalize()?;
         let Ok(inside) = self.0.path().strip_prefix(&workspace) else {
             return Ok(());
         };
-        let presence = StageOptions::new().presence(&workspace, inside.join(RECEIPT_FILE))?;
-        if !matches!(presence, Presence::Source | Presence::Protected) {
-            return Ok(());
+        for name in [RECEIPT_FILE, PATCH, TRACE_FILE, "check-1.log"] {
+            let presence = StageOptions::new().presence(&workspace, inside.join(name))?;
+            if matches!(presence, Presence::Source | Presence::Protected) {
+                self.1.warning_once(
+                    "setting `out` saves files among your source, so your tree will not match the receipt; choose a folder outside the workspace, or one that git ignores",
+                );
+                break;
+            }
         }
-        if self.0.path() != workspace && self.0.list(".")?.is_empty() {
-            return Ok(self.0.write(".gitignore", "*\n")?);
-        }
-        self.1.warning_once(
-            "setting `out` saves files among your source, so your tree will not match the receipt; choose a new folder, or one that git ignores",
-        );
         Ok(())
     }
 
