@@ -210,21 +210,33 @@ fn a_merge_follows_moved_files_and_keeps_any_bytes() {
 }
 
 #[test]
-fn landed_is_checked_an_output_folder_in_the_workspace_is_no_part_of_the_tree() {
-    let project = Project::numbered("mkdir used; touch used/file");
-    let run = |out: &str| {
-        let steps = [
-            shell("echo more >> n; echo forged > out/trace.jsonl"),
-            verdict(true),
-        ];
-        project.agent(steps, "true").args(["--out", out]).exits(0)
+fn landed_is_checked_a_receipt_covers_an_ignored_file_that_the_work_adds() {
+    let project = Project::numbered("printf 'added\\nmade/\\n.envrc\\n' > .gitignore");
+    project.write(".envrc", "mine\n");
+    let script = "mkdir made; echo agent | tee added made/kept made/other .envrc; git add -f added made/kept .envrc";
+    let run = project
+        .agent([shell(script), verdict(true)], "true")
+        .exits(0);
+    project.does("apply").exits(0).says("applied 2 changes");
+    project.verifies(&run.json()["receipt"]);
+    project.write("added", "changed\n");
+    let receipt = run.json()["receipt"].take();
+    let verify = format!("verify {} --key {KEY} --tree .", receipt.as_str().unwrap());
+    project.does(&verify).exits(1);
+}
+
+#[test]
+fn an_output_folder_among_the_source_gets_a_warning() {
+    let project = Project::numbered("printf 'ignored\\n*.json\\n' > .gitignore");
+    let warns = |out: &str| {
+        let mut agent = project.agent([shell("echo more >> n"), verdict(true)], "true");
+        let run = agent.args(["--out", out]).exits(0);
+        run.stderr.contains("will not match the receipt")
     };
-    for _ in 0..2 {
-        run("out");
-        project.does("apply").exits(0).says("applied 1 change");
-        project.verifies(&json!("out"));
-    }
-    run("used").says("will not match the receipt");
+    assert!(!warns("ignored"));
+    project.does("apply").exits(0);
+    project.verifies(&json!("ignored"));
+    assert!(warns("out"));
 }
 
 #[test]

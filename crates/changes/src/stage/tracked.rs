@@ -9,7 +9,7 @@ use super::{PLAN, SUPPORT_TREE, Stage};
 use crate::error::Result;
 use crate::tree::{Entry, Kind, Tree, content};
 use crate::walk::Walked;
-use crate::{TreePath, git, stored};
+use crate::{IgnoreRules, TreePath, git, stored};
 
 /// The index of one repository in the agent's tree, which the agent has written.
 pub(super) struct Rewritten {
@@ -30,6 +30,18 @@ pub(super) struct Work {
 }
 
 impl Stage {
+    /// The ignore rules under which a folder with the candidate's files has its digest. They take in the ignored files that it adds.
+    pub fn candidate_rules(&self) -> Result<IgnoreRules> {
+        let (mut rules, adopted) = (self.plan.rules.clone(), &self.plan.adopted);
+        if !adopted.is_empty() {
+            let (_, tree) = self.candidate_tree()?;
+            rules
+                .tracked
+                .retain(|path| !adopted.contains(path) || tree.contains_key(path));
+        }
+        Ok(rules)
+    }
+
     /// Reads the agent's tree, and adds the newly tracked files to the rules, so that they count in every later reading too.
     pub(super) fn read_tracked_work(&mut self) -> Result<Work> {
         let earlier = std::mem::take(&mut self.plan.adopted);

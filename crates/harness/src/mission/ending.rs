@@ -81,6 +81,7 @@ pub(crate) fn conclude(
             refuse!("the staged work is not what was weighed");
         }
         bounds::describe(&mut run, candidate);
+        run.ignore_rules = serde_json::to_value(stage.candidate_rules()?)?;
         for (path, digest) in stage.check_files()? {
             run.artifacts.push(Artifact::check_file(path, digest));
         }
