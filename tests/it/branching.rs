@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::mission::{plan_with, submit};
 use crate::scripted::{shell, verdict};
-use crate::staged_recovery::{stage, staged};
+use crate::staged_recovery::{stage, staged, state};
 use crate::support::{Finish, Project};
 
 const SECRET: &str = "decoy-value-123";
@@ -161,6 +161,43 @@ fn no_lost_edit_no_way_of_landing_replaces_an_ignored_file() {
     project.does("apply").exits(0);
     let made = project.does("apply --branch whole --json").exits(0).json();
     assert_eq!(made["left_out"], json!([]));
+}
+
+#[test]
+fn no_lost_edit_a_branch_spares_what_is_ignored_in_a_folder_or_since_staging() {
+    let project = Project::numbered("echo .env > .gitignore; mkdir src; touch src/a was-tracked");
+    project.sh("echo mine | tee src/.env draft");
+    let script =
+        "git add draft; git commit -qm Draft; mv src lib; ln -s lib src; echo agent > was-tracked";
+    project.passes(script, "true");
+    project.sh("git rm -q --cached was-tracked; git commit -qm Untrack; \
+         printf 'draft\\nwas-tracked\\n' >> .git/info/exclude; echo later | tee draft was-tracked");
+    let made = project.does("apply --branch b --json").exits(0).json();
+    assert_eq!(made["left_out"], json!(["draft", "src", "was-tracked"]));
+    assert_eq!(
+        project.sh("git merge -q --no-edit b; cat src/.env draft was-tracked"),
+        "mine\nlater\nlater\n"
+    );
+}
+
+#[test]
+fn no_lost_edit_the_branch_of_a_subfolder_undoes_no_later_commit() {
+    for is_known in [true, false] {
+        let project = Project::numbered("mkdir sub; mv n sub");
+        staged(&project, &["--workspace", "sub"], "sed -i 1s/.*/agent/ n").exits(0);
+        project.sh("sed -i 100s/.*/mine/ sub/n; git commit -qam Mine");
+        let mut branch = project.does("apply --branch b");
+        branch.current_dir(project.workspace.join("sub"));
+        if is_known {
+            branch.exits(0);
+            let merged = project.sh("git merge -q --no-edit b >&2; sed -n '1p;100p' sub/n");
+            assert_eq!(merged, "agent\nmine\n");
+        } else {
+            let plans = format!("{}/stages/*/plan.json", state(&project).display());
+            project.sh(&format!("sed -i s/outer_head/unread/ {plans}"));
+            branch.exits(125).says("could undo");
+        }
+    }
 }
 
 #[test]

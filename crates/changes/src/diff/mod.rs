@@ -114,7 +114,9 @@ impl Stage {
         let work = self.changed_files().ok();
         let run_by_tools = classify::run_by_tools()?;
         // Work can be read after its checkout has gone.
-        let blocked = self.find_blocked(&candidate, &tree).unwrap_or_default();
+        let blocked = self
+            .find_blocked(candidate.changes.iter().map(|it| &it.path), &tree)
+            .unwrap_or_default();
         let mut files = Vec::new();
         let mut closer_look = Vec::new();
         let mut room = MAX_SHOWN;

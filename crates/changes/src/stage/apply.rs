@@ -395,7 +395,7 @@ impl Stage {
 
     /// The paths that the checkout still has as they were staged. One that is neither that nor as in
     /// the candidate is a conflict.
-    fn pending(
+    pub(super) fn pending(
         &self,
         checkout: &Root,
         tree: &Tree,
@@ -489,7 +489,10 @@ impl Stage {
 }
 
 /// What lies beneath a folder of the checkout: everything but folders, then the folders.
-fn contents_of(checkout: &Root, folder: &TreePath) -> Result<(Vec<TreePath>, Vec<TreePath>)> {
+pub(super) fn contents_of(
+    checkout: &Root,
+    folder: &TreePath,
+) -> Result<(Vec<TreePath>, Vec<TreePath>)> {
     let mut files = Vec::new();
     let mut folders = Vec::new();
     for entry in checkout.walk(folder)? {

@@ -150,9 +150,13 @@ impl Stage {
         };
         let writer = BranchWriter::new((&top, &folders), name, scratch, &environment)?;
         let (git, support) = (TreePath::new(".git"), self.listing(SUPPORT_TREE)?);
-        let base = match self.plan.git_entries.contains(&git) {
-            true => resolve_head(|name| self.given_file(&support, &git, name)),
-            false => writer.commit_at("HEAD"),
+        let base = match (self.plan.git_entries.contains(&git), &self.plan.outer_head) {
+            (true, _) => resolve_head(|name| self.given_file(&support, &git, name)),
+            (false, Some(staged)) => Some(staged.clone()),
+            (false, None) => {
+                self.require_untouched(candidate, tree)?;
+                writer.commit_at("HEAD")
+            }
         };
         if let Some(base) = base
             .as_ref()
@@ -182,13 +186,24 @@ impl Stage {
             way,
             base,
             converts,
-            blocked: self.find_blocked(candidate, tree)?,
+            blocked: Vec::new(),
         })
+    }
+
+    /// A branch that starts at the present `HEAD` would undo whatever the operator has committed to the same files since.
+    fn require_untouched(&self, candidate: &Candidate, tree: &Tree) -> Result<()> {
+        let paths = BTreeSet::from_iter(candidate.changes.iter().map(|it| &it.path));
+        match self.pending(&self.checkout()?, tree, &paths) {
+            Err(conflict @ Error::Conflict(_)) => Err(Error::Invalid(format!(
+                "the commit that was staged is not known, so a branch could undo what has {conflict}; take the work as a patch"
+            ))),
+            other => other.map(drop),
+        }
     }
 
     fn write_branch(
         &self,
-        target: Target,
+        mut target: Target,
         (name, message): (&str, &str),
         candidate: Candidate,
         tree: &Tree,
@@ -197,6 +212,7 @@ impl Stage {
         if !self.has_read_commits()? {
             history.commits.clear();
         }
+        target.blocked = self.find_blocked(history.final_paths(&candidate), tree)?;
         for commit in &mut history.commits {
             commit
                 .changes
@@ -307,13 +323,10 @@ impl Stage {
             .map(TreePath::parent)
             .filter(|top| !top.is_top());
         let nested = BTreeSet::from_iter(nested);
-        let committed = history
-            .commits
-            .last()
+        let paths = history
+            .final_paths(candidate)
             .into_iter()
-            .flat_map(|it| it.changes.keys());
-        let paths =
-            BTreeSet::from_iter(candidate.changes.iter().map(|it| &it.path).chain(committed));
+            .chain(&target.blocked);
         let (mut left_out, mut plain) = (BTreeSet::new(), Vec::new());
         for path in paths {
             self.store.reporter.check_stop()?;

@@ -55,6 +55,17 @@ pub(super) struct KeptCommit {
 }
 
 impl History {
+    /// The paths at which the last commit, or the candidate, differs from the start.
+    pub(super) fn final_paths<'a>(&'a self, candidate: &'a Candidate) -> BTreeSet<&'a TreePath> {
+        let committed = self
+            .commits
+            .last()
+            .into_iter()
+            .flat_map(|it| it.changes.keys());
+        let changed = candidate.changes.iter().map(|it| &it.path);
+        changed.chain(committed).collect()
+    }
+
     pub(super) fn agents_commits(&self) -> usize {
         self.commits.iter().filter(|it| !it.is_operators).count()
     }

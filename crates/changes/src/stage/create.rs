@@ -32,6 +32,8 @@ impl Stage {
         let created = SystemTime::now();
         let reporter = &store.reporter;
         let limits = options.limits;
+        // Before any file is read, so that no later commit counts as staged.
+        let outer_head = git::outer_head(workspace.path());
         let mut pack = Pack::open(&folder)?;
         let (check_files, held_back) =
             capture_check_files(&mut options, workspace, &pack, reporter)?;
@@ -167,6 +169,7 @@ impl Stage {
             options,
             rules: walked.rules,
             git_entries: repositories.git_entries,
+            outer_head,
             absent_submodules: repositories.absent_submodules,
             adopted: Default::default(),
             ignored_folders,

@@ -1,52 +1,49 @@
 //! The operator's ignored files that a candidate would replace. Git has no copy of those, and overwrites them without asking.
 
-use stockade_confine::Root;
+use stockade_confine::{Metadata, Root};
 
 use super::Stage;
+use super::apply::contents_of;
 use crate::error::{Result, present};
 use crate::tree::{Entry, Tree, content};
-use crate::{Candidate, Presence, StageOptions, TreePath, digests};
+use crate::{Presence, StageOptions, TreePath, digests};
 
 impl Stage {
-    /// The candidate's paths at or above which the checkout has another file that git ignores, such as `.env`.
+    /// The candidate's paths at, above or beneath which the checkout has another file that git ignores, such as `.env`.
     ///
-    /// [`apply`](Self::apply) refuses those, a merge has them as conflicts, and a [branch](Self::branch) leaves them out.
+    /// [`apply`](Self::apply) refuses those, and a [branch](Self::branch) leaves them out.
     pub fn blocked_by_ignored(&self) -> Result<Vec<TreePath>> {
         let (candidate, tree) = self.candidate_tree()?;
-        self.find_blocked(&candidate, &tree)
+        self.find_blocked(candidate.changes.iter().map(|it| &it.path), &tree)
     }
 
-    pub(crate) fn find_blocked(&self, candidate: &Candidate, tree: &Tree) -> Result<Vec<TreePath>> {
+    /// Those of `paths` that cannot be written as `tree` has them without the loss of such a file.
+    pub(crate) fn find_blocked<'p>(
+        &self,
+        paths: impl IntoIterator<Item = &'p TreePath>,
+        tree: &Tree,
+    ) -> Result<Vec<TreePath>> {
         let (checkout, mut blocked) = (self.checkout()?, Vec::new());
-        for path in candidate.changes.iter().map(|change| &change.path) {
-            if let Some(new) = content(tree, path)
-                && self.is_blocked(&checkout, path, new)?
-            {
-                blocked.push(path.clone());
+        for path in paths.into_iter().filter(|it| content(tree, it).is_some()) {
+            for file in in_the_way(&checkout, path)? {
+                let found = checkout.symlink_metadata(&file)?;
+                if !self.knows(&checkout, (&file, &found), tree) && self.is_ignored_now(&file)? {
+                    blocked.push(path.clone());
+                    break;
+                }
             }
         }
         Ok(blocked)
     }
 
-    fn is_blocked(&self, checkout: &Root, path: &TreePath, new: &Entry) -> Result<bool> {
-        let steps = path.folders().chain([path.bytes()]);
-        let steps = steps.map(TreePath::from_bytes);
-        for step in steps.filter(|step| content(&self.start, step).is_none()) {
-            let Some(found) = present(checkout.symlink_metadata(&step))? else {
-                break;
-            };
-            if found.is_dir() {
-                continue;
-            }
-            // After `apply`, the file there is the work's own.
-            let mut live = Entry::new(&found);
-            let is_new = step == *path
-                && live.has_content()
-                && digests::hash_one(checkout, path, &mut live, &mut Vec::new()).is_ok()
-                && live.identity() == new.identity();
-            return Ok(!is_new && self.is_ignored_now(&step)?);
-        }
-        Ok(false)
+    /// Whether a file of the checkout is as it was staged, or as `tree` has it.
+    fn knows(&self, checkout: &Root, (path, found): (&TreePath, &Metadata), tree: &Tree) -> bool {
+        let (mut live, known) = (Entry::new(found), [&self.start, tree]);
+        let mut known = known.into_iter().filter_map(|it| content(it, path));
+        known.clone().any(|it| it.len == live.len)
+            && live.has_content()
+            && digests::hash_one(checkout, path, &mut live, &mut Vec::new()).is_ok()
+            && known.any(|it| it.identity() == live.identity())
     }
 
     /// By the rules that the checkout has now, which may not be those of the stage.
@@ -57,4 +54,20 @@ impl Stage {
             Presence::Ignored | Presence::Borrowed | Presence::Fresh
         ))
     }
+}
+
+/// What a file at `path` would take the place of, folders aside.
+fn in_the_way(checkout: &Root, path: &TreePath) -> Result<Vec<TreePath>> {
+    for step in path
+        .folders()
+        .chain([path.bytes()])
+        .map(TreePath::from_bytes)
+    {
+        match present(checkout.symlink_metadata(&step))? {
+            None => return Ok(Vec::new()),
+            Some(found) if !found.is_dir() => return Ok(vec![step]),
+            Some(_) => {}
+        }
+    }
+    Ok(contents_of(checkout, path)?.0)
 }

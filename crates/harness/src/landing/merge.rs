@@ -101,7 +101,7 @@ fn merge(
             &result.conflicts,
         );
         scope.list(
-            "there you have a file that git ignores; to take the work's, move yours away",
+            "these would replace a file of yours that git ignores; to take them, move yours away",
             &stage.blocked_by_ignored()?,
         );
         return leave_to_agent(stage, stored.as_ref(), result);
