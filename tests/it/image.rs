@@ -285,6 +285,7 @@ fn a_check_that_the_image_lacks_is_refused_before_the_turn() {
     agent("greet | git status", &[])
         .exits(125)
         .says("`git`, which is not on the image's PATH");
+    agent("type sh", &[]).exits(125).says("`type`");
     let path = format!("PATH=/bin:{}/bin", project.workspace.display());
     agent("git status", &["--env", &path]).exits(0);
 }

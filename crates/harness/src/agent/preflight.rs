@@ -21,8 +21,10 @@ use crate::staging;
 const MAX_INTERPRETERS: usize = 5;
 /// Where `uv run`, Poetry and most Makefiles look for a Python.
 const VENV_PYTHONS: [&str; 2] = [".venv/bin/python", "venv/bin/python"];
-/// Fails if the program `$0` is there, and otherwise prints where it was looked for.
-const PATH_IF_MISSING: &str = r#"! command -v "$0" > /dev/null && echo "$PATH""#;
+/// Fails if the program `$0`, or a link of that name, is there, and otherwise prints where it was looked for.
+const PATH_IF_MISSING: &str = r#"IFS=:
+for folder in $PATH; do [ -e "$folder/$0" ] || [ -L "$folder/$0" ] && exit 1; done
+echo "$PATH""#;
 const LOOKUP_TIME: Duration = Duration::from_secs(10);
 
 impl Checker<'_> {
