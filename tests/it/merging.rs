@@ -217,12 +217,17 @@ fn landed_is_checked_a_receipt_covers_an_ignored_file_that_the_work_adds() {
     let run = project
         .agent([shell(script), verdict(true)], "true")
         .exits(0);
+    let receipt = run.json()["receipt"].take();
+    let verify = format!("verify {} --key {KEY}", receipt.as_str().unwrap());
+    project.write("added", "mine\n");
+    project
+        .does(&format!("{verify} --require-start ."))
+        .exits(0);
+    project.sh("rm added");
     project.does("apply").exits(0).says("applied 2 changes");
     project.verifies(&run.json()["receipt"]);
     project.write("added", "changed\n");
-    let receipt = run.json()["receipt"].take();
-    let verify = format!("verify {} --key {KEY} --tree .", receipt.as_str().unwrap());
-    project.does(&verify).exits(1);
+    project.does(&format!("{verify} --tree .")).exits(1);
 }
 
 #[test]

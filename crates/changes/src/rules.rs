@@ -32,9 +32,19 @@ pub struct IgnoreRules {
     /// The repositories whose rules match in any letter case. One above the workspace stands as its top.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) any_case: BTreeSet<TreePath>,
+    /// More paths that match a rule, and that git tracks only once a run's work has landed.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub(crate) added: BTreeSet<TreePath>,
 }
 
 impl IgnoreRules {
+    /// These rules for the tree that a run left: they take in the ignored files that its work adds.
+    #[must_use]
+    pub fn after_work(mut self) -> Self {
+        self.tracked.append(&mut self.added);
+        self
+    }
+
     pub(crate) fn absorb(&mut self, more: Self) {
         self.repositories.extend(more.repositories);
         self.folders.extend(more.folders);

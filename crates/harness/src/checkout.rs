@@ -42,9 +42,9 @@ impl Checkout {
     /// # Errors
     /// [`ErrorKind::WrongTree`] or [`ErrorKind::Malformed`] about the receipt; [`ErrorKind::Io`] about the folder.
     pub fn require_tree(&mut self, receipt: &Verified) -> Result<(), Error> {
-        let (digest, rules) = (self.digest_for(receipt)?, rules(receipt)?);
+        let rules = rules(receipt)?.after_work();
         receipt
-            .require_tree(digest)
+            .require_tree(self.digest_under(&rules)?)
             .map_err(|error| match self.where_it_differs(receipt, &rules) {
                 Ok(place) => ErrorKind::WrongTree.error(format!("{error}; {place}")),
                 Err(_) => error,
@@ -56,7 +56,11 @@ impl Checkout {
     /// # Errors
     /// As [`require_tree`](Self::require_tree).
     pub fn digest_for(&mut self, receipt: &Verified) -> Result<Digest, Error> {
-        match self.digest(&rules(receipt)?) {
+        self.digest_under(&rules(receipt)?)
+    }
+
+    fn digest_under(&mut self, rules: &IgnoreRules) -> Result<Digest, Error> {
+        match self.digest(rules) {
             Ok(Ok(digest)) => Ok(digest),
             Ok(Err(path)) => Err(ErrorKind::WrongTree.error(format!(
                 "{path} is part of this tree, and the run ignored it"

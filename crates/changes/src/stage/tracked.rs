@@ -30,14 +30,16 @@ pub(super) struct Work {
 }
 
 impl Stage {
-    /// The ignore rules under which a folder with the candidate's files has its digest. They take in the ignored files that it adds.
+    /// The ignore rules for a receipt. They fit the starting tree, and [`after_work`](IgnoreRules::after_work) the candidate.
     pub fn candidate_rules(&self) -> Result<IgnoreRules> {
-        let (mut rules, adopted) = (self.plan.rules.clone(), &self.plan.adopted);
-        if !adopted.is_empty() {
+        let mut rules = self.plan.rules.clone();
+        if !self.plan.adopted.is_empty() {
             let (_, tree) = self.candidate_tree()?;
             rules
                 .tracked
-                .retain(|path| !adopted.contains(path) || tree.contains_key(path));
+                .retain(|path| !self.plan.adopted.contains(path));
+            let landing = self.plan.adopted.iter().filter(|it| tree.contains_key(*it));
+            rules.added.extend(landing.cloned());
         }
         Ok(rules)
     }
