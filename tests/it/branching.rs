@@ -181,6 +181,63 @@ fn no_lost_edit_a_branch_spares_what_is_ignored_in_a_folder_or_since_staging() {
 }
 
 #[test]
+fn no_lost_edit_an_ignored_file_is_spared_by_every_commit_but_the_operators() {
+    let project = Project::numbered("printf '.env\\nnotes\\n' > .gitignore");
+    project.sh("git checkout -qb up; echo up > .env; git add -f .env; git commit -qm Up; git checkout -q -");
+    project.sh("echo mine | tee .env");
+    let script = "git merge -q up; echo agent | tee other notes; git add -f other notes; git commit -qm Add; \
+        git rm -q notes; git commit -qm Remove";
+    project.passes(script, "true");
+    project.write("notes", "mine\n");
+    let made = project.does("apply --branch b --json").exits(0).json();
+    assert_eq!(made["rewritten_commits"], 0);
+    assert_eq!(project.sh("git log --format= --name-only up..b"), "other\n");
+}
+
+#[test]
+fn a_branch_keeps_the_modes_of_a_repository_that_does_not_trust_them() {
+    let project = Project::numbered("touch tool script; chmod +x tool");
+    project.sh("git config core.fileMode false; chmod +x n; chmod -x tool");
+    project.passes("echo more | tee -a n tool; chmod +x script", "true");
+    let made = project.does("apply --branch b --json").exits(0).json();
+    assert_eq!(made["checked"], true);
+    assert_eq!(
+        project.sh("git diff --name-only HEAD b; git diff --summary HEAD b"),
+        "n\nscript\ntool\n mode change 100644 => 100755 script\n"
+    );
+}
+
+#[test]
+fn a_patch_of_a_filtered_file_comes_with_a_warning() {
+    let project = Project::numbered("mkdir d; echo '*.sec filter=crypt' > d/.gitattributes");
+    project.sh("git config filter.crypt.clean cat; git config filter.crypt.smudge cat");
+    for (path, warns) in [("d/a.sec", true), ("a.sec", false)] {
+        stage(&project, &format!("echo clear > {path}"));
+        let patch = project.does("diff --patch").exits(0);
+        assert_eq!(patch.stderr.contains("skip your filter"), warns);
+    }
+}
+
+#[test]
+fn the_branch_of_a_subfolder_that_has_moved_starts_where_it_is_now() {
+    let project = Project::numbered("mkdir sub; mv n sub");
+    let run = staged(
+        &project,
+        &["--workspace", "sub", "--json"],
+        "echo agent >> n",
+    )
+    .exits(0);
+    project.sh("git mv sub moved; git commit -qm Move");
+    let id = run.json()["report"]["changes"]["id"].take();
+    let words = format!(
+        "apply {} --workspace moved --branch b",
+        id.as_str().unwrap()
+    );
+    project.does(&words).exits(0);
+    assert_eq!(project.sh("git diff --name-status HEAD b"), "M\tmoved/n\n");
+}
+
+#[test]
 fn no_lost_edit_the_branch_of_a_subfolder_undoes_no_later_commit() {
     for is_known in [true, false] {
         let project = Project::numbered("mkdir sub; mv n sub");

@@ -38,7 +38,15 @@ impl Harness {
 
     /// Writes them exactly, for `git apply`. The bytes are an agent's, and not safe for a terminal.
     pub fn write_patch(&self, id: Option<&str>, to: impl Write) -> Result<()> {
-        self.run(|scope| Ok(sealed(scope, id)?.write_patch(to)?))
+        self.run(|scope| {
+            let stage = sealed(scope, id)?;
+            if let Some(path) = stage.filtered_changes().unwrap_or_default().first() {
+                scope.warning(format_args!(
+                    "`git apply` would skip your filter for {path}, and could store it in the clear; land this work with `stockade apply` instead"
+                ));
+            }
+            Ok(stage.write_patch(to)?)
+        })
     }
 
     /// Removes the staged work with these ids, or with none the latest. Receipts stay.

@@ -115,7 +115,7 @@ impl Stage {
         let run_by_tools = classify::run_by_tools()?;
         // Work can be read after its checkout has gone.
         let blocked = self
-            .find_blocked(candidate.changes.iter().map(|it| &it.path), &tree)
+            .find_blocked(candidate.written(), &tree)
             .unwrap_or_default();
         let mut files = Vec::new();
         let mut closer_look = Vec::new();

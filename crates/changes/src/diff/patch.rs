@@ -1,9 +1,11 @@
 //! The exact changes, in git's patch format.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
-use stockade_git::{Environment, Folders, Hash};
+use stockade_confine::Root;
+use stockade_git::{Attributes, Config, Environment, Folders, Hash};
 
 use super::hunks::{self, NO_NEWLINE};
 use crate::error::{At, Result};
@@ -64,6 +66,32 @@ impl Stage {
             }
         }
         out.flush().at(OUTPUT)
+    }
+
+    /// The paths that the candidate writes, and that the checkout may send through a filter. Git takes a patch's text as filtered already.
+    pub fn filtered_changes(&self) -> Result<Vec<TreePath>> {
+        let (environment, candidate) = (Environment::current(), self.candidate()?);
+        let top = stockade_git::discover(self.workspace(), &environment);
+        let Some((folders, top)) = top.and_then(|top| Some((Folders::of(&top).ok()??, top))) else {
+            return Ok(Vec::new());
+        };
+        let config = Config::in_force(Some(&folders), &environment);
+        let mut attributes = Attributes::outside(&top, &folders, &config, &environment)?;
+        let (way, top) = (
+            way_from_repository(self.workspace()).0,
+            Root::open_ambient(top)?,
+        );
+        let mut read = BTreeSet::new();
+        for path in candidate.written().map(|path| way.join(path)) {
+            for folder in [&[][..]].into_iter().chain(path.folders()) {
+                let file = TreePath::from_bytes(folder).join(".gitattributes");
+                if read.insert(file.clone()) {
+                    attributes.add(folder, &top.read(file).unwrap_or_default());
+                }
+            }
+        }
+        let is_filtered = |path: &&TreePath| attributes.may_filter(way.join(path).bytes());
+        Ok(candidate.written().filter(is_filtered).cloned().collect())
     }
 
     fn patch_file(

@@ -46,15 +46,17 @@ pub(crate) fn environment(of_user: bool) -> Environment {
     }
 }
 
-/// The commit at `HEAD` of the repository that `workspace` is a subfolder of. `None` too if that has a reftable.
-pub(crate) fn outer_head(workspace: &Path) -> Option<String> {
+/// Where `workspace` lies in a repository above it, and the commit at that one's `HEAD`. `None` too if that has a reftable.
+pub(crate) fn outer_head(workspace: &Path) -> Option<(TreePath, String)> {
     let top = stockade_git::discover(workspace, &Environment::current());
-    let folders = Folders::of(&top.filter(|top| top != workspace)?).ok()??;
+    let top = top.filter(|top| top != workspace)?;
+    let folders = Folders::of(&top).ok()??;
     let [own, common] = [folders.own, folders.common].map(|it| open(&it).ok());
-    stockade_git::resolve_head(|name| {
+    let head = stockade_git::resolve_head(|name| {
         let folder = if name == b"HEAD" { &own } else { &common };
         folder.as_ref()?.read(TreePath::from_bytes(name)).ok()
-    })
+    })?;
+    Some((TreePath::new(workspace.strip_prefix(top).ok()?), head))
 }
 
 impl Repository {

@@ -55,15 +55,22 @@ pub(super) struct KeptCommit {
 }
 
 impl History {
-    /// The paths at which the last commit, or the candidate, differs from the start.
-    pub(super) fn final_paths<'a>(&'a self, candidate: &'a Candidate) -> BTreeSet<&'a TreePath> {
-        let committed = self
-            .commits
-            .last()
-            .into_iter()
-            .flat_map(|it| it.changes.keys());
-        let changed = candidate.changes.iter().map(|it| &it.path);
-        changed.chain(committed).collect()
+    /// The paths that the candidate or any commit writes, unless a commit of the operator's has them too.
+    pub(super) fn written_by_agent<'a>(
+        &'a self,
+        candidate: &'a Candidate,
+    ) -> BTreeSet<&'a TreePath> {
+        let written = |by_operator: bool| {
+            let commits = self
+                .commits
+                .iter()
+                .filter(move |it| it.is_operators == by_operator);
+            let changes = commits.flat_map(|commit| &commit.changes);
+            changes.filter_map(|(path, new)| new.and(Some(path)))
+        };
+        let operators = BTreeSet::from_iter(written(true));
+        let paths = written(false).chain(candidate.written());
+        paths.filter(|path| !operators.contains(path)).collect()
     }
 
     pub(super) fn agents_commits(&self) -> usize {

@@ -1,12 +1,22 @@
 //! The operator's ignored files that a candidate would replace. Git has no copy of those, and overwrites them without asking.
 
 use stockade_confine::{Metadata, Root};
+use stockade_git::Environment;
 
 use super::Stage;
 use super::apply::contents_of;
 use crate::error::{Result, present};
 use crate::tree::{Entry, Tree, content};
-use crate::{Presence, StageOptions, TreePath, digests};
+use crate::walk::{Ignore, Walker};
+use crate::{Candidate, TreePath, digests};
+
+impl Candidate {
+    /// The paths that it adds or changes.
+    pub(crate) fn written(&self) -> impl Iterator<Item = &TreePath> {
+        let written = self.changes.iter().filter(|change| change.new.is_some());
+        written.map(|change| &change.path)
+    }
+}
 
 impl Stage {
     /// The candidate's paths at, above or beneath which the checkout has another file that git ignores, such as `.env`.
@@ -14,26 +24,38 @@ impl Stage {
     /// [`apply`](Self::apply) refuses those, and a [branch](Self::branch) leaves them out.
     pub fn blocked_by_ignored(&self) -> Result<Vec<TreePath>> {
         let (candidate, tree) = self.candidate_tree()?;
-        self.find_blocked(candidate.changes.iter().map(|it| &it.path), &tree)
+        self.find_blocked(candidate.written(), &tree)
     }
 
-    /// Those of `paths` that cannot be written as `tree` has them without the loss of such a file.
+    /// Those of `paths` at which no file can be written without the loss of such a file.
     pub(crate) fn find_blocked<'p>(
         &self,
         paths: impl IntoIterator<Item = &'p TreePath>,
         tree: &Tree,
     ) -> Result<Vec<TreePath>> {
-        let (checkout, mut blocked) = (self.checkout()?, Vec::new());
-        for path in paths.into_iter().filter(|it| content(tree, it).is_some()) {
+        let (checkout, mut at_stake) = (self.checkout()?, Vec::new());
+        for path in paths {
             for file in in_the_way(&checkout, path)? {
                 let found = checkout.symlink_metadata(&file)?;
-                if !self.knows(&checkout, (&file, &found), tree) && self.is_ignored_now(&file)? {
-                    blocked.push(path.clone());
-                    break;
+                if !self.knows(&checkout, (&file, &found), tree) {
+                    at_stake.push((path, file));
                 }
             }
         }
-        Ok(blocked)
+        if at_stake.is_empty() {
+            return Ok(Vec::new());
+        }
+        // By the rules that the checkout has now, which may not be those of the stage.
+        let (environment, limits) = (Environment::current(), self.plan.options.limits);
+        let ignore = Ignore::Discover(&environment);
+        let ignored = Walker::new(&checkout, ignore, limits, &self.store.reporter)
+            .walk()?
+            .ignored;
+        at_stake.retain(|(_, file)| {
+            (file.folders().chain([file.bytes()])).any(|step| ignored.contains_key(step))
+        });
+        at_stake.dedup_by_key(|(path, _)| *path);
+        Ok(at_stake.into_iter().map(|(path, _)| path.clone()).collect())
     }
 
     /// Whether a file of the checkout is as it was staged, or as `tree` has it.
@@ -44,15 +66,6 @@ impl Stage {
             && live.has_content()
             && digests::hash_one(checkout, path, &mut live, &mut Vec::new()).is_ok()
             && known.any(|it| it.identity() == live.identity())
-    }
-
-    /// By the rules that the checkout has now, which may not be those of the stage.
-    fn is_ignored_now(&self, path: &TreePath) -> Result<bool> {
-        let presence = StageOptions::new().presence(self.workspace(), path)?;
-        Ok(matches!(
-            presence,
-            Presence::Ignored | Presence::Borrowed | Presence::Fresh
-        ))
     }
 }
 

@@ -112,9 +112,9 @@ struct Plan {
     rules: IgnoreRules,
     /// The `.git` entries that the agent's tree starts with.
     git_entries: Vec<TreePath>,
-    /// The commit at `HEAD` of the repository that the workspace is a subfolder of, if that could be read.
+    /// If the workspace is a subfolder of a repository: where it lies, and the commit at `HEAD`, if that could be read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    outer_head: Option<String>,
+    outer_head: Option<(TreePath, String)>,
     /// The submodules that are not checked out. Git never shows a file that is put in one.
     #[serde(default)]
     absent_submodules: Vec<TreePath>,

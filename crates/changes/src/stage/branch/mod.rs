@@ -1,18 +1,18 @@
 //! Landing a candidate as a new branch.
 
+mod target;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use serde::Serialize;
-use stockade_git::{
-    Attributes, BranchWriter, Config, Environment, Folders, Index, Object, resolve_head,
-};
+use stockade_git::{Index, Object};
 
+use self::target::Target;
 use super::commits::{History, LINK, SUBMODULE, content_name};
 use super::index::saw;
-use super::{ApplyOptions, COMMITS_TREE, COPIES, SUPPORT_TREE, Stage};
+use super::{ApplyOptions, COMMITS_TREE, COPIES, Stage};
 use crate::error::{Error, Result, present};
-use crate::git::{self, Repository};
+use crate::git;
 use crate::tree::{Entry, Kind, Tree, content};
 use crate::{Candidate, Digest, StageInfo, Status, TreePath, Withheld, stored};
 
@@ -52,19 +52,6 @@ struct Written {
     changes: Changes,
     /// How many that the operator had already are not as they were.
     rewritten: usize,
-}
-
-/// The repository that gets the branch.
-struct Target {
-    writer: BranchWriter,
-    folders: Folders,
-    /// Where the workspace lies in it.
-    way: TreePath,
-    base: Option<String>,
-    /// Whether `git add` may store other bytes than a file has.
-    converts: bool,
-    /// Where a merge of the branch would overwrite an ignored file.
-    blocked: Vec<TreePath>,
 }
 
 impl Stage {
@@ -126,81 +113,6 @@ impl Stage {
         Ok(())
     }
 
-    fn target(
-        &self,
-        name: &str,
-        (candidate, tree): (&Candidate, &Tree),
-        scratch: &Path,
-    ) -> Result<Target> {
-        let environment = Environment::current();
-        let none = || {
-            Error::Invalid(format!(
-                "{:?} is in no git repository, so it can have no branch",
-                self.workspace()
-            ))
-        };
-        let (top, folders) = match Repository::open(&self.checkout()?, &TreePath::default())? {
-            Some(repository) => (self.workspace().to_owned(), repository.folders()),
-            None => {
-                let top =
-                    stockade_git::discover(self.workspace(), &environment).ok_or_else(none)?;
-                let folders = Folders::of(&top)?.ok_or_else(none)?;
-                (top, folders)
-            }
-        };
-        let writer = BranchWriter::new((&top, &folders), name, scratch, &environment)?;
-        let (git, support) = (TreePath::new(".git"), self.listing(SUPPORT_TREE)?);
-        let base = match (self.plan.git_entries.contains(&git), &self.plan.outer_head) {
-            (true, _) => resolve_head(|name| self.given_file(&support, &git, name)),
-            (false, Some(staged)) => Some(staged.clone()),
-            (false, None) => {
-                self.require_untouched(candidate, tree)?;
-                writer.commit_at("HEAD")
-            }
-        };
-        if let Some(base) = base
-            .as_ref()
-            .filter(|base| writer.commit_at(base).is_none())
-        {
-            return Err(git::fault(
-                top,
-                &format!("it no longer has {base}, the commit that was staged; fetch that"),
-            ));
-        }
-        let config = Config::in_force(Some(&folders), &environment);
-        let mut attributes = Attributes::outside(&top, &folders, &config, &environment)?;
-        let files = tree.iter().chain(&self.start);
-        for (_, file) in
-            files.filter(|(path, it)| path.name() == b".gitattributes" && it.kind == Kind::File)
-        {
-            attributes.add(
-                b"",
-                &self.pack.read(file).unwrap_or_else(|_| b"* text".into()),
-            );
-        }
-        let way = TreePath::new(self.workspace().strip_prefix(&top).unwrap_or(Path::new("")));
-        let converts = attributes.may_convert() || !way.is_top();
-        Ok(Target {
-            writer,
-            folders,
-            way,
-            base,
-            converts,
-            blocked: Vec::new(),
-        })
-    }
-
-    /// A branch that starts at the present `HEAD` would undo whatever the operator has committed to the same files since.
-    fn require_untouched(&self, candidate: &Candidate, tree: &Tree) -> Result<()> {
-        let paths = BTreeSet::from_iter(candidate.changes.iter().map(|it| &it.path));
-        match self.pending(&self.checkout()?, tree, &paths) {
-            Err(conflict @ Error::Conflict(_)) => Err(Error::Invalid(format!(
-                "the commit that was staged is not known, so a branch could undo what has {conflict}; take the work as a patch"
-            ))),
-            other => other.map(drop),
-        }
-    }
-
     fn write_branch(
         &self,
         mut target: Target,
@@ -212,7 +124,8 @@ impl Stage {
         if !self.has_read_commits()? {
             history.commits.clear();
         }
-        target.blocked = self.find_blocked(history.final_paths(&candidate), tree)?;
+        let blocked = self.find_blocked(history.written_by_agent(&candidate), tree)?;
+        target.blocked.extend(blocked);
         for commit in &mut history.commits {
             commit
                 .changes
@@ -236,7 +149,9 @@ impl Stage {
             target.base.as_deref(),
             &format!("stockade: apply {}", self.id()),
         )?;
-        history.left_out.extend(left_out);
+        history
+            .left_out
+            .extend(left_out.into_iter().chain(target.blocked));
         history.left_out.retain(|path| {
             candidate
                 .withheld
@@ -323,10 +238,13 @@ impl Stage {
             .map(TreePath::parent)
             .filter(|top| !top.is_top());
         let nested = BTreeSet::from_iter(nested);
-        let paths = history
-            .final_paths(candidate)
+        let committed = history
+            .commits
+            .last()
             .into_iter()
-            .chain(&target.blocked);
+            .flat_map(|it| it.changes.keys());
+        let paths =
+            BTreeSet::from_iter(candidate.changes.iter().map(|it| &it.path).chain(committed));
         let (mut left_out, mut plain) = (BTreeSet::new(), Vec::new());
         for path in paths {
             self.store.reporter.check_stop()?;
@@ -343,31 +261,26 @@ impl Stage {
                 continue;
             }
             let at = at.bytes().to_vec();
-            match file {
-                None => drop(changes.insert(at, None)),
-                Some(file) if target.converts && file.kind == Kind::File => {
-                    let id = writer.add_converted(&at, self.pack.reader(file)?)?;
-                    changes.insert(
-                        at,
-                        Some(Object {
-                            mode: mode(file),
-                            id,
-                        }),
-                    );
-                }
-                Some(file) => plain.push((at, file)),
+            let Some(file) = file else {
+                changes.insert(at, None);
+                continue;
+            };
+            let was_executable = content(&self.start, path).map(Entry::is_executable);
+            let kept = present
+                .get(&at)
+                .filter(|_| was_executable == Some(file.is_executable()));
+            let mode = target.mode(file, kept);
+            if target.converts && file.kind == Kind::File {
+                let id = writer.add_converted(&at, self.pack.reader(file)?)?;
+                changes.insert(at, Some(Object { mode, id }));
+            } else {
+                plain.push((at, mode, file));
             }
         }
-        let ids = writer.add_blobs(plain.iter().map(|(_, file)| self.pack.reader(file)))?;
-        changes.extend(plain.into_iter().zip(ids).map(|((at, file), id)| {
-            (
-                at,
-                Some(Object {
-                    mode: mode(file),
-                    id,
-                }),
-            )
-        }));
+        let ids = writer.add_blobs(plain.iter().map(|(.., file)| self.pack.reader(file)))?;
+        for ((at, mode, _), id) in plain.into_iter().zip(ids) {
+            changes.insert(at, Some(Object { mode, id }));
+        }
         let after = writer.tree(base, &changes)?;
         if after != before {
             tip = Some(writer.commit(&after, tip.as_slice(), &writer.own_text(message)?)?);
@@ -505,7 +418,7 @@ impl Stage {
                     {
                         true
                     }
-                    Some(object) if object.mode != mode(file) => false,
+                    Some(object) if object.mode != target.mode(file, Some(&object)) => false,
                     Some(object) => {
                         git::blob_id(hash, file.len, self.pack.reader(file)?)? == object.id
                             || target.converts
@@ -530,13 +443,5 @@ impl Stage {
                 .filter(|path| !self.policy.guarded.is_hidden(path)),
         );
         Ok(unlike.into_iter().collect())
-    }
-}
-
-fn mode(file: &Entry) -> u32 {
-    match file.kind {
-        Kind::Symlink => LINK,
-        _ if file.is_executable() => 0o100_755,
-        _ => 0o100_644,
     }
 }
