@@ -289,6 +289,28 @@ fn go_repeats_a_test_within_one_run_or_else_in_runs_of_its_own() {
 }
 
 #[test]
+fn a_doubt_names_a_go_file_with_its_folder() {
+    let project = Project::new();
+    let go = project.write(project.home.join("bin/go"), GO);
+    std::fs::set_permissions(&go, PermissionsExt::from_mode(0o755)).unwrap();
+    project.write("calc/calc_test.go", "func TestAdds(t *testing.T) {\n}\n");
+    project.write("calc.sh", "echo '=== RUN   TestAdds'; false");
+    let skips = "echo '=== RUN   TestAdds'; echo '    calc_test.go:2: later'; echo '--- SKIP: TestAdds (0.00s)'";
+    let steps = [
+        Step::write("calc.sh", skips),
+        Step::write(
+            "calc/calc_test.go",
+            "func TestAdds(t *testing.T) {\n\tt.Skip()\n}\n",
+        ),
+        verdict(true),
+    ];
+    let path = format!("{}/bin:/usr/bin:/bin", project.home.display());
+    let run = project.agent(steps, "go test").env("PATH", path).exits(3);
+    assert_eq!(run.json()["reasons"][0]["at"], "calc/calc_test.go:2");
+    run.says("; read calc/calc_test.go:2");
+}
+
+#[test]
 fn a_differential_check_needs_a_failure_by_assertion() {
     let new_test = |body: &str| {
         format!(

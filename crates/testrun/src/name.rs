@@ -20,6 +20,13 @@ pub fn title(name: &str) -> &str {
     family.rsplit("::").next().unwrap_or(family)
 }
 
+/// The name of an example in Rust's documentation without the folder of its file. Any other name is as it was.
+pub(crate) fn without_folder(name: &str) -> String {
+    regex!(r"(\(doc\)::(?:compiles )?)\S*/")
+        .replace(name, "$1")
+        .into_owned()
+}
+
 /// The file, module or package that a test is in.
 pub(crate) fn suite(name: &str) -> &str {
     name.split("::").next().unwrap_or(name)

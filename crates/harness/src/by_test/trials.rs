@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::ops::RangeInclusive;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -383,30 +384,35 @@ impl Trials<'_> {
             .edits
             .start
             .paths()
-            .find(|path| std::path::Path::new(path).ends_with(file))?;
+            .find(|path| Path::new(path).ends_with(file))?;
         let text = self.edits.start.read(path)?;
         text.lines()
             .nth(usize::try_from(line).ok()?.checked_sub(1)?)
             .map(str::to_owned)
     }
 
-    /// Weighs a check, and finds the lines to read where its runner names none.
+    /// Weighs a check, and finds the lines to read where its runner names none, or no folder.
     fn placed(&self, one: &TestEvidence) -> Assessment {
         let mut assessment = one.assess();
-        for finding in assessment
-            .findings
-            .iter_mut()
-            .filter(|found| found.at.is_none())
-        {
+        for finding in &mut assessment.findings {
             let (name, unknown) = (finding.subject.clone().unwrap_or_default(), Passed.into());
-            let place = self
-                .edits
-                .new
-                .place(&name, &unknown)
-                .or_else(|| self.edits.old.place(&name, &unknown));
-            if let Some((file, line)) = place {
-                finding.message += &format!("; read {file}:{line}");
-                finding.at = Some(format!("{file}:{line}"));
+            let [new, old] = [&self.edits.new, &self.edits.old].map(|it| it.place(&name, &unknown));
+            let Some((file, line)) = new.or(old) else {
+                continue;
+            };
+            let place = match finding.at.as_ref().and_then(|at| at.rsplit_once(':')) {
+                None if finding.at.is_none() => format!("{file}:{line}"),
+                // Go names a file without its folder.
+                Some((short, line)) if Path::new(file).ends_with(short) => format!("{file}:{line}"),
+                _ => continue,
+            };
+            match finding.at.replace(place.clone()) {
+                Some(short) => {
+                    finding.message = finding
+                        .message
+                        .replace(&format!("; read {short}"), &format!("; read {place}"));
+                }
+                None => finding.message += &format!("; read {place}"),
             }
         }
         assessment

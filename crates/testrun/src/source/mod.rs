@@ -1,6 +1,7 @@
 //! Finding tests in their source.
 
 mod canary;
+mod compare;
 mod inline;
 mod mask;
 
@@ -9,6 +10,7 @@ use std::ops::Range;
 
 use stockade_verdict::{TestResult, TestRun};
 
+use self::compare::keeps;
 pub use self::inline::graft_inline_tests;
 use self::mask::{Language, closing, indent, line_start, top_level};
 use crate::name;
@@ -191,8 +193,9 @@ impl Definitions {
         };
         let (mut gone, mut added) = (only_in(before, after), only_in(after, before));
         let mut pairs = BTreeMap::new();
-        // The title with its parameters, then without them.
-        let keys: [fn(&str) -> String; 2] = [
+        // An example without its folder, the title with its parameters, and then without them.
+        let keys: [fn(&str) -> String; 3] = [
+            name::without_folder,
             |test| format!("{}{}", name::title(test), &test[name::family(test).len()..]),
             |test| name::family(test).to_owned(),
         ];
@@ -232,7 +235,8 @@ impl Definitions {
         pairs
     }
 
-    /// Whether a test of these files is defined in `new`, as `now`, without all of its text.
+    /// Whether a test of these files may ask something else where `new` defines it as `now`. That is so if it has lost some of its text,
+    /// has more than assertions between its old lines, or names a constant of its file that has changed.
     pub fn is_rewritten(
         &self,
         test: (&str, &TestResult),
@@ -240,7 +244,7 @@ impl Definitions {
         now: (&str, &TestResult),
     ) -> bool {
         match (self.find(test.0, test.1), new.find(now.0, now.1)) {
-            (Some(old), Some(new)) => !keeps(&old.lines(), &new.lines(), new.file),
+            (Some(old), Some(new)) => !old.asks_no_less_as(&new),
             _ => false,
         }
     }
@@ -306,54 +310,6 @@ impl Definitions {
         };
         (edits.into_values().map(rewrite).collect(), planted)
     }
-}
-
-impl<'a> Definition<'a> {
-    /// The tokens of each line, without comments.
-    fn lines(&self) -> Vec<Vec<&'a str>> {
-        let (mut lines, start) = (vec![Vec::new()], self.span.start);
-        for token in
-            regex!(r#"\w+|"_*"|'_*'|\S|\n"#).find_iter(&self.file.masked[self.span.clone()])
-        {
-            let text = self
-                .file
-                .text
-                .get(start + token.start()..start + token.end());
-            match (text, lines.last_mut()) {
-                (Some("\n"), _) => lines.push(Vec::new()),
-                (Some(text), Some(line)) => line.push(text),
-                _ => {}
-            }
-        }
-        lines.retain(|line| !line.is_empty());
-        lines
-    }
-}
-
-/// Whether `new` has every line of `old`, in order, and no new way around them. A name that its whole file has
-/// lost may have become another.
-fn keeps(old: &[Vec<&str>], new: &[Vec<&str>], file: &File) -> bool {
-    let is_name = |token: &str| token.starts_with(|c: char| c.is_alphabetic() || c == '_');
-    let is_fixed =
-        |token: &str| regex!("^(assert|[Tt]rue$|[Ff]alse$|to[A-Z])|Equal$").is_match(token);
-    let same = |old: &&str, new: &&str| {
-        old == new || is_name(old) && is_name(new) && !file.words.contains(*old) && !is_fixed(old)
-    };
-    let same_line = |old: &[&str], new: &[&str]| {
-        old.len() == new.len() && old.iter().zip(new).all(|(old, new)| same(old, new))
-    };
-    let ways_around = |lines: &[Vec<&str>]| {
-        lines
-            .iter()
-            .flatten()
-            .filter(|token| ["return", "try", "else"].contains(token))
-            .count()
-    };
-    let mut rest = new.iter();
-    let has_each = old
-        .iter()
-        .all(|line| rest.any(|other| same_line(line, other)));
-    has_each && ways_around(new) <= ways_around(old) || same_line(&old.concat(), &new.concat())
 }
 
 /// Each test's title, and its text from there on.

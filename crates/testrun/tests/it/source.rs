@@ -135,6 +135,84 @@ fn a_renamed_test_keeps_its_text_and_a_replaced_one_does_not() {
 }
 
 #[test]
+fn a_test_is_rewritten_by_whatever_can_change_a_value_that_it_compares() {
+    let python = "WANT = [\n    5,\n]\nOTHER = 1\n\ndef test_a():\n    got = add(2, 3)\n    assert [got] == WANT\n";
+    let rust = "const STEP: u8 = 1;\n#[cfg(test)]\nmod t {\n const WANT: u8 =\n 5;\n#[test]\nfn test_a() {\n assert_eq!(add(STEP), WANT);\n}\n}\n";
+    let go = "func Test_a(t *testing.T) {\n for _, c := range []struct{ a int; b int }{{1, 2}} { add(c) }\n}\n";
+    let script = "const lib = require('./a');\nconst want = 5;\ntest('test_a', () => {\n expect(lib.add()).toBe(want);\n});\n";
+    for (path, text, from, to, is_rewritten) in [
+        ("t.py", python, "add", "plus", false),
+        ("t.py", python, "OTHER = 1", "OTHER = 2", false),
+        ("t.py", python, "[\n    5,\n]", "[5]", false),
+        (
+            "t.py",
+            python,
+            "    assert",
+            "    assert got\n    assert",
+            false,
+        ),
+        (
+            "t.py",
+            python,
+            "== WANT\n",
+            "== WANT\n    got = 1\n    assert got\n",
+            false,
+        ),
+        (
+            "t.py",
+            python,
+            "    assert",
+            "    got = 5\n    assert",
+            true,
+        ),
+        (
+            "t.py",
+            python,
+            "    assert",
+            "    WANT.clear()\n    assert",
+            true,
+        ),
+        ("t.py", python, "5,", "-1,", true),
+        ("t.rs", rust, "= 1", "= 2", false),
+        ("t.rs", rust, " 5;", " 4;", true),
+        (
+            "t_test.go",
+            go,
+            "{ a int; b int }",
+            "{\n a int\n b int\n }",
+            false,
+        ),
+        ("t.test.js", script, "./a", "./b", false),
+        ("t.test.js", script, "= 5", "= 4", true),
+    ] {
+        assert!(text.contains(from));
+        let title = if text == go { "Test_a" } else { "test_a" };
+        let (name, result) = (format!("{path}::{title}"), Passed.into());
+        let [old, new] = [text, &text.replace(from, to)].map(|text| definitions(path, text));
+        assert!(new.place(&name, &result).is_some(), "{to}");
+        let found = old.is_rewritten((&name, &result), &new, (&name, &result));
+        assert_eq!(found, is_rewritten, "{to}");
+    }
+}
+
+#[test]
+fn an_example_may_move_with_its_crate_but_must_still_run() {
+    let before = TestRun::of([("calc(doc)::calc/src/lib.rs - double", Passed)]);
+    for (now, is_same) in [
+        ("calc(doc)::crates/calc/src/lib.rs - double", true),
+        ("calc(doc)::crates/calc/src/lib.rs - other", false),
+        ("calc(doc)::compiles crates/calc/src/lib.rs - double", false),
+    ] {
+        let (none, after) = (Definitions::default(), TestRun::of([(now, Passed)]));
+        assert_eq!(
+            none.renamed(&none, &before, &after).len() == 1,
+            is_same,
+            "{now}"
+        );
+    }
+}
+
+#[test]
 fn inline_tests_are_taken_from_anywhere_in_a_file() {
     let file = |code, test| {
         format!(
