@@ -198,12 +198,12 @@ fn no_lost_edit_an_ignored_file_is_spared_by_every_commit_but_the_operators() {
 fn a_branch_keeps_the_modes_of_a_repository_that_does_not_trust_them() {
     let project = Project::numbered("touch tool script; chmod +x tool");
     project.sh("git config core.fileMode false; chmod +x n; chmod -x tool");
-    project.passes("echo more | tee -a n tool; chmod +x script", "true");
+    project.passes("touch new; git add --chmod=+x new; git commit -qm New; echo more | tee -a n tool; chmod +x script", "true");
     let made = project.does("apply --branch b --json").exits(0).json();
     assert_eq!(made["checked"], true);
     assert_eq!(
         project.sh("git diff --name-only HEAD b; git diff --summary HEAD b"),
-        "n\nscript\ntool\n mode change 100644 => 100755 script\n"
+        "n\nnew\nscript\ntool\n create mode 100755 new\n mode change 100644 => 100755 script\n"
     );
 }
 

@@ -42,7 +42,7 @@ impl Harness {
             let stage = sealed(scope, id)?;
             if let Some(path) = stage.filtered_changes().unwrap_or_default().first() {
                 scope.warning(format_args!(
-                    "`git apply` would skip your filter for {path}, and could store it in the clear; land this work with `stockade apply` instead"
+                    "`git apply` would skip your filter for {path}, if it has one, and could store it in the clear; land this work with `stockade apply` instead"
                 ));
             }
             Ok(stage.write_patch(to)?)

@@ -265,10 +265,10 @@ impl Stage {
                 changes.insert(at, None);
                 continue;
             };
-            let was_executable = content(&self.start, path).map(Entry::is_executable);
+            let was_executable = content(&self.start, path).is_some_and(Entry::is_executable);
             let kept = present
                 .get(&at)
-                .filter(|_| was_executable == Some(file.is_executable()));
+                .filter(|_| was_executable == file.is_executable());
             let mode = target.mode(file, kept);
             if target.converts && file.kind == Kind::File {
                 let id = writer.add_converted(&at, self.pack.reader(file)?)?;
