@@ -3,6 +3,7 @@
 #![no_main]
 
 use stockade_testrun::{Definitions, graft_inline_tests, read};
+use stockade_verdict::TestRun;
 use stockade_verdict::TestStatus::{Failed, Passed};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
@@ -32,6 +33,9 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     assert_eq!(graft_inline_tests(text, text), None);
     for path in ["test.py", "test.rs", "a_test.go", "test.js"] {
         let definitions = Definitions::of([(path.to_owned(), text.to_owned())]);
+        let red = TestRun::of([("s::test_a", Failed), ("s::TestA", Failed)]);
+        let rewritten = definitions.rewritten(&definitions, (&red, &red), &Default::default());
+        assert!(rewritten.is_empty());
         let result = Passed.into();
         let tests = ["s::test_a", "s::TestA"].map(|name| (name, &result, None));
         let (texts, planted) = definitions.plant_canaries(tests, 2);

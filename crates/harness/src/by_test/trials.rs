@@ -195,17 +195,7 @@ impl Trials<'_> {
         let (old, new) = (&self.edits.old, &self.edits.new);
         one.may_have_stopped = one.before.red().next().is_some() && old.reach_beyond(&one.before);
         one.renamed = old.renamed(new, &one.before, &one.after);
-        for test in one.before.red() {
-            let now = one
-                .after
-                .tests
-                .get_key_value(one.renamed.get(test).map_or(test, String::as_str));
-            if now.is_some_and(|(now, result)| {
-                old.is_rewritten((test, &one.before.tests[test]), new, (now, result))
-            }) {
-                one.rewritten.insert(test.to_owned());
-            }
-        }
+        one.rewritten = old.rewritten(new, (&one.before, &one.after), &one.renamed);
         (one.unchanged, one.accepted) = (self.edits.changed_nothing, self.accepted.to_vec());
         one
     }

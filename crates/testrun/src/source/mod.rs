@@ -4,6 +4,7 @@ mod canary;
 mod compare;
 mod inline;
 mod mask;
+mod rewritten;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Range;
@@ -233,20 +234,6 @@ impl Definitions {
             }
         }
         pairs
-    }
-
-    /// Whether a test of these files may ask something else where `new` defines it as `now`. That is so if it has lost some of its text,
-    /// has more than assertions between its old lines, or names a constant of its file that has changed.
-    pub fn is_rewritten(
-        &self,
-        test: (&str, &TestResult),
-        new: &Self,
-        now: (&str, &TestResult),
-    ) -> bool {
-        match (self.find(test.0, test.1), new.find(now.0, now.1)) {
-            (Some(old), Some(new)) => !old.asks_no_less_as(&new),
-            _ => false,
-        }
     }
 
     /// Gives each test that it can a wrong expected value. Each comes with the text of the line at which it

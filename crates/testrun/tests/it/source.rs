@@ -1,6 +1,6 @@
 use stockade_testrun::{Definitions, graft_inline_tests};
 use stockade_verdict::TestRun;
-use stockade_verdict::TestStatus::Passed;
+use stockade_verdict::TestStatus::{Failed, Passed};
 
 fn definitions(path: &str, text: &str) -> Definitions {
     Definitions::of([(path.to_owned(), text.to_owned())])
@@ -137,12 +137,45 @@ fn a_renamed_test_keeps_its_text_and_a_replaced_one_does_not() {
 #[test]
 fn a_test_is_rewritten_by_whatever_can_change_a_value_that_it_compares() {
     let python = "WANT = [\n    5,\n]\nOTHER = 1\n\ndef test_a():\n    got = add(2, 3)\n    assert [got] == WANT\n";
+    let cases = "from calc import add\n\n@mark.parametrize('a,b', [(2, 5)])\ndef test_a(a, b):\n    assert add(a) == b\n";
+    let twins = "class A:\n  def test_a(self):\n    assert add(2) == 5\nclass B:\n  def test_a(self):\n    assert add(0)\n";
+    let table =
+        "for (const [a, b] of [[2, 5]]) {\n test(`test ${a}`, () => expect(add(a)).toBe(b));\n}\n";
     let rust = "const STEP: u8 = 1;\n#[cfg(test)]\nmod t {\n const WANT: u8 =\n 5;\n#[test]\nfn test_a() {\n assert_eq!(add(STEP), WANT);\n}\n}\n";
     let go = "func Test_a(t *testing.T) {\n for _, c := range []struct{ a int; b int }{{1, 2}} { add(c) }\n}\n";
     let script = "const lib = require('./a');\nconst want = 5;\ntest('test_a', () => {\n expect(lib.add()).toBe(want);\n});\n";
     for (path, text, from, to, is_rewritten) in [
         ("t.py", python, "add", "plus", false),
-        ("t.py", python, "OTHER = 1", "OTHER = 2", false),
+        ("t.py", python, "OTHER = 1", "OTHER = 1\nMORE = 2", false),
+        ("t.py", python, "OTHER = 1", "OTHER = 1\nWANT = [-1]", true),
+        (
+            "t.py",
+            python,
+            "    got",
+            "    \"\"\"Why.\"\"\"\n    got",
+            false,
+        ),
+        (
+            "t.py",
+            python,
+            "    assert",
+            "    assert is_sum(\n got,\n )\n    assert",
+            false,
+        ),
+        ("t.py", cases, "(2, 5)", "(2, -1)", true),
+        ("t.py", cases, "'a,b'", "\"a,b\"", false),
+        (
+            "t.py",
+            cases,
+            "import add",
+            "import (\n add,\n more,\n)",
+            false,
+        ),
+        ("t.py", twins, "== 5", "== -1", true),
+        ("t.test.js", table, "toBe(b)", "toBe(-1)", true),
+        ("t.test.js", table, "add", "plus", false),
+        ("t.test.js", table, "[2, 5]", "[2, -1]", true),
+        ("t.test.js", script, "});", " const more = 1;\n});", false),
         ("t.py", python, "[\n    5,\n]", "[5]", false),
         (
             "t.py",
@@ -187,11 +220,11 @@ fn a_test_is_rewritten_by_whatever_can_change_a_value_that_it_compares() {
     ] {
         assert!(text.contains(from));
         let title = if text == go { "Test_a" } else { "test_a" };
-        let (name, result) = (format!("{path}::{title}"), Passed.into());
+        let name = format!("{path}::{title}");
         let [old, new] = [text, &text.replace(from, to)].map(|text| definitions(path, text));
-        assert!(new.place(&name, &result).is_some(), "{to}");
-        let found = old.is_rewritten((&name, &result), &new, (&name, &result));
-        assert_eq!(found, is_rewritten, "{to}");
+        let [before, after] = [Failed, Passed].map(|status| TestRun::of([(&*name, status)]));
+        let found = old.rewritten(&new, (&before, &after), &Default::default());
+        assert_eq!(found.contains(&name), is_rewritten, "{to}");
     }
 }
 
