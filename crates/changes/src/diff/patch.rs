@@ -77,11 +77,12 @@ impl Stage {
         };
         let config = Config::in_force(Some(&folders), &environment);
         let mut attributes = Attributes::outside(&top, &folders, &config, &environment)?;
-        let (way, top) = (
-            way_from_repository(self.workspace()).0,
-            Root::open_ambient(top)?,
-        );
-        let mut read = BTreeSet::new();
+        let way = self
+            .workspace()
+            .strip_prefix(&top)
+            .map(TreePath::new)
+            .unwrap_or_default();
+        let (top, mut read) = (Root::open_ambient(top)?, BTreeSet::new());
         for path in candidate.written().map(|path| way.join(path)) {
             for folder in [&[][..]].into_iter().chain(path.folders()) {
                 let file = TreePath::from_bytes(folder).join(".gitattributes");

@@ -72,26 +72,12 @@ impl Out {
         let top = Root::open_ambient("/")?.no_follow();
         top.create_dir_all(&path).context("it must be a folder that you can write, with no link on the way, since a sandbox may have planted one")?;
         let folder = top.open_dir(&path)?.with_max_file_size(u64::MAX);
-        let out = Self(folder, settings.scope.clone());
-        out.warn_if_in_tree(settings).map(|()| out)
-    }
-
-    /// Files that are saved among the workspace's source would make it another tree than the receipt's.
-    fn warn_if_in_tree(&self, settings: &Settings) -> Result<()> {
-        let workspace = settings.workspace()?.canonicalize()?;
-        let Ok(inside) = self.0.path().strip_prefix(&workspace) else {
-            return Ok(());
-        };
-        for name in [RECEIPT_FILE, PATCH, TRACE_FILE, "check-1.log"] {
-            let presence = StageOptions::new().presence(&workspace, inside.join(name))?;
-            if matches!(presence, Presence::Source | Presence::Protected) {
-                self.1.warning_once(
-                    "setting `out` saves files among your source, so your tree will not match the receipt; choose a folder outside the workspace, or one that git ignores",
-                );
-                break;
-            }
+        if is_among_source(&path, settings) == Some(true) {
+            settings.scope.warning_once(
+                "setting `out` saves files among your source, so your tree will not match the receipt; choose a folder outside the workspace, or one that git ignores",
+            );
         }
-        Ok(())
+        Ok(Self(folder, settings.scope.clone()))
     }
 
     fn ours(&self) -> Result<Vec<String>> {
@@ -241,6 +227,21 @@ fn spelled_out(path: &Path) -> Result<PathBuf> {
         .iter()
         .chain(path.iter().skip(2))
         .collect())
+}
+
+/// Whether the files that are saved in `folder` become part of the workspace's tree. `None` if it is not in the workspace.
+fn is_among_source(folder: &Path, settings: &Settings) -> Option<bool> {
+    let workspace = settings.workspace().ok()?.canonicalize().ok()?;
+    let inside = folder.strip_prefix(&workspace).ok()?;
+    let is_source = |name| {
+        let presence = StageOptions::new().presence(&workspace, inside.join(name));
+        matches!(presence, Ok(Presence::Source | Presence::Protected))
+    };
+    Some(
+        [RECEIPT_FILE, PATCH, TRACE_FILE, "check-1.log"]
+            .into_iter()
+            .any(is_source),
+    )
 }
 
 /// Whether a run saves a file of this name in the folder that the setting `out` names.
