@@ -2,12 +2,40 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
+use stockade_verdict::Role;
 
 use super::source::Mistake;
-use super::terms::Assessor;
-use super::{Assertion, PlanTask, Source};
+use super::{Assertion, PlanTask, Source, time};
 use crate::Error;
+
+/// A reviewer or a judge.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Assessor {
+    pub(super) agent: Option<String>,
+    pub(super) prompt: String,
+    pub(super) skills: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) model: Option<String>,
+    #[serde(deserialize_with = "time", skip_serializing_if = "Option::is_none")]
+    pub(super) timeout: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) permissions: Option<String>,
+}
+
+impl Assessor {
+    pub(super) fn task(self, id: String, kind: Role) -> PlanTask {
+        PlanTask {
+            prompt: self.prompt,
+            skills: self.skills,
+            model: self.model,
+            timeout: self.timeout,
+            permissions: self.permissions,
+            ..PlanTask::bare(id, kind, self.agent)
+        }
+    }
+}
 
 /// A file as it was written.
 #[derive(Default, Deserialize)]

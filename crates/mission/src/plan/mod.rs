@@ -11,11 +11,10 @@ mod validate;
 use serde::{Deserialize, Serialize};
 use stockade_verdict::Role;
 
-use self::file::PlanFile;
+use self::file::{Assessor, PlanFile};
 pub use self::patch::Patch;
 use self::source::Mistake;
 pub use self::source::Source;
-use self::terms::Assessor;
 pub use self::terms::Terms;
 use crate::Error;
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use stockade_verdict::{Expect, Role};
+use stockade_verdict::Expect;
 
-use super::file::PlanFile;
+use super::Source;
+use super::file::{Assessor, PlanFile};
 use super::source::Mistake;
-use super::{PlanTask, Source, time};
 use crate::Error;
 
 /// The part of a plan that only the operator can set. It needs at least one check, of any kind.
@@ -66,33 +66,6 @@ pub struct Terms {
     pub(super) agent: Option<String>,
     pub(super) reviewer: Option<Assessor>,
     pub(super) judges: Vec<Assessor>,
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Assessor {
-    pub(super) agent: Option<String>,
-    pub(super) prompt: String,
-    pub(super) skills: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) model: Option<String>,
-    #[serde(deserialize_with = "time", skip_serializing_if = "Option::is_none")]
-    pub(super) timeout: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) permissions: Option<String>,
-}
-
-impl Assessor {
-    pub(super) fn task(self, id: String, kind: Role) -> PlanTask {
-        PlanTask {
-            prompt: self.prompt,
-            skills: self.skills,
-            model: self.model,
-            timeout: self.timeout,
-            permissions: self.permissions,
-            ..PlanTask::bare(id, kind, self.agent)
-        }
-    }
 }
 
 impl Terms {
