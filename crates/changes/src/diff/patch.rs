@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
-use std::path::Path;
 
 use stockade_confine::Root;
-use stockade_git::{Attributes, Config, Environment, Folders, Hash};
+use stockade_git::{Attributes, Config, Environment, Hash};
 
 use super::hunks::{self, NO_NEWLINE};
 use crate::error::{At, Result};
+use crate::git::Enclosing;
 use crate::text::escape_bytes;
 use crate::tree::{Entry, Kind, content};
 use crate::{Stage, TreePath, git};
@@ -33,16 +33,6 @@ fn quoted(prefix: &str, path: &TreePath) -> String {
     }
 }
 
-/// Where `workspace` lies in the nearest repository, and the hash of that. Without one, it is the top.
-fn way_from_repository(workspace: &Path) -> (TreePath, Option<Hash>) {
-    let Some(top) = stockade_git::discover(workspace, &Environment::current()) else {
-        return Default::default();
-    };
-    let way = workspace.strip_prefix(&top).map(TreePath::new);
-    let folders = Folders::of(&top).ok().flatten();
-    (way.unwrap_or_default(), folders.map(|it| it.hash()))
-}
-
 impl Stage {
     /// Writes a patch that `git apply` accepts, binary files and odd names included.
     ///
@@ -53,7 +43,9 @@ impl Stage {
     pub fn write_patch(&self, out: impl Write) -> Result<()> {
         let (candidate, tree) = self.candidate_tree()?;
         let mut out = BufWriter::new(out);
-        let (way, hash) = way_from_repository(self.workspace());
+        let (way, hash) = Enclosing::find(self.workspace(), &Environment::current())
+            .map(|it| (it.way, Some(it.folders.hash())))
+            .unwrap_or_default();
         for path in candidate.changes.iter().map(|change| &change.path) {
             let sides = (content(&self.start, path), content(&tree, path));
             let path = &way.join(path);
@@ -71,17 +63,12 @@ impl Stage {
     /// The paths that the candidate writes, and that the checkout may send through a filter. Git takes a patch's text as filtered already.
     pub fn filtered_changes(&self) -> Result<Vec<TreePath>> {
         let (environment, candidate) = (Environment::current(), self.candidate()?);
-        let top = stockade_git::discover(self.workspace(), &environment);
-        let Some((folders, top)) = top.and_then(|top| Some((Folders::of(&top).ok()??, top))) else {
+        let Some(Enclosing { top, folders, way }) = Enclosing::find(self.workspace(), &environment)
+        else {
             return Ok(Vec::new());
         };
         let config = Config::in_force(Some(&folders), &environment);
         let mut attributes = Attributes::outside(&top, &folders, &config, &environment)?;
-        let way = self
-            .workspace()
-            .strip_prefix(&top)
-            .map(TreePath::new)
-            .unwrap_or_default();
         let (top, mut read) = (Root::open_ambient(top)?, BTreeSet::new());
         for path in candidate.written().map(|path| way.join(path)) {
             for folder in [&[][..]].into_iter().chain(path.folders()) {

@@ -46,17 +46,35 @@ pub(crate) fn environment(of_user: bool) -> Environment {
     }
 }
 
+/// The repository that git finds from a workspace, at its top or above.
+pub(crate) struct Enclosing {
+    pub(crate) top: PathBuf,
+    pub(crate) folders: Folders,
+    /// Where the workspace lies in it.
+    pub(crate) way: TreePath,
+}
+
+impl Enclosing {
+    pub(crate) fn find(workspace: &Path, environment: &Environment) -> Option<Self> {
+        let top = stockade_git::discover(workspace, environment)?;
+        Some(Self {
+            folders: Folders::of(&top).ok()??,
+            way: TreePath::new(workspace.strip_prefix(&top).ok()?),
+            top,
+        })
+    }
+}
+
 /// Where `workspace` lies in a repository above it, and the commit at that one's `HEAD`. `None` too if that has a reftable.
 pub(crate) fn outer_head(workspace: &Path) -> Option<(TreePath, String)> {
-    let top = stockade_git::discover(workspace, &Environment::current());
-    let top = top.filter(|top| top != workspace)?;
-    let folders = Folders::of(&top).ok()??;
+    let Enclosing { folders, way, .. } =
+        Enclosing::find(workspace, &Environment::current()).filter(|it| !it.way.is_top())?;
     let [own, common] = [folders.own, folders.common].map(|it| open(&it).ok());
     let head = stockade_git::resolve_head(|name| {
         let folder = if name == b"HEAD" { &own } else { &common };
         folder.as_ref()?.read(TreePath::from_bytes(name)).ok()
     })?;
-    Some((TreePath::new(workspace.strip_prefix(top).ok()?), head))
+    Some((way, head))
 }
 
 impl Repository {
