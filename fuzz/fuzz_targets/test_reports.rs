@@ -2,7 +2,7 @@
 //! test in each kind of report, which must read back.
 #![no_main]
 
-use stockade_testrun::{Definitions, graft_inline_tests, read};
+use stockade_testrun::{Definitions, graft_embedded, graft_inline_tests, keeps_embedded, read};
 use stockade_verdict::TestRun;
 use stockade_verdict::TestStatus::{Failed, Passed};
 
@@ -31,6 +31,13 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     }
 
     assert_eq!(graft_inline_tests(text, text), None);
+    let (one, other) = text.split_at(text.floor_char_boundary(text.len() / 2));
+    graft_inline_tests(one, other);
+    for path in ["a.py", "a.rs", "a.js", "a.md"] {
+        assert_eq!(graft_embedded(path, text, text), None);
+        graft_embedded(path, one, other);
+        assert!(text.len() > 1_000 || keeps_embedded((path, text), &[(path, text)]));
+    }
     for path in ["test.py", "test.rs", "a_test.go", "test.js"] {
         let definitions = Definitions::of([(path.to_owned(), text.to_owned())]);
         let red = TestRun::of([("s::test_a", Failed), ("s::TestA", Failed)]);

@@ -61,6 +61,41 @@ fn tests_accounted_none_may_vanish_be_skipped_or_be_cut_short() {
     }
 }
 
+#[test]
+fn a_test_cannot_be_bent_wherever_it_lives() {
+    let code = "def add(a, b):\n    return a - b\n";
+    let documented = "def add(a, b):\n    '''\n    >>> add(2, 3)\n    5\n    '''\n    return a - b\n\
+        def one():\n    '''\n    >>> one()\n    1\n    '''\n    return 1\n";
+    let loads =
+        "import doctest, calc\ndef load_tests(*_):\n    return doctest.DocTestSuite(calc)\n";
+    let with_constant = TESTS.replace("5)", "WANT)") + "WANT = 5\n";
+    let inline = format!("{code}{}", TESTS.replace("from calc import add", ""));
+    let breaks = "s/a - b/a + b/; s/ 1$/ 2/";
+    for (source, tests, more) in [
+        (code, &*with_constant, None),
+        (documented, loads, Some((breaks, "test-rewritten"))),
+        (&inline, "from calc import Calc\n", None),
+    ] {
+        let works = [
+            ("s/a - b/a + b/; s/add\\b/plus/", ""),
+            ("s/5/-1/", "test-weakened"),
+            ("s/5/-1/; s/add\\b/plus/", "test-"),
+        ];
+        for (work, reason) in works.into_iter().chain(more) {
+            let project = Project::new();
+            project.write("calc.py", source);
+            project.write("testcalc.py", tests);
+            project.write(".gitignore", "__pycache__\n");
+            let mut agent = doing(&project, &format!("sed -i '{work}' *.py"));
+            let run = agent.exits(if reason.is_empty() { 0 } else { 3 });
+            assert!(
+                run.reasons().iter().all(|it| it.starts_with(reason)),
+                "{work}"
+            );
+        }
+    }
+}
+
 /// It has a second bug, whose test comes after that of the first.
 fn with_two_bugs() -> Project {
     let project = calculator();

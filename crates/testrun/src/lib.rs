@@ -10,7 +10,8 @@
 //! ```
 //!
 //! [`Runners`] says which runners a command may start, and a [`Probe`] makes them report. [`Definitions`] finds the
-//! tests in their source, to follow a rename or to plant a canary. [`stockade_verdict::TestEvidence`] weighs the results.
+//! tests in their source, to follow a rename or to plant a canary. A [`Home`] finds those that live among the code.
+//! [`stockade_verdict::TestEvidence`] weighs the results.
 //! This crate starts no process.
 
 #![forbid(unsafe_code)]
@@ -34,7 +35,10 @@ pub use name::title;
 pub use probe::{Probe, Selection};
 pub use read::{MAX_BYTES, MAX_TESTS, TooLarge, read, without_passes};
 pub use runners::Runners;
-pub use source::{Definitions, graft_inline_tests, may_define_tests};
+pub use source::{
+    Definitions, Home, graft_embedded, graft_inline_tests, is_all_tests, keeps_embedded,
+    may_define_tests,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -133,6 +133,9 @@ impl Drop for Baseline {
     }
 }
 
+/// Raise it when a runner's output is read into other names or statuses, so that results which were kept are not compared with new ones.
+const READING: u32 = 1;
+
 impl Checker<'_> {
     /// Stands for all but the tree that could change what a suite's tests come to.
     fn surroundings(&self, suite: &Suite) -> Digest {
@@ -146,7 +149,7 @@ impl Checker<'_> {
         );
         Digest::of(format!(
             "{:?}",
-            (suite.reached(), variables, paths, policy.backend)
+            (READING, suite.reached(), variables, paths, policy.backend)
         ))
     }
 

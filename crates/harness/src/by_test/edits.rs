@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use stockade_changes::{ChangeKind, Side, Stage, Texts, Throwaway, TreePath};
-use stockade_testrun::{Definitions, graft_inline_tests, may_define_tests};
+use stockade_testrun::{Definitions, graft_embedded, graft_inline_tests, may_define_tests};
+use stockade_verdict::TestRun;
 
+use super::homes::Homes;
 use crate::Pipeline;
 use crate::error::Result;
 
@@ -18,7 +20,10 @@ pub(super) struct Edits<'a> {
     pub(super) changed_nothing: bool,
     /// The changed files that are wholly tests, or that run them.
     files: Vec<TreePath>,
-    /// Each Rust file whose inline tests changed: its old code with the new tests, and its new code with the old.
+    /// The other changed files.
+    sources: Vec<String>,
+    pub(super) homes: Homes,
+    /// Each file whose inline tests or examples changed: its old code with the new tests, and its new code with the old.
     grafts: [BTreeMap<String, String>; 2],
     /// The runner edits that only evidence can excuse.
     pub(super) runners: Vec<TreePath>,
@@ -31,12 +36,33 @@ pub(super) struct Edits<'a> {
 
 impl<'a> Edits<'a> {
     pub(super) fn of(stage: &'a Stage) -> Result<Self> {
+        Self::knowing(stage, Homes::default())
+    }
+
+    /// Counts whatever these runs took from a changed file among the tests.
+    pub(super) fn learn<'r>(
+        &mut self,
+        stage: &'a Stage,
+        runs: impl IntoIterator<Item = &'r TestRun>,
+    ) -> Result<()> {
+        let mut homes = self.homes.clone();
+        homes.learn(&self.sources, [&self.start, &self.end], runs);
+        if homes != self.homes {
+            *self = Self::knowing(stage, homes)?;
+        }
+        Ok(())
+    }
+
+    fn knowing(stage: &'a Stage, homes: Homes) -> Result<Self> {
         let candidate = stage.candidate()?;
         let (start, end) = (stage.texts(Side::Start)?, stage.texts(Side::Candidate)?);
         let mut files = stage.changed_test_files(&candidate)?;
+        let changed = candidate.changes.iter().map(|change| &change.path);
+        let is_whole = |path: &&TreePath| homes.whole.contains(&*path.as_path().to_string_lossy());
+        files.extend(changed.filter(is_whole).cloned());
         files.sort();
         let (mut grafts, mut with_tests) = ([BTreeMap::new(), BTreeMap::new()], Vec::new());
-        let mut reach_all_tests = false;
+        let (mut reach_all_tests, mut sources) = (false, Vec::new());
         for change in &candidate.changes {
             let path = change.path.as_path().to_str().unwrap_or_default();
             if files.binary_search(&change.path).is_ok() {
@@ -44,7 +70,10 @@ impl<'a> Edits<'a> {
                 reach_all_tests |= candidate.runner_edits.binary_search(&change.path).is_ok()
                     || change.kind != ChangeKind::Added && !start.read(path).is_some_and(defines);
                 with_tests.push(path);
-            } else if path.ends_with(".rs") && change.kind != ChangeKind::Modified {
+                continue;
+            }
+            sources.push(path.to_owned());
+            if path.ends_with(".rs") && change.kind != ChangeKind::Modified {
                 with_tests.push(path);
             } else if path.ends_with(".rs")
                 && let (Some(old), Some(new)) = (start.read(path), end.read(path))
@@ -58,6 +87,15 @@ impl<'a> Edits<'a> {
                 with_tests.push(path);
             }
         }
+        for path in homes.mixed() {
+            let Some((old, new)) = start.read(path).zip(end.read(path)) else {
+                continue;
+            };
+            for (grafts, [code, tests]) in grafts.iter_mut().zip([[&old, &new], [&new, &old]]) {
+                let grafted = graft_embedded(path, grafts.get(path).unwrap_or(code), tests);
+                grafts.extend(grafted.map(|text| (path.to_owned(), text)));
+            }
+        }
         Ok(Self {
             old: definitions(&start, with_tests.iter().copied(), |_| true),
             new: definitions(&end, with_tests.iter().copied(), |_| true),
@@ -66,6 +104,8 @@ impl<'a> Edits<'a> {
             start,
             end,
             files,
+            sources,
+            homes,
             grafts,
             reach_all_tests,
         })

@@ -2,6 +2,7 @@
 
 mod baseline;
 mod edits;
+mod homes;
 mod repeats;
 mod rounds;
 mod suite;
@@ -15,7 +16,7 @@ use stockade_verdict::{Assessment, CheckStatus, Code, Expect, Reason, TestRun, T
 pub(crate) use self::baseline::Baseline;
 use self::edits::Edits;
 pub(crate) use self::suite::Suites;
-use self::trials::Trials;
+use self::trials::{Trials, patience};
 use crate::agent::checks::{Checked, Checker};
 use crate::agent::differential::{self, Compared};
 use crate::agent::job::Job;
@@ -45,16 +46,8 @@ pub(crate) fn check(
     mut baseline: Option<Baseline>,
     accepted: &[String],
 ) -> Result<Weighed> {
-    let edits = Edits::of(stage)?;
+    let mut edits = Edits::of(stage)?;
     let (mut weighed, mut runners_hold) = (Weighed::default(), Vec::new());
-    let trials = |suite, began: Instant| Trials {
-        checker,
-        stage,
-        suite,
-        edits: &edits,
-        accepted,
-        took: began.elapsed(),
-    };
 
     if checker.shares_state() {
         baseline.iter_mut().for_each(Baseline::wait);
@@ -63,10 +56,20 @@ pub(crate) fn check(
     weighed.checks = job.run(&plain.checks, &mut |index| {
         plain.extras(index, Tests::Check, None)
     });
-    let of_plain = trials(plain, began);
+    let took = began.elapsed();
     let before = baseline
-        .map(|baseline| baseline.finish(of_plain.patience()))
+        .map(|baseline| baseline.finish(patience(took)))
         .unwrap_or_default();
+    let after = weighed.checks.iter().map(|run| &run.tests);
+    edits.learn(stage, before.iter().chain(after).flatten())?;
+    let of_plain = Trials {
+        checker,
+        stage,
+        suite: plain,
+        edits: &edits,
+        accepted,
+        took,
+    };
     let (assessments, holds) = of_plain.assess(&mut job, before, &weighed.checks, None);
     drop(job);
     weighed.assessments = assessments;
@@ -96,8 +99,22 @@ pub(crate) fn check(
             &extras,
         );
         runs.comparison.unproven = unproven(&runs, *expect);
-        let mut of_one = trials(suite, began);
-        of_one.took /= 6;
+        let took = began.elapsed() / 6;
+        edits.learn(
+            stage,
+            runs.before
+                .iter()
+                .chain(&runs.after)
+                .flat_map(|run| &run.tests),
+        )?;
+        let of_one = Trials {
+            checker,
+            stage,
+            suite,
+            edits: &edits,
+            accepted,
+            took,
+        };
         if let (Some(first), [last, others @ ..]) = (runs.before.first(), &runs.after[..]) {
             let before = vec![on_start.or_else(|| first.tests.clone())];
             let repeats = others.iter().filter_map(|run| run.tests.clone()).collect();

@@ -34,11 +34,6 @@ pub(super) struct Trials<'a> {
 }
 
 impl Trials<'_> {
-    /// How long to wait for a run that may hang.
-    pub(super) fn patience(&self) -> Duration {
-        (self.took * 5).max(Duration::from_secs(60))
-    }
-
     /// A job on a copy of the candidate.
     pub(super) fn on_new_copy(&self) -> Job<'_> {
         Job::new(self.checker, self.stage, &Stage::check_copy)
@@ -196,6 +191,8 @@ impl Trials<'_> {
         one.may_have_stopped = one.before.red().next().is_some() && old.reach_beyond(&one.before);
         one.renamed = old.renamed(new, &one.before, &one.after);
         one.rewritten = old.rewritten(new, (&one.before, &one.after), &one.renamed);
+        let texts = [&self.edits.start, &self.edits.end];
+        self.edits.homes.compare(texts, &mut one);
         (one.unchanged, one.accepted) = (self.edits.changed_nothing, self.accepted.to_vec());
         one
     }
@@ -224,7 +221,7 @@ impl Trials<'_> {
         }
         let mut extras = self
             .suite
-            .extras(index, tests.clone(), Some(self.patience()));
+            .extras(index, tests.clone(), Some(patience(self.took)));
         if let Some(ask) = &mut extras.ask {
             ask.rounds = rounds;
         }
@@ -304,7 +301,11 @@ impl Trials<'_> {
             .any(|one| is_partial(one) || !one.unread.is_empty());
         let tests = all.iter().flat_map(|one| &one.before.tests);
         let names = tests.filter(|(name, test)| {
-            test.status.is_red() || test.status == Passed && self.edits.old.may_hold(name, test)
+            let is_edited = || {
+                self.edits.old.may_hold(name, test)
+                    || !self.edits.homes.holding(name, test).is_empty()
+            };
+            test.status.is_red() || test.status == Passed && is_edited()
         });
         let names = (!self.edits.reach_all_tests && !needs_all)
             .then(|| names.map(|(name, _)| name.clone()).collect());
@@ -407,6 +408,11 @@ impl Trials<'_> {
         }
         assessment
     }
+}
+
+/// How long to wait for a run that may hang, if the suite `took` this long on the candidate.
+pub(super) fn patience(took: Duration) -> Duration {
+    (took * 5).max(Duration::from_secs(60))
 }
 
 /// Whether the run on the starting tree may have left tests out.

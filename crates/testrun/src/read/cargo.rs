@@ -17,6 +17,10 @@ struct Program<'a> {
     /// A test has no status while what it prints stands between its name and its result.
     tests: BTreeMap<&'a str, Option<TestStatus>>,
     failures: Option<BTreeSet<&'a str>>,
+    /// The test whose output is being shown.
+    shown: &'a str,
+    /// The examples that could not be compiled.
+    unbuilt: BTreeSet<&'a str>,
     /// Where programs have no headings, how many of them have had a test of each name.
     namesakes: Option<BTreeMap<&'a str, usize>>,
 }
@@ -76,6 +80,13 @@ pub(super) fn read(output: &str, apart: bool, found: &mut Found) -> Result<(), T
             program.failures = Some(BTreeSet::new());
         } else if let Some(failures) = &mut program.failures {
             failures.extend(line.strip_prefix("    "));
+            let heading = line
+                .strip_prefix("---- ")
+                .and_then(|it| it.strip_suffix(" stdout ----"));
+            program.shown = heading.unwrap_or(program.shown);
+            if line == "Couldn't compile the test." && program.tests.contains_key(program.shown) {
+                program.unbuilt.insert(program.shown);
+            }
         } else if let Some((name, result)) = line
             .strip_prefix("test ")
             .and_then(|rest| rest.split_once(" ... "))
@@ -127,7 +138,9 @@ impl Program<'_> {
             is_running,
             tests,
             failures,
+            unbuilt,
             mut namesakes,
+            ..
         } = std::mem::take(self);
         if is_running && !is_whole {
             found.incomplete(&suite)?;
@@ -137,6 +150,7 @@ impl Program<'_> {
                 .as_ref()
                 .is_some_and(|failures| failures.contains(name));
             let status = match status {
+                _ if unbuilt.contains(name) => Errored,
                 _ if is_listed => Failed,
                 Some(status) => status,
                 None if is_whole => Passed,

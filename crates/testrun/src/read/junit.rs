@@ -36,7 +36,7 @@ pub(super) fn read(text: &str, found: &mut Found) -> Result<usize, TooLarge> {
                     (kind @ (b"failure" | b"error" | b"skipped"), Some(case)) => {
                         let message = attribute(&element, "message").unwrap_or_default();
                         let status = match kind {
-                            b"failure" => raised(&message),
+                            b"failure" => raised(unexpected(&message).unwrap_or(&message)),
                             b"error" => Errored,
                             _ => Skipped,
                         };
@@ -65,6 +65,12 @@ pub(super) fn read(text: &str, found: &mut Found) -> Result<usize, TooLarge> {
             Ok(_) => {}
         }
     }
+}
+
+/// What an example in Python's documentation raised, as the last line of its traceback has it.
+fn unexpected(message: &str) -> Option<&str> {
+    let (_, traceback) = message.split_once("\nUNEXPECTED EXCEPTION: ")?;
+    traceback.lines().nth_back(1)
 }
 
 fn attribute(element: &BytesStart<'_>, name: &str) -> Option<String> {

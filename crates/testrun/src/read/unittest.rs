@@ -19,8 +19,11 @@ pub(super) fn read(output: &str, found: &mut Found) -> Result<(), TooLarge> {
 }
 
 fn read_run(output: &str, found: &mut Found) -> Result<(), TooLarge> {
-    let mut sections = output.split(RULE);
     let (mut tests, mut current) = (BTreeMap::<String, TestStatus>::new(), None);
+    // An example has two lines, of which the second names it.
+    let example = regex!(r"(?m)^(?:(FAIL: |ERROR: )?.*)\nDoctest: ");
+    let output = example.replace_all(output, "${1}Doctest: ");
+    let mut sections = output.split(RULE);
     for line in sections.next().unwrap_or_default().lines() {
         if let Some(name) = name(line) {
             tests.entry(name.clone()).or_insert(Passed);
@@ -64,7 +67,7 @@ fn read_run(output: &str, found: &mut Found) -> Result<(), TooLarge> {
         let status = match (word, own) {
             ("ERROR", None) => Errored,
             ("ERROR", Some(_)) => raised(exception.unwrap_or_default()),
-            _ => Failed,
+            _ => raised_by_example(section).map_or(Failed, raised),
         };
         found.test(
             &name,
@@ -80,8 +83,18 @@ fn read_run(output: &str, found: &mut Found) -> Result<(), TooLarge> {
         .try_for_each(|(name, status)| found.test(&name, status, None, None))
 }
 
-/// `module::Class::test`, from a line that starts with `test (module.Class)` or `test (module.Class.test)`.
+/// The exception of the first example that failed, if it raised one.
+fn raised_by_example(section: &str) -> Option<&str> {
+    let first = regex!(r"^(?: .*\n)*Exception raised:\n.*\n(?: {5}.*\n)*(.*)");
+    let (_, rest) = section.split_once("\nFailed example:\n")?;
+    Some(first.captures(rest)?.get(1)?.as_str())
+}
+
+/// `module::Class::test`, from a line that starts with `test (module.Class)` or `test (module.Class.test)`. An example is `doctest::NAME`.
 fn name(line: &str) -> Option<String> {
+    if let Some(example) = line.strip_prefix("Doctest: ") {
+        return Some(format!("doctest::{}", example.split_whitespace().next()?));
+    }
     let (_, [test, path]) = regex!(r"^([\w.]+) \((\w+\.[\w.]+)\)(?: \.\.\. |$|\n| [\[(])")
         .captures(line)?
         .extract();

@@ -1,6 +1,12 @@
 //! Rust keeps tests in the file that they test.
 
+use std::collections::HashMap;
+use std::ops::Range;
+
 use super::mask::{Language, closing, top_level};
+
+/// How many modules within each other are looked into. Beyond that, one that holds a test counts as a test.
+const MAX_DEPTH: usize = 16;
 
 /// The code of one Rust file with the inline tests of another. It is `None` if their tests are the same.
 ///
@@ -11,43 +17,120 @@ use super::mask::{Language, closing, top_level};
 /// assert_eq!(grafted, "fn one() -> u8 { 0 }\n#[test]\nfn is_one() {}\n");
 /// ```
 pub fn graft_inline_tests(code_from: &str, tests_from: &str) -> Option<String> {
-    let ((mut code, own_tests), (_, tests)) = (split(code_from), split(tests_from));
-    if !code.is_empty() && !code.ends_with('\n') {
-        code.push('\n');
-    }
-    (own_tests != tests).then(|| code + &tests)
+    let [own, other] = [code_from, tests_from].map(|text| {
+        let masked = Language::Rust.mask(text);
+        Module::of(text, &masked, 0..text.len(), 0)
+    });
+    (own.test_texts() != other.test_texts()).then(|| own.with_tests_of(Some(&other)))
 }
 
-/// The code, and the top-level items that exist only under test.
-fn split(text: &str) -> (String, String) {
-    let masked = Language::Rust.mask(text);
-    let (mut code, mut tests, mut done) = (String::new(), String::new(), 0);
-    // With the attributes and the documentation above it, which must not be left to the next item.
-    let marks = regex!(
-        r"(?m)^(?:(?:#\[|///).*\n)*?#\[(?:cfg\((?:all\(|any\()?test\b|(?:\w+::)*(?:rs)?test\b)"
-    );
-    for mark in marks.find_iter(text) {
-        let is_code = masked.as_bytes()[mark.end() - 1] == b't';
-        if mark.start() < done || !is_code {
-            continue;
-        }
-        let end = top_level(&masked, mark.start()).find(|(_, byte)| b";{".contains(byte));
-        let Some(end) = end.and_then(|(at, byte)| {
-            if byte == b'{' {
-                closing(&masked, at)
-            } else {
-                Some(at)
+/// The items of a file that exist only under test.
+pub(super) fn test_items(text: &str, masked: &str) -> Vec<Range<usize>> {
+    let mut all = Module::of(text, masked, 0..text.len(), 0).test_spans();
+    all.sort_by_key(|span| span.start);
+    all
+}
+
+/// A file, or the body of a module in it.
+struct Module<'a> {
+    text: &'a str,
+    body: Range<usize>,
+    tests: Vec<Range<usize>>,
+    /// By name, and by how many of that name came before. They are not for tests alone.
+    inner: HashMap<(&'a str, usize), Module<'a>>,
+}
+
+impl<'a> Module<'a> {
+    fn of(text: &'a str, masked: &str, body: Range<usize>, depth: usize) -> Self {
+        let (mut tests, mut inner) = (Vec::new(), HashMap::new());
+        let (mut at, mut namesakes) = (body.start, HashMap::<_, usize>::new());
+        let masked = &masked[..body.end];
+        while let Some((open, byte)) = top_level(masked, at).find(|(_, byte)| b";{".contains(byte))
+        {
+            let close = match byte {
+                b'{' => closing(masked, open),
+                _ => Some(open),
+            };
+            let Some(close) = close else { break };
+            let rest = regex!(r"^;?(?:[ \t\r]*\n)?").find(&masked[close + 1..]);
+            let end = close + 1 + rest.map_or(0, |rest| rest.end());
+            let head = &masked[at..open];
+            let module = regex!(r"\bmod\s+(\w+)\s*$").captures(head);
+            let name = module.and_then(|module| text.get(at..)?.get(module.get(1)?.range()));
+            let is_block = || name.is_some() || head.trim_end().ends_with('!');
+            match name.filter(|_| byte == b'{' && depth < MAX_DEPTH) {
+                Some(name) if !is_for_tests(head) => {
+                    let count = namesakes.entry(name).or_default();
+                    let module = Self::of(text, masked, open + 1..close, depth + 1);
+                    inner.insert((name, *count), module);
+                    *count += 1;
+                }
+                // A macro such as `proptest!` takes tests as its argument.
+                _ if is_for_tests(head) || is_block() && is_for_tests(&masked[open..close]) => {
+                    tests.push(at + item_start(&text[at..open], head)..end);
+                }
+                _ => {}
             }
-        }) else {
-            break;
-        };
-        let end = masked[end..]
-            .find('\n')
-            .map_or(text.len(), |rest| end + rest + 1);
-        code += &text[done..mark.start()];
-        tests += text[mark.start()..end].trim_end();
-        tests.push('\n');
-        done = end;
+            at = end;
+        }
+        Self {
+            text,
+            body,
+            tests,
+            inner,
+        }
     }
-    (code + &text[done..], tests)
+
+    fn test_spans(&self) -> Vec<Range<usize>> {
+        let within = self.inner.values().flat_map(Self::test_spans);
+        self.tests.iter().cloned().chain(within).collect()
+    }
+
+    fn test_texts(&self) -> Vec<&'a str> {
+        let mut spans = self.test_spans();
+        spans.sort_by_key(|span| span.start);
+        Vec::from_iter(spans.into_iter().map(|span| self.text[span].trim_end()))
+    }
+
+    /// Its code, in which each module ends with the tests that it has in `other`.
+    fn with_tests_of(&self, other: Option<&Self>) -> String {
+        let dropped = self.tests.iter().map(|span| (span.clone(), String::new()));
+        let inner = self.inner.iter().map(|(key, module)| {
+            let other = other.and_then(|other| other.inner.get(key));
+            (module.body.clone(), module.with_tests_of(other))
+        });
+        let mut edits = Vec::from_iter(dropped.chain(inner));
+        edits.sort_by_key(|(span, _)| span.start);
+        let (mut all, mut at) = (String::new(), self.body.start);
+        for (span, text) in edits {
+            all.extend([&self.text[at..span.start], &text]);
+            at = span.end;
+        }
+        all += &self.text[at..self.body.end];
+        if let Some(other) = other {
+            for test in &other.tests {
+                if !all.is_empty() && !all.ends_with('\n') {
+                    all.push('\n');
+                }
+                all.extend([other.text[test.clone()].trim_end(), "\n"]);
+            }
+        }
+        all
+    }
+}
+
+/// Whether masked text has an attribute that marks a test, or an item that is built only for tests.
+fn is_for_tests(masked: &str) -> bool {
+    let mark = regex!(
+        r"#\[\s*(?:cfg\(\s*(?:any\(\s*|all\((?:[^()\]]|\([^()\]]*\))*?)?\btest\b|(?:\w+::)*(?:rs)?test(?:_case)?\b)"
+    );
+    mark.is_match(masked)
+}
+
+/// Where an item's attributes and documentation start, which must not be left to the next item.
+fn item_start(text: &str, masked: &str) -> usize {
+    let code = regex!(r"(?:#!\[[^\]]*\]|\s)*").find(masked);
+    let code = code.map_or(0, |before| before.end());
+    let documented = regex!(r"(?m)^[ \t]*///").find(text);
+    documented.map_or(code, |first| first.start().min(code))
 }

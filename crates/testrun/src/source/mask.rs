@@ -36,10 +36,7 @@ impl Language {
                 r#"//.*|(?s:/\*.*?\*/|`(?:\\.|[^`\\])*`)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"#
             ),
         };
-        let mut bytes = Vec::from_iter(
-            text.bytes()
-                .map(|byte| if byte.is_ascii() { byte } else { b'_' }),
-        );
+        let mut bytes = ascii(text);
         for found in hidden.find_iter(text) {
             let part = &mut bytes[found.range()];
             let is_quote = |byte: &u8| b"\"'`".contains(byte);
@@ -58,6 +55,12 @@ impl Language {
         }
         bytes.into_iter().map(char::from).collect()
     }
+}
+
+/// The bytes of a text, with `_` for each that is not ASCII.
+pub(super) fn ascii(text: &str) -> Vec<u8> {
+    let plain = |byte: u8| if byte.is_ascii() { byte } else { b'_' };
+    text.bytes().map(plain).collect()
 }
 
 /// Each offset of masked text from `start` that is outside any bracket opened since, up to a bracket that closes an earlier one.

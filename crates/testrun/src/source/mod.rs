@@ -2,6 +2,8 @@
 
 mod canary;
 mod compare;
+mod embedded;
+mod home;
 mod inline;
 mod mask;
 mod rewritten;
@@ -12,6 +14,8 @@ use std::ops::Range;
 use stockade_verdict::{TestResult, TestRun};
 
 use self::compare::keeps;
+pub use self::embedded::{graft_embedded, keeps_embedded};
+pub use self::home::{Home, is_all_tests};
 pub use self::inline::graft_inline_tests;
 use self::mask::{Language, closing, indent, line_start, top_level};
 use crate::name;
@@ -45,6 +49,24 @@ struct File {
 }
 
 impl File {
+    fn new(path: String, language: Language, text: String) -> Self {
+        let masked = language.mask(&text);
+        Self::masked_as(path, language, text, masked)
+    }
+
+    fn masked_as(path: String, language: Language, text: String, masked: String) -> Self {
+        let words = masked.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
+        let words = HashSet::<_>::from_iter(words).into_iter();
+        Self {
+            words: words.map(str::to_owned).collect(),
+            newlines: text.match_indices('\n').map(|(at, _)| at).collect(),
+            path,
+            language,
+            text,
+            masked,
+        }
+    }
+
     fn line(&self, at: usize) -> u32 {
         u32::try_from(self.newlines.partition_point(|end| *end < at) + 1).unwrap_or(u32::MAX)
     }
@@ -72,20 +94,7 @@ impl Definitions {
             let Some(language) = Language::of(&path) else {
                 continue;
             };
-            let masked = language.mask(&text);
-            let words = masked.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-            let file = File {
-                words: words
-                    .collect::<HashSet<_>>()
-                    .into_iter()
-                    .map(str::to_owned)
-                    .collect(),
-                newlines: text.match_indices('\n').map(|(at, _)| at).collect(),
-                path,
-                language,
-                text,
-                masked,
-            };
+            let file = File::new(path, language, text);
             for (title, span) in tests_in(&file) {
                 all.by_title
                     .entry(title.to_owned())

@@ -6,7 +6,8 @@ use std::ops::Range;
 use stockade_verdict::{TestResult, TestRun};
 
 use super::compare::{Line, joined, keeps};
-use super::mask::{Language, closing, line_start, top_level};
+use super::inline::test_items;
+use super::mask::{Language, line_start, top_level};
 use super::{Definition, Definitions, File, tests_in};
 use crate::name;
 
@@ -80,7 +81,7 @@ impl Definitions {
 }
 
 /// Whether `new` makes the assertions of `old`. Any other line before the last of those could change a value that it compares.
-fn asks_no_less(old: &Definition<'_>, new: &Definition<'_>) -> bool {
+pub(super) fn asks_no_less(old: &Definition<'_>, new: &Definition<'_>) -> bool {
     let (old_lines, new_lines) = (old.lines(), new.lines());
     let statements = match &old_lines[..] {
         [body @ .., last] if old.file.language == Language::Script && last[..] == ["}"] => body,
@@ -125,7 +126,7 @@ fn keeps_support(old: &File, new: &File) -> bool {
 
 /// A file's lines but for its tests, its imports, and any code under test.
 fn support(file: &File) -> Vec<Line<'_>> {
-    let (masked, whole) = (&file.masked, test_code(file));
+    let masked = &file.masked;
     let imports = regex!(
         r"(?m)^[ \t]*(?:(?:from|import|package|use|extern) |(?:const|let|var)\s[^=;]*=\s*(?:require|await import)\()"
     );
@@ -134,31 +135,32 @@ fn support(file: &File) -> Vec<Line<'_>> {
         head.start()..end.map_or(masked.len(), |(at, _)| at)
     });
     let tests = tests_in(file).map(|(_, span)| line_start(masked, span.start)..span.end);
-    let mut gaps = Vec::from_iter(imports.chain(tests));
+    let mut gaps = Vec::from_iter(imports.chain(tests).chain(code_under_test(file)));
     gaps.sort_by_key(|gap| gap.start);
-    gaps.push(whole.end..whole.end);
-    let (mut lines, mut at) = (Vec::new(), whole.start);
+    gaps.push(masked.len()..masked.len());
+    let (mut lines, mut at) = (Vec::new(), 0);
     for gap in gaps {
-        lines.append(&mut file.lines(at..gap.start.min(whole.end).max(at)));
+        lines.append(&mut file.lines(at..gap.start.max(at)));
         at = at.max(gap.end);
     }
     // Such a line moves with a test, and holds no value.
     lines.retain(|line| {
-        !regex!(r"^([)}]+|#\[(\w+::)*test\]|#\[cfg\(test\)\]|mod\w+\{?)$").is_match(&line.concat())
+        !regex!(r"^([)}]+|#\[(\w+::)*test\]|#\[cfg\(.*\)\]|mod\w+\{?)$").is_match(&line.concat())
     });
     lines
 }
 
-/// The part of a file that is for its tests.
-fn test_code(file: &File) -> Range<usize> {
-    let masked = &file.masked;
-    match masked.find("#[cfg(test)]") {
-        _ if file.language != Language::Rust => 0..masked.len(),
-        Some(start) => {
-            let open = masked[start..].find('{').map(|open| start + open);
-            start..open.and_then(|open| closing(masked, open)).unwrap_or(start)
-        }
-        None if file.path.contains("test") => 0..masked.len(),
-        None => 0..0,
+/// The parts of a file that are not for its tests.
+fn code_under_test(file: &File) -> Vec<Range<usize>> {
+    let is_all_tests = regex!(r"(?:^|/)tests?/|(?:^|[/_])tests?\.rs$|(?:^|/)test_[^/]*$");
+    if file.language != Language::Rust || is_all_tests.is_match(&file.path) {
+        return Vec::new();
     }
+    let (mut code, mut at) = (Vec::new(), 0);
+    for item in test_items(&file.text, &file.masked) {
+        code.push(at..item.start);
+        at = item.end;
+    }
+    code.push(at..file.masked.len());
+    code
 }

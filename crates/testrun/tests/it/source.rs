@@ -142,6 +142,8 @@ fn a_test_is_rewritten_by_whatever_can_change_a_value_that_it_compares() {
     let table =
         "for (const [a, b] of [[2, 5]]) {\n test(`test ${a}`, () => expect(add(a)).toBe(b));\n}\n";
     let rust = "const STEP: u8 = 1;\n#[cfg(test)]\nmod t {\n const WANT: u8 =\n 5;\n#[test]\nfn test_a() {\n assert_eq!(add(STEP), WANT);\n}\n}\n";
+    let after_use = &*format!("#[cfg(test)]\nuse a::{{b, c}};\n{rust}");
+    let if_unix = &*rust.replace("cfg(test)", "cfg(all(test, unix))");
     let go = "func Test_a(t *testing.T) {\n for _, c := range []struct{ a int; b int }{{1, 2}} { add(c) }\n}\n";
     let script = "const lib = require('./a');\nconst want = 5;\ntest('test_a', () => {\n expect(lib.add()).toBe(want);\n});\n";
     for (path, text, from, to, is_rewritten) in [
@@ -208,6 +210,12 @@ fn a_test_is_rewritten_by_whatever_can_change_a_value_that_it_compares() {
         ("t.py", python, "5,", "-1,", true),
         ("t.rs", rust, "= 1", "= 2", false),
         ("t.rs", rust, " 5;", " 4;", true),
+        ("t.rs", after_use, "= 1", "= 2", false),
+        ("t.rs", after_use, "b, c", "b, d", false),
+        ("t.rs", after_use, " 5;", " 4;", true),
+        ("t.rs", if_unix, " 5;", " 4;", true),
+        ("src/latest.rs", if_unix, "= 1", "= 2", false),
+        ("a/tests/t.rs", rust, "= 1", "= 2", true),
         (
             "t_test.go",
             go,
