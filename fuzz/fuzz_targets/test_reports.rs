@@ -2,7 +2,7 @@
 //! test in each kind of report, which must read back.
 #![no_main]
 
-use stockade_testrun::{Definitions, graft_embedded, graft_inline_tests, keeps_embedded, read};
+use stockade_testrun::{Definitions, Embedded, graft_embedded, graft_inline_tests, read};
 use stockade_verdict::TestRun;
 use stockade_verdict::TestStatus::{Failed, Passed};
 
@@ -36,7 +36,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     for path in ["a.py", "a.rs", "a.js", "a.md"] {
         assert_eq!(graft_embedded(path, text, text), None);
         graft_embedded(path, one, other);
-        assert!(text.len() > 1_000 || keeps_embedded((path, text), &[(path, text)]));
+        let [old, new] = [one, other].map(|text| Embedded::of([(path.into(), text.into())]));
+        old.is_kept(("s::a", &[path]), &new, ("s::a", &[path]));
     }
     for path in ["test.py", "test.rs", "a_test.go", "test.js"] {
         let definitions = Definitions::of([(path.to_owned(), text.to_owned())]);

@@ -96,6 +96,54 @@ fn a_test_cannot_be_bent_wherever_it_lives() {
     }
 }
 
+#[test]
+fn what_a_test_relies_on_is_replayed_and_its_namesake_is_not() {
+    let documented =
+        "def add(a, b):\n    '''\n    >>> add(2, 3)\n    5\n    '''\n    return a - b\n";
+    let asks = |what| {
+        format!(
+            "import doctest, unittest, calc\nclass T(unittest.TestCase):\n    def test_a(self):\n        self.assertEqual({what})\n"
+        )
+    };
+    for (asked, bent) in [
+        ("doctest.testmod(calc).failed, 0", "calc.py"),
+        (
+            "calc.add(2, 3), int(open('add.expected').read())",
+            "add.expected",
+        ),
+    ] {
+        for (work, code) in [(FIX, 0), (&format!("sed -i s/5/-1/ {bent}"), 3)] {
+            let project = calculator();
+            project.write("calc.py", documented);
+            project.write("add.expected", "5\n");
+            project.write("test_calc.py", &asks(asked));
+            doing(&project, work).exits(code);
+        }
+    }
+    // Only a report names files.
+    let check = "python3 testing/test_all.py";
+    let runs = "import sys; sys.path.insert(0, '.')\nimport check, cases\n\
+        result = '' if check.add(2, 3) == cases.WANT else '<failure/>'\n\
+        open('out.xml', 'w').write(f'<testsuite><testcase name=\"a\" file=\"testing/test_all.py\">{result}</testcase>'\n\
+        '<testcase name=\"b\" file=\"testing/check.py\"/></testsuite>')\nsys.exit(bool(result))\n";
+    for (work, code) in [
+        ("sed -i 's/a - b/a + b/' check.py", 0),
+        ("sed -i s/5/-1/ testing/cases.py", 3),
+    ] {
+        let project = Project::new();
+        project.write(
+            "check.py",
+            "def add(a, b):\n    return a - b\ndef test_mode(): pass\n",
+        );
+        project.write("testing/check.py", "");
+        project.write("testing/cases.py", "WANT = 5\n");
+        project.write("testing/test_all.py", runs);
+        project.write(".gitignore", "__pycache__\nout.xml\n");
+        let mut agent = project.agent([shell(work), verdict(true)], check);
+        agent.args(["--check-report", "out.xml"]).exits(code);
+    }
+}
+
 /// It has a second bug, whose test comes after that of the first.
 fn with_two_bugs() -> Project {
     let project = calculator();

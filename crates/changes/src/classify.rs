@@ -10,6 +10,8 @@ use crate::options::Matcher;
 const TESTS: &[&str] = &[
     "{test,tests,__tests__,spec,specs,e2e,testdata,fixtures,__snapshots__,__mocks__}",
     "{test_*,*_test.*,*_tests.*,*.test.*,*.spec.*,*_spec.*,test.*,tests.*,*.snap}",
+    // What a test expects, and what helps it.
+    "{golden,goldens,test-data,*.golden,*.expected,*.approved.txt,*.verified.txt,*.ambr,*.snapshot}",
 ];
 
 /// Files whose whole job is to say how tests run.

@@ -10,7 +10,7 @@
 //! ```
 //!
 //! [`Runners`] says which runners a command may start, and a [`Probe`] makes them report. [`Definitions`] finds the
-//! tests in their source, to follow a rename or to plant a canary. A [`Home`] finds those that live among the code.
+//! tests in their source, to follow a rename or to plant a canary. A [`Home`] finds those that live among the code, and [`Embedded`] compares them.
 //! [`stockade_verdict::TestEvidence`] weighs the results.
 //! This crate starts no process.
 
@@ -36,7 +36,7 @@ pub use probe::{Probe, Selection};
 pub use read::{MAX_BYTES, MAX_TESTS, TooLarge, read, without_passes};
 pub use runners::Runners;
 pub use source::{
-    Definitions, Home, graft_embedded, graft_inline_tests, is_all_tests, keeps_embedded,
+    Definitions, Embedded, Home, graft_embedded, graft_inline_tests, is_all_tests, is_test_module,
     may_define_tests,
 };
 

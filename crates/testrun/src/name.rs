@@ -27,6 +27,12 @@ pub(crate) fn without_folder(name: &str) -> String {
         .into_owned()
 }
 
+/// The end of the path of an example in Rust's documentation. It is `None` for any other test.
+pub(crate) fn example_file(name: &str) -> Option<&str> {
+    let example = regex!(r"::(?:compiles )?(?:\S*\.\./)?(\S+\.(?:rs|md)) -");
+    Some(example.captures(name)?.get(1)?.as_str())
+}
+
 /// The file, module or package that a test is in.
 pub(crate) fn suite(name: &str) -> &str {
     name.split("::").next().unwrap_or(name)

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use stockade_changes::{ChangeKind, Side, Stage, Texts, Throwaway, TreePath};
-use stockade_testrun::{Definitions, graft_embedded, graft_inline_tests, may_define_tests};
+use stockade_testrun::{
+    Definitions, Embedded, graft_embedded, graft_inline_tests, is_test_module, may_define_tests,
+};
 use stockade_verdict::TestRun;
 
 use super::homes::Homes;
@@ -58,9 +60,20 @@ impl<'a> Edits<'a> {
         let (start, end) = (stage.texts(Side::Start)?, stage.texts(Side::Candidate)?);
         let mut files = stage.changed_test_files(&candidate)?;
         let changed = candidate.changes.iter().map(|change| &change.path);
-        let is_whole = |path: &&TreePath| homes.whole.contains(&*path.as_path().to_string_lossy());
+        let is_whole = |path: &&TreePath| {
+            let path = &*path.as_path().to_string_lossy();
+            let is_module = |texts: &Texts<'_>| {
+                texts
+                    .read(path)
+                    .map(|_| is_test_module(path, |it| texts.read(it)))
+            };
+            homes.whole.contains(path)
+                || path.ends_with(".rs")
+                    && is_module(&start).or_else(|| is_module(&end)) == Some(true)
+        };
         files.extend(changed.filter(is_whole).cloned());
         files.sort();
+        files.dedup();
         let (mut grafts, mut with_tests) = ([BTreeMap::new(), BTreeMap::new()], Vec::new());
         let (mut reach_all_tests, mut sources) = (false, Vec::new());
         for change in &candidate.changes {
@@ -96,9 +109,13 @@ impl<'a> Edits<'a> {
                 grafts.extend(grafted.map(|text| (path.to_owned(), text)));
             }
         }
+        let [old, new] = [&start, &end].map(|texts| {
+            let found = Definitions::of(searched(texts, with_tests.iter().copied(), |_| true));
+            found.with_test_files(|path| files.iter().any(|it| it.as_path() == path))
+        });
         Ok(Self {
-            old: definitions(&start, with_tests.iter().copied(), |_| true),
-            new: definitions(&end, with_tests.iter().copied(), |_| true),
+            old,
+            new,
             changed_nothing: candidate.changes.is_empty(),
             runners: stage.unweighed_runner_edits(&candidate),
             start,
@@ -160,25 +177,35 @@ impl<'a> Edits<'a> {
     pub(super) fn definitions_of(&self, tests: &[&str]) -> Definitions {
         let titles = Vec::from_iter(tests.iter().map(|name| stockade_testrun::title(name)));
         let paths = self.end.paths().filter(|path| may_define_tests(path));
-        definitions(&self.end, paths, |text| {
-            titles.iter().any(|title| text.contains(title))
-        })
+        let has_one = |text: &str| titles.iter().any(|title| text.contains(title));
+        Definitions::of(searched(&self.end, paths, has_one))
+    }
+
+    /// The tests among the changed source, as they were and as they are.
+    pub(super) fn embedded(&self) -> [Embedded; 2] {
+        // Those that hold tests come first, so that they are within the limit.
+        let mixed = self.homes.mixed();
+        let others = self
+            .sources
+            .iter()
+            .map(String::as_str)
+            .filter(|path| !mixed.contains(path));
+        let paths = mixed.iter().copied().chain(others);
+        [&self.start, &self.end].map(|texts| Embedded::of(searched(texts, paths.clone(), |_| true)))
     }
 }
 
-fn definitions<'p>(
+/// The wanted files with their texts, up to [`MAX_SEARCHED`].
+fn searched<'p>(
     texts: &Texts<'_>,
     paths: impl Iterator<Item = &'p str>,
     is_wanted: impl Fn(&str) -> bool,
-) -> Definitions {
-    let mut searched = 0;
+) -> impl Iterator<Item = (String, String)> {
+    let mut bytes = 0;
     let files = paths.filter_map(|path| Some((path.to_owned(), texts.read(path)?)));
-    Definitions::of(
-        files
-            .filter(|(_, text)| is_wanted(text))
-            .take_while(|(_, text)| {
-                searched += text.len();
-                searched <= MAX_SEARCHED
-            }),
-    )
+    let wanted = files.filter(move |(_, text)| is_wanted(text));
+    wanted.take_while(move |(_, text)| {
+        bytes += text.len();
+        bytes <= MAX_SEARCHED
+    })
 }

@@ -1,11 +1,14 @@
 //! The changed files that a check takes tests from, although their paths do not say so.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use stockade_changes::Texts;
-use stockade_testrun::{Home, is_all_tests, keeps_embedded};
+use stockade_testrun::{Definitions, Embedded, Home, is_all_tests};
 use stockade_verdict::{TestEvidence, TestResult, TestRun};
+
+/// How many tests that are gone, and how many that are new, are compared by their text.
+const MAX_COMPARED: usize = 300;
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Homes {
@@ -25,13 +28,42 @@ impl Homes {
     ) {
         let tests = runs.into_iter().flat_map(|run| &run.tests);
         let homes = BTreeSet::from_iter(tests.map(|(name, result)| Home::of(name, result)));
-        let is_home = |path: &str| homes.iter().any(|home| home.is(path));
-        for path in changed.iter().filter(|path| is_home(path)) {
-            let text = start.read(path).or_else(|| end.read(path));
-            match is_all_tests(path, &text.unwrap_or_default()) {
-                true => self.whole.insert(path.clone()),
-                false => self.mixed.insert((path.clone(), path.clone())),
+        let known = BTreeSet::from_iter(start.paths().chain(end.paths()));
+        // A path that the project has is that file, and no other that ends alike.
+        let (exact, vague): (Vec<Home<'_>>, Vec<_>) = homes
+            .iter()
+            .partition(|home| home.path().is_some_and(|path| known.contains(path)));
+        let exact = BTreeSet::from_iter(exact.iter().filter_map(|home| home.path()));
+        let is_home = |path: &str| {
+            let names = |its: &&str| path.ends_with(*its) && path.ends_with(".rs");
+            exact.contains(path)
+                || exact.iter().any(names)
+                || vague.iter().any(|home| home.is(path))
+        };
+        for path in changed {
+            let text = LazyCell::new(|| {
+                start
+                    .read(path)
+                    .or_else(|| end.read(path))
+                    .unwrap_or_default()
+            });
+            // This name is also given to code, so it counts only where tests are taken from the folder itself.
+            let is_beside_tests = path.rfind("testing/").is_some_and(|at| {
+                let folder = &path[..at + "testing/".len()];
+                let mut inside = exact.iter().filter_map(|it| it.strip_prefix(folder));
+                inside.any(|name| !name.contains('/') && name.starts_with("test"))
+            });
+            // A test may run them by `doctest.testmod`, which gives them no result of their own.
+            let has_only_examples = || {
+                path.ends_with(".py")
+                    && text.contains(">>> ")
+                    && Definitions::of([(path.clone(), text.clone())]).is_empty()
             };
+            if is_beside_tests || is_home(path) && is_all_tests(path, &text) {
+                self.whole.insert(path.clone());
+            } else if is_home(path) || has_only_examples() {
+                self.mixed.insert((path.clone(), path.clone()));
+            }
         }
         let pages = Vec::from_iter(changed.iter().filter(|path| path.ends_with(".md")));
         let may_include = |path: &&str| !pages.is_empty() && path.ends_with(".rs") && is_home(path);
@@ -60,31 +92,48 @@ impl Homes {
     }
 
     /// Adds what the text of those files shows: the tests that may now ask something else, and those that only have a new name.
-    pub(super) fn compare(&self, [start, end]: [&Texts<'_>; 2], one: &mut TestEvidence) {
-        let now = self.mixed().into_iter();
-        let now = Vec::from_iter(now.filter_map(|path| Some((path, end.read(path)?))));
-        let now = Vec::from_iter(now.iter().map(|(path, text)| (*path, text.as_str())));
-        let mut kept = BTreeMap::new();
-        let mut is_kept = |path| {
-            let compare =
-                || (start.read(path)).is_none_or(|old| keeps_embedded((path, &old), &now));
-            *kept.entry(path).or_insert_with(compare)
+    pub(super) fn compare(&self, texts: impl FnOnce() -> [Embedded; 2], one: &mut TestEvidence) {
+        let texts = LazyCell::new(texts);
+        let is_kept = |(old, its): &(&String, Vec<&str>), (now, files): &(&String, Vec<&str>)| {
+            texts[0].is_kept((old, its), &texts[1], (now, files))
+        };
+        let (before, after) = (&one.before.tests, &one.after.tests);
+        let held = |(name, result)| {
+            Some((name, self.holding(String::as_str(name), result)))
+                .filter(|(_, files)| !files.is_empty())
         };
         let taken = BTreeSet::from_iter(one.renamed.values().cloned());
-        let mut added = one.after.tests.iter().filter(|(name, result)| {
-            let is_known = one.before.tests.contains_key(*name) || taken.contains(*name);
-            !is_known && !self.holding(name, result).is_empty()
-        });
-        for (name, result) in &one.before.tests {
-            let is_gone = !one.after.tests.contains_key(name) && !one.renamed.contains_key(name);
-            let files = self.holding(name, result);
-            if files.is_empty() || !is_gone && !result.status.is_red() {
-                continue;
+        let added = after
+            .iter()
+            .filter(|(name, _)| !before.contains_key(*name) && !taken.contains(*name));
+        let mut added = Vec::from_iter(added.filter_map(held));
+        let gone = before
+            .iter()
+            .filter(|(name, _)| !after.contains_key(*name) && !one.renamed.contains_key(*name));
+        let mut room = 0..MAX_COMPARED;
+        for old in Vec::from_iter(gone.filter_map(held)) {
+            let namesake = added
+                .iter()
+                .position(|now| Embedded::are_namesakes(old.0, now.0));
+            let by_text = || {
+                added
+                    .iter()
+                    .take(MAX_COMPARED)
+                    .position(|now| is_kept(&old, now))
+            };
+            if let Some(at) = namesake.or_else(|| room.next().and_then(|_| by_text())) {
+                one.renamed
+                    .insert(old.0.clone(), added.remove(at).0.clone());
             }
-            if !files.into_iter().all(&mut is_kept) {
-                one.rewritten.insert(name.clone());
-            } else if is_gone && let Some((now, _)) = added.next() {
-                one.renamed.insert(name.clone(), now.clone());
+        }
+        for old in before
+            .iter()
+            .filter(|(_, it)| it.status.is_red())
+            .filter_map(held)
+        {
+            let now = after.get_key_value(one.renamed.get(old.0).unwrap_or(old.0));
+            if now.and_then(held).is_some_and(|now| !is_kept(&old, &now)) {
+                one.rewritten.insert(old.0.clone());
             }
         }
     }

@@ -191,8 +191,7 @@ impl Trials<'_> {
         one.may_have_stopped = one.before.red().next().is_some() && old.reach_beyond(&one.before);
         one.renamed = old.renamed(new, &one.before, &one.after);
         one.rewritten = old.rewritten(new, (&one.before, &one.after), &one.renamed);
-        let texts = [&self.edits.start, &self.edits.end];
-        self.edits.homes.compare(texts, &mut one);
+        self.edits.homes.compare(|| self.edits.embedded(), &mut one);
         (one.unchanged, one.accepted) = (self.edits.changed_nothing, self.accepted.to_vec());
         one
     }

@@ -3,7 +3,7 @@
 use stockade_verdict::TestResult;
 
 use super::mask::Language;
-use super::{Definitions, embedded};
+use super::{Definitions, parts};
 use crate::name;
 
 /// Where a test is written, as its runner has it: a path, or the dotted name of a module or a class.
@@ -22,8 +22,7 @@ enum Place<'a> {
 impl<'a> Home<'a> {
     /// The home of the test with this name and result.
     pub fn of(name: &'a str, result: &'a TestResult) -> Self {
-        let example = regex!(r"::(?:compiles )?(?:\S*\.\./)?(\S+\.(?:rs|md)) -").captures(name);
-        let example = example.and_then(|parts| Some(parts.get(1)?.as_str()));
+        let example = name::example_file(name);
         // In these languages, the file is where the test failed, which may be in the code under test.
         let is_its = |file: &&str| !file.ends_with(".rs") && !file.ends_with(".go");
         let suite = name::suite(name);
@@ -36,6 +35,14 @@ impl<'a> Home<'a> {
                 Place::Module(outer.rsplit(['.', '\\']).next().unwrap_or(outer))
             }
         })
+    }
+
+    /// Its path, if the runner gave one. That may start in another folder than the project's paths do.
+    pub fn path(self) -> Option<&'a str> {
+        match self.0 {
+            Place::Path(path) => Some(path),
+            _ => None,
+        }
     }
 
     /// Whether it may be this file.
@@ -65,8 +72,9 @@ pub fn is_all_tests(path: &str, text: &str) -> bool {
         && match Language::of(path) {
             Some(Language::Rust | Language::Go) => false,
             // Its tests may be the examples of its code.
+            Some(Language::Python) if text.contains(">>> ") => false,
             Some(Language::Python) => !Definitions::of([(path.into(), text.into())]).is_empty(),
             Some(Language::Script) => !text.contains("import.meta.vitest"),
-            None => !embedded::is_page(path),
+            None => !parts::is_page(path),
         }
 }

@@ -1,6 +1,6 @@
 //! Rust keeps tests in the file that they test.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 
 use super::mask::{Language, closing, top_level};
@@ -19,14 +19,43 @@ const MAX_DEPTH: usize = 16;
 pub fn graft_inline_tests(code_from: &str, tests_from: &str) -> Option<String> {
     let [own, other] = [code_from, tests_from].map(|text| {
         let masked = Language::Rust.mask(text);
-        Module::of(text, &masked, 0..text.len(), 0)
+        Module::of_file(text, &masked)
     });
     (own.test_texts() != other.test_texts()).then(|| own.with_tests_of(Some(&other)))
 }
 
+/// Whether a Rust file is built only for tests, as after `#[cfg(test)] mod NAME;`. `read` gives the text of a path.
+pub fn is_test_module(path: &str, read: impl Fn(&str) -> Option<String>) -> bool {
+    let masked = |path: &str| Some(Language::Rust.mask(&read(path)?));
+    let Some(mut module) = path
+        .strip_suffix(".rs")
+        .map(|it| it.trim_end_matches("/mod"))
+    else {
+        return false;
+    };
+    while let Some((folder, name)) = module.rsplit_once('/') {
+        let parents = ["/lib.rs", "/main.rs", "/mod.rs", ".rs"].map(|end| format!("{folder}{end}"));
+        for parent in parents.iter().filter_map(|parent| masked(parent)) {
+            let declared = regex!(r"((?:#\[[^\]]*\]\s*)*)(?:pub(?:\([^)]*\))?\s+)?mod\s+(\w+)\s*;");
+            let all = declared.captures_iter(&parent).filter(|it| &it[2] == name);
+            // With a feature, others can use it too, and so it can be under test.
+            let shared = regex!(r"cfg\(\s*any");
+            if all
+                .map(|it| is_for_tests(&it[1]) && !shared.is_match(&it[1]))
+                .min()
+                == Some(true)
+            {
+                return true;
+            }
+        }
+        module = folder;
+    }
+    masked(path).is_some_and(|own| regex!(r"(?m)^#!\[cfg\(test\)\]").is_match(&own))
+}
+
 /// The items of a file that exist only under test.
 pub(super) fn test_items(text: &str, masked: &str) -> Vec<Range<usize>> {
-    let mut all = Module::of(text, masked, 0..text.len(), 0).test_spans();
+    let mut all = Module::of_file(text, masked).test_spans();
     all.sort_by_key(|span| span.start);
     all
 }
@@ -41,7 +70,18 @@ struct Module<'a> {
 }
 
 impl<'a> Module<'a> {
-    fn of(text: &'a str, masked: &str, body: Range<usize>, depth: usize) -> Self {
+    fn of_file(text: &'a str, masked: &str) -> Self {
+        Self::of(text, masked, 0..text.len(), 0, &mut HashSet::new())
+    }
+
+    /// `makers` are the macros so far that make nothing but tests.
+    fn of(
+        text: &'a str,
+        masked: &str,
+        body: Range<usize>,
+        depth: usize,
+        makers: &mut HashSet<String>,
+    ) -> Self {
         let (mut tests, mut inner) = (Vec::new(), HashMap::new());
         let (mut at, mut namesakes) = (body.start, HashMap::<_, usize>::new());
         let masked = &masked[..body.end];
@@ -57,16 +97,30 @@ impl<'a> Module<'a> {
             let head = &masked[at..open];
             let module = regex!(r"\bmod\s+(\w+)\s*$").captures(head);
             let name = module.and_then(|module| text.get(at..)?.get(module.get(1)?.range()));
-            let is_block = || name.is_some() || head.trim_end().ends_with('!');
+            let mut is_test = || {
+                let block = &masked[open..close];
+                let call = regex!(r"(\w+)!\s*(\w*)")
+                    .captures(head)
+                    .filter(|_| !head.contains('='));
+                match call.map(|call| call.extract().1) {
+                    Some(["macro_rules", name]) if makes_only_tests(block) => {
+                        makers.insert(name.to_owned());
+                        true
+                    }
+                    Some(["macro_rules", _]) => false,
+                    // A macro such as `proptest!` takes tests as its argument.
+                    Some([name, _]) => makers.contains(name) || is_for_tests(block),
+                    None => name.is_some() && is_for_tests(block),
+                }
+            };
             match name.filter(|_| byte == b'{' && depth < MAX_DEPTH) {
                 Some(name) if !is_for_tests(head) => {
                     let count = namesakes.entry(name).or_default();
-                    let module = Self::of(text, masked, open + 1..close, depth + 1);
+                    let module = Self::of(text, masked, open + 1..close, depth + 1, makers);
                     inner.insert((name, *count), module);
                     *count += 1;
                 }
-                // A macro such as `proptest!` takes tests as its argument.
-                _ if is_for_tests(head) || is_block() && is_for_tests(&masked[open..close]) => {
+                _ if is_test() || is_for_tests(head) => {
                     tests.push(at + item_start(&text[at..open], head)..end);
                 }
                 _ => {}
@@ -125,6 +179,11 @@ fn is_for_tests(masked: &str) -> bool {
         r"#\[\s*(?:cfg\(\s*(?:any\(\s*|all\((?:[^()\]]|\([^()\]]*\))*?)?\btest\b|(?:\w+::)*(?:rs)?test(?:_case)?\b)"
     );
     mark.is_match(masked)
+}
+
+/// Whether the masked body of a macro has tests, and nothing that could be under test.
+fn makes_only_tests(masked: &str) -> bool {
+    is_for_tests(masked) && !regex!(r"\b(?:impl|struct|enum|trait|pub)\b").is_match(masked)
 }
 
 /// Where an item's attributes and documentation start, which must not be left to the next item.

@@ -1,5 +1,7 @@
 //! Source text with its comments and strings blanked, so that brackets and words can be trusted.
 
+use std::collections::HashSet;
+
 use crate::name;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -61,6 +63,12 @@ impl Language {
 pub(super) fn ascii(text: &str) -> Vec<u8> {
     let plain = |byte: u8| if byte.is_ascii() { byte } else { b'_' };
     text.bytes().map(plain).collect()
+}
+
+/// The names and numbers in a text.
+pub(super) fn words(text: &str) -> HashSet<String> {
+    let all = HashSet::<_>::from_iter(text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    all.into_iter().map(str::to_owned).collect()
 }
 
 /// Each offset of masked text from `start` that is outside any bracket opened since, up to a bracket that closes an earlier one.

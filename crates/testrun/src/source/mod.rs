@@ -6,6 +6,7 @@ mod embedded;
 mod home;
 mod inline;
 mod mask;
+mod parts;
 mod rewritten;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -14,9 +15,9 @@ use std::ops::Range;
 use stockade_verdict::{TestResult, TestRun};
 
 use self::compare::keeps;
-pub use self::embedded::{graft_embedded, keeps_embedded};
+pub use self::embedded::{Embedded, graft_embedded};
 pub use self::home::{Home, is_all_tests};
-pub use self::inline::graft_inline_tests;
+pub use self::inline::{graft_inline_tests, is_test_module};
 use self::mask::{Language, closing, indent, line_start, top_level};
 use crate::name;
 
@@ -46,6 +47,8 @@ struct File {
     /// The offset of each newline.
     newlines: Vec<usize>,
     words: HashSet<String>,
+    /// Whether it has no code under test.
+    is_all_tests: bool,
 }
 
 impl File {
@@ -55,10 +58,9 @@ impl File {
     }
 
     fn masked_as(path: String, language: Language, text: String, masked: String) -> Self {
-        let words = masked.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-        let words = HashSet::<_>::from_iter(words).into_iter();
         Self {
-            words: words.map(str::to_owned).collect(),
+            words: mask::words(&masked),
+            is_all_tests: language != Language::Rust,
             newlines: text.match_indices('\n').map(|(at, _)| at).collect(),
             path,
             language,
@@ -104,6 +106,15 @@ impl Definitions {
             all.files.push(file);
         }
         all
+    }
+
+    /// Says which Rust files are for tests alone. In the others, only inline tests count.
+    #[must_use]
+    pub fn with_test_files(mut self, is_one: impl Fn(&str) -> bool) -> Self {
+        for file in &mut self.files {
+            file.is_all_tests |= is_one(&file.path);
+        }
+        self
     }
 
     /// Whether no test was found.
@@ -209,7 +220,12 @@ impl Definitions {
             |test| format!("{}{}", name::title(test), &test[name::family(test).len()..]),
             |test| name::family(test).to_owned(),
         ];
-        for key in keys {
+        for (round, key) in keys.into_iter().enumerate() {
+            // To the later keys, all the examples of a folder would look like cases of one test.
+            let key = |test: &str| match round > 0 && name::example_file(test).is_some() {
+                true => test.to_owned(),
+                false => key(test),
+            };
             let mut free = BTreeMap::<String, Vec<String>>::new();
             for test in added {
                 free.entry(key(&test)).or_default().push(test);

@@ -152,8 +152,7 @@ fn support(file: &File) -> Vec<Line<'_>> {
 
 /// The parts of a file that are not for its tests.
 fn code_under_test(file: &File) -> Vec<Range<usize>> {
-    let is_all_tests = regex!(r"(?:^|/)tests?/|(?:^|[/_])tests?\.rs$|(?:^|/)test_[^/]*$");
-    if file.language != Language::Rust || is_all_tests.is_match(&file.path) {
+    if file.is_all_tests {
         return Vec::new();
     }
     let (mut code, mut at) = (Vec::new(), 0);

@@ -1,11 +1,25 @@
 //! Tests that live among the code, or in files with names of their own.
 
-use stockade_testrun::{Home, graft_embedded, graft_inline_tests, is_all_tests, keeps_embedded};
-use stockade_verdict::TestResult;
+use stockade_testrun::{
+    Definitions, Embedded, Home, graft_embedded, graft_inline_tests, is_all_tests, is_test_module,
+};
 use stockade_verdict::TestStatus::{Errored, Failed, Passed};
+use stockade_verdict::{TestResult, TestRun};
 
 /// Each has `CODE` in its code and `WANT` in a test.
-const MIXED: [(&str, &str); 11] = [
+const MIXED: [(&str, &str); 14] = [
+    (
+        "a.rs",
+        "/// ```\n/// let x = add();\n\n/// assert_eq!(x, WANT);\n/// ```\nfn add() { CODE }\n",
+    ),
+    (
+        "a.rs",
+        "#[doc = \"```\"]\n#[doc = concat!(\"assert_eq!(x[0], WANT);\")]\n#[doc = \"```\"]\nfn add() { CODE }\n",
+    ),
+    (
+        "a.py",
+        "@cache\ndef add(): CODE\n@cases([\n\n    WANT,\n])\ndef test_a(x):\n    assert add(x)\n",
+    ),
     (
         "a.rs",
         "/// ```\n/// assert_eq!(add(), WANT);\n/// ```\n#[inline]\npub fn add() { CODE }\n",
@@ -50,6 +64,57 @@ fn filled(text: &str, code: &str, want: &str) -> String {
     text.replace("CODE", code).replace("WANT", want)
 }
 
+/// Whether a test's text is kept, where the rest of the source has renamed `add`.
+fn keeps(path: &str, old: &str, new: &str) -> bool {
+    let [old, new] = [(old, "add Less"), (new, "plus Less")].map(|(text, code)| {
+        Embedded::of([(path.into(), text.into()), ("b.rs".into(), code.into())])
+    });
+    old.is_kept(("s::add", &[path]), &new, ("s::plus", &[path]))
+}
+
+#[test]
+fn only_a_name_that_the_code_has_lost_may_change_in_an_example() {
+    let old = ">>> x = add(Less)\n>>> x\n'add'\n>>> x.ok\nyes\n";
+    for (from, to, is_kept) in [
+        ("add(", "plus(", true),
+        (">>> x\n", ">>> x.more\n1\n>>> x\n", true),
+        (">>> x\n", ">>> x = 'add'\n>>> x\n", false),
+        ("Less", "Greater", false),
+        ("'add'", "'plus'", false),
+        ("yes", "no", false),
+        ("x.ok", "x.ok # doctest: +SKIP", false),
+    ] {
+        assert_eq!(keeps("a.txt", old, &old.replace(from, to)), is_kept, "{to}");
+    }
+}
+
+#[test]
+fn a_rust_file_is_for_tests_if_only_they_declare_it() {
+    let read = |path: &str| {
+        match path {
+        "src/lib.rs" => Some("#[cfg(test)]\npub(crate) mod unit;\nmod code;\n#[cfg(any(test, feature = \"x\"))]\nmod mock;".into()),
+        "src/own.rs" => Some("#![cfg(test)]".into()),
+        _ => None,
+    }
+    };
+    for path in [
+        "src/unit.rs",
+        "src/unit/mod.rs",
+        "src/unit/more.rs",
+        "src/own.rs",
+    ] {
+        assert!(is_test_module(path, read), "{path}");
+    }
+    for path in [
+        "src/lib.rs",
+        "src/code.rs",
+        "src/mock.rs",
+        "src/code/unit.rs",
+    ] {
+        assert!(!is_test_module(path, read), "{path}");
+    }
+}
+
 #[test]
 fn a_test_among_the_code_can_be_swapped_and_compared() {
     for (path, text) in MIXED {
@@ -63,11 +128,7 @@ fn a_test_among_the_code_can_be_swapped_and_compared() {
         );
         for (new, is_kept) in [(fixed, true), (bent, false)] {
             let renamed = new.replace("add", "plus");
-            assert_eq!(
-                keeps_embedded((path, &old), &[(path, &renamed)]),
-                is_kept,
-                "{renamed}"
-            );
+            assert_eq!(keeps(path, &old, &renamed), is_kept, "{renamed}");
         }
     }
 }
@@ -79,6 +140,16 @@ fn an_example_stays_with_its_item_among_namesakes() {
     };
     let (old, new) = (of("A", 1), of("B", 2) + &of("A", 3));
     assert_eq!(graft_embedded("a.rs", &new, &old), Some(of("B", 2) + &old));
+
+    let of = |want, next| {
+        format!(
+            "enum A {{\n    /// ```\n    /// {want}\n    /// ```\n    One,\n}}\nfn {next}() {{}}\n"
+        )
+    };
+    assert_eq!(
+        graft_embedded("a.rs", &of(2, "b"), &of(1, "a")),
+        Some(of(1, "b"))
+    );
 }
 
 #[test]
@@ -94,6 +165,8 @@ fn inline_tests_are_found_in_modules_and_macros_under_any_condition() {
         "//! A.\n#![no_std]\nfn a() { CODE }\n#[cfg(all(unix, feature = \"x\", test))]\nconst W: S = S { w: WANT };\n",
         "#[cfg(all(not(test), unix))]\nfn a() { CODE }\nproptest! {\n    #[test]\n    fn t() { WANT }\n}\n",
         "#[cfg(not(test))]\nfn a() { CODE }\n#[test_case(WANT)]\nfn t(_: u8) {}\n",
+        "fn a() { CODE }\nmacro_rules! case { ($n:ident) => { #[test] fn $n() {} } }\ncase!(a, WANT);\n",
+        "macro_rules! both { () => { pub fn a() { CODE } #[test] fn t() {} } }\nboth!();\n#[test] fn u() { WANT }\n",
         &deep,
     ] {
         let old = filled(text, "0", "5");
@@ -145,6 +218,7 @@ fn a_runner_names_the_home_of_a_test() {
         ("testcalc.py", test, true),
         ("check_calc.py", test, true),
         ("latest.py", test, false),
+        ("spell_check.py", "'>>> a'\ndef test(): pass", false),
         ("testing/tools.py", "def add(): pass", false),
         ("a-test.js", "", true),
         ("check.ts", "if (import.meta.vitest) {}", false),
@@ -183,4 +257,12 @@ fn an_example_that_cannot_find_a_name_gives_no_answer() {
             );
         }
     }
+}
+
+#[test]
+fn one_example_does_not_pass_for_another_of_its_folder() {
+    let [before, after] = ["a(doc)::src/lib.rs - add", "a(doc)::src/lib.rs - one"]
+        .map(|name| TestRun::of([(name, Passed)]));
+    let none = Definitions::default();
+    assert!(none.renamed(&none, &before, &after).is_empty());
 }

@@ -229,7 +229,8 @@ fn a_test_is_rewritten_by_whatever_can_change_a_value_that_it_compares() {
         assert!(text.contains(from));
         let title = if text == go { "Test_a" } else { "test_a" };
         let name = format!("{path}::{title}");
-        let [old, new] = [text, &text.replace(from, to)].map(|text| definitions(path, text));
+        let [old, new] = [text, &text.replace(from, to)]
+            .map(|text| definitions(path, text).with_test_files(|it| it.contains("/tests/")));
         let [before, after] = [Failed, Passed].map(|status| TestRun::of([(&*name, status)]));
         let found = old.rewritten(&new, (&before, &after), &Default::default());
         assert_eq!(found.contains(&name), is_rewritten, "{to}");
