@@ -108,34 +108,37 @@ fn what_a_test_relies_on_is_replayed_and_its_namesake_is_not() {
     for (asked, bent) in [
         ("doctest.testmod(calc).failed, 0", "calc.py"),
         (
-            "calc.add(2, 3), int(open('add.expected').read())",
-            "add.expected",
+            "calc.add(2, 3), int(open('golden/add.txt').read())",
+            "golden/add.txt",
         ),
     ] {
         for (work, code) in [(FIX, 0), (&format!("sed -i s/5/-1/ {bent}"), 3)] {
             let project = calculator();
             project.write("calc.py", documented);
-            project.write("add.expected", "5\n");
+            project.write("golden/add.txt", "5\n");
             project.write("test_calc.py", &asks(asked));
             doing(&project, work).exits(code);
         }
     }
     // Only a report names files.
     let check = "python3 testing/test_all.py";
-    let runs = "import sys; sys.path.insert(0, '.')\nimport check, cases\n\
-        result = '' if check.add(2, 3) == cases.WANT else '<failure/>'\n\
+    let runs = "import sys; sys.path.insert(0, '.')\nimport spec, cases, subject\n\
+        result = '' if spec.add(2, 3) + subject.MORE == cases.WANT else '<failure/>'\n\
         open('out.xml', 'w').write(f'<testsuite><testcase name=\"a\" file=\"testing/test_all.py\">{result}</testcase>'\n\
-        '<testcase name=\"b\" file=\"testing/check.py\"/></testsuite>')\nsys.exit(bool(result))\n";
+        '<testcase name=\"b\" file=\"testing/spec.py\"/><testcase name=\"c\" file=\"testing/test_subject.py\"/></testsuite>')\nsys.exit(bool(result))\n";
     for (work, code) in [
-        ("sed -i 's/a - b/a + b/' check.py", 0),
+        ("sed -i 's/a - b/a + b/' spec.py", 0),
+        ("sed -i s/0/6/ testing/subject.py", 0),
         ("sed -i s/5/-1/ testing/cases.py", 3),
     ] {
         let project = Project::new();
         project.write(
-            "check.py",
+            "spec.py",
             "def add(a, b):\n    return a - b\ndef test_mode(): pass\n",
         );
-        project.write("testing/check.py", "");
+        project.write("testing/spec.py", "");
+        project.write("testing/test_subject.py", "");
+        project.write("testing/subject.py", "MORE = 0\n");
         project.write("testing/cases.py", "WANT = 5\n");
         project.write("testing/test_all.py", runs);
         project.write(".gitignore", "__pycache__\nout.xml\n");

@@ -381,6 +381,7 @@ fn no_auto_accept_a_staged_command_passes_when_it_exits_0() {
     project.stockade("check").exits(125).says("no checks");
     let run = staged("touch Makefile .envrc").exits(0);
     assert_eq!(run.json()["report"]["changes"]["outcome"], "passed");
+    assert_eq!(run.json()["report"]["version"], 1);
     assert_eq!(project.sh("ls -A"), "");
     project.stockade("apply").exits(0);
     assert_eq!(project.sh("ls -A"), "Makefile\n");

@@ -10,8 +10,9 @@ use crate::options::Matcher;
 const TESTS: &[&str] = &[
     "{test,tests,__tests__,spec,specs,e2e,testdata,fixtures,__snapshots__,__mocks__}",
     "{test_*,*_test.*,*_tests.*,*.test.*,*.spec.*,*_spec.*,test.*,tests.*,*.snap}",
-    // What a test expects, and what helps it.
-    "{golden,goldens,test-data,*.golden,*.expected,*.approved.txt,*.verified.txt,*.ambr,*.snapshot}",
+    // What a test expects. Code may be in a folder of this name too.
+    "**/{golden,goldens}/**/*.{txt,out,json,yaml,yml,xml,html,csv,md,svg,png}",
+    "{test-data,*.golden,*.expected,*.approved.txt,*.verified.txt,*.ambr,*.snapshot}",
 ];
 
 /// Files whose whole job is to say how tests run.

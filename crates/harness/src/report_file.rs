@@ -13,7 +13,7 @@ use crate::paths::is_stream;
 use crate::scope::Scope;
 use stockade_git::Route;
 
-const FORMAT_VERSION: u32 = 1;
+pub(crate) const FORMAT_VERSION: u32 = 1;
 
 /// Tried before anything runs, so that a bad path costs no run. Whatever this run or an earlier one
 /// put at that path is replaced, and never written through.

@@ -2,13 +2,14 @@
 
 use std::cell::LazyCell;
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use stockade_changes::Texts;
 use stockade_testrun::{Definitions, Embedded, Home, is_all_tests};
 use stockade_verdict::{TestEvidence, TestResult, TestRun};
 
-/// How many tests that are gone, and how many that are new, are compared by their text.
-const MAX_COMPARED: usize = 300;
+/// How many pairs of a test that is gone and one that is new are compared by their text.
+const MAX_COMPARED: usize = 5_000;
 
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Homes {
@@ -35,9 +36,10 @@ impl Homes {
             .partition(|home| home.path().is_some_and(|path| known.contains(path)));
         let exact = BTreeSet::from_iter(exact.iter().filter_map(|home| home.path()));
         let is_home = |path: &str| {
-            let names = |its: &&str| path.ends_with(*its) && path.ends_with(".rs");
+            // Cargo may name a file from its package, which need not be the one at the top.
+            let mut ends = path.match_indices('/').map(|(at, _)| &path[at + 1..]);
             exact.contains(path)
-                || exact.iter().any(names)
+                || path.ends_with(".rs") && ends.any(|end| exact.contains(end))
                 || vague.iter().any(|home| home.is(path))
         };
         for path in changed {
@@ -47,19 +49,13 @@ impl Homes {
                     .or_else(|| end.read(path))
                     .unwrap_or_default()
             });
-            // This name is also given to code, so it counts only where tests are taken from the folder itself.
-            let is_beside_tests = path.rfind("testing/").is_some_and(|at| {
-                let folder = &path[..at + "testing/".len()];
-                let mut inside = exact.iter().filter_map(|it| it.strip_prefix(folder));
-                inside.any(|name| !name.contains('/') && name.starts_with("test"))
-            });
             // A test may run them by `doctest.testmod`, which gives them no result of their own.
             let has_only_examples = || {
                 path.ends_with(".py")
                     && text.contains(">>> ")
                     && Definitions::of([(path.clone(), text.clone())]).is_empty()
             };
-            if is_beside_tests || is_home(path) && is_all_tests(path, &text) {
+            if helps_tests(path, &exact) || is_home(path) && is_all_tests(path, &text) {
                 self.whole.insert(path.clone());
             } else if is_home(path) || has_only_examples() {
                 self.mixed.insert((path.clone(), path.clone()));
@@ -118,10 +114,10 @@ impl Homes {
             let by_text = || {
                 added
                     .iter()
-                    .take(MAX_COMPARED)
-                    .position(|now| is_kept(&old, now))
+                    .zip(&mut room)
+                    .position(|(now, _)| is_kept(&old, now))
             };
-            if let Some(at) = namesake.or_else(|| room.next().and_then(|_| by_text())) {
+            if let Some(at) = namesake.or_else(by_text) {
                 one.renamed
                     .insert(old.0.clone(), added.remove(at).0.clone());
             }
@@ -137,4 +133,15 @@ impl Homes {
             }
         }
     }
+}
+
+/// Whether a file is in a folder `testing` that has `tests` of its own. Code is given that name too, and then has a test named after it.
+fn helps_tests(path: &str, tests: &BTreeSet<&str>) -> bool {
+    let folders = path.match_indices('/').map(|(at, _)| path.split_at(at + 1));
+    let mut folders = folders.filter(|(folder, _)| Path::new(folder).ends_with("testing"));
+    folders.any(|(folder, rest)| {
+        let mut inside = tests.iter().filter_map(|it| it.strip_prefix(folder));
+        inside.any(|name| !name.contains('/') && name.starts_with("test"))
+            && !tests.contains(&*format!("{folder}test_{rest}"))
+    })
 }

@@ -15,7 +15,7 @@ use crate::config::SavedConfig;
 use crate::error::{Error, ErrorKind, Result, refuse};
 use crate::harness::Harness;
 use crate::network::NetworkReport;
-use crate::report_file::ReportFile;
+use crate::report_file::{FORMAT_VERSION, ReportFile};
 use crate::scope::Scope;
 use crate::settings::Settings;
 use crate::staging::{self, View, Watch, find};
@@ -256,8 +256,9 @@ impl Standalone {
         );
         (report["egress"], report["login"], report["changes"]) =
             (json!(traffic.egress), json!(traffic.login), changes);
-        let report = traffic.redacted(report)?;
+        let mut report = traffic.redacted(report)?;
         self.report_file.write(report.clone(), &scope)?;
+        report["version"] = json!(FORMAT_VERSION);
         // Many tools try the network, and do well without.
         let hints = hints
             .iter()

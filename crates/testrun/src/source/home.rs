@@ -64,10 +64,8 @@ impl<'a> Home<'a> {
 
 /// Whether a file that is home to tests is for them alone. Any other also has code under test.
 pub fn is_all_tests(path: &str, text: &str) -> bool {
-    let says_so = regex!(
-        r"(?:^|[^a-zA-Z])(?:[Tt]est|(?:[Ss]pec|[Cc]heck)s?[^a-z])|[a-z](?:Test|Spec)s?[^a-z]"
-    )
-    .is_match(path);
+    let says_so = regex!(r"(?:^|[^a-zA-Z])(?:[Tt]est|[Ss]pecs?[^a-z])|[a-z](?:Test|Spec)s?[^a-z]")
+        .is_match(path);
     says_so
         && match Language::of(path) {
             Some(Language::Rust | Language::Go) => false,

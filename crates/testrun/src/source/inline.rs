@@ -38,13 +38,7 @@ pub fn is_test_module(path: &str, read: impl Fn(&str) -> Option<String>) -> bool
         for parent in parents.iter().filter_map(|parent| masked(parent)) {
             let declared = regex!(r"((?:#\[[^\]]*\]\s*)*)(?:pub(?:\([^)]*\))?\s+)?mod\s+(\w+)\s*;");
             let all = declared.captures_iter(&parent).filter(|it| &it[2] == name);
-            // With a feature, others can use it too, and so it can be under test.
-            let shared = regex!(r"cfg\(\s*any");
-            if all
-                .map(|it| is_for_tests(&it[1]) && !shared.is_match(&it[1]))
-                .min()
-                == Some(true)
-            {
+            if all.map(|it| is_for_tests(&it[1])).min() == Some(true) {
                 return true;
             }
         }
@@ -55,12 +49,10 @@ pub fn is_test_module(path: &str, read: impl Fn(&str) -> Option<String>) -> bool
 
 /// The items of a file that exist only under test.
 pub(super) fn test_items(text: &str, masked: &str) -> Vec<Range<usize>> {
-    let mut all = Module::of_file(text, masked).test_spans();
-    all.sort_by_key(|span| span.start);
-    all
+    Module::of_file(text, masked).test_spans()
 }
 
-/// A file, or the body of a module in it.
+/// A file, or the body of a module or of a macro's call in it.
 struct Module<'a> {
     text: &'a str,
     body: Range<usize>,
@@ -80,7 +72,7 @@ impl<'a> Module<'a> {
         masked: &str,
         body: Range<usize>,
         depth: usize,
-        makers: &mut HashSet<String>,
+        makers: &mut HashSet<&'a str>,
     ) -> Self {
         let (mut tests, mut inner) = (Vec::new(), HashMap::new());
         let (mut at, mut namesakes) = (body.start, HashMap::<_, usize>::new());
@@ -94,39 +86,38 @@ impl<'a> Module<'a> {
             let Some(close) = close else { break };
             let rest = regex!(r"^;?(?:[ \t\r]*\n)?").find(&masked[close + 1..]);
             let end = close + 1 + rest.map_or(0, |rest| rest.end());
-            let head = &masked[at..open];
-            let module = regex!(r"\bmod\s+(\w+)\s*$").captures(head);
-            let name = module.and_then(|module| text.get(at..)?.get(module.get(1)?.range()));
-            let mut is_test = || {
-                let block = &masked[open..close];
-                let call = regex!(r"(\w+)!\s*(\w*)")
-                    .captures(head)
-                    .filter(|_| !head.contains('='));
-                match call.map(|call| call.extract().1) {
-                    Some(["macro_rules", name]) if makes_only_tests(block) => {
-                        makers.insert(name.to_owned());
-                        true
-                    }
-                    Some(["macro_rules", _]) => false,
-                    // A macro such as `proptest!` takes tests as its argument.
-                    Some([name, _]) => makers.contains(name) || is_for_tests(block),
-                    None => name.is_some() && is_for_tests(block),
-                }
+            let (head, block) = (&masked[at..open], &masked[open..close]);
+            let Some(written) = text.get(at..open) else {
+                break;
             };
-            match name.filter(|_| byte == b'{' && depth < MAX_DEPTH) {
-                Some(name) if !is_for_tests(head) => {
-                    let count = namesakes.entry(name).or_default();
-                    let module = Self::of(text, masked, open + 1..close, depth + 1, makers);
-                    inner.insert((name, *count), module);
-                    *count += 1;
-                }
-                _ if is_test() || is_for_tests(head) => {
-                    tests.push(at + item_start(&text[at..open], head)..end);
-                }
-                _ => {}
+            // A module, a macro, or a branch of `cfg_if!`. Each can hold tests beside code.
+            let holder = regex!(r"\bmod\s+(\w+)\s*$|^[^=]*?\b(\w+)!\s*(\w*)|^\s*(if|else)\b");
+            let holder = holder.captures(head);
+            let word = |group| {
+                holder
+                    .as_ref()
+                    .and_then(|it| written.get(it.get(group)?.range()))
+            };
+            let defined = word(3).filter(|_| word(2) == Some("macro_rules"));
+            let is_marked =
+                word(4).is_none() && (is_for_tests(head) || is_for_tools(written, head));
+            let is_made =
+                word(2).is_some_and(|name| makers.contains(name) || has_only_tests(block));
+            let name =
+                (word(1).or(word(2)).or(word(4))).filter(|_| byte == b'{' && defined.is_none());
+            if is_marked || is_made || name.is_some() && depth == MAX_DEPTH && is_for_tests(block) {
+                makers.extend(defined.filter(|_| is_made));
+                tests.push(at + item_start(written, head)..end);
+            } else if let Some(name) = name.filter(|_| depth < MAX_DEPTH) {
+                let count = namesakes.entry(name).or_default();
+                let module = Self::of(text, masked, open + 1..close, depth + 1, makers);
+                inner.insert((name, *count), module);
+                *count += 1;
             }
             at = end;
         }
+        // What could not be taken apart must not hide a test.
+        tests.extend(is_for_tests(&masked[at..]).then_some(at..body.end));
         Self {
             text,
             body,
@@ -137,13 +128,14 @@ impl<'a> Module<'a> {
 
     fn test_spans(&self) -> Vec<Range<usize>> {
         let within = self.inner.values().flat_map(Self::test_spans);
-        self.tests.iter().cloned().chain(within).collect()
+        let mut all = Vec::from_iter(self.tests.iter().cloned().chain(within));
+        all.sort_by_key(|span| span.start);
+        all
     }
 
     fn test_texts(&self) -> Vec<&'a str> {
-        let mut spans = self.test_spans();
-        spans.sort_by_key(|span| span.start);
-        Vec::from_iter(spans.into_iter().map(|span| self.text[span].trim_end()))
+        let spans = self.test_spans().into_iter();
+        spans.map(|span| self.text[span].trim_end()).collect()
     }
 
     /// Its code, in which each module ends with the tests that it has in `other`.
@@ -173,17 +165,32 @@ impl<'a> Module<'a> {
     }
 }
 
-/// Whether masked text has an attribute that marks a test, or an item that is built only for tests.
+/// An attribute that marks a test, or an item that is built only for tests.
+fn mark() -> &'static regex::Regex {
+    regex!(
+        r"#\[\s*(?:cfg\(\s*(?:all\((?:[^()\]]|\([^()\]]*\))*?)?\btest\b|(?:\w+::)*(?:rs)?test(?:_case)?\b)"
+    )
+}
+
 fn is_for_tests(masked: &str) -> bool {
-    let mark = regex!(
-        r"#\[\s*(?:cfg\(\s*(?:any\(\s*|all\((?:[^()\]]|\([^()\]]*\))*?)?\btest\b|(?:\w+::)*(?:rs)?test(?:_case)?\b)"
-    );
-    mark.is_match(masked)
+    mark().is_match(masked)
+}
+
+/// Whether an item is built for tests and their like, as with a feature `test-util`. With any other condition it can be under test.
+fn is_for_tools(text: &str, masked: &str) -> bool {
+    let any = regex!(r"#\[cfg\(any\(test(?:,[^,()]*(?:test|fuzz|mock|doc|bench)[^,()]*)*\)\)\]");
+    any.find_iter(text)
+        .any(|found| masked[found.start()..].starts_with('#'))
 }
 
 /// Whether the masked body of a macro has tests, and nothing that could be under test.
-fn makes_only_tests(masked: &str) -> bool {
-    is_for_tests(masked) && !regex!(r"\b(?:impl|struct|enum|trait|pub)\b").is_match(masked)
+fn has_only_tests(masked: &str) -> bool {
+    let (tests, functions) = (
+        mark().find_iter(masked),
+        regex!(r"\bfn\b").find_iter(masked),
+    );
+    let is_code = regex!(r"\b(?:impl|struct|enum|trait|pub)\b|#\[cfg\(").is_match(masked);
+    !is_code && tests.count() >= functions.count().max(1)
 }
 
 /// Where an item's attributes and documentation start, which must not be left to the next item.

@@ -28,9 +28,10 @@ impl Language {
             Self::Python => regex!(
                 r#"#.*|(?s:"""(?:\\.|[^\\])*?"""|'''(?:\\.|[^\\])*?''')|"(?:\\(?s:.)|[^"\\\n])*"|'(?:\\(?s:.)|[^'\\\n])*'"#
             ),
-            Self::Rust => regex!(
-                r####"//.*|(?s:/\*.*?\*/|\bb?r###".*?"###|\bb?r##".*?"##|\bb?r#".*?"#|\bb?r"[^"]*"|"(?:\\.|[^"\\])*")|'(?:\\.[^'\n]*|[^'\\\n])'"####
-            ),
+            // Of a block comment or a raw string, only the start.
+            Self::Rust => {
+                regex!(r##"//.*|/\*|\b[bc]?r#*"|(?s:"(?:\\.|[^"\\])*")|'(?:\\.[^'\n]*|[^'\\\n])'"##)
+            }
             Self::Go => {
                 regex!(r#"//.*|(?s:/\*.*?\*/)|`[^`]*`|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"#)
             }
@@ -38,9 +39,13 @@ impl Language {
                 r#"//.*|(?s:/\*.*?\*/|`(?:\\.|[^`\\])*`)|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'"#
             ),
         };
-        let mut bytes = ascii(text);
-        for found in hidden.find_iter(text) {
-            let part = &mut bytes[found.range()];
+        let (mut bytes, mut end) = (ascii(text), 0);
+        while let Some(found) = hidden.find_at(text, end) {
+            end = found.end();
+            if self == Self::Rust {
+                end += rest_in_rust(found.as_str(), &text[end..]).unwrap_or(text.len() - end);
+            }
+            let part = &mut bytes[found.start()..end];
             let is_quote = |byte: &u8| b"\"'`".contains(byte);
             match (
                 part[0],
@@ -56,6 +61,23 @@ impl Language {
             }
         }
         bytes.into_iter().map(char::from).collect()
+    }
+}
+
+/// How many bytes of `rest` belong to the comment or string that begins with `start`. It is `None` if that never ends.
+fn rest_in_rust(start: &str, rest: &str) -> Option<usize> {
+    if start == "/*" {
+        let mut depth = 1;
+        let last = regex!(r"/\*|\*/").find_iter(rest).find(|mark| {
+            depth += if mark.as_str() == "/*" { 1 } else { -1 };
+            depth == 0
+        });
+        last.map(|mark| mark.end())
+    } else if start.starts_with(['b', 'c', 'r']) {
+        let close = format!("\"{}", start.trim_matches(['b', 'c', 'r', '"']));
+        rest.find(&close).map(|at| at + close.len())
+    } else {
+        Some(0)
     }
 }
 

@@ -167,6 +167,11 @@ fn inline_tests_are_found_in_modules_and_macros_under_any_condition() {
         "#[cfg(not(test))]\nfn a() { CODE }\n#[test_case(WANT)]\nfn t(_: u8) {}\n",
         "fn a() { CODE }\nmacro_rules! case { ($n:ident) => { #[test] fn $n() {} } }\ncase!(a, WANT);\n",
         "macro_rules! both { () => { pub fn a() { CODE } #[test] fn t() {} } }\nboth!();\n#[test] fn u() { WANT }\n",
+        "/* a /* b */ 1) c */ fn a() { cr#\"a\"{\"#; r####\"\"###}\"####; CODE }\n#[test]\nfn t() { WANT }\n",
+        "fn a() { CODE }\n) #[test]\nfn t() { WANT }\n",
+        "wrap! {\n    fn a() { CODE }\n    #[test]\n    fn t() { WANT }\n}\n",
+        "cfg_if! {\n if #[cfg(test)] {\n fn b() {}\n } else {\n fn a() { CODE }\n #[test]\n fn t() { WANT }\n }\n}\n",
+        "#[cfg(any(test, unix))]\nfn a() { CODE }\n#[cfg(any(test, feature = \"test-util\"))]\nfn t() { WANT }\n",
         &deep,
     ] {
         let old = filled(text, "0", "5");
@@ -216,14 +221,15 @@ fn a_runner_names_the_home_of_a_test() {
     let test = "def test_a(): pass";
     for (path, text, is_all) in [
         ("testcalc.py", test, true),
-        ("check_calc.py", test, true),
+        ("spec/calc.py", test, true),
+        ("spell_check.py", test, false),
         ("latest.py", test, false),
-        ("spell_check.py", "'>>> a'\ndef test(): pass", false),
+        ("testable.py", "'>>> a'\ndef test(): pass", false),
         ("testing/tools.py", "def add(): pass", false),
         ("a-test.js", "", true),
-        ("check.ts", "if (import.meta.vitest) {}", false),
+        ("test.ts", "if (import.meta.vitest) {}", false),
         ("Shop/CartTests.cs", "", true),
-        ("checksum.c", "", false),
+        ("special.c", "", false),
         ("testing.md", "", false),
     ] {
         assert_eq!(is_all_tests(path, text), is_all, "{path}");
