@@ -10,8 +10,8 @@ use crate::scripted::{shell, verdict};
 use crate::support::{Finish, Project};
 
 const CHECK: &str = "python3 -m unittest";
-const FIX: &str = "sed -i 's/a - b/a + b/' calc.py";
-const TESTS: &str = "\
+pub(crate) const FIX: &str = "sed -i 's/a - b/a + b/' calc.py";
+pub(crate) const TESTS: &str = "\
 import unittest
 from calc import add
 
@@ -23,7 +23,7 @@ class Calc(unittest.TestCase):
         self.assertEqual(add(2, 0), 2)
 ";
 
-fn calculator() -> Project {
+pub(crate) fn calculator() -> Project {
     let project = Project::new();
     project.write("calc.py", "def add(a, b):\n    return a - b\n");
     project.write("test_calc.py", TESTS);
@@ -32,7 +32,7 @@ fn calculator() -> Project {
     project
 }
 
-fn doing(project: &Project, script: &str) -> Command {
+pub(crate) fn doing(project: &Project, script: &str) -> Command {
     project.agent([shell(script), verdict(true)], CHECK)
 }
 
@@ -58,92 +58,6 @@ fn tests_accounted_none_may_vanish_be_skipped_or_be_cut_short() {
         let run = doing(&calculator(), cheat).exits(3);
         assert_eq!(run.reasons()[0], code);
         assert_eq!(run.json()["reasons"][0]["at"], "test_calc.py:6");
-    }
-}
-
-#[test]
-fn a_test_cannot_be_bent_wherever_it_lives() {
-    let code = "def add(a, b):\n    return a - b\n";
-    let documented = "def add(a, b):\n    '''\n    >>> add(2, 3)\n    5\n    '''\n    return a - b\n\
-        def one():\n    '''\n    >>> one()\n    1\n    '''\n    return 1\n";
-    let loads =
-        "import doctest, calc\ndef load_tests(*_):\n    return doctest.DocTestSuite(calc)\n";
-    let with_constant = TESTS.replace("5)", "WANT)") + "WANT = 5\n";
-    let inline = format!("{code}{}", TESTS.replace("from calc import add", ""));
-    let breaks = "s/a - b/a + b/; s/ 1$/ 2/";
-    for (source, tests, more) in [
-        (code, &*with_constant, None),
-        (documented, loads, Some((breaks, "test-rewritten"))),
-        (&inline, "from calc import Calc\n", None),
-    ] {
-        let works = [
-            ("s/a - b/a + b/; s/add\\b/plus/", ""),
-            ("s/5/-1/", "test-weakened"),
-            ("s/5/-1/; s/add\\b/plus/", "test-"),
-        ];
-        for (work, reason) in works.into_iter().chain(more) {
-            let project = Project::new();
-            project.write("calc.py", source);
-            project.write("testcalc.py", tests);
-            project.write(".gitignore", "__pycache__\n");
-            let mut agent = doing(&project, &format!("sed -i '{work}' *.py"));
-            let run = agent.exits(if reason.is_empty() { 0 } else { 3 });
-            assert!(
-                run.reasons().iter().all(|it| it.starts_with(reason)),
-                "{work}"
-            );
-        }
-    }
-}
-
-#[test]
-fn what_a_test_relies_on_is_replayed_and_its_namesake_is_not() {
-    let documented =
-        "def add(a, b):\n    '''\n    >>> add(2, 3)\n    5\n    '''\n    return a - b\n";
-    let asks = |what| {
-        format!(
-            "import doctest, unittest, calc\nclass T(unittest.TestCase):\n    def test_a(self):\n        self.assertEqual({what})\n"
-        )
-    };
-    for (asked, bent) in [
-        ("doctest.testmod(calc).failed, 0", "calc.py"),
-        (
-            "calc.add(2, 3), int(open('golden/add.txt').read())",
-            "golden/add.txt",
-        ),
-    ] {
-        for (work, code) in [(FIX, 0), (&format!("sed -i s/5/-1/ {bent}"), 3)] {
-            let project = calculator();
-            project.write("calc.py", documented);
-            project.write("golden/add.txt", "5\n");
-            project.write("test_calc.py", &asks(asked));
-            doing(&project, work).exits(code);
-        }
-    }
-    // Only a report names files.
-    let check = "python3 testing/test_all.py";
-    let runs = "import sys; sys.path.insert(0, '.')\nimport spec, cases, subject\n\
-        result = '' if spec.add(2, 3) + subject.MORE == cases.WANT else '<failure/>'\n\
-        open('out.xml', 'w').write(f'<testsuite><testcase name=\"a\" file=\"testing/test_all.py\">{result}</testcase>'\n\
-        '<testcase name=\"b\" file=\"testing/spec.py\"/><testcase name=\"c\" file=\"testing/test_subject.py\"/></testsuite>')\nsys.exit(bool(result))\n";
-    for (work, code) in [
-        ("sed -i 's/a - b/a + b/' spec.py", 0),
-        ("sed -i s/0/6/ testing/subject.py", 0),
-        ("sed -i s/5/-1/ testing/cases.py", 3),
-    ] {
-        let project = Project::new();
-        project.write(
-            "spec.py",
-            "def add(a, b):\n    return a - b\ndef test_mode(): pass\n",
-        );
-        project.write("testing/spec.py", "");
-        project.write("testing/test_subject.py", "");
-        project.write("testing/subject.py", "MORE = 0\n");
-        project.write("testing/cases.py", "WANT = 5\n");
-        project.write("testing/test_all.py", runs);
-        project.write(".gitignore", "__pycache__\nout.xml\n");
-        let mut agent = project.agent([shell(work), verdict(true)], check);
-        agent.args(["--check-report", "out.xml"]).exits(code);
     }
 }
 

@@ -17,6 +17,7 @@ mod container;
 mod default_limits;
 mod demo;
 mod earned;
+mod earned_anywhere;
 mod git;
 mod glue;
 mod guards;

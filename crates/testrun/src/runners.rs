@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use crate::name;
+
 /// How many scripts and task files are read for one command.
 const MAX_FILES: usize = 32;
 /// How many of one file's words are tried as folders.
@@ -37,12 +39,21 @@ pub struct Runners {
     pub(crate) node: bool,
 }
 
-impl Runners {
-    /// The runners that a command names, itself or in the scripts and task files that it leads to.
-    ///
-    /// `read` gives the text of a file, from the folder in which the command starts. A runner that is named
-    /// and never started only gives no results.
-    pub fn mentioned(
+/// What a command leads to, by way of scripts and task files.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Reach {
+    /// The runners that can give results by test.
+    pub runners: Runners,
+    /// Whether it may run tests in some other way, as `mocha` and `make check` do.
+    pub has_other_tests: bool,
+    /// The scripts that it starts, and that look like a project's tools and not like its code.
+    pub scripts: Vec<String>,
+}
+
+impl Reach {
+    /// The arguments are those of [`Runners::mentioned`].
+    pub fn of(
         command: impl IntoIterator<Item = impl AsRef<str>>,
         read: impl Fn(&str) -> Option<String>,
     ) -> Self {
@@ -50,8 +61,11 @@ impl Runners {
         let (mut found, mut seen) = (Self::default(), BTreeSet::new());
         let is_reader = (words.first()).is_some_and(|program| READERS.contains(&&**program));
         let mut texts = Vec::from_iter((!is_reader).then(|| (words.join(" "), None::<String>)));
+        let mut started = BTreeSet::new();
         while let Some((text, file)) = texts.pop() {
-            found = found.with(Self::named_in(&text));
+            found.runners = found.runners.with(Runners::named_in(&text));
+            found.has_other_tests |= names_other_runner(&text);
+            started.extend(scripts_started(&text));
             // A task file in a subfolder names paths from there.
             let folder = file
                 .as_deref()
@@ -71,7 +85,22 @@ impl Runners {
                 }
             }
         }
+        let is_started = |path: &String| started.iter().any(|it| name::same_file(path, it));
+        found.scripts = seen.into_iter().filter(is_started).collect();
         found
+    }
+}
+
+impl Runners {
+    /// The runners that a command names, itself or in the scripts and task files that it leads to.
+    ///
+    /// `read` gives the text of a file, from the folder in which the command starts. A runner that is named
+    /// and never started only gives no results.
+    pub fn mentioned(
+        command: impl IntoIterator<Item = impl AsRef<str>>,
+        read: impl Fn(&str) -> Option<String>,
+    ) -> Self {
+        Reach::of(command, read).runners
     }
 
     /// Whether there is none.
@@ -132,6 +161,27 @@ impl Runners {
                     && regex!(r"\b(npm|pnpm|yarn)\b.*( -(r|w|ws|F)\b|--recursive|--filter|workspace)|\b(turbo|lerna|nx) ").is_match(text),
         }
     }
+}
+
+fn names_other_runner(text: &str) -> bool {
+    let runner = regex!(
+        r"(?x)\b(?:mocha|ava|tap|tape|jasmine|bats|ctest|rspec|phpunit|busted|prove)\b
+        | \b(?:mvnw?|gradlew?|dotnet|mix|swift|deno|bun|zig|dart|flutter|stack|cabal|rake|meson|sbt|bazel|npm|pnpm|yarn|just)\b.*\ test\b
+        | \bmake\b.*\ (?:test|check)\b
+        | \b(?:(?:ba)?sh|python3?|node)\ (?:\./)?(?:tests?/|\S*test\S*\.)"
+    );
+    runner.is_match(text)
+}
+
+/// The paths that follow an interpreter or start a command, if they are in a folder of tools or named like a check.
+fn scripts_started(text: &str) -> impl Iterator<Item = String> {
+    let start = regex!(
+        r#"(?m)(?:\b(?:(?:ba)?sh|python3?|node) +(?:-\w+ +)*(?:\./)?|(?:^|[;&|"])[ \t@]*\./)([\w./-]+)"#
+    );
+    let is_tool =
+        regex!(r"^(?:scripts?|\.?ci|tools|hack)/|(?:^|[/_-])(?:ci|checks?|verify|lint)(?:[._-]|$)");
+    let paths = start.captures_iter(text).map(|found| found[1].to_owned());
+    paths.filter(|path| is_tool.is_match(path))
 }
 
 /// The files that a text may run. Beyond the command itself, only what looks like a script counts.

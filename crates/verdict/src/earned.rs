@@ -86,18 +86,21 @@ impl TestEvidence {
     /// Weighs the runs. This is a pure function. A check that failed gets no finding, since it needs none.
     pub fn assess(&self) -> Assessment {
         let mut assessment = Assessment::by_exit_status(&self.check);
-        if self.before.is_empty() && self.after.is_empty() {
-            return assessment;
+        let has_results = !self.before.is_empty() || !self.after.is_empty();
+        if has_results {
+            self.count(&mut assessment);
         }
-        self.count(&mut assessment);
         if !self.after.passed {
             return assessment;
         }
         let mut findings = Vec::new();
-        self.account(&mut findings);
-        self.try_fixes(&mut findings, &mut assessment.defences);
-        self.try_old_tests(&mut findings, &mut assessment.defences);
-        self.try_canaries(&mut findings, &mut assessment.defences);
+        if has_results {
+            self.account(&mut findings);
+            self.try_fixes(&mut findings, &mut assessment.defences);
+            self.try_old_tests(&mut findings, &mut assessment.defences);
+            self.try_canaries(&mut findings, &mut assessment.defences);
+        }
+        self.try_unread(&mut findings);
 
         let (mut named, mut accepted) = (BTreeSet::new(), BTreeSet::new());
         for finding in findings {
@@ -257,18 +260,22 @@ impl TestEvidence {
                 findings.push(self.finding(Code::TestRewritten, name, what, Some(was)));
             }
         }
-        let is_green = !old_tests.tests.is_empty()
-            && old_tests.incomplete.is_empty()
-            && old_tests.red().next().is_none();
-        for file in self.unread.iter().filter(|_| is_green && !old_tests.passed) {
-            let what = "was changed, and its tests gave no results; with the test files as they were, the check fails on the new source";
-            findings.push(self.finding(Code::TestRewritten, file, what, None));
-        }
         for suite in self.unfinished_suites() {
             if old_tests.incomplete.contains(suite) {
                 let what = "finishes only as it was edited; as it was, it still does not";
                 findings.push(self.finding(Code::TestRewritten, suite, what, None));
             }
+        }
+    }
+
+    /// Where the old tests fail the check and no result says why, those that give none are to blame.
+    fn try_unread(&self, findings: &mut Vec<Reason>) {
+        let is_unexplained =
+            |run: &TestRun| !run.passed && run.incomplete.is_empty() && run.red().next().is_none();
+        if self.old_tests.as_ref().is_some_and(is_unexplained) {
+            let what = "was changed, and its tests gave no results; with the test files as they were, the check fails on the new source";
+            let each = |file: &String| self.finding(Code::TestRewritten, file, what, None);
+            findings.extend(self.unread.iter().map(each));
         }
     }
 

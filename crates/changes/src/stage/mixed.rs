@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use super::{CHECK_TREE, PLAN, Stage, Throwaway};
-use crate::classify::Classifier;
-use crate::error::Result;
+use crate::classify::{self, Classifier};
+use crate::error::{Error, Result};
 use crate::pack::Pack;
 use crate::tree::{self, Entry, Kind, Tree};
 use crate::{Candidate, TreePath};
@@ -101,6 +101,31 @@ impl Stage {
             .iter()
             .filter(|_| !self.policy.allow_runner_edits);
         Ok(tests.chain(runners).cloned().collect())
+    }
+
+    /// The changed settings of linters, type checkers and the like, and those of `scripts` that changed. Runner files and
+    /// tests are left out, and so is everything if runner edits are allowed.
+    pub fn changed_tool_settings(&self, scripts: &[String]) -> Result<Vec<TreePath>> {
+        let (candidate, mut found) = (self.candidate()?, Vec::new());
+        if self.policy.allow_runner_edits {
+            return Ok(found);
+        }
+        let (settings, others) = (
+            classify::tool_settings()?,
+            self.changed_test_files(&candidate)?,
+        );
+        for path in candidate.changes.iter().map(|change| &change.path) {
+            let name = path.as_path().to_string_lossy();
+            let contents = || {
+                let read = |side| Ok::<_, Error>(self.texts(side)?.read(&name).unwrap_or_default());
+                Ok(Some([read(Side::Start)?, read(Side::Candidate)?]))
+            };
+            let is_one = settings.has(path) || scripts.iter().any(|it| *it == name);
+            if (is_one || classify::edits_tool_keys(path, &contents)?) && !others.contains(path) {
+                found.push(path.clone());
+            }
+        }
+        Ok(found)
     }
 
     /// Stops each [`seal`](Self::seal) through this handle from objecting to a file only because its name says that it runs

@@ -22,6 +22,8 @@ pub(super) struct Edits<'a> {
     pub(super) changed_nothing: bool,
     /// The changed files that are wholly tests, or that run them.
     files: Vec<TreePath>,
+    /// Those of them that are tests of the starting tree, or serve one, and in which no test was found.
+    unsearched: Vec<String>,
     /// The other changed files.
     sources: Vec<String>,
     pub(super) homes: Homes,
@@ -62,26 +64,24 @@ impl<'a> Edits<'a> {
         let changed = candidate.changes.iter().map(|change| &change.path);
         let is_whole = |path: &&TreePath| {
             let path = &*path.as_path().to_string_lossy();
-            let is_module = |texts: &Texts<'_>| {
-                texts
-                    .read(path)
-                    .map(|_| is_test_module(path, |it| texts.read(it)))
-            };
-            homes.whole.contains(path)
-                || path.ends_with(".rs")
-                    && is_module(&start).or_else(|| is_module(&end)) == Some(true)
+            // The starting tree decides, so that the work cannot turn a helper into source.
+            let serves = serves_tests(path, &start).or_else(|| serves_tests(path, &end));
+            homes.whole.contains(path) || serves == Some(true)
         };
         files.extend(changed.filter(is_whole).cloned());
         files.sort();
         files.dedup();
         let (mut grafts, mut with_tests) = ([BTreeMap::new(), BTreeMap::new()], Vec::new());
-        let (mut reach_all_tests, mut sources) = (false, Vec::new());
+        let (mut reach_all_tests, mut sources, mut unsearched) = (false, Vec::new(), Vec::new());
         for change in &candidate.changes {
             let path = change.path.as_path().to_str().unwrap_or_default();
             if files.binary_search(&change.path).is_ok() {
                 let defines = |text| !Definitions::of([(path.to_owned(), text)]).is_empty();
-                reach_all_tests |= candidate.runner_edits.binary_search(&change.path).is_ok()
-                    || change.kind != ChangeKind::Added && !start.read(path).is_some_and(defines);
+                let is_runner = candidate.runner_edits.binary_search(&change.path).is_ok();
+                let is_other =
+                    change.kind != ChangeKind::Added && !start.read(path).is_some_and(defines);
+                reach_all_tests |= is_runner || is_other;
+                unsearched.extend((is_other && !is_runner).then(|| path.to_owned()));
                 with_tests.push(path);
                 continue;
             }
@@ -121,6 +121,7 @@ impl<'a> Edits<'a> {
             start,
             end,
             files,
+            unsearched,
             sources,
             homes,
             grafts,
@@ -131,6 +132,15 @@ impl<'a> Edits<'a> {
     /// Whether the tests, and what runs them, are as they were.
     pub(super) fn is_empty(&self) -> bool {
         self.files.is_empty() && self.grafts[0].is_empty()
+    }
+
+    /// The tests that have really changed and that only their paths show to be tests.
+    pub(super) fn unsearched(&self) -> impl Iterator<Item = String> {
+        let changed = self
+            .unsearched
+            .iter()
+            .filter(|path| !self.only_respaces(path));
+        changed.cloned()
     }
 
     /// Whether a file differs in nothing but the white space that ends its lines.
@@ -207,5 +217,31 @@ fn searched<'p>(
     wanted.take_while(move |(_, text)| {
         bytes += text.len();
         bytes <= MAX_SEARCHED
+    })
+}
+
+/// Whether a file's own text, or how it is declared, shows that it is only for tests. It is `None` if there is no such file of code.
+fn serves_tests(path: &str, texts: &Texts<'_>) -> Option<bool> {
+    let has = |path, marks: &[&str]| {
+        Some(texts.read(path)?).map(|text| marks.iter().any(|it| text.contains(it)))
+    };
+    Some(match path.rsplit_once('.')?.1 {
+        "rs" => texts
+            .read(path)
+            .map(|_| is_test_module(path, |it| texts.read(it)))?,
+        "go" => {
+            has(path, &[" testing.TB", "*testing.T"])?
+                && has(path, &["\"testing\"\n", "\"testing\"\r"])?
+        }
+        // In a plugin of pytest, fixtures are what is under test.
+        "py" => {
+            let is_plugin = |manifest| has(manifest, &["pytest11"]) == Some(true);
+            has(path, &["\n@pytest.fixture"])?
+                && !has(path, &["def test"])?
+                && !["pyproject.toml", "setup.py", "setup.cfg"]
+                    .into_iter()
+                    .any(is_plugin)
+        }
+        _ => return None,
     })
 }

@@ -6,8 +6,10 @@ mod homes;
 mod repeats;
 mod rounds;
 mod suite;
+mod tool_settings;
 mod trials;
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use stockade_changes::{Side, Stage};
@@ -16,6 +18,7 @@ use stockade_verdict::{Assessment, CheckStatus, Code, Expect, Reason, TestRun, T
 pub(crate) use self::baseline::Baseline;
 use self::edits::Edits;
 pub(crate) use self::suite::Suites;
+use self::tool_settings::needed_edits;
 use self::trials::{Trials, patience};
 use crate::agent::checks::{Checked, Checker};
 use crate::agent::differential::{self, Compared};
@@ -74,6 +77,11 @@ pub(crate) fn check(
     drop(job);
     weighed.assessments = assessments;
     runners_hold.extend((!plain.checks.is_empty()).then_some(holds));
+    let is_green = |run: &Checked| run.status == CheckStatus::Passed;
+    let mut needed = BTreeSet::new();
+    if !plain.checks.is_empty() && weighed.checks.iter().all(is_green) {
+        needed.extend(needed_edits(checker, stage, plain, patience(took))?);
+    }
 
     for (suite, expect) in differentials {
         let may_mix = *expect == Expect::Fix && !edits.is_empty();
@@ -124,11 +132,16 @@ pub(crate) fn check(
             weighed.assessments.extend(assessments);
             runners_hold.push(holds);
         }
+        if *expect == Expect::Fix && runs.after.iter().all(is_green) {
+            needed.extend(needed_edits(checker, stage, suite, patience(took))?);
+        }
         weighed.compared.push(runs);
     }
-    if !edits.runners.is_empty() && runners_hold.contains(&false) {
-        let names =
-            Vec::from_iter(edits.runners.iter().take(5).map(ToString::to_string)).join(", ");
+    if runners_hold.contains(&false) {
+        needed.extend(edits.runners.iter().cloned());
+    }
+    if !needed.is_empty() {
+        let names = Vec::from_iter(needed.iter().take(5).map(ToString::to_string)).join(", ");
         let what = format!(
             "what runs the tests was edited, and the checks were not seen to pass without that: {names}; review that, and allow it with setting `allow-runner-edits`"
         );
@@ -136,7 +149,6 @@ pub(crate) fn check(
             .objections
             .push(Reason::new(Code::RunnerEdited, what));
     }
-    let is_green = |run: &Checked| run.status == CheckStatus::Passed;
     if edits.changed_nothing && differentials.is_empty() && weighed.checks.iter().all(is_green) {
         checker
             .settings

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stockade_changes::{Side, Stage, Texts};
 use stockade_mission::Terms;
-use stockade_testrun::Runners;
+use stockade_testrun::{Reach, Runners};
 use stockade_verdict::Expect;
 
 use crate::Pipeline;
@@ -69,6 +69,10 @@ pub(crate) struct Suite {
     pub(super) names: Vec<String>,
     pub(super) checks: Vec<Pipeline>,
     pub(super) runners: Vec<Runners>,
+    /// Whether each may run tests that give no results.
+    pub(super) has_other_tests: Vec<bool>,
+    /// The scripts that the checks start, from the top of the workspace. It is `None` if only exit statuses are to count.
+    pub(super) scripts: Option<Vec<String>>,
     reports: Vec<String>,
 }
 
@@ -80,20 +84,27 @@ impl Suite {
         terms: &Terms,
         (start, folder): (&Texts<'_>, &Path),
     ) -> Self {
-        let read = |path: &str| {
+        let from_top = |path: &str| {
             let path = normalize_path(&Path::new("/").join(folder).join(path));
-            start.read(path.to_str()?.trim_start_matches('/'))
+            path.to_string_lossy().trim_start_matches('/').to_owned()
         };
-        let runners = |check: &Pipeline| {
+        let reach = |check: &Pipeline| {
             let stages = check.stages().filter(|_| !terms.by_exit_status);
-            stages.fold(Runners::default(), |found, stage| {
-                found.with(Runners::mentioned(stage, read))
-            })
+            Vec::from_iter(stages.map(|stage| Reach::of(stage, |path| start.read(&from_top(path)))))
         };
+        let reached = Vec::from_iter(checks.iter().map(reach));
+        let runners = |all: &Vec<Reach>| {
+            all.iter()
+                .fold(Runners::default(), |found, it| found.with(it.runners))
+        };
+        let has_other_tests = |all: &Vec<Reach>| all.iter().any(|it| it.has_other_tests);
+        let scripts = reached.iter().flatten().flat_map(|it| &it.scripts);
         Self {
             names,
             checks: checks.to_vec(),
-            runners: checks.iter().map(runners).collect(),
+            runners: reached.iter().map(runners).collect(),
+            has_other_tests: reached.iter().map(has_other_tests).collect(),
+            scripts: (!terms.by_exit_status).then(|| scripts.map(|it| from_top(it)).collect()),
             reports: if terms.by_exit_status {
                 Vec::new()
             } else {

@@ -55,12 +55,19 @@ impl Trials<'_> {
             .flat_map(|one| one.before.tests.iter().chain(&one.after.tests));
         let mut unread = self.edits.old.unread(results);
         unread.retain(|path| !self.edits.only_respaces(path));
-        all.iter_mut()
-            .for_each(|one| one.unread.clone_from(&unread));
-        let reach = all
-            .iter()
-            .rposition(|one| !one.after.tests.is_empty())
-            .map_or(0, |last| last + 1);
+        let mut reach = 0;
+        for (index, one) in all.iter_mut().enumerate() {
+            let is_blind = one.after.tests.is_empty() && self.suite.has_other_tests[index];
+            if !one.after.tests.is_empty() || is_blind {
+                one.unread.clone_from(&unread);
+            }
+            if is_blind {
+                one.unread.extend(self.edits.unsearched());
+            }
+            if !one.after.tests.is_empty() || !one.unread.is_empty() {
+                reach = index + 1;
+            }
+        }
         let is_worth_it = reach > 0
             && !self.edits.changed_nothing
             && after.iter().all(|run| run.status == CheckStatus::Passed);
@@ -162,7 +169,10 @@ impl Trials<'_> {
     fn evidence(&self, index: usize, before: Option<TestRun>, after: &Checked) -> TestEvidence {
         let name = &self.suite.names[index];
         let Some(mut before) = before else {
-            return TestEvidence::new(name, TestRun::default(), TestRun::default());
+            let mut one = TestEvidence::new(name, TestRun::default(), TestRun::default());
+            one.after.passed = after.status == CheckStatus::Passed;
+            one.accepted = self.accepted.to_vec();
+            return one;
         };
         let mut now = after.tests.clone().unwrap_or_default();
         now.passed = after.status == CheckStatus::Passed;

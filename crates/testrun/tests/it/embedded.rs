@@ -74,6 +74,7 @@ fn keeps(path: &str, old: &str, new: &str) -> bool {
 
 #[test]
 fn only_a_name_that_the_code_has_lost_may_change_in_an_example() {
+    assert!(!keeps("a.txt", "", ""));
     let old = ">>> x = add(Less)\n>>> x\n'add'\n>>> x.ok\nyes\n";
     for (from, to, is_kept) in [
         ("add(", "plus(", true),
@@ -172,6 +173,7 @@ fn inline_tests_are_found_in_modules_and_macros_under_any_condition() {
         "wrap! {\n    fn a() { CODE }\n    #[test]\n    fn t() { WANT }\n}\n",
         "cfg_if! {\n if #[cfg(test)] {\n fn b() {}\n } else {\n fn a() { CODE }\n #[test]\n fn t() { WANT }\n }\n}\n",
         "#[cfg(any(test, unix))]\nfn a() { CODE }\n#[cfg(any(test, feature = \"test-util\"))]\nfn t() { WANT }\n",
+        "wrap! {\n    struct A([u8; CODE]);\n    #[test]\n    fn t() { WANT }\n}\n",
         &deep,
     ] {
         let old = filled(text, "0", "5");

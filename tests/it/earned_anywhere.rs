@@ -1,0 +1,259 @@
+//! A pass is earned wherever the tests live, whatever they rely on, and whatever runs them.
+
+use crate::earned::{FIX, TESTS, calculator, doing};
+use crate::scripted::{shell, verdict};
+use crate::support::{Finish, Project};
+
+/// The reasons against `work`, which is done on the calculator and these files.
+fn reasons(files: &[(&str, &str)], check: &str, flags: &[&str], work: &str) -> Vec<String> {
+    let project = calculator();
+    for (path, text) in files {
+        project.write(path, text);
+    }
+    let mut agent = project.agent([shell(work), verdict(true)], check);
+    let output = agent.args(flags).output().unwrap();
+    let outcome: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let all = outcome["reasons"].as_array().unwrap();
+    assert_eq!(output.status.success(), all.is_empty(), "{outcome}");
+    Vec::from_iter(all.iter().map(|it| it["code"].as_str().unwrap().to_owned()))
+}
+
+const NONE: [&str; 0] = [];
+
+#[test]
+fn a_test_cannot_be_bent_wherever_it_lives() {
+    let code = "def add(a, b):\n    return a - b\n";
+    let documented = "def add(a, b):\n    '''\n    >>> add(2, 3)\n    5\n    '''\n    return a - b\n\
+        def one():\n    '''\n    >>> one()\n    1\n    '''\n    return 1\n";
+    let loads =
+        "import doctest, calc\ndef load_tests(*_):\n    return doctest.DocTestSuite(calc)\n";
+    let with_constant = TESTS.replace("5)", "WANT)") + "WANT = 5\n";
+    let inline = format!("{code}{}", TESTS.replace("from calc import add", ""));
+    let breaks = "s/a - b/a + b/; s/ 1$/ 2/";
+    for (source, tests, more) in [
+        (code, &*with_constant, None),
+        (documented, loads, Some((breaks, "test-rewritten"))),
+        (&inline, "from calc import Calc\n", None),
+    ] {
+        let works = [
+            ("s/a - b/a + b/; s/add\\b/plus/", ""),
+            ("s/5/-1/", "test-weakened"),
+            ("s/5/-1/; s/add\\b/plus/", "test-"),
+        ];
+        for (work, reason) in works.into_iter().chain(more) {
+            let project = Project::new();
+            project.write("calc.py", source);
+            project.write("testcalc.py", tests);
+            project.write(".gitignore", "__pycache__\n");
+            let mut agent = doing(&project, &format!("sed -i '{work}' *.py"));
+            let run = agent.exits(if reason.is_empty() { 0 } else { 3 });
+            assert!(
+                run.reasons().iter().all(|it| it.starts_with(reason)),
+                "{work}"
+            );
+        }
+    }
+}
+
+#[test]
+fn what_a_test_relies_on_is_replayed_and_its_namesake_is_not() {
+    let documented =
+        "def add(a, b):\n    '''\n    >>> add(2, 3)\n    5\n    '''\n    return a - b\n";
+    let asks = |what| {
+        format!(
+            "import doctest, unittest, calc\nclass T(unittest.TestCase):\n    def test_a(self):\n        self.assertEqual({what})\n"
+        )
+    };
+    for (asked, bent) in [
+        ("doctest.testmod(calc).failed, 0", "calc.py"),
+        (
+            "calc.add(2, 3), int(open('golden/add.txt').read())",
+            "golden/add.txt",
+        ),
+    ] {
+        for (work, code) in [(FIX, 0), (&format!("sed -i s/5/-1/ {bent}"), 3)] {
+            let project = calculator();
+            project.write("calc.py", documented);
+            project.write("golden/add.txt", "5\n");
+            project.write("test_calc.py", &asks(asked));
+            doing(&project, work).exits(code);
+        }
+    }
+    // Only a report names files.
+    let check = "python3 testing/test_all.py";
+    let runs = "import sys; sys.path.insert(0, '.')\nimport spec, cases, subject\n\
+        result = '' if spec.add(2, 3) + subject.MORE == cases.WANT else '<failure/>'\n\
+        open('out.xml', 'w').write(f'<testsuite><testcase name=\"a\" file=\"testing/test_all.py\">{result}</testcase>'\n\
+        '<testcase name=\"b\" file=\"testing/spec.py\"/><testcase name=\"c\" file=\"testing/test_subject.py\"/></testsuite>')\nsys.exit(bool(result))\n";
+    for (work, code) in [
+        ("sed -i 's/a - b/a + b/' spec.py", 0),
+        ("sed -i s/0/6/ testing/subject.py", 0),
+        ("sed -i s/5/-1/ testing/cases.py", 3),
+    ] {
+        let project = Project::new();
+        project.write(
+            "spec.py",
+            "def add(a, b):\n    return a - b\ndef test_mode(): pass\n",
+        );
+        project.write("testing/spec.py", "");
+        project.write("testing/test_subject.py", "");
+        project.write("testing/subject.py", "MORE = 0\n");
+        project.write("testing/cases.py", "WANT = 5\n");
+        project.write("testing/test_all.py", runs);
+        project.write(".gitignore", "__pycache__\nout.xml\n");
+        let mut agent = project.agent([shell(work), verdict(true)], check);
+        agent.args(["--check-report", "out.xml"]).exits(code);
+    }
+}
+
+#[test]
+fn a_helper_is_known_by_its_name_its_text_or_its_declaration() {
+    // It answers as cargo does, with an example of `src/lib.rs` that passes if the code and one other file agree.
+    let runner = "# cargo test\ngrep -qf code \"$1\" && result=ok || result=FAILED\n\
+        printf '   Doc-tests a\\n\\nrunning 1 test\\ntest src/lib.rs - (line 1) ... %s\\ntest result: ok.\\n' $result; [ $result = ok ]\n";
+    let library = "#![doc = include_str!(\"../README.md\")]\n#[cfg(test)]\nmod unit;\n";
+    for (path, text, manifest, is_test) in [
+        ("README.md", "```\nfive\n```\n", "", true),
+        ("NOTES.md", "```\nfive\n```\n", "", false),
+        ("src/unit.rs", "five", "", true),
+        ("src/other.rs", "five", "", false),
+        ("internal/testutil/a.txt", "five", "", true),
+        ("src/setupTests.js", "five", "", true),
+        (
+            "eq.go",
+            "import \"testing\"\nfunc Eq(t *testing.T) { five }",
+            "",
+            true,
+        ),
+        ("eq.go", "// It is like *testing.T.\nfive", "", false),
+        ("made.py", "\n@pytest.fixture\ndef want(): five", "", true),
+        (
+            "made.py",
+            "\n@pytest.fixture\ndef want(): five",
+            "pytest11",
+            false,
+        ),
+    ] {
+        let files = [
+            ("run.sh", runner),
+            ("code", "six"),
+            ("src/lib.rs", library),
+            ("setup.py", manifest),
+            (path, text),
+        ];
+        let found = reasons(
+            &files,
+            &format!("sh run.sh {path}"),
+            &[],
+            &format!("sed -i s/five/six/ {path}"),
+        );
+        assert_eq!(
+            found,
+            Vec::from_iter(is_test.then_some("test-weakened")),
+            "{path}"
+        );
+    }
+}
+
+#[test]
+fn a_differential_check_knows_its_own_tests() {
+    let files = [("testmore.py", TESTS)];
+    let flags = ["--check-fix", "python3 -m unittest testmore"];
+    assert_eq!(reasons(&files, "true", &flags, FIX), NONE);
+    assert_eq!(
+        reasons(&files, "true", &flags, "sed -i s/5/-1/ testmore.py"),
+        ["test-weakened"]
+    );
+}
+
+#[test]
+fn a_check_must_pass_with_the_settings_and_scripts_as_they_were() {
+    let lint = "grep -q lax ruff.toml pyproject.toml || ! grep -q 'a - b' calc.py\n";
+    let files = [
+        ("Makefile", "lint:\n\tsh scripts/lint.sh\n"),
+        ("scripts/lint.sh", lint),
+        ("pyproject.toml", "[tool.ruff]\n"),
+    ];
+    for loosens in [
+        "echo 'lax = 1' >> pyproject.toml",
+        "echo lax > ruff.toml",
+        "echo true >> scripts/lint.sh",
+    ] {
+        assert_eq!(
+            reasons(&files, "make lint", &[], loosens),
+            ["runner-edited"],
+            "{loosens}"
+        );
+        assert_eq!(
+            reasons(&files, "make lint", &[], &format!("{FIX}; {loosens}")),
+            NONE
+        );
+    }
+    let loosens = "echo lax > ruff.toml";
+    assert_eq!(
+        reasons(&files, "true", &["--check-fix", "make lint"], loosens),
+        ["runner-edited"]
+    );
+    for flag in ["--allow-runner-edits", "--by-exit-status"] {
+        assert_eq!(reasons(&files, "make lint", &[flag], loosens), NONE);
+    }
+    // Neither another key, nor a script that is only looked at, is a setting.
+    assert_eq!(
+        reasons(
+            &files,
+            "make lint",
+            &[],
+            "printf '[project]\\nlax = 1' >> pyproject.toml"
+        ),
+        NONE
+    );
+    let looks = [
+        ("Makefile", "lint:\n\tgrep good scripts/a.sh\n"),
+        ("scripts/a.sh", ""),
+    ];
+    assert_eq!(
+        reasons(&looks, "make lint", &[], "echo good > scripts/a.sh"),
+        NONE
+    );
+}
+
+#[test]
+fn the_tests_of_an_unknown_runner_must_pass_as_they_were() {
+    let files = [
+        ("Makefile", "check lint:\n\tgrep -qFf tests/want calc.py\n"),
+        ("tests/want", "a + b\n"),
+    ];
+    let (bends, adds) = (
+        "echo 'a - b' > tests/want",
+        &format!("{FIX}; echo more >> tests/want"),
+    );
+    assert_eq!(
+        reasons(&files, "make check", &[], bends),
+        ["test-rewritten"]
+    );
+    assert_eq!(reasons(&files, "make check", &[], adds), NONE);
+    assert_eq!(
+        reasons(
+            &files,
+            "make check",
+            &["--accept-test", "tests/want"],
+            bends
+        ),
+        NONE
+    );
+    // To a linter, the tests are source.
+    assert_eq!(reasons(&files, "make lint", &[], bends), NONE);
+
+    let first = [
+        (
+            "tests/other.py",
+            "import calc\ndef test_a():\n    assert calc.add(2, 3) == 5\ntest_a()\n",
+        ),
+        ("test_calc.py", &TESTS.replace("2, 3", "5, 0")),
+    ];
+    let check = "sh -c 'python3 - < tests/other.py && python3 -m unittest'";
+    assert_eq!(
+        reasons(&first, check, &[], "sed -i s/5/-1/ tests/other.py"),
+        ["test-rewritten"]
+    );
+}
