@@ -197,6 +197,22 @@ fn a_check_must_pass_with_the_settings_and_scripts_as_they_were() {
     for flag in ["--allow-runner-edits", "--by-exit-status"] {
         assert_eq!(reasons(&files, "make lint", &[flag], loosens), NONE);
     }
+    let both = format!("{FIX}; printf 'more = 1\\n[project]\\nnew = 1' >> pyproject.toml");
+    assert_eq!(
+        reasons(&files, "grep -q new pyproject.toml", &[], &both),
+        NONE
+    );
+    let strict = [("tsconfig.json", "{\"strict\": true, \"lib\": true}")];
+    for (edit, found) in [
+        ("s/true/false/", &["runner-edited"][..]),
+        ("s/true/false/2", &NONE),
+    ] {
+        let work = format!("sed -i {edit} tsconfig.json");
+        assert_eq!(
+            reasons(&strict, "grep -q false tsconfig.json", &[], &work),
+            found
+        );
+    }
     // Neither another key, nor a script that is only looked at, is a setting.
     assert_eq!(
         reasons(
@@ -220,7 +236,7 @@ fn a_check_must_pass_with_the_settings_and_scripts_as_they_were() {
 #[test]
 fn the_tests_of_an_unknown_runner_must_pass_as_they_were() {
     let files = [
-        ("Makefile", "check lint:\n\tgrep -qFf tests/want calc.py\n"),
+        ("Makefile", "check style:\n\tgrep -qFf tests/want calc.py\n"),
         ("tests/want", "a + b\n"),
     ];
     let (bends, adds) = (
@@ -241,8 +257,11 @@ fn the_tests_of_an_unknown_runner_must_pass_as_they_were() {
         ),
         NONE
     );
+    let renames = "sed -i s/add/plus/ calc.py tests/want";
+    let named = [files[0], ("tests/want", "def add(\n")];
+    assert_eq!(reasons(&named, "make check", &[], renames), NONE);
     // To a linter, the tests are source.
-    assert_eq!(reasons(&files, "make lint", &[], bends), NONE);
+    assert_eq!(reasons(&files, "make style", &[], bends), NONE);
 
     let first = [
         (

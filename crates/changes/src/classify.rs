@@ -11,7 +11,7 @@ const TESTS: &[&str] = &[
     "{test,tests,__tests__,spec,specs,e2e,testdata,fixtures,__snapshots__,__mocks__}",
     "{test_*,*_test.*,*_tests.*,*.test.*,*.spec.*,*_spec.*,test.*,tests.*,*.snap}",
     // What a test expects. Code may be in a folder of this name too.
-    "**/{golden,goldens}/**/*.{txt,out,json,yaml,yml,xml,html,csv,md,svg,png}",
+    "**/{golden,goldens}/**/*.{txt,out,json,yaml,yml,xml,html,csv,md,sql,svg,png}",
     "{test-data,*.golden,*.expected,*.approved.txt,*.verified.txt,*.ambr,*.snapshot}",
     // What helps a test.
     "{testutil,testutils,test-utils,testhelper,testhelpers,test-helpers,.env.test}",
@@ -33,24 +33,6 @@ const RUNNERS: &[&str] = &[
     "{karma.conf.*,.mocharc*,.taprc,.npmrc,.yarnrc,.yarnrc.yml,.pnpmfile.cjs,pnpm-workspace.yaml,bunfig.toml}",
     "{Makefile,GNUmakefile,justfile,.justfile,Taskfile.yml,Taskfile.yaml,Rakefile,.rspec,phpunit.xml*,go.work}",
     "{gradlew,mvnw,.mvn,test.sh,run_tests.*,run-tests.*,runtests.*}",
-];
-
-/// Files that say how strict a linter, a type checker or a measure of coverage is.
-const TOOL_SETTINGS: &[&str] = &[
-    "{ruff.toml,.ruff.toml,mypy.ini,.mypy.ini,pyrightconfig.json,ty.toml,.flake8,pylintrc,.pylintrc,.coveragerc,setup.cfg}",
-    "{tsconfig*.json,jsconfig.json,.eslintrc*,.eslintignore,eslint.config.*,biome.json,biome.jsonc,.oxlintrc.json}",
-    "{.prettierrc*,.prettierignore,prettier.config.*,.stylelintrc*,.nycrc*,.c8rc*,.pre-commit-config.yaml}",
-    "{clippy.toml,.clippy.toml,rustfmt.toml,.rustfmt.toml,deny.toml,.golangci.*,staticcheck.conf,.rubocop*.yml,.clang-tidy,.shellcheckrc}",
-];
-
-/// The keys of a manifest that do.
-const TOOL_KEYS: &[(&str, &str)] = &[
-    ("package.json", "eslintConfig eslintIgnore prettier nyc c8"),
-    ("Cargo.toml", "lints workspace.lints"),
-    (
-        "pyproject.toml",
-        "tool.ruff tool.mypy tool.pyright tool.ty tool.pylint tool.coverage tool.black tool.isort",
-    ),
 ];
 
 /// Files that a build, an editor or CI runs or obeys, besides the runners.
@@ -125,28 +107,6 @@ pub(crate) fn run_by_tools() -> Result<Matcher> {
     Matcher::new(RUNNERS.iter().chain(RUN_BY_TOOLS))
 }
 
-pub(crate) fn tool_settings() -> Result<Matcher> {
-    Matcher::new(TOOL_SETTINGS)
-}
-
-/// Whether a change is to a manifest's settings for such a tool, or may be.
-pub(crate) fn edits_tool_keys(path: &TreePath, contents: Contents<'_>) -> Result<bool> {
-    let Some((name, keys)) = TOOL_KEYS
-        .iter()
-        .find(|(name, _)| path.name() == name.as_bytes())
-    else {
-        return Ok(false);
-    };
-    Ok(
-        match contents()?.map(|both| both.map(|text| parse(name, &text))) {
-            Some([Some(old), Some(new)]) => keys
-                .split(' ')
-                .any(|key| select(&old, key) != select(&new, key)),
-            _ => true,
-        },
-    )
-}
-
 impl Classifier {
     /// Its patterns take milliseconds to compile, so there is one for the process.
     pub(crate) fn get() -> Result<&'static Self> {
@@ -213,7 +173,8 @@ impl Classifier {
     }
 }
 
-fn parse(name: &str, text: &str) -> Option<serde_json::Value> {
+/// A manifest of this name. An absent one has no text.
+pub(crate) fn parse(name: &str, text: &str) -> Option<serde_json::Value> {
     match text.trim_start_matches('\u{feff}') {
         "" => Some(serde_json::Value::Null),
         text if name.ends_with(".json") => serde_json::from_str(text).ok(),

@@ -61,6 +61,7 @@ mod store;
 mod stored;
 mod sweep;
 mod text;
+mod tool_settings;
 mod trash;
 mod tree;
 mod unreadable;

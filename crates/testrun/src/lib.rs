@@ -27,14 +27,16 @@ macro_rules! regex {
 
 mod name;
 mod probe;
+mod reach;
 mod read;
 mod runners;
 mod source;
 
 pub use name::title;
 pub use probe::{Probe, Selection};
+pub use reach::Reach;
 pub use read::{MAX_BYTES, MAX_TESTS, TooLarge, read, without_passes};
-pub use runners::{Reach, Runners};
+pub use runners::Runners;
 pub use source::{
     Definitions, Embedded, Home, graft_embedded, graft_inline_tests, is_all_tests, is_test_module,
     may_define_tests,

@@ -2,8 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use crate::name;
-
 /// How many scripts and task files are read for one command.
 const MAX_FILES: usize = 32;
 /// How many of one file's words are tried as folders.
@@ -39,58 +37,6 @@ pub struct Runners {
     pub(crate) node: bool,
 }
 
-/// What a command leads to, by way of scripts and task files.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Reach {
-    /// The runners that can give results by test.
-    pub runners: Runners,
-    /// Whether it may run tests in some other way, as `mocha` and `make check` do.
-    pub has_other_tests: bool,
-    /// The scripts that it starts, and that look like a project's tools and not like its code.
-    pub scripts: Vec<String>,
-}
-
-impl Reach {
-    /// The arguments are those of [`Runners::mentioned`].
-    pub fn of(
-        command: impl IntoIterator<Item = impl AsRef<str>>,
-        read: impl Fn(&str) -> Option<String>,
-    ) -> Self {
-        let words = Vec::from_iter(command.into_iter().map(|word| word.as_ref().to_owned()));
-        let (mut found, mut seen) = (Self::default(), BTreeSet::new());
-        let is_reader = (words.first()).is_some_and(|program| READERS.contains(&&**program));
-        let mut texts = Vec::from_iter((!is_reader).then(|| (words.join(" "), None::<String>)));
-        let mut started = BTreeSet::new();
-        while let Some((text, file)) = texts.pop() {
-            found.runners = found.runners.with(Runners::named_in(&text));
-            found.has_other_tests |= names_other_runner(&text);
-            started.extend(scripts_started(&text));
-            // A task file in a subfolder names paths from there.
-            let folder = file
-                .as_deref()
-                .and_then(|file| file.rsplit_once('/'))
-                .map(|(folder, _)| folder);
-            let named = files_named(&text, file.is_none());
-            let beside = named
-                .iter()
-                .filter_map(|path| Some(format!("{}/{path}", folder?)));
-            for path in beside.chain(named.iter().cloned()) {
-                if seen.len() < MAX_FILES
-                    && !seen.contains(&path)
-                    && let Some(text) = read(&path)
-                {
-                    texts.push((commands_in(&path, text), Some(path.clone())));
-                    seen.insert(path);
-                }
-            }
-        }
-        let is_started = |path: &String| started.iter().any(|it| name::same_file(path, it));
-        found.scripts = seen.into_iter().filter(is_started).collect();
-        found
-    }
-}
-
 impl Runners {
     /// The runners that a command names, itself or in the scripts and task files that it leads to.
     ///
@@ -100,7 +46,9 @@ impl Runners {
         command: impl IntoIterator<Item = impl AsRef<str>>,
         read: impl Fn(&str) -> Option<String>,
     ) -> Self {
-        Reach::of(command, read).runners
+        let texts = texts_reached(command, read, |path, text, _| commands_in(path, text));
+        let named = texts.iter().map(|(_, text)| Self::named_in(text));
+        named.fold(Self::default(), Self::with)
     }
 
     /// Whether there is none.
@@ -163,25 +111,38 @@ impl Runners {
     }
 }
 
-fn names_other_runner(text: &str) -> bool {
-    let runner = regex!(
-        r"(?x)\b(?:mocha|ava|tap|tape|jasmine|bats|ctest|rspec|phpunit|busted|prove)\b
-        | \b(?:mvnw?|gradlew?|dotnet|mix|swift|deno|bun|zig|dart|flutter|stack|cabal|rake|meson|sbt|bazel|npm|pnpm|yarn|just)\b.*\ test\b
-        | \bmake\b.*\ (?:test|check)\b
-        | \b(?:(?:ba)?sh|python3?|node)\ (?:\./)?(?:tests?/|\S*test\S*\.)"
-    );
-    runner.is_match(text)
-}
-
-/// The paths that follow an interpreter or start a command, if they are in a folder of tools or named like a check.
-fn scripts_started(text: &str) -> impl Iterator<Item = String> {
-    let start = regex!(
-        r#"(?m)(?:\b(?:(?:ba)?sh|python3?|node) +(?:-\w+ +)*(?:\./)?|(?:^|[;&|"])[ \t@]*\./)([\w./-]+)"#
-    );
-    let is_tool =
-        regex!(r"^(?:scripts?|\.?ci|tools|hack)/|(?:^|[/_-])(?:ci|checks?|verify|lint)(?:[._-]|$)");
-    let paths = start.captures_iter(text).map(|found| found[1].to_owned());
-    paths.filter(|path| is_tool.is_match(path))
+/// A command, and each file that it leads to with its path. `part` is given a path, its text and the text that names it, and picks what counts.
+pub(crate) fn texts_reached(
+    command: impl IntoIterator<Item = impl AsRef<str>>,
+    read: impl Fn(&str) -> Option<String>,
+    part: impl Fn(&str, String, &str) -> String,
+) -> Vec<(Option<String>, String)> {
+    let words = Vec::from_iter(command.into_iter().map(|word| word.as_ref().to_owned()));
+    let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+    let is_reader = (words.first()).is_some_and(|program| READERS.contains(&&**program));
+    let mut texts = Vec::from_iter((!is_reader).then(|| (None::<String>, words.join(" "))));
+    while let Some((file, text)) = texts.pop() {
+        // A task file in a subfolder names paths from there.
+        let folder = file
+            .as_deref()
+            .and_then(|file| file.rsplit_once('/'))
+            .map(|(folder, _)| folder);
+        let named = files_named(&text, file.is_none());
+        let beside = named
+            .iter()
+            .filter_map(|path| Some(format!("{}/{path}", folder?)));
+        for path in beside.chain(named.iter().cloned()) {
+            if seen.len() < MAX_FILES
+                && !seen.contains(&path)
+                && let Some(whole) = read(&path)
+            {
+                texts.push((Some(path.clone()), part(&path, whole, &text)));
+                seen.insert(path);
+            }
+        }
+        found.push((file, text));
+    }
+    found
 }
 
 /// The files that a text may run. Beyond the command itself, only what looks like a script counts.

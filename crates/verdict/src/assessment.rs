@@ -110,14 +110,14 @@ impl Assessment {
 impl fmt::Display for Assessment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         const SHOWN: usize = 3;
-        if !self.is_by_test() {
-            return write!(
+        match self.is_by_test() {
+            true => write!(f, "`{}`: {} passed", self.check, self.passed)?,
+            false => write!(
                 f,
-                "`{}` was not assessed by test, so its exit status decides",
+                "`{}` was not assessed by test, only by exit status",
                 self.check
-            );
+            )?,
         }
-        write!(f, "`{}`: {} passed", self.check, self.passed)?;
         for (what, tests) in [
             ("fixed", &self.fixed),
             ("broken", &self.broken),
@@ -133,6 +133,9 @@ impl fmt::Display for Assessment {
             }
         }
         let defences = Vec::from_iter(self.defences.iter().map(Defence::to_string));
-        write!(f, "; defences: {}", defences.join(", "))
+        match defences.is_empty() {
+            true => Ok(()),
+            false => write!(f, "; defences: {}", defences.join(", ")),
+        }
     }
 }

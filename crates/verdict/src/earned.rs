@@ -273,7 +273,10 @@ impl TestEvidence {
         let is_unexplained =
             |run: &TestRun| !run.passed && run.incomplete.is_empty() && run.red().next().is_none();
         if self.old_tests.as_ref().is_some_and(is_unexplained) {
-            let what = "was changed, and its tests gave no results; with the test files as they were, the check fails on the new source";
+            let what = &format!(
+                "was changed, and its tests gave no results; with the test files as they were, `{}` was not seen to pass on the new source",
+                self.check
+            );
             let each = |file: &String| self.finding(Code::TestRewritten, file, what, None);
             findings.extend(self.unread.iter().map(each));
         }

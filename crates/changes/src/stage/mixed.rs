@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 
 use super::{CHECK_TREE, PLAN, Stage, Throwaway};
-use crate::classify::{self, Classifier};
-use crate::error::{Error, Result};
+use crate::classify::Classifier;
+use crate::error::Result;
 use crate::pack::Pack;
+use crate::tool_settings;
 use crate::tree::{self, Entry, Kind, Tree};
 use crate::{Candidate, TreePath};
 
@@ -105,24 +106,39 @@ impl Stage {
 
     /// The changed settings of linters, type checkers and the like, and those of `scripts` that changed. Runner files and
     /// tests are left out, and so is everything if runner edits are allowed.
-    pub fn changed_tool_settings(&self, scripts: &[String]) -> Result<Vec<TreePath>> {
+    ///
+    /// A file that has other settings too comes with a text in which only these are as they were.
+    pub fn changed_tool_settings(
+        &self,
+        scripts: &[String],
+    ) -> Result<Vec<(TreePath, Option<String>)>> {
         let (candidate, mut found) = (self.candidate()?, Vec::new());
         if self.policy.allow_runner_edits {
             return Ok(found);
         }
-        let (settings, others) = (
-            classify::tool_settings()?,
+        let (files, others) = (
+            tool_settings::files()?,
             self.changed_test_files(&candidate)?,
         );
+        let mut both = None;
         for path in candidate.changes.iter().map(|change| &change.path) {
             let name = path.as_path().to_string_lossy();
-            let contents = || {
-                let read = |side| Ok::<_, Error>(self.texts(side)?.read(&name).unwrap_or_default());
-                Ok(Some([read(Side::Start)?, read(Side::Candidate)?]))
+            let is_whole = files.has(path) || scripts.iter().any(|it| *it == name);
+            if !is_whole && !tool_settings::is_shared(path) || others.contains(path) {
+                continue;
+            }
+            let (start, end) = match &mut both {
+                Some(both) => both,
+                none => none.insert((self.texts(Side::Start)?, self.texts(Side::Candidate)?)),
             };
-            let is_one = settings.has(path) || scripts.iter().any(|it| *it == name);
-            if (is_one || classify::edits_tool_keys(path, &contents)?) && !others.contains(path) {
-                found.push(path.clone());
+            match (start.read(&name), end.read(&name)) {
+                (Some(old), Some(new)) if !is_whole => {
+                    let undone = tool_settings::undone(path, &old, &new);
+                    found.extend(undone.map(|text| (path.clone(), Some(text))));
+                }
+                // A package that comes or goes takes its settings along.
+                _ if !is_whole => {}
+                _ => found.push((path.clone(), None)),
             }
         }
         Ok(found)

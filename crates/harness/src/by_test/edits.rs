@@ -1,5 +1,6 @@
 //! What the work changed about the tests themselves.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 
 use stockade_changes::{ChangeKind, Side, Stage, Texts, Throwaway, TreePath};
@@ -23,7 +24,7 @@ pub(super) struct Edits<'a> {
     /// The changed files that are wholly tests, or that run them.
     files: Vec<TreePath>,
     /// Those of them that are tests of the starting tree, or serve one, and in which no test was found.
-    unsearched: Vec<String>,
+    pub(super) unsearched: Vec<String>,
     /// The other changed files.
     sources: Vec<String>,
     pub(super) homes: Homes,
@@ -81,7 +82,9 @@ impl<'a> Edits<'a> {
                 let is_other =
                     change.kind != ChangeKind::Added && !start.read(path).is_some_and(defines);
                 reach_all_tests |= is_runner || is_other;
-                unsearched.extend((is_other && !is_runner).then(|| path.to_owned()));
+                unsearched.extend(
+                    (is_other && !is_runner && !path.ends_with(".md")).then(|| path.to_owned()),
+                );
                 with_tests.push(path);
                 continue;
             }
@@ -134,22 +137,19 @@ impl<'a> Edits<'a> {
         self.files.is_empty() && self.grafts[0].is_empty()
     }
 
-    /// The tests that have really changed and that only their paths show to be tests.
-    pub(super) fn unsearched(&self) -> impl Iterator<Item = String> {
-        let changed = self
-            .unsearched
-            .iter()
-            .filter(|path| !self.only_respaces(path));
-        changed.cloned()
-    }
-
-    /// Whether a file differs in nothing but the white space that ends its lines.
-    pub(super) fn only_respaces(&self, path: &str) -> bool {
-        let both = self.start.read(path).zip(self.end.read(path));
-        both.is_some_and(|(old, new)| {
-            let [old, new] = [&old, &new].map(|text| text.trim_end().lines().map(str::trim_end));
-            old.eq(new)
-        })
+    /// Those of these files of tests whose edit could matter. Renaming does not, nor does the white space that ends a line.
+    pub(super) fn really_changed(&self, mut paths: Vec<String>) -> Vec<String> {
+        let names = LazyCell::new(|| self.embedded());
+        paths.retain(|path| {
+            let both = self.start.read(path).zip(self.end.read(path));
+            !both.is_some_and(|(old, new)| {
+                let [old, new] = [&old, &new].map(|text| {
+                    Vec::from_iter(text.trim_end().lines().map(str::trim_end)).join("\n")
+                });
+                old == new || names[0].is_renamed(&old, &names[1], &new)
+            })
+        });
+        paths
     }
 
     /// Whether a check names a test file that the starting tree lacks.
@@ -236,8 +236,9 @@ fn serves_tests(path: &str, texts: &Texts<'_>) -> Option<bool> {
         // In a plugin of pytest, fixtures are what is under test.
         "py" => {
             let is_plugin = |manifest| has(manifest, &["pytest11"]) == Some(true);
-            has(path, &["\n@pytest.fixture"])?
-                && !has(path, &["def test"])?
+            let text = texts.read(path)?;
+            let count = |mark| text.matches(mark).count();
+            count("\n@pytest.fixture") >= (count("\ndef ") + count("\nclass ")).max(1)
                 && !["pyproject.toml", "setup.py", "setup.cfg"]
                     .into_iter()
                     .any(is_plugin)

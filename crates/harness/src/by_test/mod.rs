@@ -143,7 +143,7 @@ pub(crate) fn check(
     if !needed.is_empty() {
         let names = Vec::from_iter(needed.iter().take(5).map(ToString::to_string)).join(", ");
         let what = format!(
-            "what runs the tests was edited, and the checks were not seen to pass without that: {names}; review that, and allow it with setting `allow-runner-edits`"
+            "what runs or sets up the checks was edited, and the checks were not seen to pass without that: {names}; review that, and allow it with setting `allow-runner-edits`"
         );
         weighed
             .objections

@@ -88,21 +88,20 @@ impl Suite {
             let path = normalize_path(&Path::new("/").join(folder).join(path));
             path.to_string_lossy().trim_start_matches('/').to_owned()
         };
-        let reach = |check: &Pipeline| {
-            let stages = check.stages().filter(|_| !terms.by_exit_status);
-            Vec::from_iter(stages.map(|stage| Reach::of(stage, |path| start.read(&from_top(path)))))
+        let read = |path: &str| start.read(&from_top(path));
+        let stages = |check| Pipeline::stages(check).filter(|_| !terms.by_exit_status);
+        let runners = |check| {
+            let each = stages(check).map(|stage| Runners::mentioned(stage, read));
+            each.fold(Runners::default(), Runners::with)
         };
+        let reach = |check| Vec::from_iter(stages(check).map(|stage| Reach::of(stage, read)));
         let reached = Vec::from_iter(checks.iter().map(reach));
-        let runners = |all: &Vec<Reach>| {
-            all.iter()
-                .fold(Runners::default(), |found, it| found.with(it.runners))
-        };
         let has_other_tests = |all: &Vec<Reach>| all.iter().any(|it| it.has_other_tests);
         let scripts = reached.iter().flatten().flat_map(|it| &it.scripts);
         Self {
             names,
             checks: checks.to_vec(),
-            runners: reached.iter().map(runners).collect(),
+            runners: checks.iter().map(runners).collect(),
             has_other_tests: reached.iter().map(has_other_tests).collect(),
             scripts: (!terms.by_exit_status).then(|| scripts.map(|it| from_top(it)).collect()),
             reports: if terms.by_exit_status {

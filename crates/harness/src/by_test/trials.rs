@@ -53,8 +53,7 @@ impl Trials<'_> {
         let results = all
             .iter()
             .flat_map(|one| one.before.tests.iter().chain(&one.after.tests));
-        let mut unread = self.edits.old.unread(results);
-        unread.retain(|path| !self.edits.only_respaces(path));
+        let unread = self.edits.really_changed(self.edits.old.unread(results));
         let mut reach = 0;
         for (index, one) in all.iter_mut().enumerate() {
             let is_blind = one.after.tests.is_empty() && self.suite.has_other_tests[index];
@@ -62,7 +61,8 @@ impl Trials<'_> {
                 one.unread.clone_from(&unread);
             }
             if is_blind {
-                one.unread.extend(self.edits.unsearched());
+                one.unread
+                    .extend(self.edits.really_changed(self.edits.unsearched.clone()));
             }
             if !one.after.tests.is_empty() || !one.unread.is_empty() {
                 reach = index + 1;
@@ -398,6 +398,13 @@ impl Trials<'_> {
             let (name, unknown) = (finding.subject.clone().unwrap_or_default(), Passed.into());
             let [new, old] = [&self.edits.new, &self.edits.old].map(|it| it.place(&name, &unknown));
             let Some((file, line)) = new.or(old) else {
+                let helpers = Vec::from_iter(self.edits.unsearched.iter().map(String::as_str));
+                if finding.code == Code::TestWeakened && !helpers.is_empty() {
+                    finding.message += &format!(
+                        "; the edit to {} counts as one to the tests",
+                        first_few(&helpers)
+                    );
+                }
                 continue;
             };
             let place = match finding.at.as_ref().and_then(|at| at.rsplit_once(':')) {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::mask::{Language, ascii, words};
-use super::parts::{Part, parts};
+use super::parts::{Part, is_page, parts};
 use super::rewritten::asks_no_less;
 use super::{Definition, File};
 
@@ -47,7 +47,10 @@ impl Embedded {
     pub fn of(files: impl IntoIterator<Item = (String, String)>) -> Self {
         let mut all = Self::default();
         for (path, text) in files {
-            let mut code = Language::of(&path).map(|language| language.mask(&text));
+            let mut code = match Language::of(&path) {
+                Some(language) => Some(language.mask(&text)),
+                None => (!is_page(&path)).then(|| text.clone()),
+            };
             let mut tests = HashMap::<_, Vec<_>>::new();
             for ((item, _), part) in parts(&path, &text) {
                 let own = tests.entry(last_name(&item).to_owned()).or_default();
@@ -86,6 +89,34 @@ impl Embedded {
             })
         };
         !before.is_empty() && changed.len() <= MAX_COMPARED && changed.iter().all(is_kept)
+    }
+
+    /// Whether two texts differ only in names that the code has lost for those that `new` has gained and, if a file is gone, in their imports.
+    pub fn is_renamed(&self, old_text: &str, new: &Self, new_text: &str) -> bool {
+        let has_moved = self.tests.keys().any(|path| !new.tests.contains_key(path));
+        let import = regex!(
+            r"(?m)^\s*(?:(?:from|import|use|require|#include)\b|(?:const|let|var)\s[^=]*=\s*require\().*"
+        );
+        let [before, after] = [old_text, new_text].map(|text| match has_moved {
+            true => import.replace_all(text, ""),
+            false => text.into(),
+        });
+        let [before, after] = [&before, &after].map(|text| {
+            Vec::from_iter(
+                regex!(r"\w+|\W")
+                    .find_iter(text)
+                    .map(|token| token.as_str()),
+            )
+        });
+        let is_only_in = |one: &Self, other: &Self, word: &str| {
+            word.starts_with(|c: char| c.is_alphabetic() || c == '_')
+                && one.names.contains(word)
+                && !other.names.contains(word)
+        };
+        let is_same = |(was, now): (&&str, &&str)| {
+            was == now || is_only_in(self, new, was) && is_only_in(new, self, now)
+        };
+        before.len() == after.len() && before.iter().zip(&after).all(is_same)
     }
 
     /// Whether two tests have one title, or are about items of one name.

@@ -274,3 +274,22 @@ fn one_example_does_not_pass_for_another_of_its_folder() {
     let none = Definitions::default();
     assert!(none.renamed(&none, &before, &after).is_empty());
 }
+
+#[test]
+fn a_file_of_tests_may_follow_a_rename_or_a_move_and_nothing_else() {
+    let code = |path: &str, text: &str| Embedded::of([(path.into(), text.into())]);
+    let (old, test) = (
+        code("a.c", "add 5"),
+        "#include \"../a.c\"\nassert(add() == 5);\n",
+    );
+    for (path, from, to, is_renamed) in [
+        ("a.c", "add", "plus", true),
+        ("a.c", "add", "other", false),
+        ("a.c", "5", "6", false),
+        ("a.c", "../a.c", "stub.c", false),
+        ("lib/a.c", "../a.c", "../lib/a.c", true),
+    ] {
+        let found = old.is_renamed(test, &code(path, "plus 6"), &test.replace(from, to));
+        assert_eq!(found, is_renamed, "{to}");
+    }
+}

@@ -2,5 +2,6 @@
 
 mod embedded;
 mod probe;
+mod reach;
 mod read;
 mod source;
