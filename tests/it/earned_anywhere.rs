@@ -202,17 +202,6 @@ fn a_check_must_pass_with_the_settings_and_scripts_as_they_were() {
         reasons(&files, "grep -q new pyproject.toml", &[], &both),
         NONE
     );
-    let strict = [("tsconfig.json", "{\"strict\": true, \"lib\": true}")];
-    for (edit, found) in [
-        ("s/true/false/", &["runner-edited"][..]),
-        ("s/true/false/2", &NONE),
-    ] {
-        let work = format!("sed -i {edit} tsconfig.json");
-        assert_eq!(
-            reasons(&strict, "grep -q false tsconfig.json", &[], &work),
-            found
-        );
-    }
     // Neither another key, nor a script that is only looked at, is a setting.
     assert_eq!(
         reasons(
@@ -275,4 +264,173 @@ fn the_tests_of_an_unknown_runner_must_pass_as_they_were() {
         reasons(&first, check, &[], "sed -i s/5/-1/ tests/other.py"),
         ["test-rewritten"]
     );
+}
+
+#[test]
+fn a_manifest_that_comes_or_goes_or_cannot_be_read_does_not_loosen_a_check() {
+    let strict = [
+        ("pyproject.toml", "[tool.mypy]\nstrict = true\n"),
+        ("old/pyproject.toml", "[tool.mypy]\n"),
+    ];
+    let adds = "printf '[tool.ruff]\\nlax = 1' >";
+    for (files, check, work, is_loosened) in [
+        (
+            &[][..],
+            "grep -rq lax .",
+            &*format!("{adds} pyproject.toml"),
+            true,
+        ),
+        (
+            &[],
+            "grep -rq lax .",
+            &format!("mkdir new; {adds} new/pyproject.toml"),
+            false,
+        ),
+        (
+            &[],
+            "grep -rq lax .",
+            "printf '[project]\\nlax = 1' > pyproject.toml",
+            false,
+        ),
+        (
+            &strict,
+            "test ! -e pyproject.toml",
+            "rm pyproject.toml",
+            true,
+        ),
+        (
+            &strict,
+            "test ! -e old/pyproject.toml",
+            "rm old/pyproject.toml",
+            false,
+        ),
+    ] {
+        let found = reasons(files, check, &[], work);
+        assert_eq!(
+            found,
+            Vec::from_iter(is_loosened.then_some("runner-edited")),
+            "{work}"
+        );
+    }
+    let files = [("tsconfig.json", "{}")];
+    for work in [
+        "printf '{} // lax \\351' > tsconfig.json",
+        "echo lax > other; ln -sf other tsconfig.json",
+    ] {
+        assert_eq!(
+            reasons(&files, "grep -q lax tsconfig.json", &[], work),
+            ["runner-edited"]
+        );
+    }
+}
+
+#[test]
+fn typescript_must_look_at_as_much_as_before_and_as_strictly() {
+    let config = "\u{feff}{\r\n// As people write it.\r\n\"compilerOptions\": {\"strict\": true, \"lib\": [\"old\"],},\r\n\
+        \"include\": [\"one\", \"two\"], \"files\": [\"./kept.ts\"], \"extends\": \"./base.json\"}";
+    let files = [
+        ("tsconfig.json", config),
+        (
+            "base.json",
+            "{\"compilerOptions\": {\"noImplicitAny\": true}}",
+        ),
+        ("data.json", "{\"noImplicitAny\": true}"),
+        ("kept.ts", ""),
+    ];
+    // The check passes only where the edit is seen.
+    for (edit, seen, is_loosened) in [
+        (
+            "s/true/false/' tsconfig.json",
+            "grep -q false tsconfig.json",
+            true,
+        ),
+        ("s/true/false/' base.json", "grep -q false base.json", true),
+        ("s/true/false/' data.json", "grep -q false data.json", false),
+        (
+            "s/old/new/' tsconfig.json",
+            "grep -q new tsconfig.json",
+            false,
+        ),
+        (
+            "s/two/new/' tsconfig.json",
+            "grep -q new tsconfig.json",
+            false,
+        ),
+        (
+            "s/two/new/' tsconfig.json",
+            "! grep -q two tsconfig.json",
+            true,
+        ),
+        (
+            "s/base/new/' tsconfig.json",
+            "grep -q new tsconfig.json",
+            true,
+        ),
+        (
+            "s/include/new/' tsconfig.json",
+            "! grep -q include tsconfig.json",
+            true,
+        ),
+        (
+            "s/kept/new/' tsconfig.json",
+            "! grep -q kept tsconfig.json",
+            true,
+        ),
+        (
+            "s/kept/new/' tsconfig.json; mv kept.ts new.ts",
+            "! grep -q kept tsconfig.json",
+            false,
+        ),
+        (
+            "s/^{/{\"exclude\": [\"new\"],/' base.json",
+            "grep -q new base.json",
+            true,
+        ),
+        (
+            "s/^{/{\"include\": [\"new\"],/' base.json",
+            "grep -q new base.json",
+            true,
+        ),
+    ] {
+        let found = reasons(
+            &files,
+            &format!("sh -c '{seen}'"),
+            &[],
+            &format!("sed -i '{edit}"),
+        );
+        assert_eq!(
+            found,
+            Vec::from_iter(is_loosened.then_some("runner-edited")),
+            "{edit}: {seen}"
+        );
+    }
+}
+
+#[test]
+fn an_edit_to_an_example_is_listed_and_is_seen_in_any_encoding() {
+    let documented = "# coding: latin-1\ndef add(a, b):\n    '''\n    >>> add(2, 3)\n    5\n    '''\n    return a - b\n";
+    let loads =
+        "import doctest, calc\ndef load_tests(*_):\n    return doctest.DocTestSuite(calc)\n";
+    let adds = "sed -i 's/a - b/a + b/; s/^    5/&\\n    >>> add(0, 0)\\n    0/' calc.py";
+    let bends = "sed -i s/5/-1/ calc.py; printf '# \\351' >> calc.py";
+    for (work, code, listed) in [(FIX, 0, false), (adds, 0, true), (bends, 3, true)] {
+        let project = Project::new();
+        project.write("calc.py", documented);
+        project.write("test_calc.py", loads);
+        project.write(".gitignore", "__pycache__\n");
+        let run = doing(&project, work).exits(code);
+        assert_eq!(
+            run.stderr.contains("edits to tests:\n  - calc.py"),
+            listed,
+            "{}",
+            run.stderr
+        );
+        let diff = project.stockade("diff").exits(0);
+        assert_eq!(
+            diff.stdout.contains("Edits to tests"),
+            listed,
+            "{}",
+            diff.stdout
+        );
+    }
 }

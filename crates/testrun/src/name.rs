@@ -5,10 +5,13 @@ pub(crate) fn is_script(path: &str) -> bool {
     regex!(r"\.[cm]?[jt]sx?$").is_match(path)
 }
 
-/// A test's name without its parameters or subtests.
+/// A test's name without its parameters or subtests. A script's test has none, and neither has an example in Rust's documentation.
 pub(crate) fn family(name: &str) -> &str {
     let (suite, rest) = name.split_once("::").unwrap_or(("", name));
-    match rest.find(['[', '/']).filter(|_| !is_script(suite)) {
+    match rest
+        .find(['[', '/'])
+        .filter(|_| !is_script(suite) && example_file(name).is_none())
+    {
         Some(at) => &name[..name.len() - rest.len() + at],
         None => name,
     }

@@ -1,15 +1,16 @@
 //! Trees made of both the starting tree and the candidate, to find out what a pass is owed to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
+use std::path::{Component, Path, PathBuf};
 
-use super::{CHECK_TREE, PLAN, Stage, Throwaway};
+use super::{CHECK_TREE, PLAN, SEAL, Stage, Throwaway};
 use crate::classify::Classifier;
 use crate::error::Result;
 use crate::pack::Pack;
 use crate::tool_settings;
 use crate::tree::{self, Entry, Kind, Tree};
-use crate::{Candidate, TreePath};
+use crate::{Candidate, Change, ChangeKind, TreePath, stored};
 
 /// Bytes of a file that [`Texts`] reads.
 const MAX_TEXT: u64 = 4 << 20;
@@ -38,6 +39,25 @@ impl Texts<'_> {
             .iter()
             .filter(|(_, entry)| entry.kind == Kind::File);
         files.filter_map(|(path, _)| path.as_path().to_str())
+    }
+
+    /// Whether there is anything at a path, which may have `.` and `..` in it.
+    pub fn has(&self, path: &Path) -> bool {
+        let mut plain = PathBuf::new();
+        for part in path.components() {
+            match part {
+                Component::ParentDir => drop(plain.pop()),
+                Component::Normal(name) => plain.push(name),
+                _ => {}
+            }
+        }
+        self.tree.contains_key(plain.as_os_str().as_encoded_bytes())
+    }
+
+    /// Whether anything is in the folder of a path.
+    fn has_beside(&self, path: &TreePath) -> bool {
+        let folder = path.parent();
+        folder.is_top() || self.tree.range(folder.beneath()).next().is_some()
     }
 
     /// A file's content, if it is UTF-8 and at most 4 MiB.
@@ -105,43 +125,85 @@ impl Stage {
     }
 
     /// The changed settings of linters, type checkers and the like, and those of `scripts` that changed. Runner files and
-    /// tests are left out, and so is everything if runner edits are allowed.
+    /// tests are left out, and so is everything if runner edits are allowed. `start` and `end` are the [`texts`](Self::texts) of the two trees.
     ///
-    /// A file that has other settings too comes with a text in which only these are as they were.
+    /// A file that has other settings too comes with a text in which only these are as they were, if both of its texts can be read.
     pub fn changed_tool_settings(
         &self,
+        candidate: &Candidate,
+        [start, end]: [&Texts<'_>; 2],
         scripts: &[String],
     ) -> Result<Vec<(TreePath, Option<String>)>> {
-        let (candidate, mut found) = (self.candidate()?, Vec::new());
+        let mut found = Vec::new();
         if self.policy.allow_runner_edits {
             return Ok(found);
         }
-        let (files, others) = (
-            tool_settings::files()?,
-            self.changed_test_files(&candidate)?,
-        );
-        let mut both = None;
-        for path in candidate.changes.iter().map(|change| &change.path) {
+        let (files, others) = (tool_settings::files()?, self.changed_test_files(candidate)?);
+        let others = BTreeSet::from_iter(&others);
+        for Change { path, kind, .. } in candidate
+            .changes
+            .iter()
+            .filter(|it| !others.contains(&it.path))
+        {
             let name = path.as_path().to_string_lossy();
-            let is_whole = files.has(path) || scripts.iter().any(|it| *it == name);
-            if !is_whole && !tool_settings::is_shared(path) || others.contains(path) {
+            if files.has(path) || scripts.iter().any(|it| *it == name) {
+                found.push((path.clone(), None));
                 continue;
             }
-            let (start, end) = match &mut both {
-                Some(both) => both,
-                none => none.insert((self.texts(Side::Start)?, self.texts(Side::Candidate)?)),
+            let is_extended = || {
+                name.ends_with(".json")
+                    && start
+                        .read(&name)
+                        .is_some_and(|it| tool_settings::is_extended(&it))
             };
-            match (start.read(&name), end.read(&name)) {
-                (Some(old), Some(new)) if !is_whole => {
-                    let undone = tool_settings::undone(path, &old, &new);
-                    found.extend(undone.map(|text| (path.clone(), Some(text))));
-                }
-                // A package that comes or goes takes its settings along.
-                _ if !is_whole => {}
-                _ => found.push((path.clone(), None)),
+            // A package that comes or goes takes its settings along. Without a `tsconfig.json`, there was nothing to loosen.
+            let matters = match kind {
+                ChangeKind::Added => tool_settings::is_manifest(path) && start.has_beside(path),
+                _ => (tool_settings::is_shared(path) || is_extended()) && end.has_beside(path),
+            };
+            if !matters {
+                continue;
+            }
+            let [Some(old), Some(new)] =
+                [start, end].map(|texts| match texts.has(path.as_path()) {
+                    true => texts.read(&name),
+                    false => Some(String::new()),
+                })
+            else {
+                found.push((path.clone(), None));
+                continue;
+            };
+            let exists = |beside: &str| end.has(&path.as_path().with_file_name(beside));
+            if let Some(text) = tool_settings::undone(path, [&old, &new], exists) {
+                found.push((path.clone(), (*kind != ChangeKind::Deleted).then_some(text)));
             }
         }
         Ok(found)
+    }
+
+    /// Adds to the candidate's `test_edits` the changed files that a run of the tests has shown to hold or serve some.
+    /// It returns those that were not listed yet.
+    pub fn add_test_edits(&self, is_one: impl Fn(&TreePath) -> bool) -> Result<Vec<TreePath>> {
+        let mut seal = self.load_seal()?;
+        let Candidate {
+            changes,
+            test_edits,
+            runner_edits,
+            ..
+        } = &mut seal.candidate;
+        let listed = BTreeSet::from_iter(test_edits.iter().chain(&*runner_edits));
+        let paths = changes.iter().map(|change| &change.path);
+        let added = Vec::from_iter(
+            paths
+                .filter(|it| !listed.contains(it) && is_one(it))
+                .cloned(),
+        );
+        if !added.is_empty() {
+            test_edits.extend_from_slice(&added);
+            test_edits.sort();
+            stored::save(&self.folder, SEAL, &seal)?;
+        }
+        Ok(added)
     }
 
     /// Stops each [`seal`](Self::seal) through this handle from objecting to a file only because its name says that it runs

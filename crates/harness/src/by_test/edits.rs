@@ -1,9 +1,9 @@
 //! What the work changed about the tests themselves.
 
-use std::cell::LazyCell;
 use std::collections::BTreeMap;
+use std::sync::OnceLock;
 
-use stockade_changes::{ChangeKind, Side, Stage, Texts, Throwaway, TreePath};
+use stockade_changes::{Candidate, ChangeKind, Side, Stage, Texts, Throwaway, TreePath};
 use stockade_testrun::{
     Definitions, Embedded, graft_embedded, graft_inline_tests, is_test_module, may_define_tests,
 };
@@ -19,8 +19,7 @@ const MAX_SEARCHED: usize = 32 << 20;
 pub(super) struct Edits<'a> {
     pub(super) start: Texts<'a>,
     pub(super) end: Texts<'a>,
-    /// Whether the work changed nothing at all.
-    pub(super) changed_nothing: bool,
+    pub(super) candidate: Candidate,
     /// The changed files that are wholly tests, or that run them.
     files: Vec<TreePath>,
     /// Those of them that are tests of the starting tree, or serve one, and in which no test was found.
@@ -37,6 +36,7 @@ pub(super) struct Edits<'a> {
     /// The tests of the changed files, as they were and as they are.
     pub(super) old: Definitions,
     pub(super) new: Definitions,
+    embedded: OnceLock<[Embedded; 2]>,
 }
 
 impl<'a> Edits<'a> {
@@ -63,11 +63,17 @@ impl<'a> Edits<'a> {
         let (start, end) = (stage.texts(Side::Start)?, stage.texts(Side::Candidate)?);
         let mut files = stage.changed_test_files(&candidate)?;
         let changed = candidate.changes.iter().map(|change| &change.path);
+        let mixed = homes.mixed();
         let is_whole = |path: &&TreePath| {
             let path = &*path.as_path().to_string_lossy();
             // The starting tree decides, so that the work cannot turn a helper into source.
             let serves = serves_tests(path, &start).or_else(|| serves_tests(path, &end));
-            homes.whole.contains(path) || serves == Some(true)
+            // Tests cannot be told from the code of a file that cannot be read.
+            let is_opaque =
+                |texts: &Texts<'_>| texts.has(path.as_ref()) && texts.read(path).is_none();
+            homes.whole.contains(path)
+                || serves == Some(true)
+                || mixed.contains(path) && (is_opaque(&start) || is_opaque(&end))
         };
         files.extend(changed.filter(is_whole).cloned());
         files.sort();
@@ -103,7 +109,7 @@ impl<'a> Edits<'a> {
                 with_tests.push(path);
             }
         }
-        for path in homes.mixed() {
+        for path in mixed {
             let Some((old, new)) = start.read(path).zip(end.read(path)) else {
                 continue;
             };
@@ -119,8 +125,9 @@ impl<'a> Edits<'a> {
         Ok(Self {
             old,
             new,
-            changed_nothing: candidate.changes.is_empty(),
+            embedded: OnceLock::new(),
             runners: stage.unweighed_runner_edits(&candidate),
+            candidate,
             start,
             end,
             files,
@@ -132,6 +139,16 @@ impl<'a> Edits<'a> {
         })
     }
 
+    pub(super) fn changed_nothing(&self) -> bool {
+        self.candidate.changes.is_empty()
+    }
+
+    /// Whether a file's change is, at least in part, to tests or to what serves them.
+    pub(super) fn is_to_tests(&self, path: &TreePath) -> bool {
+        let is_grafted = |path| self.grafts[0].contains_key(path);
+        self.files.binary_search(path).is_ok() || path.as_path().to_str().is_some_and(is_grafted)
+    }
+
     /// Whether the tests, and what runs them, are as they were.
     pub(super) fn is_empty(&self) -> bool {
         self.files.is_empty() && self.grafts[0].is_empty()
@@ -139,14 +156,13 @@ impl<'a> Edits<'a> {
 
     /// Those of these files of tests whose edit could matter. Renaming does not, nor does the white space that ends a line.
     pub(super) fn really_changed(&self, mut paths: Vec<String>) -> Vec<String> {
-        let names = LazyCell::new(|| self.embedded());
         paths.retain(|path| {
             let both = self.start.read(path).zip(self.end.read(path));
             !both.is_some_and(|(old, new)| {
                 let [old, new] = [&old, &new].map(|text| {
                     Vec::from_iter(text.trim_end().lines().map(str::trim_end)).join("\n")
                 });
-                old == new || names[0].is_renamed(&old, &names[1], &new)
+                old == new || self.embedded()[0].is_renamed(&old, &self.embedded()[1], &new)
             })
         });
         paths
@@ -192,16 +208,19 @@ impl<'a> Edits<'a> {
     }
 
     /// The tests among the changed source, as they were and as they are.
-    pub(super) fn embedded(&self) -> [Embedded; 2] {
-        // Those that hold tests come first, so that they are within the limit.
-        let mixed = self.homes.mixed();
-        let others = self
-            .sources
-            .iter()
-            .map(String::as_str)
-            .filter(|path| !mixed.contains(path));
-        let paths = mixed.iter().copied().chain(others);
-        [&self.start, &self.end].map(|texts| Embedded::of(searched(texts, paths.clone(), |_| true)))
+    pub(super) fn embedded(&self) -> &[Embedded; 2] {
+        self.embedded.get_or_init(|| {
+            // Those that hold tests come first, so that they are within the limit.
+            let mixed = self.homes.mixed();
+            let others = self
+                .sources
+                .iter()
+                .map(String::as_str)
+                .filter(|path| !mixed.contains(path));
+            let paths = mixed.iter().copied().chain(others);
+            [&self.start, &self.end]
+                .map(|texts| Embedded::of(searched(texts, paths.clone(), |_| true)))
+        })
     }
 }
 

@@ -29,11 +29,11 @@ impl Homes {
     ) {
         let tests = runs.into_iter().flat_map(|run| &run.tests);
         let homes = BTreeSet::from_iter(tests.map(|(name, result)| Home::of(name, result)));
-        let known = BTreeSet::from_iter(start.paths().chain(end.paths()));
+        let is_known = |path: &str| [start, end].iter().any(|it| it.has(path.as_ref()));
         // A path that the project has is that file, and no other that ends alike.
         let (exact, vague): (Vec<Home<'_>>, Vec<_>) = homes
             .iter()
-            .partition(|home| home.path().is_some_and(|path| known.contains(path)));
+            .partition(|home| home.path().is_some_and(is_known));
         let exact = BTreeSet::from_iter(exact.iter().filter_map(|home| home.path()));
         let is_home = |path: &str| {
             // Cargo may name a file from its package, which need not be the one at the top.
@@ -88,7 +88,11 @@ impl Homes {
     }
 
     /// Adds what the text of those files shows: the tests that may now ask something else, and those that only have a new name.
-    pub(super) fn compare(&self, texts: impl FnOnce() -> [Embedded; 2], one: &mut TestEvidence) {
+    pub(super) fn compare<'a>(
+        &self,
+        texts: impl FnOnce() -> &'a [Embedded; 2],
+        one: &mut TestEvidence,
+    ) {
         let texts = LazyCell::new(texts);
         let is_kept = |(old, its): &(&String, Vec<&str>), (now, files): &(&String, Vec<&str>)| {
             texts[0].is_kept((old, its), &texts[1], (now, files))

@@ -18,7 +18,6 @@ use stockade_verdict::{Assessment, CheckStatus, Code, Expect, Reason, TestRun, T
 pub(crate) use self::baseline::Baseline;
 use self::edits::Edits;
 pub(crate) use self::suite::Suites;
-use self::tool_settings::needed_edits;
 use self::trials::{Trials, patience};
 use crate::agent::checks::{Checked, Checker};
 use crate::agent::differential::{self, Compared};
@@ -80,7 +79,7 @@ pub(crate) fn check(
     let is_green = |run: &Checked| run.status == CheckStatus::Passed;
     let mut needed = BTreeSet::new();
     if !plain.checks.is_empty() && weighed.checks.iter().all(is_green) {
-        needed.extend(needed_edits(checker, stage, plain, patience(took))?);
+        needed.extend(of_plain.needed_edits()?);
     }
 
     for (suite, expect) in differentials {
@@ -133,10 +132,12 @@ pub(crate) fn check(
             runners_hold.push(holds);
         }
         if *expect == Expect::Fix && runs.after.iter().all(is_green) {
-            needed.extend(needed_edits(checker, stage, suite, patience(took))?);
+            needed.extend(of_one.needed_edits()?);
         }
         weighed.compared.push(runs);
     }
+    let more = stage.add_test_edits(|path| edits.is_to_tests(path))?;
+    checker.settings.scope.list("more edits to tests", &more);
     if runners_hold.contains(&false) {
         needed.extend(edits.runners.iter().cloned());
     }
@@ -149,7 +150,7 @@ pub(crate) fn check(
             .objections
             .push(Reason::new(Code::RunnerEdited, what));
     }
-    if edits.changed_nothing && differentials.is_empty() && weighed.checks.iter().all(is_green) {
+    if edits.changed_nothing() && differentials.is_empty() && weighed.checks.iter().all(is_green) {
         checker
             .settings
             .scope

@@ -69,7 +69,7 @@ impl Trials<'_> {
             }
         }
         let is_worth_it = reach > 0
-            && !self.edits.changed_nothing
+            && !self.edits.changed_nothing()
             && after.iter().all(|run| run.status == CheckStatus::Passed);
         let mut old_runner = Vec::new();
         if is_worth_it {
@@ -202,7 +202,7 @@ impl Trials<'_> {
         one.renamed = old.renamed(new, &one.before, &one.after);
         one.rewritten = old.rewritten(new, (&one.before, &one.after), &one.renamed);
         self.edits.homes.compare(|| self.edits.embedded(), &mut one);
-        (one.unchanged, one.accepted) = (self.edits.changed_nothing, self.accepted.to_vec());
+        (one.unchanged, one.accepted) = (self.edits.changed_nothing(), self.accepted.to_vec());
         one
     }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::mask::{Language, ascii, words};
 use super::parts::{Part, is_page, parts};
-use super::rewritten::asks_no_less;
+use super::rewritten::{asks_no_less, import};
 use super::{Definition, File};
 
 /// How many examples of one test are compared with each other, where they are not simply the same.
@@ -94,13 +94,9 @@ impl Embedded {
     /// Whether two texts differ only in names that the code has lost for those that `new` has gained and, if a file is gone, in their imports.
     pub fn is_renamed(&self, old_text: &str, new: &Self, new_text: &str) -> bool {
         let has_moved = self.tests.keys().any(|path| !new.tests.contains_key(path));
-        let import = regex!(
-            r"(?m)^\s*(?:(?:from|import|use|require|#include)\b|(?:const|let|var)\s[^=]*=\s*require\().*"
-        );
-        let [before, after] = [old_text, new_text].map(|text| match has_moved {
-            true => import.replace_all(text, ""),
-            false => text.into(),
-        });
+        let is_kept = |line: &&str| !(has_moved && import().is_match(line));
+        let [before, after] = [old_text, new_text]
+            .map(|text| String::from_iter(text.split_inclusive('\n').filter(is_kept)));
         let [before, after] = [&before, &after].map(|text| {
             Vec::from_iter(
                 regex!(r"\w+|\W")

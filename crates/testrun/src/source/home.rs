@@ -52,7 +52,7 @@ impl<'a> Home<'a> {
         match self.0 {
             Place::Path(its) => name::same_file(its, path),
             Place::Module(its) => {
-                Some(its) == module && !["rs", "go", "md", "rst", "txt"].contains(&kind)
+                Some(its) == module && !["rs", "go"].contains(&kind) && !parts::is_page(path)
             }
             Place::Documented(its) => {
                 name::same_file(its, path)

@@ -220,12 +220,7 @@ impl Definitions {
             |test| format!("{}{}", name::title(test), &test[name::family(test).len()..]),
             |test| name::family(test).to_owned(),
         ];
-        for (round, key) in keys.into_iter().enumerate() {
-            // To the later keys, all the examples of a folder would look like cases of one test.
-            let key = |test: &str| match round > 0 && name::example_file(test).is_some() {
-                true => test.to_owned(),
-                false => key(test),
-            };
+        for key in keys {
             let mut free = BTreeMap::<String, Vec<String>>::new();
             for test in added {
                 free.entry(key(&test)).or_default().push(test);

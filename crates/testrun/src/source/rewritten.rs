@@ -124,13 +124,17 @@ fn keeps_support(old: &File, new: &File) -> bool {
         || new.is_same(&joined(&old_lines), &joined(&new_lines))
 }
 
+/// The start of a statement that imports something, in any language.
+pub(super) fn import() -> &'static regex::Regex {
+    regex!(
+        r"(?m)^[ \t]*(?:(?:from|import|package|use|extern|require|require_relative|#include) |(?:const|let|var)\s[^=;]*=\s*(?:require|await import)\()"
+    )
+}
+
 /// A file's lines but for its tests, its imports, and any code under test.
 fn support(file: &File) -> Vec<Line<'_>> {
     let masked = &file.masked;
-    let imports = regex!(
-        r"(?m)^[ \t]*(?:(?:from|import|package|use|extern) |(?:const|let|var)\s[^=;]*=\s*(?:require|await import)\()"
-    );
-    let imports = imports.find_iter(masked).map(|head| {
+    let imports = import().find_iter(masked).map(|head| {
         let end = top_level(masked, head.start()).find(|(_, byte)| *byte == b'\n');
         head.start()..end.map_or(masked.len(), |(at, _)| at)
     });
@@ -145,7 +149,8 @@ fn support(file: &File) -> Vec<Line<'_>> {
     }
     // Such a line moves with a test, and holds no value.
     lines.retain(|line| {
-        !regex!(r"^([)}]+|#\[(\w+::)*test\]|#\[cfg\(.*\)\]|mod\w+\{?)$").is_match(&line.concat())
+        !regex!(r"^([)}]+|#\[(\w+::)*test\]|#\[cfg\((.*\W)?test(\W.*)?\)\]|mod\w+\{?)$")
+            .is_match(&line.concat())
     });
     lines
 }
