@@ -418,7 +418,13 @@ fn an_edit_to_an_example_is_listed_and_is_seen_in_any_encoding() {
         project.write("calc.py", documented);
         project.write("test_calc.py", loads);
         project.write(".gitignore", "__pycache__\n");
-        let run = doing(&project, work).exits(code);
+        let report = project.outside.join("report.json");
+        let run = doing(&project, work)
+            .arg("--report")
+            .arg(&report)
+            .exits(code);
+        let report = String::from_iter(std::fs::read_to_string(report).unwrap().split_whitespace());
+        assert_eq!(report.contains("\"test_edits\":[\"calc.py\"]"), listed);
         assert_eq!(
             run.stderr.contains("edits to tests:\n  - calc.py"),
             listed,
@@ -433,4 +439,54 @@ fn an_edit_to_an_example_is_listed_and_is_seen_in_any_encoding() {
             diff.stdout
         );
     }
+}
+
+#[test]
+fn settings_are_in_force_beside_the_tests_and_follow_what_has_moved() {
+    let strict = "{\"compilerOptions\": {\"strict\": true}}";
+    for (path, is_in_force) in [
+        ("tsconfig.spec.json", true),
+        ("tests/tsconfig.json", true),
+        ("tests/sample/tsconfig.json", false),
+        ("testdata/tsconfig.json", false),
+    ] {
+        let (check, work) = (
+            format!("grep -q false {path}"),
+            format!("sed -i s/true/false/ {path}"),
+        );
+        assert_eq!(
+            reasons(&[(path, strict)], &check, &[], &work).len(),
+            usize::from(is_in_force),
+            "{path}"
+        );
+    }
+    for (path, text) in [
+        ("pyproject.toml", "[tool.mypy]\nfiles = ['old/*.py']\n"),
+        ("tsconfig.json", "{\"extends\": \"./old/a.py\"}"),
+    ] {
+        let (files, check) = (
+            [(path, text), ("old/a.py", "")],
+            format!("grep -q new {path}"),
+        );
+        let edit = format!("sed -i s/old/new/ {path}");
+        assert_eq!(
+            reasons(&files, &check, &[], &format!("{edit}; mv old new")),
+            NONE
+        );
+        assert_eq!(
+            reasons(&files, &check, &[], &format!("{edit}; cp -r old new")),
+            ["runner-edited"]
+        );
+    }
+    let files = [("Cargo.toml", "[package]\n[lints.rust]\n")];
+    let hoists = "echo '[workspace.lints.rust]' > Cargo.toml";
+    assert_eq!(
+        reasons(
+            &files,
+            "grep -qx .workspace.lints.rust. Cargo.toml",
+            &[],
+            hoists
+        ),
+        NONE
+    );
 }

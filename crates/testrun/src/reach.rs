@@ -71,17 +71,22 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
         }
         "npm run"
     } else if regex!(r"(?:[Mm]ake|[Jj]ust)file$").is_match(path) {
-        let rules = regex!(r"(?m)^(\w[\w./ -]*):([^=\n].*)?((?:\n[ \t].*)*)$");
+        let rules = regex!(r"(?m)^(\w[\w./ -]*):([^=\n].*)?((?:\n(?:[ \t#].*|\r?$))*)$");
+        let mut first = None;
         for rule in rules.captures_iter(&text) {
             let needs = rule.get(2).map_or("", |it| it.as_str());
-            // With no target, it makes the first.
-            if tasks.is_empty() && next.is_empty() {
-                next.extend(rule[1].split(' ').map(str::to_owned));
-            }
             for name in rule[1].split_whitespace() {
+                first.get_or_insert_with(|| name.to_owned());
                 *tasks.entry(name.to_owned()).or_default() +=
                     &format!("make {needs}{}\n", &rule[3]);
             }
+        }
+        // With no target, it makes the first. The other words are then the values of options.
+        if !next.iter().any(|name| tasks.contains_key(name)) {
+            next.extend(first);
+        }
+        for set in regex!(r"(?m)^(?:export )?(\w+) *[:?+]*=(.*)").captures_iter(&text) {
+            *tasks.entry(format!("${}", &set[1])).or_default() += &format!("{}\n", &set[2]);
         }
         "make"
     } else {
@@ -91,6 +96,8 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
     while let Some(name) = next.pop_first() {
         if let Some(body) = tasks.remove(&name) {
             next.append(&mut names_called(&body));
+            let variables = regex!(r"\$[({](\w+)").captures_iter(&body);
+            next.extend(variables.map(|used| format!("${}", &used[1])));
             next.extend([format!("pre{name}"), format!("post{name}")]);
             called += &format!("{program} {name}\n{body}\n");
         }

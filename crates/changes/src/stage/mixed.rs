@@ -125,7 +125,7 @@ impl Stage {
     }
 
     /// The changed settings of linters, type checkers and the like, and those of `scripts` that changed. Runner files and
-    /// tests are left out, and so is everything if runner edits are allowed. `start` and `end` are the [`texts`](Self::texts) of the two trees.
+    /// the data of tests are left out, and so is everything if runner edits are allowed. `start` and `end` are the [`texts`](Self::texts) of the two trees.
     ///
     /// A file that has other settings too comes with a text in which only these are as they were, if both of its texts can be read.
     pub fn changed_tool_settings(
@@ -138,15 +138,16 @@ impl Stage {
         if self.policy.allow_runner_edits {
             return Ok(found);
         }
-        let (files, others) = (tool_settings::files()?, self.changed_test_files(candidate)?);
-        let others = BTreeSet::from_iter(&others);
-        for Change { path, kind, .. } in candidate
-            .changes
-            .iter()
-            .filter(|it| !others.contains(&it.path))
-        {
+        let (files, classifier) = (tool_settings::files()?, Classifier::get()?);
+        for Change { path, kind, .. } in &candidate.changes {
+            if candidate.runner_edits.binary_search(path).is_ok()
+                || tool_settings::is_sample(path, classifier)
+            {
+                continue;
+            }
             let name = path.as_path().to_string_lossy();
-            if files.has(path) || scripts.iter().any(|it| *it == name) {
+            let is_script = scripts.iter().any(|it| *it == name) && !classifier.is_test(path);
+            if files.has(path) || is_script {
                 found.push((path.clone(), None));
                 continue;
             }
@@ -173,8 +174,15 @@ impl Stage {
                 found.push((path.clone(), None));
                 continue;
             };
-            let exists = |beside: &str| end.has(&path.as_path().with_file_name(beside));
-            if let Some(text) = tool_settings::undone(path, [&old, &new], exists) {
+            let only_in = |named: &str| {
+                let named = path.as_path().with_file_name(named);
+                match [start, end].map(|texts| texts.has(&named)) {
+                    [true, false] => Some(Side::Start),
+                    [false, true] => Some(Side::Candidate),
+                    _ => None,
+                }
+            };
+            if let Some(text) = tool_settings::undone(path, [&old, &new], &only_in) {
                 found.push((path.clone(), (*kind != ChangeKind::Deleted).then_some(text)));
             }
         }

@@ -8,7 +8,7 @@ fn only_the_tasks_that_a_command_calls_count() {
                 r#"{"scripts": {"lint": "prettier --check test", "unit": "mocha", "all": "run-s lint unit", "preall": "sh scripts/a.sh"}}"#
             }
             "Makefile" => {
-                "ci: style test\nstyle:\n\t./scripts/a.sh\ntest:\n\t./suite\ncheck:\n\tblack --check .\nmade:\n\tpython3 scripts/b.py\n"
+                "A = sh scripts/a.sh\nci: style test\nnamed:\n\t$(A)\nstyle:\n\ttrue\n\n# Then:\n\t./scripts/a.sh\ntest:\n\t./suite\ncheck:\n\tblack --check .\nmade:\n\tpython3 scripts/b.py\n"
             }
             "scripts/a.sh" | "scripts/b.py" => "# mocha\nbrew tap a/b\n",
             _ => return None,
@@ -20,6 +20,8 @@ fn only_the_tasks_that_a_command_calls_count() {
         ("npm run unit", true, 0),
         ("npm run all", true, 1),
         ("make", true, 1),
+        ("make -j 2", true, 1),
+        ("make named", false, 1),
         ("make style", false, 1),
         ("make check", false, 0),
         ("make made", false, 0),

@@ -217,6 +217,8 @@ impl Runner {
                     (seen.checks, seen.compared) = (weighed.checks, weighed.compared);
                     seen.tests = weighed.assessments;
                     objections.extend(weighed.objections);
+                    // The checks may have shown more files to be tests.
+                    seen.candidate = Some(stage.candidate()?);
                 }
             }
             WorkTree::Direct(checkout) => {
