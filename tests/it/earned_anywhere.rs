@@ -490,3 +490,12 @@ fn settings_are_in_force_beside_the_tests_and_follow_what_has_moved() {
         NONE
     );
 }
+
+#[test]
+fn an_extra_run_that_gives_no_answer_says_why() {
+    let project = calculator();
+    project.write("ruff.toml", "");
+    let work = [shell("echo lax > ruff.toml"), verdict(true)];
+    let mut agent = project.agent(work, "sh -c 'grep -q lax ruff.toml || kill -SEGV $$'");
+    agent.exits(3).says("gave no answer").says("signal 11");
+}

@@ -48,7 +48,9 @@ impl fmt::Display for Conflict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self.kind {
             ConflictKind::Lines => "both sides changed the same lines",
-            ConflictKind::Aside(_) => "both sides changed it, and it cannot be merged by line",
+            ConflictKind::Aside(_) => {
+                "it cannot be merged by line with what the checkout has there, which may be an ignored file or folder"
+            }
             ConflictKind::Deleted => "changed in the checkout, and deleted in the staged work",
         };
         write!(f, "{}: {why}", self.path)

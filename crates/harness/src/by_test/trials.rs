@@ -235,6 +235,12 @@ impl Trials<'_> {
             ask.rounds = rounds;
         }
         let ran = job.step(&self.suite.checks[index], &extras);
+        if let CheckStatus::Faulted(fault) = &ran.status {
+            let (scope, name) = (&self.checker.settings.scope, &self.suite.names[index]);
+            scope.warning_once(format_args!(
+                "an extra run of `{name}` gave no answer: {fault}"
+            ));
+        }
         let mut run = ran.tests.unwrap_or_default();
         run.passed = ran.status == CheckStatus::Passed;
         if let Tests::Only(only) = tests {
