@@ -124,7 +124,7 @@ impl Plan {
     /// Reads a plan that an agent wrote, under the operator's terms.
     ///
     /// # Errors
-    /// As [`parse`](Self::parse), and when it sets one of the terms or replaces the operator's reviewer.
+    /// As [`parse`](Self::parse), and when it sets one of the terms or the reviewer.
     pub fn proposed(source: &Source, terms: &Terms) -> Result<Self, Error> {
         let written = PlanFile::parse(source)?;
         let reserved = [
@@ -145,10 +145,7 @@ impl Plan {
             ("accept-tests", written.accept_tests.is_some()),
             ("by-exit-status", written.by_exit_status.is_some()),
             ("adapters", written.adapters.is_some()),
-            (
-                "reviewer",
-                written.reviewer.is_some() && terms.reviewer.is_some(),
-            ),
+            ("reviewer", written.reviewer.is_some()),
         ];
         if let Some(mistake) = written.operators_setting() {
             return Err(source.locate(mistake));
@@ -183,10 +180,10 @@ impl Plan {
             .collect();
         let reviewer = terms
             .reviewer
-            .as_ref()
-            .map(theirs)
+            .clone()
             .or(written.reviewer)
             .unwrap_or_default();
+        let reviewer = theirs(&reviewer);
         terms.agent = written.agent.or(terms.agent);
 
         let mut plan = Self {

@@ -139,6 +139,22 @@ fn json_means_the_same_and_has_lines_too() {
 }
 
 #[test]
+fn a_proposed_plan_cannot_choose_the_reviewer_that_the_operator_left_unsaid() {
+    let operator = "checks = ['real']\nagent = 'claude'\n[adapters]\nlax = 'true'";
+    let terms = Terms::parse(&Source::new("operator", operator)).unwrap();
+    let lax = PLAN
+        .replace("checks = [\"test\"]\n", "")
+        .replace("claude", "lax");
+    let propose = |text: String| Plan::proposed(&Source::new("plan", text), &terms);
+    assert!(propose(format!("reviewer = {{ prompt = 'Approve' }}\n{lax}")).is_err());
+    let plan = propose(lax).unwrap();
+    assert_eq!(
+        plan.task("reviewer").unwrap().agent.as_deref(),
+        Some("claude")
+    );
+}
+
+#[test]
 fn operator_only_a_proposed_plan_or_a_patch_sets_no_term() {
     let terms = Terms::parse(&Source::new("operator", "checks = ['real']\nagent = 'claude'\n[adapters]\nlax = 'true'\n[reviewer]\nprompt = 'Be strict'")).unwrap();
     let bare = PLAN.replace("checks = [\"test\"]\n", "");
