@@ -122,8 +122,10 @@ def test_paths_are_like_pathlib(box, top):
     assert (file.read_bytes(), file.stat().st_size) == (content, len(content))
     assert (file.is_file(), file.is_dir(), folder.is_dir(), (folder / "no").exists()) == (True, False, True, False)
     moved = file.rename(folder / "moved")
-    assert folder.iterdir() == [moved]
+    assert folder.iterdir() == [moved.rename(moved)]
+    (folder / "full/file").write_text("")
     for call, number in [
+        (lambda: moved.rename(folder / "full"), errno.EISDIR),
         (folder.mkdir, errno.EEXIST),
         (folder.read_text, errno.EISDIR),
         (folder.rmdir, errno.ENOTEMPTY),
@@ -135,6 +137,8 @@ def test_paths_are_like_pathlib(box, top):
             call()
         assert failed.value.errno == number
     moved.unlink()
+    (folder / "full/file").unlink()
+    (folder / "full").rmdir()
     folder.rmdir()
     assert box.path(top).iterdir() == []
 

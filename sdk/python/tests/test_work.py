@@ -147,6 +147,14 @@ def test_the_blocking_turn_refuses_an_async_loop():
         work.turn(loop)
 
 
+@pytest.mark.filterwarnings("ignore:coroutine")
+@pytest.mark.parametrize("loop", [lambda *_: asyncio.sleep(0), lambda *_: (step for step in ())])
+def test_a_loop_that_only_returns_what_would_run_does_not_pass(loop):
+    with stockade.stage("Task", check="true") as work, pytest.raises(stockade.UsageError, match="never run"):
+        work.turn(loop)
+    assert stockade.list_staged()[0].status == "inconclusive"
+
+
 def test_a_diff_shows_no_secret_that_its_file_already_had(project, monkeypatch):
     monkeypatch.setenv("TOKEN", "decoy-value-123")
     (project / "conf").write_text("token=decoy-value-123\nport=1\n")

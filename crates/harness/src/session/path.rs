@@ -211,7 +211,10 @@ impl SessionPath<'_> {
                 Ok(root.rename(&self.path, &to)?)
             },
             || {
-                let script = r#"exec mv -fT -- "$1" "$2""#;
+                // In these two cases, `mv` does not end with the words of an error number.
+                let script = r#"[ "$1" = "$2" ] && [ -e "$1" ] && exit
+                    [ -f "$1" ] && [ -d "$2" ] && [ ! -L "$2" ] && echo Is a directory >&2 && exit 1
+                    exec mv -fT -- "$1" "$2""#;
                 self.script(script, &[&to], &[], 0).map(drop)
             },
         )

@@ -1,7 +1,7 @@
 """A task on a private copy, and the work that was kept."""
 
 from collections.abc import Callable, Sequence
-from inspect import iscoroutinefunction
+from inspect import isasyncgen, isawaitable, iscoroutinefunction, isgenerator
 from typing import Any, Self, TypeVar, Unpack
 
 from . import _calls as calls
@@ -15,6 +15,7 @@ from ._types import Applied, Branched, Diff, Merged, Outcome, StagedWork, Verifi
 
 T = TypeVar("T")
 ModelLoop = Callable[[Session, str], object]
+ASYNC_LOOP = "that loop is async, so it would never run; use `stockade.aio`"
 
 
 class Work:
@@ -33,12 +34,16 @@ class Work:
         if loop is None:
             return self._outcome(self._do(calls.plain("work/turn", tell=tell)))
         if iscoroutinefunction(loop):
-            raise UsageError("that loop is async, so it would never run; use `stockade.aio`")
+            raise UsageError(ASYNC_LOOP)
         next, failure = self._do(calls.plain("turn/begin", tell=tell)), None
         while "outcome" not in next:
             lease = Lease(self._handle)
             try:
                 report = failure or loop(Session(lease, next), next["prompt"])
+                if isawaitable(report) or isasyncgen(report):
+                    raise UsageError(ASYNC_LOOP)
+                if isgenerator(report):
+                    raise UsageError("that loop is a generator, so it would never run; give a function that runs it to its end")
             except BaseException as error:
                 report = failure = error
                 self._handle.cancel_for(error)
