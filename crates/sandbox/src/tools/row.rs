@@ -30,6 +30,8 @@ pub(crate) struct SettingsFile {
     pub(crate) keep: Keep,
     /// Whether the tool also finds it by walking up from the project, and stops if it cannot read it.
     pub(crate) read_from_above: bool,
+    /// How many levels above the file its relative paths start, if they start there.
+    pub(crate) paths_from: Option<usize>,
 }
 
 /// A folder that a tool fills.

@@ -460,6 +460,7 @@ static CARGO: SettingsFile = SettingsFile {
     ],
     format: Format::Toml,
     read_from_above: true,
+    paths_from: Some(2),
     keep: keep(
         "source.*.replace-with source.*.branch source.*.tag source.*.rev registries.*.protocol \
          registry.default alias.* net.offline net.retry net.git-fetch-with-cli profile.* resolver.* \
@@ -482,6 +483,7 @@ static NPM: SettingsFile = SettingsFile {
     ],
     format: Format::Lines,
     read_from_above: false,
+    paths_from: None,
     keep: keep(
         "registry @*:registry offline prefer-offline ignore-scripts legacy-peer-deps install-links \
          install-strategy engine-strict save-exact audit fund update-notifier replace-registry-host \
@@ -508,6 +510,7 @@ static PNPM: SettingsFile = SettingsFile {
     ],
     format: Format::Yaml,
     read_from_above: false,
+    paths_from: None,
     keep: keep(
         "registry registries.default registries.@* offline preferOffline ignoreScripts \
          verifyDepsBeforeRun enableGlobalVirtualStore minimumReleaseAge updateNotifier",
@@ -519,6 +522,7 @@ static YARN_1: SettingsFile = SettingsFile {
     at: &[ForRoot("/usr/local/share/.yarnrc"), Home(".yarnrc")],
     format: Format::Yarn,
     read_from_above: false,
+    paths_from: None,
     keep: keep(
         "registry @*:registry ignore-scripts ignore-engines --install.offline --install.prefer-offline",
         "yarn-offline-mirror",
@@ -529,6 +533,7 @@ static YARN: SettingsFile = SettingsFile {
     at: &[Home(".yarnrc.yml")],
     format: Format::Yaml,
     read_from_above: false,
+    paths_from: None,
     keep: keep(
         "npmRegistryServer npmScopes.*.npmRegistryServer unsafeHttpWhitelist enableGlobalCache \
          enableMirror enableOfflineMode enableScripts enableTelemetry nodeLinker compressionLevel",
@@ -544,6 +549,7 @@ static PIP: SettingsFile = SettingsFile {
     ],
     format: Format::Sections,
     read_from_above: false,
+    paths_from: None,
     keep: keep(
         "*.no-index *.trusted-host *.timeout *.retries *.disable-pip-version-check *.only-binary \
          *.no-binary *.prefer-binary *.no-build-isolation *.require-virtualenv \
@@ -579,6 +585,7 @@ static UV: SettingsFile = SettingsFile {
     ],
     format: Format::Toml,
     read_from_above: false,
+    paths_from: None,
     keep: keep(
         "offline no-index pip.no-index index.name index.default index.explicit index.format \
          index-strategy allow-insecure-host native-tls system-certs python-preference \
@@ -602,6 +609,7 @@ static GO: SettingsFile = SettingsFile {
     ],
     format: Format::Lines,
     read_from_above: false,
+    paths_from: None,
     keep: GO_KEYS,
 };
 
@@ -619,6 +627,7 @@ static MAVEN: SettingsFile = SettingsFile {
     at: &[Home(".m2/settings.xml")],
     format: Format::Xml,
     read_from_above: false,
+    paths_from: None,
     // The repository records the id of the mirror that each file came from.
     keep: keep(
         "settings.offline settings.pluginGroups.pluginGroup settings.activeProfiles.activeProfile \
@@ -639,6 +648,7 @@ static MAVEN_TOOLCHAINS: SettingsFile = SettingsFile {
     at: &[Home(".m2/toolchains.xml")],
     format: Format::Xml,
     read_from_above: false,
+    paths_from: None,
     keep: keep(
         "*.toolchain.type *.provides.version *.provides.vendor *.provides.id",
         "*.configuration.jdkHome",
@@ -652,6 +662,7 @@ static GRADLE: SettingsFile = SettingsFile {
     ],
     format: Format::Lines,
     read_from_above: false,
+    paths_from: None,
     keep: Keep {
         plain: "org.gradle.caching org.gradle.parallel org.gradle.daemon org.gradle.workers.max \
                 org.gradle.configuration-cache org.gradle.java.installations.auto-*",

@@ -82,6 +82,21 @@ fn tool_settings_come_in_without_credentials() {
 }
 
 #[test]
+fn a_folder_that_cargos_settings_name_from_the_home_is_shown() {
+    on(MOUNTING, |operator| {
+        write(
+            operator.home.join(".cargo/config.toml"),
+            "[source.own]\ndirectory = 'vendored'\n[source.all]\ndirectory = '.'",
+        );
+        write(operator.home.join("vendored/crate"), "there");
+        write(operator.home.join("diary"), SECRET);
+        let sandbox = operator.start();
+        assert_eq!(sandbox.ok("cat ~/vendored/crate"), "there");
+        operator.keeps_secret(&sandbox, "cat ~/diary");
+    });
+}
+
+#[test]
 fn tool_settings_in_a_shown_folder_lose_their_credentials() {
     on(CONFINING, |operator| {
         let maven = operator.home.join(".sdkman/candidates/maven/3");

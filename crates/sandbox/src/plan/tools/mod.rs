@@ -149,12 +149,22 @@ fn beneath(folder: &Path, rest: &str) -> PathBuf {
 impl Search<'_> {
     fn read(&mut self, row: &'static SettingsFile, named: &mut Vec<String>) {
         let mut places = row.at.iter().filter_map(|place| self.locate(place));
-        let path = places.find_map(|path| Some(self.find(&path)?.path));
+        let (path, place) = places
+            .find_map(|path| Some((self.find(&path)?.path, path)))
+            .unzip();
         let original = path.as_ref().and_then(|path| parse(row, path));
         let wanted = original
             .as_ref()
             .filter(|_| self.policy.toolchains || is_system(row));
-        let kept = wanted.map(|all| row.keep.table(all, named));
+        let mut own = Vec::new();
+        let kept = wanted.map(|all| row.keep.table(all, &mut own));
+        let start = place
+            .as_ref()
+            .and_then(|it| it.ancestors().nth(row.paths_from?));
+        named.extend(own.into_iter().map(|path| match start {
+            Some(start) if !path.is_empty() => start.join(path).display().to_string(),
+            _ => path,
+        }));
         self.files.push(Settings {
             row,
             path,
