@@ -499,3 +499,24 @@ fn an_extra_run_that_gives_no_answer_says_why() {
     let mut agent = project.agent(work, "sh -c 'grep -q lax ruff.toml || kill -SEGV $$'");
     agent.exits(3).says("gave no answer").says("signal 11");
 }
+
+#[test]
+fn a_script_is_guarded_however_a_shell_is_told_to_start_it() {
+    let files = [("all.sh", "exit 1\n"), ("verify.py", "exit(1)\n")];
+    let work = "sed -i s/1/0/ all.sh verify.py";
+    for check in [
+        "bash -o pipefail all.sh",
+        "python3 -W error verify.py",
+        "sh -c 'sh all.sh'",
+        "bash -euo pipefail -c 'true && A=b sh ./all.sh 2>&1 | cat'",
+        "bash -o pipefail -c 'python3 verify.py'",
+    ] {
+        assert_eq!(
+            reasons(&files, check, &[], work),
+            ["runner-edited"],
+            "{check}"
+        );
+    }
+    let check = "sh -c 'python3 calc.py && grep -q 0 all.sh'";
+    assert_eq!(reasons(&files, check, &[], &format!("{FIX}; {work}")), NONE);
+}

@@ -50,7 +50,7 @@ fn runs_tests(text: &str) -> bool {
 /// The paths that follow an interpreter or start a command, if they are named like a check, or are shell scripts among the tools.
 fn scripts_started(text: &str) -> impl Iterator<Item = &str> {
     let start = regex!(
-        r"(?m)(?:\b(?:(?:ba)?sh|python3?|node) +(?:-\w+ +)*(?:\./)?|(?:^|[;&|])[ \t@]*\./)([\w./-]+)"
+        r"(?m)(?:(?:\b(?:(?:ba)?sh|python3?|node) +(?:-\w*o +\w+ +|-\w+ +)*)+(?:\./)?|(?:^|[;&|])[ \t@]*\./)([\w./-]+)"
     );
     let is_tool = regex!(
         r"^(?:scripts?|tools|hack)/.*\.sh$|(?:^|[/_.-])(?:ci|checks?|verify|lint)(?:[./_-]|$)"

@@ -10,9 +10,9 @@ use crate::paths::normalize_path;
 use crate::settings::Settings;
 
 /// Programs whose first argument, after their options, is a script. A version may follow the name.
-const INTERPRETERS: [&str; 12] = [
-    "sh", "bash", "dash", "zsh", "ksh", "fish", "python", "node", "ruby", "perl", "php", "lua",
-];
+const INTERPRETERS: [&str; 6] = ["python", "node", "ruby", "perl", "php", "lua"];
+/// As those, and they also take a line of commands after `-c`.
+const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "fish"];
 
 /// A pattern for each file of the workspace that a check starts as a program or a script.
 pub(crate) fn scripts<'c>(
@@ -32,22 +32,57 @@ pub(crate) fn scripts<'c>(
         .collect())
 }
 
-fn started(stage: &[String]) -> impl Iterator<Item = &String> {
-    let is_interpreter = |word: &String| {
-        let name = word.rsplit('/').next().unwrap_or(word);
-        INTERPRETERS.contains(&name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+fn started(stage: &[String]) -> Vec<String> {
+    let mut all = Vec::from_iter(program_and_script(stage).cloned());
+    let is_line = |pair: &&[String]| {
+        pair[0].starts_with('-') && !pair[0].starts_with("--") && pair[0].ends_with('c')
     };
+    let shell = stage
+        .iter()
+        .position(|word| SHELLS.contains(&name_of(word)));
+    if let Some(line) = shell.and_then(|at| stage[at..].windows(2).find(is_line)) {
+        let commands = line[1]
+            .split([';', '&', '|', '(', '\n'])
+            .filter_map(|command| shlex::split(command.trim_end_matches([' ', ')'])));
+        for words in commands {
+            let is_prefix = |word: &&String| {
+                word.contains('=') || ["exec", "env", "time", "then", "do"].contains(&word.as_str())
+            };
+            let words = Vec::from_iter(words.iter().skip_while(is_prefix).cloned());
+            // In such a line, a script of another language is as likely to be the code under test.
+            let is_shell = |path: &&String| {
+                Path::new(path)
+                    .extension()
+                    .is_none_or(|it| it == "sh" || it == "bash")
+            };
+            all.extend(program_and_script(&words).filter(is_shell).cloned());
+        }
+    }
+    all
+}
+
+/// A program's name without its folder and its version.
+fn name_of(word: &str) -> &str {
+    let name = word.rsplit('/').next().unwrap_or(word);
+    name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.')
+}
+
+fn program_and_script(stage: &[String]) -> impl Iterator<Item = &String> {
+    let is_interpreter = |word: &String| {
+        SHELLS
+            .iter()
+            .chain(&INTERPRETERS)
+            .any(|it| *it == name_of(word))
+    };
+    let takes_value =
+        |word: &str| word == "-W" || word == "-X" || word.starts_with('-') && word.ends_with('o');
     // It need not be the program itself, as in `env A=b sh ci.sh`.
     let script = stage
-        .iter()
-        .skip_while(move |word| !is_interpreter(word))
-        .skip(1)
-        .find(|word| !word.starts_with('-'));
-    stage
-        .first()
-        .filter(|program| program.contains('/'))
-        .into_iter()
-        .chain(script)
+        .windows(2)
+        .skip_while(move |pair| !is_interpreter(&pair[0]))
+        .find(|pair| !pair[1].starts_with('-') && !takes_value(&pair[0]));
+    let program = stage.first().filter(|program| program.contains('/'));
+    program.into_iter().chain(script.map(|pair| &pair[1]))
 }
 
 /// Each of them, [`anchored`].
