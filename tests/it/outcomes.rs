@@ -471,6 +471,30 @@ fn a_direct_run_passes_with_ordinary_work_and_lists_it() {
 }
 
 #[test]
+fn a_direct_run_must_not_throw_away_uncommitted_work() {
+    for (work, flags, named) in [
+        (
+            "git checkout .",
+            &[][..],
+            "your uncommitted edit to a was undone",
+        ),
+        ("git clean -f", &[], "my notes, which was never committed"),
+        ("git -C sub checkout .", &[], "edit to sub/b was undone"),
+        ("rm my*", &["--write", "."], ""),
+        ("echo more >> a; mv my* moved; rm sub/c left.pyc", &[], ""),
+    ] {
+        let project = checkout();
+        project.sh("git init -q sub; cd sub; echo b > b; echo c > c; git add .; git commit -qm x; echo edit > b");
+        project.sh("echo mine > a; echo notes > 'my notes'; echo bytes > left.pyc");
+        let mut agent = project.direct([shell(work), verdict(true)], "true");
+        agent
+            .args(flags)
+            .exits(if named.is_empty() { 0 } else { 3 })
+            .says(named);
+    }
+}
+
+#[test]
 fn a_second_direct_run_in_one_checkout_is_refused() {
     let project = Project::new();
     project.write("sub/file", "");

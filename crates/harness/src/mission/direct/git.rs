@@ -92,6 +92,58 @@ impl Repositories {
         Ok(found)
     }
 
+    /// A sentence for each of the operator's uncommitted files that is gone, and each `edited` one that is back as it was committed.
+    pub(super) fn losses(
+        &self,
+        settings: &Settings,
+        edited: &[&Path],
+        removed: &[&Path],
+    ) -> Result<Vec<String>> {
+        let mut found = Vec::new();
+        if self.states.is_empty() || edited.is_empty() && removed.is_empty() {
+            return Ok(found);
+        }
+        let sandbox = self.sandbox(settings)?;
+        for (folder, before) in &self.states {
+            let git = self.git(&sandbox, folder);
+            let is_its = |path: &&&Path| {
+                let mut innermost = self.states.iter().rev().map(|(folder, _)| folder);
+                innermost.find(|folder| path.starts_with(folder)) == Some(folder)
+            };
+            let committed = git.files_of(before.head.as_deref())?;
+            let gone = removed
+                .iter()
+                .filter(is_its)
+                .filter(|path| !committed.contains_key(**path));
+            found.extend(
+                gone.map(|path| {
+                    format!("{}, which was never committed, was removed", path.display())
+                }),
+            );
+            let known = Vec::from_iter(
+                edited
+                    .iter()
+                    .filter(is_its)
+                    .filter(|path| committed.contains_key(**path)),
+            );
+            for paths in known.chunks(200) {
+                let mut words = Vec::from(["hash-object", "--no-filters", "--"].map(OsStr::new));
+                words.extend(
+                    paths
+                        .iter()
+                        .filter_map(|path| Some(path.strip_prefix(folder).ok()?.as_os_str())),
+                );
+                let objects = git.ask(&words)?;
+                let now = paths.iter().zip(objects.split(|byte| *byte == b'\n'));
+                let undone = now.filter(|(path, object)| committed[***path] == *object);
+                found.extend(undone.map(|(path, _)| {
+                    format!("your uncommitted edit to {} was undone", path.display())
+                }));
+            }
+        }
+        Ok(found)
+    }
+
     fn sandbox(&self, settings: &Settings) -> Result<Sandbox> {
         let mut policy = Policy::new(&self.workspace);
         policy.backend = settings.sandbox.backend;
@@ -117,7 +169,7 @@ struct Git<'a> {
 }
 
 impl Git<'_> {
-    fn run(&self, words: &[&str]) -> Result<Output> {
+    fn run(&self, words: &[impl AsRef<OsStr>]) -> Result<Output> {
         // Replacements, grafts and a commit graph would let the agent choose what an ancestor is.
         let settings = [
             "safe.directory=*",
@@ -135,7 +187,7 @@ impl Git<'_> {
         Ok(command.output()?)
     }
 
-    fn ask(&self, words: &[&str]) -> Result<Vec<u8>> {
+    fn ask(&self, words: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
         let Output {
             exit,
             stdout,
@@ -146,7 +198,7 @@ impl Git<'_> {
             let said = String::from_utf8_lossy(&stderr);
             refuse!(
                 "`git {}` {exit}: {}",
-                words[0],
+                words[0].as_ref().display(),
                 said.lines().last().unwrap_or_default()
             );
         }
@@ -193,6 +245,20 @@ impl Git<'_> {
                 .run(&["hash-object", "--no-filters", "--", &excludes])?
                 .stdout,
         })
+    }
+
+    /// The object of each file of a commit, by its path from the workspace.
+    fn files_of(&self, commit: Option<&str>) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
+        let listed = commit
+            .map(|it| self.ask(&["ls-tree", "-r", "-z", it]))
+            .transpose()?
+            .unwrap_or_default();
+        let files = listed.split(|byte| *byte == 0).filter_map(|entry| {
+            let mut parts = entry.splitn(4, |byte| matches!(byte, b' ' | b'\t')).skip(2);
+            let (object, path) = (parts.next()?, parts.next()?);
+            Some((self.folder.join(OsStr::from_bytes(path)), object.to_vec()))
+        });
+        Ok(files.collect())
     }
 
     fn descends(&self, later: &str, earlier: &str) -> Result<bool> {

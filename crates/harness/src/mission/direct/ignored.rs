@@ -64,6 +64,9 @@ pub(super) struct IgnoredFiles {
     root: Root,
     /// With no metadata, the file may change.
     files: Vec<(PathBuf, Option<Metadata>)>,
+    /// What is not the operator's to lose, whether or not git ignores it.
+    expendable: [Patterns; 2],
+    granted: Vec<PathBuf>,
 }
 
 impl IgnoredFiles {
@@ -134,7 +137,20 @@ impl IgnoredFiles {
                 }
             }
         }
-        Ok(Self { root, files })
+        Ok(Self {
+            root,
+            files,
+            expendable: [output, caches],
+            granted,
+        })
+    }
+
+    /// Whether a path is build output, or was given to the agent by name.
+    pub(super) fn is_expendable(&self, path: &Path) -> bool {
+        self.expendable
+            .iter()
+            .any(|patterns| patterns.is_hidden(path))
+            || self.granted.iter().any(|grant| path.starts_with(grant))
     }
 
     /// A sentence for each that was changed or removed. Only the kernel sets the change time.

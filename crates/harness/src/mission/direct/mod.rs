@@ -3,6 +3,7 @@
 mod git;
 mod ignored;
 
+use std::collections::{HashMap, HashSet};
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -80,10 +81,18 @@ impl Checkout {
             .repositories
             .drift(settings, &changed)
             .unwrap_or_else(|error| vec![format!("git's state cannot be read again: {error}")]);
-        let ignored = self.ignored.drift();
+        let losses = now.iter().flat_map(|now| {
+            let losses = self.losses(settings, now);
+            losses.unwrap_or_else(|error| {
+                vec![format!(
+                    "cannot tell whether uncommitted work was lost: {error}"
+                )]
+            })
+        });
+        let ignored = Vec::from_iter(losses.chain(self.ignored.drift()));
         let fix = match ignored.is_empty() {
             true => "",
-            false => "; if an ignored path is the agent's to change, name it with setting `write`",
+            false => "; if such a path is the agent's to change, name it with setting `write`",
         };
         found.extend(ignored);
         if found.len() > NAMED {
@@ -92,6 +101,25 @@ impl Checkout {
         }
         let what = super::bounds::clipped(&settings.scope.redacted(found.join("; ")));
         (!found.is_empty()).then(|| Reason::new(Code::CheckoutDrifted, what + fix))
+    }
+
+    /// The uncommitted work that is gone without a trace in `git status`. A file that was only moved is not.
+    fn losses(&self, settings: &Settings, now: &Snapshot) -> Result<Vec<String>> {
+        let files = HashMap::<_, _>::from_iter(now.files());
+        let contents = HashSet::<_>::from_iter(files.values());
+        let (mut edited, mut removed) = (Vec::new(), Vec::new());
+        for (path, was) in self.start.files() {
+            let (now, path) = (files.get(path), path.as_path());
+            if now == Some(&was) || contents.contains(&was) || self.ignored.is_expendable(path) {
+                continue;
+            }
+            match now {
+                Some(_) if self.workspace.join(path).is_symlink() => {}
+                Some(_) => edited.push(path),
+                None => removed.push(path),
+            }
+        }
+        self.repositories.losses(settings, &edited, &removed)
     }
 }
 
