@@ -252,7 +252,7 @@ fn no_lost_edit_a_merge_replaces_no_ignored_file() {
     project
         .does("apply --merge")
         .exits(1)
-        .says("local: both sides")
+        .says("local: it cannot be merged")
         .says("git ignores");
     assert_eq!(project.read("local").unwrap(), "mine\n");
     project.sh("rm local");

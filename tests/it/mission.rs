@@ -295,6 +295,20 @@ fn a_request_for_attention_is_answered_with_a_patch_after_the_set_up() {
 }
 
 #[test]
+fn taking_the_work_of_an_open_mission_says_that_it_ends_there() {
+    let project = Project::started(&plan_with(
+        "worker",
+        [shell("echo right > answer.txt"), verdict(true)],
+    ));
+    project.mission("advance").output().unwrap();
+    project
+        .stockade("apply")
+        .arg("--unpassed")
+        .exits(0)
+        .says("mission abort");
+}
+
+#[test]
 fn a_bad_plan_is_refused_with_its_line_and_nothing_is_staged() {
     let mut plan = plan();
     plan["tasks"][0]["depends"] = json!(["accept"]);

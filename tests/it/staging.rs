@@ -426,3 +426,67 @@ fn git_control_direct_a_command_is_swept_and_a_killed_one_is_reported_next_time(
         .says("STILL IN PLACE");
     assert_eq!(project.stockade("run").arg("true").exits(0).stderr, "");
 }
+
+#[test]
+fn a_hidden_file_is_hidden_under_each_of_its_names() {
+    let project = Project::new();
+    project.write(".gitignore", "deps\n");
+    project.commit();
+    project.sh("mkdir deps; echo decoy-1 > a.key; echo decoy-2 > deps/b.key; echo plain > plain");
+    project.sh("ln a.key copy; ln a.key deps/copy; ln deps/b.key other; ln plain twin");
+    let mut run = project.stockade("run");
+    let run = run
+        .args([
+            "--staged",
+            "--hide",
+            "*.key",
+            "--",
+            "sh",
+            "-c",
+            "cat copy deps/copy other; cat twin",
+        ])
+        .exits(0);
+    assert_eq!(run.stdout, "plain\n");
+    assert!(!run.stderr.contains("matches no"), "{}", run.stderr);
+    assert!(project.changed().is_empty());
+}
+
+#[test]
+fn a_pattern_that_does_nothing_in_a_copy_is_named_once() {
+    let project = Project::new();
+    project.write(".gitignore", "deps\n");
+    project.write("secrets.yml", "");
+    project.write("deps/inner.pem", "");
+    project.commit();
+    for (flag, pattern, times) in [
+        ("--hide", "secret.yml", 1),
+        ("--hide", "secrets.yml", 0),
+        ("--hide", "*.pem", 0),
+        ("--fresh", "dep", 1),
+        ("--fresh", "deps", 0),
+        ("--frozen", "test", 1),
+    ] {
+        let said = project.works("true", &[flag, pattern]).stderr;
+        assert_eq!(said.matches("matches no").count(), times, "{said}");
+    }
+}
+
+#[test]
+fn a_command_that_succeeded_casts_no_veto_where_its_work_fails() {
+    for (command, code, reasons) in [
+        ("touch outside", 0, &["out-of-scope"][..]),
+        ("touch outside; false", 1, &["agent-veto", "out-of-scope"]),
+    ] {
+        let project = Project::new();
+        let mut run = project.stockade("run");
+        run.args(["--staged", "--only", "src", "--", "sh", "-c", command])
+            .exits(code);
+        let mut found = project
+            .stockade("check")
+            .args(["--check", "true", "--json"])
+            .exits(1)
+            .reasons();
+        found.sort();
+        assert_eq!(found, reasons);
+    }
+}

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::classify::{Classifier, parse};
 use crate::error::Result;
 use crate::options::Matcher;
-use crate::{Side, TreePath};
+use crate::{ChangeKind, TreePath};
 
 /// The files that are for nothing else.
 const FILES: &[&str] = &[
@@ -73,15 +73,11 @@ fn parse_typescript(text: &str) -> Option<Value> {
     jsonc_parser::parse_to_serde_value(text, &Default::default()).ok()
 }
 
-/// The one tree that has a path which a setting names, if only one has. The path starts at the file's folder.
-pub(crate) type OnlyIn<'a> = &'a dyn Fn(&str) -> Option<Side>;
+/// Whether the work added or removed a path that a setting names. The path starts at the file's folder.
+pub(crate) type Fate<'a> = &'a dyn Fn(&str) -> Option<ChangeKind>;
 
 /// A file that has other settings too, with these as they were. It is `None` if they are the same.
-pub(crate) fn undone(
-    path: &TreePath,
-    [old, new]: [&str; 2],
-    only_in: OnlyIn<'_>,
-) -> Option<String> {
+pub(crate) fn undone(path: &TreePath, [old, new]: [&str; 2], fate: Fate<'_>) -> Option<String> {
     let name = String::from_utf8_lossy(path.name());
     let [Some(mut was), Some(now)] = [old, new].map(|text| match is_manifest(path) {
         true => parse(&name, text),
@@ -89,7 +85,7 @@ pub(crate) fn undone(
     }) else {
         return Some(old.to_owned());
     };
-    follow_moves(&mut was, &now, only_in);
+    follow_moves(&mut was, &now, fate);
     let mut mixed = now.clone();
     let is_undone = match is_manifest(path) {
         true => put_back_manifest(&name, &was, &mut mixed),
@@ -106,17 +102,17 @@ pub(crate) fn undone(
 }
 
 /// Where a setting named paths that are gone, gives it the new paths that it names now.
-fn follow_moves(was: &mut Value, now: &Value, only_in: OnlyIn<'_>) {
-    let side = |item: &Value| {
+fn follow_moves(was: &mut Value, now: &Value, fate: Fate<'_>) {
+    let of = |item: &Value| {
         let pattern = item.as_str().or(item["path"].as_str())?;
-        only_in(pattern.split('*').next()?)
+        fate(pattern.split('*').next()?)
     };
-    let is_gone = |item: &Value| side(item) == Some(Side::Start);
-    let is_new = |item: &&Value| side(item) == Some(Side::Candidate);
+    let is_gone = |item: &Value| of(item) == Some(ChangeKind::Deleted);
+    let is_new = |item: &&Value| of(item) == Some(ChangeKind::Added);
     match was {
         Value::Object(table) => {
             for (key, value) in table {
-                follow_moves(value, &now[key], only_in);
+                follow_moves(value, &now[key], fate);
             }
         }
         Value::Array(items) if items.iter().any(is_gone) => {

@@ -169,6 +169,18 @@ pub(crate) fn announce(
             "{error}; `stockade discard {id}` frees the space"
         ));
     }
+    if stage.info().status == Status::Applied
+        && let Ok(Some(stored)) = StoredMission::of(scope, &id)
+        && !stored.is_single()
+        && stored
+            .store
+            .read()
+            .is_ok_and(|it| it.status() == stockade_mission::Status::Running)
+    {
+        scope.warning(format_args!(
+            "the mission had not closed, and cannot go on without its work; end it with `stockade mission abort {id}`"
+        ));
+    }
     let doubts = [&result.remaining, &result.taken, &result.unchecked];
     let checked = outcome == Some(Outcome::Passed) && doubts.iter().all(|paths| paths.is_empty());
     Applied {

@@ -35,8 +35,10 @@ pub struct Mounts {
 }
 
 impl Mounts {
-    fn lay(&mut self, folder: &Borrowed, hidden: &[TreePath]) {
-        self.hidden.extend(hidden.iter().map(TreePath::to_pattern));
+    fn lay(&mut self, folder: &Borrowed, histories: &[TreePath], links: &[TreePath]) {
+        let links = links.iter().filter(|it| it.is_within(&folder.at));
+        self.hidden
+            .extend(links.chain(histories).map(TreePath::to_pattern));
         self.overlays.push(Overlay {
             source: folder.host.clone(),
             path: folder.at.as_path().to_owned(),
@@ -147,7 +149,7 @@ impl Stage {
             {
                 let histories = self.histories_in(&host, &folder.at)?;
                 if !histories.contains(&folder.at) {
-                    mounts.lay(folder, &histories);
+                    mounts.lay(folder, &histories, &self.plan.hidden_links);
                 }
             }
         }
@@ -192,7 +194,7 @@ impl Stage {
                 && (is_store || exists || survey::suits_overlay(&folder.host));
             if overlaid {
                 tree.create_dir_all(at)?;
-                mounts.lay(folder, &histories);
+                mounts.lay(folder, &histories, &self.plan.hidden_links);
             } else if !exists {
                 self.copy_folder(&host, tree, at, &histories)?;
             }

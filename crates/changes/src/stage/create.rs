@@ -1,5 +1,6 @@
 //! Staging a workspace.
 
+use std::collections::BTreeSet;
 use std::sync::Mutex;
 use std::time::SystemTime;
 
@@ -7,6 +8,7 @@ use stockade_confine::{DEFAULT_PROTECTED, Lock, Root};
 use stockade_git::Environment;
 
 use super::borrow::is_in_git;
+use super::hidden::Search;
 use super::{Borrowed, Plan, SMALL_TREE, START_TREE, Stage, base};
 use crate::delta::Delta;
 use crate::error::{At, Error, Result};
@@ -38,7 +40,7 @@ impl Stage {
         let (check_files, held_back) =
             capture_check_files(&mut options, workspace, &pack, reporter)?;
         let mut policy = options.compile()?;
-        let named_frozen = options.frozen.clone();
+        let named_frozen = BTreeSet::from_iter(options.frozen.clone());
 
         let environment = git::environment(options.user_excludes);
         let may_reuse = options.reuse && has_strict_times(&folder);
@@ -52,7 +54,22 @@ impl Stage {
         if add_targets(&mut options, &policy, workspace, &walked)? {
             policy = options.compile()?;
         }
-        let named_hidden = options.hide.clone();
+        // An agent's own settings are hidden so that it does not obey them, which its history does not make it do.
+        let settings = options::Matcher::new(DEFAULT_PROTECTED)?;
+        let mut secrets = options.hide.clone();
+        secrets.retain(|pattern| !settings.has(&TreePath::new(pattern.trim_matches('/'))));
+        let search = Search::new(workspace, [&walked.tree, &walked.ignored], limits, reporter);
+        let mut notes = unmatched(&secrets, &options.fresh, &search, &walked.ignored)?;
+        let mut hidden_links = Vec::new();
+        if !secrets.is_empty() {
+            hidden_links =
+                search.other_names(|path| policy.guarded.is_hidden(path) && !settings.has(path));
+            options
+                .hide
+                .extend(hidden_links.iter().map(TreePath::to_pattern));
+            policy = options.compile()?;
+        }
+        drop(search);
         let mut elsewhere = None;
         if options.only_head {
             let (found, hidden) = Elsewhere::find(workspace, &walked, limits)?;
@@ -95,7 +112,6 @@ impl Stage {
             ));
         }
 
-        let mut notes = Vec::new();
         for pattern in &named_frozen {
             let frozen = options::Matcher::new([pattern])?;
             if !start.keys().any(|path| frozen.has(path)) {
@@ -104,18 +120,13 @@ impl Stage {
                 ));
             }
         }
-        // An agent's own settings are hidden so that it does not obey them, which its history does not make it do.
-        let settings = options::Matcher::new(DEFAULT_PROTECTED)?;
         let secret = |path: &TreePath| policy.guarded.is_hidden(path) && !settings.has(path);
-        let has_secrets = named_hidden
-            .iter()
-            .any(|pattern| !settings.has(&TreePath::new(pattern.trim_matches('/'))));
         let mut git = PrivateGit {
             workspace,
             stage: &folder,
             start: &start,
             policy: &policy,
-            secret: has_secrets.then_some(&secret),
+            secret: (!secrets.is_empty()).then_some(&secret),
             only_head: options.only_head,
             environment: &environment,
             pack: &pack,
@@ -175,6 +186,7 @@ impl Stage {
             ignored_folders,
             git_stores,
             elsewhere,
+            hidden_links,
             set_up: false,
             drops_caches: true,
             conflicts: Vec::new(),
@@ -215,6 +227,28 @@ impl Stage {
     pub(super) fn agent_gets(&self, path: &TreePath) -> bool {
         self.policy.shows(path) && (self.policy.capsule.is_none() || !is_in_git(path))
     }
+}
+
+/// A note for each pattern that does nothing.
+fn unmatched(
+    hide: &[String],
+    fresh: &[String],
+    search: &Search<'_>,
+    ignored: &Tree,
+) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for pattern in hide {
+        if search.lacks(pattern)? {
+            notes.push(format!("the hidden pattern {pattern:?} matches nothing, so it hides nothing; check its spelling"));
+        }
+    }
+    for pattern in fresh {
+        let matcher = options::Matcher::new([pattern])?;
+        if !ignored.keys().any(|path| matcher.has(path)) {
+            notes.push(format!("the fresh pattern {pattern:?} matches no folder that git ignores yet; check its spelling"));
+        }
+    }
+    Ok(notes)
 }
 
 /// Extends protection, freezing and the list of runners to what they lead to. Says whether that added any.

@@ -174,15 +174,15 @@ impl Stage {
                 found.push((path.clone(), None));
                 continue;
             };
-            let only_in = |named: &str| {
+            let fate = |named: &str| {
                 let named = path.as_path().with_file_name(named);
                 match [start, end].map(|texts| texts.has(&named)) {
-                    [true, false] => Some(Side::Start),
-                    [false, true] => Some(Side::Candidate),
+                    [true, false] => Some(ChangeKind::Deleted),
+                    [false, true] => Some(ChangeKind::Added),
                     _ => None,
                 }
             };
-            if let Some(text) = tool_settings::undone(path, [&old, &new], &only_in) {
+            if let Some(text) = tool_settings::undone(path, [&old, &new], &fate) {
                 found.push((path.clone(), (*kind != ChangeKind::Deleted).then_some(text)));
             }
         }

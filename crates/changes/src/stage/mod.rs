@@ -9,6 +9,7 @@ mod commits;
 mod copy;
 mod create;
 mod fold;
+mod hidden;
 mod ignored;
 mod index;
 mod inputs;
@@ -126,6 +127,9 @@ struct Plan {
     /// Where the rest of the history is, if the stage has only what `HEAD` reaches.
     #[serde(default)]
     elsewhere: Option<Elsewhere>,
+    /// The paths that are hidden because they are hard links to a hidden file.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    hidden_links: Vec<TreePath>,
     /// The ignored folders come from a set-up, not from the operator's checkout.
     set_up: bool,
     /// A new folder that ignores itself is no change. Older stages were sealed with such folders.

@@ -331,6 +331,7 @@ impl SessionTree {
                 config,
                 folder: settings.folder.clone().into(),
                 sandbox: confinement,
+                succeeded: false,
             };
             find::record_command(&stage, settings, origin).map(|()| sandbox)
         });
@@ -358,7 +359,11 @@ impl SessionTree {
         };
         // Its overlays are on the stage's folders.
         drop(stopped);
-        find::record_hosts(&stage, self.scope.hosts.allowed())?;
+        find::record_end(
+            &stage,
+            self.scope.hosts.allowed(),
+            outcome == Outcome::Passed,
+        )?;
         staging::remove_scratch(&stage)?;
         let secrets = (traffic.login != Some(Recheck::Unreadable)).then_some(&traffic.redactor);
         let candidate = staging::seal(&self.scope, &mut stage, secrets)?;

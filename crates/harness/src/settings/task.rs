@@ -84,6 +84,11 @@ pub(super) fn options(given: Vec<Given>) -> Result<Options> {
 /// Refuses to drop a check that is not among `checks`.
 pub(crate) fn no_such_check<T>(check: &str, checks: impl Iterator<Item = String>) -> Result<T> {
     let checks = Vec::from_iter(checks.map(|check| format!("`{check}`")));
+    if checks.is_empty() {
+        misuse!(
+            "setting `drop-check` takes back a check of an earlier call or a file, and there is none; leave `{check}` out"
+        );
+    }
     misuse!(
         "setting `drop-check`: `{check}` is none of the checks, which are: {}",
         checks.join(", ")

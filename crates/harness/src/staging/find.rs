@@ -34,6 +34,9 @@ pub(crate) struct CommandOrigin {
     pub(crate) config: SavedConfig,
     pub(crate) folder: OsString,
     pub(crate) sandbox: Confinement,
+    /// Whether it exited with 0. Its work can still fail, by an objection.
+    #[serde(default)]
+    pub(crate) succeeded: bool,
 }
 
 /// The state folder's staged work. Long operations on it report their progress.
@@ -157,6 +160,9 @@ pub(crate) fn open(scope: &Scope, id: Option<&str>) -> Result<Stage> {
     }
     let stage = store.get(&id).map_err(|error| match error {
         Staging::Damaged(_) => Error::refused(format!("{error}, with `stockade discard {id}`")),
+        Staging::Busy(_) => Error::refused(format!(
+            "{id} is locked by another run, or is still open in this program; close it, or try again when that run ends"
+        )),
         error => error.into(),
     })?;
     recover(scope, &store, stage.workspace());
@@ -185,13 +191,14 @@ pub(crate) fn record_command(
     Ok(Root::open_ambient(stage.records_folder()?)?.write(COMMAND, record)?)
 }
 
-/// Adds the hosts that answers allowed while the command ran.
-pub(crate) fn record_hosts(stage: &Stage, hosts: Vec<String>) -> Result<()> {
-    let Some(mut record) = command_record(stage).filter(|_| !hosts.is_empty()) else {
+/// Adds the hosts that answers allowed while the command ran, and whether it succeeded.
+pub(crate) fn record_end(stage: &Stage, hosts: Vec<String>, succeeded: bool) -> Result<()> {
+    let Some(mut record) = command_record(stage) else {
         return Ok(());
     };
     if let Some(origin) = &mut record.origin {
         origin.sandbox.hosts.extend(hosts);
+        origin.succeeded = succeeded;
     }
     let record = serde_json::to_vec(&record)?;
     Ok(Root::open_ambient(stage.records_folder()?)?.write(COMMAND, record)?)

@@ -37,6 +37,9 @@ pub(super) fn adopt(work_tree: &WorkTree, later: &Config, scope: &Scope) -> Resu
         );
     }
     // The command used the operator's own ignored folders, and so do its checks.
+    if origin.config.has_from_file("setup") {
+        scope.note("a file's `setup` does not run for a command's work, so the checks see your own ignored folders");
+    }
     origin
         .config
         .forget_from_files(&["setup", "setup-host", "setup-network"]);
@@ -58,7 +61,7 @@ pub(super) fn adopt(work_tree: &WorkTree, later: &Config, scope: &Scope) -> Resu
 
     let mut node = NodeRecord::default();
     let mut verdict = Verdict::done(format!("The command's work was {status}."));
-    verdict.done = status != Status::Failed;
+    verdict.done = origin.succeeded || status != Status::Failed;
     node.verdict = Some(verdict);
     let dispatch = stored
         .store
