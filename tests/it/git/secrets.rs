@@ -204,3 +204,16 @@ fn git_cleans_no_ignored_file_for_want_of_its_rule() {
         );
     }
 }
+
+#[test]
+fn hiding_a_file_keeps_the_edits_that_a_rebase_put_aside() {
+    let checkout = Checkout::after(
+        "echo SECRET > s; echo one > mine; git add .; git commit -qm secret; git branch side; echo main > README; git commit -qam main
+         git checkout -q side; echo side > README; git commit -qam side; echo edit > mine; ! git rebase --autostash main",
+    );
+    let run = checkout.run(
+        &["--staged", "--hide", "s"],
+        "git rebase --abort >&2; cat mine",
+    );
+    assert_eq!(run.stdout, "edit\n");
+}

@@ -22,27 +22,43 @@ const TIPS: &[&str] = &[
     "REVERT_HEAD",
     "REBASE_HEAD",
     "BISECT_HEAD",
+    super::AUTOSTASH,
     "--",
 ];
 
+/// Each path's blobs, by their names in hex.
+type Versions = BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>;
+
+/// What a commit did to one file.
+struct Change {
+    /// The same as `path`, unless it was renamed.
+    from: Vec<u8>,
+    path: Vec<u8>,
+    old: Option<Vec<u8>>,
+    new: Option<Vec<u8>>,
+}
+
 impl Inspector {
-    /// Writes an object store at `to`, which must not exist, in which every version of a path that `hidden` picks is an empty file.
-    /// Commits keep their names. Gives `None`, and writes nothing, if the history has no such path.
+    /// Writes an object store at `to`, which must not exist, in which every version of a path that `hidden` picks is an empty file,
+    /// also under its former names. Commits keep their names. Content that nothing reaches is left out, since it could be any path's.
+    /// Gives `None`, and writes nothing, if there is nothing to leave out.
     ///
     /// Content that the history or `index` also has at a path that is still tracked and not hidden stays, or git would restore that
-    /// path empty. It gives one such path for each. A former name of a hidden file is no such path. Objects that nothing reaches are left out.
+    /// path empty. It gives one such path for each.
     pub fn copy_objects_without(
         &self,
         index: &Index,
         hidden: impl Fn(&[u8]) -> bool,
         to: &Path,
     ) -> Result<Option<BTreeSet<Vec<u8>>>> {
-        let (mut withheld, mut open) = (BTreeSet::new(), BTreeMap::new());
+        let (mut secret, mut gone, mut open) = (Versions::new(), Versions::new(), BTreeMap::new());
         let tracked = BTreeSet::from_iter(index.entries().iter().map(|entry| &entry.path[..]));
         let mut sort = |path: &[u8], id: &[u8]| {
             if hidden(path) {
-                withheld.insert(id.to_vec());
-            } else if tracked.contains(path) && !open.contains_key(id) {
+                secret.entry(path.to_vec()).or_default().insert(id.to_vec());
+            } else if !tracked.contains(path) {
+                gone.entry(path.to_vec()).or_default().insert(id.to_vec());
+            } else if !open.contains_key(id) {
                 open.insert(id.to_vec(), path.to_vec());
             }
         };
@@ -54,14 +70,101 @@ impl Inspector {
             sort(&entry.path, entry.id().as_bytes());
         }
         self.each_version(sort)?;
-        if withheld.is_empty() {
+        if secret.is_empty() && (self.only_head || !self.has_lost_content()?) {
             return Ok(None);
         }
-        open.retain(|id, _| {
-            withheld.remove(id) && !EMPTY_IDS.iter().any(|empty| id.starts_with(empty))
-        });
+        let mut withheld = self.with_former_names(secret, gone)?;
+        open.retain(|id, _| withheld.remove(id) && !is_empty(id));
         self.write_store(&withheld, to)?;
         Ok(Some(open.into_values().collect()))
+    }
+
+    /// The versions of the `secret` paths, and of each path that they came from. `gone` has the other paths that are not tracked now.
+    fn with_former_names(&self, secret: Versions, mut gone: Versions) -> Result<BTreeSet<Vec<u8>>> {
+        let mut withheld = BTreeSet::from_iter(secret.values().flatten().cloned());
+        let is_copy = |_: &Vec<u8>, ids: &mut BTreeSet<Vec<u8>>| {
+            ids.intersection(&withheld).any(|id| !is_empty(id))
+        };
+        let mut latest = Versions::from_iter(gone.extract_if(.., is_copy));
+        latest.extend(secret);
+        while !latest.is_empty() {
+            let mut earlier = Versions::new();
+            for (path, id) in self.renamed_to(&latest)? {
+                earlier.extend(gone.remove_entry(&path));
+                withheld.insert(id);
+            }
+            withheld.extend(
+                std::mem::replace(&mut latest, earlier)
+                    .into_values()
+                    .flatten(),
+            );
+        }
+        Ok(withheld)
+    }
+
+    /// The path and the last version of each file that a commit renamed to one of `paths`.
+    fn renamed_to(&self, paths: &Versions) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
+        // Finding renames is slow, so only the commits that touch these paths are asked about. A line cannot hold a line's end.
+        let mut asked = b"--\n".to_vec();
+        for path in paths.keys() {
+            let pattern = path.iter().map(|byte| match byte {
+                b'\n' | b'\r' | b'\\' | b'[' | b':' | b'*' => b'?',
+                other => *other,
+            });
+            asked.extend(pattern.chain([b'\n']));
+        }
+        let options = [
+            "--stdin",
+            "--full-history",
+            "--full-diff",
+            "--find-renames=30%",
+            "-l0",
+        ];
+        let name = |path: &[u8]| path.rsplit(|byte| *byte == b'/').next().map(Vec::from);
+        let mut found = Vec::new();
+        self.each_commit(&options, &asked, |changes| {
+            let is_new =
+                |change: &&Change| change.old.is_none() && paths.contains_key(&change.path);
+            let added = BTreeSet::from_iter(changes.iter().filter(is_new).map(|it| name(&it.path)));
+            // Git sees no likeness between two short files, but one that only changes its folder keeps its name.
+            let moved = changes.iter().filter(|change| match change.new {
+                Some(_) => change.from != change.path && paths.contains_key(&change.path),
+                None => added.contains(&name(&change.path)),
+            });
+            found.extend(moved.filter_map(|it| Some((it.from.clone(), it.old.clone()?))));
+        })?;
+        Ok(found)
+    }
+
+    /// Whether the store has a file's content that neither the history nor the index reaches.
+    fn has_lost_content(&self) -> Result<bool> {
+        let listing = [
+            "cat-file",
+            "--batch-all-objects",
+            "--unordered",
+            "--batch-check=%(objecttype) %(objectname)",
+        ];
+        let mut blobs = BTreeSet::new();
+        for line in self.records(&listing, b"", b'\n')? {
+            blobs.extend(line?.strip_prefix(b"blob ").map(Vec::from));
+        }
+        for line in self.reached()? {
+            let line = line?;
+            let [id, _] = fields(&line, b' ');
+            blobs.remove(id);
+        }
+        Ok(blobs.iter().any(|id| !is_empty(id)))
+    }
+
+    /// A line for each object that the history or the index reaches: its name, and then a path that it has.
+    fn reached(&self) -> Result<impl Iterator<Item = Result<Vec<u8>>>> {
+        let listing = [
+            "rev-list",
+            "--objects",
+            "--indexed-objects",
+            "--missing=allow-any",
+        ];
+        self.records(&[&listing, self.tips()].concat(), b"", b'\n')
     }
 
     /// Writes an object store at `to`, which must not exist, with only the objects that the history and the index reach.
@@ -71,17 +174,7 @@ impl Inspector {
 
     fn write_store(&self, withheld: &BTreeSet<Vec<u8>>, to: &Path) -> Result<()> {
         let mut kept = Vec::new();
-        let listing = [
-            &[
-                "rev-list",
-                "--objects",
-                "--indexed-objects",
-                "--missing=allow-any",
-            ],
-            self.tips(),
-        ]
-        .concat();
-        for line in self.records(&listing, b"", b'\n')? {
+        for line in self.reached()? {
             let line = line?;
             let [id, _] = fields(&line, b' ');
             if !withheld.contains(id) {
@@ -162,35 +255,59 @@ impl Inspector {
                 }
             }
         }
+        self.each_commit(&["--no-renames"], b"", |changes| {
+            for Change { path, old, new, .. } in changes {
+                old.iter().chain(new).for_each(|id| found(path, id));
+            }
+        })
+    }
+
+    /// Calls `found` with the changes of each commit that `git log` shows with these options and this input.
+    fn each_commit(
+        &self,
+        options: &[&str],
+        input: &[u8],
+        mut found: impl FnMut(&[Change]),
+    ) -> Result<()> {
         let listing = [
-            &[
-                "log",
-                "--format=",
-                "--raw",
-                "-z",
-                "--no-abbrev",
-                "--no-renames",
-                "--root",
-                "-m",
-            ],
-            self.tips(),
-        ]
-        .concat();
-        let mut records = self.records(&listing, b"", 0)?;
+            "log",
+            "--format=%H",
+            "--raw",
+            "-z",
+            "--no-abbrev",
+            "--root",
+            "-m",
+        ];
+        let mut records = self.records(&[&listing, options, self.tips()].concat(), input, 0)?;
+        let mut changes = Vec::new();
         while let Some(record) = records.next().transpose()? {
             let Some(change) = record.trim_ascii_start().strip_prefix(b":") else {
+                found(&std::mem::take(&mut changes));
                 continue;
             };
-            let [old_mode, new_mode, old, new, _] = fields(change, b' ');
-            let path = records.next().transpose()?.unwrap_or_default();
-            for (mode, id) in [(old_mode, old), (new_mode, new)] {
-                if mode.starts_with(b"10") || mode.starts_with(b"12") {
-                    found(&path, id);
-                }
-            }
+            let [old_mode, new_mode, old, new, status] = fields(change, b' ');
+            let blob = |mode: &[u8], id: &[u8]| {
+                (mode.starts_with(b"10") || mode.starts_with(b"12")).then(|| id.to_vec())
+            };
+            let from = records.next().transpose()?.unwrap_or_default();
+            let path = match status.starts_with(b"R") {
+                true => records.next().transpose()?.unwrap_or_default(),
+                false => from.clone(),
+            };
+            changes.push(Change {
+                from,
+                path,
+                old: blob(old_mode, old),
+                new: blob(new_mode, new),
+            });
         }
+        found(&changes);
         Ok(())
     }
+}
+
+fn is_empty(id: &[u8]) -> bool {
+    EMPTY_IDS.iter().any(|empty| id.starts_with(empty))
 }
 
 /// How the name of the empty blob starts, with each hash.

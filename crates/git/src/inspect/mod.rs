@@ -14,6 +14,9 @@ pub(crate) use self::refs::fields;
 use crate::error::{At, Error, Result};
 use crate::{Config, Entry, Environment, Folders, Setting};
 
+/// The stand-in's name for the edits that a rebase or a merge in progress has put aside, which no ref reaches.
+const AUTOSTASH: &str = "AUTOSTASH_HEAD";
+
 /// The host's git, on a stand-in for a repository.
 ///
 /// The stand-in has the repository's refs, index and objects. It has no hook and no remote, and its only settings are those that
@@ -55,6 +58,15 @@ impl Inspector {
         if folders.is_linked() {
             mirror(&folders.own, &own)?;
             fs::write(own.join("commondir"), "../..\n").at(&own)?;
+        }
+        let put_aside = [
+            "rebase-merge/autostash",
+            "rebase-apply/autostash",
+            "MERGE_AUTOSTASH",
+        ]
+        .map(|name| folders.own.join(name));
+        if let Some(file) = put_aside.iter().find(|file| file.is_file()) {
+            symlink(file, own.join(AUTOSTASH)).at(&own)?;
         }
         let format = folders.format();
         let kept = ["extensions.objectformat", "extensions.refstorage"]

@@ -34,12 +34,6 @@ fn no_version_of_a_hidden_path_is_copied() {
     let inspector = inspector(&world);
     assert!(
         inspector
-            .copy_objects_without(&index, |path| path == b"never", &store)
-            .unwrap()
-            .is_none()
-    );
-    assert!(
-        inspector
             .copy_objects_without(&index, |path| path == b"s", &store)
             .unwrap()
             .is_some()
@@ -86,4 +80,54 @@ fn nothing_that_the_repository_names_is_run() {
     world.variables.insert("PATH".into(), usual);
     world.sh("git status");
     assert!(world.home.join("ran").exists());
+}
+
+/// Every object of the store that a stage would get with `s` hidden in any folder, if that is a copy.
+fn copied(script: &str) -> Option<String> {
+    let world = World::new();
+    world.sh(&format!(
+        "c() {{ git add -A; git commit -qm x; }}; echo OPEN > open; c; {script}"
+    ));
+    let all = "git cat-file --batch-all-objects --batch | tr -cd A-Z";
+    assert!(world.sh(all).contains("SECRET"), "{script}");
+    let index = Index::read(&world.folders()).unwrap();
+    let hidden = |path: &[u8]| path == b"s" || path.ends_with(b"/s");
+    inspector(&world)
+        .copy_objects_without(&index, hidden, &world.home.join("store"))
+        .unwrap()?;
+    Some(world.sh(&format!("export GIT_OBJECT_DIRECTORY=~/store; {all}")))
+}
+
+#[test]
+fn content_that_nothing_reaches_is_not_copied() {
+    for script in [
+        "echo SECRET > s; git add s; git reset -q",
+        "echo SECRET > s; git stash -qa; git stash pop -q",
+        "echo SECRET > s; c; git reset -q HEAD~; rm .git/ORIG_HEAD; git reflog expire --expire=now --all; git repack -qk -ad",
+    ] {
+        let seen = copied(script).expect(script);
+        assert!(
+            seen.contains("OPEN") && !seen.contains("SECRET"),
+            "{script}"
+        );
+    }
+    assert_eq!(copied("echo SECRET > other; c"), None);
+}
+
+#[test]
+fn no_version_under_a_former_name_is_copied() {
+    for script in [
+        "echo SECRET-1 > old; c; echo SECRET-2 > old; c; mv old s; c",
+        "{ seq 9; echo SECRET-1; } > old; c; rm old; { seq 9; echo SECRET-2; } > s; c",
+        "echo SECRET-1 > a; c; echo SECRET-2 > a; c; mv a 'b[*'; c; echo SECRET-3 > 'b[*'; c; mv b* s; c",
+        "mkdir a b; echo SECRET-1 > a/k; c; rm a/k; echo SECRET-2 > b/k; c; mv b/k s; c",
+        "echo SECRET-1 > old; c; echo SECRET-2 > old; c; cp old s; c; rm old; c",
+    ] {
+        let script = format!("echo UNRELATED > other; : > empty; c; rm other; {script}");
+        let seen = copied(&script).expect(&script);
+        assert!(
+            seen.contains("UNRELATED") && !seen.contains("SECRET"),
+            "{script}"
+        );
+    }
 }
