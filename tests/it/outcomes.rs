@@ -478,13 +478,23 @@ fn a_direct_run_must_not_throw_away_uncommitted_work() {
             &[][..],
             "your uncommitted edit to a was undone",
         ),
-        ("git clean -f", &[], "my notes, which was never committed"),
+        ("git clean -f", &[], "my notes, which had your uncommitted"),
+        ("rm a", &[], "a, which had your uncommitted"),
+        ("git checkout crlf", &[], "edit to crlf was undone"),
+        ("rm src/build/mine.py", &[], "src/build/mine.py, which had"),
+        (
+            "echo new > clean; rm a.orig build/made; mkdir d; mv a d; echo more >> d/a",
+            &[],
+            "",
+        ),
         ("git -C sub checkout .", &[], "edit to sub/b was undone"),
         ("rm my*", &["--write", "."], ""),
         ("echo more >> a; mv my* moved; rm sub/c left.pyc", &[], ""),
     ] {
         let project = checkout();
         project.sh("git init -q sub; cd sub; echo b > b; echo c > c; git add .; git commit -qm x; echo edit > b");
+        project.sh("printf 'crlf eol=crlf\\nclean eol=crlf' > .gitattributes; printf 'x\\r\\n' | tee crlf > clean; git add .gitattributes crlf clean; git commit -qm x; echo y > crlf");
+        project.sh("mkdir -p build src/build; echo 1 > a.orig; echo 2 > build/made; echo 3 > src/build/mine.py");
         project.sh("echo mine > a; echo notes > 'my notes'; echo bytes > left.pyc");
         let mut agent = project.direct([shell(work), verdict(true)], "true");
         agent

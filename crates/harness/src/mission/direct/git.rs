@@ -24,6 +24,16 @@ pub(super) struct Repositories {
     program: PathBuf,
     /// By folder, relative to the workspace.
     states: Vec<(PathBuf, State)>,
+    /// Of each that has a commit.
+    uncommitted: Vec<Uncommitted>,
+}
+
+/// The operator's work in one repository. Paths are relative to the workspace.
+struct Uncommitted {
+    folder: PathBuf,
+    head: String,
+    edited: BTreeSet<PathBuf>,
+    untracked: BTreeSet<PathBuf>,
 }
 
 struct State {
@@ -53,6 +63,7 @@ impl Repositories {
             workspace: workspace.to_owned(),
             program: PathBuf::new(),
             states: Vec::new(),
+            uncommitted: Vec::new(),
         };
         if folders.is_empty() {
             return Ok(all);
@@ -65,6 +76,11 @@ impl Repositories {
             let git = all.git(&sandbox, folder);
             if git.run(&["rev-parse", "--git-dir"])?.exit.success() {
                 let state = git.state()?;
+                match state.head.as_deref().map(|head| git.uncommitted(head)).transpose() {
+                    Ok(work) => all.uncommitted.extend(work),
+                    // As where a filter cannot run, which need not stop the agent's own work.
+                    Err(error) => settings.scope.note(format!("the loss of your uncommitted work would go unseen, so commit it or use setting `staged`: {error}")),
+                }
                 all.states.push((folder.to_owned(), state));
             }
         }
@@ -92,56 +108,46 @@ impl Repositories {
         Ok(found)
     }
 
-    /// A sentence for each of the operator's uncommitted files that is gone, and each `edited` one that is back as it was committed.
+    /// A sentence for each `removed` file that had the operator's uncommitted work, and each `edited` one that is back as it was committed.
     pub(super) fn losses(
         &self,
         settings: &Settings,
-        edited: &[&Path],
-        removed: &[&Path],
+        edited: &BTreeSet<PathBuf>,
+        removed: &BTreeSet<PathBuf>,
     ) -> Result<Vec<String>> {
         let mut found = Vec::new();
-        if self.states.is_empty() || edited.is_empty() && removed.is_empty() {
-            return Ok(found);
-        }
-        let sandbox = self.sandbox(settings)?;
-        for (folder, before) in &self.states {
-            let git = self.git(&sandbox, folder);
-            let is_its = |path: &&&Path| {
-                let mut innermost = self.states.iter().rev().map(|(folder, _)| folder);
-                innermost.find(|folder| path.starts_with(folder)) == Some(folder)
-            };
-            let committed = git.files_of(before.head.as_deref())?;
+        for work in &self.uncommitted {
             let gone = removed
                 .iter()
-                .filter(is_its)
-                .filter(|path| !committed.contains_key(**path));
-            found.extend(
-                gone.map(|path| {
-                    format!("{}, which was never committed, was removed", path.display())
-                }),
-            );
-            let known = Vec::from_iter(
-                edited
-                    .iter()
-                    .filter(is_its)
-                    .filter(|path| committed.contains_key(**path)),
-            );
-            for paths in known.chunks(200) {
-                let mut words = Vec::from(["hash-object", "--no-filters", "--"].map(OsStr::new));
-                words.extend(
-                    paths
-                        .iter()
-                        .filter_map(|path| Some(path.strip_prefix(folder).ok()?.as_os_str())),
+                .filter(|it| work.edited.contains(*it) || work.untracked.contains(*it));
+            found.extend(gone.map(|path| {
+                format!(
+                    "{}, which had your uncommitted work, was removed",
+                    path.display()
+                )
+            }));
+            if !work.edited.is_disjoint(edited) {
+                let sandbox = self.sandbox(settings)?;
+                let still = self.git(&sandbox, &work.folder).edited_since(&work.head)?;
+                let undone = work
+                    .edited
+                    .intersection(edited)
+                    .filter(|path| !still.contains(*path));
+                found.extend(
+                    undone.map(|path| {
+                        format!("your uncommitted edit to {} was undone", path.display())
+                    }),
                 );
-                let objects = git.ask(&words)?;
-                let now = paths.iter().zip(objects.split(|byte| *byte == b'\n'));
-                let undone = now.filter(|(path, object)| committed[***path] == *object);
-                found.extend(undone.map(|(path, _)| {
-                    format!("your uncommitted edit to {} was undone", path.display())
-                }));
             }
         }
         Ok(found)
+    }
+
+    /// The files that git did not track at the start, and did not ignore.
+    pub(super) fn was_untracked(&self, path: &Path) -> bool {
+        self.uncommitted
+            .iter()
+            .any(|work| work.untracked.contains(path))
     }
 
     fn sandbox(&self, settings: &Settings) -> Result<Sandbox> {
@@ -169,12 +175,13 @@ struct Git<'a> {
 }
 
 impl Git<'_> {
-    fn run(&self, words: &[impl AsRef<OsStr>]) -> Result<Output> {
+    fn run(&self, words: &[&str]) -> Result<Output> {
         // Replacements, grafts and a commit graph would let the agent choose what an ancestor is.
         let settings = [
             "safe.directory=*",
             "core.fsmonitor=false",
             "core.commitGraph=false",
+            "diff.autoRefreshIndex=true",
         ];
         let mut command = self.sandbox.command(self.program);
         command
@@ -187,7 +194,7 @@ impl Git<'_> {
         Ok(command.output()?)
     }
 
-    fn ask(&self, words: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
+    fn ask(&self, words: &[&str]) -> Result<Vec<u8>> {
         let Output {
             exit,
             stdout,
@@ -198,7 +205,7 @@ impl Git<'_> {
             let said = String::from_utf8_lossy(&stderr);
             refuse!(
                 "`git {}` {exit}: {}",
-                words[0].as_ref().display(),
+                words[0],
                 said.lines().last().unwrap_or_default()
             );
         }
@@ -247,18 +254,40 @@ impl Git<'_> {
         })
     }
 
-    /// The object of each file of a commit, by its path from the workspace.
-    fn files_of(&self, commit: Option<&str>) -> Result<BTreeMap<PathBuf, Vec<u8>>> {
-        let listed = commit
-            .map(|it| self.ask(&["ls-tree", "-r", "-z", it]))
-            .transpose()?
-            .unwrap_or_default();
-        let files = listed.split(|byte| *byte == 0).filter_map(|entry| {
-            let mut parts = entry.splitn(4, |byte| matches!(byte, b' ' | b'\t')).skip(2);
-            let (object, path) = (parts.next()?, parts.next()?);
-            Some((self.folder.join(OsStr::from_bytes(path)), object.to_vec()))
-        });
-        Ok(files.collect())
+    fn uncommitted(&self, head: &str) -> Result<Uncommitted> {
+        Ok(Uncommitted {
+            folder: self.folder.to_owned(),
+            head: head.to_owned(),
+            edited: self.edited_since(head)?,
+            untracked: self.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?,
+        })
+    }
+
+    /// Only git can tell, since it converts line ends and runs filters.
+    fn edited_since(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
+        self.paths(&[
+            "diff",
+            "--name-only",
+            "-z",
+            "--no-renames",
+            "--no-ext-diff",
+            "--no-textconv",
+            "--ignore-submodules",
+            "--relative",
+            commit,
+            "--",
+        ])
+    }
+
+    /// The paths that git lists, from the workspace.
+    fn paths(&self, words: &[&str]) -> Result<BTreeSet<PathBuf>> {
+        let listed = self.ask(words)?;
+        let paths = listed
+            .split(|byte| *byte == 0)
+            .filter(|path| !path.is_empty());
+        Ok(paths
+            .map(|path| self.folder.join(OsStr::from_bytes(path)))
+            .collect())
     }
 
     fn descends(&self, later: &str, earlier: &str) -> Result<bool> {

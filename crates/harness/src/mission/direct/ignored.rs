@@ -59,13 +59,16 @@ const CACHES: &[&str] = &[
     ".DS_Store",
 ];
 
+/// What merges and editors leave.
+const LEFTOVERS: &[&str] = &["*.orig", "*.rej", "*.tmp", "*~"];
+
 /// Each such file as `stat` saw it. No content is read, so their size costs nothing.
 pub(super) struct IgnoredFiles {
     root: Root,
     /// With no metadata, the file may change.
     files: Vec<(PathBuf, Option<Metadata>)>,
-    /// What is not the operator's to lose, whether or not git ignores it.
-    expendable: [Patterns; 2],
+    output: Patterns,
+    litter: Patterns,
     granted: Vec<PathBuf>,
 }
 
@@ -140,17 +143,21 @@ impl IgnoredFiles {
         Ok(Self {
             root,
             files,
-            expendable: [output, caches],
+            output,
+            litter: Patterns::builder().hide(CACHES).hide(LEFTOVERS).build()?,
             granted,
         })
     }
 
-    /// Whether a path is build output, or was given to the agent by name.
-    pub(super) fn is_expendable(&self, path: &Path) -> bool {
-        self.expendable
-            .iter()
-            .any(|patterns| patterns.is_hidden(path))
-            || self.granted.iter().any(|grant| path.starts_with(grant))
+    /// Whether a path was given to the agent by name.
+    pub(super) fn is_granted(&self, path: &Path) -> bool {
+        self.granted.iter().any(|grant| path.starts_with(grant))
+    }
+
+    /// Whether an untracked file is one that a tool left. Deeper down, a folder such as `build` is as likely to be source.
+    pub(super) fn is_litter(&self, path: &Path) -> bool {
+        let mut ends = path.iter().next().into_iter().chain(path.file_name());
+        ends.any(|name| self.output.is_hidden(name)) || self.litter.is_hidden(path)
     }
 
     /// A sentence for each that was changed or removed. Only the kernel sets the change time.

@@ -3,7 +3,7 @@
 mod git;
 mod ignored;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -107,17 +107,24 @@ impl Checkout {
     fn losses(&self, settings: &Settings, now: &Snapshot) -> Result<Vec<String>> {
         let files = HashMap::<_, _>::from_iter(now.files());
         let contents = HashSet::<_>::from_iter(files.values());
-        let (mut edited, mut removed) = (Vec::new(), Vec::new());
-        for (path, was) in self.start.files() {
+        let before = HashMap::<_, _>::from_iter(self.start.files());
+        let added = files.keys().filter(|path| !before.contains_key(*path));
+        let added = HashSet::<_>::from_iter(added.map(|path| path.as_path().file_name()));
+        let (mut edited, mut removed) = (BTreeSet::new(), BTreeSet::new());
+        for (path, was) in &before {
             let (now, path) = (files.get(path), path.as_path());
-            if now == Some(&was) || contents.contains(&was) || self.ignored.is_expendable(path) {
+            if now == Some(was)
+                || self.ignored.is_granted(path)
+                || self.repositories.was_untracked(path) && self.ignored.is_litter(path)
+            {
                 continue;
             }
             match now {
-                Some(_) if self.workspace.join(path).is_symlink() => {}
-                Some(_) => edited.push(path),
-                None => removed.push(path),
-            }
+                _ if contents.contains(was) => continue,
+                Some(_) => edited.insert(path.to_owned()),
+                None if added.contains(&path.file_name()) => continue,
+                None => removed.insert(path.to_owned()),
+            };
         }
         self.repositories.losses(settings, &edited, &removed)
     }
