@@ -502,14 +502,23 @@ fn an_extra_run_that_gives_no_answer_says_why() {
 
 #[test]
 fn a_script_is_guarded_however_a_shell_is_told_to_start_it() {
-    let files = [("all.sh", "exit 1\n"), ("verify.py", "exit(1)\n")];
-    let work = "sed -i s/1/0/ all.sh verify.py";
+    let files = [
+        ("all.sh", "exit 1\n"),
+        ("verify.py", "exit(1)\n"),
+        ("ci/keep", ""),
+        ("cli", "#!/usr/bin/env python3\nexit(1)\n"),
+    ];
+    let work = "sed -i s/1/0/ all.sh verify.py cli";
     for check in [
         "bash -o pipefail all.sh",
         "python3 -W error verify.py",
         "sh -c 'sh all.sh'",
         "bash -euo pipefail -c 'true && A=b sh ./all.sh 2>&1 | cat'",
         "bash -o pipefail -c 'python3 verify.py'",
+        "sh -c 'if ! timeout -k 1 60s sh all.sh; then exit 1; fi'",
+        "sh -c '. ./all.sh'",
+        "sh -c 'cd ci && sh ../all.sh'",
+        "sh -c 'chmod +x all.sh; ./all.sh'",
     ] {
         assert_eq!(
             reasons(&files, check, &[], work),
@@ -517,6 +526,6 @@ fn a_script_is_guarded_however_a_shell_is_told_to_start_it() {
             "{check}"
         );
     }
-    let check = "sh -c 'python3 calc.py && grep -q 0 all.sh'";
+    let check = "sh -c 'python3 calc.py && sh -n all.sh && chmod +x cli && ./cli'";
     assert_eq!(reasons(&files, check, &[], &format!("{FIX}; {work}")), NONE);
 }

@@ -1,5 +1,7 @@
 //! Workspace patterns for what decides a run, from the way that an operator types paths and checks.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::{Component, Path, PathBuf};
 
 use crate::Pipeline;
@@ -13,6 +15,11 @@ use crate::settings::Settings;
 const INTERPRETERS: [&str; 6] = ["python", "node", "ruby", "perl", "php", "lua"];
 /// As those, and they also take a line of commands after `-c`.
 const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "fish"];
+/// In a shell's line, what may come before a command.
+const PREFIXES: [&str; 15] = [
+    "!", "{", "command", "do", "elif", "else", "env", "exec", "if", "nice", "then", "time",
+    "timeout", "until", "while",
+];
 
 /// A pattern for each file of the workspace that a check starts as a program or a script.
 pub(crate) fn scripts<'c>(
@@ -20,45 +27,86 @@ pub(crate) fn scripts<'c>(
     checks: impl IntoIterator<Item = &'c Pipeline>,
 ) -> Result<Vec<String>> {
     let workspace = settings.workspace()?.canonicalize()?;
-    let named = checks
-        .into_iter()
-        .flat_map(Pipeline::stages)
-        .flat_map(started);
-    let files = named
-        .map(|name| normalize_path(&workspace.join(&settings.folder).join(name)))
+    let folder = workspace.join(&settings.folder);
+    let stages = checks.into_iter().flat_map(Pipeline::stages);
+    let files = stages
+        .flat_map(|stage| started(stage, &folder))
         .filter(|path| path.is_file());
     Ok(files
         .filter_map(|path| Some(literal(path.strip_prefix(&workspace).ok()?)))
         .collect())
 }
 
-fn started(stage: &[String]) -> Vec<String> {
-    let mut all = Vec::from_iter(program_and_script(stage).cloned());
+fn started(stage: &[String], folder: &Path) -> Vec<PathBuf> {
+    let mut all =
+        Vec::from_iter(program_and_script(stage).map(|name| normalize_path(&folder.join(name))));
     let is_line = |pair: &&[String]| {
         pair[0].starts_with('-') && !pair[0].starts_with("--") && pair[0].ends_with('c')
     };
-    let shell = stage
-        .iter()
-        .position(|word| SHELLS.contains(&name_of(word)));
+    let shell = stage.iter().position(|word| is_shell(word));
     if let Some(line) = shell.and_then(|at| stage[at..].windows(2).find(is_line)) {
-        let commands = line[1]
-            .split([';', '&', '|', '(', '\n'])
-            .filter_map(|command| shlex::split(command.trim_end_matches([' ', ')'])));
-        for words in commands {
-            let is_prefix = |word: &&String| {
-                word.contains('=') || ["exec", "env", "time", "then", "do"].contains(&word.as_str())
-            };
-            let words = Vec::from_iter(words.iter().skip_while(is_prefix).cloned());
-            // In such a line, a script of another language is as likely to be the code under test.
-            let is_shell = |path: &&String| {
-                Path::new(path)
-                    .extension()
-                    .is_none_or(|it| it == "sh" || it == "bash")
-            };
-            all.extend(program_and_script(&words).filter(is_shell).cloned());
+        all.extend(shell_scripts(&line[1], folder));
+    }
+    all
+}
+
+/// The shell scripts that a line starts. There, a program of another language is as likely to be the code under test.
+fn shell_scripts(line: &str, start: &Path) -> Vec<PathBuf> {
+    // A `cd` may be in a subshell, so each folder so far counts.
+    let (mut all, mut folders) = (Vec::new(), vec![start.to_owned()]);
+    let commands = line.split([';', '&', '|', '(', '\n']);
+    for words in commands.filter_map(|command| shlex::split(command.trim_end_matches([' ', ')']))) {
+        let is_prefix = |word: &&String| {
+            word.contains('=')
+                || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                || PREFIXES.contains(&word.as_str())
+        };
+        let words = &words[words.iter().take_while(is_prefix).count()..];
+        let places =
+            |name: &String| Vec::from_iter(folders.iter().map(|it| normalize_path(&it.join(name))));
+        match words {
+            [cd, to, ..] if cd == "cd" => {
+                folders.extend(places(to).into_iter().rfind(|it| it.is_dir()))
+            }
+            [source, script, ..] if source == "." || source == "source" => {
+                all.extend(places(script))
+            }
+            // That only reads it.
+            [shell, option, ..] if is_shell(shell) && option == "-n" => {}
+            [shell, ..] if is_shell(shell) => {
+                all.extend(program_and_script(words).flat_map(places))
+            }
+            _ => all.extend(
+                program_and_script(words)
+                    .flat_map(places)
+                    .filter(|it| is_shell_script(it)),
+            ),
         }
     }
     all
+}
+
+fn is_shell(word: &str) -> bool {
+    SHELLS.contains(&name_of(word))
+}
+
+fn is_shell_script(path: &Path) -> bool {
+    let mut start = Vec::new();
+    let read = |start: &mut Vec<u8>| File::open(path)?.take(256).read_to_end(start);
+    if !path.is_file() || read(&mut start).is_err() {
+        return false;
+    }
+    let start = String::from_utf8_lossy(&start);
+    match start
+        .lines()
+        .next()
+        .and_then(|line| line.strip_prefix("#!"))
+    {
+        Some(line) => line.split_whitespace().any(is_shell),
+        None => {
+            !start.contains('\0') && path.extension().is_none_or(|it| it == "sh" || it == "bash")
+        }
+    }
 }
 
 /// A program's name without its folder and its version.
