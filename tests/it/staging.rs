@@ -433,6 +433,8 @@ fn a_hidden_file_is_hidden_under_each_of_its_names() {
     project.write(".gitignore", "deps\n");
     project.commit();
     project.sh("mkdir deps; echo decoy-1 > a.key; echo decoy-2 > deps/b.key; echo plain > plain");
+    // So many that the folder is overlaid, and not copied.
+    project.sh("cd deps; seq 600 | xargs touch");
     project.sh("ln a.key copy; ln a.key deps/copy; ln deps/b.key other; ln plain twin");
     let mut run = project.stockade("run");
     let run = run
@@ -458,12 +460,14 @@ fn a_pattern_that_does_nothing_in_a_copy_is_named_once() {
     project.write("secrets.yml", "");
     project.write("deps/inner.pem", "");
     project.commit();
+    project.sh("mkdir -p ~/.config/stockade; printf 'hide = [\"*.p12\"]\\nfresh = [\"dist\"]' > ~/.config/stockade/policy.toml");
     for (flag, pattern, times) in [
         ("--hide", "secret.yml", 1),
         ("--hide", "secrets.yml", 0),
         ("--hide", "*.pem", 0),
         ("--fresh", "dep", 1),
         ("--fresh", "deps", 0),
+        ("--fresh", "deps/cache", 1),
         ("--frozen", "test", 1),
     ] {
         let said = project.works("true", &[flag, pattern]).stderr;

@@ -52,6 +52,8 @@ pub struct StageOptions {
     pub(crate) runner: Vec<String>,
     pub(crate) include: Vec<String>,
     pub(crate) fresh: Vec<String>,
+    #[serde(skip)]
+    pub(crate) may_match_nothing: Vec<String>,
     pub(crate) capsule: Option<Vec<String>>,
     pub(crate) check_files: Vec<(TreePath, TreePath)>,
     pub(crate) only_head: bool,
@@ -74,6 +76,7 @@ impl Default for StageOptions {
             runner: Vec::new(),
             include: Vec::new(),
             fresh: Vec::new(),
+            may_match_nothing: Vec::new(),
             capsule: None,
             check_files: Vec::new(),
             only_head: false,
@@ -123,6 +126,8 @@ impl StageOptions {
         include,
         /// Starts these ignored folders absent, so that they are built from nothing.
         fresh,
+        /// Makes no note where one of these hidden or fresh patterns matches nothing, as suits one that serves every project.
+        may_match_nothing,
     }
 
     /// Shows the agent only these paths, and no git folder. Checks still get the whole candidate.

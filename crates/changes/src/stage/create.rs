@@ -59,7 +59,7 @@ impl Stage {
         let mut secrets = options.hide.clone();
         secrets.retain(|pattern| !settings.has(&TreePath::new(pattern.trim_matches('/'))));
         let search = Search::new(workspace, [&walked.tree, &walked.ignored], limits, reporter);
-        let mut notes = unmatched(&secrets, &options.fresh, &search, &walked.ignored)?;
+        let mut notes = unmatched(&secrets, &options, &search, &walked.ignored)?;
         let mut hidden_links = Vec::new();
         if !secrets.is_empty() {
             hidden_links =
@@ -232,20 +232,21 @@ impl Stage {
 /// A note for each pattern that does nothing.
 fn unmatched(
     hide: &[String],
-    fresh: &[String],
+    options: &StageOptions,
     search: &Search<'_>,
     ignored: &Tree,
 ) -> Result<Vec<String>> {
     let mut notes = Vec::new();
-    for pattern in hide {
+    let should_match = |pattern: &&String| !options.may_match_nothing.contains(pattern);
+    for pattern in hide.iter().filter(should_match) {
         if search.lacks(pattern)? {
-            notes.push(format!("the hidden pattern {pattern:?} matches nothing, so it hides nothing; check its spelling"));
+            notes.push(format!("the hidden pattern {pattern:?} matches nothing in the workspace; check its spelling"));
         }
     }
-    for pattern in fresh {
+    for pattern in options.fresh.iter().filter(should_match) {
         let matcher = options::Matcher::new([pattern])?;
         if !ignored.keys().any(|path| matcher.has(path)) {
-            notes.push(format!("the fresh pattern {pattern:?} matches no folder that git ignores yet; check its spelling"));
+            notes.push(format!("the fresh pattern {pattern:?} matches no folder that git ignores as a whole; check its spelling, and name the outermost such folder"));
         }
     }
     Ok(notes)

@@ -44,6 +44,8 @@ pub(crate) struct Settings {
     pub(crate) options: Options,
     /// The sandbox's, without those of the config folder and the project: what was asked of this very run.
     pub(crate) named: Options,
+    /// The config folder's hidden and fresh patterns, which serve every project.
+    pub(crate) standing: Vec<String>,
     /// Serves the proxy even with no host allowed, so that each denial is heard of.
     pub(crate) always_proxy: bool,
     /// Patterns for the plan and policy files that lie in the workspace.
@@ -130,6 +132,7 @@ impl Settings {
             workspace,
             config,
             named,
+            standing,
             all: mut options,
             in_workspace,
         } = Sources::read(named, workspace, scope, has_checks)?;
@@ -184,6 +187,7 @@ impl Settings {
             options,
             always_proxy: false,
             named,
+            standing,
             policy_files: in_workspace,
             held: Arc::default(),
         })

@@ -22,6 +22,8 @@ pub(super) struct Sources {
     pub(super) config: Config,
     /// What the config and the named files say of the sandbox.
     pub(super) named: Options,
+    /// The config folder's hidden and fresh patterns.
+    pub(super) standing: Vec<String>,
     /// What every source says.
     pub(super) all: Options,
     /// A pattern for each file of these that lies in the workspace.
@@ -140,12 +142,18 @@ impl Sources {
         let mut rest = task::taken(&from_files.given, has_checks, is_staged, scope);
         task::extend(&mut rest, &given.config.given);
         all.add(task::options(rest)?);
+        let patterns = user
+            .listed
+            .into_iter()
+            .filter(|(setting, _)| ["hide", "fresh"].contains(&setting.name));
+        let standing = patterns.map(|(_, pattern)| pattern).collect();
         let mut config = given.config.clone();
         config.from_files = Some(from_files);
         Ok(Self {
             workspace,
             config,
             named,
+            standing,
             all,
             in_workspace,
         })

@@ -44,6 +44,7 @@ pub(crate) fn options(settings: &Settings) -> Result<StageOptions> {
         .protect(&policy.protect)
         .unprotect(sweep::exceptions(&policy))
         .fresh(&given.fresh)
+        .may_match_nothing(&settings.standing)
         .include(&given.include)
         .reuse(settings.sandbox.backend != Backend::DangerouslyUnconfined)
         .only_head(given.history == Some(History::Head));
