@@ -367,6 +367,15 @@ fn pinned_image_is_demanded_by_the_profile_and_refused_once_it_differs() {
             .json()["report"]["rootfs_digest"],
         digest.trim()
     );
+    project.sh("cp /bin/true tool; cp tool ~");
+    for tool in [project.workspace.join("tool"), project.home.join("tool")] {
+        let mut run = project.stockade("run");
+        run.args(["--rootfs", &pinned, "--read"])
+            .arg(project.home.join("tool"))
+            .arg("--")
+            .arg(tool);
+        run.exits(127).says("may lack its loader");
+    }
     let lifted = ["--memory=unlimited", "--pids=unlimited", "--cpus=unlimited"];
     let run = profile(&[&["--rootfs", &pinned, "--json"], &lifted[..]].concat()).exits(127);
     let run = run.says("not found in the image").json();

@@ -228,4 +228,9 @@ fn a_link_to_a_program_outside_the_sandbox_gets_the_grant_that_works() {
         .exits(127)
         .says(&format!("--read {folder:?} brings it in"));
     run(&["--read", folder.to_str().unwrap()]).exits(0);
+    project.sh("cp /bin/true ~/tool; ln -sf ~/tool .venv/bin/python");
+    run(&[]).exits(127).says(&format!(
+        "--read {:?} brings it in",
+        project.home.join("tool")
+    ));
 }

@@ -10,7 +10,7 @@ pub enum Error {
     UnknownSet(String),
     /// The named variable is not a proxy that can be chained through.
     #[error(
-        "cannot chain through {0}: set it to http://HOST:PORT or https://HOST:PORT, or unset it"
+        "cannot chain through {0}: set it to http://HOST:PORT or https://HOST:PORT, or unset it; in a password, write / as %2F"
     )]
     InvalidProxy(&'static str),
     /// The settings contradict each other, or cannot be enforced.

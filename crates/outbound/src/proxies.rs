@@ -12,7 +12,7 @@ use stockade_text::UrlParts;
 /// The named variable is not an HTTP proxy's URL. The value, which may hold a password, is not kept.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "{0} is not an HTTP proxy's URL; set it to http://HOST:PORT or https://HOST:PORT, or unset it"
+    "{0} is not an HTTP proxy's URL; set it to http://HOST:PORT or https://HOST:PORT, or unset it; in a password, write / as %2F"
 )]
 pub struct InvalidProxy(pub &'static str);
 

@@ -339,6 +339,18 @@ impl Command {
                 .filter(|interpreter| in_workspace(&path) || !interpreter.exists());
             let is_linked_in =
                 is_path && !in_workspace(&self.folder.join(program)) && in_workspace(&path);
+            let home = self.shared.host.home();
+            let is_granted = |path: &Path| {
+                let grants = self
+                    .shared
+                    .policy
+                    .read
+                    .iter()
+                    .chain(&self.shared.policy.write);
+                grants
+                    .flat_map(|it| it.canonicalize())
+                    .any(|it| path.starts_with(it))
+            };
             let why = match interpreter {
                 _ if is_linked_in => format!(
                     "{name} did not start, and the sandbox may lack a link on its way; name it as {}",
@@ -346,15 +358,22 @@ impl Command {
                 ),
                 Some(interpreter) if interpreter.exists() => format!(
                     "{name} needs {interpreter:?}, which is on the host but not in the sandbox; add setting `read = {:?}`",
-                    install_folder(&interpreter)
+                    install_folder(&interpreter, home)
                 ),
                 Some(interpreter) => {
                     format!("{name} needs {interpreter:?}, which is not installed")
                 }
+                None if self.shared.policy.rootfs.is_some()
+                    && (in_workspace(&path) || is_granted(&path)) =>
+                {
+                    format!(
+                        "{name} did not start, and the image may lack its loader or its interpreter; use a build that suits the image"
+                    )
+                }
                 None => format!(
                     "{name} is on the host, at {}, but it or its interpreter is not in the sandbox; add setting `read = {}`",
                     path.display(),
-                    install_folder(&path).display()
+                    install_folder(&path, home).display()
                 ),
             };
             return Error::new(ErrorKind::NotFound, why);

@@ -1,6 +1,10 @@
 //! Reads a command's last words for a setting that would have helped it.
 
-use crate::{Exit, Note, aliases::Aliases, files::is_executable};
+use crate::{
+    Exit, Note,
+    aliases::Aliases,
+    files::{is_executable, resolve},
+};
 use std::{
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
@@ -47,6 +51,8 @@ pub(crate) struct Hints {
     /// Whether nothing else hears of an attempt to reach a host.
     pub(crate) is_cut_off: bool,
     pub(crate) workspace: Option<PathBuf>,
+    /// The operator's.
+    pub(crate) home: Option<PathBuf>,
     /// The workspace, if commands work on a copy at another path.
     pub(crate) checkout: Option<PathBuf>,
 }
@@ -81,6 +87,11 @@ impl Hints {
                 ))
             } else if self.is_cut_off && (says(&BEFORE_A_NAME) || says(&NO_NETWORK)) {
                 Some(no_network(&lowered))
+            } else if says(&["failed to write commit object"]) && self.is_confined() {
+                Some(Note::new(
+                    "git-cannot-sign",
+                    "git seems to have wanted to sign, and the sandbox has no signing key; give git `--no-gpg-sign`, or use setting `staged`",
+                ))
             } else if says(&["bad system call", "sigsys"]) {
                 self.foreign_calls()
             } else if says(&[
@@ -205,7 +216,7 @@ impl Hints {
         })?;
         let why = format!(
             "is on the host but not in the sandbox; setting `read = {:?}` brings it in",
-            install_folder(&program)
+            install_folder(&program, self.home.as_deref())
         );
         Some(Note::about("missing-program", &program, why))
     }
@@ -236,10 +247,11 @@ fn words(line: &str) -> impl Iterator<Item = &str> {
         .filter(|word| !word.is_empty())
 }
 
-/// The least that is worth granting for a program: its folder, unless that is a home or the like.
-pub(crate) fn install_folder(program: &Path) -> &Path {
+/// The least that is worth granting for a program: its folder, unless that holds the `home` or is near the top.
+pub(crate) fn install_folder<'p>(program: &'p Path, home: Option<&Path>) -> &'p Path {
     program
         .parent()
         .filter(|folder| folder.ancestors().count() > 3 || folder.ends_with("bin"))
+        .filter(|folder| !home.is_some_and(|home| resolve(home).path.starts_with(folder)))
         .unwrap_or(program)
 }

@@ -212,6 +212,10 @@ fn the_operator_is_told_of_an_unsigned_commit() {
     checkout
         .staged("git commit -qm inside --allow-empty")
         .says("unsigned");
+    checkout.outside("git config commit.gpgsign true; git config gpg.program false");
+    checkout
+        .direct("! git commit -qm inside --allow-empty")
+        .says("--no-gpg-sign");
 }
 
 #[test]

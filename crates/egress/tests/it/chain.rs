@@ -52,7 +52,10 @@ fn egress_chains_through_the_operators_proxy_with_the_same_rules() {
         seen.iter()
             .all(|request| request.contains("Basic bWU6cEBzcw=="))
     );
-    assert!(tunnel(proxy, "blocked.test:443").ends_with("upstream proxy: it answered 407\n"));
+    assert!(
+        tunnel(proxy, "blocked.test:443")
+            .contains("upstream proxy: it answered 407, and so wants a login")
+    );
     for (target, expected) in [
         ("mixed.test:443", "403"),
         ("other.example:443", "403"),

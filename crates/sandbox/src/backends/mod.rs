@@ -109,6 +109,7 @@ fn start_with(
     }
     plan.remove_stale_links()?;
     let mut hints = plan.hints(mounts);
+    hints.home = host.home().map(Into::into);
     hints.is_cut_off = policy.network == Network::None && !policy.gateway;
     let warnings = std::mem::take(&mut plan.warnings);
     let notes = std::mem::take(&mut plan.notes);
