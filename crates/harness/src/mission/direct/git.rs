@@ -143,7 +143,7 @@ impl Repositories {
         Ok(found)
     }
 
-    /// The files that git did not track at the start, and did not ignore.
+    /// Whether git neither tracked nor ignored a file at the start.
     pub(super) fn was_untracked(&self, path: &Path) -> bool {
         self.uncommitted
             .iter()
