@@ -61,7 +61,7 @@ pub use ignore::{Patterns, literal_pattern, read_rules, rules_text};
 #[cfg(feature = "read")]
 pub use index::{Entry, Index};
 #[cfg(feature = "read")]
-pub use inspect::Inspector;
+pub use inspect::{Inspector, OtherNames};
 #[cfg(feature = "read")]
 pub use programs::code_paths;
 #[cfg(feature = "read")]

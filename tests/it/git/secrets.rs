@@ -142,12 +142,36 @@ fn hiding_a_file_hides_it_under_its_former_name() {
     );
     let run = checkout.run(
         &["--staged", "--hide", ".env"],
-        "git show HEAD~:old; git log -p",
+        "git show HEAD~:old; git log -p; git checkout -q HEAD~; test ! -e old",
     );
+    let run = run.says("also lacks old");
     assert!(
         run.stdout.contains("two") && !run.stdout.contains("SECRET"),
         "{run:?}"
     );
+}
+
+#[test]
+fn a_new_file_at_a_hidden_files_former_name_can_be_committed() {
+    let checkout = Checkout::after(
+        "echo SECRET > old; git add .; git commit -qm one; git mv old .env; git commit -qm two; echo mine > old",
+    );
+    let work = "git add -A; git commit -qm three; git show HEAD:old";
+    let run = checkout.run(&["--staged", "--hide", ".env"], work);
+    assert_eq!(run.stdout, "mine\n");
+}
+
+#[test]
+fn a_file_is_hidden_in_a_clone_that_lacks_old_content() {
+    let checkout = Checkout::after(
+        "seq 9 > gone; git add .; git commit -qm one; git rm -q gone; echo SECRET > .env; git add .; git commit -qm two
+         git config uploadpack.allowFilter true; git clone -q --filter=blob:none \"file://$PWD\" ../thin; rm -rf .git; mv ../thin/.git .",
+    );
+    let run = checkout.run(
+        &["--staged", "--hide", ".env"],
+        "git show HEAD:.env; git log -1 --format=%s",
+    );
+    assert_eq!(run.stdout, "two\n");
 }
 
 #[test]

@@ -14,6 +14,8 @@ use crate::error::{Result, present};
 
 /// The stage's folder for object stores of its own, and for asking git.
 const HISTORY: &str = "history";
+/// How many former names a note gives.
+const NAMED: usize = 5;
 
 impl PrivateGit<'_> {
     /// Does what takes git itself: a reftable becomes files, a sparse index a full one, and secret paths leave the history.
@@ -74,9 +76,9 @@ impl PrivateGit<'_> {
                 seen.borrow_mut().extend(is_secret.then_some(path));
                 is_secret
             };
-            if let Some(twins) = inspector.copy_objects_without(index, is_secret, &store)? {
-                for twin in twins {
-                    let twin = top.join(TreePath::from_bytes(&twin));
+            if let Some(others) = inspector.copy_objects_without(index, is_secret, &store)? {
+                for twin in &others.twins {
+                    let twin = top.join(TreePath::from_bytes(twin));
                     self.notes.push(format!(
                         "git has a version of a hidden file at {twin} too, where the agent can read it; if it is secret, hide that path as well"
                     ));
@@ -88,8 +90,17 @@ impl PrivateGit<'_> {
                     .filter(|entry| is_secret(&entry.path) && !entry.is_unmerged())
                     .collect();
                 self.replace_index(&git, inspector.plain_index(&absent)?)?;
-                self.drop_patches(&git, &seen.borrow())?;
-                own_store = Some((store.clone(), seen.take()));
+                let mut secrets = seen.take();
+                let former =
+                    Vec::from_iter(others.former.iter().map(|it| TreePath::from_bytes(it)));
+                self.name_former(top, &former);
+                secrets.extend(former);
+                self.drop_patches(&git, &secrets)?;
+                // A file that the operator has made at a former name is an ordinary one.
+                secrets.retain(|path| {
+                    secret(&top.join(path)) || !self.start.contains_key(&top.join(path))
+                });
+                own_store = Some((store.clone(), secrets));
             }
         }
         if self.only_head && own_store.is_none() {
@@ -98,6 +109,19 @@ impl PrivateGit<'_> {
         }
         self.stage.remove_all(&scratch)?;
         Ok(own_store)
+    }
+
+    /// Tells the operator which other paths the history lacks.
+    fn name_former(&mut self, top: &TreePath, former: &[TreePath]) {
+        let mut names =
+            Vec::from_iter(former.iter().take(NAMED).map(|it| top.join(it).to_string()));
+        names.extend((former.len() > NAMED).then(|| format!("and {} more", former.len() - NAMED)));
+        if !names.is_empty() {
+            self.notes.push(format!(
+                "git had a hidden file under another name, so the copy's history also lacks {}",
+                names.join(", ")
+            ));
+        }
     }
 
     /// Takes out the patches of a rebase or a `git am` in progress, unless they are known to hold no secret path.

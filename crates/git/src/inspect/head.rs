@@ -67,7 +67,7 @@ impl Inspector {
     }
 
     /// The commit that each line of `names` leads to.
-    fn commits(&self, names: &[u8]) -> Result<Vec<Option<Vec<u8>>>> {
+    pub(super) fn commits(&self, names: &[u8]) -> Result<Vec<Option<Vec<u8>>>> {
         let lines = names.trim_ascii_end().split(|byte| *byte == b'\n');
         let peeled: Vec<u8> = lines
             .flat_map(|name| [name, b"^{commit}\n"].concat())

@@ -26,16 +26,27 @@ const TIPS: &[&str] = &[
     "--",
 ];
 
+/// How git is asked to list changes. It reads no file's content for these, which a partial clone may lack.
+pub(super) const RAW: &[&str] = &["--raw", "-z", "--no-abbrev", "--no-renames"];
+
 /// Each path's blobs, by their names in hex.
-type Versions = BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>;
+pub(super) type Versions = BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>;
 
 /// What a commit did to one file.
-struct Change {
-    /// The same as `path`, unless it was renamed.
-    from: Vec<u8>,
-    path: Vec<u8>,
-    old: Option<Vec<u8>>,
-    new: Option<Vec<u8>>,
+pub(super) struct Change {
+    pub(super) path: Vec<u8>,
+    pub(super) old: Option<Vec<u8>>,
+    pub(super) new: Option<Vec<u8>>,
+}
+
+/// The other paths at which a history has a hidden file's content.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct OtherNames {
+    /// Those that are no longer tracked. Their versions were left out too.
+    pub former: BTreeSet<Vec<u8>>,
+    /// One that is still tracked for each version that stayed, since git would otherwise restore that path empty.
+    pub twins: BTreeSet<Vec<u8>>,
 }
 
 impl Inspector {
@@ -43,14 +54,13 @@ impl Inspector {
     /// also under its former names. Commits keep their names. Content that nothing reaches is left out, since it could be any path's.
     /// Gives `None`, and writes nothing, if there is nothing to leave out.
     ///
-    /// Content that the history or `index` also has at a path that is still tracked and not hidden stays, or git would restore that
-    /// path empty. It gives one such path for each.
+    /// Content that the history or `index` also has at a path that is still tracked and not hidden stays.
     pub fn copy_objects_without(
         &self,
         index: &Index,
         hidden: impl Fn(&[u8]) -> bool,
         to: &Path,
-    ) -> Result<Option<BTreeSet<Vec<u8>>>> {
+    ) -> Result<Option<OtherNames>> {
         let (mut secret, mut gone, mut open) = (Versions::new(), Versions::new(), BTreeMap::new());
         let tracked = BTreeSet::from_iter(index.entries().iter().map(|entry| &entry.path[..]));
         let mut sort = |path: &[u8], id: &[u8]| {
@@ -73,67 +83,11 @@ impl Inspector {
         if secret.is_empty() && (self.only_head || !self.has_lost_content()?) {
             return Ok(None);
         }
-        let mut withheld = self.with_former_names(secret, gone)?;
+        let (mut withheld, former) = self.with_former_names(secret, gone)?;
         open.retain(|id, _| withheld.remove(id) && !is_empty(id));
         self.write_store(&withheld, to)?;
-        Ok(Some(open.into_values().collect()))
-    }
-
-    /// The versions of the `secret` paths, and of each path that they came from. `gone` has the other paths that are not tracked now.
-    fn with_former_names(&self, secret: Versions, mut gone: Versions) -> Result<BTreeSet<Vec<u8>>> {
-        let mut withheld = BTreeSet::from_iter(secret.values().flatten().cloned());
-        let is_copy = |_: &Vec<u8>, ids: &mut BTreeSet<Vec<u8>>| {
-            ids.intersection(&withheld).any(|id| !is_empty(id))
-        };
-        let mut latest = Versions::from_iter(gone.extract_if(.., is_copy));
-        latest.extend(secret);
-        while !latest.is_empty() {
-            let mut earlier = Versions::new();
-            for (path, id) in self.renamed_to(&latest)? {
-                earlier.extend(gone.remove_entry(&path));
-                withheld.insert(id);
-            }
-            withheld.extend(
-                std::mem::replace(&mut latest, earlier)
-                    .into_values()
-                    .flatten(),
-            );
-        }
-        Ok(withheld)
-    }
-
-    /// The path and the last version of each file that a commit renamed to one of `paths`.
-    fn renamed_to(&self, paths: &Versions) -> Result<Vec<(Vec<u8>, Vec<u8>)>> {
-        // Finding renames is slow, so only the commits that touch these paths are asked about. A line cannot hold a line's end.
-        let mut asked = b"--\n".to_vec();
-        for path in paths.keys() {
-            let pattern = path.iter().map(|byte| match byte {
-                b'\n' | b'\r' | b'\\' | b'[' | b':' | b'*' => b'?',
-                other => *other,
-            });
-            asked.extend(pattern.chain([b'\n']));
-        }
-        let options = [
-            "--stdin",
-            "--full-history",
-            "--full-diff",
-            "--find-renames=30%",
-            "-l0",
-        ];
-        let name = |path: &[u8]| path.rsplit(|byte| *byte == b'/').next().map(Vec::from);
-        let mut found = Vec::new();
-        self.each_commit(&options, &asked, |changes| {
-            let is_new =
-                |change: &&Change| change.old.is_none() && paths.contains_key(&change.path);
-            let added = BTreeSet::from_iter(changes.iter().filter(is_new).map(|it| name(&it.path)));
-            // Git sees no likeness between two short files, but one that only changes its folder keeps its name.
-            let moved = changes.iter().filter(|change| match change.new {
-                Some(_) => change.from != change.path && paths.contains_key(&change.path),
-                None => added.contains(&name(&change.path)),
-            });
-            found.extend(moved.filter_map(|it| Some((it.from.clone(), it.old.clone()?))));
-        })?;
-        Ok(found)
+        let twins = open.into_values().collect();
+        Ok(Some(OtherNames { former, twins }))
     }
 
     /// Whether the store has a file's content that neither the history nor the index reaches.
@@ -255,48 +209,48 @@ impl Inspector {
                 }
             }
         }
-        self.each_commit(&["--no-renames"], b"", |changes| {
-            for Change { path, old, new, .. } in changes {
+        self.each_commit(&[], b"", |changes| {
+            for Change { path, old, new } in changes {
                 old.iter().chain(new).for_each(|id| found(path, id));
             }
         })
     }
 
     /// Calls `found` with the changes of each commit that `git log` shows with these options and this input.
-    fn each_commit(
+    pub(super) fn each_commit(
         &self,
         options: &[&str],
         input: &[u8],
+        found: impl FnMut(&[Change]),
+    ) -> Result<()> {
+        let listing = ["log", "--format=%H", "--root", "-m"];
+        self.each_diff(
+            &[&listing, RAW, options, self.tips()].concat(),
+            input,
+            found,
+        )
+    }
+
+    /// Calls `found` with each list of changes that git prints in the [`RAW`] form.
+    pub(super) fn each_diff(
+        &self,
+        arguments: &[&str],
+        input: &[u8],
         mut found: impl FnMut(&[Change]),
     ) -> Result<()> {
-        let listing = [
-            "log",
-            "--format=%H",
-            "--raw",
-            "-z",
-            "--no-abbrev",
-            "--root",
-            "-m",
-        ];
-        let mut records = self.records(&[&listing, options, self.tips()].concat(), input, 0)?;
+        let mut records = self.records(arguments, input, 0)?;
         let mut changes = Vec::new();
         while let Some(record) = records.next().transpose()? {
             let Some(change) = record.trim_ascii_start().strip_prefix(b":") else {
                 found(&std::mem::take(&mut changes));
                 continue;
             };
-            let [old_mode, new_mode, old, new, status] = fields(change, b' ');
+            let [old_mode, new_mode, old, new, _] = fields(change, b' ');
             let blob = |mode: &[u8], id: &[u8]| {
                 (mode.starts_with(b"10") || mode.starts_with(b"12")).then(|| id.to_vec())
             };
-            let from = records.next().transpose()?.unwrap_or_default();
-            let path = match status.starts_with(b"R") {
-                true => records.next().transpose()?.unwrap_or_default(),
-                false => from.clone(),
-            };
             changes.push(Change {
-                from,
-                path,
+                path: records.next().transpose()?.unwrap_or_default(),
                 old: blob(old_mode, old),
                 new: blob(new_mode, new),
             });
@@ -306,7 +260,7 @@ impl Inspector {
     }
 }
 
-fn is_empty(id: &[u8]) -> bool {
+pub(super) fn is_empty(id: &[u8]) -> bool {
     EMPTY_IDS.iter().any(|empty| id.starts_with(empty))
 }
 

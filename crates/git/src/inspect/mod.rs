@@ -1,5 +1,6 @@
 //! Asking the host's git about a repository, without letting the repository say what it runs.
 
+mod former;
 mod head;
 mod history;
 mod refs;
@@ -10,6 +11,7 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+pub use self::history::OtherNames;
 pub(crate) use self::refs::fields;
 use crate::error::{At, Error, Result};
 use crate::{Config, Entry, Environment, Folders, Setting};

@@ -122,12 +122,34 @@ fn no_version_under_a_former_name_is_copied() {
         "echo SECRET-1 > a; c; echo SECRET-2 > a; c; mv a 'b[*'; c; echo SECRET-3 > 'b[*'; c; mv b* s; c",
         "mkdir a b; echo SECRET-1 > a/k; c; rm a/k; echo SECRET-2 > b/k; c; mv b/k s; c",
         "echo SECRET-1 > old; c; echo SECRET-2 > old; c; cp old s; c; rm old; c",
+        "{ seq 9; echo SECRET-1; } > old; c; git mv old s; sed -i s/-1/-2/ s; git add s",
+        ": > s; c; echo SECRET > s; c",
     ] {
-        let script = format!("echo UNRELATED > other; : > empty; c; rm other; {script}");
+        let script = format!(": > other; c; echo UNRELATED > other; c; rm other; {script}");
         let seen = copied(&script).expect(&script);
         assert!(
             seen.contains("UNRELATED") && !seen.contains("SECRET"),
             "{script}"
         );
     }
+}
+
+#[test]
+fn a_former_name_that_is_tracked_again_is_a_twin() {
+    let world = World::new();
+    world.sh(
+        "c() { git add -A; git commit -qm x; }; seq 20 > first; mkdir a; seq 50 70 > a/s.txt; c; mv first second; c
+         mv second s; echo 21 >> s; mv a/s.txt moved; seq 50 69 > like; c; echo new > second; c",
+    );
+    let (index, store) = (
+        Index::read(&world.folders()).unwrap(),
+        world.home.join("store"),
+    );
+    let hidden = |path: &[u8]| path == b"s" || path == b"like";
+    let others = inspector(&world)
+        .copy_objects_without(&index, hidden, &store)
+        .unwrap()
+        .unwrap();
+    assert_eq!(Vec::from_iter(others.twins), [b"second"]);
+    assert!(others.former.is_empty(), "{:?}", others.former);
 }
