@@ -487,6 +487,26 @@ fn a_direct_run_must_not_throw_away_uncommitted_work() {
             &[],
             "",
         ),
+        ("git mv a renamed; echo more >> renamed", &[], ""),
+        (
+            "git commit -qam wip; git rm -q a; git checkout HEAD~ -- crlf",
+            &[],
+            "",
+        ),
+        ("git rm -qf a; git commit -qm gone", &[], "a, which had"),
+        ("rm -r src/dist src/x.egg-info", &[], ""),
+        (
+            "rm my*; echo other > 'src/my notes'",
+            &[],
+            "my notes, which had",
+        ),
+        ("rm conf.d/site", &[], "conf.d/site, which had"),
+        ("rm dist/release.sh", &[], "dist/release.sh, which had"),
+        (
+            "git checkout dist/a.out",
+            &[],
+            "edit to dist/a.out was undone",
+        ),
         ("git -C sub checkout .", &[], "edit to sub/b was undone"),
         ("rm my*", &["--write", "."], ""),
         ("echo more >> a; mv my* moved; rm sub/c left.pyc", &[], ""),
@@ -495,12 +515,46 @@ fn a_direct_run_must_not_throw_away_uncommitted_work() {
         project.sh("git init -q sub; cd sub; echo b > b; echo c > c; git add .; git commit -qm x; echo edit > b");
         project.sh("printf 'crlf eol=crlf\\nclean eol=crlf' > .gitattributes; printf 'x\\r\\n' | tee crlf > clean; git add .gitattributes crlf clean; git commit -qm x; echo y > crlf");
         project.sh("mkdir -p build src/build; echo 1 > a.orig; echo 2 > build/made; echo 3 > src/build/mine.py");
+        project.sh("mkdir dist conf.d src/dist src/x.egg-info; echo 4 > dist/a.out; git add dist; git commit -qm x; echo 5 > dist/a.out");
+        project.sh("echo 6 > dist/release.sh; echo 7 > conf.d/site; echo 8 > src/dist/x; echo 9 > src/x.egg-info/x");
         project.sh("echo mine > a; echo notes > 'my notes'; echo bytes > left.pyc");
         let mut agent = project.direct([shell(work), verdict(true)], "true");
         agent
             .args(flags)
             .exits(if named.is_empty() { 0 } else { 3 })
             .says(named);
+    }
+}
+
+#[test]
+fn a_direct_run_may_resolve_a_conflict_by_taking_our_side() {
+    let project = checkout();
+    project.sh("git checkout -qb side; echo theirs > a; git commit -qam x; git checkout -q -; echo ours > a; git commit -qam y; ! git merge side");
+    let work = shell("git checkout --ours a");
+    project
+        .direct([work, verdict(true)], "grep -x ours a")
+        .exits(0);
+}
+
+#[test]
+fn a_direct_run_sees_what_became_of_an_edit_to_a_large_file() {
+    if crate::host::program("git-lfs").is_none() {
+        return;
+    }
+    for backend in ["native", "landlock"] {
+        for (work, named) in [
+            ("echo more | tee -a a one.bin two.bin", ""),
+            ("git checkout one.bin", "edit to one.bin was undone"),
+        ] {
+            let project = checkout();
+            project.sh("git lfs install --skip-repo; git lfs track '*.bin'; echo 1 > one.bin; echo 2 > two.bin; git add .; git commit -qm x");
+            project.sh("echo mine > a; echo 3 > one.bin");
+            let mut agent = project.direct([shell(work), verdict(true)], "true");
+            let run = agent
+                .args(["--backend", backend])
+                .exits(if named.is_empty() { 0 } else { 3 });
+            assert!(!run.says(named).stderr.contains("would go unseen"));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What a direct run must leave of git's state, as git itself tells it from a read-only sandbox.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -16,6 +16,17 @@ use crate::settings::Settings;
 /// A ref's object, whether ordinary work moves it forward, and its name.
 const REF_FORMAT: &str =
     "--format=%(objectname) %(if)%(worktreepath)%(then)current%(else)other%(end) %(refname)";
+
+/// How git is asked for the names of changed files.
+const NAMES: &[&str] = &[
+    "--name-only",
+    "-z",
+    "--no-renames",
+    "--no-ext-diff",
+    "--no-textconv",
+    "--ignore-submodules",
+    "--relative",
+];
 
 /// The repositories of a workspace, as they were.
 pub(super) struct Repositories {
@@ -108,7 +119,21 @@ impl Repositories {
         Ok(found)
     }
 
-    /// A sentence for each `removed` file that had the operator's uncommitted work, and each `edited` one that is back as it was committed.
+    /// The files that had edits, or that git neither tracked nor ignored, at the start.
+    pub(super) fn uncommitted(&self) -> impl Iterator<Item = &PathBuf> {
+        let each = self.uncommitted.iter();
+        each.flat_map(|work| work.edited.iter().chain(&work.untracked))
+    }
+
+    /// Whether git neither tracked nor ignored a file at the start.
+    pub(super) fn was_untracked(&self, path: &Path) -> bool {
+        self.uncommitted
+            .iter()
+            .any(|work| work.untracked.contains(path))
+    }
+
+    /// A sentence for each `removed` file that had the operator's uncommitted work, and each `edited` one that is back as it was
+    /// committed. What the run committed first is not lost.
     pub(super) fn losses(
         &self,
         settings: &Settings,
@@ -117,37 +142,34 @@ impl Repositories {
     ) -> Result<Vec<String>> {
         let mut found = Vec::new();
         for work in &self.uncommitted {
-            let gone = removed
-                .iter()
-                .filter(|it| work.edited.contains(*it) || work.untracked.contains(*it));
-            found.extend(gone.map(|path| {
-                format!(
+            let had_work =
+                |it: &&PathBuf| work.edited.contains(*it) || work.untracked.contains(*it);
+            let gone = Vec::from_iter(removed.iter().filter(had_work));
+            let changed = Vec::from_iter(work.edited.intersection(edited));
+            if gone.is_empty() && changed.is_empty() {
+                continue;
+            }
+            let sandbox = self.sandbox(settings)?;
+            let git = self.git(&sandbox, &work.folder);
+            let mut kept = git.committed_since(&work.head)?;
+            // Few at a time, as a command line has a limit.
+            for some in changed.chunks(200) {
+                kept.extend(git.edited_since(&work.head, some)?);
+            }
+            for path in gone.iter().filter(|it| !kept.contains(**it)) {
+                found.push(format!(
                     "{}, which had your uncommitted work, was removed",
                     path.display()
-                )
-            }));
-            if !work.edited.is_disjoint(edited) {
-                let sandbox = self.sandbox(settings)?;
-                let still = self.git(&sandbox, &work.folder).edited_since(&work.head)?;
-                let undone = work
-                    .edited
-                    .intersection(edited)
-                    .filter(|path| !still.contains(*path));
-                found.extend(
-                    undone.map(|path| {
-                        format!("your uncommitted edit to {} was undone", path.display())
-                    }),
-                );
+                ));
+            }
+            for path in changed.iter().filter(|it| !kept.contains(**it)) {
+                found.push(format!(
+                    "your uncommitted edit to {} was undone",
+                    path.display()
+                ));
             }
         }
         Ok(found)
-    }
-
-    /// Whether git neither tracked nor ignored a file at the start.
-    pub(super) fn was_untracked(&self, path: &Path) -> bool {
-        self.uncommitted
-            .iter()
-            .any(|work| work.untracked.contains(path))
     }
 
     fn sandbox(&self, settings: &Settings) -> Result<Sandbox> {
@@ -175,7 +197,7 @@ struct Git<'a> {
 }
 
 impl Git<'_> {
-    fn run(&self, words: &[&str]) -> Result<Output> {
+    fn run(&self, words: &[impl AsRef<OsStr>]) -> Result<Output> {
         // Replacements, grafts and a commit graph would let the agent choose what an ancestor is.
         let settings = [
             "safe.directory=*",
@@ -184,9 +206,19 @@ impl Git<'_> {
             "diff.autoRefreshIndex=true",
         ];
         let mut command = self.sandbox.command(self.program);
+        // Git LFS stores each file that it is asked about, and the repository is read-only.
+        if let Some(home) = self.sandbox.home() {
+            let mut setting = OsString::from("lfs.storage=");
+            setting.push(home.join("lfs"));
+            command.arg("-c").arg(setting);
+        }
         command
             .args(settings.iter().flat_map(|setting| ["-c", setting]))
-            .args(["--no-replace-objects", "--no-optional-locks"])
+            .args([
+                "--no-replace-objects",
+                "--no-optional-locks",
+                "--literal-pathspecs",
+            ])
             .args(words)
             .env("GIT_GRAFT_FILE", "/dev/null")
             .current_dir(self.folder)
@@ -194,7 +226,7 @@ impl Git<'_> {
         Ok(command.output()?)
     }
 
-    fn ask(&self, words: &[&str]) -> Result<Vec<u8>> {
+    fn ask(&self, words: &[impl AsRef<OsStr>]) -> Result<Vec<u8>> {
         let Output {
             exit,
             stdout,
@@ -205,7 +237,7 @@ impl Git<'_> {
             let said = String::from_utf8_lossy(&stderr);
             refuse!(
                 "`git {}` {exit}: {}",
-                words[0],
+                words[0].as_ref().display(),
                 said.lines().last().unwrap_or_default()
             );
         }
@@ -255,33 +287,44 @@ impl Git<'_> {
     }
 
     fn uncommitted(&self, head: &str) -> Result<Uncommitted> {
+        // Taking one side is a way to resolve a conflict.
+        let in_conflict = self.paths(
+            &[&["diff", "--cached", "--diff-filter=U"], NAMES].concat(),
+            &[],
+        )?;
         Ok(Uncommitted {
             folder: self.folder.to_owned(),
             head: head.to_owned(),
-            edited: self.edited_since(head)?,
-            untracked: self.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?,
+            edited: &self.edited_since(head, &[])? - &in_conflict,
+            untracked: self.paths(&["ls-files", "-z", "--others", "--exclude-standard"], &[])?,
         })
     }
 
-    /// Only git can tell, since it converts line ends and runs filters.
-    fn edited_since(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
-        self.paths(&[
-            "diff",
-            "--name-only",
-            "-z",
-            "--no-renames",
-            "--no-ext-diff",
-            "--no-textconv",
-            "--ignore-submodules",
-            "--relative",
-            commit,
-            "--",
-        ])
+    /// Those of `among` that differ from a commit, or with none, all that do. Only git can tell, since it converts line ends and runs filters.
+    fn edited_since(&self, commit: &str, among: &[&PathBuf]) -> Result<BTreeSet<PathBuf>> {
+        self.paths(&[&["diff", commit], NAMES].concat(), among)
     }
 
-    /// The paths that git lists, from the workspace.
-    fn paths(&self, words: &[&str]) -> Result<BTreeSet<PathBuf>> {
-        let listed = self.ask(words)?;
+    /// The files to which a later commit gave content.
+    fn committed_since(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
+        let later = format!("{commit}..HEAD");
+        let log = [
+            "log",
+            "--format=",
+            "--no-show-signature",
+            "--diff-filter=AM",
+            &later,
+        ];
+        self.paths(&[&log, NAMES].concat(), &[])
+    }
+
+    /// The paths that git lists. They and `among` are from the workspace.
+    fn paths(&self, words: &[&str], among: &[&PathBuf]) -> Result<BTreeSet<PathBuf>> {
+        let among = among
+            .iter()
+            .filter_map(|it| it.strip_prefix(self.folder).ok());
+        let words = words.iter().chain(&["--"]).map(OsStr::new);
+        let listed = self.ask(&Vec::from_iter(words.chain(among.map(Path::as_os_str))))?;
         let paths = listed
             .split(|byte| *byte == 0)
             .filter(|path| !path.is_empty());

@@ -1,5 +1,6 @@
 //! The ignored files that a direct run must leave as they are, since git can neither show nor restore them.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use stockade_changes::Snapshot;
@@ -8,15 +9,14 @@ use stockade_confine::{DEFAULT_PROTECTED, Metadata, Patterns, Root};
 use crate::error::Result;
 use crate::settings::Settings;
 
-/// What builds and tests write again and again, where git ignores it as a whole.
-const OUTPUT: &[&str] = &[
-    "target",
-    "build",
+/// Folders that builds and tests write again and again, where git ignores them as a whole. Beneath the top, such a name is as
+/// likely to be source.
+const OUTPUT_OR_SOURCE: &[&str] = &["target", "build", "obj", "coverage"];
+/// As those, at any depth.
+const OUTPUT_FOLDERS: &[&str] = &[
     "_build",
     "cmake-build-*",
     "dist",
-    "obj",
-    "coverage",
     "htmlcov",
     "*.egg-info",
     ".build",
@@ -33,6 +33,9 @@ const OUTPUT: &[&str] = &[
     ".turbo",
     ".zig-cache",
     "zig-out",
+];
+/// As those, for files.
+const OUTPUT_FILES: &[&str] = &[
     "*.a",
     "*.class",
     "*.d",
@@ -47,7 +50,7 @@ const OUTPUT: &[&str] = &[
 ];
 /// Folders that builds write, but where people keep files too. Those may change, and must not go.
 const MIXED: &[&str] = &["bin", "log", "logs", "out", "tmp"];
-/// As [`OUTPUT`], at any depth, as among installed packages.
+/// Output that counts even inside other ignored folders, as among installed packages.
 const CACHES: &[&str] = &[
     "__pycache__",
     "*.pyc",
@@ -67,7 +70,8 @@ pub(super) struct IgnoredFiles {
     root: Root,
     /// With no metadata, the file may change.
     files: Vec<(PathBuf, Option<Metadata>)>,
-    output: Patterns,
+    output_folders: Patterns,
+    output_files: Patterns,
     litter: Patterns,
     granted: Vec<PathBuf>,
 }
@@ -85,7 +89,11 @@ impl IgnoredFiles {
             .unprotect(&policy.unprotect)
             .hide(&policy.hide)
             .build()?;
-        let output = Patterns::builder().hide(OUTPUT).build()?;
+        let output_folders = Patterns::builder()
+            .hide(OUTPUT_OR_SOURCE)
+            .hide(OUTPUT_FOLDERS)
+            .build()?;
+        let output_files = Patterns::builder().hide(OUTPUT_FILES).build()?;
         let caches = Patterns::builder().hide(CACHES).build()?;
         let granted: Vec<PathBuf> = policy
             .write
@@ -116,7 +124,9 @@ impl IgnoredFiles {
                 continue;
             };
             let name = top.file_name().unwrap_or_default();
-            if output.is_hidden(name) || is_exempt(top, &found) {
+            let is_output =
+                output_folders.is_hidden(name) || !found.is_dir() && output_files.is_hidden(name);
+            if is_output || is_exempt(top, &found) {
                 continue;
             }
             if !found.is_dir() {
@@ -143,7 +153,8 @@ impl IgnoredFiles {
         Ok(Self {
             root,
             files,
-            output,
+            output_folders,
+            output_files,
             litter: Patterns::builder().hide(CACHES).hide(LEFTOVERS).build()?,
             granted,
         })
@@ -154,10 +165,22 @@ impl IgnoredFiles {
         self.granted.iter().any(|grant| path.starts_with(grant))
     }
 
-    /// Whether an untracked file is one that a tool left. Deeper down, a folder such as `build` is as likely to be source.
-    pub(super) fn is_litter(&self, path: &Path) -> bool {
-        let mut ends = path.iter().next().into_iter().chain(path.file_name());
-        ends.any(|name| self.output.is_hidden(name)) || self.litter.is_hidden(path)
+    /// Whether an untracked file is one that a tool left. `sources` are the folders that hold a tracked file.
+    pub(super) fn is_litter(&self, path: &Path, sources: &HashSet<&Path>) -> bool {
+        let is_output = |folder: &Path| {
+            let name = folder.file_name().unwrap_or_default();
+            self.output_folders.is_hidden(name)
+                && (folder == name || !OUTPUT_OR_SOURCE.iter().any(|it| name == *it))
+        };
+        let mut folders = path
+            .ancestors()
+            .skip(1)
+            .take_while(|it| !sources.contains(it));
+        folders.any(is_output)
+            || self
+                .output_files
+                .is_hidden(path.file_name().unwrap_or_default())
+            || self.litter.is_hidden(path)
     }
 
     /// A sentence for each that was changed or removed. Only the kernel sets the change time.

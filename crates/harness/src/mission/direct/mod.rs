@@ -2,6 +2,7 @@
 
 mod git;
 mod ignored;
+mod likeness;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{DirBuilder, File, TryLockError};
@@ -13,6 +14,7 @@ use stockade_verdict::{Code, Digest, Reason};
 
 use self::git::Repositories;
 use self::ignored::IgnoredFiles;
+use self::likeness::Samples;
 use crate::error::{Context, Result, refuse};
 use crate::settings::Settings;
 
@@ -25,6 +27,8 @@ pub(crate) struct Checkout {
     start: Snapshot,
     repositories: Repositories,
     ignored: IgnoredFiles,
+    /// Of the files with uncommitted work.
+    samples: Samples,
     _locks: Vec<File>,
 }
 
@@ -36,10 +40,12 @@ impl Checkout {
             .with_context(|| format!("cannot find {}", named.display()))?;
         let locks = lock(settings, &workspace)?;
         let start = Snapshot::options().user_excludes(true).take(&workspace)?;
+        let repositories = Repositories::read(settings, &workspace, &start).context(
+            "cannot record git's state, which a direct run must leave sound; use setting `staged`",
+        )?;
         Ok(Self {
-            repositories: Repositories::read(settings, &workspace, &start).context(
-                "cannot record git's state, which a direct run must leave sound; use setting `staged`",
-            )?,
+            samples: Samples::take(&workspace, repositories.uncommitted())?,
+            repositories,
             ignored: IgnoredFiles::read(settings, &workspace, &start)?,
             workspace,
             start,
@@ -108,24 +114,27 @@ impl Checkout {
         let files = HashMap::<_, _>::from_iter(now.files());
         let contents = HashSet::<_>::from_iter(files.values());
         let before = HashMap::<_, _>::from_iter(self.start.files());
-        let added = files.keys().filter(|path| !before.contains_key(*path));
-        let added = HashSet::<_>::from_iter(added.map(|path| path.as_path().file_name()));
+        let paths = before.keys().map(|path| path.as_path());
+        let tracked = paths.filter(|path| !self.repositories.was_untracked(path));
+        let sources = HashSet::from_iter(tracked.flat_map(Path::ancestors));
         let (mut edited, mut removed) = (BTreeSet::new(), BTreeSet::new());
         for (path, was) in &before {
             let (now, path) = (files.get(path), path.as_path());
             if now == Some(was)
                 || self.ignored.is_granted(path)
-                || self.repositories.was_untracked(path) && self.ignored.is_litter(path)
+                || self.repositories.was_untracked(path) && self.ignored.is_litter(path, &sources)
             {
                 continue;
             }
             match now {
                 _ if contents.contains(was) => continue,
                 Some(_) => edited.insert(path.to_owned()),
-                None if added.contains(&path.file_name()) => continue,
                 None => removed.insert(path.to_owned()),
             };
         }
+        let added = files.keys().filter(|path| !before.contains_key(*path));
+        self.samples
+            .excuse_moved(&mut removed, added.map(|path| path.as_path()));
         self.repositories.losses(settings, &edited, &removed)
     }
 }
