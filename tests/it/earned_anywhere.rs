@@ -501,6 +501,17 @@ fn an_extra_run_that_gives_no_answer_says_why() {
 }
 
 #[test]
+fn a_program_is_guarded_behind_one_that_only_starts_it() {
+    for check in ["timeout -s KILL 60 ./go", "env CI=1 ./go"] {
+        let project = Project::new();
+        project.sh("printf '#!/bin/sh\\nexit 1' > go; chmod +x go");
+        project.commit();
+        let mut agent = project.agent([shell("sed -i s/1/0/ go"), verdict(true)], check);
+        assert_eq!(agent.exits(3).reasons(), ["runner-edited"], "{check}");
+    }
+}
+
+#[test]
 fn a_script_is_guarded_however_a_shell_is_told_to_start_it() {
     let files = [
         ("all.sh", "exit 1\n"),
@@ -519,6 +530,10 @@ fn a_script_is_guarded_however_a_shell_is_told_to_start_it() {
         "sh -c '. ./all.sh'",
         "sh -c 'cd ci && sh ../all.sh'",
         "sh -c 'chmod +x all.sh; ./all.sh'",
+        r#"sh -c 'sh all.sh -k "a|f(x)"'"#,
+        r#"sh -c 'out="$(sh "$PWD"/all.sh>/dev/null)"'"#,
+        "sh -c 'sh < all.sh'",
+        "sh -c 'chmod +x all.sh; env -u A nohup timeout -s KILL 60 ./all.sh'",
     ] {
         assert_eq!(
             reasons(&files, check, &[], work),

@@ -17,6 +17,7 @@ mod preflight;
 pub(crate) mod process;
 mod progress;
 pub(crate) mod setup;
+pub(crate) mod started;
 mod trace;
 pub(crate) mod transcript;
 pub(crate) mod turn;

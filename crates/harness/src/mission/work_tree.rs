@@ -10,7 +10,7 @@ use stockade_verdict::{Code, Digest, Reason};
 use super::bounds;
 use super::direct::Checkout;
 use super::run_context::RunContext;
-use crate::agent::patterns;
+use crate::agent::{patterns, started};
 use crate::error::{ErrorKind, Result, misuse};
 use crate::scope::Scope;
 use crate::settings::Settings;
@@ -33,7 +33,7 @@ impl WorkTree {
         let mut options = staging::options(settings)?
             .frozen(anchored("frozen", &terms.frozen)?)
             .runner(anchored("runner", &terms.runner)?)
-            .runner(patterns::scripts(
+            .runner(started::scripts(
                 settings,
                 run_context.checks.iter().chain(&run_context.differentials),
             )?)

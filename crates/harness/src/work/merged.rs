@@ -6,7 +6,7 @@ use stockade_changes::Stage;
 use stockade_verdict::{Outcome, Reason};
 
 use crate::agent::evidence::keep_trace;
-use crate::agent::patterns;
+use crate::agent::{patterns, started};
 use crate::config::Config;
 use crate::error::{Result, refuse};
 use crate::mission::{RunContext, Runner, Signature, StoredMission, WorkTree, conclude, redacted};
@@ -58,7 +58,7 @@ pub(crate) fn judge(
     merged.allow_runner_edits(terms.allow_runner_edits);
     // They may have come later than the stage.
     let mut runners = patterns::all_anchored("runner", &terms.runner, settings)?;
-    runners.extend(patterns::scripts(settings, &run_context.checks)?);
+    runners.extend(started::scripts(settings, &run_context.checks)?);
     merged.add_runners(runners)?;
     let trial = stored.for_merged(&merged)?;
     let work_tree = WorkTree::Staged(Box::new(merged));

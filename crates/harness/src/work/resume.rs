@@ -4,7 +4,7 @@ use stockade_changes::{Stage, Status};
 
 use super::adopt::adopt;
 use super::terms::run_context;
-use crate::agent::{home, patterns};
+use crate::agent::{home, patterns, started};
 use crate::config::Config;
 use crate::error::{Result, refuse};
 use crate::mission::{Record, Runner, StoredMission, WorkTree};
@@ -39,7 +39,7 @@ pub(super) fn take_up(stage: Stage, later: &Config, scope: &Scope) -> Result<Run
     stage.allow_runner_edits(terms.allow_runner_edits);
     // A command's work was staged without any.
     let mut runners = patterns::all_anchored("runner", &terms.runner, settings)?;
-    runners.extend(patterns::scripts(settings, &run_context.checks)?);
+    runners.extend(started::scripts(settings, &run_context.checks)?);
     stage.add_runners(runners)?;
     Runner::new(runner_lock, stored, run_context, work_tree)
 }

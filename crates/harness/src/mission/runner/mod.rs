@@ -25,7 +25,7 @@ use super::work_tree::WorkTree;
 use crate::agent::checks::Checked;
 use crate::agent::differential::Compared;
 use crate::agent::evidence::Out;
-use crate::agent::patterns;
+use crate::agent::started;
 use crate::by_test::{Baseline, Suites};
 use crate::error::{Result, refuse};
 use crate::event::{Event, Step};
@@ -143,7 +143,7 @@ impl Runner {
         let mut stage = find::open(&run_context.settings.scope, Some(&stored.id))?;
         stage.allow_runner_edits(allow_runner_edits || run_context.terms.allow_runner_edits);
         // A check may have come later than the stage.
-        stage.add_runners(patterns::scripts(
+        stage.add_runners(started::scripts(
             &run_context.settings,
             &run_context.checks,
         )?)?;
