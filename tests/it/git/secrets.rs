@@ -152,6 +152,18 @@ fn hiding_a_file_hides_it_under_its_former_name() {
 }
 
 #[test]
+fn a_file_that_was_moved_without_git_is_hidden_under_its_former_name() {
+    let checkout = Checkout::after(
+        "{ seq 9; echo SECRET; } > old; git add .; git commit -qm one; mv old .env; echo more >> .env; git add .env",
+    );
+    let run = checkout.run(
+        &["--staged", "--hide", ".env"],
+        "git show HEAD:old; git checkout -q .; test ! -e old",
+    );
+    assert_eq!(run.says("also lacks old").stdout, "");
+}
+
+#[test]
 fn a_new_file_at_a_hidden_files_former_name_can_be_committed() {
     let checkout = Checkout::after(
         "echo SECRET > old; git add .; git commit -qm one; git mv old .env; git commit -qm two; echo mine > old",

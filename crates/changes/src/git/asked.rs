@@ -76,7 +76,13 @@ impl PrivateGit<'_> {
                 seen.borrow_mut().extend(is_secret.then_some(path));
                 is_secret
             };
-            if let Some(others) = inspector.copy_objects_without(index, is_secret, &store)? {
+            let exists = |path: &[u8]| {
+                self.start
+                    .contains_key(&top.join(TreePath::from_bytes(path)))
+            };
+            if let Some(others) =
+                inspector.copy_objects_without(index, is_secret, exists, &store)?
+            {
                 for twin in &others.twins {
                     let twin = top.join(TreePath::from_bytes(twin));
                     self.notes.push(format!(
@@ -87,7 +93,8 @@ impl PrivateGit<'_> {
                 let absent: Vec<_> = index
                     .entries()
                     .iter()
-                    .filter(|entry| is_secret(&entry.path) && !entry.is_unmerged())
+                    .filter(|entry| is_secret(&entry.path) || others.former.contains(&entry.path))
+                    .filter(|entry| !entry.is_unmerged())
                     .collect();
                 self.replace_index(&git, inspector.plain_index(&absent)?)?;
                 let mut secrets = seen.take();

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use super::Inspector;
 use super::history::{Change, RAW, Versions, is_empty};
 use super::refs::fields;
+use crate::Entry;
 use crate::error::Result;
 
 /// Paths, or the names of blobs in hex.
@@ -13,7 +14,7 @@ type Names = BTreeSet<Vec<u8>>;
 /// A path and its blob.
 type Version = (Vec<u8>, Vec<u8>);
 
-/// A commit, or the index, that adds a path in question and removes others.
+/// A commit, or the uncommitted work, that adds a path in question and removes others.
 struct Step {
     added: Vec<Version>,
     /// Without those that it moved to another path unchanged.
@@ -22,11 +23,12 @@ struct Step {
 
 impl Inspector {
     /// The versions of the `secret` paths and of each path that they came from, and those paths. `gone` has the other paths that are
-    /// not tracked now.
+    /// not tracked now, and `removed` the index's files that the work tree lacks.
     pub(super) fn with_former_names(
         &self,
         secret: Versions,
         mut gone: Versions,
+        removed: &[&Entry],
     ) -> Result<(Names, Names)> {
         let mut withheld = Names::from_iter(secret.values().flatten().cloned());
         let is_copy =
@@ -36,7 +38,7 @@ impl Inspector {
         latest.extend(secret);
         while !latest.is_empty() {
             let mut earlier = Versions::new();
-            for (path, id) in self.renamed_to(&latest)? {
+            for (path, id) in self.renamed_to(&latest, removed)? {
                 earlier.extend(gone.remove_entry(&path));
                 // If the path is tracked again, that makes it a twin.
                 withheld.insert(id);
@@ -52,10 +54,10 @@ impl Inspector {
     }
 
     /// The last version of each file that was renamed to one of `paths`.
-    fn renamed_to(&self, paths: &Versions) -> Result<Vec<Version>> {
+    fn renamed_to(&self, paths: &Versions, removed: &[&Entry]) -> Result<Vec<Version>> {
         let name = |path: &[u8]| path.rsplit(|byte| *byte == b'/').next().map(Vec::from);
         let mut found = Vec::new();
-        for step in self.steps(paths)? {
+        for step in self.steps(paths, removed)? {
             let alike = self.alike(&step)?;
             // Git sees no likeness between two short files, but one that only changes its folder keeps its name.
             let names = BTreeSet::from_iter(step.added.iter().map(|(path, _)| name(path)));
@@ -65,7 +67,7 @@ impl Inspector {
         Ok(found)
     }
 
-    fn steps(&self, paths: &Versions) -> Result<Vec<Step>> {
+    fn steps(&self, paths: &Versions, removed: &[&Entry]) -> Result<Vec<Step>> {
         let mut steps = Vec::new();
         let mut note = |changes: &[Change]| {
             let new = changes.iter().filter(|it| it.old.is_none());
@@ -98,11 +100,16 @@ impl Inspector {
             &mut note,
         )?;
         if self.commits(b"HEAD\n")?.pop().flatten().is_some() {
-            self.each_diff(
-                &[&["diff-index", "--cached"], RAW, &["HEAD", "--"]].concat(),
-                b"",
-                note,
-            )?;
+            let mut uncommitted = Vec::from_iter(removed.iter().map(|entry| Change {
+                path: entry.path.clone(),
+                old: Some(entry.id().into()),
+                new: None,
+            }));
+            let staged = [&["diff-index", "--cached"], RAW, &["HEAD", "--"]].concat();
+            self.each_diff(&staged, b"", |changes| {
+                uncommitted.extend_from_slice(changes)
+            })?;
+            note(&uncommitted);
         }
         Ok(steps)
     }

@@ -33,6 +33,7 @@ pub(super) const RAW: &[&str] = &["--raw", "-z", "--no-abbrev", "--no-renames"];
 pub(super) type Versions = BTreeMap<Vec<u8>, BTreeSet<Vec<u8>>>;
 
 /// What a commit did to one file.
+#[derive(Clone)]
 pub(super) struct Change {
     pub(super) path: Vec<u8>,
     pub(super) old: Option<Vec<u8>>,
@@ -54,15 +55,24 @@ impl Inspector {
     /// also under its former names. Commits keep their names. Content that nothing reaches is left out, since it could be any path's.
     /// Gives `None`, and writes nothing, if there is nothing to leave out.
     ///
-    /// Content that the history or `index` also has at a path that is still tracked and not hidden stays.
+    /// Content that the history or `index` also has at a path that is still tracked and not hidden stays. `exists` says
+    /// whether the work tree has a file, since the index does not know of a plain `mv`.
     pub fn copy_objects_without(
         &self,
         index: &Index,
         hidden: impl Fn(&[u8]) -> bool,
+        exists: impl Fn(&[u8]) -> bool,
         to: &Path,
     ) -> Result<Option<OtherNames>> {
         let (mut secret, mut gone, mut open) = (Versions::new(), Versions::new(), BTreeMap::new());
-        let tracked = BTreeSet::from_iter(index.entries().iter().map(|entry| &entry.path[..]));
+        let files = index
+            .entries()
+            .iter()
+            .filter(|entry| entry.is_file() || entry.is_link());
+        let (tracked, removed): (Vec<_>, Vec<_>) = files
+            .clone()
+            .partition(|entry| entry.is_skipped() || exists(&entry.path));
+        let tracked = BTreeSet::from_iter(tracked.iter().map(|entry| &entry.path[..]));
         let mut sort = |path: &[u8], id: &[u8]| {
             if hidden(path) {
                 secret.entry(path.to_vec()).or_default().insert(id.to_vec());
@@ -72,18 +82,14 @@ impl Inspector {
                 open.insert(id.to_vec(), path.to_vec());
             }
         };
-        for entry in index
-            .entries()
-            .iter()
-            .filter(|entry| entry.is_file() || entry.is_link())
-        {
+        for entry in files {
             sort(&entry.path, entry.id().as_bytes());
         }
         self.each_version(sort)?;
         if secret.is_empty() && (self.only_head || !self.has_lost_content()?) {
             return Ok(None);
         }
-        let (mut withheld, former) = self.with_former_names(secret, gone)?;
+        let (mut withheld, former) = self.with_former_names(secret, gone, &removed)?;
         open.retain(|id, _| withheld.remove(id) && !is_empty(id));
         self.write_store(&withheld, to)?;
         let twins = open.into_values().collect();

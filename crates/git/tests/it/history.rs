@@ -34,7 +34,7 @@ fn no_version_of_a_hidden_path_is_copied() {
     let inspector = inspector(&world);
     assert!(
         inspector
-            .copy_objects_without(&index, |path| path == b"s", &store)
+            .copy_objects_without(&index, |path| path == b"s", |_| true, &store)
             .unwrap()
             .is_some()
     );
@@ -71,7 +71,12 @@ fn nothing_that_the_repository_names_is_run() {
     inspector.plain_index(&[index.get(b"s").unwrap()]).unwrap();
     assert!(
         inspector
-            .copy_objects_without(&index, |path| path == b"s", &world.home.join("store"))
+            .copy_objects_without(
+                &index,
+                |path| path == b"s",
+                |_| true,
+                &world.home.join("store")
+            )
             .unwrap()
             .is_some()
     );
@@ -93,7 +98,7 @@ fn copied(script: &str) -> Option<String> {
     let index = Index::read(&world.folders()).unwrap();
     let hidden = |path: &[u8]| path == b"s" || path.ends_with(b"/s");
     inspector(&world)
-        .copy_objects_without(&index, hidden, &world.home.join("store"))
+        .copy_objects_without(&index, hidden, |_| true, &world.home.join("store"))
         .unwrap()?;
     Some(world.sh(&format!("export GIT_OBJECT_DIRECTORY=~/store; {all}")))
 }
@@ -147,7 +152,7 @@ fn a_former_name_that_is_tracked_again_is_a_twin() {
     );
     let hidden = |path: &[u8]| path == b"s" || path == b"like";
     let others = inspector(&world)
-        .copy_objects_without(&index, hidden, &store)
+        .copy_objects_without(&index, hidden, |_| true, &store)
         .unwrap()
         .unwrap();
     assert_eq!(Vec::from_iter(others.twins), [b"second"]);
