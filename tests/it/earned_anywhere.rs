@@ -502,7 +502,12 @@ fn an_extra_run_that_gives_no_answer_says_why() {
 
 #[test]
 fn a_program_is_guarded_behind_one_that_only_starts_it() {
-    for check in ["timeout -s KILL 60 ./go", "env CI=1 ./go"] {
+    for check in [
+        "timeout -s KILL 60 ./go",
+        "/bin/env CI=1 ./go",
+        "flock /tmp/lock ./go",
+        r#"sh -c 'timeout ${T:-9} "$(git rev-parse --show-toplevel)"/go'"#,
+    ] {
         let project = Project::new();
         project.sh("printf '#!/bin/sh\\nexit 1' > go; chmod +x go");
         project.commit();

@@ -16,10 +16,10 @@ const SHELLS: [&str; 6] = ["sh", "bash", "dash", "zsh", "ksh", "fish"];
 /// What may come before a command.
 const PREFIXES: &[&str] = &[
     "!", "{", "command", "do", "elif", "else", "env", "exec", "if", "nice", "nohup", "setsid",
-    "stdbuf", "then", "time", "timeout", "until", "while", "xvfb-run",
+    "stdbuf", "taskset", "then", "time", "timeout", "until", "while", "xvfb-run",
 ];
-/// Their options that take a word as a value.
-const PREFIX_OPTIONS: &[&str] = &["-s", "--signal", "-u", "--unset"];
+/// Those, and options of them, that take one word first.
+const PREFIX_OPTIONS: &[&str] = &["flock", "-s", "--signal", "-u", "--unset"];
 
 /// A pattern for each file of the workspace that a check starts as a program or a script.
 pub(crate) fn scripts<'c>(
@@ -82,7 +82,12 @@ fn shell_scripts(line: &str, start: &Path) -> Vec<PathBuf> {
 
 /// The words of each command. An operator ends one even in quotes, where `$(…)` may start another. That can only find too many.
 fn commands(line: &str) -> Vec<Vec<String>> {
-    let here = ["$(pwd)", "${PWD}", "$PWD"];
+    let here = [
+        "$(pwd)",
+        "$(git rev-parse --show-toplevel)",
+        "${PWD}",
+        "$PWD",
+    ];
     let line = here
         .iter()
         .fold(line.to_owned(), |line, it| line.replace(it, "."));
@@ -102,9 +107,10 @@ fn without_prefixes(mut words: &[String]) -> &[String] {
             [option, _, rest @ ..] if PREFIX_OPTIONS.contains(&option.as_str()) => rest,
             [word, rest @ ..]
                 if word.contains('=')
-                    || word.starts_with(|c: char| c == '-' || c.is_ascii_digit())
+                    || word.starts_with(|c: char| c == '-' || c == '$' || c.is_ascii_digit())
                         && !word.contains('/')
-                    || PREFIXES.contains(&word.trim_start_matches("/usr/bin/")) =>
+                    || PREFIXES
+                        .contains(&word.trim_start_matches("/usr").trim_start_matches("/bin/")) =>
             {
                 rest
             }
