@@ -500,6 +500,23 @@ fn a_direct_run_must_not_throw_away_uncommitted_work() {
             &[],
             "my notes, which had",
         ),
+        (
+            "git checkout long; git mv long renamed",
+            &[],
+            "long, which had",
+        ),
+        ("git mv long renamed; echo more >> renamed", &[], ""),
+        (
+            "rm mine.c; sed s/old/new/ old.c > new.c",
+            &[],
+            "mine.c, which had",
+        ),
+        ("tr ' ' '\\n' < mine.c > new.c; rm mine.c", &[], ""),
+        (
+            "git switch -qc wip; git commit -qam wip; git switch -q -",
+            &[],
+            "",
+        ),
         ("rm conf.d/site", &[], "conf.d/site, which had"),
         ("rm dist/release.sh", &[], "dist/release.sh, which had"),
         (
@@ -517,6 +534,8 @@ fn a_direct_run_must_not_throw_away_uncommitted_work() {
         project.sh("mkdir -p build src/build; echo 1 > a.orig; echo 2 > build/made; echo 3 > src/build/mine.py");
         project.sh("mkdir dist conf.d src/dist src/x.egg-info; echo 4 > dist/a.out; git add dist; git commit -qm x; echo 5 > dist/a.out");
         project.sh("echo 6 > dist/release.sh; echo 7 > conf.d/site; echo 8 > src/dist/x; echo 9 > src/x.egg-info/x");
+        project.sh("seq 20 40 > long; echo a long licence old > old.c; : > build/.gitkeep; git add long old.c build/.gitkeep; git commit -qm x");
+        project.sh("echo edit >> long; echo a long licence mine > mine.c");
         project.sh("echo mine > a; echo notes > 'my notes'; echo bytes > left.pyc");
         let mut agent = project.direct([shell(work), verdict(true)], "true");
         agent
@@ -527,13 +546,45 @@ fn a_direct_run_must_not_throw_away_uncommitted_work() {
 }
 
 #[test]
-fn a_direct_run_may_resolve_a_conflict_by_taking_our_side() {
-    let project = checkout();
-    project.sh("git checkout -qb side; echo theirs > a; git commit -qam x; git checkout -q -; echo ours > a; git commit -qam y; ! git merge side");
-    let work = shell("git checkout --ours a");
-    project
-        .direct([work, verdict(true)], "grep -x ours a")
-        .exits(0);
+fn a_direct_run_may_resolve_a_conflict_unless_the_operator_has() {
+    for (mine, code) in [("true", 0), ("echo both > a", 3)] {
+        let project = checkout();
+        project.sh("echo 1 > b; git add b; git commit -qm b; git checkout -qb side; echo theirs | tee a > b; git commit -qam x; git checkout -q -");
+        project.sh(&format!(
+            "echo ours > a; git rm -q b; git commit -qam y; ! git merge side; {mine}"
+        ));
+        let work = shell("git checkout --ours a; git rm -q b");
+        project
+            .direct([work, verdict(true)], "grep -x ours a")
+            .exits(code);
+    }
+}
+
+#[test]
+fn a_direct_run_that_edits_what_runs_the_tests_is_inconclusive() {
+    for (work, named) in [
+        ("echo true > go", "edited: go"),
+        ("touch conftest.py", "edited: conftest.py"),
+        ("sed -i s/jest/true/ package.json", "edited: package.json"),
+        ("ln -s a Makefile", "edited: Makefile"),
+        ("sed -i s/1.0/1.1/ package.json; echo x > a", ""),
+    ] {
+        for flags in [&[][..], &["--allow-runner-edits"]] {
+            let project = checkout();
+            project.write("go", "exit 0");
+            project.write(
+                "package.json",
+                r#"{"version": "1.0", "scripts": {"test": "jest"}}"#,
+            );
+            project.commit();
+            let mut agent = project.direct([shell(work), verdict(true)], "sh go");
+            if named.is_empty() || !flags.is_empty() {
+                agent.args(flags).exits(0);
+            } else {
+                assert_eq!(agent.exits(3).says(named).reasons(), ["runner-edited"]);
+            }
+        }
+    }
 }
 
 #[test]

@@ -103,6 +103,12 @@ pub(crate) fn runners() -> Result<Matcher> {
     Matcher::new(RUNNERS)
 }
 
+/// Whether it takes a file's content to tell if an edit to it changes how the tests run.
+pub(crate) fn is_manifest(path: &TreePath) -> bool {
+    let mut names = MANIFESTS.iter().map(|(name, _)| *name).chain(["setup.cfg"]);
+    names.any(|name| path.name().eq_ignore_ascii_case(name.as_bytes()))
+}
+
 pub(crate) fn run_by_tools() -> Result<Matcher> {
     Matcher::new(RUNNERS.iter().chain(RUN_BY_TOOLS))
 }

@@ -50,6 +50,7 @@ mod path;
 mod presence;
 mod progress;
 mod rules;
+mod runners;
 mod scanner;
 mod segments;
 mod snapshot;
@@ -76,6 +77,7 @@ pub use path::TreePath;
 pub use presence::Presence;
 pub use progress::{Phase, Progress};
 pub use rules::IgnoreRules;
+pub use runners::Runners;
 pub use scanner::{NoSecrets, Scanner};
 pub use snapshot::{Snapshot, SnapshotOptions};
 pub use stage::{

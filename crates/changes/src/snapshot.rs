@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::progress::Reporter;
 use crate::tree::{self, Tree};
 use crate::walk::{self, Ignore, Walker, require_complete};
-use crate::{Digest, IgnoreRules, Limits, Progress, TreePath, Unreadable, stored};
+use crate::{Digest, IgnoreRules, Kind, Limits, Progress, TreePath, Unreadable, stored};
 
 /// What a tree held at one moment.
 ///
@@ -151,6 +151,10 @@ impl Snapshot {
     pub fn files(&self) -> impl Iterator<Item = (&TreePath, Digest)> {
         let files = self.files.iter().filter(|(_, entry)| entry.has_content());
         files.map(|(path, entry)| (path, entry.digest))
+    }
+
+    pub(crate) fn kind(&self, path: &TreePath) -> Option<Kind> {
+        self.files.get(path).map(|entry| entry.kind)
     }
 
     /// The paths that are new, gone or touched since the index of the repository at `folder` last saw them.

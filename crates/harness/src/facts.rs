@@ -7,6 +7,10 @@ use stockade_sandbox::{Exit, Limit, Report};
 use stockade_verdict::receipt::{ChangedPath, Confinement, Run};
 use stockade_verdict::{CheckStatus, Code, Fault, FaultKind, Reason};
 
+/// How the reason for an edit to a runner ends.
+pub(crate) const ALLOW_RUNNER_EDITS: &str =
+    "; review that, and allow it with setting `allow-runner-edits`";
+
 /// The fault in what `Client::prompt` returned. Only `end_turn` is none: that call also succeeds
 /// for a turn that was cancelled, refused or cut short.
 #[must_use]

@@ -12,8 +12,8 @@ use super::direct::Checkout;
 use super::run_context::RunContext;
 use crate::agent::{patterns, started};
 use crate::error::{ErrorKind, Result, misuse};
+use crate::facts::ALLOW_RUNNER_EDITS;
 use crate::scope::Scope;
-use crate::settings::Settings;
 use crate::staging;
 
 /// Stands for a tree that could not be read. Nothing matches it.
@@ -48,8 +48,8 @@ impl WorkTree {
         Ok(Self::Staged(Box::new(staging::stage(settings, options)?)))
     }
 
-    pub(crate) fn direct(settings: &Settings) -> Result<Self> {
-        Ok(Self::Direct(Box::new(Checkout::claim(settings)?)))
+    pub(crate) fn direct(run_context: &RunContext) -> Result<Self> {
+        Ok(Self::Direct(Box::new(Checkout::claim(run_context)?)))
     }
 
     pub(crate) fn stage(&self) -> Option<&Stage> {
@@ -165,7 +165,7 @@ fn objections(candidate: &Candidate) -> Vec<Reason> {
         .iter_mut()
         .filter(|reason| reason.code == Code::RunnerEdited)
     {
-        reason.message += "; review that, and allow it with setting `allow-runner-edits`";
+        reason.message += ALLOW_RUNNER_EDITS;
     }
     reasons.extend(bounds::describe(&mut Run::default(), candidate));
     reasons

@@ -98,7 +98,7 @@ impl Run {
             .best_of
             .filter(|tried| *tried > 1);
         let work_tree = match direct {
-            true => WorkTree::direct(&run_context.settings)?,
+            true => WorkTree::direct(&run_context)?,
             false => WorkTree::staged(&run_context, Path::new(""))?,
         };
         let source = Source::new("the task", plan.brief());

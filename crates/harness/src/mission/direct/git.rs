@@ -10,12 +10,16 @@ use stockade_changes::{Snapshot, TreePath};
 use stockade_git::Environment;
 use stockade_sandbox::{Backend, Output, Policy, Sandbox};
 
+use super::likeness::Moves;
 use crate::error::{Context, Result, refuse};
 use crate::settings::Settings;
 
 /// A ref's object, whether ordinary work moves it forward, and its name.
 const REF_FORMAT: &str =
     "--format=%(objectname) %(if)%(worktreepath)%(then)current%(else)other%(end) %(refname)";
+
+/// How many paths go on one command line, which has a limit.
+const AT_ONCE: usize = 200;
 
 /// How git is asked for the names of changed files.
 const NAMES: &[&str] = &[
@@ -43,6 +47,8 @@ pub(super) struct Repositories {
 struct Uncommitted {
     folder: PathBuf,
     head: String,
+    /// The commits of its local and fetched branches.
+    tips: BTreeSet<String>,
     edited: BTreeSet<PathBuf>,
     untracked: BTreeSet<PathBuf>,
 }
@@ -119,10 +125,14 @@ impl Repositories {
         Ok(found)
     }
 
-    /// The files that had edits, or that git neither tracked nor ignored, at the start.
-    pub(super) fn uncommitted(&self) -> impl Iterator<Item = &PathBuf> {
-        let each = self.uncommitted.iter();
-        each.flat_map(|work| work.edited.iter().chain(&work.untracked))
+    /// The files that had edits at the start.
+    pub(super) fn edited(&self) -> impl Iterator<Item = &PathBuf> {
+        self.uncommitted.iter().flat_map(|work| &work.edited)
+    }
+
+    /// The files that git neither tracked nor ignored at the start.
+    pub(super) fn untracked(&self) -> impl Iterator<Item = &PathBuf> {
+        self.uncommitted.iter().flat_map(|work| &work.untracked)
     }
 
     /// Whether git neither tracked nor ignored a file at the start.
@@ -133,12 +143,13 @@ impl Repositories {
     }
 
     /// A sentence for each `removed` file that had the operator's uncommitted work, and each `edited` one that is back as it was
-    /// committed. What the run committed first is not lost.
+    /// committed. What the run committed first, or moved, is not lost.
     pub(super) fn losses(
         &self,
         settings: &Settings,
         edited: &BTreeSet<PathBuf>,
         removed: &BTreeSet<PathBuf>,
+        moves: &Moves<'_>,
     ) -> Result<Vec<String>> {
         let mut found = Vec::new();
         for work in &self.uncommitted {
@@ -151,12 +162,18 @@ impl Repositories {
             }
             let sandbox = self.sandbox(settings)?;
             let git = self.git(&sandbox, &work.folder);
-            let mut kept = git.committed_since(&work.head)?;
-            // Few at a time, as a command line has a limit.
-            for some in changed.chunks(200) {
+            let mut kept = git.committed_since(work)?;
+            for some in changed.chunks(AT_ONCE) {
                 kept.extend(git.edited_since(&work.head, some)?);
             }
             for path in gone.iter().filter(|it| !kept.contains(**it)) {
+                let committed = match work.edited.contains(*path) {
+                    true => git.content(&work.head, path)?,
+                    false => None,
+                };
+                if moves.has(path, committed.as_deref()) {
+                    continue;
+                }
                 found.push(format!(
                     "{}, which had your uncommitted work, was removed",
                     path.display()
@@ -287,15 +304,13 @@ impl Git<'_> {
     }
 
     fn uncommitted(&self, head: &str) -> Result<Uncommitted> {
-        // Taking one side is a way to resolve a conflict.
-        let in_conflict = self.paths(
-            &[&["diff", "--cached", "--diff-filter=U"], NAMES].concat(),
-            &[],
-        )?;
+        let tips = self.ask(&["rev-parse", "--branches", "--remotes"])?;
+        let tips = String::from_utf8_lossy(&tips);
         Ok(Uncommitted {
             folder: self.folder.to_owned(),
             head: head.to_owned(),
-            edited: &self.edited_since(head, &[])? - &in_conflict,
+            tips: tips.lines().map(String::from).collect(),
+            edited: &self.edited_since(head, &[])? - &self.unresolved(head)?,
             untracked: self.paths(&["ls-files", "-z", "--others", "--exclude-standard"], &[])?,
         })
     }
@@ -305,17 +320,40 @@ impl Git<'_> {
         self.paths(&[&["diff", commit], NAMES].concat(), among)
     }
 
-    /// The files to which a later commit gave content.
-    fn committed_since(&self, commit: &str) -> Result<BTreeSet<PathBuf>> {
-        let later = format!("{commit}..HEAD");
+    /// The files in conflict that show no work of the operator's: they have its markers, or come from the other side alone.
+    fn unresolved(&self, head: &str) -> Result<BTreeSet<PathBuf>> {
+        let all = self.paths(
+            &[&["diff", "--cached", "--diff-filter=U"], NAMES].concat(),
+            &[],
+        )?;
+        let mut found = BTreeSet::new();
+        for some in Vec::from_iter(&all).chunks(AT_ONCE) {
+            for picked in ["-S<<<<<<< ", "--diff-filter=A"] {
+                found.extend(self.paths(&[&["diff", picked, head], NAMES].concat(), some)?);
+            }
+        }
+        Ok(found)
+    }
+
+    /// The files to which a commit on any branch has given content since.
+    fn committed_since(&self, work: &Uncommitted) -> Result<BTreeSet<PathBuf>> {
         let log = [
             "log",
             "--format=",
             "--no-show-signature",
             "--diff-filter=AM",
-            &later,
         ];
-        self.paths(&[&log, NAMES].concat(), &[])
+        let later = ["HEAD", "--branches", "--not", &work.head];
+        let tips = Vec::from_iter(work.tips.iter().map(String::as_str));
+        self.paths(&[&log, NAMES, &later, &tips].concat(), &[])
+    }
+
+    /// A file as a commit has it, if it does.
+    fn content(&self, commit: &str, path: &Path) -> Result<Option<Vec<u8>>> {
+        let mut name = OsString::from(format!("{commit}:./"));
+        name.push(path.strip_prefix(self.folder).unwrap_or(path));
+        let shown = self.run(&["cat-file".into(), "blob".into(), name])?;
+        Ok(shown.exit.success().then_some(shown.stdout))
     }
 
     /// The paths that git lists. They and `among` are from the workspace.

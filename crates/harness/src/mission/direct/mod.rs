@@ -9,17 +9,22 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use stockade_changes::Snapshot;
+use stockade_changes::{Runners, Snapshot, TreePath};
 use stockade_verdict::{Code, Digest, Reason};
 
 use self::git::Repositories;
 use self::ignored::IgnoredFiles;
 use self::likeness::Samples;
+use super::run_context::RunContext;
+use crate::agent::started;
 use crate::error::{Context, Result, refuse};
+use crate::facts::ALLOW_RUNNER_EDITS;
 use crate::settings::Settings;
 
 /// How many findings a reason names.
 const NAMED: usize = 10;
+/// Files that only keep a folder in git.
+const PLACEHOLDERS: [&str; 3] = [".gitkeep", ".keep", ".gitignore"];
 
 /// A checkout that no other direct run has, and what it held at the start.
 pub(crate) struct Checkout {
@@ -29,11 +34,14 @@ pub(crate) struct Checkout {
     ignored: IgnoredFiles,
     /// Of the files with uncommitted work.
     samples: Samples,
+    /// Unless the operator allows edits to them.
+    runners: Option<Runners>,
     _locks: Vec<File>,
 }
 
 impl Checkout {
-    pub(super) fn claim(settings: &Settings) -> Result<Self> {
+    pub(super) fn claim(run_context: &RunContext) -> Result<Self> {
+        let settings = &run_context.settings;
         let named = settings.workspace()?;
         let workspace = named
             .canonicalize()
@@ -43,8 +51,13 @@ impl Checkout {
         let repositories = Repositories::read(settings, &workspace, &start).context(
             "cannot record git's state, which a direct run must leave sound; use setting `staged`",
         )?;
+        let scripts = started::scripts(settings, &run_context.checks)?;
+        let guards_runners = !run_context.terms.allow_runner_edits;
         Ok(Self {
-            samples: Samples::take(&workspace, repositories.uncommitted())?,
+            runners: guards_runners
+                .then(|| Runners::read(&workspace, &start, scripts))
+                .transpose()?,
+            samples: Samples::take(&workspace, repositories.edited(), repositories.untracked())?,
             repositories,
             ignored: IgnoredFiles::read(settings, &workspace, &start)?,
             workspace,
@@ -68,18 +81,40 @@ impl Checkout {
         digest.map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
     }
 
-    /// Lists what the run changed, and objects to what `git status` would not show. End its processes first.
-    pub(super) fn review(&self, settings: &Settings) -> Option<Reason> {
+    /// Lists what the run changed, and objects to what `git status` would not show and to edits to a runner. End its processes first.
+    pub(super) fn review(&self, settings: &Settings) -> impl Iterator<Item = Reason> {
         // A tree that cannot be read has a reason of its own.
         let now = self.now().ok();
-        let drift = now.as_ref().and_then(|now| self.start.drift(now).ok());
+        let runner_edits = now
+            .as_ref()
+            .and_then(|now| self.runner_edits(settings, now));
+        self.drift(settings, now.as_ref())
+            .into_iter()
+            .chain(runner_edits)
+    }
+
+    fn runner_edits(&self, settings: &Settings, now: &Snapshot) -> Option<Reason> {
+        let edited = match self.runners.as_ref()?.edited(&self.start, now) {
+            Ok(edited) => Vec::from_iter(edited.iter().map(ToString::to_string)),
+            Err(_) if now.digest().is_err() => return None,
+            Err(error) => return Some(Reason::new(Code::TreeUnverified, error.to_string())),
+        };
+        let what = format!(
+            "what runs the tests was edited: {}",
+            listed(settings, edited.clone(), ", ")
+        );
+        (!edited.is_empty()).then(|| Reason::new(Code::RunnerEdited, what + ALLOW_RUNNER_EDITS))
+    }
+
+    fn drift(&self, settings: &Settings, now: Option<&Snapshot>) -> Option<Reason> {
+        let drift = now.and_then(|now| self.start.drift(now).ok());
         let mut changed = drift.unwrap_or_default();
         changed.retain(|path| {
             let found = self.workspace.join(path).symlink_metadata();
             !found.is_ok_and(|found| found.is_dir())
         });
         settings.scope.list("changed in your checkout", &changed);
-        let mut made = Vec::from_iter(now.iter().flat_map(Snapshot::ignored));
+        let mut made = Vec::from_iter(now.into_iter().flat_map(Snapshot::ignored));
         made.retain(|path| self.start.ignored().binary_search(path).is_err());
         settings.scope.list("new, and ignored by git", &made);
 
@@ -101,12 +136,8 @@ impl Checkout {
             false => "; if such a path is the agent's to change, name it with setting `write`",
         };
         found.extend(ignored);
-        if found.len() > NAMED {
-            let more = format!("and {} more", found.len() - NAMED);
-            found.splice(NAMED.., [more]);
-        }
-        let what = super::bounds::clipped(&settings.scope.redacted(found.join("; ")));
-        (!found.is_empty()).then(|| Reason::new(Code::CheckoutDrifted, what + fix))
+        (!found.is_empty())
+            .then(|| Reason::new(Code::CheckoutDrifted, listed(settings, found, "; ") + fix))
     }
 
     /// The uncommitted work that is gone without a trace in `git status`. A file that was only moved is not.
@@ -115,7 +146,9 @@ impl Checkout {
         let contents = HashSet::<_>::from_iter(files.values());
         let before = HashMap::<_, _>::from_iter(self.start.files());
         let paths = before.keys().map(|path| path.as_path());
-        let tracked = paths.filter(|path| !self.repositories.was_untracked(path));
+        let is_placeholder = |path: &Path| PLACEHOLDERS.iter().any(|name| path.ends_with(name));
+        let tracked =
+            paths.filter(|path| !self.repositories.was_untracked(path) && !is_placeholder(path));
         let sources = HashSet::from_iter(tracked.flat_map(Path::ancestors));
         let (mut edited, mut removed) = (BTreeSet::new(), BTreeSet::new());
         for (path, was) in &before {
@@ -132,11 +165,28 @@ impl Checkout {
                 None => removed.insert(path.to_owned()),
             };
         }
-        let added = files.keys().filter(|path| !before.contains_key(*path));
-        self.samples
-            .excuse_moved(&mut removed, added.map(|path| path.as_path()));
-        self.repositories.losses(settings, &edited, &removed)
+        let (kept, added): (Vec<&TreePath>, Vec<_>) =
+            files.keys().partition(|path| before.contains_key(*path));
+        let unchanged = kept
+            .into_iter()
+            .filter(|path| files.get(path) == before.get(path));
+        let moves = self.samples.moves(
+            &removed,
+            added.iter().map(|it| it.as_path()),
+            unchanged.map(|it| it.as_path()),
+        );
+        self.repositories
+            .losses(settings, &edited, &removed, &moves)
     }
+}
+
+/// The first findings, without any secret.
+fn listed(settings: &Settings, mut found: Vec<String>, separator: &str) -> String {
+    if found.len() > NAMED {
+        let more = format!("and {} more", found.len() - NAMED);
+        found.splice(NAMED.., [more]);
+    }
+    super::bounds::clipped(&settings.scope.redacted(found.join(separator)))
 }
 
 /// Locks the workspace, and shares a lock on each folder above, so that a run in a folder also
