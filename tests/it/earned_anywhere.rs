@@ -538,6 +538,7 @@ fn a_script_is_guarded_however_a_shell_is_told_to_start_it() {
         r#"sh -c 'sh all.sh -k "a|f(x)"'"#,
         r#"sh -c 'out="$(sh "$PWD"/all.sh>/dev/null)"'"#,
         "sh -c 'sh < all.sh'",
+        "sh -c 'out=`sh all.sh`'",
         "sh -c 'chmod +x all.sh; env -u A nohup timeout -s KILL 60 ./all.sh'",
     ] {
         assert_eq!(
@@ -546,6 +547,6 @@ fn a_script_is_guarded_however_a_shell_is_told_to_start_it() {
             "{check}"
         );
     }
-    let check = "sh -c 'python3 calc.py && sh -n all.sh && chmod +x cli && ./cli'";
+    let check = "sh -c 'python3 calc.py && sh -n all.sh && ls $(echo .) ./all.sh `echo .` ./all.sh && chmod +x cli && ./cli'";
     assert_eq!(reasons(&files, check, &[], &format!("{FIX}; {work}")), NONE);
 }

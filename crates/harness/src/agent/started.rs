@@ -80,7 +80,7 @@ fn shell_scripts(line: &str, start: &Path) -> Vec<PathBuf> {
     all
 }
 
-/// The words of each command. An operator ends one even in quotes, where `$(…)` may start another. That can only find too many.
+/// The words of each command. An operator ends one even in quotes, where `$(…)` may start another. That may find too many.
 fn commands(line: &str) -> Vec<Vec<String>> {
     let here = [
         "$(pwd)",
@@ -96,8 +96,14 @@ fn commands(line: &str) -> Vec<Vec<String>> {
         let mut closing = ["", "\"", "'", " "].iter();
         closing.find_map(|end| shlex::split(&format!("{command}{end}")))
     };
-    let commands = line.split([';', '&', '|', '(', ')', '`', '\n']);
-    commands.filter_map(words).collect()
+    // What follows a closing bracket or backtick is only more arguments.
+    let inner = line.split('`').skip(1).step_by(2);
+    let commands = inner
+        .chain([line.as_str()])
+        .flat_map(|it| it.split([';', '&', '|', '(', '\n']));
+    commands
+        .filter_map(|it| words(it.split(')').next()?))
+        .collect()
 }
 
 /// A command without its variables, and without programs such as `timeout` that only start the rest.
