@@ -7,6 +7,9 @@ use crate::TreePath;
 use crate::error::Result;
 use crate::options::Matcher;
 
+/// The largest file that is compared with its starting content.
+pub(crate) const MAX_INSPECTED: u64 = 8 << 20;
+
 const TESTS: &[&str] = &[
     "{test,tests,__tests__,spec,specs,e2e,testdata,fixtures,__snapshots__,__mocks__}",
     "{test_*,*_test.*,*_tests.*,*.test.*,*.spec.*,*_spec.*,test.*,tests.*,*.snap}",

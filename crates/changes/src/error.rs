@@ -134,14 +134,19 @@ fn left_by(recovery: &Recovery) -> String {
 }
 
 fn first_few(items: &[impl Display]) -> String {
+    at_most(20, items)
+}
+
+/// The first items, and how many more there are.
+pub(crate) fn at_most(most: usize, items: &[impl Display]) -> String {
     let shown = items
         .iter()
-        .take(20)
+        .take(most)
         .map(ToString::to_string)
         .collect::<Vec<_>>()
         .join(", ");
-    if items.len() > 20 {
-        format!("{shown} and {} more", items.len() - 20)
+    if items.len() > most {
+        format!("{shown} and {} more", items.len() - most)
     } else {
         shown
     }

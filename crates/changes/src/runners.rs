@@ -5,21 +5,18 @@ use std::path::Path;
 
 use stockade_confine::Root;
 
-use crate::classify::{Classifier, is_manifest};
+use crate::classify::{Classifier, MAX_INSPECTED, is_manifest};
 use crate::error::Result;
 use crate::options::Matcher;
 use crate::walk::open_root;
 use crate::{Kind, Limits, Snapshot, TreePath};
-
-/// The largest manifest that is compared. Any edit to a larger one counts.
-const MAX_MANIFEST: u64 = 8 << 20;
 
 /// What said how a tree's tests run, at one moment. A [`Stage`](crate::Stage) keeps track of this itself.
 #[derive(Debug)]
 pub struct Runners {
     root: Root,
     named: Matcher,
-    /// With no text, it could not be read.
+    /// With no text, it is too large or could not be read, so any edit to it counts.
     manifests: BTreeMap<TreePath, Option<String>>,
 }
 
@@ -30,7 +27,7 @@ impl Runners {
         start: &Snapshot,
         named: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Self> {
-        let root = open_root(folder, Limits::default())?.with_max_file_size(MAX_MANIFEST);
+        let root = open_root(folder, Limits::default())?.with_max_file_size(MAX_INSPECTED);
         let manifests = start.files().filter(|(path, _)| is_manifest(path));
         let manifests = manifests.map(|(path, _)| (path.clone(), root.read_to_string(path).ok()));
         Ok(Self {

@@ -10,7 +10,7 @@ use stockade_git::{Environment, Index, Inspector, Setting, literal_pattern, with
 use super::Repository;
 use super::private::PrivateGit;
 use crate::TreePath;
-use crate::error::{Result, present};
+use crate::error::{Result, at_most, present};
 
 /// The stage's folder for object stores of its own, and for asking git.
 const HISTORY: &str = "history";
@@ -120,13 +120,11 @@ impl PrivateGit<'_> {
 
     /// Tells the operator which other paths the history lacks.
     fn name_former(&mut self, top: &TreePath, former: &[TreePath]) {
-        let mut names =
-            Vec::from_iter(former.iter().take(NAMED).map(|it| top.join(it).to_string()));
-        names.extend((former.len() > NAMED).then(|| format!("and {} more", former.len() - NAMED)));
+        let names = Vec::from_iter(former.iter().map(|it| top.join(it)));
         if !names.is_empty() {
             self.notes.push(format!(
                 "git had a hidden file under another name, so the copy's history also lacks {}",
-                names.join(", ")
+                at_most(NAMED, &names)
             ));
         }
     }

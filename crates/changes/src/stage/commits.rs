@@ -11,8 +11,9 @@ use stockade_git::{
 };
 
 use super::scan::{lines, scan_bytes};
-use super::seal::{MAX_INSPECTED, in_bare_repository};
+use super::seal::in_bare_repository;
 use super::{COMMITS_TREE, COPIES, SEAL, SUPPORT_TREE, Stage, WORK};
+use crate::classify::MAX_INSPECTED;
 use crate::error::{Error, Result, present};
 use crate::tree::{Entry, Kind, Tree, content};
 use crate::{Candidate, Digest, Scanner, TreePath, git, stored};

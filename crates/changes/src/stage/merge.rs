@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 use stockade_confine::Root;
 
 use super::apply::Modes;
-use super::seal::MAX_INSPECTED;
 use super::{Applied, ApplyOptions, CHECK_TREE, INFO, PLAN, RECORDS, Stage, WORK};
+use crate::classify::MAX_INSPECTED;
 use crate::error::{At, Error, Result, present};
 use crate::tree::{self, Entry, Kind, Tree, content};
 use crate::{Candidate, Outcome, Status, Store, TreePath, stored};

@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use stockade_confine::Root;
 
 use super::Stage;
-use super::seal::MAX_INSPECTED;
 use crate::WithheldReason::{self, Secret, Unscanned};
+use crate::classify::MAX_INSPECTED;
 use crate::error::{Error, Result};
 use crate::hashing::Hashing;
 use crate::tree::{Entry, Kind, content};

@@ -7,14 +7,11 @@ use stockade_confine::Root;
 
 use super::{CANDIDATE_TREE, SEAL, SUPPORT_TREE, Seal, Stage};
 use crate::WithheldReason::{self, Blocked, Protected, Repository, Secret, Special, Unscanned};
-use crate::classify::Classifier;
+use crate::classify::{Classifier, MAX_INSPECTED};
 use crate::error::Result;
 use crate::tree::{self, Entry, Kind, Tree, content};
 use crate::walk::Walked;
 use crate::{Candidate, Change, Outcome, Scanner, Status, TreePath, Withheld, git, stored};
-
-/// The largest file that is compared with its starting content.
-pub(super) const MAX_INSPECTED: u64 = 8 << 20;
 
 type Reasons = BTreeMap<TreePath, WithheldReason>;
 

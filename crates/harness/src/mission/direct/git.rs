@@ -93,7 +93,7 @@ impl Repositories {
             let git = all.git(&sandbox, folder);
             if git.run(&["rev-parse", "--git-dir"])?.exit.success() {
                 let state = git.state()?;
-                match state.head.as_deref().map(|head| git.uncommitted(head)).transpose() {
+                match state.head.as_deref().map(|head| git.uncommitted(head, &state.refs)).transpose() {
                     Ok(work) => all.uncommitted.extend(work),
                     // As where a filter cannot run, which need not stop the agent's own work.
                     Err(error) => settings.scope.note(format!("the loss of your uncommitted work would go unseen, so commit it or use setting `staged`: {error}")),
@@ -303,13 +303,14 @@ impl Git<'_> {
         })
     }
 
-    fn uncommitted(&self, head: &str) -> Result<Uncommitted> {
-        let tips = self.ask(&["rev-parse", "--branches", "--remotes"])?;
-        let tips = String::from_utf8_lossy(&tips);
+    fn uncommitted(&self, head: &str, refs: &BTreeMap<String, Ref>) -> Result<Uncommitted> {
+        let branches = refs.iter().filter(|(name, _)| {
+            name.starts_with("refs/heads/") || name.starts_with("refs/remotes/")
+        });
         Ok(Uncommitted {
             folder: self.folder.to_owned(),
             head: head.to_owned(),
-            tips: tips.lines().map(String::from).collect(),
+            tips: branches.map(|(_, it)| it.object.clone()).collect(),
             edited: &self.edited_since(head, &[])? - &self.unresolved(head)?,
             untracked: self.paths(&["ls-files", "-z", "--others", "--exclude-standard"], &[])?,
         })

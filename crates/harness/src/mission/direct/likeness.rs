@@ -66,10 +66,14 @@ impl Samples {
                 .filter_map(|it| self.read(it));
             words.flatten().filter(|it| wanted.contains(it)).collect()
         };
+        let added = find(&mut { added });
+        // With none of the words in a new file, nothing moved, whichever are common.
+        let mut neighbours =
+            unchanged.filter(|it| !added.is_empty() && kinds.contains(&it.extension()));
         Moves {
             samples: self,
-            added: find(&mut { added }),
-            common: find(&mut unchanged.filter(|it| kinds.contains(&it.extension()))),
+            common: find(&mut neighbours),
+            added,
         }
     }
 
