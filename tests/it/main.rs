@@ -16,6 +16,7 @@ mod clients;
 mod container;
 mod default_limits;
 mod demo;
+mod direct_runs;
 mod earned;
 mod earned_anywhere;
 mod git;
