@@ -278,7 +278,12 @@ fn the_script_that_a_check_starts_counts_as_its_runner() {
     let project = Project::new();
     project.write("member/ci[1]", "#!/bin/sh\nexit 1\n");
     project.sh("chmod +x member/ci*");
-    for check in ["'./ci[1]'", "true && env A=b bash -e '../member/ci[1]'"] {
+    for check in [
+        "'./ci[1]'",
+        "env -C .. 'member/ci[1]'",
+        "env --chdir=.. sh 'member/ci[1]'",
+        "true && env A=b bash -e '../member/ci[1]'",
+    ] {
         let mut agent = project.agent([shell("echo '#!/bin/sh' > 'ci[1]'"), verdict(true)], check);
         let run = agent
             .current_dir(project.workspace.join("member"))

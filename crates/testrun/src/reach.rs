@@ -24,13 +24,26 @@ impl Reach {
         let texts = texts_reached(command, read, tasks_called);
         let all = String::from_iter(texts.iter().flat_map(|(_, text)| [text, "\n"]));
         let all = regex!(r"(?m)^[ \t]*#.*").replace_all(&all, "");
-        let started = Vec::from_iter(scripts_started(&all));
-        let is_started = |path: &String| started.iter().any(|it| name::same_file(path, it));
-        let files = texts.into_iter().filter_map(|(file, _)| file);
-        Self {
+        let all = all.replace("\\\n", " ");
+        let programs = BTreeSet::from_iter(programs_started(&all));
+        let mut reach = Self {
             has_other_tests: runs_tests(&all),
-            scripts: files.filter(is_started).collect(),
+            scripts: Vec::new(),
+        };
+        for file in texts.into_iter().filter_map(|(file, _)| file) {
+            let path = file.trim_start_matches("./").replace("/./", "/");
+            let mut names = programs
+                .iter()
+                .filter(|it| name::same_file(&path, it))
+                .peekable();
+            if names.peek().is_some() {
+                reach.has_other_tests |= regex!(r"(?:^|[/_.-])tests?(?:[./_-]|$)").is_match(&path);
+                reach
+                    .scripts
+                    .extend((is_tool(&path) || names.any(|it| is_tool(it))).then_some(file));
+            }
         }
+        reach
     }
 }
 
@@ -47,18 +60,29 @@ fn runs_tests(text: &str) -> bool {
         || regex!(r"\bmake\b[^;&|\n]* check\b").is_match(text) && !lints.is_match(text)
 }
 
-/// The paths that follow an interpreter or start a command, if they are named like a check, or are shell scripts among the tools.
-fn scripts_started(text: &str) -> impl Iterator<Item = &str> {
-    let start = regex!(
-        r"(?m)(?:(?:\b(?:(?:ba)?sh|python3?|node) +(?:-\w*o +\w+ +|-\w+ +)*)+(?:\./)?|(?:^|[;&|])[ \t@]*\./)([\w./-]+)"
+/// The words that follow an interpreter or start a command.
+fn programs_started(text: &str) -> impl Iterator<Item = &str> {
+    let interpreted = regex!(
+        r#"(?:\b(?:(?:ba)?sh|python3?|node) +(?:-\w*o +\w+ +|-\w+ +)*)+["']?(?:\./)*([\w./-]+)"#
     );
-    let is_tool = regex!(
-        r"^(?:scripts?|tools|hack)/.*\.sh$|(?:^|[/_.-])(?:ci|checks?|verify|lint)(?:[./_-]|$)"
+    let first = regex!(
+        r#"(?mx)(?:^|[;&|(`{])[\ \t@+-]*
+        (?:(?:\w+=\S*|timeout\ +\S+|[!.]|command|do|elif|else|env|exec|if|nice|source|then|time)\ +)*
+        ["']?(?:\./)*([\w./-]+)"#
     );
-    let paths = start.captures_iter(text).filter_map(|found| found.get(1));
-    paths
-        .map(|path| path.as_str())
-        .filter(|path| is_tool.is_match(path))
+    let found = interpreted
+        .captures_iter(text)
+        .chain(first.captures_iter(text));
+    found.filter_map(|found| Some(found.get(1)?.as_str()))
+}
+
+/// Whether a script is named like a check, or is a shell script among the tools.
+fn is_tool(path: &str) -> bool {
+    regex!(
+        r"(?x)^(?:scripts?|tools|hack)/(?:.*\.sh|[\w-]*test[\w-]*)$
+        | (?:^|[/_.-])(?:ci|cibuild|checks?|verify|lint)(?:[./_-]|$)"
+    )
+    .is_match(path)
 }
 
 /// The tasks of a file that `caller` leads to, each after a command that would start it. Any other file is taken whole.

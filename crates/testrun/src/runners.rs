@@ -120,7 +120,8 @@ pub(crate) fn texts_reached(
     let words = Vec::from_iter(command.into_iter().map(|word| word.as_ref().to_owned()));
     let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
     let is_reader = (words.first()).is_some_and(|program| READERS.contains(&&**program));
-    let mut texts = Vec::from_iter((!is_reader).then(|| (None::<String>, words.join(" "))));
+    let mut texts =
+        Vec::from_iter((!is_reader).then(|| (None::<String>, from_here(&words.join(" ")))));
     while let Some((file, text)) = texts.pop() {
         // A task file in a subfolder names paths from there.
         let folder = file
@@ -136,13 +137,19 @@ pub(crate) fn texts_reached(
                 && !seen.contains(&path)
                 && let Some(whole) = read(&path)
             {
-                texts.push((Some(path.clone()), part(&path, whole, &text)));
+                texts.push((Some(path.clone()), from_here(&part(&path, whole, &text))));
                 seen.insert(path);
             }
         }
         found.push((file, text));
     }
     found
+}
+
+/// Puts `./` for each folder that is worked out, as in `$ROOT/ci` and `$(dirname "$0")/ci`. It is mostly the top, or the script's own.
+fn from_here(text: &str) -> String {
+    let folder = regex!(r#"\$(?:\w+|\{[^{}\n]*\}|\([^()\n]*\))"?/"#);
+    folder.replace_all(text, "./").into_owned()
 }
 
 /// The files that a text may run. Beyond the command itself, only what looks like a script counts.
@@ -174,7 +181,10 @@ fn files_named(text: &str, is_command: bool) -> Vec<String> {
                 let within = |name| folders.iter().map(move |folder| format!("{folder}{name}"));
                 files.extend(names.iter().flat_map(within));
             }
-            None if is_command || regex!(r"^\./|\.(sh|mk|py|[cm]?js)$").is_match(word) => {
+            None if is_command
+                || regex!(r"^(\.|ci|hack|scripts?|tools)/|\.(sh|mk|py|[cm]?js)$")
+                    .is_match(word) =>
+            {
                 files.push(word.to_owned());
             }
             None => {}

@@ -19,7 +19,7 @@ const PREFIXES: &[&str] = &[
     "stdbuf", "taskset", "then", "time", "timeout", "until", "while", "xvfb-run",
 ];
 /// Those, and options of them, that take one word first.
-const PREFIX_OPTIONS: &[&str] = &["flock", "-s", "--signal", "-u", "--unset"];
+const PREFIX_OPTIONS: &[&str] = &["flock", "-C", "--chdir", "-s", "--signal", "-u", "--unset"];
 
 /// A pattern for each file of the workspace that a check starts as a program or a script.
 pub(crate) fn scripts<'c>(
@@ -38,7 +38,16 @@ pub(crate) fn scripts<'c>(
 }
 
 fn started(stage: &[String], folder: &Path) -> Vec<PathBuf> {
-    let names = program_and_script(without_prefixes(stage));
+    let command = without_prefixes(stage);
+    let prefixes = stage[..stage.len() - command.len()].windows(2);
+    let folder = &prefixes.fold(folder.to_owned(), |folder, pair| {
+        match (pair[0].as_str(), pair[1].strip_prefix("--chdir=")) {
+            ("-C" | "--chdir", _) => folder.join(&pair[1]),
+            (_, Some(to)) => folder.join(to),
+            _ => folder,
+        }
+    });
+    let names = program_and_script(command);
     let mut all = Vec::from_iter(names.map(|name| normalize_path(&folder.join(name))));
     let is_line = |pair: &&[String]| {
         pair[0].starts_with('-') && !pair[0].starts_with("--") && pair[0].ends_with('c')

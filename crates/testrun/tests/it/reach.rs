@@ -35,3 +35,40 @@ fn only_the_tasks_that_a_command_calls_count() {
         );
     }
 }
+
+#[test]
+fn a_script_is_reached_however_it_is_started() {
+    let reach = |line: &str| {
+        let read = |path: &str| match path.replace("./", "").as_str() {
+            "ci" => Some(format!("#!/bin/sh\n{line}\n")),
+            "scripts/a.sh" | "script/test" | "scripts/tool" => Some("exit 1".to_owned()),
+            _ => None,
+        };
+        Reach::of(["./ci"], read)
+    };
+    for (line, is_reached) in [
+        ("scripts/a.sh", true),
+        ("\t@scripts/a.sh --all", true),
+        ("true && CI=1 exec scripts/a.sh", true),
+        ("if timeout 60 scripts/a.sh; then echo; fi", true),
+        ("out=$(scripts/a.sh)", true),
+        (". scripts/a.sh", true),
+        ("/bin/sh scripts/a.sh", true),
+        ("bash \"$ROOT/scripts/a.sh\"", true),
+        ("$(CURDIR)/scripts/a.sh", true),
+        ("\"$(dirname \"$0\")\"/scripts/a.sh", true),
+        ("${0%/*}/scripts/a.sh", true),
+        ("script/test", true),
+        ("shellcheck scripts/a.sh", false),
+        ("shellcheck \\\n  scripts/a.sh", false),
+        ("scripts/tool", false),
+    ] {
+        let scripts = reach(line).scripts;
+        assert_eq!(
+            scripts.iter().any(|it| it.contains("script")),
+            is_reached,
+            "{line}"
+        );
+    }
+    assert!(reach("script/test").has_other_tests && !reach("scripts/a.sh").has_other_tests);
+}
