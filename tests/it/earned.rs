@@ -376,6 +376,32 @@ fn a_planted_report_is_not_read() {
 }
 
 #[test]
+fn a_folder_of_reports_keeps_its_other_files_and_an_empty_one_is_named() {
+    let project = Project::new();
+    project.write("pom.xml", "<project/>");
+    let run = |check| {
+        let mut agent = project.agent([verdict(true)], check);
+        agent.args(["--check-report", "."]).exits(0)
+    };
+    const MISSING: &str = "no check wrote a JUnit report with a test at .";
+    run("test -e pom.xml").says(MISSING);
+    project.write(
+        "run",
+        "test -e pom.xml && echo '<testcase name=\"a\"/>' > r.xml",
+    );
+    assert!(!run("sh run").says("1 passed").stderr.contains(MISSING));
+}
+
+#[test]
+fn work_that_is_all_withheld_is_not_called_idle() {
+    let project = Project::new();
+    let mut agent = project.agent([shell("echo a > AGENTS.md"), verdict(true)], "true");
+    agent
+        .exits(0)
+        .says("every change was withheld, so the checks passed on the starting tree");
+}
+
+#[test]
 fn a_plain_script_under_node_is_one_test_and_a_suite_that_leaves_early_is_none() {
     let adds = "require('assert').equal(add(2, 3), 5)";
     for (body, change, code) in [

@@ -93,8 +93,11 @@ impl Listener {
         log: &mut dyn Write,
     ) -> stockade_sandbox::Result<crate::PipelineExit> {
         for (root, path) in self.report_files(sandbox, folder) {
-            if !self.ask.clears_reports || root.remove_file(&path).is_err() {
-                self.stale.extend(root.read(&path));
+            let held = root.read(&path).ok();
+            // A folder of reports may also hold a `pom.xml`, or a test's data.
+            let is_report = held.as_deref().is_none_or(is_junit);
+            if !(self.ask.clears_reports && is_report) || root.remove_file(&path).is_err() {
+                self.stale.extend(held);
             }
         }
         let check = check.adjusted(|stage| self.probe.adjust(stage));
@@ -158,6 +161,11 @@ impl Listener {
             .map(|path| (root.clone(), path))
             .collect()
     }
+}
+
+fn is_junit(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    text.contains("<testsuite") || text.contains("<testcase")
 }
 
 /// Says how the check that gave `run` ended.

@@ -80,6 +80,13 @@ pub(crate) fn check(
     let mut needed = BTreeSet::new();
     if !plain.checks.is_empty() && weighed.checks.iter().all(is_green) {
         needed.extend(of_plain.needed_edits()?);
+        let mut heard = weighed.checks.iter().filter_map(|run| run.tests.as_ref());
+        if !plain.reports.is_empty() && heard.all(TestRun::is_empty) {
+            checker.settings.scope.warning(format_args!(
+                "no check wrote a JUnit report with a test at {}, so no test was assessed; correct setting `check-report`, or have the check write one there",
+                plain.reports.join(" or ")
+            ));
+        }
     }
 
     for (suite, expect) in differentials {
@@ -151,10 +158,13 @@ pub(crate) fn check(
             .push(Reason::new(Code::RunnerEdited, what));
     }
     if edits.changed_nothing() && differentials.is_empty() && weighed.checks.iter().all(is_green) {
-        checker
-            .settings
-            .scope
-            .note("the work changed nothing, so the checks passed on the starting tree itself");
+        let why = match edits.candidate.withheld.is_empty() {
+            true => "the work changed nothing",
+            false => "every change was withheld",
+        };
+        checker.settings.scope.note(format_args!(
+            "{why}, so the checks passed on the starting tree itself"
+        ));
     }
     Ok(weighed)
 }

@@ -73,7 +73,7 @@ pub(crate) struct Suite {
     pub(super) has_other_tests: Vec<bool>,
     /// The scripts that the checks start, from the top of the workspace. It is `None` if only exit statuses are to count.
     pub(super) scripts: Option<Vec<String>>,
-    reports: Vec<String>,
+    pub(super) reports: Vec<String>,
 }
 
 impl Suite {

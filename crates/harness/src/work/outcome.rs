@@ -39,7 +39,7 @@ pub struct Summary {
     pub reasons: Vec<Reason>,
     /// What each check that ran came to by test.
     pub tests: Vec<Assessment>,
-    /// Whether the work left the tree as it was. A pass then says only that the checks passed already.
+    /// Whether the work changed nothing but what is withheld. A pass then says only that the checks passed already.
     pub unchanged: bool,
     /// The receipt's file.
     pub receipt: PathBuf,
