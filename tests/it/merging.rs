@@ -191,6 +191,33 @@ fn a_conflict_writes_nothing_and_the_next_turn_resolves_it() {
 }
 
 #[test]
+fn a_file_that_you_deleted_is_called_so_and_comes_back_with_its_mode() {
+    let project = Project::numbered("echo a > tool; chmod 644 n; chmod 755 tool");
+    let script = "if [ -e n~staged ]; then mv n~staged n; mv tool~staged tool; else echo b | tee -a n tool; fi";
+    project.passes(script, "true");
+    project.sh("git rm -q n tool; git commit -qm gone");
+    let merged = project.does("apply --merge").exits(1);
+    merged.says("tool: deleted in the checkout, and changed in the staged work");
+    project.does("agent --continue").exits(0);
+    project.does("apply").exits(0);
+    assert_eq!(project.sh("stat -c %a n tool"), "644\n755\n");
+}
+
+#[test]
+fn a_patch_for_more_than_the_current_folder_gets_a_warning() {
+    let project = Project::numbered("mkdir d; echo a > d/a");
+    let patch = |folder| {
+        let mut diff = project.does("diff --patch");
+        diff.current_dir(project.workspace.join(folder)).exits(0)
+    };
+    stage(&project, "echo b > d/a");
+    assert_eq!(patch("d").stderr, "");
+    stage(&project, "echo b | tee n d/a");
+    patch("d").says("`git apply` would skip n ");
+    assert_eq!(patch(".").stderr, "");
+}
+
+#[test]
 fn a_merge_follows_moved_files_and_keeps_any_bytes() {
     let project = Project::numbered("seq 200 > m; printf 'a\\r\\n\\351\\r\\n\\r\\nz' > odd");
     project.passes(

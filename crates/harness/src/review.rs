@@ -3,6 +3,7 @@
 //! An id may be the start of one of this workspace's. Without an id, it is the latest work of the config's workspace.
 
 use std::io::Write;
+use std::path::Path;
 use std::path::PathBuf;
 
 use stockade_changes::{Diff, Error as Staging, Outcome, Stage, StageInfo, Status, Store};
@@ -43,6 +44,15 @@ impl Harness {
             if let Some(path) = stage.filtered_changes().unwrap_or_default().first() {
                 scope.warning(format_args!(
                     "`git apply` would skip your filter for {path}, if it has one, and could store it in the clear; land this work with `stockade apply` instead"
+                ));
+            }
+            let here = scope.host.current_dir().strip_prefix(stage.workspace()).unwrap_or(Path::new(""));
+            let changes = stage.candidate()?.changes;
+            if let Some(change) = changes.iter().find(|it| !it.path.as_path().starts_with(here)) {
+                scope.warning(format_args!(
+                    "in this folder, `git apply` would skip {} and whatever else lies outside it; run that in {}",
+                    change.path,
+                    stage.workspace().display()
                 ));
             }
             Ok(stage.write_patch(to)?)

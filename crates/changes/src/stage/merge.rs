@@ -42,6 +42,8 @@ pub enum ConflictKind {
     Aside(TreePath),
     /// The agent deleted it, and it is as the operator has changed it.
     Deleted,
+    /// The operator deleted it, and the agent's changed version is at this path.
+    Gone(TreePath),
 }
 
 impl fmt::Display for Conflict {
@@ -52,6 +54,7 @@ impl fmt::Display for Conflict {
                 "it cannot be merged by line with what the checkout has there, which may be an ignored file or folder"
             }
             ConflictKind::Deleted => "changed in the checkout, and deleted in the staged work",
+            ConflictKind::Gone(_) => "deleted in the checkout, and changed in the staged work",
         };
         write!(f, "{}: {why}", self.path)
     }
@@ -181,7 +184,8 @@ impl Stage {
             moves
         });
         let (mut results, mut conflicts) = (BTreeMap::new(), Vec::new());
-        let mut settled = BTreeSet::new();
+        // Where the agent's tree has each file that the merge gives another name.
+        let (mut settled, mut sources) = (BTreeSet::new(), BTreeMap::new());
         let changed = tree::differences(base, theirs);
         // A deletion comes first, since it may be half of a move.
         let (deleted, written): (Vec<_>, Vec<_>) = changed
@@ -212,6 +216,12 @@ impl Stage {
                 results.extend(result.filter(|(at, _)| at == path));
                 continue;
             }
+            let source = if content(theirs, to).is_some() {
+                to
+            } else {
+                path
+            };
+            sources.extend(result.iter().map(|(at, _)| (at.clone(), source)));
             results.extend(result);
             conflicts.extend(kind.map(|kind| Conflict {
                 path: to.clone(),
@@ -242,7 +252,8 @@ impl Stage {
                     kind: ConflictKind::Aside(to.clone()),
                 });
             }
-            self.write_merged(&work, &modes, (path, &to), result, content(&tree, &to))?;
+            let source = sources.get(path).copied().unwrap_or(path);
+            self.write_merged(&work, &modes, (source, &to), result, content(&tree, &to))?;
             let steps = to.folders().chain([to.bytes()]).map(TreePath::from_bytes);
             if new.plan.rules.would_ignore(&to) {
                 new.plan.rules.tracked.extend(steps);
@@ -315,7 +326,10 @@ impl Stage {
         let beside = aside(path);
         Ok((
             Some((beside.clone(), Some(Merged::Kept(*theirs)))),
-            Some(ConflictKind::Aside(beside)),
+            Some(match ours {
+                Some(_) => ConflictKind::Aside(beside),
+                None => ConflictKind::Gone(beside),
+            }),
         ))
     }
 
@@ -348,7 +362,7 @@ impl Stage {
         &self,
         work: &Root,
         modes: &Modes,
-        (path, to): (&TreePath, &TreePath),
+        (source, to): (&TreePath, &TreePath),
         merged: &Merged,
         old: Option<&Entry>,
     ) -> Result<()> {
@@ -367,7 +381,7 @@ impl Stage {
             .filter(|old| old.kind == Kind::File)
             .map(|old| old.mode & 0o777);
         let mut entry = Entry {
-            mode: modes.file(path, old, entry.is_executable()),
+            mode: modes.file(source, old, entry.is_executable()),
             modified: tree::now(),
             ..*entry
         };
@@ -411,7 +425,9 @@ impl Stage {
         let mut open = Vec::new();
         for Conflict { path, kind } in &self.plan.conflicts {
             let shown = match kind {
-                ConflictKind::Aside(beside) => content(tree, beside).map(|_| beside),
+                ConflictKind::Aside(beside) | ConflictKind::Gone(beside) => {
+                    content(tree, beside).map(|_| beside)
+                }
                 ConflictKind::Lines => self.has_markers(tree, path)?.then_some(path),
                 ConflictKind::Deleted => None,
             };

@@ -60,6 +60,10 @@ fn news(conflicts: &[Conflict], blocked: &[TreePath], reasons: &str) -> String {
                 text,
                 "- {path} could not be merged, and is as the project has it. This work's version is {beside}. Take what is needed from that, and delete it."
             ),
+            ConflictKind::Gone(beside) => writeln!(
+                text,
+                "- The project has deleted {path}, which this work changed. This work's version is {beside}. Take what is needed from that, and delete it."
+            ),
             _ => writeln!(
                 text,
                 "- This work deleted {path}, which the project has changed since. It is there again."
