@@ -322,6 +322,24 @@ fn redaction_covers_errors_warnings_denials_and_the_report() {
     );
 }
 
+#[test]
+fn a_withheld_registry_is_explained_and_no_rule_is_offered_for_it() {
+    let Some(_) = host::program("curl") else {
+        return;
+    };
+    let (project, allowed) = (Project::new(), plain());
+    for flags in [&[][..], &["--allow-host", &allowed.address()]] {
+        let run = shell(&project, flags, "curl -sS $PIP_INDEX_URL || exit 1")
+            .env(
+                "PIP_INDEX_URL",
+                format!("{}/aB3dE6gH9jK2mN5p/", allowed.url()),
+            )
+            .exits(1);
+        let said = run.stderr.matches("pass its variable with --env").count();
+        assert!(said == 1 && !run.stderr.contains("--allow-host"), "{run:?}");
+    }
+}
+
 fn log_in(project: &Project, seconds_left: i64) {
     let expires = (SystemTime::now()
         .duration_since(UNIX_EPOCH)

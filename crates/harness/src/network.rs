@@ -13,7 +13,7 @@ use stockade_egress::{Broker, Egress, Outcome, Report, Running, UpstreamProxy};
 use stockade_envguard::{
     DropReason, Environment, Grants, LentLogin, Login, Recheck, Redactor, Secret,
 };
-use stockade_sandbox::{Backend, Sandbox};
+use stockade_sandbox::{Backend, Sandbox, withheld_registry};
 
 use crate::error::{Result, refuse};
 use crate::hosts::{self, Asking};
@@ -233,8 +233,10 @@ impl NetworkReport {
     pub(crate) fn show(&self, scope: &Scope) {
         let say = |line: String| scope.note(self.redactor.redact_str(&line));
         for decision in &self.egress.decisions {
-            if decision.outcome != Outcome::Allowed {
-                say(decision.to_string());
+            match decision.target.as_deref().and_then(withheld_registry) {
+                Some(why) => say(why.to_string()),
+                None if decision.outcome != Outcome::Allowed => say(decision.to_string()),
+                None => {}
             }
         }
         hosts::tell_denied(scope, &self.egress, &self.redactor);
@@ -329,7 +331,9 @@ fn choose(settings: &Settings, own: Option<Provider>) -> Result<Option<Provider>
     ];
     match needs.iter().find(|(_, asked)| *asked && provider.is_none()) {
         Some((flag, _)) => {
-            refuse!("setting `{flag}` is about a provider; add setting `provider = NAME`")
+            refuse!(
+                "setting `{flag}` is about a provider; add setting `provider = NAME`, or take it out of your settings or the policy file that you named"
+            )
         }
         None => Ok(provider),
     }

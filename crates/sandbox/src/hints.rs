@@ -85,6 +85,12 @@ impl Hints {
                     "own-sandbox",
                     "a program could not build a sandbox of its own inside this one; add setting `nested`, or if it is Chromium, start it with `--no-sandbox`",
                 ))
+            } else if let Some(hint) = lowered
+                .split([' ', '/', '\'', '"'])
+                .find_map(crate::withheld_registry)
+                .filter(|_| self.is_cut_off)
+            {
+                Some(hint)
             } else if self.is_cut_off && (says(&BEFORE_A_NAME) || says(&NO_NETWORK)) {
                 Some(no_network(&lowered))
             } else if says(&["failed to write commit object"]) && self.is_confined() {

@@ -77,6 +77,7 @@ pub use stockade_jail::{
     Limit, Limits, Network, Note, Report, Result,
 };
 pub use tap::{Blocking, Tap};
+pub use tools::filter::withheld_registry;
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

@@ -6,6 +6,7 @@ pub(crate) mod saved;
 
 use stockade_egress::{HostRules, Report};
 use stockade_envguard::Redactor;
+use stockade_sandbox::withheld_registry;
 use stockade_text::Fix;
 
 pub(crate) use self::answers::Answers;
@@ -44,7 +45,10 @@ pub(crate) fn tell_denied(scope: &Scope, report: &Report, secrets: &Redactor) {
     let fixes = report.denials().filter_map(|denial| denial.fix.as_deref());
     for rule in fixes.flat_map(Fix::all_in).filter_map(|fix| fix.value) {
         let rule = rule.trim_matches('\'').to_owned();
-        if !rules.contains(&rule) && !secrets.finds(rule.as_bytes()) {
+        if !rules.contains(&rule)
+            && !secrets.finds(rule.as_bytes())
+            && withheld_registry(&rule).is_none()
+        {
             rules.push(rule);
         }
     }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use stockade_egress::{Egress, HostRule, Permit, Question, Target, UpstreamProxy};
 use stockade_envguard::{Environment, Grants, Redactor};
-use stockade_sandbox::{Backend, Layer, Sandbox};
+use stockade_sandbox::{Backend, Layer, Sandbox, withheld_registry};
 
 use super::saved;
 use crate::cancel::Cancel;
@@ -115,7 +115,10 @@ impl Asking {
         let (answers, key) = (&self.scope.hosts, asked.target.to_string());
         // To look such a name up would give the secret away.
         let has_secret = |target: &Target| secrets.finds(target.to_string().as_bytes());
-        if has_secret(&asked.target) || asked.name.iter().any(has_secret) {
+        if has_secret(&asked.target)
+            || asked.name.iter().any(has_secret)
+            || withheld_registry(&key).is_some()
+        {
             return Permit::Never;
         }
         let _turn = lock(&answers.turn);

@@ -1,12 +1,20 @@
 //! Keeps the settings that are known to be safe, and takes logins out of their URLs.
 
 use super::row::Keep;
+use crate::Note;
 use stockade_text::UrlParts;
 use toml::{Table, Value};
 
 /// Takes the place of a URL that cannot be made safe. Without one, a tool would ask its public
 /// registry for a private package.
 const WITHHELD: &str = "https://withheld.invalid/";
+
+/// Explains a failure to reach `host`, if that is the stand-in for a registry whose URL may hold a credential.
+pub fn withheld_registry(host: &str) -> Option<Note> {
+    let why = "a registry's URL in your tools' settings may hold a token, so the sandbox has withheld.invalid in its place; if it is safe to share, pass its variable with setting `env`, or its file with setting `read`";
+    (host.split(':').next() == WITHHELD.split('/').nth(2))
+        .then(|| Note::new("registry-withheld", why))
+}
 
 /// In a key's name, these mean that its value may be a credential.
 const SUSPECT_KEYS: &str = "*token* *secret* *pass* *auth* *credential* *key* *header* env.*";
