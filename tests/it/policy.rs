@@ -64,6 +64,22 @@ fn policy_source_no_workspace_file_is_read_unless_named() {
 }
 
 #[test]
+fn a_standing_pattern_may_match_nothing_and_a_typed_one_is_named() {
+    let project = Project::new();
+    config(&project, "hide = ['*.pem']\nprotect = ['*.pem.d']");
+    let steps = [crate::scripted::verdict(true)];
+    let mut agent = project.agent(steps, "true");
+    agent.args(["--direct", "--hide", "typo"]);
+    for mut command in [shell(&project, &["--hide", "typo"], "true"), agent] {
+        let run = command.exits(0);
+        assert!(
+            !run.says("typo matches nothing").stderr.contains("*.pem"),
+            "{run:?}"
+        );
+    }
+}
+
+#[test]
 fn policy_source_a_config_that_leads_through_the_workspace_is_not_read() {
     let (project, grant) = with_decoy();
     let config = config(&project, &grant);

@@ -206,8 +206,9 @@ impl Ready {
             }
             started => started?,
         };
-        self.warnings(&sandbox, &policy)
-            .for_each(|warning| settings.scope.warning_once(warning));
+        for warning in self.warnings(settings, &sandbox, &policy) {
+            settings.scope.warning_once(warning);
+        }
         if self.launch.needs_nesting() {
             try_nesting(&sandbox, settings)?;
         }
@@ -216,22 +217,17 @@ impl Ready {
 
     /// Where a sandbox from [`start`](Self::start) is weaker than its policy suggests.
     pub(crate) fn warnings<'a>(
-        &'a self,
+        &self,
+        settings: &Settings,
         sandbox: &'a Sandbox,
-        policy: &'a Policy,
-    ) -> impl Iterator<Item = &'a Note> {
-        // A stage lacks what is hidden, and a preset's pattern is no slip of the operator's.
-        let expected = match policy.source {
+        policy: &Policy,
+    ) -> Vec<&'a Note> {
+        // A stage lacks what is hidden, and a preset's pattern or a standing one is no slip of the operator's.
+        let hidden = match policy.source {
             Some(_) => &policy.hide,
             None => self.launch.hidden(),
         };
-        sandbox.report().warnings.iter().filter(|warning| {
-            let is_expected = warning
-                .subject
-                .iter()
-                .any(|pattern| expected.contains(pattern));
-            warning.code != "unmatched-pattern" || !is_expected
-        })
+        crate::settings::warnings(sandbox, &[hidden, &settings.standing].concat()).collect()
     }
 }
 

@@ -157,7 +157,7 @@ impl Sandboxes {
             settings.always_proxy = false;
             ready = agent.ready(&settings)?;
         }
-        for warning in ready.warnings(&sandbox, &policy) {
+        for warning in ready.warnings(&settings, &sandbox, &policy) {
             notifier.notify(&scope.worded(warning));
         }
         let (launch, grants) = (ready.launch, secrets(&ready.network_plan, &permits));

@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use stockade_envguard::{EnvPolicy, Grants, ParentEnv};
 use stockade_sandbox::{
-    Backend, DefaultLimits, HeadStart, HeldReadOnly, Network, Policy, Rootfs, Sandbox,
+    Backend, DefaultLimits, HeadStart, HeldReadOnly, Network, Note, Policy, Rootfs, Sandbox,
 };
 
 pub use self::project::{PROJECT_FILE, ProjectFile, ProjectSetting};
@@ -44,7 +44,7 @@ pub(crate) struct Settings {
     pub(crate) options: Options,
     /// The sandbox's, without those of the config folder and the project: what was asked of this very run.
     pub(crate) named: Options,
-    /// The config folder's hidden and fresh patterns, which serve every project.
+    /// The config folder's hidden, protected and fresh patterns, which serve every project.
     pub(crate) standing: Vec<String>,
     /// Serves the proxy even with no host allowed, so that each denial is heard of.
     pub(crate) always_proxy: bool,
@@ -259,13 +259,11 @@ impl Settings {
 
     /// Tells the operator where a sandbox is weaker than its policy suggests.
     pub(crate) fn warn_of(&self, sandbox: &Sandbox) -> Result<()> {
-        let warnings = &sandbox.report().warnings;
-        if !warnings.is_empty() {
+        let mut warnings = warnings(sandbox, &self.standing).peekable();
+        if warnings.peek().is_some() {
             // They quote the names of files.
             let redactor = Grants::from_iter(self.env.build(&self.parent)?.secrets()).redactor()?;
-            warnings
-                .iter()
-                .for_each(|warning| self.scope.warning(redactor.redact_str(&warning.message)));
+            warnings.for_each(|warning| self.scope.warning(redactor.redact_str(&warning.message)));
         }
         Ok(())
     }
@@ -398,4 +396,15 @@ fn starting_folder(workspace: &Path, current: &Path) -> PathBuf {
         .ok()
         .and_then(|workspace| current.strip_prefix(workspace).ok());
     beneath.map(Path::to_owned).unwrap_or_default()
+}
+
+/// Where a sandbox is weaker than its policy suggests. The `expected` patterns may match nothing.
+pub(crate) fn warnings<'a>(
+    sandbox: &'a Sandbox,
+    expected: &[String],
+) -> impl Iterator<Item = &'a Note> {
+    sandbox.report().warnings.iter().filter(|warning| {
+        let is_expected = warning.subject.iter().any(|it| expected.contains(it));
+        warning.code != "unmatched-pattern" || !is_expected
+    })
 }

@@ -22,7 +22,7 @@ pub(super) struct Sources {
     pub(super) config: Config,
     /// What the config and the named files say of the sandbox.
     pub(super) named: Options,
-    /// The config folder's hidden and fresh patterns.
+    /// The config folder's hidden, protected and fresh patterns.
     pub(super) standing: Vec<String>,
     /// What every source says.
     pub(super) all: Options,
@@ -145,7 +145,7 @@ impl Sources {
         let patterns = user
             .listed
             .into_iter()
-            .filter(|(setting, _)| ["hide", "fresh"].contains(&setting.name));
+            .filter(|(setting, _)| ["hide", "protect", "fresh"].contains(&setting.name));
         let standing = patterns.map(|(_, pattern)| pattern).collect();
         let mut config = given.config.clone();
         config.from_files = Some(from_files);
