@@ -60,7 +60,8 @@ def test_work_lands_as_a_branch_a_part_or_a_merge(project):
     git("add", "."), git("commit", "-m", "Start")
     with stockade.stage("Answer", check=CHECK) as work:
         assert work.turn(lambda box, prompt: box.run("echo right >>answer; touch part"))
-    assert stockade.branch(work.id, name="fix").checked
+    branch = stockade.branch(work.id, name="fix")
+    assert (branch.checked, branch.kept_commits, branch.commits_lost) == (True, 0, None)
     assert git("show", "fix:answer").endswith("right\n")
     with pytest.raises(stockade.UsageError):
         stockade.apply(work.id, path=[])

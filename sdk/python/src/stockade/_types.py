@@ -182,6 +182,11 @@ class Branched:
     """Whether its last commit is the very tree that passed."""
     branch: str
     commit: str
+    kept_commits: int
+    rewritten_commits: int
+    commits_lost: str | None
+    """Why it has none of the agent's commits, if the agent made some."""
+    digest: str
     withheld: Sequence[Mapping[str, Any]]
     left_out: Sequence[str]
     unchecked: Sequence[str]
