@@ -51,7 +51,7 @@ pub(super) fn table(state: &MissionState) -> Result<()> {
         for line in item.detail.lines().take(20) {
             text += &format!("  | {}\n", inline(line));
         }
-        if !item.retry.is_empty() {
+        if !item.retry.is_empty() && state.outcome.is_none() {
             text += &format!("  a retry runs: {}\n", item.retry.join(", "));
         }
     }

@@ -143,7 +143,7 @@ pub enum WithheldReason {
 impl fmt::Display for Withheld {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let why = match self.reason {
-            WithheldReason::Protected => "protected",
+            WithheldReason::Protected => "protected or hidden",
             WithheldReason::Repository => {
                 "a nested or embedded repository, or moved with or into one"
             }

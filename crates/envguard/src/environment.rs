@@ -16,7 +16,7 @@ pub enum DropReason {
     #[display("it is not listed")]
     NotListed,
     /// It is on the `never` list.
-    #[display("it is on the never list")]
+    #[display("a variable of that name is never passed")]
     Never,
     /// It can make a program run code, and was not named exactly.
     #[display("it can run code, so it passes only by its exact name")]

@@ -214,7 +214,7 @@ pub(crate) fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error
         }
         Staging::NotPassed(status) => match mission::next_command(scope, id) {
             None if status == Status::Sealed => format!(
-                "{id} did not pass (it is {status}); run `stockade check {id}`, or add setting `unpassed` to take it as it is"
+                "{id} has not been checked as it is now; run `stockade check {id}`, or add setting `unpassed` to take it as it is"
             ),
             None => format!(
                 "{id} did not pass (it is {status}); review it with `stockade diff {id}`, and add setting `unpassed` to take it as it is"
@@ -249,7 +249,7 @@ pub(crate) fn not_applied(error: Staging, scope: &Scope, stage: &Stage) -> Error
             )
         }
         Staging::Conflict(_) => format!(
-            "nothing was applied: {error}; add setting `merge` to merge the work with your edits, and run its checks on the result"
+            "nothing was applied: {error}; use setting `merge` to merge the whole work with your edits, and run its checks on the result"
         ),
         Staging::WorkspaceGone(_) => format!(
             "{error}; if it has moved, name its new place: `stockade apply {id}` with setting `workspace = FOLDER`"

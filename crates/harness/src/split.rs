@@ -122,7 +122,7 @@ fn arguments(line: &str, stage: &str) -> Result<Vec<String>> {
 }
 
 fn refusal(line: &str, why: &str) -> Error {
-    let fix = "Commands are never given to a shell: quote the character, put the line in a script, or write sh -c '...'";
+    let fix = "Commands are never given to a shell: quote the character, put the line in a script, or write bash -o pipefail -c '...'";
     cannot_run(line, &format!("{why}. {fix}"))
 }
 

@@ -245,7 +245,7 @@ codes! {
     CheckNotRun = "check-not-run", Gap;
     /// The task has no check.
     NoChecks = "no-checks", Gap;
-    /// The agent submitted no verdict.
+    /// The agent submitted no valid verdict.
     NoVerdict = "no-verdict", Gap;
     /// The verdict leaves out an assigned assertion.
     TargetUnjudged = "target-unjudged", Gap;

@@ -82,7 +82,7 @@ fn weigh_verdict(step: &Step, node: &NodeRecord, reasons: &mut Vec<Reason>) {
     let Some(verdict) = &node.verdict else {
         reasons.push(Reason::new(
             Code::NoVerdict,
-            "the agent submitted no verdict",
+            "the agent submitted no valid verdict",
         ));
         return;
     };

@@ -267,9 +267,16 @@ async fn open_tunnel(
     let mut response = httparse::Response::new(&mut headers);
     match (response.parse(&answer), response.code) {
         (Ok(httparse::Status::Complete(_)), Some(200..300)) => Ok(()),
-        (Ok(httparse::Status::Complete(_)), Some(407)) => Err(Failure::because(
-            "it answered 407, and so wants a login; put one in its URL, as in http://USER:PASSWORD@HOST:PORT",
-        )),
+        (Ok(httparse::Status::Complete(_)), Some(407)) => {
+            Err(Failure::because(match authorization {
+                Some(_) => {
+                    "it answered 407 to the login in its URL; check that, and if it wants NTLM or Kerberos, use a local relay"
+                }
+                None => {
+                    "it answered 407, and so wants a login; put one in its URL, as in http://USER:PASSWORD@HOST:PORT"
+                }
+            }))
+        }
         (Ok(httparse::Status::Complete(_)), Some(status)) => {
             Err(Failure::because(format!("it answered {status}")))
         }

@@ -54,7 +54,7 @@ fn egress_chains_through_the_operators_proxy_with_the_same_rules() {
     );
     assert!(
         tunnel(proxy, "blocked.test:443")
-            .contains("upstream proxy: it answered 407, and so wants a login")
+            .contains("upstream proxy: it answered 407 to the login in its URL")
     );
     for (target, expected) in [
         ("mixed.test:443", "403"),

@@ -61,7 +61,7 @@ impl Harness {
                 scope.warning(format_args!("the agent's commits are not kept, so its work is one commit: {why}"));
             }
             staging::list_withheld(scope, "withheld", &result.withheld);
-            scope.list("left out of a commit, as withheld, secret, in another repository or in the place of an ignored file of yours", &result.left_out);
+            scope.list("left out of a commit, as withheld, secret, filtered, in another repository or in the place of an ignored file of yours", &result.left_out);
             scope.list("the branch is not the tree that was checked, which differs at", &result.unchecked);
             Ok(Branched {
                 id: stage.id().to_owned(),

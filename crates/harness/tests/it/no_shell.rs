@@ -36,7 +36,7 @@ fn no_shell_what_a_shell_would_act_on_is_refused_with_a_hint() {
             line.parse::<Pipeline>()
                 .unwrap_err()
                 .to_string()
-                .contains("sh -c"),
+                .contains("bash -o pipefail -c"),
             "{line}"
         );
         assert!(split(line).is_err(), "{line}");

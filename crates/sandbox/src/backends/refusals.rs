@@ -9,7 +9,7 @@ pub(super) fn check_bwrap(spec: &Spec<'_>) -> Result<()> {
     }
     match spec.limits.scratch {
         Some(_) => Err(Error::unenforceable(
-            "the bwrap backend cannot enforce setting `scratch`; leave it out, or use setting `backend = native`",
+            "the bwrap backend cannot enforce setting `scratch`; use setting `scratch = unlimited`, or setting `backend = native`",
         )),
         None => Ok(()),
     }
@@ -55,7 +55,7 @@ pub(super) fn check_landlock(policy: &Policy, support: Support) -> Result<()> {
         (
             policy.limits.scratch.is_some(),
             "enforce setting `scratch`",
-            "leave it out",
+            "use setting `scratch = unlimited`",
         ),
         (policy.nested, "allow setting `nested`", "leave it out"),
         (

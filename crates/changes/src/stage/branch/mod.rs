@@ -34,7 +34,7 @@ pub struct Branched {
     pub digest: Digest,
     /// The changes that are in no commit.
     pub withheld: Vec<Withheld>,
-    /// The other paths whose change some commit lacks, as it is withheld, holds a secret, is in a submodule, or would
+    /// The other paths whose change some commit lacks, as it is withheld, holds a secret, goes through a filter, is in a submodule, or would
     /// [replace an ignored file](Stage::blocked_by_ignored).
     pub left_out: Vec<TreePath>,
     /// Where the last commit is not the candidate, as when the operator had uncommitted files. With none, it is the tree that was checked.
