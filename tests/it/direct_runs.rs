@@ -224,6 +224,20 @@ fn a_direct_run_that_edits_what_runs_the_tests_is_inconclusive() {
 }
 
 #[test]
+fn a_script_that_a_check_reaches_is_guarded_in_place_and_in_a_stage() {
+    let project = Project::new();
+    project.write("ci", "scripts/gate\n");
+    project.write("scripts/gate", "#!/bin/sh\nexit 1\n");
+    project.sh("chmod +x scripts/gate");
+    project.commit();
+    for flag in ["--staged", "--direct"] {
+        let steps = [shell("sed -i s/1/0/ scripts/gate"), verdict(true)];
+        let run = project.agent(steps, "sh ci").arg(flag).exits(3);
+        assert_eq!(run.reasons(), ["runner-edited"], "{flag}");
+    }
+}
+
+#[test]
 fn a_direct_run_sees_what_became_of_an_edit_to_a_large_file() {
     if crate::host::program("git-lfs").is_none() {
         return;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::name;
-use crate::runners::texts_reached;
+use crate::runners::{TOOL_FOLDERS, texts_reached};
 
 /// What a command starts by way of scripts and task files. Of a `Makefile` or a `package.json`, only the tasks that it calls count.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -11,7 +11,7 @@ use crate::runners::texts_reached;
 pub struct Reach {
     /// Whether it seems to run tests, as `mocha` and `make test` do.
     pub has_other_tests: bool,
-    /// The scripts that it starts, and that look like a project's checks and not like its code.
+    /// The scripts and included makefiles that it reaches, and that look like a project's checks and not like its code.
     pub scripts: Vec<String>,
 }
 
@@ -22,29 +22,52 @@ impl Reach {
         read: impl Fn(&str) -> Option<String>,
     ) -> Self {
         let texts = texts_reached(command, read, tasks_called);
-        let all = String::from_iter(texts.iter().flat_map(|(_, text)| [text, "\n"]));
-        let all = regex!(r"(?m)^[ \t]*#.*").replace_all(&all, "");
-        let all = all.replace("\\\n", " ");
-        let programs = BTreeSet::from_iter(programs_started(&all));
+        let (mut all, mut recipes) = (String::new(), String::new());
+        for (file, text) in &texts {
+            let commands = regex!(r"(?m)^[ \t]*#.*").replace_all(text, "");
+            all.extend([&*commands, "\n"]);
+            if file.as_ref().is_some_and(|path| is_recipe(path, text)) {
+                recipes.extend([&without_readers(&commands), "\n"]);
+            }
+        }
+        let (started, named) = (scripts_started(&all), paths_named(&recipes));
         let mut reach = Self {
             has_other_tests: runs_tests(&all),
             scripts: Vec::new(),
         };
-        for file in texts.into_iter().filter_map(|(file, _)| file) {
-            let path = file.trim_start_matches("./").replace("/./", "/");
-            let mut names = programs
-                .iter()
-                .filter(|it| name::same_file(&path, it))
-                .peekable();
-            if names.peek().is_some() {
-                reach.has_other_tests |= regex!(r"(?:^|[/_.-])tests?(?:[./_-]|$)").is_match(&path);
-                reach
-                    .scripts
-                    .extend((is_tool(&path) || names.any(|it| is_tool(it))).then_some(file));
-            }
+        for (path, text) in texts {
+            let Some(path) = path else { continue };
+            let is_among =
+                |names: &BTreeSet<&str>| names.iter().any(|it| name::same_file(&path, it));
+            let (is_started, is_named) = (is_among(&started), is_among(&named));
+            let is_shell = is_shell_script(&path, &text);
+            reach.has_other_tests |=
+                is_named && is_shell && regex!(r"(?:^|[/_.-])tests?(?:[./_-]|$)").is_match(&path);
+            let is_tool = match (
+                is_shell,
+                is_among_tools(&path),
+                is_named_like_a_check(&path),
+            ) {
+                (true, true, _) | (true, _, true) | (_, true, true) => is_started || is_named,
+                // Source has such names too, and is named in lists of files.
+                (_, _, true) => is_started,
+                _ => is_named && path.ends_with(".mk"),
+            };
+            reach.scripts.extend(is_tool.then_some(path));
         }
         reach
     }
+}
+
+/// A text without the commands that only read the files that they name.
+fn without_readers(text: &str) -> String {
+    let idle = regex!(
+        r"(?mx)(?:^|[\s@;&|(])
+        (?:shellcheck|shfmt|(?:ba)?sh\ -n|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|ls|rg|test\ -\w)
+        \ [^;&|(`\n]*"
+    );
+    idle.replace_all(&text.replace("\\\n", " "), " ")
+        .into_owned()
 }
 
 fn runs_tests(text: &str) -> bool {
@@ -60,34 +83,56 @@ fn runs_tests(text: &str) -> bool {
         || regex!(r"\bmake\b[^;&|\n]* check\b").is_match(text) && !lints.is_match(text)
 }
 
-/// The words that follow an interpreter or start a command.
-fn programs_started(text: &str) -> impl Iterator<Item = &str> {
-    let interpreted = regex!(
-        r#"(?:\b(?:(?:ba)?sh|python3?|node) +(?:-\w*o +\w+ +|-\w+ +)*)+["']?(?:\./)*([\w./-]+)"#
+/// The paths that follow an interpreter, or start a command with `./`.
+fn scripts_started(text: &str) -> BTreeSet<&str> {
+    let start = regex!(
+        r#"(?mx)(?: (?:(?:\b(?:(?:ba)?sh|python[\d.]*|node)|\$[({](?:PYTHON|SHELL|NODE)\w*[)}])\ +(?:-\w*o\ +\w+\ +|-\w+\ +)*)+ ["']?(?:\.\.?/)*
+        | (?:^|[;&|])[\ \t@]*\./ )([\w./-]+)"#
     );
-    let first = regex!(
-        r#"(?mx)(?:^|[;&|(`{])[\ \t@+-]*
-        (?:(?:\w+=\S*|timeout\ +\S+|[!.]|command|do|elif|else|env|exec|if|nice|source|then|time)\ +)*
-        ["']?(?:\./)*([\w./-]+)"#
-    );
-    let found = interpreted
-        .captures_iter(text)
-        .chain(first.captures_iter(text));
-    found.filter_map(|found| Some(found.get(1)?.as_str()))
+    let paths = start.captures_iter(text).filter_map(|found| found.get(1));
+    paths.map(|path| path.as_str()).collect()
 }
 
-/// Whether a script is named like a check, or is a shell script among the tools.
-fn is_tool(path: &str) -> bool {
-    regex!(
-        r"(?x)^(?:scripts?|tools|hack)/(?:.*\.sh|[\w-]*test[\w-]*)$
-        | (?:^|[/_.-])(?:ci|cibuild|checks?|verify|lint)(?:[./_-]|$)"
+/// The words that look like paths, without the steps up that they start with.
+fn paths_named(text: &str) -> BTreeSet<&str> {
+    let words = regex!(r"[\w./-]+").find_iter(text).map(|it| it.as_str());
+    let paths = words.filter(|word| word.contains(['/', '.']));
+    paths
+        .map(|path| path.trim_start_matches("../").trim_start_matches("./"))
+        .collect()
+}
+
+/// Whether a file is made of commands. A script among the tests is not, since what it names is likely to be under test.
+fn is_recipe(path: &str, text: &str) -> bool {
+    let is_task_file = regex!(
+        r"(?:(?i:make|just)file|\.mk|package\.json|tox\.ini|Taskfile\.ya?ml|\.toml|noxfile\.py)$"
     )
-    .is_match(path)
+    .is_match(path);
+    let is_plain = !text.starts_with("#!") && !regex!(r"\.[^/]*$").is_match(path);
+    is_task_file
+        || (is_plain || is_shell_script(path, text))
+            && !regex!(r"(?:^|/)(?:tests?|spec)/").is_match(path)
+}
+
+fn is_shell_script(path: &str, text: &str) -> bool {
+    path.ends_with(".sh") || regex!(r"^#!.*\b(?:ba|da|k|z)?sh\b").is_match(text)
+}
+
+fn is_named_like_a_check(path: &str) -> bool {
+    regex!(r"(?:^|[/_.-])(?:ci|cibuild|checks?|verify|lint)(?:[./_-]|$)").is_match(path)
+}
+
+fn is_among_tools(path: &str) -> bool {
+    path.split('/')
+        .rev()
+        .skip(1)
+        .any(|folder| TOOL_FOLDERS.contains(&folder))
 }
 
 /// The tasks of a file that `caller` leads to, each after a command that would start it. Any other file is taken whole.
 fn tasks_called(path: &str, text: String, caller: &str) -> String {
     let (mut tasks, mut next) = (BTreeMap::<String, String>::new(), names_called(caller));
+    let mut called = String::new();
     let program = if path.ends_with("package.json") {
         let manifest = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
         for (name, body) in manifest["scripts"].as_object().into_iter().flatten() {
@@ -95,7 +140,11 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
         }
         "npm run"
     } else if regex!(r"(?:[Mm]ake|[Jj]ust)file$").is_match(path) {
-        let rules = regex!(r"(?m)^(\w[\w./ -]*):([^=\n].*)?((?:\n(?:[ \t#].*|\r?$))*)$");
+        let rules = regex!(
+            r"(?m)^@?(\w[\w./ %*+-]*):([^=\n].*)?((?:\n(?:(?:[ \t#]|ifn?(?:def|eq)|else|endif).*|\r?$))*)$"
+        );
+        let includes = regex!(r"(?m)^-?include .*\n?").find_iter(&text);
+        called.extend(includes.map(|line| line.as_str()));
         let mut first = None;
         for rule in rules.captures_iter(&text) {
             let needs = rule.get(2).map_or("", |it| it.as_str());
@@ -116,9 +165,14 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
     } else {
         return text;
     };
-    let mut called = String::new();
     while let Some(name) = next.pop_first() {
-        if let Some(body) = tasks.remove(&name) {
+        // A rule such as `test-%` stands for many.
+        let fits = |rule: &&String| {
+            rule.split_once('%')
+                .is_some_and(|(start, end)| name.starts_with(start) && name.ends_with(end))
+        };
+        let rule = tasks.keys().find(fits).cloned();
+        if let Some(body) = tasks.remove(&name).or_else(|| tasks.remove(&rule?)) {
             next.append(&mut names_called(&body));
             let variables = regex!(r"\$[({](\w+)").captures_iter(&body);
             next.extend(variables.map(|used| format!("${}", &used[1])));

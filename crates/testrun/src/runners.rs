@@ -21,6 +21,10 @@ const TASK_FILES: [(&[&str], &[&str]); 7] = [
     (&["hatch", "pdm", "poe"], &["pyproject.toml"]),
 ];
 
+/// Where projects keep the scripts that build and check them.
+pub(crate) const TOOL_FOLDERS: [&str; 7] =
+    ["scripts", "script", "tools", "hack", "ci", ".ci", ".github"];
+
 /// Programs that only look at the files that they are given.
 const READERS: [&str; 8] = ["cat", "cmp", "diff", "git", "grep", "ls", "rg", "test"];
 
@@ -132,7 +136,7 @@ pub(crate) fn texts_reached(
         let beside = named
             .iter()
             .filter_map(|path| Some(format!("{}/{path}", folder?)));
-        for path in beside.chain(named.iter().cloned()) {
+        for path in beside.chain(named.iter().cloned()).map(|it| shortest(&it)) {
             if seen.len() < MAX_FILES
                 && !seen.contains(&path)
                 && let Some(whole) = read(&path)
@@ -146,9 +150,21 @@ pub(crate) fn texts_reached(
     found
 }
 
+/// A path without `.`, and without a step into a folder that `..` takes back.
+fn shortest(path: &str) -> String {
+    let mut steps = Vec::new();
+    for step in path.split('/').filter(|step| *step != ".") {
+        match (step, steps.last()) {
+            ("..", Some(&last)) if last != ".." => drop(steps.pop()),
+            _ => steps.push(step),
+        }
+    }
+    steps.join("/")
+}
+
 /// Puts `./` for each folder that is worked out, as in `$ROOT/ci` and `$(dirname "$0")/ci`. It is mostly the top, or the script's own.
 fn from_here(text: &str) -> String {
-    let folder = regex!(r#"\$(?:\w+|\{[^{}\n]*\}|\([^()\n]*\))"?/"#);
+    let folder = regex!(r#"(?:\$+(?:\w+|\{[^{}\n]*\}|\([^()\n]*\))|\{\{[^{}\n]*\}\}|\{\w+\})"?/"#);
     folder.replace_all(text, "./").into_owned()
 }
 
@@ -165,11 +181,19 @@ fn files_named(text: &str, is_command: bool) -> Vec<String> {
             folders.push(format!("{}/", pair[1].trim_end_matches('/')));
         }
     }
+    // A script's folder may be in a variable, which `from_here` has taken out.
+    let tools = TOOL_FOLDERS.map(|folder| format!("{folder}/"));
+    let homes = Vec::from_iter(folders.iter().cloned().chain(tools));
     // With a variable for a folder, as in a loop over subfolders, any word may be one.
-    if regex!(r#"(-C|\bcd) +"?\$"#).is_match(text) {
+    if regex!(r#"(-C|\bcd) +"?(\./)*\$"#).is_match(text) {
         let any = BTreeSet::from_iter(&words).into_iter().take(MAX_GUESSES);
         folders.extend(any.map(|word| format!("{word}/")));
     }
+    let is_script = |word: &str| {
+        let top = word.trim_start_matches("../").split_once('/');
+        top.is_some_and(|(top, _)| top == "bin" || TOOL_FOLDERS.contains(&top))
+            || regex!(r"\.(sh|mk|py|[cm]?js)$").is_match(word)
+    };
     let mut files = Vec::new();
     for word in BTreeSet::from_iter(words) {
         let program = word.rsplit('/').next().unwrap_or(word);
@@ -181,12 +205,10 @@ fn files_named(text: &str, is_command: bool) -> Vec<String> {
                 let within = |name| folders.iter().map(move |folder| format!("{folder}{name}"));
                 files.extend(names.iter().flat_map(within));
             }
-            None if is_command
-                || regex!(r"^(\.|ci|hack|scripts?|tools)/|\.(sh|mk|py|[cm]?js)$")
-                    .is_match(word) =>
-            {
-                files.push(word.to_owned());
+            None if word.starts_with("./") => {
+                files.extend(homes.iter().map(|home| format!("{home}{word}")))
             }
+            None if is_command || is_script(word) => files.push(word.to_owned()),
             None => {}
         }
     }

@@ -4,11 +4,16 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use stockade_confine::Root;
+use stockade_testrun::Reach;
+
 use crate::Pipeline;
 use crate::error::Result;
 use crate::paths::{literal, normalize_path};
 use crate::settings::Settings;
 
+/// The largest script or task file that is followed, in bytes.
+const MAX_SCRIPT: u64 = 4 << 20;
 /// Programs whose first argument, after their options, is a script. A version may follow the name.
 const INTERPRETERS: [&str; 6] = ["python", "node", "ruby", "perl", "php", "lua"];
 /// As those, and they also take a line of commands after `-c`.
@@ -34,6 +39,18 @@ pub(crate) fn scripts<'c>(
         .filter(|path| path.is_file());
     Ok(files
         .filter_map(|path| Some(literal(path.strip_prefix(&workspace).ok()?)))
+        .collect())
+}
+
+/// A pattern for each script that a check reaches by way of another file.
+pub(crate) fn reached(settings: &Settings, checks: &[Pipeline]) -> Result<Vec<String>> {
+    let root = Root::open_ambient(settings.workspace()?)?.with_max_file_size(MAX_SCRIPT);
+    let from_top = |path: &str| normalize_path(&root.path().join(&settings.folder).join(path));
+    let read = |path: &str| root.read_to_string(from_top(path)).ok();
+    let stages = checks.iter().flat_map(Pipeline::stages);
+    let scripts = stages.flat_map(|stage| Reach::of(stage, read).scripts);
+    Ok(scripts
+        .filter_map(|path| Some(literal(from_top(&path).strip_prefix(root.path()).ok()?)))
         .collect())
 }
 

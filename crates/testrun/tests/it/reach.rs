@@ -1,4 +1,4 @@
-use stockade_testrun::Reach;
+use stockade_testrun::{Reach, Runners};
 
 #[test]
 fn only_the_tasks_that_a_command_calls_count() {
@@ -36,39 +36,68 @@ fn only_the_tasks_that_a_command_calls_count() {
     }
 }
 
-#[test]
-fn a_script_is_reached_however_it_is_started() {
-    let reach = |line: &str| {
-        let read = |path: &str| match path.replace("./", "").as_str() {
-            "ci" => Some(format!("#!/bin/sh\n{line}\n")),
-            "scripts/a.sh" | "script/test" | "scripts/tool" => Some("exit 1".to_owned()),
-            _ => None,
+/// A project whose `Makefile` is this.
+fn project(makefile: &str) -> impl Fn(&str) -> Option<String> {
+    move |path| {
+        let text = match path {
+            "Makefile" => makefile,
+            "sub/Makefile" => "test:\n\t../scripts/a.sh\n",
+            "api/Makefile" => "test:\n\tpytest\n",
+            "scripts/a.sh" | "scripts/coverage" | "script/test" | "bin/ci" | "bin/app"
+            | "mk/t.mk" => "#!/bin/sh\nexit 1",
+            "scripts/itself.sh" => ". \"$HERE/itself.sh\"",
+            "tests/run.sh" => ". scripts/a.sh",
+            "test/a.js" => "require(\"../lib/verify.js\")",
+            "scripts/check.py" | "scripts/tool" | "src/check.py" | "lib/verify.js" => "",
+            _ => return None,
         };
-        Reach::of(["./ci"], read)
-    };
-    for (line, is_reached) in [
-        ("scripts/a.sh", true),
-        ("\t@scripts/a.sh --all", true),
-        ("true && CI=1 exec scripts/a.sh", true),
-        ("if timeout 60 scripts/a.sh; then echo; fi", true),
-        ("out=$(scripts/a.sh)", true),
-        (". scripts/a.sh", true),
-        ("/bin/sh scripts/a.sh", true),
-        ("bash \"$ROOT/scripts/a.sh\"", true),
-        ("$(CURDIR)/scripts/a.sh", true),
-        ("\"$(dirname \"$0\")\"/scripts/a.sh", true),
-        ("${0%/*}/scripts/a.sh", true),
-        ("script/test", true),
-        ("shellcheck scripts/a.sh", false),
-        ("shellcheck \\\n  scripts/a.sh", false),
-        ("scripts/tool", false),
-    ] {
-        let scripts = reach(line).scripts;
-        assert_eq!(
-            scripts.iter().any(|it| it.contains("script")),
-            is_reached,
-            "{line}"
-        );
+        Some(text.to_owned())
     }
-    assert!(reach("script/test").has_other_tests && !reach("scripts/a.sh").has_other_tests);
+}
+
+#[test]
+fn a_script_is_reached_however_it_is_started_and_source_is_not() {
+    for (recipe, expected) in [
+        ("@scripts/a.sh --all", "scripts/a.sh"),
+        ("true && CI=1 exec scripts/a.sh", "scripts/a.sh"),
+        ("if timeout 60 scripts/a.sh; then echo; fi", "scripts/a.sh"),
+        (". scripts/a.sh", "scripts/a.sh"),
+        ("$(ENV) /bin/sh \"$$ROOT/scripts/a.sh\"", "scripts/a.sh"),
+        ("$(CURDIR)/scripts/a.sh", "scripts/a.sh"),
+        ("$(SCRIPTS)/a.sh", "scripts/a.sh"),
+        ("{{justfile_directory()}}/scripts/a.sh", "scripts/a.sh"),
+        ("cd scripts && ./a.sh", "scripts/a.sh"),
+        ("$(MAKE) -C sub test", "scripts/a.sh"),
+        ("true\nifdef CI\n\tscripts/a.sh\nendif", "scripts/a.sh"),
+        ("$(MAKE) test-a\ntest-%:\n\tscripts/a.sh", "scripts/a.sh"),
+        ("scripts/coverage", "scripts/coverage"),
+        ("bin/ci", "bin/ci"),
+        ("$(PYTHON) scripts/check.py", "scripts/check.py"),
+        ("true\ninclude mk/t.mk", "mk/t.mk"),
+        ("shellcheck \\\n  scripts/a.sh", ""),
+        ("scripts/tool; bin/app", ""),
+        ("cc $(SRC)\nSRC = src/check.py", ""),
+        ("node --test test/a.js", ""),
+        ("sh tests/run.sh", ""),
+    ] {
+        let reach = Reach::of(["make", "test"], project(&format!("test:\n\t{recipe}\n")));
+        assert_eq!(reach.scripts.join(" "), expected, "{recipe}");
+    }
+    let has_tests = |makefile| Reach::of(["make"], project(makefile)).has_other_tests;
+    assert!(has_tests("all:\n\tscript/test\n") && !has_tests("all:\n\tscripts/a.sh\n"));
+}
+
+#[test]
+fn a_runner_is_found_past_a_folder_in_a_variable_and_a_script_that_names_itself() {
+    for recipe in [
+        "for d in api; do $(MAKE) -C $(CURDIR)/$$d test; done",
+        "scripts/itself.sh; sh ./more.sh",
+    ] {
+        let makefile = format!("test:\n\t{recipe}\n");
+        let read = |path: &str| match path {
+            "more.sh" => Some("make -C api".into()),
+            _ => project(&makefile)(path),
+        };
+        assert!(!Runners::mentioned(["make"], read).is_empty(), "{recipe}");
+    }
 }

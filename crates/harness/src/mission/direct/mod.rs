@@ -51,7 +51,8 @@ impl Checkout {
         let repositories = Repositories::read(settings, &workspace, &start).context(
             "cannot record git's state, which a direct run must leave sound; use setting `staged`",
         )?;
-        let scripts = started::scripts(settings, &run_context.checks)?;
+        let mut scripts = started::scripts(settings, &run_context.checks)?;
+        scripts.extend(started::reached(settings, &run_context.checks)?);
         let guards_runners = !run_context.terms.allow_runner_edits;
         Ok(Self {
             runners: guards_runners
