@@ -98,6 +98,44 @@ impl Keep {
     }
 }
 
+/// Where the URLs of some settings have a credential that a sandbox does not get.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Credential {
+    #[default]
+    None,
+    Login,
+    /// Or there may be one there, in its path or its query.
+    Address,
+}
+
+impl Keep {
+    /// The worst among the URLs of a setting that is kept.
+    pub(crate) fn credential(&self, key: &str, value: &Value) -> Credential {
+        let worst = match value {
+            Value::Table(table) => {
+                let of = |(name, value)| self.credential(&format!("{key}.{name}"), value);
+                table.iter().map(of).max()
+            }
+            Value::Array(items) => items.iter().map(|it| self.credential(key, it)).max(),
+            Value::String(text) => Some(self.credential_in(key, text)),
+            _ => None,
+        };
+        worst.unwrap_or_default()
+    }
+
+    /// The same, for a text or a variable.
+    pub(crate) fn credential_in(&self, key: &str, text: &str) -> Credential {
+        if !text.contains("://") || !listed(self.plain, key) && !listed(self.paths, key) {
+            return Credential::None;
+        }
+        match cleaned(text).filter(|kept| !kept.contains(WITHHELD)) {
+            None => Credential::Address,
+            Some(kept) if kept.len() < text.len() => Credential::Login,
+            Some(_) => Credential::None,
+        }
+    }
+}
+
 /// Whether a file that would be shown whole has something that may be a credential.
 pub(crate) fn holds_credential(table: &Table) -> bool {
     fn is_suspect(key: &str, value: &Value) -> bool {

@@ -4,7 +4,7 @@
 use super::row::{
     Format, Keep,
     Place::{self, Above, ForRoot, Home, Key, System, Variable},
-    SettingsFile,
+    Records, SettingsFile,
     Shown::{self, Cache, Programs, Versions},
     Store, Substitute, Tool,
 };
@@ -16,6 +16,7 @@ pub(crate) static TOOLS: &[Tool] = &[
         stores: &[Store {
             always_tell: true,
             without_mounts: Some(Substitute::Linked),
+            records: Records::Address,
             ..store(
                 &[Variable("CARGO_HOME", ""), Home(".cargo")],
                 &[Variable("CARGO_HOME", "")],
@@ -38,6 +39,7 @@ pub(crate) static TOOLS: &[Tool] = &[
             Store {
                 // With a new home folder, it would look for a newer npm each time.
                 offline: Some(("npm_config_update_notifier", "false")),
+                records: Records::Url,
                 ..store(
                     &[
                         Variable("npm_config_cache", ""),
@@ -103,18 +105,21 @@ pub(crate) static TOOLS: &[Tool] = &[
                     WRITABLE,
                 )
             },
-            store(
-                &[
-                    Variable("pnpm_config_cache_dir", ""),
-                    Variable("npm_config_cache_dir", ""),
-                    Key(&PNPM, "cacheDir", ""),
-                    Key(&NPM, "cache-dir", ""),
-                    Key(&PNPM_RC, "cache-dir", ""),
-                    Variable("XDG_CACHE_HOME", "pnpm"),
-                    Home(".cache/pnpm"),
-                ],
-                &[],
-                WRITABLE,
+            recording(
+                Records::Url,
+                store(
+                    &[
+                        Variable("pnpm_config_cache_dir", ""),
+                        Variable("npm_config_cache_dir", ""),
+                        Key(&PNPM, "cacheDir", ""),
+                        Key(&NPM, "cache-dir", ""),
+                        Key(&PNPM_RC, "cache-dir", ""),
+                        Variable("XDG_CACHE_HOME", "pnpm"),
+                        Home(".cache/pnpm"),
+                    ],
+                    &[],
+                    WRITABLE,
+                ),
             ),
             // The versions of itself that a project's `packageManager` asks for.
             store(
@@ -136,26 +141,32 @@ pub(crate) static TOOLS: &[Tool] = &[
     Tool {
         files: &[&YARN_1, &YARN],
         stores: &[
-            store(
-                &[
-                    Variable("YARN_CACHE_FOLDER", ""),
-                    Key(&YARN_1, "cache-folder", ""),
-                    Variable("XDG_CACHE_HOME", "yarn"),
-                    ForRoot("/usr/local/share/.cache/yarn"),
-                    Home(".cache/yarn"),
-                ],
-                &[Key(&YARN_1, "cache-folder", "")],
-                WRITABLE,
+            recording(
+                Records::Url,
+                store(
+                    &[
+                        Variable("YARN_CACHE_FOLDER", ""),
+                        Key(&YARN_1, "cache-folder", ""),
+                        Variable("XDG_CACHE_HOME", "yarn"),
+                        ForRoot("/usr/local/share/.cache/yarn"),
+                        Home(".cache/yarn"),
+                    ],
+                    &[Key(&YARN_1, "cache-folder", "")],
+                    WRITABLE,
+                ),
             ),
-            store(
-                &[
-                    Variable("YARN_GLOBAL_FOLDER", ""),
-                    Key(&YARN, "globalFolder", ""),
-                    Variable("XDG_DATA_HOME", "yarn/berry"),
-                    Home(".yarn/berry"),
-                ],
-                &[Key(&YARN, "globalFolder", "")],
-                &[("cache", Cache(&[""])), ("metadata", Cache(&[]))],
+            recording(
+                Records::Address,
+                store(
+                    &[
+                        Variable("YARN_GLOBAL_FOLDER", ""),
+                        Key(&YARN, "globalFolder", ""),
+                        Variable("XDG_DATA_HOME", "yarn/berry"),
+                        Home(".yarn/berry"),
+                    ],
+                    &[Key(&YARN, "globalFolder", "")],
+                    &[("cache", Cache(&[""])), ("metadata", Cache(&[]))],
+                ),
             ),
             store(
                 &[Key(&YARN, "cacheFolder", "")],
@@ -172,31 +183,37 @@ pub(crate) static TOOLS: &[Tool] = &[
     // bun
     Tool {
         files: &[],
-        stores: &[store(
-            &[
-                Variable("BUN_INSTALL_CACHE_DIR", ""),
-                Variable("BUN_INSTALL", "install/cache"),
-                Home(".bun/install/cache"),
-            ],
-            &[],
-            WRITABLE,
+        stores: &[recording(
+            Records::Url,
+            store(
+                &[
+                    Variable("BUN_INSTALL_CACHE_DIR", ""),
+                    Variable("BUN_INSTALL", "install/cache"),
+                    Home(".bun/install/cache"),
+                ],
+                &[],
+                WRITABLE,
+            ),
         )],
         variables: NOTHING,
     },
     // pip
     Tool {
         files: &[&PIP_SYSTEM, &PIP_XDG, &PIP_OLD, &PIP],
-        stores: &[store(
-            &[
-                Variable("PIP_CACHE_DIR", ""),
-                Key(&PIP, "global.cache-dir", ""),
-                Key(&PIP_OLD, "global.cache-dir", ""),
-                Key(&PIP_SYSTEM, "global.cache-dir", ""),
-                Variable("XDG_CACHE_HOME", "pip"),
-                Home(".cache/pip"),
-            ],
-            &[Key(&PIP, "global.cache-dir", "")],
-            &[("", Cache(&["wheels"]))],
+        stores: &[recording(
+            Records::Address,
+            store(
+                &[
+                    Variable("PIP_CACHE_DIR", ""),
+                    Key(&PIP, "global.cache-dir", ""),
+                    Key(&PIP_OLD, "global.cache-dir", ""),
+                    Key(&PIP_SYSTEM, "global.cache-dir", ""),
+                    Variable("XDG_CACHE_HOME", "pip"),
+                    Home(".cache/pip"),
+                ],
+                &[Key(&PIP, "global.cache-dir", "")],
+                &[("", Cache(&["wheels"]))],
+            ),
         )],
         variables: keep(
             "PIP_NO_INDEX PIP_TRUSTED_HOST PIP_DISABLE_PIP_VERSION_CHECK PIP_ONLY_BINARY PIP_NO_BINARY \
@@ -211,6 +228,7 @@ pub(crate) static TOOLS: &[Tool] = &[
             // It rebuilds a project whose files were copied, and asks the index about the build tools.
             Store {
                 offline: Some(("UV_OFFLINE", "1")),
+                records: Records::Address,
                 ..store(
                     &[
                         Variable("UV_CACHE_DIR", ""),
@@ -345,6 +363,7 @@ pub(crate) static TOOLS: &[Tool] = &[
                     ".mavenrc",
                     "MAVEN_OPTS=\"-Duser.home=$HOME $MAVEN_OPTS\"\n",
                 )),
+                records: Records::Address,
                 ..store(
                     &[
                         Place::Option("MAVEN_ARGS", "-Dmaven.repo.local="),
@@ -701,5 +720,10 @@ const fn store(
         shown,
         offline: None,
         without_mounts: None,
+        records: Records::Nothing,
     }
+}
+
+const fn recording(records: Records, store: Store) -> Store {
+    Store { records, ..store }
 }

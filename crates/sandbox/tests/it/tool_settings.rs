@@ -82,6 +82,43 @@ fn tool_settings_come_in_without_credentials() {
 }
 
 #[test]
+fn tool_settings_keep_out_a_cache_that_records_their_credential() {
+    const CACHES: [&str; 3] = [".npm/_cacache/index-v5", ".cache/yarn", ".cache/pip/wheels"];
+    for (npm, pip, shown) in [
+        ("https://a.invalid/", "https://u:p@a.invalid/", "0 1 2"),
+        ("https://u:p@a.invalid/", "https://a.invalid/", "2"),
+        (
+            "https://a.invalid/",
+            "https://a.invalid/aB3dE6gH9jK2mN5p/",
+            "0 1",
+        ),
+    ] {
+        on(NATIVE, |operator| {
+            for (index, cache) in CACHES.iter().enumerate() {
+                write(operator.home.join(cache).join("a"), &format!("{index}\n"));
+            }
+            write(
+                operator.home.join(".npmrc"),
+                &format!("registry={npm}\nproxy=http://u:p@a.invalid"),
+            );
+            set(operator, "PIP_INDEX_URL", pip);
+            let files = CACHES.map(|it| format!("~/{it}/a")).join(" ");
+            let sandbox = operator.start();
+            assert_eq!(
+                sandbox.ok(&format!("echo $(cat {files} 2>/dev/null)")),
+                shown
+            );
+            let has_note = sandbox
+                .report()
+                .notes
+                .iter()
+                .any(|it| it.code == "cache-withheld");
+            assert_eq!(has_note, shown != "0 1 2");
+        });
+    }
+}
+
+#[test]
 fn a_folder_that_cargos_settings_name_from_the_home_is_shown() {
     on(MOUNTING, |operator| {
         write(

@@ -2,6 +2,7 @@
 //! files say where they are.
 
 mod go_builds;
+mod recorded;
 mod without_mounts;
 
 use super::{
@@ -12,11 +13,11 @@ use super::{
 };
 use crate::Downloads;
 use crate::{
-    Host, Policy,
+    Host, Note, Policy,
     files::{Resolved, entries, read_small, read_text},
     tools::{
         filter::holds_credential,
-        row::{Place, SettingsFile, Shown, Store, Substitute},
+        row::{Place, SettingsFile, Shown, Store, Substitute, Tool},
         table::TOOLS,
         variables,
     },
@@ -103,8 +104,10 @@ impl Plan {
         if policy.toolchains {
             search.plan.env.extend(variables(host, &mut named));
         }
-        for store in TOOLS.iter().flat_map(|tool| tool.stores) {
-            search.add_store(store);
+        for tool in TOOLS {
+            tool.stores
+                .iter()
+                .for_each(|store| search.add_store(tool, store));
         }
         for path in named.iter().filter(|_| policy.toolchains) {
             if let Some(found) = search.expand(path).and_then(|path| search.find(&path))
@@ -209,7 +212,7 @@ impl Search<'_> {
         }
     }
 
-    fn add_store(&mut self, store: &'static Store) {
+    fn add_store(&mut self, tool: &Tool, store: &'static Store) {
         let mut found = None;
         for place in store.at {
             let Some(path) = self.locate(place) else {
@@ -235,8 +238,15 @@ impl Search<'_> {
             return;
         };
         let is_whole = matches!(store.shown, [("", _)]);
+        let is_withheld = self.policy.caches && self.may_record_credential(tool, store);
+        if is_withheld {
+            let why = "is left out, since it may record the login or the token in a registry's URL; setting `read` brings it in";
+            self.plan
+                .notes
+                .push(Note::about("cache-withheld", &root.path, why));
+        }
         let is_wanted = |shown: &Shown| match shown {
-            Shown::Cache(_) => self.policy.caches,
+            Shown::Cache(_) => self.policy.caches && !is_withheld,
             _ => self.policy.toolchains,
         };
         let wanted: Vec<_> = store
