@@ -38,8 +38,7 @@ fn sealed_history_leaves_no_way_to_an_object_that_head_does_not_reach() {
          for place in deps/tree tree; do git worktree add -q --detach $place fix; echo ANSWER-$place > $place/README; done
          git clone -q . deps/clone; git clone -q --bare . deps/bare.git; git clone -q --bare . backup.git; git clone -q . nested",
     );
-    let all =
-        "blob branch deps/tree description index lfs lost note stash subject submodule tag tree";
+    let all = "blob branch description index lfs lost note stash subject submodule tag tree";
     assert_eq!(answers(&checkout.staged(READ_ALL).stdout).join(" "), all);
 
     let history = "git log --format='%H %s'; git show older:README; git describe --tags; git -C lib log --oneline; cat deps/clone/README";

@@ -253,3 +253,20 @@ fn hiding_a_file_keeps_the_edits_that_a_rebase_put_aside() {
     );
     assert_eq!(run.stdout, "edit\n");
 }
+
+#[test]
+fn a_stage_has_no_log_of_git_lfs_and_no_work_tree_in_an_ignored_folder() {
+    // So many files make the folder an overlay.
+    for more in ["true", "(cd .trees; seq 600 | xargs touch)"] {
+        let checkout = Checkout::after(&format!(
+            "mkdir -p .git/lfs/logs .git/lfs/objects; echo SECRET > .git/lfs/logs/a.log; echo kept > .git/lfs/objects/a
+             printf '.env\\n.trees\\n' >> .git/info/exclude; git worktree add -q .trees/f; echo SECRET > .trees/f/.env
+             echo kept > .trees/notes; {more}"
+        ));
+        let script = "cat .git/lfs/*/* .trees/f/.env .trees/notes 2>/dev/null || true";
+        for backend in ["native", "landlock"] {
+            let run = checkout.run(&["--staged", "--backend", backend], script);
+            assert_eq!(run.stdout, "kept\nkept\n", "{backend}: {more}");
+        }
+    }
+}

@@ -1,7 +1,7 @@
 //! The places besides its own git folder where a stage could read what `HEAD` does not reach.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use stockade_confine::Root;
@@ -10,6 +10,7 @@ use stockade_git::Folders;
 use super::{Repository, is_git_folder};
 use crate::error::Result;
 use crate::progress::Reporter;
+use crate::tree::Tree;
 use crate::walk::{Ignore, Walked, Walker};
 use crate::{Limits, TreePath};
 
@@ -24,7 +25,7 @@ pub(crate) struct Elsewhere {
 
 impl Elsewhere {
     /// Adds the new place of each folder that has one.
-    pub(crate) fn add_moved(&mut self, follow: impl Fn(&Path) -> Option<std::path::PathBuf>) {
+    pub(crate) fn add_moved(&mut self, follow: impl Fn(&Path) -> Option<PathBuf>) {
         for folders in [&mut self.stores, &mut self.work_trees] {
             let moved = Vec::from_iter(folders.iter().filter_map(|it| follow(it.as_path())));
             folders.extend(moved.iter().map(TreePath::new));
@@ -87,23 +88,8 @@ impl Elsewhere {
                 pending.extend(super::alternates(&super::open(&real)?, limits)?);
             }
         }
-        let linked = folders
-            .common
-            .join("worktrees")
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten();
-        let linked = linked.filter_map(|own| Folders::at(&own.path()).ok()??.named_work_tree());
-        let main = folders
-            .common
-            .parent()
-            .filter(|_| folders.common.ends_with(".git"));
-        let all = linked
-            .chain(main.map(Path::to_owned))
-            .filter_map(|other| other.canonicalize().ok());
         self.work_trees
-            .extend(all.filter(|other| other != top).map(TreePath::new));
+            .extend(other_work_trees(folders, top).iter().map(TreePath::new));
         Ok(())
     }
 
@@ -152,6 +138,39 @@ impl Elsewhere {
         hidden.retain(|path| !path.folders().any(|above| all.contains(above)));
         Ok(hidden)
     }
+}
+
+/// The other work trees of the workspace's repository that lie in its ignored folders.
+pub(crate) fn ignored_work_trees(workspace: &Path, ignored: &Tree) -> Vec<TreePath> {
+    let mut above = workspace.ancestors();
+    let own = above.find_map(|top| Some(other_work_trees(&Folders::of(top).ok()??, top)));
+    let others = own.unwrap_or_default();
+    let inside = others
+        .iter()
+        .filter_map(|it| it.strip_prefix(workspace).ok());
+    inside
+        .map(TreePath::new)
+        .filter(|path| ignored.keys().any(|folder| path.is_within(folder)))
+        .collect()
+}
+
+fn other_work_trees(folders: &Folders, top: &Path) -> Vec<PathBuf> {
+    let linked = folders
+        .common
+        .join("worktrees")
+        .read_dir()
+        .into_iter()
+        .flatten()
+        .flatten();
+    let linked = linked.filter_map(|own| Folders::at(&own.path()).ok()??.named_work_tree());
+    let main = folders
+        .common
+        .parent()
+        .filter(|_| folders.common.ends_with(".git"));
+    let all = linked
+        .chain(main.map(Path::to_owned))
+        .filter_map(|other| other.canonicalize().ok());
+    all.filter(|other| other != top).collect()
 }
 
 fn bare_repositories(walked: &Walked) -> Vec<TreePath> {

@@ -18,6 +18,9 @@ use crate::{Phase, Status, TreePath, stored};
 /// Lists the overlays of the agent's tree, once that has its ignored folders.
 pub(super) const OVERLAID: &str = "overlaid.json";
 
+/// Where Git LFS logs a failure, with the operator's variables and a remote's whole URL.
+const LFS_LOGS: [&str; 2] = ["logs", "objects/logs"];
+
 /// What a sandbox needs in order to show a tree.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -35,10 +38,10 @@ pub struct Mounts {
 }
 
 impl Mounts {
-    fn lay(&mut self, folder: &Borrowed, histories: &[TreePath], links: &[TreePath]) {
+    fn lay(&mut self, folder: &Borrowed, left_out: &[TreePath], links: &[TreePath]) {
         let links = links.iter().filter(|it| it.is_within(&folder.at));
         self.hidden
-            .extend(links.chain(histories).map(TreePath::to_pattern));
+            .extend(links.chain(left_out).map(TreePath::to_pattern));
         self.overlays.push(Overlay {
             source: folder.host.clone(),
             path: folder.at.as_path().to_owned(),
@@ -147,9 +150,9 @@ impl Stage {
                 && is_clear(&tree, &folder.at)
                 && tree.exists(&folder.at)?
             {
-                let histories = self.histories_in(&host, &folder.at)?;
-                if !histories.contains(&folder.at) {
-                    mounts.lay(folder, &histories, &self.plan.hidden_links);
+                let left_out = self.left_out_of(&host, &folder.at)?;
+                if !left_out.contains(&folder.at) {
+                    mounts.lay(folder, &left_out, &self.plan.hidden_links);
                 }
             }
         }
@@ -181,8 +184,8 @@ impl Stage {
             let Some(host) = folder.open().filter(|_| is_wanted && is_clear(tree, at)) else {
                 continue;
             };
-            let histories = self.histories_in(&host, at)?;
-            if histories.contains(at) {
+            let left_out = self.left_out_of(&host, at)?;
+            if left_out.contains(at) {
                 continue;
             }
             let (is_store, exists) = (is_in_git(at), tree.exists(at)?);
@@ -194,9 +197,9 @@ impl Stage {
                 && (is_store || exists || survey::suits_overlay(&folder.host));
             if overlaid {
                 tree.create_dir_all(at)?;
-                mounts.lay(folder, &histories, &self.plan.hidden_links);
+                mounts.lay(folder, &left_out, &self.plan.hidden_links);
             } else if !exists {
-                self.copy_folder(&host, tree, at, &histories)?;
+                self.copy_folder(&host, tree, at, &left_out)?;
             }
             times::set(tree, &parent, modified)?;
             mounts
@@ -206,8 +209,15 @@ impl Stage {
         Ok(mounts)
     }
 
-    /// The repositories in an ignored folder, if the stage may have only what `HEAD` reaches. The folder is live, so this looks each time.
-    fn histories_in(&self, host: &Root, at: &TreePath) -> Result<Vec<TreePath>> {
+    /// What to leave out of a borrowed folder: the logs of Git LFS, and if the stage may have only what `HEAD` reaches, any
+    /// repository. The folder is live, so this looks each time.
+    fn left_out_of(&self, host: &Root, at: &TreePath) -> Result<Vec<TreePath>> {
+        if at.as_path().ends_with(".git/lfs") {
+            let logs = LFS_LOGS
+                .iter()
+                .filter(|it| host.symlink_metadata(it).is_ok());
+            return Ok(logs.map(|it| at.join(it)).collect());
+        }
         let Some(elsewhere) = self.plan.elsewhere.as_ref().filter(|_| !is_in_git(at)) else {
             return Ok(Vec::new());
         };

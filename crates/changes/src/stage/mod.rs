@@ -127,7 +127,7 @@ struct Plan {
     /// Where the rest of the history is, if the stage has only what `HEAD` reaches.
     #[serde(default)]
     elsewhere: Option<Elsewhere>,
-    /// The paths that are hidden because they are hard links to a hidden file.
+    /// The paths that are hidden though no pattern names them: hard links to a hidden file, and other work trees.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     hidden_links: Vec<TreePath>,
     /// The ignored folders come from a set-up, not from the operator's checkout.
@@ -248,6 +248,11 @@ impl Stage {
     /// If so, the host's folders that have the rest: object stores and other work trees.
     pub fn whole_history(&self) -> impl Iterator<Item = &Path> {
         self.plan.elsewhere.iter().flat_map(Elsewhere::folders)
+    }
+
+    /// The paths that it hides though no pattern names them, such as a hard link to a hidden file.
+    pub fn also_hidden(&self) -> &[TreePath] {
+        &self.plan.hidden_links
     }
 
     /// The digest of the starting tree.
