@@ -306,3 +306,18 @@ fn only_a_new_stash_or_a_branch_that_is_left_behind_is_named() {
         assert_eq!(named, expected, "{script}");
     }
 }
+
+#[test]
+fn your_edit_that_went_to_a_branch_of_a_submodule_is_kept() {
+    let project = Project::new();
+    project.write("a", "0\n");
+    project.commit();
+    project.sh("git clone -q . ../lib; git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib; echo mine > lib/a");
+    let script = "cd lib; git checkout -qb side; git -c user.name=a -c user.email=a@a.invalid commit -qam side; git checkout -q -";
+    project.works(script, &[]).says("on another branch");
+    project.does("apply").exits(0);
+    assert_eq!(
+        project.sh("cat lib/a ../home/.local/state/stockade/rescued/*/lib/a"),
+        "0\nmine\n"
+    );
+}

@@ -32,7 +32,9 @@ impl Stage {
         let work = self.open_tree(WORK)?.with_max_file_size(MAX_FILE);
         let mut folders = self.plan.git_entries.iter();
         candidate.has_stash = folders.any(|git| self.has_new_stash(&work, &support, git));
-        candidate.has_other_branch = self.has_new_branch(&work)?;
+        let reached = Vec::from_iter(self.history()?.commits.into_iter().filter_map(|it| it.id));
+        let mut folders = self.plan.git_entries.iter();
+        candidate.has_other_branch = folders.any(|git| has_new_branch(&work, git, &reached));
         Ok(())
     }
 
@@ -47,29 +49,6 @@ impl Stage {
             };
             resolve_ref(name, now).filter(is_new).is_some()
         })
-    }
-
-    /// In the workspace's own repository. It misses a branch that `git gc` has packed since.
-    fn has_new_branch(&self, work: &Root) -> Result<bool> {
-        let Ok(branches) = work.walk(".git/refs/heads") else {
-            return Ok(false);
-        };
-        let read = |name: &[u8]| {
-            work.read(TreePath::new(".git").join(TreePath::from_bytes(name)))
-                .ok()
-        };
-        let (head, commits) = (resolve_head(read), self.history()?.commits);
-        let files = branches
-            .map_while(Result::ok)
-            .filter(|it| it.metadata().is_file());
-        let mut tips = files
-            .filter_map(|file| resolve_ref(&format!("refs/heads/{}", file.path().to_str()?), read));
-        Ok(tips.any(|tip| {
-            // The operator's objects are in another store.
-            let object = format!(".git/objects/{}/{}", &tip[..2], &tip[2..]);
-            let mut reached = commits.iter().filter_map(|it| it.id.as_ref()).chain(&head);
-            work.symlink_metadata(object).is_ok() && !reached.any(|id| *id == tip)
-        }))
     }
 
     /// If the agent set work aside, copies each file that applying would replace and that the operator's git does not have.
@@ -113,6 +92,25 @@ impl Stage {
         }
         Ok(full)
     }
+}
+
+/// Whether a branch ends in a new commit that is neither `HEAD` nor among those `reached`. It misses one that `git gc` has packed since.
+fn has_new_branch(work: &Root, git: &TreePath, reached: &[String]) -> bool {
+    let Ok(branches) = work.walk(git.join("refs/heads")) else {
+        return false;
+    };
+    let read = |name: &[u8]| work.read(git.join(TreePath::from_bytes(name))).ok();
+    let head = resolve_head(read);
+    let files = branches
+        .map_while(Result::ok)
+        .filter(|it| it.metadata().is_file());
+    let mut tips = files
+        .filter_map(|file| resolve_ref(&format!("refs/heads/{}", file.path().to_str()?), read));
+    tips.any(|tip| {
+        // The operator's objects are in another store.
+        let object = git.join(format!("objects/{}/{}", &tip[..2], &tip[2..]));
+        work.symlink_metadata(object).is_ok() && !reached.iter().chain(&head).any(|id| *id == tip)
+    })
 }
 
 fn mentions(text: &[u8], id: &str) -> bool {

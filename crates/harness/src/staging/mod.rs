@@ -164,7 +164,7 @@ pub(crate) fn seal(
     let id = stage.id();
     if candidate.has_stash {
         scope.warning(format_args!(
-            "the agent left a stash, which may hold your uncommitted edits; what is in it is not part of the work, unless you run `stockade shell {id} -- git stash pop` before you apply it"
+            "the agent left a stash, which may hold your uncommitted edits; what is in it is not part of the work, unless you run `stockade shell {id} -- git stash pop` before you apply it, with `git -C FOLDER` for a submodule's"
         ));
     }
     if candidate.has_other_branch {
