@@ -197,7 +197,7 @@ fn a_file_that_you_deleted_is_called_so_and_comes_back_with_its_mode() {
     project.passes(script, "true");
     project.sh("git rm -q n tool; git commit -qm gone");
     let merged = project.does("apply --merge").exits(1);
-    merged.says("tool: deleted in the checkout, and changed in the staged work");
+    merged.says("tool: gone from the checkout, and changed");
     project.does("agent --continue").exits(0);
     project.does("apply").exits(0);
     assert_eq!(project.sh("stat -c %a n tool"), "644\n755\n");
@@ -215,6 +215,27 @@ fn a_patch_for_more_than_the_current_folder_gets_a_warning() {
     stage(&project, "echo b | tee n d/a");
     patch("d").says("`git apply` would skip n ");
     assert_eq!(patch(".").stderr, "");
+}
+
+#[test]
+fn a_move_keeps_your_mode_and_conflicts_with_your_removal_or_another_move() {
+    for (theirs, ours, mode) in [
+        ("mv n c", "chmod 755 n", Some("755\n")),
+        ("mv n c", "chmod 600 n; echo mine >> n", Some("600\n")),
+        ("mv n c", "mv n c; chmod 644 c", Some("644\n")),
+        ("mv n c", "rm n", None),
+        ("mv n c", "mv n d", None),
+        ("echo b >> n", "mv n AGENTS.md", None),
+    ] {
+        let project = Project::numbered("");
+        project.passes(theirs, "true");
+        project.sh(ours);
+        let merged = project.does("apply --merge").exits(mode.map_or(1, |_| 0));
+        match mode {
+            Some(mode) => assert_eq!(project.sh("stat -c %a c"), mode),
+            None => drop(merged.says("n: gone from the checkout")),
+        }
+    }
 }
 
 #[test]

@@ -42,7 +42,7 @@ pub enum ConflictKind {
     Aside(TreePath),
     /// The agent deleted it, and it is as the operator has changed it.
     Deleted,
-    /// The operator deleted it, and the agent's changed version is at this path.
+    /// The operator deleted or moved it, and the version that the agent changed or moved is at this path.
     Gone(TreePath),
 }
 
@@ -54,7 +54,9 @@ impl fmt::Display for Conflict {
                 "it cannot be merged by line with what the checkout has there, which may be an ignored file or folder"
             }
             ConflictKind::Deleted => "changed in the checkout, and deleted in the staged work",
-            ConflictKind::Gone(_) => "deleted in the checkout, and changed in the staged work",
+            ConflictKind::Gone(_) => {
+                "gone from the checkout, and changed or moved in the staged work"
+            }
         };
         write!(f, "{}: {why}", self.path)
     }
@@ -180,11 +182,16 @@ impl Stage {
         let (base, ours) = (&self.start, &new.start);
         let [our_moves, their_moves] = [ours, theirs].map(|side| {
             let mut moves = moves(base, side);
-            moves.retain(|from, to| !withheld.contains(from) && !withheld.contains(to));
+            // An edit that followed a file to a protected path would be withheld there, and never land.
+            moves.retain(|from, to| {
+                !withheld.contains(from)
+                    && !withheld.contains(to)
+                    && !new.policy.guarded.is_protected(&*to)
+            });
             moves
         });
         let (mut results, mut conflicts) = (BTreeMap::new(), Vec::new());
-        // Where the agent's tree has each file that the merge gives another name.
+        // For each file that is written, where the agent's tree has it, and the operator's version.
         let (mut settled, mut sources) = (BTreeSet::new(), BTreeMap::new());
         let changed = tree::differences(base, theirs);
         // A deletion comes first, since it may be half of a move.
@@ -202,9 +209,7 @@ impl Stage {
                 .filter(|at| their.is_some() && is_free(theirs, at))
             {
                 (to, our) = (moved, content(ours, moved));
-            } else if let Some(moved) = their_moves
-                .get(path)
-                .filter(|at| our.is_some() && is_free(ours, at))
+            } else if let Some(moved) = their_moves.get(path).filter(|at| is_free(ours, at))
                 && !tree::agree(base, ours, path)
             {
                 (to, their) = (moved, content(theirs, moved));
@@ -212,19 +217,19 @@ impl Stage {
                 settled.insert(moved);
             }
             let (result, kind) = self.merge_file(new, to, [content(base, path), our, their])?;
-            if withheld.contains(path) {
-                results.extend(result.filter(|(at, _)| at == path));
-                continue;
-            }
             let source = if content(theirs, to).is_some() {
                 to
             } else {
                 path
             };
-            sources.extend(result.iter().map(|(at, _)| (at.clone(), source)));
+            sources.extend(result.iter().map(|(at, _)| (at.clone(), (source, our))));
+            if withheld.contains(path) {
+                results.extend(result.filter(|(at, _)| at == path));
+                continue;
+            }
             results.extend(result);
             conflicts.extend(kind.map(|kind| Conflict {
-                path: to.clone(),
+                path: if our.is_some() { to } else { path }.clone(),
                 kind,
             }));
         }
@@ -252,8 +257,14 @@ impl Stage {
                     kind: ConflictKind::Aside(to.clone()),
                 });
             }
-            let source = sources.get(path).copied().unwrap_or(path);
-            self.write_merged(&work, &modes, (source, &to), result, content(&tree, &to))?;
+            let (source, our) = sources.get(path).copied().unwrap_or((path, None));
+            self.write_merged(
+                &work,
+                &modes,
+                (source, &to),
+                result,
+                our.or(content(&tree, &to)),
+            )?;
             let steps = to.folders().chain([to.bytes()]).map(TreePath::from_bytes);
             if new.plan.rules.would_ignore(&to) {
                 new.plan.rules.tracked.extend(steps);

@@ -62,7 +62,7 @@ fn news(conflicts: &[Conflict], blocked: &[TreePath], reasons: &str) -> String {
             ),
             ConflictKind::Gone(beside) => writeln!(
                 text,
-                "- The project has deleted {path}, which this work changed. This work's version is {beside}. Take what is needed from that, and delete it."
+                "- The project has deleted or moved {path}, which this work changed or moved. This work's version is {beside}. Take what is needed from that, and delete it."
             ),
             _ => writeln!(
                 text,
