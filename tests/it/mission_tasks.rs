@@ -158,6 +158,31 @@ fn a_task_gets_its_skills_and_no_other_and_an_unknown_one_is_refused() {
 }
 
 #[test]
+fn a_skill_has_no_check_file_and_no_link_to_a_hidden_file() {
+    let mut plan = plan_with(
+        "worker",
+        [
+            shell("cat ~/.stockade/skills/s/*"),
+            fix(),
+            submit(true, &[]),
+        ],
+    );
+    plan["tasks"][0]["skills"] = json!(["s"]);
+    plan["check-files"] = json!(["skills/s/held=held"]);
+    let project = Project::with_plan(&plan);
+    project.write("skills/s/SKILL.md", "Use short lines");
+    project.write("skills/s/held", "decoy-test");
+    project.sh("echo decoy-key > a.key; ln a.key skills/s/hard; echo plain-file > skills/s/plain");
+    project.start_mission().args(["--hide", "*.key"]).exits(0);
+    project.mission("advance").exits(0);
+    let log = project.turn_log("fix");
+    assert!(
+        log.contains("plain-file") && !log.contains("decoy-"),
+        "{log}"
+    );
+}
+
+#[test]
 fn a_worker_that_reads_another_skill_is_contaminated() {
     let mut plan = plan_with(
         "worker",

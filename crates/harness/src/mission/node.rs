@@ -207,7 +207,7 @@ impl Node<'_> {
             ),
         };
         let prepare = |sandbox: &Sandbox, environment: &Environment| {
-            let mut told = skills::deliver(settings, &task.skills, sandbox, &secrets)?;
+            let mut told = skills::deliver(settings, stage, &task.skills, sandbox, &secrets)?;
             if let Some(stage) = stage.filter(|_| task.kind == Role::Review) {
                 told += &shown_changes::as_git_diff(stage, sandbox, environment)?;
             }

@@ -52,7 +52,7 @@ impl RunContext {
             }
         }
         for (index, name) in task.skills.iter().enumerate() {
-            skills::read(&self.settings, name)
+            skills::read(&self.settings, None, name)
                 .map_err(|error| mistake(&format!("skills/{index}"), error.to_string()))?;
         }
         Ok(())

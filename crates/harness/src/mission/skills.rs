@@ -6,11 +6,14 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use stockade_changes::Stage;
 use stockade_confine::{Patterns, Root};
 use stockade_envguard::Redactor;
 use stockade_sandbox::Sandbox;
+use stockade_verdict::Digest;
 
 use crate::error::{Context, Result, refuse};
+use crate::paths::literal;
 use crate::settings::Settings;
 
 const GUIDE: &str = "SKILL.md";
@@ -26,13 +29,24 @@ const MAX_QUOTED: usize = 32 << 10;
 /// Each file's path in the skill's folder, its content and its mode.
 pub(super) struct Skill(Vec<(PathBuf, Vec<u8>, u32)>);
 
-/// Reads a skill, less its links and whatever is hidden or has a name that starts with a dot.
-pub(super) fn read(settings: &Settings, name: &str) -> Result<Skill> {
-    let hidden = Patterns::builder().hide(&settings.sandbox.hide).build()?;
+/// Reads a skill, less its links, the checks' own files, and whatever is hidden or has a name that starts with a dot.
+pub(super) fn read(settings: &Settings, stage: Option<&Stage>, name: &str) -> Result<Skill> {
+    let more = stage
+        .iter()
+        .flat_map(|it| it.also_hidden())
+        .map(|it| literal(it.as_path()));
+    let hidden = Patterns::builder()
+        .hide(&settings.sandbox.hide)
+        .hide(more)
+        .build()?;
+    let check_files = stage
+        .map(Stage::check_files)
+        .transpose()?
+        .unwrap_or_default();
     let top = Root::open_ambient(settings.workspace()?)?;
     let top = top.no_follow().with_patterns(hidden);
     let folder = find(&top, name)?.with_context(|| {
-        format!("the workspace has no skill {name:?}; put it in .agents/skills/NAME/{GUIDE}, or correct the name")
+        format!("the workspace has no skill {name:?}; put it in .agents/skills/NAME/{GUIDE}, and give that NAME alone")
     })?;
     let (mut walk, mut files, mut size) = (top.walk(&folder)?, Vec::new(), 0);
     while let Some(entry) = walk.next().transpose()? {
@@ -50,7 +64,10 @@ pub(super) fn read(settings: &Settings, name: &str) -> Result<Skill> {
                     folder.display()
                 );
             }
-            files.push((entry.path().to_owned(), bytes, found.mode & 0o755 | 0o600));
+            let digest = Digest::of(&bytes);
+            if bytes.is_empty() || check_files.iter().all(|(_, it)| *it != digest) {
+                files.push((entry.path().to_owned(), bytes, found.mode & 0o755 | 0o600));
+            }
         }
     }
     Ok(Skill(files))
@@ -88,6 +105,7 @@ fn find(top: &Root, name: &str) -> Result<Option<PathBuf>> {
 /// Puts these skills, and no other, in the sandbox's home folder, and gives what to tell the agent. A file that holds a secret stays out.
 pub(super) fn deliver(
     settings: &Settings,
+    stage: Option<&Stage>,
     names: &[String],
     sandbox: &Sandbox,
     secrets: &Redactor,
@@ -105,7 +123,7 @@ pub(super) fn deliver(
         home.remove_all(DELIVERED)?;
     }
     for name in names {
-        let Skill(mut files) = match read(settings, name) {
+        let Skill(mut files) = match read(settings, stage, name) {
             Ok(skill) => skill,
             Err(error) => {
                 settings.scope.warning(error);
