@@ -278,6 +278,26 @@ async def test_asyncio(project):
         assert (await box.run("echo alive", text=True)).stdout == "alive\n"
 
 
+@pytest.mark.parametrize("change", [lambda box: (box / "kept").unlink(), lambda box: box.patch({"kept": "new"})])
+async def test_a_permission_that_comes_after_a_call_was_cancelled_changes_nothing(project, change):
+    asked, given_up = asyncio.Event(), asyncio.Event()
+
+    async def answer(question):
+        asked.set()
+        await given_up.wait()
+        return True
+
+    Path("kept").write_text("old")
+    async with stockade.aio.Sandbox(on_permission=answer) as box:
+        call = asyncio.create_task(change(box))
+        await asked.wait()
+        call.cancel()
+        await asyncio.gather(call, return_exceptions=True)
+        given_up.set()
+        await box.run("sleep 0.2")
+    assert Path("kept").read_text() == "old"
+
+
 def test_a_timeout_can_cross_to_another_process():
     sent = pickle.loads(pickle.dumps(stockade.TimeoutExpired("sleep 3", 0.1, b"out", b"err")))
     assert (type(sent), sent.cmd, sent.timeout, sent.stdout, sent.stderr) == (

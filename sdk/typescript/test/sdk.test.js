@@ -41,6 +41,7 @@ test("errors have the codes and fixes of the command line", async (t) => {
   await assert.rejects(box.run("true", { timeout: 1 }), /timeoutMs/);
   await assert.rejects(box.run("true", { cdw: "/" }), stockade.UsageError);
   await assert.rejects(Sandbox.open({ timeout: NaN }), stockade.UsageError);
+  await assert.rejects(Sandbox.open({ on_permission: () => false }), { name: "UsageError", message: /onPermission/ });
   const fixes = [{ setting: "allowHost", value: null }];
   await assert.rejects(Sandbox.open({ allowHost: "not a host" }), { name: "UsageError", exitCode: 2, fixes, message: /`allowHost`/ });
 });

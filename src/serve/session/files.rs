@@ -50,7 +50,7 @@ pub(super) fn answer(session: &Session, action: &str, call: &Call) -> Result<Rep
             let row = |it: &Match| json!({"path": it.path.to_string_lossy(), "line": it.line, "text": it.text});
             Ok(Value::from_iter(found.iter().map(row)).into())
         }
-        "patch" => patch(session, call.params()?, &call.bytes).map(Reply::from),
+        "patch" => patch(session, call).map(Reply::from),
         _ => at_path(session, action, call),
     }
 }
@@ -78,7 +78,8 @@ fn at_path(session: &Session, action: &str, call: &Call) -> Result<Reply> {
     Ok(().into())
 }
 
-fn patch(session: &Session, Patch { files }: Patch, mut rest: &[u8]) -> Result<()> {
+fn patch(session: &Session, call: &Call) -> Result<()> {
+    let (Patch { files }, mut rest) = (call.params()?, &call.bytes[..]);
     let uneven = || Failure::bad_params("the files' sizes must add up to the call's bytes");
     let mut changes = Vec::new();
     for (path, size) in files {
@@ -88,7 +89,7 @@ fn patch(session: &Session, Patch { files }: Patch, mut rest: &[u8]) -> Result<(
     if !rest.is_empty() {
         return Err(uneven());
     }
-    Ok(session.patch(changes)?)
+    Ok(session.patch_unless(&call.ticket.cancel, changes)?)
 }
 
 fn names(names: &[impl AsRef<OsStr>]) -> Value {

@@ -7,6 +7,8 @@ use stockade_acp::schema::ToolKind;
 use stockade_confine::{Metadata, Root, Transaction};
 
 use super::Session;
+use super::path::require_wanted;
+use crate::Cancel;
 use crate::error::{Context, Result, refuse};
 
 impl Session {
@@ -15,6 +17,15 @@ impl Session {
     /// As for a command, a write follows a link, and a removal takes the link itself.
     pub fn patch<P: AsRef<Path>, C: AsRef<[u8]>>(
         &self,
+        files: impl IntoIterator<Item = (P, Option<C>)>,
+    ) -> Result<()> {
+        self.patch_unless(&Cancel::new(), files)
+    }
+
+    /// As [`patch`](Self::patch), unless `cancel` is used while it waits for permission.
+    pub fn patch_unless<P: AsRef<Path>, C: AsRef<[u8]>>(
+        &self,
+        cancel: &Cancel,
         files: impl IntoIterator<Item = (P, Option<C>)>,
     ) -> Result<()> {
         let files = Vec::from_iter(files);
@@ -52,6 +63,7 @@ impl Session {
         };
         let request = self.about(ToolKind::Edit, paths(true).chain(paths(false)));
         self.tool(request, || {
+            require_wanted(cancel)?;
             crate::staging::store(&self.scope)?.with_temporary_folder(commit)?
         })
     }

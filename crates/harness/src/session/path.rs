@@ -71,7 +71,7 @@ impl SessionPath<'_> {
     /// The largest file that is read or written, in bytes.
     pub const MAX_SIZE: usize = 256 << 20;
 
-    /// Lets this handle end a call that waits, as one on a FIFO does.
+    /// Lets this handle end a call that waits, as one does on a FIFO or for permission.
     #[must_use]
     pub fn cancelled_by(mut self, cancel: &Cancel) -> Self {
         self.cancel = cancel.clone();
@@ -254,6 +254,7 @@ impl SessionPath<'_> {
         // A way out can lead back in, as /proc/self/cwd does, past a rule that names the path.
         let command = self.as_command(&request.tool_call().title);
         self.session.tool(request, || {
+            require_wanted(&self.cancel)?;
             let root = self.session.files()?;
             match inside(root.with_max_file_size(Self::MAX_SIZE as u64)) {
                 Err(error) if leads_out(&error) => self.session.tool(command, outside),
@@ -305,6 +306,17 @@ impl SessionPath<'_> {
 
     fn failure(&self, kind: Io, why: &str) -> Error {
         io::Error::new(kind, format!("cannot use {:?}: {why}", self.path)).into()
+    }
+}
+
+/// A permission may come after the caller has given up.
+pub(super) fn require_wanted(cancel: &Cancel) -> Result<()> {
+    match cancel.is_cancelled() {
+        true => Err(Error::new(
+            crate::ErrorKind::Cancelled,
+            "the call was cancelled",
+        )),
+        false => Ok(()),
     }
 }
 
