@@ -94,9 +94,9 @@ fn a_runner_is_found_past_a_folder_in_a_variable_and_a_script_that_names_itself(
         "scripts/itself.sh; sh ./more.sh",
     ] {
         let makefile = format!("test:\n\t{recipe}\n");
-        let read = |path: &str| match path {
+        let read = |path: &str| match path.replace("./", "").as_str() {
             "more.sh" => Some("make -C api".into()),
-            _ => project(&makefile)(path),
+            path => project(&makefile)(path),
         };
         assert!(!Runners::mentioned(["make"], read).is_empty(), "{recipe}");
     }
