@@ -5,6 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::name;
 use crate::runners::{TOOL_FOLDERS, texts_reached};
 
+/// How many bytes of variables go into one recipe.
+const MAX_EXPANSION: usize = 64 << 10;
+/// How deep variables may name others.
+const MAX_NESTING: usize = 4;
+
 /// What a command starts by way of scripts and task files. Of a `Makefile` or a `package.json`, only the tasks that it calls count.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,11 +31,18 @@ impl Reach {
         for (file, text) in &texts {
             let commands = regex!(r"(?m)^[ \t]*#.*").replace_all(text, "");
             all.extend([&*commands, "\n"]);
-            if file.as_ref().is_some_and(|path| is_recipe(path, text)) {
-                recipes.extend([&without_readers(&commands), "\n"]);
+            if let Some(path) = file.as_ref().filter(|path| is_recipe(path, text)) {
+                recipes.extend([&without_readers(usual_part(path, &commands)), "\n"]);
             }
         }
-        let (started, named) = (scripts_started(&all), paths_named(&recipes));
+        let active = without_readers(&all);
+        let (mut started, named) = (scripts_started(&active), paths_named(&recipes));
+        let firsts = regex!(r"(?m)(?:^|[;&|])[ \t@+-]*(?:\./)?([\w.-]+/[\w./-]+)");
+        started.extend(
+            firsts
+                .captures_iter(&recipes)
+                .filter_map(|it| Some(it.get(1)?.as_str())),
+        );
         let mut reach = Self {
             has_other_tests: runs_tests(&all),
             scripts: Vec::new(),
@@ -48,10 +60,10 @@ impl Reach {
                 is_among_tools(&path),
                 is_named_like_a_check(&path),
             ) {
-                (true, true, _) | (true, _, true) | (_, true, true) => is_started || is_named,
+                (true, true, _) | (true, _, true) => is_started || is_named,
                 // Source has such names too, and is named in lists of files.
                 (_, _, true) => is_started,
-                _ => is_named && path.ends_with(".mk"),
+                _ => path.ends_with(".mk") && text.contains("\n\t"),
             };
             reach.scripts.extend(is_tool.then_some(path));
         }
@@ -59,11 +71,20 @@ impl Reach {
     }
 }
 
+/// Of a `tox.ini`, the section that every environment shares. The others include those that make a release.
+fn usual_part<'t>(path: &str, text: &'t str) -> &'t str {
+    match path.ends_with("tox.ini") {
+        true => (text.split_once("[testenv]"))
+            .map_or("", |(_, rest)| rest.split("\n[").next().unwrap_or(rest)),
+        false => text,
+    }
+}
+
 /// A text without the commands that only read the files that they name.
 fn without_readers(text: &str) -> String {
     let idle = regex!(
         r"(?mx)(?:^|[\s@;&|(])
-        (?:shellcheck|shfmt|(?:ba)?sh\ -n|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|ls|rg|test\ -\w)
+        (?:shellcheck|shfmt|(?:ba)?sh\ -n|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|ls|make|rg|test\ -\w)
         \ [^;&|(`\n]*"
     );
     idle.replace_all(&text.replace("\\\n", " "), " ")
@@ -86,7 +107,7 @@ fn runs_tests(text: &str) -> bool {
 /// The paths that follow an interpreter, or start a command with `./`.
 fn scripts_started(text: &str) -> BTreeSet<&str> {
     let start = regex!(
-        r#"(?mx)(?: (?:(?:\b(?:(?:ba)?sh|python[\d.]*|node)|\$[({](?:PYTHON|SHELL|NODE)\w*[)}])\ +(?:-\w*o\ +\w+\ +|-\w+\ +)*)+ ["']?(?:\.\.?/)*
+        r#"(?mx)(?: (?:^|[^.\w]) (?:(?:(?:ba)?sh|python[\d.]*|node|\$[({](?:PYTHON|SHELL|NODE)\w*[)}])\ +(?:-\w*o\ +\w+\ +|-\w+\ +)*)+ ["']?(?:\.\.?/)*
         | (?:^|[;&|])[\ \t@]*\./ )([\w./-]+)"#
     );
     let paths = start.captures_iter(text).filter_map(|found| found.get(1));
@@ -104,10 +125,8 @@ fn paths_named(text: &str) -> BTreeSet<&str> {
 
 /// Whether a file is made of commands. A script among the tests is not, since what it names is likely to be under test.
 fn is_recipe(path: &str, text: &str) -> bool {
-    let is_task_file = regex!(
-        r"(?:(?i:make|just)file|\.mk|package\.json|tox\.ini|Taskfile\.ya?ml|\.toml|noxfile\.py)$"
-    )
-    .is_match(path);
+    let is_task_file =
+        regex!(r"(?:(?:[Mm]ake|[Jj]ust)file|\.mk|package\.json|tox\.ini)$").is_match(path);
     let is_plain = !text.starts_with("#!") && !regex!(r"\.[^/]*$").is_match(path);
     is_task_file
         || (is_plain || is_shell_script(path, text))
@@ -132,14 +151,14 @@ fn is_among_tools(path: &str) -> bool {
 /// The tasks of a file that `caller` leads to, each after a command that would start it. Any other file is taken whole.
 fn tasks_called(path: &str, text: String, caller: &str) -> String {
     let (mut tasks, mut next) = (BTreeMap::<String, String>::new(), names_called(caller));
-    let mut called = String::new();
+    let (mut called, mut variables) = (String::new(), BTreeMap::<&str, String>::new());
     let program = if path.ends_with("package.json") {
         let manifest = serde_json::from_str::<serde_json::Value>(&text).unwrap_or_default();
         for (name, body) in manifest["scripts"].as_object().into_iter().flatten() {
             tasks.insert(name.clone(), body.as_str().unwrap_or_default().to_owned());
         }
         "npm run"
-    } else if regex!(r"(?:[Mm]ake|[Jj]ust)file$").is_match(path) {
+    } else if regex!(r"(?:[Mm]ake|[Jj]ust)file$|\.mk$").is_match(path) {
         let rules = regex!(
             r"(?m)^@?(\w[\w./ %*+-]*):([^=\n].*)?((?:\n(?:(?:[ \t#]|ifn?(?:def|eq)|else|endif).*|\r?$))*)$"
         );
@@ -155,16 +174,21 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
             }
         }
         // With no target, it makes the first. The other words are then the values of options.
-        if !next.iter().any(|name| tasks.contains_key(name)) {
+        if !path.ends_with(".mk") && !next.iter().any(|name| tasks.contains_key(name)) {
             next.extend(first);
         }
         for set in regex!(r"(?m)^(?:export )?(\w+) *[:?+]*=(.*)").captures_iter(&text) {
-            *tasks.entry(format!("${}", &set[1])).or_default() += &format!("{}\n", &set[2]);
+            let (_, [name, value]) = set.extract();
+            variables
+                .entry(name)
+                .or_default()
+                .extend([" ", value.trim()]);
         }
         "make"
     } else {
         return text;
     };
+    let has_includes = !called.is_empty();
     while let Some(name) = next.pop_first() {
         // A rule such as `test-%` stands for many.
         let fits = |rule: &&String| {
@@ -173,14 +197,33 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
         };
         let rule = tasks.keys().find(fits).cloned();
         if let Some(body) = tasks.remove(&name).or_else(|| tasks.remove(&rule?)) {
+            let body = expanded(body, &variables);
             next.append(&mut names_called(&body));
-            let variables = regex!(r"\$[({](\w+)").captures_iter(&body);
-            next.extend(variables.map(|used| format!("${}", &used[1])));
             next.extend([format!("pre{name}"), format!("post{name}")]);
             called += &format!("{program} {name}\n{body}\n");
+        } else if has_includes {
+            called += &format!("{program} {name}\n");
         }
     }
     called
+}
+
+/// A recipe with the values of the variables that it uses, up to a size.
+fn expanded(mut body: String, variables: &BTreeMap<&str, String>) -> String {
+    let mut room = MAX_EXPANSION;
+    for _ in 0..MAX_NESTING {
+        let value = |used: &regex::Captures<'_>| match variables.get(&used[1]) {
+            Some(value) if value.len() <= room => {
+                room -= value.len();
+                value.trim_start().to_owned()
+            }
+            _ => used[0].to_owned(),
+        };
+        body = regex!(r"\$[({](\w+)[)}]")
+            .replace_all(&body, value)
+            .into_owned();
+    }
+    body
 }
 
 /// The words that follow a program which runs tasks.

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 /// How many scripts and task files are read for one command.
-const MAX_FILES: usize = 32;
+const MAX_FILES: usize = 512;
+/// How many folders that a text changes to are looked in.
+const MAX_FOLDERS: usize = 32;
 /// How many of one file's words are tried as folders.
 const MAX_GUESSES: usize = 1024;
 
@@ -177,13 +179,12 @@ fn files_named(text: &str, is_command: bool) -> Vec<String> {
     );
     let mut folders = vec![String::new()];
     for pair in words.windows(2) {
-        if ["-C", "cd", "--prefix", "--dir", "-w"].contains(&pair[0]) && folders.len() < MAX_FILES {
+        if ["-C", "cd", "--prefix", "--dir", "-w"].contains(&pair[0]) && folders.len() < MAX_FOLDERS
+        {
             folders.push(format!("{}/", pair[1].trim_end_matches('/')));
         }
     }
-    // A script's folder may be in a variable, which `from_here` has taken out.
-    let tools = TOOL_FOLDERS.map(|folder| format!("{folder}/"));
-    let homes = Vec::from_iter(folders.iter().cloned().chain(tools));
+    let entered = folders.clone();
     // With a variable for a folder, as in a loop over subfolders, any word may be one.
     if regex!(r#"(-C|\bcd) +"?(\./)*\$"#).is_match(text) {
         let any = BTreeSet::from_iter(&words).into_iter().take(MAX_GUESSES);
@@ -205,10 +206,12 @@ fn files_named(text: &str, is_command: bool) -> Vec<String> {
                 let within = |name| folders.iter().map(move |folder| format!("{folder}{name}"));
                 files.extend(names.iter().flat_map(within));
             }
-            None if word.starts_with("./") => {
-                files.extend(homes.iter().map(|home| format!("{home}{word}")))
+            None if is_command || word.starts_with("./") || is_script(word) => {
+                files.extend(entered.iter().map(|folder| format!("{folder}{word}")));
+                // Its folder may have been in a variable, which `from_here` has taken out.
+                let tools = TOOL_FOLDERS.iter().filter(|_| word.starts_with("./"));
+                files.extend(tools.map(|folder| format!("{folder}/{word}")));
             }
-            None if is_command || is_script(word) => files.push(word.to_owned()),
             None => {}
         }
     }

@@ -12,11 +12,7 @@ use super::hidden::Search;
 use super::{Borrowed, Plan, SMALL_TREE, START_TREE, Stage, base};
 use crate::delta::Delta;
 use crate::error::{At, Error, Result};
-use crate::git::{
-    self,
-    elsewhere::{self, Elsewhere},
-    private::PrivateGit,
-};
+use crate::git::{self, elsewhere::Elsewhere, private::PrivateGit};
 use crate::guard::Targets;
 use crate::intact::has_strict_times;
 use crate::options::{self, Policy};
@@ -64,14 +60,10 @@ impl Stage {
         secrets.retain(|pattern| !settings.has(&TreePath::new(pattern.trim_matches('/'))));
         let search = Search::new(workspace, [&walked.tree, &walked.ignored], limits, reporter);
         let mut notes = unmatched(&secrets, &options, &search, &walked.ignored)?;
-        // Such a work tree has its own copy of each hidden file, and of ignored ones such as `.env`.
-        let mut hidden_links = elsewhere::ignored_work_trees(workspace.path(), &walked.ignored);
+        let mut hidden_links = Vec::new();
         if !secrets.is_empty() {
-            hidden_links.extend(
-                search.other_names(|path| policy.guarded.is_hidden(path) && !settings.has(path)),
-            );
-        }
-        if !hidden_links.is_empty() {
+            hidden_links =
+                search.other_names(|path| policy.guarded.is_hidden(path) && !settings.has(path));
             options
                 .hide
                 .extend(hidden_links.iter().map(TreePath::to_pattern));

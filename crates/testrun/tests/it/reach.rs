@@ -42,9 +42,15 @@ fn project(makefile: &str) -> impl Fn(&str) -> Option<String> {
         let text = match path {
             "Makefile" => makefile,
             "sub/Makefile" => "test:\n\t../scripts/a.sh\n",
+            "mk/t.mk" => "more:\n\tfalse\nrelease:\n\tscripts/a.sh\n",
+            "tox.ini" => {
+                "[testenv]\ncommands = {toxinidir}/bin/ci\n[testenv:release]\ncommands = scripts/a.sh\n"
+            }
+            "web/tools/b.sh" => "",
             "api/Makefile" => "test:\n\tpytest\n",
-            "scripts/a.sh" | "scripts/coverage" | "script/test" | "bin/ci" | "bin/app"
-            | "mk/t.mk" => "#!/bin/sh\nexit 1",
+            "scripts/a.sh" | "scripts/coverage" | "script/test" | "bin/ci" | "bin/app" => {
+                "#!/bin/sh\nexit 1"
+            }
             "scripts/itself.sh" => ". \"$HERE/itself.sh\"",
             "tests/run.sh" => ". scripts/a.sh",
             "test/a.js" => "require(\"../lib/verify.js\")",
@@ -73,7 +79,17 @@ fn a_script_is_reached_however_it_is_started_and_source_is_not() {
         ("scripts/coverage", "scripts/coverage"),
         ("bin/ci", "bin/ci"),
         ("$(PYTHON) scripts/check.py", "scripts/check.py"),
-        ("true\ninclude mk/t.mk", "mk/t.mk"),
+        ("$(MAKE) more\ninclude mk/t.mk", "mk/t.mk"),
+        (
+            "$(RUN)\nRUN = $(DIR)/check.py\nDIR = scripts",
+            "scripts/check.py",
+        ),
+        ("cd web && tools/b.sh", "web/tools/b.sh"),
+        ("tox", "bin/ci"),
+        ("true\ninclude mk/t.mk", ""),
+        ("true\ntest: $(ALL) bin/ci\nALL = scripts/a.sh", ""),
+        ("bash -n $(ALL)\nALL = scripts/a.sh", ""),
+        ("python3 -m py_compile scripts/check.py", ""),
         ("shellcheck \\\n  scripts/a.sh", ""),
         ("scripts/tool; bin/app", ""),
         ("cc $(SRC)\nSRC = src/check.py", ""),
