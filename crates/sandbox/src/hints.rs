@@ -34,6 +34,14 @@ const BEFORE_A_NAME: [&str; 5] = [
 ];
 /// What others say.
 const NO_NETWORK: [&str; 2] = ["failure in name resolution", "network is unreachable"];
+/// What tools say of a package that they may not download.
+const NOT_CACHED: [&str; 5] = [
+    "enotcached",
+    "no_offline_",
+    "offline mode",
+    "--offline",
+    "found in the cache",
+];
 
 #[derive(Default)]
 pub(crate) struct Hints {
@@ -47,6 +55,8 @@ pub(crate) struct Hints {
     /// Each path of the workspace that was to be protected, whether or not it exists.
     pub(crate) wanted: Vec<PathBuf>,
     pub(crate) aliases: Aliases,
+    /// Why a package cache is absent.
+    pub(crate) withheld_caches: Vec<Note>,
     pub(crate) has_mounts: bool,
     /// Whether nothing else hears of an attempt to reach a host.
     pub(crate) is_cut_off: bool,
@@ -78,6 +88,11 @@ impl Hints {
         for line in last_words.lines() {
             let lowered = line.to_lowercase();
             let says = |phrases: &[&str]| phrases.iter().any(|phrase| lowered.contains(phrase));
+            if says(&NOT_CACHED) {
+                self.withheld_caches
+                    .iter()
+                    .for_each(|it| self.add(Some(it.clone())));
+            }
             let hint = if says(&["resource busy", "read-only file system"]) {
                 self.skipped_by_git(line).or_else(|| self.protection(line))
             } else if says(&OWN_SANDBOX) && self.is_confined() {

@@ -208,6 +208,8 @@ impl Plan {
         );
         hints.hidden = guarded(|rule| matches!(rule, Rule::Hidden(_)));
         hints.has_mounts = protects;
+        let withheld = self.notes.iter().filter(|it| it.code == "cache-withheld");
+        hints.withheld_caches = withheld.cloned().collect();
         hints.workspace = self.workspace.clone();
         if protects {
             hints.aliases = self.aliases.clone();

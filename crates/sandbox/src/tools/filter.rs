@@ -98,41 +98,29 @@ impl Keep {
     }
 }
 
-/// Where the URLs of some settings have a credential that a sandbox does not get.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Credential {
-    #[default]
-    None,
-    Login,
-    /// Or there may be one there, in its path or its query.
-    Address,
-}
-
 impl Keep {
-    /// The worst among the URLs of a setting that is kept.
-    pub(crate) fn credential(&self, key: &str, value: &Value) -> Credential {
-        let worst = match value {
-            Value::Table(table) => {
-                let of = |(name, value)| self.credential(&format!("{key}.{name}"), value);
-                table.iter().map(of).max()
-            }
-            Value::Array(items) => items.iter().map(|it| self.credential(key, it)).max(),
-            Value::String(text) => Some(self.credential_in(key, text)),
-            _ => None,
-        };
-        worst.unwrap_or_default()
+    /// Whether a setting that is kept has a web address with a login, or one that is withheld. `expand` fills in variables.
+    pub(crate) fn has_private_url(
+        &self,
+        key: &str,
+        value: &Value,
+        expand: &dyn Fn(&str) -> String,
+    ) -> bool {
+        match value {
+            Value::Table(table) => (table.iter())
+                .any(|(name, value)| self.has_private_url(&format!("{key}.{name}"), value, expand)),
+            Value::Array(items) => items.iter().any(|it| self.has_private_url(key, it, expand)),
+            Value::String(text) if text.contains("${") => self.is_private_url(key, &expand(text)),
+            Value::String(text) => self.is_private_url(key, text),
+            _ => false,
+        }
     }
 
-    /// The same, for a text or a variable.
-    pub(crate) fn credential_in(&self, key: &str, text: &str) -> Credential {
-        if !text.contains("://") || !listed(self.plain, key) && !listed(self.paths, key) {
-            return Credential::None;
-        }
-        match cleaned(text).filter(|kept| !kept.contains(WITHHELD)) {
-            None => Credential::Address,
-            Some(kept) if kept.len() < text.len() => Credential::Login,
-            Some(_) => Credential::None,
-        }
+    /// The same, for one text or variable.
+    pub(crate) fn is_private_url(&self, key: &str, text: &str) -> bool {
+        (text.contains("http://") || text.contains("https://"))
+            && (listed(self.plain, key) || listed(self.paths, key))
+            && cleaned(text).is_none_or(|kept| kept.contains(WITHHELD) || kept.len() < text.len())
     }
 }
 

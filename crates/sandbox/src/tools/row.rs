@@ -48,18 +48,18 @@ pub(crate) struct Store {
     pub(crate) offline: Option<(&'static str, &'static str)>,
     /// What more the tool needs on a backend without mounts.
     pub(crate) without_mounts: Option<Substitute>,
-    /// What its caches record of a registry's URL.
+    /// Which credentials its caches may record.
     pub(crate) records: Records,
 }
 
-/// How much of a registry's URL a cache records.
+/// Whose registries a cache may record the credentials of, in a URL or in a request's header.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Records {
     Nothing,
-    /// All but the login.
-    Address,
-    /// All of it, whichever JavaScript tool's settings it is from, since they read each other's.
-    Url,
+    /// Those in its own tool's settings.
+    Own,
+    /// Those of each JavaScript tool, since they read each other's settings.
+    JavaScript,
 }
 
 /// What makes up for a missing mount.

@@ -16,7 +16,7 @@ pub(crate) static TOOLS: &[Tool] = &[
         stores: &[Store {
             always_tell: true,
             without_mounts: Some(Substitute::Linked),
-            records: Records::Address,
+            records: Records::Own,
             ..store(
                 &[Variable("CARGO_HOME", ""), Home(".cargo")],
                 &[Variable("CARGO_HOME", "")],
@@ -39,7 +39,7 @@ pub(crate) static TOOLS: &[Tool] = &[
             Store {
                 // With a new home folder, it would look for a newer npm each time.
                 offline: Some(("npm_config_update_notifier", "false")),
-                records: Records::Url,
+                records: Records::JavaScript,
                 ..store(
                     &[
                         Variable("npm_config_cache", ""),
@@ -106,7 +106,7 @@ pub(crate) static TOOLS: &[Tool] = &[
                 )
             },
             recording(
-                Records::Url,
+                Records::JavaScript,
                 store(
                     &[
                         Variable("pnpm_config_cache_dir", ""),
@@ -142,7 +142,7 @@ pub(crate) static TOOLS: &[Tool] = &[
         files: &[&YARN_1, &YARN],
         stores: &[
             recording(
-                Records::Url,
+                Records::JavaScript,
                 store(
                     &[
                         Variable("YARN_CACHE_FOLDER", ""),
@@ -156,7 +156,7 @@ pub(crate) static TOOLS: &[Tool] = &[
                 ),
             ),
             recording(
-                Records::Address,
+                Records::Own,
                 store(
                     &[
                         Variable("YARN_GLOBAL_FOLDER", ""),
@@ -184,7 +184,7 @@ pub(crate) static TOOLS: &[Tool] = &[
     Tool {
         files: &[],
         stores: &[recording(
-            Records::Url,
+            Records::JavaScript,
             store(
                 &[
                     Variable("BUN_INSTALL_CACHE_DIR", ""),
@@ -201,7 +201,7 @@ pub(crate) static TOOLS: &[Tool] = &[
     Tool {
         files: &[&PIP_SYSTEM, &PIP_XDG, &PIP_OLD, &PIP],
         stores: &[recording(
-            Records::Address,
+            Records::Own,
             store(
                 &[
                     Variable("PIP_CACHE_DIR", ""),
@@ -228,7 +228,7 @@ pub(crate) static TOOLS: &[Tool] = &[
             // It rebuilds a project whose files were copied, and asks the index about the build tools.
             Store {
                 offline: Some(("UV_OFFLINE", "1")),
-                records: Records::Address,
+                records: Records::Own,
                 ..store(
                     &[
                         Variable("UV_CACHE_DIR", ""),
@@ -363,7 +363,7 @@ pub(crate) static TOOLS: &[Tool] = &[
                     ".mavenrc",
                     "MAVEN_OPTS=\"-Duser.home=$HOME $MAVEN_OPTS\"\n",
                 )),
-                records: Records::Address,
+                records: Records::Own,
                 ..store(
                     &[
                         Place::Option("MAVEN_ARGS", "-Dmaven.repo.local="),

@@ -85,7 +85,9 @@ fn tool_settings_come_in_without_credentials() {
 fn tool_settings_keep_out_a_cache_that_records_their_credential() {
     const CACHES: [&str; 3] = [".npm/_cacache/index-v5", ".cache/yarn", ".cache/pip/wheels"];
     for (npm, pip, shown) in [
-        ("https://a.invalid/", "https://u:p@a.invalid/", "0 1 2"),
+        ("https://a.invalid/", "ssh://git@a.invalid/", "0 1 2"),
+        ("https://a.invalid/", "https://u:p@a.invalid/", "0 1"),
+        ("${PIP_INDEX_URL}", "https://u:p@a.invalid/", ""),
         ("https://u:p@a.invalid/", "https://a.invalid/", "2"),
         (
             "https://a.invalid/",
@@ -114,6 +116,8 @@ fn tool_settings_keep_out_a_cache_that_records_their_credential() {
                 .iter()
                 .any(|it| it.code == "cache-withheld");
             assert_eq!(has_note, shown != "0 1 2");
+            sandbox.read_hints("npm error code ENOTCACHED");
+            assert_eq!(sandbox.hints().is_empty(), !has_note);
         });
     }
 }

@@ -2,7 +2,6 @@
 
 use super::Search;
 use crate::tools::{
-    filter::Credential,
     row::{Records, Store, Tool},
     table::TOOLS,
 };
@@ -11,28 +10,35 @@ use std::ptr;
 impl Search<'_> {
     /// Whether the caches in one of `tool`'s stores may have such a credential.
     pub(super) fn may_record_credential(&self, tool: &Tool, store: &Store) -> bool {
-        let is_javascript = |tool: &&Tool| tool.stores.iter().any(|it| it.records == Records::Url);
+        let is_javascript = |tool: &&Tool| {
+            tool.stores
+                .iter()
+                .any(|it| it.records == Records::JavaScript)
+        };
         match store.records {
             Records::Nothing => false,
-            Records::Address => self.credential(tool) == Credential::Address,
-            Records::Url => (TOOLS.iter().filter(is_javascript))
-                .any(|it| self.credential(it) != Credential::None),
+            Records::Own => self.has_private_url(tool),
+            Records::JavaScript => {
+                (TOOLS.iter().filter(is_javascript)).any(|it| self.has_private_url(it))
+            }
         }
     }
 
-    fn credential(&self, tool: &Tool) -> Credential {
+    fn has_private_url(&self, tool: &Tool) -> bool {
+        let variables = || {
+            let all = self.host.variables().iter();
+            all.filter_map(|(name, value)| name.to_str().zip(value.to_str()))
+        };
+        let expand = |text: &str| {
+            variables().fold(text.to_owned(), |text, (name, value)| {
+                text.replace(&format!("${{{name}}}"), value)
+            })
+        };
         let files = self.files.iter();
-        let own = files.filter(|file| tool.files.iter().any(|row| ptr::eq(*row, file.row)));
-        let in_files = own.flat_map(|file| {
-            let settings = file.original.iter().flatten();
-            settings.map(|(key, value)| file.row.keep.credential(key, value))
-        });
-        let in_variables = self.host.variables().iter().filter_map(|(name, value)| {
-            Some(
-                tool.variables
-                    .credential_in(name.to_str()?, value.to_str()?),
-            )
-        });
-        in_files.chain(in_variables).max().unwrap_or_default()
+        let mut own = files.filter(|file| tool.files.iter().any(|row| ptr::eq(*row, file.row)));
+        own.any(|file| {
+            let mut settings = file.original.iter().flatten();
+            settings.any(|(key, value)| file.row.keep.has_private_url(key, value, &expand))
+        }) || variables().any(|(name, value)| tool.variables.is_private_url(name, value))
     }
 }
