@@ -10,7 +10,6 @@ use stockade_git::Folders;
 use super::{Repository, is_git_folder};
 use crate::error::Result;
 use crate::progress::Reporter;
-use crate::tree::Tree;
 use crate::walk::{Ignore, Walked, Walker};
 use crate::{Limits, TreePath};
 
@@ -140,17 +139,17 @@ impl Elsewhere {
     }
 }
 
-/// The other work trees of the workspace's repository that lie in its ignored folders.
-pub(crate) fn ignored_work_trees(workspace: &Path, ignored: &Tree) -> Vec<TreePath> {
+/// The other work trees of the workspace's repository that lie in its folder `at`.
+pub(crate) fn work_trees_in(workspace: &Path, at: &TreePath) -> Vec<TreePath> {
     let mut above = workspace.ancestors();
-    let own = above.find_map(|top| Some(other_work_trees(&Folders::of(top).ok()??, top)));
-    let others = own.unwrap_or_default();
+    let others = above.find_map(|top| Some(other_work_trees(&Folders::of(top).ok()??, top)));
     let inside = others
         .iter()
+        .flatten()
         .filter_map(|it| it.strip_prefix(workspace).ok());
     inside
         .map(TreePath::new)
-        .filter(|path| ignored.keys().any(|folder| path.is_within(folder)))
+        .filter(|path| path.is_within(at))
         .collect()
 }
 

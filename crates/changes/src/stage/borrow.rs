@@ -10,6 +10,7 @@ use stockade_confine::{Root, Timestamp};
 use super::relocate::{self, Relocation};
 use super::{COPIES, Stage, WORK, survey, times};
 use crate::error::{At, Result, present};
+use crate::git::elsewhere::work_trees_in;
 use crate::options::Policy;
 use crate::tree::{BATCH, Kind, Tree, to_time};
 use crate::walk::{self, Ignore, Walker};
@@ -209,8 +210,8 @@ impl Stage {
         Ok(mounts)
     }
 
-    /// What to leave out of a borrowed folder: the logs of Git LFS, and if the stage may have only what `HEAD` reaches, any
-    /// repository. The folder is live, so this looks each time.
+    /// What to leave out of a borrowed folder: the logs of Git LFS, another work tree, and if the stage may have only what `HEAD`
+    /// reaches, any repository. The folder is live, so this looks each time.
     fn left_out_of(&self, host: &Root, at: &TreePath) -> Result<Vec<TreePath>> {
         if at.as_path().ends_with(".git/lfs") {
             let logs = LFS_LOGS
@@ -218,8 +219,12 @@ impl Stage {
                 .filter(|it| host.symlink_metadata(it).is_ok());
             return Ok(logs.map(|it| at.join(it)).collect());
         }
-        let Some(elsewhere) = self.plan.elsewhere.as_ref().filter(|_| !is_in_git(at)) else {
+        if is_in_git(at) || is_bytecode(at) {
             return Ok(Vec::new());
+        }
+        let Some(elsewhere) = &self.plan.elsewhere else {
+            // Each has its own copy of a hidden file, and of an ignored one such as `.env`.
+            return Ok(work_trees_in(self.workspace(), at));
         };
         let limits = self.plan.options.limits;
         let found = elsewhere.in_ignored(
