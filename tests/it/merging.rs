@@ -222,7 +222,10 @@ fn a_move_keeps_your_mode_and_conflicts_with_your_removal_or_another_move() {
     for (theirs, ours, mode) in [
         ("mv n c", "chmod 755 n", Some("755\n")),
         ("mv n c", "chmod 600 n; echo mine >> n", Some("600\n")),
-        ("mv n c", "mv n c; chmod 644 c", Some("644\n")),
+        ("mv n c", "chmod 600 n; touch other", Some("600\n")),
+        ("mv n c", "mv n c; chmod 755 c", Some("755\n")),
+        ("mv n c; chmod 755 c", "chmod 755 n", Some("755\n")),
+        ("rm n", "mv n c", None),
         ("mv n c", "rm n", None),
         ("mv n c", "mv n d", None),
         ("echo b >> n", "mv n AGENTS.md", None),
@@ -233,7 +236,7 @@ fn a_move_keeps_your_mode_and_conflicts_with_your_removal_or_another_move() {
         let merged = project.does("apply --merge").exits(mode.map_or(1, |_| 0));
         match mode {
             Some(mode) => assert_eq!(project.sh("stat -c %a c"), mode),
-            None => drop(merged.says("n: gone from the checkout")),
+            None => drop(merged.says("in the staged work")),
         }
     }
 }

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use stockade_confine::Root;
 
 use super::apply::Modes;
+use super::renames::{Rename, Renames};
 use super::{Applied, ApplyOptions, CHECK_TREE, INFO, PLAN, RECORDS, Stage, WORK};
 use crate::classify::MAX_INSPECTED;
 use crate::error::{At, Error, Result, present};
@@ -53,7 +54,9 @@ impl fmt::Display for Conflict {
             ConflictKind::Aside(_) => {
                 "it cannot be merged by line with what the checkout has there, which may be an ignored file or folder"
             }
-            ConflictKind::Deleted => "changed in the checkout, and deleted in the staged work",
+            ConflictKind::Deleted => {
+                "changed or moved in the checkout, and deleted in the staged work"
+            }
             ConflictKind::Gone(_) => {
                 "gone from the checkout, and changed or moved in the staged work"
             }
@@ -180,15 +183,11 @@ impl Stage {
     /// A `withheld` edit is written at its own path or not at all, since at any other it would land. It is never a conflict.
     fn carry(&self, theirs: &Tree, withheld: &BTreeSet<TreePath>, new: &mut Stage) -> Result<()> {
         let (base, ours) = (&self.start, &new.start);
-        let [our_moves, their_moves] = [ours, theirs].map(|side| {
-            let mut moves = moves(base, side);
-            // An edit that followed a file to a protected path would be withheld there, and never land.
-            moves.retain(|from, to| {
-                !withheld.contains(from)
-                    && !withheld.contains(to)
-                    && !new.policy.guarded.is_protected(&*to)
-            });
-            moves
+        // An edit that followed a file to a protected path would be withheld there, and never land.
+        let renames = Renames::find([base, ours, theirs], |from, to| {
+            !withheld.contains(from)
+                && !withheld.contains(to)
+                && !new.policy.guarded.is_protected(to)
         });
         let (mut results, mut conflicts) = (BTreeMap::new(), Vec::new());
         // For each file that is written, where the agent's tree has it, and the operator's version.
@@ -202,19 +201,22 @@ impl Stage {
             if settled.contains(path) {
                 continue;
             }
-            let is_free = |tree: &Tree, at: &&TreePath| content(tree, at).is_none();
             let (mut to, mut our, mut their) = (path, content(ours, path), content(theirs, path));
-            if let Some(moved) = our_moves
-                .get(path)
-                .filter(|at| their.is_some() && is_free(theirs, at))
-            {
-                (to, our) = (moved, content(ours, moved));
-            } else if let Some(moved) = their_moves.get(path).filter(|at| is_free(ours, at))
-                && !tree::agree(base, ours, path)
-            {
-                (to, their) = (moved, content(theirs, moved));
-                results.insert(path.clone(), None);
-                settled.insert(moved);
+            match renames.of(path) {
+                Some(Rename::Ours(moved)) => (to, our) = (moved, content(ours, moved)),
+                Some(Rename::Theirs(moved)) => {
+                    (to, their) = (moved, content(theirs, moved));
+                    results.insert(path.clone(), None);
+                    settled.insert(moved);
+                }
+                Some(Rename::Alike(moved)) => {
+                    settled.insert(moved);
+                }
+                Some(Rename::OfDeleted(moved)) => conflicts.push(Conflict {
+                    path: moved.clone(),
+                    kind: ConflictKind::Deleted,
+                }),
+                None => {}
             }
             let (result, kind) = self.merge_file(new, to, [content(base, path), our, their])?;
             let source = if content(theirs, to).is_some() {
@@ -289,7 +291,9 @@ impl Stage {
             |a: Option<&Entry>, b: Option<&Entry>| a.map(Entry::identity) == b.map(Entry::identity);
         let put = |merged| Some((path.clone(), merged));
         if same(ours, theirs) {
-            return Ok((None, None));
+            // Yours may be at the path that the agent moved it from.
+            let missing = theirs.filter(|_| content(&new.start, path).is_none());
+            return Ok((missing.and_then(|it| put(Some(Merged::Kept(*it)))), None));
         }
         if same(ours, base) {
             return Ok((put(theirs.copied().map(Merged::Kept)), None));
@@ -471,27 +475,6 @@ fn exchange(store: &Root, one: &Path, other: &Path) -> Result<()> {
 
 fn aside(path: &TreePath) -> TreePath {
     TreePath::from_bytes(&[path.bytes(), ASIDE.as_bytes()].concat())
-}
-
-/// The files that `after` has at another path with the same content, where there is no doubt which went where.
-fn moves(before: &Tree, after: &Tree) -> BTreeMap<TreePath, TreePath> {
-    let mut by_content = BTreeMap::<_, [Vec<TreePath>; 2]>::new();
-    for path in tree::differences(before, after) {
-        let (side, entry) = match (content(before, &path), content(after, &path)) {
-            (Some(gone), None) => (0, gone),
-            (None, Some(come)) => (1, come),
-            _ => continue,
-        };
-        if entry.kind == Kind::File && entry.len > 0 {
-            by_content.entry(entry.digest).or_default()[side].push(path);
-        }
-    }
-    let pairs = by_content
-        .into_values()
-        .filter(|sides| sides.iter().all(|paths| paths.len() == 1));
-    pairs
-        .filter_map(|[mut gone, mut come]| gone.pop().zip(come.pop()))
-        .collect()
 }
 
 /// The merged text and whether it has no conflict, unless one of the three is binary.

@@ -19,6 +19,7 @@ mod merge;
 mod mixed;
 mod moved;
 mod relocate;
+mod renames;
 mod repositories;
 mod restore;
 mod reuse;
@@ -127,7 +128,7 @@ struct Plan {
     /// Where the rest of the history is, if the stage has only what `HEAD` reaches.
     #[serde(default)]
     elsewhere: Option<Elsewhere>,
-    /// The paths that are hidden though no pattern names them: hard links to a hidden file, and other work trees.
+    /// The paths that are hidden because they are hard links to a hidden file.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     hidden_links: Vec<TreePath>,
     /// The ignored folders come from a set-up, not from the operator's checkout.
@@ -250,8 +251,8 @@ impl Stage {
         self.plan.elsewhere.iter().flat_map(Elsewhere::folders)
     }
 
-    /// The paths that it hides though no pattern names them, such as a hard link to a hidden file.
-    pub fn also_hidden(&self) -> &[TreePath] {
+    /// The paths that it hides because they are hard links to a hidden file.
+    pub fn hidden_links(&self) -> &[TreePath] {
         &self.plan.hidden_links
     }
 

@@ -33,7 +33,7 @@ pub(super) struct Skill(Vec<(PathBuf, Vec<u8>, u32)>);
 pub(super) fn read(settings: &Settings, stage: Option<&Stage>, name: &str) -> Result<Skill> {
     let more = stage
         .iter()
-        .flat_map(|it| it.also_hidden())
+        .flat_map(|it| it.hidden_links())
         .map(|it| literal(it.as_path()));
     let hidden = Patterns::builder()
         .hide(&settings.sandbox.hide)
