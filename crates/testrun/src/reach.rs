@@ -84,8 +84,8 @@ fn usual_part<'t>(path: &str, text: &'t str) -> &'t str {
 fn without_readers(text: &str) -> String {
     let idle = regex!(
         r"(?mx)(?:^|[\s@;&|(])
-        (?:shellcheck|shfmt|(?:ba)?sh\ -n|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|ls|make|rg|test\ -\w)
-        \ [^;&|(`\n]*"
+        (?:shellcheck|shfmt|(?:ba)?sh\ -n|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|install\ -\w+|ls|make|rg|test\ -\w)
+        \ [^;&|()`\n]*"
     );
     idle.replace_all(&text.replace("\\\n", " "), " ")
         .into_owned()
@@ -208,22 +208,25 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
     called
 }
 
-/// A recipe with the values of the variables that it uses, up to a size.
+/// A recipe with the values of the variables that it uses, up to a size. One that is a command also gets a line of its own.
 fn expanded(mut body: String, variables: &BTreeMap<&str, String>) -> String {
-    let mut room = MAX_EXPANSION;
+    let (mut room, mut commands) = (MAX_EXPANSION, String::new());
     for _ in 0..MAX_NESTING {
         let value = |used: &regex::Captures<'_>| match variables.get(&used[1]) {
             Some(value) if value.len() <= room => {
                 room -= value.len();
+                if runs_tests(value) || !scripts_started(value).is_empty() {
+                    commands.extend(["\n", value]);
+                }
                 value.trim_start().to_owned()
             }
             _ => used[0].to_owned(),
         };
-        body = regex!(r"\$[({](\w+)[)}]")
+        body = regex!(r"\$[({](\w+)(?::[^(){}]*)?[)}]")
             .replace_all(&body, value)
             .into_owned();
     }
-    body
+    body + &commands
 }
 
 /// The words that follow a program which runs tasks.

@@ -86,6 +86,16 @@ fn a_script_is_reached_however_it_is_started_and_source_is_not() {
         ),
         ("cd web && tools/b.sh", "web/tools/b.sh"),
         ("tox", "bin/ci"),
+        (
+            "V=$$(git describe) python3 scripts/check.py",
+            "scripts/check.py",
+        ),
+        ("A=b $(RUN)\nRUN = ./scripts/check.py", "scripts/check.py"),
+        (
+            "$(RUN:A=b)\nRUN = python3 scripts/check.py A",
+            "scripts/check.py",
+        ),
+        ("install -D scripts/a.sh out", ""),
         ("true\ninclude mk/t.mk", ""),
         ("true\ntest: $(ALL) bin/ci\nALL = scripts/a.sh", ""),
         ("bash -n $(ALL)\nALL = scripts/a.sh", ""),
@@ -100,6 +110,7 @@ fn a_script_is_reached_however_it_is_started_and_source_is_not() {
         assert_eq!(reach.scripts.join(" "), expected, "{recipe}");
     }
     let has_tests = |makefile| Reach::of(["make"], project(makefile)).has_other_tests;
+    assert!(has_tests("RUN = mocha\nall:\n\tA=b $(RUN)\n"));
     assert!(has_tests("all:\n\tscript/test\n") && !has_tests("all:\n\tscripts/a.sh\n"));
 }
 
