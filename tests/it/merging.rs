@@ -228,6 +228,7 @@ fn a_move_keeps_your_mode_and_conflicts_with_your_removal_or_another_move() {
         ("rm n", "mv n c", None),
         ("mv n c", "rm n", None),
         ("mv n c", "mv n d", None),
+        ("mv n c", "rm n; mkdir n; echo a > n/f", None),
         ("echo b >> n", "mv n AGENTS.md", None),
     ] {
         let project = Project::numbered("");

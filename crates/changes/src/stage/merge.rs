@@ -206,7 +206,7 @@ impl Stage {
                 Some(Rename::Ours(moved)) => (to, our) = (moved, content(ours, moved)),
                 Some(Rename::Theirs(moved)) => {
                     (to, their) = (moved, content(theirs, moved));
-                    results.insert(path.clone(), None);
+                    results.extend(our.map(|_| (path.clone(), None)));
                     settled.insert(moved);
                 }
                 Some(Rename::Alike(moved)) => {
