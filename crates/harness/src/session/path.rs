@@ -71,7 +71,7 @@ impl SessionPath<'_> {
     /// The largest file that is read or written, in bytes.
     pub const MAX_SIZE: usize = 256 << 20;
 
-    /// Lets this handle end a call that waits, as one does on a FIFO or for permission.
+    /// Lets this handle end a call that waits, as one on a FIFO does. A call that waits for permission then does nothing.
     #[must_use]
     pub fn cancelled_by(mut self, cancel: &Cancel) -> Self {
         self.cancel = cancel.clone();

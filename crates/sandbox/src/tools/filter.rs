@@ -96,9 +96,7 @@ impl Keep {
         }
         Some(kept)
     }
-}
 
-impl Keep {
     /// Whether a setting that is kept has a web address with a login, or one that is withheld. `expand` fills in variables.
     pub(crate) fn has_private_url(
         &self,
