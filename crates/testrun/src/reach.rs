@@ -195,8 +195,11 @@ fn tasks_called(path: &str, text: String, caller: &str) -> String {
             rule.split_once('%')
                 .is_some_and(|(start, end)| name.starts_with(start) && name.ends_with(end))
         };
-        let rule = tasks.keys().find(fits).cloned();
-        if let Some(body) = tasks.remove(&name).or_else(|| tasks.remove(&rule?)) {
+        let found = tasks.remove(&name).or_else(|| {
+            let rule = tasks.keys().find(fits)?.clone();
+            tasks.remove(&rule)
+        });
+        if let Some(body) = found {
             let body = expanded(body, &variables);
             next.append(&mut names_called(&body));
             next.extend([format!("pre{name}"), format!("post{name}")]);

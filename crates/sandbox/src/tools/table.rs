@@ -105,9 +105,9 @@ pub(crate) static TOOLS: &[Tool] = &[
                     WRITABLE,
                 )
             },
-            recording(
-                Records::JavaScript,
-                store(
+            Store {
+                records: Records::JavaScript,
+                ..store(
                     &[
                         Variable("pnpm_config_cache_dir", ""),
                         Variable("npm_config_cache_dir", ""),
@@ -119,8 +119,8 @@ pub(crate) static TOOLS: &[Tool] = &[
                     ],
                     &[],
                     WRITABLE,
-                ),
-            ),
+                )
+            },
             // The versions of itself that a project's `packageManager` asks for.
             store(
                 &[
@@ -141,9 +141,9 @@ pub(crate) static TOOLS: &[Tool] = &[
     Tool {
         files: &[&YARN_1, &YARN],
         stores: &[
-            recording(
-                Records::JavaScript,
-                store(
+            Store {
+                records: Records::JavaScript,
+                ..store(
                     &[
                         Variable("YARN_CACHE_FOLDER", ""),
                         Key(&YARN_1, "cache-folder", ""),
@@ -153,11 +153,11 @@ pub(crate) static TOOLS: &[Tool] = &[
                     ],
                     &[Key(&YARN_1, "cache-folder", "")],
                     WRITABLE,
-                ),
-            ),
-            recording(
-                Records::Own,
-                store(
+                )
+            },
+            Store {
+                records: Records::Own,
+                ..store(
                     &[
                         Variable("YARN_GLOBAL_FOLDER", ""),
                         Key(&YARN, "globalFolder", ""),
@@ -166,8 +166,8 @@ pub(crate) static TOOLS: &[Tool] = &[
                     ],
                     &[Key(&YARN, "globalFolder", "")],
                     &[("cache", Cache(&[""])), ("metadata", Cache(&[]))],
-                ),
-            ),
+                )
+            },
             store(
                 &[Key(&YARN, "cacheFolder", "")],
                 &[Key(&YARN, "cacheFolder", "")],
@@ -183,9 +183,9 @@ pub(crate) static TOOLS: &[Tool] = &[
     // bun
     Tool {
         files: &[],
-        stores: &[recording(
-            Records::JavaScript,
-            store(
+        stores: &[Store {
+            records: Records::JavaScript,
+            ..store(
                 &[
                     Variable("BUN_INSTALL_CACHE_DIR", ""),
                     Variable("BUN_INSTALL", "install/cache"),
@@ -193,16 +193,16 @@ pub(crate) static TOOLS: &[Tool] = &[
                 ],
                 &[],
                 WRITABLE,
-            ),
-        )],
+            )
+        }],
         variables: NOTHING,
     },
     // pip
     Tool {
         files: &[&PIP_SYSTEM, &PIP_XDG, &PIP_OLD, &PIP],
-        stores: &[recording(
-            Records::Own,
-            store(
+        stores: &[Store {
+            records: Records::Own,
+            ..store(
                 &[
                     Variable("PIP_CACHE_DIR", ""),
                     Key(&PIP, "global.cache-dir", ""),
@@ -213,8 +213,8 @@ pub(crate) static TOOLS: &[Tool] = &[
                 ],
                 &[Key(&PIP, "global.cache-dir", "")],
                 &[("", Cache(&["wheels"]))],
-            ),
-        )],
+            )
+        }],
         variables: keep(
             "PIP_NO_INDEX PIP_TRUSTED_HOST PIP_DISABLE_PIP_VERSION_CHECK PIP_ONLY_BINARY PIP_NO_BINARY \
              PIP_PREFER_BINARY PIP_NO_BUILD_ISOLATION PIP_BREAK_SYSTEM_PACKAGES",
@@ -722,8 +722,4 @@ const fn store(
         without_mounts: None,
         records: Records::Nothing,
     }
-}
-
-const fn recording(records: Records, store: Store) -> Store {
-    Store { records, ..store }
 }
