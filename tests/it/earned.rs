@@ -5,6 +5,7 @@ use std::process::Command;
 
 use stockade_scripted_agent::Step;
 
+use crate::host;
 use crate::mission::{plan_with, submit};
 use crate::scripted::{shell, verdict};
 use crate::support::{Finish, Project};
@@ -450,4 +451,39 @@ fn a_mission_whose_worker_bent_a_test_is_offered_steps_that_work() {
         .says("mission decide retry --task fix")
         .says(accept);
     project.does(accept).exits(0);
+}
+
+#[test]
+fn a_packages_script_is_repeated_without_npm_and_npm_settles_any_doubt() {
+    let Some(_) = host::program("npm") else {
+        return;
+    };
+    // The first run in a copy is right, and leaves a file for each later one to count.
+    let right_unless = |wrong: &str| {
+        format!(
+            "const fs = require('fs'); fs.mkdirSync('built', {{recursive: true}}); fs.appendFileSync('built/runs', 'x');
+            const runs = fs.readFileSync('built/runs').length, byNpm = 'npm_command' in process.env;
+            exports.add = (a, b) => ({wrong}) ? 0 : a + b;"
+        )
+    };
+    for (wrong, reasons) in [
+        // It would be flaky if npm made the repeats.
+        ("byNpm && runs > 1", &[][..]),
+        ("!byNpm", &[]),
+        ("runs % 2 == 0", &["test-flaky"]),
+    ] {
+        let project = Project::new();
+        project.write(".gitignore", "built\n");
+        project.write("package.json", r#"{"scripts": {"test": "node --test"}}"#);
+        project.write("calc.js", "exports.add = (a, b) => a - b;\n");
+        project.write(
+            "calc.test.js",
+            "const assert = require('assert');\nrequire('node:test')('adds', () => {\n  assert.strictEqual(require('./calc').add(2, 3), 5);\n});\n",
+        );
+        let fix = Step::write("calc.js", right_unless(wrong));
+        let mut agent = project.agent([fix, verdict(true)], "npm test");
+        host::lend_toolchains(&mut agent, &project);
+        let run = agent.exits(if reasons.is_empty() { 0 } else { 3 });
+        assert_eq!(run.says("repeat").reasons(), reasons, "{wrong}");
+    }
 }

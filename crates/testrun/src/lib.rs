@@ -26,6 +26,7 @@ macro_rules! regex {
 }
 
 mod name;
+mod npm;
 mod probe;
 mod reach;
 mod read;
@@ -33,6 +34,7 @@ mod runners;
 mod source;
 
 pub use name::title;
+pub use npm::without_npm;
 pub use probe::{Probe, Selection};
 pub use reach::Reach;
 pub use read::{MAX_BYTES, MAX_TESTS, TooLarge, read, without_passes};

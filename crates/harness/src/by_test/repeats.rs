@@ -8,6 +8,7 @@ use stockade_verdict::TestStatus::Passed;
 use stockade_verdict::{TestEvidence, TestRun};
 
 use super::rounds::{Round, Rounds};
+use super::suite::Suite;
 use super::trials::{QUICK, Trials, only};
 use crate::agent::job::Job;
 use crate::agent::listener::Tests;
@@ -52,7 +53,7 @@ impl Fixed {
 struct Repeats {
     /// On the copy in which the check has run.
     own: Vec<TestRun>,
-    /// On a second copy, or in a loop that went wrong. A failure here is only a doubt.
+    /// On a second copy, without npm, or in a loop that went wrong. A failure here is only a doubt.
     other: Vec<TestRun>,
 }
 
@@ -86,6 +87,12 @@ impl Trials<'_> {
         if repeats.are_conclusive(&fixed) {
             return repeats.own;
         }
+        let hasty = self.by_shortcut(job, &fixed);
+        if !hasty.is_empty() && fixed.always_pass(&hasty) {
+            return hasty;
+        }
+        let has_failed = |run: &TestRun| run.red().next().is_some();
+        repeats.other.extend(hasty.into_iter().filter(has_failed));
         self.in_rounds(job, &fixed, &mut repeats);
         self.settle(job, &fixed, repeats)
     }
@@ -98,6 +105,21 @@ impl Trials<'_> {
         let looped = looped.into_iter().filter(|run| !run.tests.is_empty());
         let (other, own) = looped.partition(|run| run.incomplete.contains(""));
         Repeats { own, other }
+    }
+
+    /// Rounds that leave npm out, where it is much of the wait.
+    fn by_shortcut(&self, job: &mut Job<'_>, fixed: &Fixed) -> Vec<TestRun> {
+        let suite = self.suite;
+        if self.took >= QUICK || suite.shortcuts[fixed.index] == suite.checks[fixed.index] {
+            return Vec::new();
+        }
+        let suite = &Suite {
+            checks: suite.shortcuts.clone(),
+            ..suite.clone()
+        };
+        let mut repeats = Repeats::default();
+        Trials { suite, ..*self }.in_rounds(job, fixed, &mut repeats);
+        [repeats.own, repeats.other].concat()
     }
 
     /// Each round is a run of the check.

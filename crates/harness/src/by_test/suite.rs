@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use stockade_changes::{Side, Stage, Texts};
 use stockade_mission::Terms;
-use stockade_testrun::{Reach, Runners};
+use stockade_testrun::{Reach, Runners, without_npm};
 use stockade_verdict::Expect;
 
 use crate::Pipeline;
@@ -68,6 +68,8 @@ pub(crate) struct Suite {
     /// What the plan calls each check.
     pub(super) names: Vec<String>,
     pub(super) checks: Vec<Pipeline>,
+    /// The same, with a package's script in the place of npm.
+    pub(super) shortcuts: Vec<Pipeline>,
     pub(super) runners: Vec<Runners>,
     /// Whether each may run tests that give no results.
     pub(super) has_other_tests: Vec<bool>,
@@ -98,9 +100,15 @@ impl Suite {
         let reached = Vec::from_iter(checks.iter().map(reach));
         let has_other_tests = |all: &Vec<Reach>| all.iter().any(|it| it.has_other_tests);
         let scripts = reached.iter().flatten().flat_map(|it| &it.scripts);
+        let shorten = |stage: &mut Vec<String>| {
+            if let Some(shorter) = without_npm(stage, read) {
+                *stage = shorter;
+            }
+        };
         Self {
             names,
             checks: checks.to_vec(),
+            shortcuts: checks.iter().map(|it| it.adjusted(shorten)).collect(),
             runners: checks.iter().map(runners).collect(),
             has_other_tests: reached.iter().map(has_other_tests).collect(),
             scripts: (!terms.by_exit_status).then(|| scripts.map(|it| from_top(it)).collect()),
