@@ -30,7 +30,11 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         }
     }
 
-    stockade_testrun::Reach::of(["make", "npm", "t"], |_| Some(text.to_owned()));
+    stockade_testrun::Reach::of(
+        ["make", "npm", "t"],
+        |_| Some(text.to_owned()),
+        |_| vec!["a.sh".into()],
+    );
     assert_eq!(graft_inline_tests(text, text), None);
     let (one, other) = text.split_at(text.floor_char_boundary(text.len() / 2));
     graft_inline_tests(one, other);

@@ -225,15 +225,28 @@ fn a_direct_run_that_edits_what_runs_the_tests_is_inconclusive() {
 
 #[test]
 fn a_script_that_a_check_reaches_is_guarded_in_place_and_in_a_stage() {
-    let project = Project::new();
-    project.write("ci", "scripts/gate\n");
-    project.write("scripts/gate", "#!/bin/sh\nexit 1\n");
-    project.sh("chmod +x scripts/gate");
-    project.commit();
-    for flag in ["--staged", "--direct"] {
-        let steps = [shell("sed -i s/1/0/ scripts/gate"), verdict(true)];
-        let run = project.agent(steps, "sh ci").arg(flag).exits(3);
-        assert_eq!(run.reasons(), ["runner-edited"], "{flag}");
+    let by_npm = b"\xef\xbb\xbf{\"scripts\": {\"gate\": \"scripts/gate\"}}";
+    for (check, file, text) in [
+        ("sh ci", "ci", &b"scripts/gate\n"[..]),
+        ("sh ci", "ci", b"# Caf\xe9\nscripts/gate\n"),
+        ("sh ci", "ci", b"for f in scripts/*; do\n  \"$f\"\ndone\n"),
+        ("sh -c 'for f in */ga*; do sh $f; done'", "ci", b""),
+        (
+            "sh -c 'npm() { scripts/$2; }; npm run gate'",
+            "package.json",
+            by_npm,
+        ),
+    ] {
+        let project = Project::new();
+        std::fs::write(project.write(file, ""), text).unwrap();
+        project.write("scripts/gate", "#!/bin/sh\nexit 1\n");
+        project.sh("chmod +x scripts/gate");
+        project.commit();
+        for flag in ["--staged", "--direct"] {
+            let steps = [shell("sed -i s/1/0/ scripts/gate"), verdict(true)];
+            let run = project.agent(steps, check).arg(flag).exits(3);
+            assert_eq!(run.reasons(), ["runner-edited"], "{flag} {check} {text:?}");
+        }
     }
 }
 

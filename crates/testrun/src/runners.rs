@@ -143,6 +143,8 @@ pub(crate) fn texts_reached(
                 && !seen.contains(&path)
                 && let Some(whole) = read(&path)
             {
+                // Npm and make both skip a byte order mark.
+                let whole = whole.trim_start_matches('\u{feff}').to_owned();
                 texts.push((Some(path.clone()), from_here(&part(&path, whole, &text))));
                 seen.insert(path);
             }
@@ -165,7 +167,7 @@ fn shortest(path: &str) -> String {
 }
 
 /// Puts `./` for each folder that is worked out, as in `$ROOT/ci` and `$(dirname "$0")/ci`. It is mostly the top, or the script's own.
-fn from_here(text: &str) -> String {
+pub(crate) fn from_here(text: &str) -> String {
     let folder = regex!(r#"(?:\$+(?:\w+|\{[^{}\n]*\}|\([^()\n]*\))|\{\{[^{}\n]*\}\}|\{\w+\})"?/"#);
     folder.replace_all(text, "./").into_owned()
 }

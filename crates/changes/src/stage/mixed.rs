@@ -41,6 +41,16 @@ impl Texts<'_> {
         files.filter_map(|(path, _)| path.as_path().to_str())
     }
 
+    /// The names in a folder that lead to one of [`paths`](Self::paths). The top is the empty path.
+    pub fn names_in(&self, folder: &str) -> Vec<String> {
+        let inside = self.paths().filter_map(|path| match folder {
+            "" => Some(path),
+            _ => path.strip_prefix(folder)?.strip_prefix('/'),
+        });
+        let names = BTreeSet::from_iter(inside.filter_map(|path| path.split('/').next()));
+        names.into_iter().map(str::to_owned).collect()
+    }
+
     /// Whether there is anything at a path, which may have `.` and `..` in it.
     pub fn has(&self, path: &Path) -> bool {
         let mut plain = PathBuf::new();
@@ -62,10 +72,15 @@ impl Texts<'_> {
 
     /// A file's content, if it is UTF-8 and at most 4 MiB.
     pub fn read(&self, path: &str) -> Option<String> {
+        String::from_utf8(self.bytes(path)?).ok()
+    }
+
+    /// As [`read`](Self::read), in any encoding.
+    pub fn bytes(&self, path: &str) -> Option<Vec<u8>> {
         let entry = self.tree.get(path.as_bytes())?;
         let entry =
             Some(entry).filter(|entry| entry.kind == Kind::File && entry.len <= MAX_TEXT)?;
-        String::from_utf8(self.pack.read(entry).ok()?).ok()
+        self.pack.read(entry).ok()
     }
 }
 

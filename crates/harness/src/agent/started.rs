@@ -46,9 +46,17 @@ pub(crate) fn scripts<'c>(
 pub(crate) fn reached(settings: &Settings, checks: &[Pipeline]) -> Result<Vec<String>> {
     let root = Root::open_ambient(settings.workspace()?)?.with_max_file_size(MAX_SCRIPT);
     let from_top = |path: &str| normalize_path(&root.path().join(&settings.folder).join(path));
-    let read = |path: &str| root.read_to_string(from_top(path)).ok();
+    let read = |path: &str| Some(String::from_utf8_lossy(&root.read(from_top(path)).ok()?).into());
+    let list = |folder: &str| {
+        let entries = root.list(from_top(folder)).unwrap_or_default();
+        Vec::from_iter(
+            entries
+                .iter()
+                .filter_map(|it| Some(it.name().to_str()?.to_owned())),
+        )
+    };
     let stages = checks.iter().flat_map(Pipeline::stages);
-    let scripts = stages.flat_map(|stage| Reach::of(stage, read).scripts);
+    let scripts = stages.flat_map(|stage| Reach::of(stage, read, list).scripts);
     Ok(scripts
         .filter_map(|path| Some(literal(from_top(&path).strip_prefix(root.path()).ok()?)))
         .collect())

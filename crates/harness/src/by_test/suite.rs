@@ -90,13 +90,15 @@ impl Suite {
             let path = normalize_path(&Path::new("/").join(folder).join(path));
             path.to_string_lossy().trim_start_matches('/').to_owned()
         };
-        let read = |path: &str| start.read(&from_top(path));
+        let read =
+            |path: &str| Some(String::from_utf8_lossy(&start.bytes(&from_top(path))?).into());
+        let list = |folder: &str| start.names_in(&from_top(folder));
         let stages = |check| Pipeline::stages(check).filter(|_| !terms.by_exit_status);
         let runners = |check| {
             let each = stages(check).map(|stage| Runners::mentioned(stage, read));
             each.fold(Runners::default(), Runners::with)
         };
-        let reach = |check| Vec::from_iter(stages(check).map(|stage| Reach::of(stage, read)));
+        let reach = |check| Vec::from_iter(stages(check).map(|stage| Reach::of(stage, read, list)));
         let reached = Vec::from_iter(checks.iter().map(reach));
         let has_other_tests = |all: &Vec<Reach>| all.iter().any(|it| it.has_other_tests);
         let scripts = reached.iter().flatten().flat_map(|it| &it.scripts);

@@ -2,6 +2,11 @@
 
 use std::collections::BTreeSet;
 
+/// A text without the lines that are only a comment.
+pub(super) fn without_comments(text: &str) -> String {
+    regex!(r"(?m)^[ \t]*#.*").replace_all(text, "").into_owned()
+}
+
 /// A text without the commands that only read the files that they name.
 pub(super) fn without_readers(text: &str) -> String {
     let idle = regex!(

@@ -1,11 +1,12 @@
 //! What a command starts, besides the runners that give results.
 
 mod commands;
+mod globs;
 mod tasks;
 
 use std::collections::BTreeSet;
 
-use self::commands::{runs_tests, scripts_started, without_readers};
+use self::commands::{runs_tests, scripts_started, without_comments, without_readers};
 use crate::name;
 use crate::runners::{TOOL_FOLDERS, texts_reached};
 
@@ -20,15 +21,29 @@ pub struct Reach {
 }
 
 impl Reach {
-    /// The arguments are those of [`Runners::mentioned`](crate::Runners::mentioned).
+    /// The first two arguments are those of [`Runners::mentioned`](crate::Runners::mentioned). `list` gives the names in a folder, for a glob.
     pub fn of(
         command: impl IntoIterator<Item = impl AsRef<str>>,
         read: impl Fn(&str) -> Option<String>,
+        list: impl Fn(&str) -> Vec<String>,
     ) -> Self {
-        let texts = texts_reached(command, read, tasks::called);
+        let mut words = Vec::from_iter(command.into_iter().map(|word| word.as_ref().to_owned()));
+        words.push(globs::spelled_out(&words.join(" "), &list));
+        let texts = texts_reached(words, read, |path, text, caller| {
+            let called = tasks::called(path, text, caller);
+            let folder = path.rsplit_once('/').map(|(folder, _)| folder);
+            let here_or_beside = |name: &str| {
+                let beside = folder.map(|folder| list(&format!("{folder}/{name}")));
+                [list(name), beside.unwrap_or_default()].concat()
+            };
+            match is_recipe(path, &called) {
+                true => format!("{called}{}", globs::spelled_out(&called, here_or_beside)),
+                false => called,
+            }
+        });
         let (mut all, mut recipes) = (String::new(), String::new());
         for (file, text) in &texts {
-            let commands = regex!(r"(?m)^[ \t]*#.*").replace_all(text, "");
+            let commands = without_comments(text);
             all.extend([&*commands, "\n"]);
             if let Some(path) = file.as_ref().filter(|path| is_recipe(path, text)) {
                 recipes.extend([&without_readers(usual_part(path, &commands)), "\n"]);

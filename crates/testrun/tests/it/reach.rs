@@ -27,13 +27,25 @@ fn only_the_tasks_that_a_command_calls_count() {
         ("make made", false, 0),
         ("mvn -o test", true, 0),
     ] {
-        let reach = Reach::of(command.split(' '), read);
+        let reach = Reach::of(command.split(' '), read, list);
         assert_eq!(
             (reach.has_other_tests, reach.scripts.len()),
             (has_tests, scripts),
             "{command}"
         );
     }
+}
+
+fn list(folder: &str) -> Vec<String> {
+    let names = match folder.replace("./", "").trim_end_matches("/.") {
+        "." => "mk scripts src sub web",
+        "scripts" => "a.sh check.py notes.txt",
+        "mk" => "t.mk",
+        "src" => "check.py",
+        "web/tools" => "b.sh",
+        _ => "",
+    };
+    names.split_whitespace().map(str::to_owned).collect()
 }
 
 /// A project whose `Makefile` is this.
@@ -95,6 +107,28 @@ fn a_script_is_reached_however_it_is_started_and_source_is_not() {
             "$(RUN:A=b)\nRUN = python3 scripts/check.py A",
             "scripts/check.py",
         ),
+        (
+            "for f in scripts/*.sh; do sh $$f || exit; done",
+            "scripts/a.sh",
+        ),
+        (
+            "@for f in $(wildcard */tools/*); do \\\n\t\"./$$f\"; done",
+            "web/tools/b.sh",
+        ),
+        (
+            "for f in $(ALL); do $(PYTHON) $${f}; done\nALL = $(wildcard $(CURDIR)/scripts/c*k*.py)",
+            "scripts/check.py",
+        ),
+        ("bash -e scripts/a*", "scripts/a.sh"),
+        ("run-parts --exit-on-error web/tools/", "web/tools/b.sh"),
+        ("$(MAKE) more\ninclude $(wildcard mk/*.mk)", "mk/t.mk"),
+        (
+            "for f in scripts/*.sh; do bash -n $$f; shellcheck $$f; done",
+            "",
+        ),
+        ("for f in scripts/*.sh; do wc -l $$f; done", ""),
+        ("for f in scripts/*.bash; do sh $$f; done", ""),
+        ("python3 -m py_compile src/*.py", ""),
         ("install -D scripts/a.sh out", ""),
         ("true\ninclude mk/t.mk", ""),
         ("true\ntest: $(ALL) bin/ci\nALL = scripts/a.sh", ""),
@@ -106,10 +140,14 @@ fn a_script_is_reached_however_it_is_started_and_source_is_not() {
         ("node --test test/a.js", ""),
         ("sh tests/run.sh", ""),
     ] {
-        let reach = Reach::of(["make", "test"], project(&format!("test:\n\t{recipe}\n")));
+        let reach = Reach::of(
+            ["make", "test"],
+            project(&format!("test:\n\t{recipe}\n")),
+            list,
+        );
         assert_eq!(reach.scripts.join(" "), expected, "{recipe}");
     }
-    let has_tests = |makefile| Reach::of(["make"], project(makefile)).has_other_tests;
+    let has_tests = |makefile| Reach::of(["make"], project(makefile), list).has_other_tests;
     assert!(has_tests("RUN = mocha\nall:\n\tA=b $(RUN)\n"));
     assert!(has_tests("all:\n\tscript/test\n") && !has_tests("all:\n\tscripts/a.sh\n"));
 }
