@@ -204,6 +204,24 @@ fn a_file_that_you_deleted_is_called_so_and_comes_back_with_its_mode() {
 }
 
 #[test]
+fn names_with_no_room_for_an_ending_are_conflicts_like_any_other() {
+    let long = "\u{9577}".repeat(84);
+    let project = Project::numbered(&format!("echo a | tee {long}1 {long}2"));
+    let script = format!(
+        "if ls *~staged; then cat *~staged | sort > both; rm *~staged; else echo 1 > {long}1; echo 2 > {long}2; fi"
+    );
+    project.passes(&script, "true");
+    project.sh(&format!("git rm -q {long}?; git commit -qm gone"));
+    project
+        .does("apply --merge")
+        .exits(1)
+        .says("gone from the checkout");
+    project.does("agent --continue").exits(0);
+    project.does("apply").exits(0);
+    assert_eq!(project.sh("cat both"), "1\n2\n");
+}
+
+#[test]
 fn a_patch_for_more_than_the_current_folder_gets_a_warning() {
     let project = Project::numbered("mkdir d; echo a > d/a");
     let patch = |folder| {

@@ -15,10 +15,12 @@ use super::{Applied, ApplyOptions, CHECK_TREE, INFO, PLAN, RECORDS, Stage, WORK}
 use crate::classify::MAX_INSPECTED;
 use crate::error::{At, Error, Result, present};
 use crate::tree::{self, Entry, Kind, Tree, content};
-use crate::{Candidate, Outcome, Status, Store, TreePath, stored};
+use crate::{Candidate, Digest, Outcome, Status, Store, TreePath, stored};
 
 /// How the name of the agent's version ends, where it is kept beside the operator's.
 const ASIDE: &str = "~staged";
+/// The most bytes in a file's name.
+const MAX_NAME: usize = 255;
 /// The labels of the two sides of a conflict.
 const SIDES: [&str; 2] = ["checkout", "staged"];
 
@@ -473,8 +475,18 @@ fn exchange(store: &Root, one: &Path, other: &Path) -> Result<()> {
     }
 }
 
+/// A name with no room for the ending is cut short, and gets a digest that keeps it apart from others.
 fn aside(path: &TreePath) -> TreePath {
-    TreePath::from_bytes(&[path.bytes(), ASIDE.as_bytes()].concat())
+    if path.name().len() + ASIDE.len() <= MAX_NAME {
+        return TreePath::from_bytes(&[path.bytes(), ASIDE.as_bytes()].concat());
+    }
+    let (name, digest) = (
+        String::from_utf8_lossy(path.name()),
+        Digest::of(path.name()).to_string(),
+    );
+    let start = &name[..name.floor_char_boundary(MAX_NAME / 2)];
+    path.parent()
+        .join(format!("{start}-{}{ASIDE}", &digest[digest.len() - 8..]))
 }
 
 /// The merged text and whether it has no conflict, unless one of the three is binary.
