@@ -6,6 +6,7 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 use stockade_scripted_agent::Step;
 
+use crate::agent_follow_up::signal_at;
 use crate::outcomes::is_signed_doubt;
 use crate::scripted::{shell, verdict};
 use crate::support::{Finish, Project};
@@ -179,6 +180,73 @@ fn a_direct_run_must_not_throw_away_uncommitted_work() {
             .exits(if named.is_empty() { 0 } else { 3 })
             .says(named);
     }
+}
+
+/// A checkout in which `list` has an uncommitted edit, and `notes` is untracked.
+fn half_done(edit: &str) -> Project {
+    let project = checkout();
+    project.sh("seq 5 > list; git add list; git commit -qm list; echo draft > notes");
+    project.sh(edit);
+    project
+}
+
+/// The copy that a run names of a file.
+fn kept(said: &str, name: &str) -> Option<String> {
+    let end = format!("-uncommitted/{name}");
+    let path = said.split_whitespace().find(|word| word.ends_with(&end))?;
+    Some(std::fs::read_to_string(path).unwrap())
+}
+
+#[test]
+fn a_direct_run_keeps_the_uncommitted_work_that_it_overwrites() {
+    let (adds, removes) = ("echo mine >> list", "sed -i /2/d list");
+    for (edit, work, code, lost) in [
+        (adds, "git checkout list; echo other >> list", 0, "list"),
+        (removes, "git checkout list; echo other >> list", 0, "list"),
+        (
+            adds,
+            "sed -i s/mine/its/ list; git commit -qam x",
+            0,
+            "list",
+        ),
+        ("sort -r -o list list", "git checkout list", 3, "list"),
+        (adds, "git clean -f", 3, "notes"),
+        (adds, "echo final > notes", 0, "notes"),
+        (adds, "sed -i s/3/three/ list; echo more >> notes", 0, ""),
+        (adds, "mv notes moved; echo new > a", 0, ""),
+    ] {
+        let project = half_done(edit);
+        let before = ["list", "notes"].map(|name| (name, project.read(name)));
+        let run = project
+            .direct([shell(work), verdict(true)], "true")
+            .exits(code);
+        for (name, text) in before {
+            let expected = text.filter(|_| name == lost);
+            assert_eq!(kept(&run.stderr, name), expected, "{edit}: {work}: {name}");
+        }
+    }
+}
+
+#[test]
+fn a_direct_run_that_is_interrupted_or_gives_up_keeps_that_work_too() {
+    let project = half_done("true");
+    let run = project
+        .direct([shell("rm notes"), verdict(false)], "true")
+        .output()
+        .unwrap();
+    let said = String::from_utf8_lossy(&run.stderr);
+    assert_eq!(kept(&said, "notes").as_deref(), Some("draft\n"), "{said}");
+
+    project.write("notes", "second");
+    let waiting = Step::say("waiting, and long enough to be shown.\n".repeat(4));
+    let mut run = project.direct([shell("rm notes"), waiting, Step::Hang], "true");
+    let (_, answer) = signal_at(&mut run, "waiting", "INT");
+    let answer: Value = serde_json::from_str(&answer).unwrap();
+    let copy = format!(
+        ".local/state/stockade/rescued/{}-uncommitted/notes",
+        answer["id"].as_str().unwrap()
+    );
+    assert_eq!(project.read(project.home.join(copy)).unwrap(), "second");
 }
 
 #[test]

@@ -12,6 +12,7 @@ use stockade_git::{resolve_head, resolve_ref};
 
 use super::commits::MAX_FILE;
 use super::{ApplyOptions, SUPPORT_TREE, Stage, WORK};
+use crate::Store;
 use crate::error::{At, Result, present};
 use crate::trash::RESCUED;
 use crate::tree::{Entry, Kind, Tree, content};
@@ -59,7 +60,7 @@ impl Stage {
             return Ok(Vec::new());
         }
         let (index, hash) = (self.given_index()?, self.hash_of(&TreePath::new(".git"))?);
-        let folder = Path::new(RESCUED).join(format!("{}-uncommitted", self.id()));
+        let folder = uncommitted_folder(self.id());
         let mut copies = Vec::new();
         for path in candidate.changes.iter().map(|change| &change.path) {
             let Some(file) = content(&self.start, path) else {
@@ -76,22 +77,46 @@ impl Stage {
 
     /// Writes a file or a link at a path of the store, and gives its full path.
     fn copy_out(&self, file: &Entry, path: &Path) -> Result<PathBuf> {
-        let (root, full) = (&self.store.root, self.store.root.path().join(path));
-        root.create_dir_all(path.parent().unwrap_or(path))?;
-        present(root.remove_file(path))?;
-        match file.kind {
-            Kind::Symlink => {
-                root.symlink_unchecked(OsStr::from_bytes(&self.pack.read(file)?), path)?
-            }
-            _ => {
-                let mut copy = root.create_new(path, file.mode & 0o777)?;
-                io::copy(&mut self.pack.reader(file)?, &mut copy)
-                    .and_then(|_| copy.sync_all())
-                    .at(&full)?;
-            }
+        if file.kind != Kind::Symlink {
+            return self
+                .store
+                .write_copy(path, file.mode & 0o777, self.pack.reader(file)?);
         }
+        let (full, target) = (self.store.make_way(path)?, self.pack.read(file)?);
+        self.store
+            .root
+            .symlink_unchecked(OsStr::from_bytes(&target), path)?;
         Ok(full)
     }
+}
+
+impl Store {
+    /// Keeps the operator's version of a file that the run `id` has overwritten, where [`Stage::apply`] keeps such versions. Only they can
+    /// read the copy, whose full path this gives.
+    pub fn keep_uncommitted(&self, id: &str, path: &Path, bytes: &[u8]) -> Result<PathBuf> {
+        let path = uncommitted_folder(id).join(crate::options::inside(path)?);
+        self.write_copy(&path, 0o600, bytes)
+    }
+
+    fn write_copy(&self, path: &Path, mode: u32, mut content: impl io::Read) -> Result<PathBuf> {
+        let full = self.make_way(path)?;
+        let mut copy = self.root.create_new(path, mode)?;
+        io::copy(&mut content, &mut copy)
+            .and_then(|_| copy.sync_all())
+            .at(&full)?;
+        Ok(full)
+    }
+
+    /// Makes the folder of a path of the store and leaves nothing at it. It gives the full path.
+    fn make_way(&self, path: &Path) -> Result<PathBuf> {
+        self.root.create_dir_all(path.parent().unwrap_or(path))?;
+        present(self.root.remove_file(path))?;
+        Ok(self.root.path().join(path))
+    }
+}
+
+fn uncommitted_folder(id: &str) -> PathBuf {
+    Path::new(RESCUED).join(format!("{id}-uncommitted"))
 }
 
 /// Whether a branch ends in a new commit that is neither `HEAD` nor among those `reached`. It misses one that `git gc` has packed since.

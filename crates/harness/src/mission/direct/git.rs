@@ -1,5 +1,6 @@
 //! What a direct run must leave of git's state, as git itself tells it from a read-only sandbox.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -140,6 +141,24 @@ impl Repositories {
         self.uncommitted
             .iter()
             .any(|work| work.untracked.contains(path))
+    }
+
+    /// Each of `paths` that had the operator's uncommitted work, with what was committed there. That is nothing if git cannot tell.
+    pub(super) fn committed<'p>(
+        &self,
+        settings: &Settings,
+        paths: &'p BTreeSet<PathBuf>,
+    ) -> impl Iterator<Item = (&'p Path, Vec<u8>)> {
+        let sandbox = LazyCell::new(|| self.sandbox(settings).ok());
+        paths.iter().filter_map(move |path| {
+            let work = self.uncommitted.iter().find(|it| it.edited.contains(path));
+            let content = work.and_then(|work| {
+                let git = self.git(sandbox.as_ref()?, &work.folder);
+                git.content(&work.head, path).ok()?
+            });
+            (work.is_some() || self.was_untracked(path))
+                .then(|| (path.as_path(), content.unwrap_or_default()))
+        })
     }
 
     /// A sentence for each `removed` file that had the operator's uncommitted work, and each `edited` one that is back as it was

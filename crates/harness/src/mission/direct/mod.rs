@@ -3,6 +3,7 @@
 mod git;
 mod ignored;
 mod likeness;
+mod originals;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::{DirBuilder, File, TryLockError};
@@ -15,11 +16,13 @@ use stockade_verdict::{Code, Digest, Reason};
 use self::git::Repositories;
 use self::ignored::IgnoredFiles;
 use self::likeness::Samples;
+use self::originals::Originals;
 use super::run_context::RunContext;
 use crate::agent::started;
 use crate::error::{Context, Result, refuse};
 use crate::facts::ALLOW_RUNNER_EDITS;
 use crate::settings::Settings;
+use crate::staging::find;
 
 /// How many findings a reason names.
 const NAMED: usize = 10;
@@ -34,6 +37,7 @@ pub(crate) struct Checkout {
     ignored: IgnoredFiles,
     /// Of the files with uncommitted work.
     samples: Samples,
+    originals: Originals,
     /// Unless the operator allows edits to them.
     runners: Option<Runners>,
     _locks: Vec<File>,
@@ -59,6 +63,10 @@ impl Checkout {
                 .then(|| Runners::read(&workspace, &start, scripts))
                 .transpose()?,
             samples: Samples::take(&workspace, repositories.edited(), repositories.untracked())?,
+            originals: Originals::read(
+                &workspace,
+                repositories.edited().chain(repositories.untracked()),
+            )?,
             repositories,
             ignored: IgnoredFiles::read(settings, &workspace, &start)?,
             workspace,
@@ -82,16 +90,40 @@ impl Checkout {
         digest.map_err(|error| Reason::new(Code::TreeUnverified, error.to_string()))
     }
 
-    /// Lists what the run changed, and objects to what `git status` would not show and to edits to a runner. End its processes first.
-    pub(super) fn review(&self, settings: &Settings) -> impl Iterator<Item = Reason> {
+    /// Lists what the run changed, and objects to what `git status` would not show and to edits to a runner. What it
+    /// overwrote of the operator's uncommitted work is kept under its `id`. End its processes first.
+    pub(super) fn review(&self, settings: &Settings, id: &str) -> impl Iterator<Item = Reason> {
         // A tree that cannot be read has a reason of its own.
         let now = self.now().ok();
+        if let Err(error) = self.rescue(settings, now.as_ref(), id) {
+            let why = format!(
+                "cannot keep your uncommitted versions of the files that the run changed: {error}"
+            );
+            settings.scope.warning(why);
+        }
         let runner_edits = now
             .as_ref()
             .and_then(|now| self.runner_edits(settings, now));
         self.drift(settings, now.as_ref())
             .into_iter()
             .chain(runner_edits)
+    }
+
+    /// Copies to the state folder each file that has lost some uncommitted work, as it was.
+    fn rescue(&self, settings: &Settings, now: Option<&Snapshot>, id: &str) -> Result<()> {
+        let (edited, removed) = self.touched(&HashMap::from_iter(
+            now.into_iter().flat_map(Snapshot::files),
+        ));
+        let (touched, mut copies) = (&edited | &removed, Vec::new());
+        for (path, committed) in self.repositories.committed(settings, &touched) {
+            if let Some(bytes) = self.originals.overwritten(path, &committed) {
+                let copy = find::store(&settings.scope)?.keep_uncommitted(id, path, bytes)?;
+                copies.push(copy.display().to_string());
+            }
+        }
+        let title = "the run changed or removed uncommitted work, so your versions are kept until you remove them";
+        settings.scope.list(title, &copies);
+        Ok(())
     }
 
     fn runner_edits(&self, settings: &Settings, now: &Snapshot) -> Option<Reason> {
@@ -141,9 +173,12 @@ impl Checkout {
             .then(|| Reason::new(Code::CheckoutDrifted, listed(settings, found, "; ") + fix))
     }
 
-    /// The uncommitted work that is gone without a trace in `git status`. A file that was only moved is not.
-    fn losses(&self, settings: &Settings, now: &Snapshot) -> Result<Vec<String>> {
-        let files = HashMap::<_, _>::from_iter(now.files());
+    /// The files of the start that were edited, and those that were removed, given the `files` there are now. It leaves out those that
+    /// the run may rewrite, and those whose content some file still has.
+    fn touched(
+        &self,
+        files: &HashMap<&TreePath, Digest>,
+    ) -> (BTreeSet<PathBuf>, BTreeSet<PathBuf>) {
         let contents = HashSet::<_>::from_iter(files.values());
         let before = HashMap::<_, _>::from_iter(self.start.files());
         let paths = before.keys().map(|path| path.as_path());
@@ -166,6 +201,14 @@ impl Checkout {
                 None => removed.insert(path.to_owned()),
             };
         }
+        (edited, removed)
+    }
+
+    /// The uncommitted work that is gone without a trace in `git status`. A file that was only moved is not.
+    fn losses(&self, settings: &Settings, now: &Snapshot) -> Result<Vec<String>> {
+        let files = HashMap::<_, _>::from_iter(now.files());
+        let before = HashMap::<_, _>::from_iter(self.start.files());
+        let (edited, removed) = self.touched(&files);
         let (kept, added): (Vec<&TreePath>, Vec<_>) =
             files.keys().partition(|path| before.contains_key(*path));
         let unchanged = kept

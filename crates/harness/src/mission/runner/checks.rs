@@ -256,7 +256,7 @@ impl Runner {
                     let what = format!("{} can run code, and changed during the run", finding.path);
                     Reason::new(Code::ProtectedChanged, what)
                 }));
-                objections.extend(checkout.review(&run_context.settings));
+                objections.extend(checkout.review(&run_context.settings, &self.stored.id));
                 let ran = terms.checks.iter().take(seen.checks.len());
                 seen.tests = ran.map(Assessment::by_exit_status).collect();
             }
