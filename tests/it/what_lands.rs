@@ -321,3 +321,19 @@ fn your_edit_that_went_to_a_branch_of_a_submodule_is_kept() {
         "0\nmine\n"
     );
 }
+
+#[test]
+fn a_submodule_that_is_left_at_another_commit_is_named() {
+    let project = Project::new();
+    project.write("a", "0\n");
+    project.commit();
+    project.sh("git clone -q . ../lib; echo 1 > ../lib/a; git -C ../lib commit -qam later");
+    project.sh("git -c protocol.file.allow=always submodule -q add ../lib lib; git commit -qm lib; git -C lib pack-refs --all");
+    let moved = format!("lib: {}", project.sh("git -C lib rev-parse HEAD~").trim());
+    let stays = project.works("echo 2 > lib/a; git -C lib checkout -q --detach", &[]);
+    assert!(!stays.stderr.contains("other commits"), "{stays:?}");
+    project
+        .works("git -C lib checkout -q HEAD~", &[])
+        .says(&moved);
+    project.does("apply").exits(0).says(&moved);
+}

@@ -42,6 +42,19 @@ pub struct Candidate {
     /// Whether it left commits on a branch that its `HEAD` does not reach. Those are not changes either.
     #[serde(default)]
     pub has_other_branch: bool,
+    /// The submodules and nested repositories that it left at another commit. Only their files are changes.
+    #[serde(default)]
+    pub moved_heads: Vec<MovedHead>,
+}
+
+/// A submodule or a nested repository whose `HEAD` the agent moved.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct MovedHead {
+    /// Its folder, relative to the workspace.
+    pub path: TreePath,
+    /// The commit that it is at now, in hex. The agent may have made it.
+    pub commit: String,
 }
 
 /// A file or link that differs from the starting tree.

@@ -68,7 +68,9 @@ mod tree;
 mod unreadable;
 mod walk;
 
-pub use candidate::{Candidate, Change, ChangeKind, Objection, Version, Withheld, WithheldReason};
+pub use candidate::{
+    Candidate, Change, ChangeKind, MovedHead, Objection, Version, Withheld, WithheldReason,
+};
 pub use diff::{CloserLook, Concern, Diff, FileDiff};
 pub use entry::Kind;
 pub use error::{Error, Result};

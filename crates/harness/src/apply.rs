@@ -156,7 +156,11 @@ pub(crate) fn announce(
     if result.taken.is_empty() {
         staging::offer_withheld(scope, stage);
     }
-    if let Ok(commits @ 1..) = stage.candidate().map(|candidate| candidate.commits) {
+    let candidate = stage.candidate();
+    if let Ok(candidate) = &candidate {
+        staging::list_moved_heads(scope, candidate);
+    }
+    if let Ok(commits @ 1..) = candidate.map(|candidate| candidate.commits) {
         scope.note(format_args!(
             "the agent made {}, and only files were applied; `stockade apply {id}` with setting `branch = NAME` keeps commits",
             count(commits, "commit")

@@ -304,6 +304,7 @@ impl Stage {
             commits_lost: None,
             has_stash: false,
             has_other_branch: false,
+            moved_heads: Vec::new(),
             borrowed: self
                 .plan
                 .ignored_folders

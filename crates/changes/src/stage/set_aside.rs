@@ -1,6 +1,6 @@
-//! What the agent left only in the stage's git: a stash, or a branch that its `HEAD` does not reach.
+//! What the agent left only in the stage's git: a stash, a branch that its `HEAD` does not reach, or a submodule's new `HEAD`.
 //!
-//! Either can take the operator's uncommitted edits with it, and applying the rest then takes them out of the checkout.
+//! The first two can take the operator's uncommitted edits with it, and applying the rest then takes them out of the checkout.
 
 use std::ffi::OsStr;
 use std::io;
@@ -12,11 +12,10 @@ use stockade_git::{resolve_head, resolve_ref};
 
 use super::commits::MAX_FILE;
 use super::{ApplyOptions, SUPPORT_TREE, Stage, WORK};
-use crate::Store;
 use crate::error::{At, Result, present};
 use crate::trash::RESCUED;
 use crate::tree::{Entry, Kind, Tree, content};
-use crate::{Candidate, TreePath, git};
+use crate::{Candidate, MovedHead, Store, TreePath, git};
 
 /// Where git names a stash. A rebase or a merge that stopped has the last three.
 const STASHES: [&str; 4] = [
@@ -36,7 +35,21 @@ impl Stage {
         let reached = Vec::from_iter(self.history()?.commits.into_iter().filter_map(|it| it.id));
         let mut folders = self.plan.git_entries.iter();
         candidate.has_other_branch = folders.any(|git| has_new_branch(&work, git, &reached));
+        let inner = self
+            .plan
+            .git_entries
+            .iter()
+            .filter(|git| !git.parent().is_top());
+        candidate.moved_heads =
+            Vec::from_iter(inner.filter_map(|git| self.moved_head(&work, &support, git)));
         Ok(())
+    }
+
+    fn moved_head(&self, work: &Root, support: &Tree, git: &TreePath) -> Option<MovedHead> {
+        let commit = resolve_head(|name| work.read(git.join(TreePath::from_bytes(name))).ok())?;
+        let given = resolve_head(|name| self.given_file(support, git, name));
+        let path = git.parent();
+        (given.as_ref() != Some(&commit)).then_some(MovedHead { path, commit })
     }
 
     fn has_new_stash(&self, work: &Root, support: &Tree, git: &TreePath) -> bool {

@@ -172,6 +172,7 @@ pub(crate) fn seal(
             "the agent left commits on another branch, which may hold your uncommitted edits; they are not part of the work, unless you merge them in `stockade shell {id}` before you apply it"
         ));
     }
+    list_moved_heads(scope, &candidate);
     if let Some(why) = &candidate.commits_lost {
         scope.warning(format_args!(
             "the agent's commits cannot be kept, only its files: {why}"
@@ -187,6 +188,15 @@ pub(crate) fn seal(
         );
     }
     Ok(candidate)
+}
+
+/// Names the submodules whose new commit the operator must see to.
+pub(crate) fn list_moved_heads(scope: &Scope, candidate: &Candidate) {
+    let moved = candidate.moved_heads.iter();
+    scope.list(
+        "the agent moved these repositories to other commits, and only their files land; in each, commit the files, or check that commit out if you have it",
+        &Vec::from_iter(moved.map(|it| format!("{}: {}", it.path, it.commit))),
+    );
 }
 
 /// Without `secrets` it cannot tell.
