@@ -139,18 +139,15 @@ impl Elsewhere {
     }
 }
 
-/// The other work trees of the workspace's repository that lie in its folder `at`.
-pub(crate) fn work_trees_in(workspace: &Path, at: &TreePath) -> Vec<TreePath> {
+/// The other work trees of the workspace's repository that lie inside it.
+pub(crate) fn work_trees_in(workspace: &Path) -> Vec<TreePath> {
     let mut above = workspace.ancestors();
     let others = above.find_map(|top| Some(other_work_trees(&Folders::of(top).ok()??, top)));
     let inside = others
         .iter()
         .flatten()
         .filter_map(|it| it.strip_prefix(workspace).ok());
-    inside
-        .map(TreePath::new)
-        .filter(|path| path.is_within(at))
-        .collect()
+    inside.map(TreePath::new).collect()
 }
 
 fn other_work_trees(folders: &Folders, top: &Path) -> Vec<PathBuf> {

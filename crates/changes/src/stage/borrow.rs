@@ -144,6 +144,7 @@ impl Stage {
         let overlaid: Vec<TreePath> = stored::load(&self.folder, OVERLAID)?;
         let (stores, ignored): (Vec<_>, Vec<_>) = all.partition(|it| is_in_git(&it.at));
         let mut mounts = self.attach_borrowed(&tree, stores.into_iter())?;
+        let work_trees = work_trees_in(self.workspace());
         for folder in ignored {
             mounts.ignored.push(folder.at.as_path().to_owned());
             if overlaid.contains(&folder.at)
@@ -151,7 +152,7 @@ impl Stage {
                 && is_clear(&tree, &folder.at)
                 && tree.exists(&folder.at)?
             {
-                let left_out = self.left_out_of(&host, &folder.at)?;
+                let left_out = self.left_out_of(&host, &folder.at, &work_trees)?;
                 if !left_out.contains(&folder.at) {
                     mounts.lay(folder, &left_out, &self.plan.hidden_links);
                 }
@@ -178,6 +179,7 @@ impl Stage {
             ignored: Vec::new(),
             is_set_up_anew: false,
         };
+        let work_trees = work_trees_in(self.workspace());
         for folder in folders {
             let at = &folder.at;
             // Bytecode names its source's path in every traceback.
@@ -185,7 +187,7 @@ impl Stage {
             let Some(host) = folder.open().filter(|_| is_wanted && is_clear(tree, at)) else {
                 continue;
             };
-            let left_out = self.left_out_of(&host, at)?;
+            let left_out = self.left_out_of(&host, at, &work_trees)?;
             if left_out.contains(at) {
                 continue;
             }
@@ -210,9 +212,14 @@ impl Stage {
         Ok(mounts)
     }
 
-    /// What to leave out of a borrowed folder: the logs of Git LFS, another work tree, and if the stage may have only what `HEAD`
+    /// What to leave out of a borrowed folder: the logs of Git LFS, any of the other `work_trees`, and if the stage may have only what `HEAD`
     /// reaches, any repository. The folder is live, so this looks each time.
-    fn left_out_of(&self, host: &Root, at: &TreePath) -> Result<Vec<TreePath>> {
+    fn left_out_of(
+        &self,
+        host: &Root,
+        at: &TreePath,
+        work_trees: &[TreePath],
+    ) -> Result<Vec<TreePath>> {
         if at.as_path().ends_with(".git/lfs") {
             let logs = LFS_LOGS
                 .iter()
@@ -224,7 +231,11 @@ impl Stage {
         }
         let Some(elsewhere) = &self.plan.elsewhere else {
             // Each has its own copy of a hidden file, and of an ignored one such as `.env`.
-            return Ok(work_trees_in(self.workspace(), at));
+            return Ok(work_trees
+                .iter()
+                .filter(|it| it.is_within(at))
+                .cloned()
+                .collect());
         };
         let limits = self.plan.options.limits;
         let found = elsewhere.in_ignored(
