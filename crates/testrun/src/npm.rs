@@ -2,8 +2,8 @@
 
 /// A command that runs the script behind `npm test` or `npm run NAME` by itself, since npm often takes longer to start than a few tests take.
 ///
-/// `read` gives the text of a file, from the folder in which the command starts. The result is `None` for any other command, and for a
-/// script that has a `pre` or `post` script or uses a variable of npm's. The tests get none of those variables, so confirm a failure with npm.
+/// `read` gives the text of a file, from the folder in which the command starts. The result is `None` for any other command, for a
+/// script that has a `pre` or `post` script or uses a variable of npm's, and where `.npmrc` changes how scripts start. The tests get none of those variables, so confirm a failure with npm.
 pub fn without_npm(
     command: &[String],
     read: impl Fn(&str) -> Option<String>,
@@ -19,6 +19,10 @@ pub fn without_npm(
         ["npm", "run" | "run-script", name] => name,
         _ => return None,
     };
+    let settings = read(".npmrc").unwrap_or_default();
+    if settings.contains("node-options") || settings.contains("script-shell") {
+        return None;
+    }
     let manifest: serde_json::Value = serde_json::from_str(&read("package.json")?).ok()?;
     let script = |name: &str| manifest["scripts"][name].as_str();
     let has_hook = ["pre", "post"].map(|when| script(&format!("{when}{name}")).is_some());

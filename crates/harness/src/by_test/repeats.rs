@@ -91,8 +91,13 @@ impl Trials<'_> {
         if !hasty.is_empty() && fixed.always_pass(&hasty) {
             return hasty;
         }
-        let has_failed = |run: &TestRun| run.red().next().is_some();
-        repeats.other.extend(hasty.into_iter().filter(has_failed));
+        if fixed.fail_steadily(&hasty) {
+            // They likely need npm. Twice its rounds keep the odds against a flaky test.
+            self.in_rounds(job, &fixed, &mut repeats);
+        } else {
+            let has_failed = |run: &TestRun| run.red().next().is_some();
+            repeats.other.extend(hasty.into_iter().filter(has_failed));
+        }
         self.in_rounds(job, &fixed, &mut repeats);
         self.settle(job, &fixed, repeats)
     }

@@ -11,7 +11,7 @@ pub(super) fn without_comments(text: &str) -> String {
 pub(super) fn without_readers(text: &str) -> String {
     let idle = regex!(
         r"(?mx)(?:^|[\s@;&|(])
-        (?:shellcheck|shfmt|(?:ba)?sh\ -n|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|install\ -\w+|ls|make|rg|test\ -\w)
+        (?:shellcheck|shfmt|(?:ba)?sh\ -n|node\ (?:-c|--check)|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|install\ -\w+|ls|make|rg|test\ -\w)
         \ [^;&|()`\n]*"
     );
     idle.replace_all(&text.replace("\\\n", " "), " ")
@@ -35,7 +35,7 @@ pub(super) fn runs_tests(text: &str) -> bool {
 /// The paths that follow an interpreter, or start a command with `./`.
 pub(super) fn scripts_started(text: &str) -> BTreeSet<&str> {
     let start = regex!(
-        r#"(?mx)(?: (?:^|[^.\w]) (?:(?:(?:ba)?sh|python[\d.]*|node|\$[({](?:PYTHON|SHELL|NODE)\w*[)}])\ +(?:-\w*o\ +\w+\ +|-\w+\ +)*)+ ["']?(?:\.\.?/)*
+        r#"(?mx)(?: (?:^|[^.\w]) (?:(?:(?:ba)?sh|python[\d.]*|node|\$[({](?:PYTHON|SHELL|NODE)\w*[)}])\ +(?:-\w*o\ +\w+\ +|(?:-\w+|--no(?:rc|profile))\ +)*)+ ["']?(?:\.\.?/)*
         | (?:^|[;&|])[\ \t@]*\./ )([\w./-]+)"#
     );
     let paths = start.captures_iter(text).filter_map(|found| found.get(1));

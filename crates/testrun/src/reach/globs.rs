@@ -1,61 +1,102 @@
 //! The scripts and makefiles that a text names only by a glob.
 
-use std::collections::BTreeMap;
-
-use super::commands::{without_comments, without_readers};
+use super::commands::{scripts_started, without_comments, without_readers};
+use super::{is_among_tools, is_named_like_a_check, is_named_like_tests};
 use crate::runners::from_here;
 
-/// How many globs of one text are looked up.
+/// How many loops, globs and folders of one text are looked at.
 const MAX_GLOBS: usize = 32;
 /// How many paths one glob stands for.
 const MAX_MATCHES: usize = 512;
+/// Stands for a loop's variable, as a path that a command may start.
+const EACH: &str = "each-file";
 
-/// A line such as `sh ci/a.sh` for each file that a text starts or includes by a glob. `list` gives the names in a folder.
-pub(super) fn spelled_out(text: &str, list: impl Fn(&str) -> Vec<String>) -> String {
-    if !text.contains('*') && !text.contains("run-parts") {
+/// A line such as `sh ./ci/a.sh` for each file that a text starts or includes by a glob. The text is that of a file in `folder`, and
+/// `list` gives the names in a folder.
+pub(super) fn spelled_out(text: &str, folder: &str, list: impl Fn(&str) -> Vec<String>) -> String {
+    if !text.contains(['*', '?']) && !text.contains("run-parts") {
         return String::new();
     }
     let text = without_readers(&without_comments(&from_here(text)));
+    let entered = regex!(r"\bcd +([\w./-]+)").captures_iter(&text);
+    let entered = entered
+        .map(|found| found.extract::<1>().1[0])
+        .take(MAX_GLOBS);
+    let folders = Vec::from_iter([".", folder].into_iter().chain(entered));
+    let includes = regex!(r"(?m)^-?include .*").find_iter(&text);
+    let included = includes.flat_map(|line| globs_in(line.as_str()));
+    let used = included
+        .map(|glob| ("include", glob))
+        .chain(started(&text).map(|glob| ("sh", glob)));
     let mut lines = String::new();
-    for (program, glob) in used(&text).into_iter().take(MAX_GLOBS) {
-        lines.extend(
-            matches(&glob, &list)
-                .iter()
-                .map(|path| format!("\n{program} {path}")),
-        );
+    for (program, glob) in used.take(MAX_GLOBS) {
+        for path in folders
+            .iter()
+            .flat_map(|from| matches(&format!("{from}/{glob}"), &list))
+        {
+            // What the glob leaves open says nothing of the file's job, as `examples/*` shows with `examples/verify.py`.
+            let above = path.rsplit_once('/').unwrap_or_default().0;
+            let given =
+                format!("{above}/{}", glob.rsplit('/').next().unwrap_or_default()).replace('*', "");
+            let kinds = [is_among_tools, is_named_like_a_check, is_named_like_tests];
+            if program == "include" || kinds.iter().any(|is| is(&given)) {
+                lines += &format!("\n{program} {path}");
+            }
+        }
     }
     lines
 }
 
-/// Each glob, after the program that its files are given to. A loop counts only if it starts them.
-fn used(text: &str) -> Vec<(&str, String)> {
-    let as_command =
-        regex!(r#"(?m)(?:^|[;&|!]|\b(?:do|then|if|source) | \. )[ \t@]*"?(?:\./)?\$+[({]?(\w+)"#);
-    let as_script = regex!(
-        r#"(?mx)(?:^|[^.\w]) ((?:ba)?sh|python[\d.]*|node|\$[({](?:PYTHON|SHELL|NODE)\w*[)}])\ +(?:-\w+\ +)*
-        "?(?:\./)? (?:\$+[({]?(\w+)|([\w./-]*\*[\w./*-]*))"#
+/// The globs whose files a text starts: in a loop, by `run-parts`, or as a script's name.
+fn started(text: &str) -> impl Iterator<Item = String> {
+    let loops = regex!(r"\bfor (\w+) in [^;\n]*|\$\(foreach (\w+),[^,\n]*");
+    let loops = Vec::from_iter(
+        loops
+            .captures_iter(text)
+            .take(MAX_GLOBS)
+            .filter_map(|found| Some((found.get(1).or(found.get(2))?.as_str(), found.get(0)?))),
     );
-    let variables = as_command
-        .captures_iter(text)
-        .map(|found| (found.extract::<1>().1[0], "sh"));
-    let (mut used, mut started) = (Vec::new(), BTreeMap::from_iter(variables));
-    for found in as_script.captures_iter(text) {
-        let [program, variable, glob] = [1, 2, 3].map(|group| Some(found.get(group)?.as_str()));
-        started.extend(variable.zip(program));
-        used.extend(program.zip(glob.map(str::to_owned)));
+    let mut globs = Vec::new();
+    for (index, (variable, head)) in loops.iter().enumerate() {
+        let again = loops[index + 1..]
+            .iter()
+            .find(|(other, _)| other == variable);
+        if starts(
+            &text[head.end()..again.map_or(text.len(), |(_, head)| head.start())],
+            variable,
+        ) {
+            globs.extend(globs_in(head.as_str()));
+        }
     }
-    let lists = regex!(r"(?m)(?:\bfor (\w+) in|^-?include) ([^;\n]*)");
-    for list in lists.captures_iter(text) {
-        let program = match list.get(1) {
-            Some(variable) => started.get(variable.as_str()).copied(),
-            None => Some("include"),
-        };
-        let globs = regex!(r"[\w./-]*\*[\w./*-]*").find_iter(&list[2]);
-        used.extend(globs.filter_map(|glob| Some((program?, glob.as_str().to_owned()))));
-    }
-    let folders = regex!(r"\brun-parts(?: +-\S+)* +([\w./-]+)").captures_iter(text);
-    used.extend(folders.map(|found| ("sh", format!("{}/*", found[1].trim_end_matches('/')))));
-    used
+    let direct = regex!(r"\b(?:(?:ba)?sh|python[\d.]*) +(?:-\w+ +)*[^-\s]\S*").find_iter(text);
+    globs.extend(direct.flat_map(|command| globs_in(command.as_str())));
+    let parts = regex!(r"\brun-parts [^;&|\n]*").find_iter(text);
+    let folders = parts.filter_map(|command| command.as_str().split_whitespace().last());
+    globs
+        .into_iter()
+        .chain(folders.map(|it| format!("{}/*", it.trim_matches(['"', '\'', '/']))))
+}
+
+/// Whether the body of a loop starts the file in its variable.
+fn starts(body: &str, variable: &str) -> bool {
+    let uses = regex!(r#"\\?"?(?:\./)?\$+[({]?(\w+)[)}]?"#);
+    let body = uses.replace_all(body, |used: &regex::Captures<'_>| {
+        match &used[1] == variable {
+            true => format!("./{EACH}"),
+            false => used[0].to_owned(),
+        }
+    });
+    let prefixes = regex!(
+        r"(?:\b(?:do|then|else|if|exec|env|time|source|timeout \S+|\w+=\S*)|!|[\s(]\.) +|[,(]\s*(\./)"
+    );
+    scripts_started(&prefixes.replace_all(&body, ";$1")).contains(EACH)
+}
+
+/// The globs in a text. Each other wildcard becomes `*`.
+fn globs_in(text: &str) -> Vec<String> {
+    let text = regex!(r"\[[^\[\]\s]+\]|\?").replace_all(text, "*");
+    let globs = regex!(r"[\w./-]*\*[\w./*-]*").find_iter(&text);
+    globs.map(|glob| glob.as_str().to_owned()).collect()
 }
 
 fn matches(glob: &str, list: impl Fn(&str) -> Vec<String>) -> Vec<String> {

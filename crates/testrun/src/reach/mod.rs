@@ -28,16 +28,12 @@ impl Reach {
         list: impl Fn(&str) -> Vec<String>,
     ) -> Self {
         let mut words = Vec::from_iter(command.into_iter().map(|word| word.as_ref().to_owned()));
-        words.push(globs::spelled_out(&words.join(" "), &list));
+        words.push(globs::spelled_out(&words.join(" "), ".", &list));
         let texts = texts_reached(words, read, |path, text, caller| {
             let called = tasks::called(path, text, caller);
-            let folder = path.rsplit_once('/').map(|(folder, _)| folder);
-            let here_or_beside = |name: &str| {
-                let beside = folder.map(|folder| list(&format!("{folder}/{name}")));
-                [list(name), beside.unwrap_or_default()].concat()
-            };
+            let folder = path.rsplit_once('/').map_or(".", |(folder, _)| folder);
             match is_recipe(path, &called) {
-                true => format!("{called}{}", globs::spelled_out(&called, here_or_beside)),
+                true => format!("{called}{}", globs::spelled_out(&called, folder, &list)),
                 false => called,
             }
         });
@@ -67,8 +63,7 @@ impl Reach {
                 |names: &BTreeSet<&str>| names.iter().any(|it| name::same_file(&path, it));
             let (is_started, is_named) = (is_among(&started), is_among(&named));
             let is_shell = is_shell_script(&path, &text);
-            reach.has_other_tests |=
-                is_named && is_shell && regex!(r"(?:^|[/_.-])tests?(?:[./_-]|$)").is_match(&path);
+            reach.has_other_tests |= is_named && is_shell && is_named_like_tests(&path);
             let is_tool = match (
                 is_shell,
                 is_among_tools(&path),
@@ -119,6 +114,10 @@ fn is_shell_script(path: &str, text: &str) -> bool {
 
 fn is_named_like_a_check(path: &str) -> bool {
     regex!(r"(?:^|[/_.-])(?:ci|cibuild|checks?|verify|lint)(?:[./_-]|$)").is_match(path)
+}
+
+fn is_named_like_tests(path: &str) -> bool {
+    regex!(r"(?:^|[/_.-])tests?(?:[./_-]|$)").is_match(path)
 }
 
 fn is_among_tools(path: &str) -> bool {

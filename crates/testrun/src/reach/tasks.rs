@@ -23,8 +23,6 @@ pub(super) fn called(path: &str, text: String, caller: &str) -> String {
         let rules = regex!(
             r"(?m)^@?(\w[\w./ %*+-]*):([^=\n].*)?((?:\n(?:(?:[ \t#]|ifn?(?:def|eq)|else|endif).*|\r?$))*)$"
         );
-        let includes = regex!(r"(?m)^-?include .*\n?").find_iter(&text);
-        called.extend(includes.map(|line| line.as_str()));
         let mut first = None;
         for rule in rules.captures_iter(&text) {
             let needs = rule.get(2).map_or("", |it| it.as_str());
@@ -45,6 +43,8 @@ pub(super) fn called(path: &str, text: String, caller: &str) -> String {
                 .or_default()
                 .extend([" ", value.trim()]);
         }
+        let includes = regex!(r"(?m)^-?include .*\n?").find_iter(&text);
+        called = expanded(includes.map(|line| line.as_str()).collect(), &variables);
         "make"
     } else {
         return text;

@@ -1,4 +1,4 @@
-use stockade_testrun::{Reach, Runners};
+use stockade_testrun::{Reach, Runners, without_npm};
 
 #[test]
 fn only_the_tasks_that_a_command_calls_count() {
@@ -129,6 +129,37 @@ fn a_script_is_reached_however_it_is_started_and_source_is_not() {
         ("for f in scripts/*.sh; do wc -l $$f; done", ""),
         ("for f in scripts/*.bash; do sh $$f; done", ""),
         ("python3 -m py_compile src/*.py", ""),
+        (
+            "for f in scripts/[a-m].s?; do bash --norc -eo pipefail $$f; done",
+            "scripts/a.sh",
+        ),
+        (
+            "for f in scripts/*.sh; do echo $$f; CI=1 timeout 60 $$f; done",
+            "scripts/a.sh",
+        ),
+        (
+            "for f in scripts/*.sh; do (. \"$$f\"); done",
+            "scripts/a.sh",
+        ),
+        (
+            "cd scripts && for f in *.sh; do if ! ./$$f; then exit 1; fi; done",
+            "scripts/a.sh",
+        ),
+        (
+            "$(foreach f,$(wildcard scripts/*.sh),$(f) &&) true",
+            "scripts/a.sh",
+        ),
+        ("run-parts --regex 'sh$$' web/tools", "web/tools/b.sh"),
+        (
+            "$(MAKE) more\nM := $(wildcard mk/*.mk)\ninclude $(M)",
+            "mk/t.mk",
+        ),
+        (
+            "for f in scripts/*; do [ -f $$f ] && bash -n $$f; done; for f in web/tools/*; do sh $$f; done",
+            "web/tools/b.sh",
+        ),
+        ("for f in scripts/*.py; do node -c $$f; done", ""),
+        ("for f in src/*.py; do python3 $$f; done", ""),
         ("install -D scripts/a.sh out", ""),
         ("true\ninclude mk/t.mk", ""),
         ("true\ntest: $(ALL) bin/ci\nALL = scripts/a.sh", ""),
@@ -164,5 +195,35 @@ fn a_runner_is_found_past_a_folder_in_a_variable_and_a_script_that_names_itself(
             path => project(&makefile)(path),
         };
         assert!(!Runners::mentioned(["make"], read).is_empty(), "{recipe}");
+    }
+}
+
+#[test]
+fn npm_is_left_out_only_where_it_adds_nothing() {
+    let manifest = r#"{"scripts": {"test": "echo a", "unit": "echo b", "preunit": "", "env": "echo $npm_x", "post": "echo c"}}"#;
+    for (command, settings, printed) in [
+        ("npm t -s", "fund=false", Some("a\n")),
+        ("npm run post -- $x --", "", Some("c $x --\n")),
+        ("npm test", "node-options=--require=./a.js", None),
+        ("npm run unit", "", None),
+        ("npm run env", "", None),
+        ("npm run none", "", None),
+        ("npm test -w a", "", None),
+        ("yarn test", "", None),
+    ] {
+        let words = Vec::from_iter(command.split(' ').map(str::to_owned));
+        let read = |path: &str| Some(if path == ".npmrc" { settings } else { manifest }.to_owned());
+        let run = |words: Vec<String>| {
+            std::process::Command::new(&words[0])
+                .args(&words[1..])
+                .output()
+                .unwrap()
+                .stdout
+        };
+        assert_eq!(
+            without_npm(&words, read).map(run),
+            printed.map(Vec::from),
+            "{command}"
+        );
     }
 }
