@@ -210,6 +210,8 @@ fn a_direct_run_keeps_the_uncommitted_work_that_it_overwrites() {
             "list",
         ),
         ("sort -r -o list list", "git checkout list", 3, "list"),
+        ("echo 1 >> list", "seq 5 | sed s/3/three/ > list", 0, "list"),
+        ("sed -i '1{h;d};2G' list", "seq 6 > list", 0, "list"),
         (adds, "git clean -f", 3, "notes"),
         (adds, "echo final > notes", 0, "notes"),
         (adds, "sed -i s/3/three/ list; echo more >> notes", 0, ""),
@@ -225,6 +227,21 @@ fn a_direct_run_keeps_the_uncommitted_work_that_it_overwrites() {
             assert_eq!(kept(&run.stderr, name), expected, "{edit}: {work}: {name}");
         }
     }
+}
+
+#[test]
+fn a_direct_run_keeps_what_it_may_rewrite_and_names_what_it_cannot_keep() {
+    let project = half_done("chmod 755 notes; head -c 9000000 /dev/urandom > large");
+    let mut run = project.direct([shell("rm notes large"), verdict(true)], "true");
+    let run = run.args(["--write", "."]).exits(0);
+    assert_eq!(
+        kept(&run.says("too large to keep").stderr, "notes").unwrap(),
+        "draft\n"
+    );
+    assert_eq!(
+        project.sh("stat -c %a ../home/.local/state/stockade/rescued/*/*"),
+        "700\n"
+    );
 }
 
 #[test]

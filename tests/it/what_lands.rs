@@ -336,4 +336,14 @@ fn a_submodule_that_is_left_at_another_commit_is_named() {
         .works("git -C lib checkout -q HEAD~", &[])
         .says(&moved);
     project.does("apply").exits(0).says(&moved);
+    let follow = "cd lib; git checkout -q --detach && git reset -q HEAD~; git status --short";
+    assert_eq!(project.sh(follow), "");
+
+    let script = "[ -e mine ] || git -C lib checkout -q later; echo agent > a";
+    project.sh("git -C lib branch later HEAD@{1}");
+    let moved = format!("lib: {}", project.sh("git -C lib rev-parse later").trim());
+    project.works(script, &[]).says(&moved);
+    project.sh("echo mine | tee a > mine");
+    project.does("apply --merge").exits(1);
+    project.does("agent --continue").exits(0).says(&moved);
 }

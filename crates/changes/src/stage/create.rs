@@ -190,6 +190,7 @@ impl Stage {
             set_up: false,
             drops_caches: true,
             conflicts: Vec::new(),
+            moved_heads: Vec::new(),
             notes,
         };
         let workspace = workspace.path().to_owned();

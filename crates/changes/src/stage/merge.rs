@@ -121,6 +121,7 @@ impl Stage {
         }
         stored::save_tree(&new.folder, CHECK_TREE, &check_files)?;
         self.carry(&theirs, &edits.into_iter().collect(), &mut new)?;
+        new.plan.moved_heads = self.candidate()?.moved_heads;
         stored::save(&new.folder, PLAN, &new.plan)?;
         new.set_status(Status::Open, 0)?;
         self.store.reporter.check_stop().map(|()| new)

@@ -120,6 +120,9 @@ struct Plan {
     /// The submodules that are not checked out. Git never shows a file that is put in one.
     #[serde(default)]
     absent_submodules: Vec<TreePath>,
+    /// Those that the agent had moved before a merge, which gave it the checkout's git folders anew.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    moved_heads: Vec<crate::MovedHead>,
     /// The ignored paths that `rules` takes for tracked because the agent's git tracked them at the last seal.
     #[serde(default)]
     adopted: std::collections::BTreeSet<TreePath>,

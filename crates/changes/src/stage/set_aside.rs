@@ -46,10 +46,13 @@ impl Stage {
     }
 
     fn moved_head(&self, work: &Root, support: &Tree, git: &TreePath) -> Option<MovedHead> {
-        let commit = resolve_head(|name| work.read(git.join(TreePath::from_bytes(name))).ok())?;
+        let now = resolve_head(|name| work.read(git.join(TreePath::from_bytes(name))).ok());
         let given = resolve_head(|name| self.given_file(support, git, name));
         let path = git.parent();
-        (given.as_ref() != Some(&commit)).then_some(MovedHead { path, commit })
+        let earlier = self.plan.moved_heads.iter().find(|it| it.path == path);
+        let mut commits = now.iter().chain(earlier.map(|it| &it.commit));
+        let commit = commits.find(|it| Some(*it) != given.as_ref())?.clone();
+        Some(MovedHead { path, commit })
     }
 
     fn has_new_stash(&self, work: &Root, support: &Tree, git: &TreePath) -> bool {
@@ -106,9 +109,15 @@ impl Stage {
 impl Store {
     /// Keeps the operator's version of a file that the run `id` has overwritten, where [`Stage::apply`] keeps such versions. Only they can
     /// read the copy, whose full path this gives.
-    pub fn keep_uncommitted(&self, id: &str, path: &Path, bytes: &[u8]) -> Result<PathBuf> {
+    pub fn keep_uncommitted(
+        &self,
+        id: &str,
+        path: &Path,
+        mode: u32,
+        bytes: &[u8],
+    ) -> Result<PathBuf> {
         let path = uncommitted_folder(id).join(crate::options::inside(path)?);
-        self.write_copy(&path, 0o600, bytes)
+        self.write_copy(&path, mode & 0o100 | 0o600, bytes)
     }
 
     fn write_copy(&self, path: &Path, mode: u32, mut content: impl io::Read) -> Result<PathBuf> {

@@ -194,7 +194,7 @@ pub(crate) fn seal(
 pub(crate) fn list_moved_heads(scope: &Scope, candidate: &Candidate) {
     let moved = candidate.moved_heads.iter();
     scope.list(
-        "the agent moved these repositories to other commits, and only their files land; in each, commit the files, or check that commit out if you have it",
+        "the agent moved these repositories to other commits, and only their files land; in each, follow with `git checkout --detach && git reset COMMIT`, or commit the files if you lack that commit",
         &Vec::from_iter(moved.map(|it| format!("{}: {}", it.path, it.commit))),
     );
 }

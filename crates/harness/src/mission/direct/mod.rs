@@ -114,15 +114,27 @@ impl Checkout {
         let (edited, removed) = self.touched(&HashMap::from_iter(
             now.into_iter().flat_map(Snapshot::files),
         ));
-        let (touched, mut copies) = (&edited | &removed, Vec::new());
+        let (touched, mut copies, mut gone) = (&edited | &removed, Vec::new(), Vec::new());
         for (path, committed) in self.repositories.committed(settings, &touched) {
-            if let Some(bytes) = self.originals.overwritten(path, &committed) {
-                let copy = find::store(&settings.scope)?.keep_uncommitted(id, path, bytes)?;
-                copies.push(copy.display().to_string());
+            match self.originals.get(path) {
+                Some(was) if self.originals.is_overwritten(path, was, &committed) => {
+                    let store = find::store(&settings.scope)?;
+                    let copy = store.keep_uncommitted(id, path, was.mode, &was.bytes)?;
+                    copies.push(copy.display().to_string());
+                }
+                Some(_) => {}
+                None => gone.push(path.display()),
             }
         }
-        let title = "the run changed or removed uncommitted work, so your versions are kept until you remove them";
-        settings.scope.list(title, &copies);
+        let what = "the run changed or removed uncommitted work";
+        settings.scope.list(
+            &format!("{what}, so your versions are kept until you remove them"),
+            &copies,
+        );
+        settings.scope.list(
+            &format!("{what} that was too large to keep, or was a link"),
+            &gone,
+        );
         Ok(())
     }
 
@@ -173,8 +185,8 @@ impl Checkout {
             .then(|| Reason::new(Code::CheckoutDrifted, listed(settings, found, "; ") + fix))
     }
 
-    /// The files of the start that were edited, and those that were removed, given the `files` there are now. It leaves out those that
-    /// the run may rewrite, and those whose content some file still has.
+    /// The files of the start that were edited, and those that were removed, given the `files` there are now. It leaves out
+    /// litter, and those whose content some file still has.
     fn touched(
         &self,
         files: &HashMap<&TreePath, Digest>,
@@ -190,7 +202,6 @@ impl Checkout {
         for (path, was) in &before {
             let (now, path) = (files.get(path), path.as_path());
             if now == Some(was)
-                || self.ignored.is_granted(path)
                 || self.repositories.was_untracked(path) && self.ignored.is_litter(path, &sources)
             {
                 continue;
@@ -208,7 +219,10 @@ impl Checkout {
     fn losses(&self, settings: &Settings, now: &Snapshot) -> Result<Vec<String>> {
         let files = HashMap::<_, _>::from_iter(now.files());
         let before = HashMap::<_, _>::from_iter(self.start.files());
-        let (edited, removed) = self.touched(&files);
+        let (mut edited, mut removed) = self.touched(&files);
+        for paths in [&mut edited, &mut removed] {
+            paths.retain(|path| !self.ignored.is_granted(path));
+        }
         let (kept, added): (Vec<&TreePath>, Vec<_>) =
             files.keys().partition(|path| before.contains_key(*path));
         let unchanged = kept
