@@ -454,11 +454,11 @@ fn a_mission_whose_worker_bent_a_test_is_offered_steps_that_work() {
 }
 
 #[test]
-fn a_packages_script_is_repeated_without_npm_and_npm_settles_any_doubt() {
+fn npm_settles_any_doubt_from_the_repeats_without_it() {
     let Some(_) = host::program("npm") else {
         return;
     };
-    // The first run in a copy is right, and leaves a file for each later one to count.
+    // It counts the runs in its copy.
     let right_unless = |wrong: &str| {
         format!(
             "const fs = require('fs'); fs.mkdirSync('built', {{recursive: true}}); fs.appendFileSync('built/runs', 'x');
@@ -467,8 +467,7 @@ fn a_packages_script_is_repeated_without_npm_and_npm_settles_any_doubt() {
         )
     };
     for (wrong, reasons) in [
-        // It would be flaky if npm made the repeats.
-        ("byNpm && runs > 1", &[][..]),
+        ("false", &[][..]),
         ("!byNpm", &[]),
         ("runs % 2 == 0", &["test-flaky"]),
     ] {
@@ -485,5 +484,25 @@ fn a_packages_script_is_repeated_without_npm_and_npm_settles_any_doubt() {
         host::lend_toolchains(&mut agent, &project);
         let run = agent.exits(if reasons.is_empty() { 0 } else { 3 });
         assert_eq!(run.says("repeat").reasons(), reasons, "{wrong}");
+    }
+}
+
+#[test]
+fn a_packages_script_is_repeated_without_npm_unless_it_has_a_hook() {
+    for (hook, code) in [("other", 0), ("pretest", 3)] {
+        let project = calculator();
+        let manifest = format!(r#"{{"scripts": {{"test": "{CHECK}", "{hook}": "true"}}}}"#);
+        project.write("package.json", &manifest);
+        // Its second start in a copy finds a wrong sum.
+        let npm = format!(
+            "#!/bin/sh\nmkdir -p __pycache__; echo >> __pycache__/n; START=$(wc -l < __pycache__/n) exec {CHECK}"
+        );
+        let npm = project.write(project.home.join("bin/npm"), &npm);
+        std::fs::set_permissions(&npm, PermissionsExt::from_mode(0o755)).unwrap();
+        let fix =
+            "import os\ndef add(a, b):\n    return a + b * (os.environ.get('START') != '2')\n";
+        let mut agent = project.agent([Step::write("calc.py", fix), verdict(true)], "npm test");
+        let path = format!("{}/bin:/usr/bin:/bin", project.home.display());
+        agent.env("PATH", path).exits(code).says("repeat");
     }
 }
