@@ -177,15 +177,7 @@ impl Scope {
 
     /// Lists the first few.
     pub(crate) fn list(&self, title: &str, items: &[impl Display]) {
-        let more = (items.len() > LISTED).then(|| format!("and {} more", items.len() - LISTED));
-        self.list_all(
-            title,
-            items
-                .iter()
-                .take(LISTED)
-                .map(ToString::to_string)
-                .chain(more),
-        );
+        self.list_all(title, shortened(items, LISTED));
     }
 }
 
@@ -200,6 +192,13 @@ impl fmt::Debug for Scope {
 /// "1 change", "2 changes".
 pub(crate) fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// At most `most` of some items, and then one that says how many more there are.
+pub(crate) fn shortened(items: &[impl Display], most: usize) -> Vec<String> {
+    let more = (items.len() > most).then(|| format!("and {} more", items.len() - most));
+    let first = items.iter().take(most).map(ToString::to_string);
+    first.chain(more).collect()
 }
 
 /// The first few of some items, and how many more there are.

@@ -21,6 +21,7 @@ use super::run_context::RunContext;
 use crate::agent::started;
 use crate::error::{Context, Result, refuse};
 use crate::facts::ALLOW_RUNNER_EDITS;
+use crate::scope::shortened;
 use crate::settings::Settings;
 use crate::staging::find;
 
@@ -146,7 +147,7 @@ impl Checkout {
         };
         let what = format!(
             "what runs the tests was edited: {}",
-            listed(settings, edited.clone(), ", ")
+            listed(settings, &edited, ", ")
         );
         (!edited.is_empty()).then(|| Reason::new(Code::RunnerEdited, what + ALLOW_RUNNER_EDITS))
     }
@@ -182,7 +183,7 @@ impl Checkout {
         };
         found.extend(ignored);
         (!found.is_empty())
-            .then(|| Reason::new(Code::CheckoutDrifted, listed(settings, found, "; ") + fix))
+            .then(|| Reason::new(Code::CheckoutDrifted, listed(settings, &found, "; ") + fix))
     }
 
     /// The files of the start that were edited, and those that were removed, given the `files` there are now. It leaves out
@@ -239,12 +240,9 @@ impl Checkout {
 }
 
 /// The first findings, without any secret.
-fn listed(settings: &Settings, mut found: Vec<String>, separator: &str) -> String {
-    if found.len() > NAMED {
-        let more = format!("and {} more", found.len() - NAMED);
-        found.splice(NAMED.., [more]);
-    }
-    super::bounds::clipped(&settings.scope.redacted(found.join(separator)))
+fn listed(settings: &Settings, found: &[String], separator: &str) -> String {
+    let first = shortened(found, NAMED).join(separator);
+    super::bounds::clipped(&settings.scope.redacted(first))
 }
 
 /// Locks the workspace, and shares a lock on each folder above, so that a run in a folder also
