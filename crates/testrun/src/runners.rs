@@ -23,6 +23,15 @@ const TASK_FILES: [(&[&str], &[&str]); 7] = [
     (&["hatch", "pdm", "poe"], &["pyproject.toml"]),
 ];
 
+/// Those that work from a subfolder.
+const SOUGHT_ABOVE: [&str; 5] = [
+    "package.json",
+    "justfile",
+    "Justfile",
+    ".justfile",
+    "tox.ini",
+];
+
 /// Where projects keep the scripts that build and check them.
 pub(crate) const TOOL_FOLDERS: [&str; 7] =
     ["scripts", "script", "tools", "hack", "ci", ".ci", ".github"];
@@ -134,7 +143,10 @@ pub(crate) fn texts_reached(
             .as_deref()
             .and_then(|file| file.rsplit_once('/'))
             .map(|(folder, _)| folder);
-        let named = files_named(&text, file.is_none());
+        let mut named = files_named(&text, file.is_none());
+        if file.is_none() {
+            named.extend(found_above(&named, &read));
+        }
         let beside = named
             .iter()
             .filter_map(|path| Some(format!("{}/{path}", folder?)));
@@ -152,6 +164,16 @@ pub(crate) fn texts_reached(
         found.push((file, text));
     }
     found
+}
+
+/// The nearest task file of those `named` whose program looks for it in the folders above too.
+fn found_above(named: &[String], read: impl Fn(&str) -> Option<String>) -> Vec<String> {
+    let sought = named
+        .iter()
+        .filter(|it| SOUGHT_ABOVE.contains(&it.as_str()));
+    let places = |name| (0..MAX_FOLDERS).map(move |up| format!("{}{name}", "../".repeat(up)));
+    let nearest = |name| places(name).find(|path| read(path).is_some());
+    sought.filter_map(nearest).collect()
 }
 
 /// A path without `.`, and without a step into a folder that `..` takes back.

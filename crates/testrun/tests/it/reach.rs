@@ -227,3 +227,22 @@ fn npm_is_left_out_only_where_it_adds_nothing() {
         );
     }
 }
+
+#[test]
+fn a_package_is_found_from_a_subfolder() {
+    let read = |path: &str| {
+        let text = match path {
+            "../../package.json" => r#"{"scripts": {"test": "sh scripts/a.sh"}}"#,
+            "../../../package.json" => r#"{"scripts": {"test": "cargo test"}}"#,
+            "../../scripts/a.sh" => "jest",
+            _ => return None,
+        };
+        Some(text.to_owned())
+    };
+    let runners = Runners::mentioned(["npm", "test"], read);
+    assert_eq!(runners, Runners::mentioned(["jest"], |_| None));
+    assert_eq!(
+        Reach::of(["npm", "test"], read, list).scripts,
+        ["../../scripts/a.sh"]
+    );
+}
