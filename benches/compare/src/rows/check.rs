@@ -45,7 +45,7 @@ fn cargo(bench: &Bench) -> Result<Figures> {
     fs::write(top.join("build.rs"), script)?;
     let command = ["cargo", "test", "--workspace", "--offline", "--color=never"];
     race(bench, &top, &command, |log| {
-        log.contains("test result: ok") && !log.contains("Compiling ")
+        log.matches("test counts ... ok").count() == crates - 1 && !log.contains("Compiling ")
     })
 }
 

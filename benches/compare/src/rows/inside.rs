@@ -90,7 +90,7 @@ pub(super) fn outside(program: &str, folder: &Path) -> Command {
 
 const FUNCTIONS: usize = 40;
 
-/// A program and its libraries. It prints how many functions it called in them.
+/// A program and its libraries, each of which has a test. It prints how many functions it called in them.
 pub(super) fn write_project(top: &Path, crates: usize) -> Result<()> {
     let package = |name: &str| format!("[package]\nname = \"{name}\"\nedition = \"2021\"\n");
     let mut manifest = package("project") + "[workspace]\n[dependencies]\n";
@@ -106,6 +106,10 @@ pub(super) fn write_project(top: &Path, crates: usize) -> Result<()> {
             write!(calls, " + f{number}()")?;
         }
         writeln!(source, "pub fn count() -> usize {{ {calls} }}")?;
+        writeln!(
+            source,
+            "#[test] fn counts() {{ assert_eq!(count(), {FUNCTIONS}) }}"
+        )?;
         fs::create_dir_all(top.join(&part).join("src"))?;
         fs::write(top.join(&part).join("Cargo.toml"), package(&part))?;
         fs::write(top.join(&part).join("src/lib.rs"), source)?;

@@ -43,6 +43,15 @@ pub(super) fn rows() -> Vec<Row> {
     rows.map(|row| row.sandboxed().needs("stockade")).into()
 }
 
+/// A run says when it falls back to a weaker backend, which would be cheaper.
+fn require_native(said: &str) -> Result<()> {
+    ensure!(
+        !said.contains("using the "),
+        "this host lacks a layer: {said}"
+    );
+    Ok(())
+}
+
 /// Each of our turns adds a line to a file, and each side then says which paths differ from the commit.
 fn restage(bench: &Bench) -> Result<Figures> {
     const EDITED: &str = "0/0/0.txt";
@@ -55,6 +64,7 @@ fn restage(bench: &Bench) -> Result<Figures> {
         command.env_clear().env("PATH", "/usr/bin:/bin");
         command.env("STOCKADE_HOME", &state).current_dir(&top);
         let said = printed(command.arg("--format=%M").arg(&stockade).args(words))?;
+        require_native(&said)?;
         let kibibytes: u64 = said.lines().last().unwrap_or_default().parse()?;
         peak.set(peak.get().max(kibibytes << 10));
         Ok(())
@@ -229,6 +239,7 @@ fn fix(bench: &Bench, project: &Project) -> Result<Figures> {
         std::thread::sleep(std::time::Duration::from_secs(1));
         Turn::time(|| Ok(agent.output()?))?.then(|output| {
             let said = String::from_utf8_lossy(&output.stderr);
+            require_native(&said)?;
             let answer: Value = serde_json::from_slice(&output.stdout).context(said.to_string())?;
             let tests = &answer["tests"][0];
             let defences = json!([

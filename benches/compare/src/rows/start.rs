@@ -129,6 +129,22 @@ impl Operator {
         Ok(())
     }
 
+    /// Makes sure that a run searches the whole checkout, by planting an editor's settings deep in it.
+    fn confirm_sweep(&self) -> Result<()> {
+        let plant = "mkdir 0/0/.vscode && echo {} > 0/0/.vscode/tasks.json";
+        let mut run = self.command(&sibling("stockade")?);
+        printed(run.args(["run", "--", "sh", "-c", plant]))?;
+        let folder = self.workspace.join("0/0/.vscode");
+        ensure!(
+            !folder.join("tasks.json").exists(),
+            "the sweep left a planted file"
+        );
+        if folder.exists() {
+            std::fs::remove_dir(folder)?;
+        }
+        Ok(())
+    }
+
     fn bubblewrap(&self) -> Result<Command> {
         let mut command = self.command(&find("bwrap")?);
         command.args("--unshare-all --ro-bind /usr /usr --ro-bind /etc /etc".split(' '));
@@ -266,6 +282,7 @@ fn in_many_files(bench: &Bench) -> Result<Figures> {
         || Turn::time(|| printed(&mut stockade))?.then(findings),
         || Turn::time(|| printed(&mut status)),
     )?;
+    operator.confirm_sweep()?;
     let peak = operator.peak_of_run()? as u64;
     Ok(Figures { peak, ..figures })
 }
