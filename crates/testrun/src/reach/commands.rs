@@ -10,8 +10,8 @@ pub(super) fn without_comments(text: &str) -> String {
 /// A text without the commands that only read the files that they name.
 pub(super) fn without_readers(text: &str) -> String {
     let idle = regex!(
-        r"(?mx)(?:^|[\s@;&|(])
-        (?:shellcheck|shfmt|(?:ba)?sh\ -n|node\ (?:-c|--check)|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|install\ -\w+|ls|make|rg|test\ -\w)
+        r"(?mx)(?:^|[\s@;&|(,])
+        (?:shellcheck|shfmt|(?:[\w/]*\b(?:ba)?sh|\$[({]SHELL[)}])\ (?:-\w+\ )*-[a-z]*n[a-z]*|node\ (?:-c|--check)|ruff|black|flake8|mypy|pylint|eslint|prettier|cat|chmod|cmp|cp|diff|echo|git|grep|install\ -\w+|ls|make|rg|test\ -\w)
         \ [^;&|()`\n]*"
     );
     idle.replace_all(&text.replace("\\\n", " "), " ")

@@ -87,7 +87,7 @@ fn starts(body: &str, variable: &str) -> bool {
         }
     });
     let prefixes = regex!(
-        r"(?:\b(?:do|then|else|if|exec|env|time|source|timeout \S+|\w+=\S*)|!|[\s(]\.) +|[,(]\s*(\./)"
+        r"(?:\b(?:do|then|else|if|exec|env|time|source|timeout \S+|\w+=\S*)|!|[\s(]\.) +|,\s*(\./)"
     );
     scripts_started(&prefixes.replace_all(&body, ";$1")).contains(EACH)
 }

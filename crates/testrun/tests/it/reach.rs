@@ -160,6 +160,16 @@ fn a_script_is_reached_however_it_is_started_and_source_is_not() {
         ),
         ("for f in scripts/*.py; do node -c $$f; done", ""),
         ("for f in src/*.py; do python3 $$f; done", ""),
+        (
+            "for f in scripts/*.sh; do /bin/sh -n $$f; $(SHELL) -n $$f; bash -e -n $$f; done",
+            "",
+        ),
+        ("/bin/bash -nu scripts/*.sh scripts/a.sh", ""),
+        ("$(foreach f,$(wildcard scripts/*.sh),sh -n $(f);)", ""),
+        (
+            "for f in scripts/*.sh; do sh -n $$f || echo \"bad ($$f)\"; done",
+            "",
+        ),
         ("install -D scripts/a.sh out", ""),
         ("true\ninclude mk/t.mk", ""),
         ("true\ntest: $(ALL) bin/ci\nALL = scripts/a.sh", ""),
