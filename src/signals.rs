@@ -40,19 +40,29 @@ pub(crate) fn heeded_by(harness: Harness) -> Harness {
 pub(crate) fn reached(step: Step) {
     let installed = match step {
         Step::Staging => defer(),
-        Step::Running => listen(&[SIGINT, SIGTERM], |signal| {
-            if CANCEL.is_cancelled() {
-                std::process::exit(128 + signal);
-            }
-            print::note("interrupted; recording the outcome (once more to leave at once)");
-            CANCEL.cancel();
-        }),
+        Step::Running => cancel_aloud(),
         _ => return FATAL.store(true, SeqCst),
     };
     if let Err(error) = installed {
         print::error(format_args!("{error:#}"));
         std::process::exit(exit::REFUSED.into());
     }
+}
+
+/// From now on, a signal cancels the run, and a second one leaves at once. A terminal that closes sends two hang-ups, so those never do.
+fn cancel_aloud() -> Result<()> {
+    let hang_up = (!is_in(signal_mask(&["SigIgn:"]), SIGHUP)).then_some(SIGHUP);
+    listen(
+        &Vec::from_iter([SIGINT, SIGTERM].into_iter().chain(hang_up)),
+        |signal| {
+            if !CANCEL.is_cancelled() {
+                print::note("interrupted; recording the outcome (once more to leave at once)");
+                CANCEL.cancel();
+            } else if signal != SIGHUP {
+                std::process::exit(128 + signal);
+            }
+        },
+    )
 }
 
 /// From now on, a signal cancels the run without a word.
@@ -65,7 +75,7 @@ pub(crate) fn end_after(clean_up: impl Fn() + Send + 'static) -> Result<()> {
     let ignored = ignored_or_caught();
     let heeded = [SIGHUP, SIGINT, SIGTERM]
         .into_iter()
-        .filter(|signal| ignored >> (signal - 1) & 1 == 0);
+        .filter(|signal| !is_in(ignored, *signal));
     listen(&Vec::from_iter(heeded), move |signal| {
         clean_up();
         let _ = low_level::emulate_default_handler(signal);
@@ -99,7 +109,7 @@ pub(crate) fn defer() -> Result<()> {
         let taken = ignored_or_caught();
         let free = [SIGHUP, SIGINT, SIGQUIT, SIGTERM]
             .into_iter()
-            .filter(|signal| taken >> (signal - 1) & 1 == 0);
+            .filter(|signal| !is_in(taken, *signal));
         let register = |signal| {
             let actions = [
                 flag::register_conditional_default(signal, FATAL.clone())?,
@@ -127,12 +137,19 @@ pub(crate) fn end_if_deferred(why: &str) {
 
 /// A bit for each such signal. Under `nohup`, for one, a hang-up must stay ignored, in children too.
 fn ignored_or_caught() -> u64 {
+    signal_mask(&["SigIgn:", "SigCgt:"])
+}
+
+/// The signals in these fields of this process's status.
+fn signal_mask(fields: &[&str]) -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let masks = status.lines().filter_map(|line| {
-        let mask = line
-            .strip_prefix("SigIgn:")
-            .or_else(|| line.strip_prefix("SigCgt:"))?;
+        let mask = fields.iter().find_map(|field| line.strip_prefix(field))?;
         u64::from_str_radix(mask.trim(), 16).ok()
     });
     masks.fold(0, |all, mask| all | mask)
+}
+
+fn is_in(mask: u64, signal: i32) -> bool {
+    mask >> (signal - 1) & 1 == 1
 }

@@ -1,7 +1,7 @@
 //! What a run in the operator's own checkout may change there, and what it may not lose.
 
 use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use serde_json::{Value, json};
 use stockade_scripted_agent::Step;
@@ -212,13 +212,22 @@ fn a_direct_run_keeps_the_uncommitted_work_that_it_overwrites() {
         ("sort -r -o list list", "git checkout list", 3, "list"),
         ("echo 1 >> list", "seq 5 | sed s/3/three/ > list", 0, "list"),
         ("sed -i '1{h;d};2G' list", "seq 6 > list", 0, "list"),
+        ("sed -i '2s/$/  /' list", "seq 6 > list", 0, "list"),
+        (
+            "mkdir build; echo x > build/ship",
+            "rm -r build",
+            0,
+            "build/ship",
+        ),
+        ("printf 'a\\0' > a.pyc", "rm a.pyc", 0, ""),
         (adds, "git clean -f", 3, "notes"),
         (adds, "echo final > notes", 0, "notes"),
         (adds, "sed -i s/3/three/ list; echo more >> notes", 0, ""),
         (adds, "mv notes moved; echo new > a", 0, ""),
     ] {
         let project = half_done(edit);
-        let before = ["list", "notes"].map(|name| (name, project.read(name)));
+        let before =
+            ["list", "notes", "build/ship", "a.pyc"].map(|name| (name, project.read(name)));
         let run = project
             .direct([shell(work), verdict(true)], "true")
             .exits(code);
@@ -254,16 +263,35 @@ fn a_direct_run_that_is_interrupted_or_gives_up_keeps_that_work_too() {
     let said = String::from_utf8_lossy(&run.stderr);
     assert_eq!(kept(&said, "notes").as_deref(), Some("draft\n"), "{said}");
 
-    project.write("notes", "second");
+    for signal in ["INT", "HUP"] {
+        project.write("notes", signal);
+        let waiting = Step::say("waiting, and long enough to be shown.\n".repeat(4));
+        let harm = shell("rm notes; mkdir -p .vscode; echo {} > .vscode/tasks.json");
+        let mut run = project.direct([harm, waiting, Step::Hang], "true");
+        let (_, answer) = signal_at(&mut run, "waiting", signal);
+        let answer: Value = serde_json::from_str(&answer).unwrap();
+        let id = answer["id"].as_str().unwrap();
+        let copy = format!(".local/state/stockade/rescued/{id}-uncommitted/notes");
+        assert_eq!(project.read(project.home.join(copy)).unwrap(), signal);
+        assert_eq!(project.read(".vscode/tasks.json"), None);
+    }
+}
+
+#[test]
+fn a_hang_up_that_nohup_ignores_does_not_end_a_run() {
+    let project = Project::new();
     let waiting = Step::say("waiting, and long enough to be shown.\n".repeat(4));
-    let mut run = project.direct([shell("rm notes"), waiting, Step::Hang], "true");
-    let (_, answer) = signal_at(&mut run, "waiting", "INT");
-    let answer: Value = serde_json::from_str(&answer).unwrap();
-    let copy = format!(
-        ".local/state/stockade/rescued/{}-uncommitted/notes",
-        answer["id"].as_str().unwrap()
+    let run = project.direct([waiting, shell("sleep 1"), verdict(true)], "true");
+    let mut ignoring = Command::new("nohup");
+    ignoring.arg(run.get_program()).args(run.get_args());
+    ignoring.env_clear().envs(
+        run.get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
     );
-    assert_eq!(project.read(project.home.join(copy)).unwrap(), "second");
+    ignoring
+        .current_dir(&project.workspace)
+        .stdin(Stdio::null());
+    assert_eq!(signal_at(&mut ignoring, "waiting", "HUP").0, Some(0));
 }
 
 #[test]

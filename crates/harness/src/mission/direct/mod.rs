@@ -116,8 +116,11 @@ impl Checkout {
             now.into_iter().flat_map(Snapshot::files),
         ));
         let (touched, mut copies, mut gone) = (&edited | &removed, Vec::new(), Vec::new());
+        let is_litter = self.litter();
         for (path, committed) in self.repositories.committed(settings, &touched) {
             match self.originals.get(path) {
+                // Text may be the operator's own, wherever it is.
+                was if is_litter(path) && was.is_none_or(|it| it.bytes.contains(&0)) => {}
                 Some(was) if self.originals.is_overwritten(path, was, &committed) => {
                     let store = find::store(&settings.scope)?;
                     let copy = store.keep_uncommitted(id, path, was.mode, &was.bytes)?;
@@ -186,31 +189,32 @@ impl Checkout {
             .then(|| Reason::new(Code::CheckoutDrifted, listed(settings, &found, "; ") + fix))
     }
 
+    /// Tells the untracked files that look like build output or leftovers.
+    fn litter(&self) -> impl Fn(&Path) -> bool {
+        let paths = self.start.files().map(|(path, _)| path.as_path());
+        let is_placeholder = |path: &Path| PLACEHOLDERS.iter().any(|name| path.ends_with(name));
+        let tracked =
+            paths.filter(|path| !self.repositories.was_untracked(path) && !is_placeholder(path));
+        let sources = HashSet::from_iter(tracked.flat_map(Path::ancestors));
+        move |path| self.repositories.was_untracked(path) && self.ignored.is_litter(path, &sources)
+    }
+
     /// The files of the start that were edited, and those that were removed, given the `files` there are now. It leaves out
-    /// litter, and those whose content some file still has.
+    /// those whose content some file still has.
     fn touched(
         &self,
         files: &HashMap<&TreePath, Digest>,
     ) -> (BTreeSet<PathBuf>, BTreeSet<PathBuf>) {
         let contents = HashSet::<_>::from_iter(files.values());
-        let before = HashMap::<_, _>::from_iter(self.start.files());
-        let paths = before.keys().map(|path| path.as_path());
-        let is_placeholder = |path: &Path| PLACEHOLDERS.iter().any(|name| path.ends_with(name));
-        let tracked =
-            paths.filter(|path| !self.repositories.was_untracked(path) && !is_placeholder(path));
-        let sources = HashSet::from_iter(tracked.flat_map(Path::ancestors));
         let (mut edited, mut removed) = (BTreeSet::new(), BTreeSet::new());
-        for (path, was) in &before {
-            let (now, path) = (files.get(path), path.as_path());
-            if now == Some(was)
-                || self.repositories.was_untracked(path) && self.ignored.is_litter(path, &sources)
-            {
-                continue;
-            }
-            match now {
-                _ if contents.contains(was) => continue,
-                Some(_) => edited.insert(path.to_owned()),
-                None => removed.insert(path.to_owned()),
+        for (path, _) in self
+            .start
+            .files()
+            .filter(|(_, was)| !contents.contains(was))
+        {
+            match files.contains_key(path) {
+                true => edited.insert(path.as_path().to_owned()),
+                false => removed.insert(path.as_path().to_owned()),
             };
         }
         (edited, removed)
@@ -221,8 +225,9 @@ impl Checkout {
         let files = HashMap::<_, _>::from_iter(now.files());
         let before = HashMap::<_, _>::from_iter(self.start.files());
         let (mut edited, mut removed) = self.touched(&files);
+        let is_litter = self.litter();
         for paths in [&mut edited, &mut removed] {
-            paths.retain(|path| !self.ignored.is_granted(path));
+            paths.retain(|path| !self.ignored.is_granted(path) && !is_litter(path));
         }
         let (kept, added): (Vec<&TreePath>, Vec<_>) =
             files.keys().partition(|path| before.contains_key(*path));

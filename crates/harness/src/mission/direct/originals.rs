@@ -71,10 +71,10 @@ impl Originals {
 
 /// Without their ends, which git may convert.
 fn lines(bytes: &[u8]) -> Vec<&[u8]> {
-    let lines = bytes
-        .split(|byte| *byte == b'\n')
-        .map(<[u8]>::trim_ascii_end);
-    lines.filter(|line| !line.is_empty()).collect()
+    let lines = bytes.split(|byte| *byte == b'\n');
+    lines
+        .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+        .collect()
 }
 
 /// The lines that go and those that come, on the way from `old` to `new`.
