@@ -49,6 +49,7 @@ mod pack;
 mod path;
 mod presence;
 mod progress;
+mod rescued;
 mod rules;
 mod runners;
 mod scanner;

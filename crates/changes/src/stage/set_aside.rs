@@ -1,9 +1,8 @@
 //! What the agent left only in the stage's git: a stash, a branch that its `HEAD` does not reach, or a submodule's new `HEAD`.
 //!
-//! The first two can take the operator's uncommitted edits with it, and applying the rest then takes them out of the checkout.
+//! The first two can take the operator's uncommitted edits with them, and applying the rest then takes them out of the checkout.
 
 use std::ffi::OsStr;
-use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -12,10 +11,10 @@ use stockade_git::{resolve_head, resolve_ref};
 
 use super::commits::MAX_FILE;
 use super::{ApplyOptions, SUPPORT_TREE, Stage, WORK};
-use crate::error::{At, Result, present};
-use crate::trash::RESCUED;
+use crate::error::Result;
+use crate::rescued::uncommitted_folder;
 use crate::tree::{Entry, Kind, Tree, content};
-use crate::{Candidate, MovedHead, Store, TreePath, git};
+use crate::{Candidate, MovedHead, TreePath, git};
 
 /// Where git names a stash. A rebase or a merge that stopped has the last three.
 const STASHES: [&str; 4] = [
@@ -104,41 +103,6 @@ impl Stage {
             .symlink_unchecked(OsStr::from_bytes(&target), path)?;
         Ok(full)
     }
-}
-
-impl Store {
-    /// Keeps the operator's version of a file that the run `id` has overwritten, where [`Stage::apply`] keeps such versions. Only they can
-    /// read the copy, whose full path this gives.
-    pub fn keep_uncommitted(
-        &self,
-        id: &str,
-        path: &Path,
-        mode: u32,
-        bytes: &[u8],
-    ) -> Result<PathBuf> {
-        let path = uncommitted_folder(id).join(crate::options::inside(path)?);
-        self.write_copy(&path, mode & 0o100 | 0o600, bytes)
-    }
-
-    fn write_copy(&self, path: &Path, mode: u32, mut content: impl io::Read) -> Result<PathBuf> {
-        let full = self.make_way(path)?;
-        let mut copy = self.root.create_new(path, mode)?;
-        io::copy(&mut content, &mut copy)
-            .and_then(|_| copy.sync_all())
-            .at(&full)?;
-        Ok(full)
-    }
-
-    /// Makes the folder of a path of the store and leaves nothing at it. It gives the full path.
-    fn make_way(&self, path: &Path) -> Result<PathBuf> {
-        self.root.create_dir_all(path.parent().unwrap_or(path))?;
-        present(self.root.remove_file(path))?;
-        Ok(self.root.path().join(path))
-    }
-}
-
-fn uncommitted_folder(id: &str) -> PathBuf {
-    Path::new(RESCUED).join(format!("{id}-uncommitted"))
 }
 
 /// Whether a branch ends in a new commit that is neither `HEAD` nor among those `reached`. It misses one that `git gc` has packed since.
