@@ -253,6 +253,19 @@ fn a_direct_run_keeps_what_it_may_rewrite_and_names_what_it_cannot_keep() {
     );
 }
 
+/// A command that starts with this action for a hang-up, even where the tests run under `nohup`.
+fn with_hang_up(action: &str, command: &Command) -> Command {
+    let mut wrapped = Command::new("env");
+    wrapped.arg(format!("--{action}-signal=HUP"));
+    wrapped.arg(command.get_program()).args(command.get_args());
+    let variables = command
+        .get_envs()
+        .filter_map(|(name, value)| Some((name, value?)));
+    wrapped.env_clear().envs(variables).stdin(Stdio::null());
+    wrapped.current_dir(command.get_current_dir().unwrap());
+    wrapped
+}
+
 #[test]
 fn a_direct_run_that_is_interrupted_or_gives_up_keeps_that_work_too() {
     let project = half_done("true");
@@ -267,7 +280,8 @@ fn a_direct_run_that_is_interrupted_or_gives_up_keeps_that_work_too() {
         project.write("notes", signal);
         let waiting = Step::say("waiting, and long enough to be shown.\n".repeat(4));
         let harm = shell("rm notes; mkdir -p .vscode; echo {} > .vscode/tasks.json");
-        let mut run = project.direct([harm, waiting, Step::Hang], "true");
+        let run = project.direct([harm, waiting, Step::Hang], "true");
+        let mut run = with_hang_up("default", &run);
         let (_, answer) = signal_at(&mut run, "waiting", signal);
         let answer: Value = serde_json::from_str(&answer).unwrap();
         let id = answer["id"].as_str().unwrap();
@@ -282,15 +296,7 @@ fn a_hang_up_that_nohup_ignores_does_not_end_a_run() {
     let project = Project::new();
     let waiting = Step::say("waiting, and long enough to be shown.\n".repeat(4));
     let run = project.direct([waiting, shell("sleep 1"), verdict(true)], "true");
-    let mut ignoring = Command::new("nohup");
-    ignoring.arg(run.get_program()).args(run.get_args());
-    ignoring.env_clear().envs(
-        run.get_envs()
-            .filter_map(|(name, value)| Some((name, value?))),
-    );
-    ignoring
-        .current_dir(&project.workspace)
-        .stdin(Stdio::null());
+    let mut ignoring = with_hang_up("ignore", &run);
     assert_eq!(signal_at(&mut ignoring, "waiting", "HUP").0, Some(0));
 }
 
